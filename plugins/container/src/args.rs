@@ -1,0 +1,199 @@
+//! The `args` of `container/run`, with the job's `global` merged in.
+
+use berth_sdk::operation::{RegistryLogin, Restart};
+use berth_sdk::{Field, Object, Value, quote};
+
+use crate::expose::{self, Exposed};
+use crate::process::{Process, absolute_path};
+use crate::shm_size;
+
+const KEYS: &[&str] = &[
+    "image",
+    "cmd",
+    "entrypoint",
+    "env",
+    "work_dir",
+    "gpu",
+    "volumes",
+    "expose",
+    "private",
+    "resources",
+    "authentication",
+    "restart_policy",
+    "aliases",
+    "required_vram",
+    "output",
+    "trusted_execution_env",
+    "shm_size",
+];
+const MOST_GPUS: u32 = 1024;
+
+pub struct Args {
+    /// `None` while it is a literal.
+    pub image: Option<String>,
+    pub login: Option<RegistryLogin>,
+    pub process: Process,
+    pub gpus: Gpus,
+    pub gpu_memory: Option<u64>,
+    pub volumes: Vec<VolumeMount>,
+    pub exposed: Vec<Exposed>,
+    pub private: bool,
+    pub resources: Vec<Nested>,
+    pub restart: Restart,
+    pub aliases: Vec<String>,
+    pub trusted_execution: Option<String>,
+    pub shared_memory: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gpus {
+    None,
+    All,
+    Count(u32),
+}
+
+pub struct VolumeMount {
+    pub name: String,
+    pub name_at: String,
+    pub dest: String,
+}
+
+/// A spec that another plugin checks.
+pub struct Nested {
+    pub at: String,
+    pub json: String,
+}
+
+impl Nested {
+    pub fn read(field: &Field<'_>) -> Option<Self> {
+        field.open_object()?;
+        Some(Self { at: field.at().into(), json: field.value().to_string() })
+    }
+}
+
+impl Args {
+    /// `expanded` says that literals have been replaced, so values may have the looser shapes that results give.
+    pub fn read(args: &Field<'_>, global: &Value, expanded: bool) -> Option<Self> {
+        let args = args.object(KEYS)?;
+        let gpus = gpus(&args, global);
+        if let Some(output) = args.get("output").filter(|output| output.text().is_some()) {
+            output.warn(
+                "`output` has no effect, as on a Nosana node",
+                "print what you need, and pick it up in `results`",
+            );
+        }
+        Some(Self {
+            image: image(&args, global),
+            login: args.get("authentication").and_then(|field| login(&field)),
+            process: Process::read(&args, global, expanded),
+            gpus,
+            gpu_memory: args.get("required_vram").and_then(|field| gpu_memory(&field)),
+            volumes: volumes(&args),
+            exposed: args.get("expose").map(|field| expose::read(&field, expanded)).unwrap_or_default(),
+            private: args.flag("private"),
+            resources: args.items("resources").iter().filter_map(Nested::read).collect(),
+            restart: args.get("restart_policy").and_then(|field| restart(&field)).unwrap_or(Restart::Never),
+            aliases: args.get("aliases").map(|field| aliases(&field)).unwrap_or_default(),
+            trusted_execution: args.get("trusted_execution_env").and_then(|field| trusted_execution(&field, gpus)),
+            shared_memory: args.get("shm_size").and_then(|field| shm_size::read(&field)),
+        })
+    }
+}
+
+fn image(args: &Object<'_>, global: &Value) -> Option<String> {
+    match global.get("image").and_then(Value::as_str) {
+        Some(image) if !args.may_have("image") => Some(image.into()),
+        _ => args.require("image")?.text().map(String::from),
+    }
+}
+
+fn login(authentication: &Field<'_>) -> Option<RegistryLogin> {
+    let docker = authentication.object(&["docker"])?.get("docker")?;
+    let docker = docker.object(&["username", "password", "email", "server"])?;
+    // Registries have not used `email` for years; reading it still checks its type.
+    let [username, password, server, _email] =
+        ["username", "password", "server", "email"].map(|key| docker.text(key).unwrap_or_default().to_owned());
+    let server = Some(server).filter(|server| !server.is_empty());
+    (!username.is_empty() || !password.is_empty()).then_some(RegistryLogin { username, password, server })
+}
+
+fn gpus(args: &Object<'_>, global: &Value) -> Gpus {
+    let own = args.get("gpu").and_then(|field| match field.value() {
+        Value::Number(_) => field.whole(0..=MOST_GPUS).filter(|count| *count > 0).map(Gpus::Count),
+        _ => field.boolean()?.then_some(Gpus::All),
+    });
+    // An op's `false` cannot switch off the job's `true`.
+    own.unwrap_or(if global.get("gpu") == Some(&Value::Bool(true)) { Gpus::All } else { Gpus::None })
+}
+
+fn gpu_memory(field: &Field<'_>) -> Option<u64> {
+    let gibibytes = field.number()?;
+    if gibibytes < 0.0 {
+        return field.fail("`required_vram` is negative", "give the GPU memory that the op needs, in GiB");
+    }
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "not negative, and saturating is right"
+    )]
+    Some((gibibytes * 1024.0) as u64)
+}
+
+fn volumes(args: &Object<'_>) -> Vec<VolumeMount> {
+    let mut mounts: Vec<VolumeMount> = Vec::new();
+    let mut read = |field: &Field<'_>| {
+        let volume = field.object(&["name", "dest"])?;
+        let (name_field, dest_field) = (volume.require("name"), volume.require("dest"));
+        let name = name_field.as_ref().and_then(Field::text);
+        let dest_field = dest_field?;
+        let dest = absolute_path(&dest_field)?.trim_end_matches('/');
+        if dest.is_empty() {
+            return dest_field.fail("a volume cannot be mounted at `/`", "name a folder, such as `/data`");
+        }
+        if mounts.iter().any(|mount| mount.dest == dest) {
+            return dest_field.fail(format!("two volumes are mounted at {}", quote(dest)), "give each its own `dest`");
+        }
+        mounts.push(VolumeMount { name: name?.into(), name_at: name_field?.at().into(), dest: dest.into() });
+        Some(())
+    };
+    for field in args.items("volumes") {
+        read(&field);
+    }
+    mounts
+}
+
+fn restart(field: &Field<'_>) -> Option<Restart> {
+    if field.value().is_object() {
+        let object = field.object(&["policy", "restart_tries"])?;
+        let tries = object.get("restart_tries").and_then(|tries| tries.whole(0..=u32::MAX));
+        object.require("policy")?.one_of(&["on-failure"])?;
+        return Some(Restart::OnFailure(tries.filter(|tries| *tries > 0)));
+    }
+    Some(match field.one_of(&["no", "always", "unless-stopped", "on-failure"])? {
+        "no" => Restart::Never,
+        "on-failure" => Restart::OnFailure(None),
+        _ => Restart::Always,
+    })
+}
+
+fn aliases(field: &Field<'_>) -> Vec<String> {
+    let mut aliases = Vec::new();
+    for item in field.one_or_many() {
+        for alias in item.text().unwrap_or_default().split(',').map(str::trim).filter(|alias| !alias.is_empty()) {
+            if alias.len() > 253 || !alias.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b)) {
+                item.error(format!("{} is not a DNS name", quote(alias)), "use letters, digits, `-`, `_` and `.`");
+            }
+            aliases.push(alias.into());
+        }
+    }
+    aliases
+}
+
+fn trusted_execution(field: &Field<'_>, gpus: Gpus) -> Option<String> {
+    let kind = field.one_of(&["SEV-SNP", "SEV-GUEST"])?;
+    if gpus != Gpus::None {
+        return field
+            .fail("a trusted execution environment cannot use a GPU", "remove `gpu` or `trusted_execution_env`");
+    }
+    Some(kind.into())
+}

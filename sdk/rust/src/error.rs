@@ -1,0 +1,27 @@
+//! Shorthand for building errors.
+
+use std::time::Duration;
+
+use crate::{Error, ErrorKind};
+
+impl Error {
+    /// An error of any kind.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), help: None, retry_after_ms: None }
+    }
+
+    /// The input is wrong, and will be wrong next time too.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// Says how to put it right.
+    pub fn with_help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    /// Asks the host to wait and repeat the call.
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry_after_ms: Some(u64::try_from(wait.as_millis()).unwrap_or(u64::MAX)), ..self }
+    }
+}

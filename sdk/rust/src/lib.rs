@@ -1,0 +1,89 @@
+//! Write Berth plugins in Rust: implement the trait of your kind and call its macro.
+//!
+//! ```no_run
+//! use berth_sdk::operation::{ContainerSpec, Job, Needs, Op, Operation};
+//! use berth_sdk::{Manifest, Result};
+//!
+//! struct Greet;
+//!
+//! impl Operation for Greet {
+//!     fn manifest() -> Manifest {
+//!         berth_sdk::manifest!("greet").operation("demo/greet")
+//!     }
+//!
+//!     fn check(op: &Op, needs: &Needs) -> Result<()> {
+//!         op.check_args(needs, |args| args.object(&["name"])?.require("name")?.text().map(drop))?;
+//!         needs.image("", "busybox", None);
+//!         Ok(())
+//!     }
+//!
+//!     fn run(op: &Op, job: &Job) -> Result<i32> {
+//!         let name = op.read_args(|args| args.open_object()?.text("name").map(String::from))?;
+//!         let spec = ContainerSpec::new("busybox");
+//!         spec.set_command(&["echo".into(), "hello".into(), name]);
+//!         job.start("main", &spec)?.wait()
+//!     }
+//! }
+//!
+//! berth_sdk::operation_plugin!(Greet);
+//! ```
+//!
+//! Build it as a `cdylib` for `wasm32-wasip2` or `wasm32-unknown-unknown`. The second has no `std::time`: use [`clock`].
+
+#![warn(missing_docs)]
+
+mod error;
+pub mod http;
+mod input;
+mod manifest;
+pub mod operation;
+
+#[doc(hidden)]
+pub mod bindings {
+    #![allow(missing_docs, clippy::all)]
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "base",
+        pub_export_macro: true,
+        export_macro_name: "export_base",
+        additional_derives: [PartialEq],
+    });
+}
+
+pub use berth_fields::{self as fields, Field, Object, quote};
+pub use bindings::berth::plugin::types::{Error, ErrorKind};
+pub use bindings::berth::plugin::{clock, log, random, secrets};
+pub use manifest::Manifest;
+pub use serde_json::{self, Value, json};
+
+/// The result of a plugin's call, or of a call to the host.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The operator's value for a setting that the manifest declares.
+pub fn setting(name: &str) -> Option<Value> {
+    serde_json::from_str(&bindings::berth::plugin::settings::get(name)?).ok()
+}
+
+/// Sends a panic's message to the log, since a bare trap says nothing.
+#[doc(hidden)]
+pub fn log_panics() {
+    std::panic::set_hook(Box::new(|panic| log::write(log::Level::Error, &panic.to_string())));
+}
+
+/// Exports the manifest; each kind's macro calls it.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_manifest {
+    ($exported:ident, $manifest:expr) => {
+        impl $crate::bindings::exports::berth::plugin::manifest::Guest for $exported {
+            fn describe() -> $crate::Manifest {
+                $crate::log_panics();
+                $manifest
+            }
+        }
+
+        // A native linker rejects the names of component exports, and `cargo test` builds for the host.
+        #[cfg(target_family = "wasm")]
+        $crate::bindings::export_base!($exported with_types_in $crate::bindings);
+    };
+}

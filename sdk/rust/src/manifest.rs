@@ -1,0 +1,48 @@
+//! Builds a plugin's description of itself.
+
+pub use crate::bindings::exports::berth::plugin::manifest::Description as Manifest;
+use crate::bindings::exports::berth::plugin::manifest::{Grant, Kind, Provided, Setting};
+
+/// Starts a [`Manifest`] called `$name`, with the version and description of the plugin's `Cargo.toml`.
+#[macro_export]
+macro_rules! manifest {
+    ($name:expr) => {
+        $crate::Manifest::new($name, env!("CARGO_PKG_VERSION"), env!("CARGO_PKG_DESCRIPTION"))
+    };
+}
+
+impl Manifest {
+    /// A manifest that provides nothing and asks for nothing.
+    pub fn new(name: &str, version: &str, summary: &str) -> Self {
+        let (name, version, summary) = (name.into(), version.into(), summary.into());
+        Self { name, version, summary, provides: Vec::new(), grants: Vec::new(), settings: Vec::new() }
+    }
+
+    /// Provides an operation type.
+    pub fn operation(self, name: &str) -> Self {
+        self.provide(Kind::Operation, name)
+    }
+
+    /// Asks to reach an origin, a `*.` suffix or `public`.
+    pub fn wants_http(mut self, pattern: &str) -> Self {
+        self.grants.push(Grant::Http(pattern.into()));
+        self
+    }
+
+    /// Asks to read a secret.
+    pub fn wants_secret(mut self, name: &str) -> Self {
+        self.grants.push(Grant::Secret(name.into()));
+        self
+    }
+
+    /// Declares a setting, which [`crate::setting`] then reads.
+    pub fn setting(mut self, name: &str, description: &str) -> Self {
+        self.settings.push(Setting { name: name.into(), description: description.into() });
+        self
+    }
+
+    fn provide(mut self, kind: Kind, name: &str) -> Self {
+        self.provides.push(Provided { kind, name: name.into() });
+        self
+    }
+}
