@@ -1,0 +1,173 @@
+//! Finds the engine and tells which it is; and sends the few requests that bollard cannot.
+
+use std::error::Error;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use bollard::{API_DEFAULT_VERSION, ClientVersion, Docker};
+use bytes::Bytes;
+use http::{Method, Request, Response};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_util::rt::TokioIo;
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::unix::UCred;
+use tokio::net::{TcpStream, UnixStream};
+
+use crate::{Engine, EngineError, Result};
+
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+const MOST_REPLY_BYTES: usize = 64 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Docker,
+    Podman,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Docker { "Docker" } else { "Podman" })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Address {
+    Unix(PathBuf),
+    /// `host:port`, without TLS.
+    Tcp(String),
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // One socket has one name, since the database tells engines apart by it.
+        let socket = |path: &str| Self::Unix(Path::new(path).canonicalize().unwrap_or_else(|_| path.into()));
+        match text.split_once("://") {
+            None => Ok(socket(text)),
+            Some(("unix", path)) => Ok(socket(path)),
+            Some(("tcp" | "http", host)) => Ok(Self::Tcp(host.trim_end_matches('/').into())),
+            Some((scheme, _)) => Err(format!("{scheme}:// is not supported; give a socket's path, or tcp://HOST:PORT")),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unix(path) => path.display().fmt(f),
+            Self::Tcp(host) => write!(f, "tcp://{host}"),
+        }
+    }
+}
+
+impl Address {
+    /// The first of the usual sockets that takes a connection, or else the first that exists.
+    pub fn discover(only: Option<Kind>) -> Result<Self> {
+        let under = |variable, path| std::env::var_os(variable).map(|folder| Path::new(&folder).join(path));
+        let usual = [
+            (Kind::Docker, Some("/var/run/docker.sock".into())),
+            (Kind::Docker, under("XDG_RUNTIME_DIR", "docker.sock")),
+            (Kind::Docker, under("HOME", ".docker/run/docker.sock")),
+            (Kind::Podman, under("XDG_RUNTIME_DIR", "podman/podman.sock")),
+            (Kind::Podman, Some("/run/podman/podman.sock".into())),
+        ];
+        let wanted = usual.into_iter().filter(|(kind, _)| only.is_none_or(|only| only == *kind));
+        let paths: Vec<PathBuf> = wanted.filter_map(|(_, path)| path).collect();
+        let answering = paths.iter().find(|path| std::os::unix::net::UnixStream::connect(path).is_ok());
+        answering.into_iter().chain(&paths).find_map(|path| path.canonicalize().ok()).map(Self::Unix).ok_or_else(|| {
+            EngineError::NoSocket {
+                tried: paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", "),
+            }
+        })
+    }
+
+    pub(crate) fn unreachable(&self, error: &(dyn Error + 'static)) -> EngineError {
+        let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+        EngineError::Unreachable { address: self.to_string(), cause: cause.to_string() }
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+        limit: Duration,
+    ) -> Result<(Response<Bytes>, Option<UCred>)> {
+        let exchange = async {
+            let request = Request::builder().method(method).uri(path).header("host", "engine");
+            let request = request.header("content-type", "application/json").body(Full::new(body))?;
+            Ok::<_, Box<dyn Error + Send + Sync>>(match self {
+                Self::Tcp(host) => (send(TcpStream::connect(host).await?, request).await?, None),
+                Self::Unix(path) => {
+                    let stream = UnixStream::connect(path).await?;
+                    let peer = stream.peer_cred().ok();
+                    (send(stream, request).await?, peer)
+                }
+            })
+        };
+        let outcome = tokio::time::timeout(limit, exchange).await.unwrap_or_else(|_| Err("it does not answer".into()));
+        outcome.map_err(|cause| self.unreachable(cause.as_ref()))
+    }
+}
+
+async fn send(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    request: Request<Full<Bytes>>,
+) -> Result<Response<Bytes>, Box<dyn Error + Send + Sync>> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let (head, body) = sender.send_request(request).await?.into_parts();
+    Ok(Response::from_parts(head, Limited::new(body, MOST_REPLY_BYTES).collect().await?.to_bytes()))
+}
+
+impl Engine {
+    /// `node` is the label for everything that this connection makes.
+    pub async fn connect(address: Address, node: &str) -> Result<Self> {
+        // `/version` and `/info` make the engine run other programs, which costs as much as starting a container.
+        let (ping, peer) = address.exchange(Method::GET, "/_ping", Bytes::new(), PING_TIMEOUT).await?;
+        let theirs = ping.headers().get("api-version").and_then(|version| {
+            let (major, minor) = version.to_str().ok()?.split_once('.')?;
+            Some(ClientVersion { major_version: major.parse().ok()?, minor_version: minor.parse().ok()? })
+        });
+        let theirs = theirs.ok_or_else(|| address.unreachable(&std::io::Error::other("it is not Docker or Podman")))?;
+        let version = if theirs < *API_DEFAULT_VERSION { &theirs } else { API_DEFAULT_VERSION };
+        let docker = match &address {
+            Address::Unix(path) => Docker::connect_with_unix(&path.to_string_lossy(), CALL_TIMEOUT.as_secs(), version),
+            Address::Tcp(host) => Docker::connect_with_http(host, CALL_TIMEOUT.as_secs(), version),
+        };
+        let kind = if ping.headers().contains_key("libpod-api-version") { Kind::Podman } else { Kind::Docker };
+        Ok(Self {
+            docker: docker.map_err(|cause| address.unreachable(&cause))?,
+            address,
+            kind,
+            peer,
+            node: node.into(),
+        })
+    }
+
+    /// For Podman's own API, and for replies in which Podman uses words that bollard's types refuse.
+    pub(crate) async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
+        let body = body.map(|body| Bytes::from(body.to_string())).unwrap_or_default();
+        let (reply, _) = self.address.exchange(method, path, body, CALL_TIMEOUT).await?;
+        let json = serde_json::from_slice::<Value>(reply.body()).unwrap_or_default();
+        if reply.status().is_success() {
+            return Ok(json);
+        }
+        let message =
+            text(&json, "/message").map_or_else(|| format!("the engine answered {}", reply.status()), String::from);
+        Err(EngineError::Refused { status: Some(reply.status().as_u16()), message })
+    }
+}
+
+pub(crate) fn text<'a>(json: &'a Value, pointer: &str) -> Option<&'a str> {
+    json.pointer(pointer)?.as_str()
+}
+
+pub(crate) fn items<'a>(json: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    json.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
+}

@@ -1,0 +1,174 @@
+//! A container's life: create, attach, start, wait, stop, remove.
+
+use std::time::Duration;
+
+use berth_job::container::ContainerSpec;
+use berth_job::state::Stream;
+use bollard::container::LogOutput;
+use bollard::models::{self, ContainerCreateBody, EndpointSettings, HostConfig, MountType, NetworkingConfig};
+use bollard::query_parameters::{
+    AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions, StopContainerOptions,
+};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::connect::{items, text};
+use crate::{ContainerPolicy, Engine, EngineError, JOB_LABEL, Result, found};
+
+/// A plugin's spec, with all that the host adds to it.
+pub struct Launch<'a> {
+    pub name: &'a str,
+    pub job: &'a str,
+    /// The image that was checked, since a name may have moved since.
+    pub image_id: &'a str,
+    pub network: &'a str,
+    pub mounts: &'a [Mount],
+    pub spec: &'a ContainerSpec,
+    pub policy: &'a ContainerPolicy,
+}
+
+#[derive(Debug, Clone)]
+pub struct Mount {
+    /// A volume's name, or an absolute path on the engine's machine.
+    pub source: String,
+    pub target: String,
+    pub read_only: bool,
+}
+
+/// A container's output, in frames that are not lines. It ends when the container does.
+pub type Output = BoxStream<'static, Result<(Stream, Bytes)>>;
+
+#[derive(Debug, Clone)]
+pub struct Exit {
+    pub code: i32,
+    /// The engine's own record.
+    pub state: Value,
+}
+
+#[derive(Debug, Clone)]
+pub struct OwnedContainer {
+    pub id: String,
+    pub job: String,
+}
+
+impl Launch<'_> {
+    fn body(&self, engine: &Engine) -> ContainerCreateBody {
+        let spec = self.spec;
+        let mut env = spec.env.clone();
+        // Where NVIDIA's runtime is the default, this variable alone would hand over GPUs.
+        env.insert("NVIDIA_VISIBLE_DEVICES".into(), "void".into());
+        let mount = |mount: &Mount| models::Mount {
+            typ: Some(if mount.source.starts_with('/') { MountType::BIND } else { MountType::VOLUME }),
+            source: Some(mount.source.clone()),
+            target: Some(mount.target.clone()),
+            read_only: Some(mount.read_only),
+            ..Default::default()
+        };
+        let endpoint = EndpointSettings { aliases: Some(spec.aliases.clone()), ..Default::default() };
+        ContainerCreateBody {
+            image: Some(self.image_id.into()),
+            cmd: spec.command.clone(),
+            entrypoint: spec.entrypoint.clone(),
+            env: Some(env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+            working_dir: spec.work_dir.clone(),
+            labels: Some(engine.labels(Some(self.job))),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            host_config: Some(HostConfig {
+                network_mode: Some(self.network.into()),
+                mounts: Some(self.mounts.iter().map(mount).collect()),
+                ..self.policy.host_config(spec.shared_memory)
+            }),
+            networking_config: Some(NetworkingConfig {
+                endpoints_config: Some([(self.network.into(), endpoint)].into()),
+            }),
+            ..Default::default()
+        }
+    }
+}
+
+impl Engine {
+    /// Returns its id. If this fails the container may exist all the same, under its name.
+    pub async fn create_container(&self, launch: &Launch<'_>) -> Result<String> {
+        let options = CreateContainerOptions { name: Some(launch.name.into()), ..Default::default() };
+        let created = self.docker.create_container(Some(options), launch.body(self)).await;
+        created.map(|created| created.id).map_err(|cause| self.error(cause))
+    }
+
+    /// Call it before each start, or the first output is lost.
+    pub async fn attach(&self, id: &str) -> Result<Output> {
+        let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
+        let attached = self.docker.attach_container(id, Some(options)).await.map_err(|cause| self.error(cause))?;
+        let (engine, input) = (self.clone(), attached.input);
+        let frames = attached.output.map(move |frame| {
+            // The engine would take a closed input for a client that has gone.
+            let _open = &input;
+            Ok(match frame.map_err(|cause| engine.error(cause))? {
+                LogOutput::StdOut { message } => (Stream::Stdout, message),
+                other => (Stream::Stderr, other.into_bytes()),
+            })
+        });
+        Ok(frames.boxed())
+    }
+
+    pub async fn start_container(&self, id: &str) -> Result<()> {
+        self.docker.start_container(id, None).await.map_err(|cause| self.error(cause))
+    }
+
+    /// Waits until a started container has ended.
+    pub async fn wait_for_exit(&self, id: &str) -> Result<Exit> {
+        loop {
+            let state = self.container_state(id).await?;
+            if !matches!(text(&state, "/Status"), Some("running" | "paused" | "restarting" | "stopping")) {
+                let code = state.get("ExitCode").and_then(Value::as_i64).and_then(|code| i32::try_from(code).ok());
+                let lacking =
+                    || EngineError::Refused { status: None, message: "the engine reported no exit code".into() };
+                return Ok(Exit { code: code.ok_or_else(lacking)?, state });
+            }
+            match self.patient().wait_container(id, None).next().await {
+                // bollard calls a non-zero exit an error.
+                None | Some(Ok(_) | Err(bollard::errors::Error::DockerContainerWaitError { .. })) => {}
+                Some(Err(cause)) => return Err(self.error(cause)),
+            }
+        }
+    }
+
+    pub async fn container_state(&self, id: &str) -> Result<Value> {
+        let mut record = self.call(Method::GET, &format!("/containers/{id}/json"), None).await?;
+        Ok(record.get_mut("State").map(Value::take).unwrap_or_default())
+    }
+
+    /// Sends the image's stop signal, and kills the container after `grace`.
+    pub async fn stop_container(&self, id: &str, grace: Duration) -> Result<()> {
+        let seconds = i32::try_from(grace.as_millis().div_ceil(1000)).unwrap_or(i32::MAX);
+        let options = StopContainerOptions { t: Some(seconds), signal: None };
+        found(self.patient().stop_container(id, Some(options)).await.map_err(|cause| self.error(cause))).map(drop)
+    }
+
+    pub async fn kill_container(&self, id: &str) -> Result<()> {
+        self.docker.kill_container(id, None).await.map_err(|cause| self.error(cause))
+    }
+
+    /// Kills it if it runs, and removes its anonymous volumes. One that is gone already is no error.
+    pub async fn remove_container(&self, id: &str) -> Result<()> {
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        found(self.docker.remove_container(id, Some(options)).await.map_err(|cause| self.error(cause))).map(drop)
+    }
+
+    /// This node's containers, running or not: those of one job, or all.
+    pub async fn owned_containers(&self, job: Option<&str>) -> Result<Vec<OwnedContainer>> {
+        let filters = json!(self.label_filter(job)).to_string();
+        let query = url::form_urlencoded::Serializer::new(String::new()).append_pair("filters", &filters).finish();
+        let list = self.call(Method::GET, &format!("/containers/json?all=true&{query}"), None).await?;
+        let owned = |entry| {
+            Some(OwnedContainer {
+                id: text(entry, "/Id")?.into(),
+                job: text(entry, &format!("/Labels/{JOB_LABEL}"))?.into(),
+            })
+        };
+        Ok(items(&list, "").filter_map(owned).collect())
+    }
+}

@@ -1,0 +1,55 @@
+//! A network's rules as an nftables table of its own. A refusal there holds whatever the engine's tables accept.
+
+use sha2::{Digest, Sha256};
+
+use super::rules::{Allowed, Chains, Hook, Rule};
+use super::{FirewallError, run};
+
+pub(super) async fn apply(bridge: &str, chains: &Chains) -> Result<(), FirewallError> {
+    // Listing is several times quicker than changing, and the rules are nearly always there.
+    let stamp = hex::encode(Sha256::digest(table(bridge, chains, "")));
+    let listing = run("nft", &["list", "table", "inet", bridge], "").await;
+    if listing.is_ok_and(|listing| listing.matches(&stamp).count() == chains.len()) {
+        return Ok(());
+    }
+    run("nft", &["-f", "-"], &(deletion(bridge) + &table(bridge, chains, &stamp))).await.map(drop)
+}
+
+pub(super) async fn remove(bridge: &str) {
+    run("nft", &["-f", "-"], &deletion(bridge)).await.ok();
+}
+
+/// Declaring it first makes deleting it succeed either way.
+fn deletion(bridge: &str) -> String {
+    format!("table inet {bridge}\ndelete table inet {bridge}\n")
+}
+
+fn table(bridge: &str, chains: &Chains, stamp: &str) -> String {
+    let chain = |(hook, rules): &(Hook, Vec<Rule>)| {
+        let (name, hook, others) = match hook {
+            Hook::ToHost => ("to_host", "input", format!("iifname != \"{bridge}\" accept")),
+            Hook::Outward => {
+                ("outward", "forward", format!("iifname != \"{bridge}\" accept\noifname \"{bridge}\" accept"))
+            }
+            Hook::Inward => {
+                ("inward", "forward", format!("oifname != \"{bridge}\" accept\niifname \"{bridge}\" accept"))
+            }
+        };
+        let rules: String = rules.iter().map(rule).collect();
+        format!(
+            "chain {name} {{\ntype filter hook {hook} priority -10; policy accept;\n{others}\n\
+             ct state established,related accept comment \"{stamp}\"\nmeta nfproto ipv6 drop\n{rules}}}\n"
+        )
+    };
+    format!("table inet {bridge} {{\n{}}}\n", chains.iter().map(chain).collect::<String>())
+}
+
+fn rule(rule: &Rule) -> String {
+    match rule {
+        Rule::Pass(Allowed { range, port: None }) => format!("ip daddr {range} accept\n"),
+        Rule::Pass(Allowed { range, port: Some(port) }) => {
+            format!("ip daddr {range} tcp dport {port} accept\nip daddr {range} udp dport {port} accept\n")
+        }
+        Rule::Refuse(range) => format!("ip daddr {range} reject with icmp type admin-prohibited\n"),
+    }
+}

@@ -1,0 +1,84 @@
+//! Finds and pulls images.
+
+use berth_job::container::RegistryLogin;
+use berth_job::event::Transfer;
+use berth_job::image::ImageRef;
+use bollard::auth::DockerCredentials;
+use bollard::models::CreateImageInfo;
+use bollard::query_parameters::CreateImageOptions;
+use futures_util::StreamExt;
+use http::Method;
+use secrecy::ExposeSecret;
+use serde_json::Value;
+
+use crate::connect::{items, text};
+use crate::{Engine, Kind, Result, found};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LocalImage {
+    pub id: String,
+    /// The registry's digest, or the id of an image that never saw a registry.
+    pub digest: String,
+}
+
+impl Engine {
+    pub async fn find_image(&self, image: &ImageRef) -> Result<Option<LocalImage>> {
+        let podman_name = image.podman_local_name().filter(|_| self.kind == Kind::Podman);
+        for name in [image.to_string()].into_iter().chain(podman_name) {
+            let record = found(self.call(Method::GET, &format!("/images/{name}/json"), None).await)?;
+            if let Some(local) = record.and_then(|record| local_image(&record, &name.parse().ok()?)) {
+                return Ok(Some(local));
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn pull_image(
+        &self,
+        image: &ImageRef,
+        login: Option<&RegistryLogin>,
+        mut progress: impl FnMut(Transfer),
+    ) -> Result<()> {
+        let options = CreateImageOptions {
+            from_image: Some(image.repository()),
+            tag: Some(image.version().into()),
+            ..Default::default()
+        };
+        let credentials = login.map(|login| DockerCredentials {
+            username: Some(login.username.clone()),
+            password: Some(login.password.expose_secret().into()),
+            // Podman uses a login only for the server that it names, and jobs spell servers in many ways.
+            serveraddress: Some(image.registry.clone()),
+            ..Default::default()
+        });
+        let docker = self.patient();
+        let mut updates = std::pin::pin!(docker.create_image(Some(options), None, credentials));
+        while let Some(update) = updates.next().await {
+            layer_progress(update.map_err(|cause| self.error(cause))?).map(&mut progress);
+        }
+        Ok(())
+    }
+}
+
+/// Podman finds a digest under any repository's name, so the record must hold the name that was asked for.
+fn local_image(record: &Value, wanted: &ImageRef) -> Option<LocalImage> {
+    let names = ["/RepoDigests", "/RepoTags"].into_iter().flat_map(|list| items(record, list));
+    let mut names = names.filter_map(|name| name.as_str()?.parse::<ImageRef>().ok());
+    let name = names.find(|name| name.repository() == wanted.repository())?;
+    let id = text(record, "/Id")?;
+    let digest = [wanted, &name].into_iter().find(|name| name.is_pinned()).map_or(id, ImageRef::version);
+    Some(LocalImage { id: id.into(), digest: digest.into() })
+}
+
+fn layer_progress(update: CreateImageInfo) -> Option<Transfer> {
+    let (name, activity) = (update.id?, update.status.filter(|status| !status.starts_with("Pulling from"))?);
+    let bytes = |count: Option<i64>| u64::try_from(count?).ok();
+    let detail = update.progress_detail.unwrap_or_default();
+    Some(Transfer {
+        name,
+        finished: matches!(activity.as_str(), "Pull complete" | "Already exists"),
+        activity,
+        done_bytes: bytes(detail.current).unwrap_or(0),
+        total_bytes: bytes(detail.total).filter(|total| *total > 0),
+    })
+}

@@ -1,0 +1,95 @@
+//! Docker and Podman: containers, images, volumes, networks and their firewall.
+//!
+//! Invariants: the operator's policy is applied to every container, beneath any plugin; everything made here carries
+//! the node's label, and nothing without it is removed.
+
+mod connect;
+mod container;
+pub mod firewall;
+mod image;
+mod network;
+mod policy;
+mod volume;
+
+use std::collections::HashMap;
+
+pub use connect::{Address, Kind};
+pub use container::{Exit, Launch, Mount, Output, OwnedContainer};
+pub use image::LocalImage;
+pub use network::{Network, NetworkSettings, host_routes};
+pub use policy::ContainerPolicy;
+
+const NODE_LABEL: &str = "berth.node";
+const JOB_LABEL: &str = "berth.job";
+
+#[derive(Debug, Clone)]
+pub struct Engine {
+    docker: bollard::Docker,
+    address: Address,
+    kind: Kind,
+    /// The process at the other end of the socket, where that can be known.
+    peer: Option<tokio::net::unix::UCred>,
+    node: String,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum EngineError {
+    #[error("found no Docker or Podman socket (tried {tried})")]
+    NoSocket { tried: String },
+    /// Says nothing about whether a request took effect.
+    #[error("cannot reach the container engine at {address}: {cause}")]
+    Unreachable { address: String, cause: String },
+    #[error("{message}")]
+    Refused { status: Option<u16>, message: String },
+}
+
+impl EngineError {
+    pub fn status(&self) -> Option<u16> {
+        if let Self::Refused { status, .. } = self { *status } else { None }
+    }
+}
+
+pub type Result<T, E = EngineError> = std::result::Result<T, E>;
+
+/// Turns "no such thing" into `None`.
+fn found<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.status() == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Engine {
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    fn labels(&self, job: Option<&str>) -> HashMap<String, String> {
+        let labels = [(NODE_LABEL, self.node.as_str())].into_iter().chain(job.map(|job| (JOB_LABEL, job)));
+        labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+
+    fn label_filter(&self, job: Option<&str>) -> HashMap<String, Vec<String>> {
+        [("label".to_owned(), self.labels(job).iter().map(|(key, value)| format!("{key}={value}")).collect())].into()
+    }
+
+    /// For calls that take as long as a job does.
+    fn patient(&self) -> bollard::Docker {
+        self.docker.clone().with_timeout(std::time::Duration::from_secs(u32::MAX.into()))
+    }
+
+    fn error(&self, cause: bollard::errors::Error) -> EngineError {
+        use bollard::errors::Error;
+        match cause {
+            Error::DockerResponseServerError { status_code, message } => {
+                EngineError::Refused { status: Some(status_code), message: message.trim().into() }
+            }
+            Error::DockerStreamError { error } => EngineError::Refused { status: None, message: error },
+            other => self.address.unreachable(&other),
+        }
+    }
+}

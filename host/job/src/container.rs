@@ -1,0 +1,70 @@
+//! All that a plugin can say about a container. There is no way to name a host path, a device or a privilege.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use secrecy::SecretString;
+
+#[derive(Debug, Clone, Default)]
+pub struct ContainerSpec {
+    pub image: String,
+    pub command: Option<Vec<String>>,
+    pub entrypoint: Option<Vec<String>>,
+    pub env: BTreeMap<String, String>,
+    pub work_dir: Option<String>,
+    pub volumes: Vec<VolumeMount>,
+    pub aliases: Vec<String>,
+    pub shared_memory: Option<u64>,
+    pub restart: Restart,
+}
+
+#[derive(Debug, Clone)]
+pub struct VolumeMount {
+    /// The job's own name for it.
+    pub name: String,
+    pub path: String,
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Restart {
+    #[default]
+    Never,
+    Always,
+    /// At most this many restarts.
+    OnFailure(Option<u32>),
+}
+
+impl Restart {
+    pub fn applies(self, exit_code: i32, restarts_so_far: u32) -> bool {
+        match self {
+            Self::Never => false,
+            Self::Always => true,
+            Self::OnFailure(most) => exit_code != 0 && most.is_none_or(|most| restarts_so_far < most),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct RegistryLogin {
+    pub username: String,
+    pub password: SecretString,
+    pub server: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PortRange {
+    pub first: u16,
+    pub last: u16,
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.first == self.last { write!(f, "{}", self.first) } else { write!(f, "{}-{}", self.first, self.last) }
+    }
+}
+
+/// Whether both engines take `name` as part of a volume's name, and as a DNS alias.
+pub fn is_plain_name(name: &str, most_bytes: usize) -> bool {
+    (1..=most_bytes).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
+}

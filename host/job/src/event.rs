@@ -1,0 +1,67 @@
+//! What a running job tells whoever watches it. `op` is always an op's position in the definition.
+
+use crate::state::OpState;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    /// An op has moved on.
+    Phase {
+        op: usize,
+        phase: Phase,
+    },
+    /// Bytes are arriving for an op.
+    Transfer {
+        op: usize,
+        transfer: Transfer,
+    },
+    /// An op's log has grown. The text is in the log, so a slow watcher holds nothing up.
+    Output {
+        op: usize,
+    },
+    /// An op has ended, or will never start.
+    Ended {
+        op: usize,
+        state: Box<OpState>,
+    },
+    Warning {
+        op: Option<usize>,
+        message: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Phase {
+    Preparing,
+    Pulling { image: String },
+    Running,
+    Restarting { count: u32, exit_code: i32 },
+    Stopping,
+}
+
+/// One layer of an image, or one resource.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Transfer {
+    pub name: String,
+    /// What is being done with it, such as `Downloading`.
+    pub activity: String,
+    pub done_bytes: u64,
+    pub total_bytes: Option<u64>,
+    pub finished: bool,
+}
+
+impl Event {
+    /// Whether a watcher who has not seen `older` yet needs only this.
+    pub fn supersedes(&self, older: &Self) -> bool {
+        match (self, older) {
+            (Self::Output { op }, Self::Output { op: older }) => op == older,
+            (Self::Transfer { op, transfer }, Self::Transfer { op: older_op, transfer: older }) => {
+                op == older_op && transfer.name == older.name
+            }
+            (
+                Self::Phase { op, phase: Phase::Restarting { .. } },
+                Self::Phase { op: older, phase: Phase::Restarting { .. } },
+            ) => op == older,
+            _ => false,
+        }
+    }
+}

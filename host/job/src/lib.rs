@@ -1,0 +1,32 @@
+//! The job format: parsing, validation, literals, results, the plan, the state and its events.
+//!
+//! Nothing here does I/O, and nothing here knows what an op's `args` mean.
+
+pub mod container;
+pub mod definition;
+pub mod document;
+pub mod endpoint;
+pub mod event;
+pub mod expand;
+pub mod image;
+pub mod lint;
+pub mod literal;
+mod path;
+pub mod plan;
+pub mod results;
+pub mod schedule;
+pub mod state;
+pub mod text;
+pub mod units;
+
+pub use berth_fields::{Problem, Severity, quote, suggest};
+pub use path::json_path;
+
+#[cfg(test)]
+pub(crate) fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(20),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

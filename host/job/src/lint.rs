@@ -1,0 +1,102 @@
+//! Warns of literals that cannot resolve. The op still starts and then fails, as on a Nosana node.
+
+use berth_fields::{Problem, quote, suggest};
+
+use crate::container::PortRange;
+use crate::definition::Definition;
+use crate::literal::{self, OpPath, Target};
+use crate::path::Trail;
+use crate::plan::Plan;
+
+const MOST_WARNINGS: usize = 100;
+
+/// `ports` holds, for each op, the ports written out in its definition.
+pub fn literals(definition: &Definition, plan: &Plan, ports: &[Vec<PortRange>]) -> Vec<Problem> {
+    let job = Job { definition, plan, ports };
+    let mut warnings = Vec::new();
+    for (index, op) in definition.ops.iter().enumerate() {
+        literal::visit(&op.args, &Trail::Root, &mut |literal, trail| {
+            if warnings.len() < MOST_WARNINGS
+                && let Some((cause, help)) = job.fault(index, literal.target)
+            {
+                let message = format!("{} cannot resolve: {cause}", quote(literal.text));
+                warnings.push(Problem::warning(format!("{}/args{}", op.at, trail.pointer()), message, help));
+            }
+        });
+    }
+    warnings
+}
+
+struct Job<'a> {
+    definition: &'a Definition,
+    plan: &'a Plan,
+    ports: &'a [Vec<PortRange>],
+}
+
+impl Job<'_> {
+    /// The cause and the help, if `target` has no value when op `user` starts.
+    fn fault(&self, user: usize, target: Target<'_>) -> Option<(&'static str, String)> {
+        let Definition { ops, variables, deployment_id, .. } = self.definition;
+        let (id, path) = match target {
+            Target::Variable(name) if !variables.contains_key(name) => {
+                return Some(("`global.variables` lacks it", suggest(name, &variables.keys().collect::<Vec<_>>())));
+            }
+            Target::Global(_) | Target::Variable(_) => return None,
+            Target::Op { id, path } => (id, path),
+        };
+        let Some(index) = self.definition.op_index(id) else {
+            return Some(("no op has that id", suggest(id, &ops.iter().map(|op| &op.id).collect::<Vec<_>>())));
+        };
+        let ports: Vec<String> = self.ports.get(index)?.iter().map(PortRange::to_string).collect();
+        let results: Vec<&str> =
+            ops.get(index)?.results.iter().flatten().map(|pattern| pattern.name.as_str()).collect();
+        match OpPath::parse(path) {
+            None => Some((
+                "an op has no such value",
+                suggest(path, &["host", "endpoint.PORT", "deployment_endpoint", "results.NAME"]),
+            )),
+            Some(OpPath::Endpoint(port)) if !ports.iter().any(|known| known == port) => {
+                Some(("that op does not expose that port", suggest(port, &ports)))
+            }
+            Some(OpPath::DeploymentEndpoint) if deployment_id.is_none() || ports.is_empty() => {
+                Some(("there is no deployment URL", "give the job a `deployment_id`, and that op an `expose`".into()))
+            }
+            Some(OpPath::Result { name, .. }) if !results.contains(&name) => {
+                Some(("that op declares no such result", suggest(name, &results)))
+            }
+            Some(OpPath::Result { .. }) if self.plan.stage_of(index) >= self.plan.stage_of(user) => {
+                Some(("that op need not have ended when this one starts", "move this op to a later group".into()))
+            }
+            Some(_) => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_literals_that_cannot_resolve_are_named() {
+        let good = "%%global.variables.V%% %%ops.a.results.r.0%% %%ops.a.endpoint.80%% %%ops.b.host%%";
+        let bad = [
+            "global.variables.W",
+            "ops.c.host",
+            "ops.a.hots",
+            "ops.a.endpoint.81",
+            "ops.a.deployment_endpoint",
+            "ops.a.results.s",
+        ];
+        let (definition, _) = Definition::read(&json!({"global": {"variables": {"V": ""}}, "ops": [
+            {"type": "t", "id": "a", "args": {"x": "%%ops.a.results.r%%"}, "results": {"r": "."}},
+            {"type": "t", "id": "b", "args": {"good": good, "bad": bad.map(|path| format!("%%{path}%%"))}},
+        ]}));
+        let ports = [vec![PortRange { first: 80, last: 80 }], vec![]];
+        let places: Vec<String> =
+            literals(&definition, &Plan::new(&definition).0, &ports).into_iter().map(|it| it.at).collect();
+        let expected = (0..bad.len()).map(|index| format!("/ops/1/args/bad/{index}"));
+        assert_eq!(places, ["/ops/0/args/x".to_owned()].into_iter().chain(expected).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,110 @@
+//! Sizes and lengths of time, as people write and read them.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use berth_fields::quote;
+use serde::de::{Deserialize, Deserializer, Error};
+
+/// A number of bytes: `4096`, `"64MiB"` or `"2 GB"`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size(pub u64);
+
+/// A length of time: a number of seconds, `"500ms"` or `"1h 30m"`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Span(pub Duration);
+
+/// Far enough off to mean never, and near enough to add to any clock.
+const LONGEST_SPAN: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+impl Size {
+    pub const fn mebibytes(count: u64) -> Self {
+        Self(count << 20)
+    }
+
+    pub fn as_usize(self) -> usize {
+        usize::try_from(self.0).unwrap_or(usize::MAX)
+    }
+}
+
+impl Span {
+    pub const fn seconds(count: u64) -> Self {
+        Self(Duration::from_secs(count))
+    }
+}
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let size = text.parse::<bytesize::ByteSize>();
+        size.map(|size| Self(size.0)).map_err(|_| format!("{} is not a size; write one such as \"64MiB\"", quote(text)))
+    }
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let span = seconds.or_else(|| humantime::parse_duration(text).ok());
+        span.map(|span| Self(span.min(LONGEST_SPAN))).ok_or_else(|| {
+            format!("{} is not a length of time; write seconds, or one such as \"90s\" or \"2h\"", quote(text))
+        })
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&bytesize::ByteSize(self.0).display().iec().to_string().replace(".0 ", " "))
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}
+
+fn number_or_text<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(deserializer: D) -> Result<T, D::Error> {
+    match serde_json::Value::deserialize(deserializer)? {
+        serde_json::Value::String(text) => text.parse(),
+        other => other.to_string().parse(),
+    }
+    .map_err(D::Error::custom)
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        number_or_text(deserializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        number_or_text(deserializer)
+    }
+}
+
+pub fn since_epoch() -> Duration {
+    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
+}
+
+/// Unix time in milliseconds.
+pub fn now_ms() -> i64 {
+    i64::try_from(since_epoch().as_millis()).unwrap_or(i64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_and_words_both_work() {
+        assert_eq!(["64MiB", "67108864", "64 mib"].map(str::parse), [const { Ok(Size::mebibytes(64)) }; 3]);
+        assert_eq!(["90", "1m 30s", "90.0"].map(str::parse), [const { Ok(Span::seconds(90)) }; 3]);
+        assert!("-1".parse::<Span>().is_err() && "-1".parse::<Size>().is_err() && "nan".parse::<Span>().is_err());
+        assert_eq!([Size(4 << 30), Size(1536)].map(|size| size.to_string()), ["4 GiB", "1.5 KiB"]);
+    }
+}

@@ -1,0 +1,259 @@
+//! Sends requests under a policy, and follows redirects by hand.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::net::SocketAddr;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode, header};
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use url::Url;
+
+use crate::address::is_public;
+use crate::policy::Reach;
+use crate::settings::literal_address;
+use crate::{NetError, Policy, Settings, origin, parse_url};
+
+const MOST_REDIRECTS: usize = 10;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Has no `Debug`, since its URL and headers hold credentials.
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Request {
+    pub fn get(url: Url) -> Self {
+        Self { method: Method::GET, url, headers: HeaderMap::new(), body: Bytes::new() }
+    }
+
+    /// Builds a request from a plugin's text.
+    pub fn parse(method: &str, url: &str, headers: &[(String, String)], body: Vec<u8>) -> Result<Self, NetError> {
+        let invalid = |what: &str| NetError::Invalid(format!("the request has a malformed {what}"));
+        let mut request = Self { body: body.into(), ..Self::get(parse_url(url)?) };
+        request.method =
+            method.parse().ok().filter(|method| method != Method::CONNECT).ok_or_else(|| invalid("method"))?;
+        for (name, value) in headers {
+            let name: header::HeaderName = name.parse().map_err(|_| invalid("header name"))?;
+            let value = value.parse().map_err(|_| invalid(&format!("`{name}` header")))?;
+            request.headers.try_append(name, value).map_err(|_| invalid("number of headers"))?;
+        }
+        Ok(request)
+    }
+
+    fn redirect(&mut self, status: StatusCode, to: Url) {
+        let is_get_now = status == StatusCode::SEE_OTHER || (status.as_u16() < 303 && self.method == Method::POST);
+        if is_get_now && self.method != Method::HEAD {
+            self.method = Method::GET;
+            self.body.clear();
+        }
+        if to.origin() != self.url.origin() {
+            keep_harmless_headers(&mut self.headers);
+            self.body.clear();
+        }
+        self.url = to;
+    }
+}
+
+/// For a request that leaves its origin. Any header may be a credential, so this keeps the few that are not.
+pub fn keep_harmless_headers(headers: &mut HeaderMap) {
+    let harmless = [header::ACCEPT, header::ACCEPT_ENCODING, header::RANGE, header::USER_AGENT];
+    *headers = headers
+        .iter()
+        .filter(|(name, _)| harmless.contains(name))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
+}
+
+pub struct Response(reqwest::Response);
+
+impl Response {
+    pub fn status(&self) -> StatusCode {
+        self.0.status()
+    }
+
+    pub fn headers(&self) -> &HeaderMap {
+        self.0.headers()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers().get(name)?.to_str().ok()
+    }
+
+    /// The address that answered.
+    pub fn url(&self) -> &Url {
+        self.0.url()
+    }
+
+    /// The next piece of the body, exactly as sent: nothing is decompressed.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, NetError> {
+        self.0.chunk().await.map_err(|cause| failure(self.0.url(), cause))
+    }
+
+    pub async fn body(&mut self, most_bytes: usize) -> Result<Vec<u8>, NetError> {
+        let mut body = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            if body.len() + chunk.len() > most_bytes {
+                return Err(NetError::TooLarge { origin: origin(self.url()), most_bytes });
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Route {
+    Direct,
+    PublicOnly,
+    Mapped,
+    Proxy,
+}
+
+/// Callers bound their own waits: only connecting has a time limit here.
+pub struct Client {
+    settings: Settings,
+    /// A pool for each route, so that a guarded request never gets an unguarded connection; and for each scheme,
+    /// because loading the trust store takes longer than a local request.
+    pools: Mutex<HashMap<(Route, bool), reqwest::Client>>,
+}
+
+impl Client {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, pools: Mutex::default() }
+    }
+
+    pub async fn send(&self, policy: &Policy, mut request: Request) -> Result<Response, NetError> {
+        let mut redirected_by = None;
+        for _ in 0..=MOST_REDIRECTS {
+            let response = self.send_once(policy, request.clone()).await.map_err(|error| match error {
+                NetError::Denied { origin, private, .. } => NetError::Denied { origin, private, redirected_by },
+                other => other,
+            })?;
+            let is_redirect = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
+            let Some(location) = response.header("location").filter(|_| is_redirect) else { return Ok(response) };
+            let from = origin(&request.url);
+            let to = request.url.join(location).ok().and_then(|url| parse_url(url.as_str()).ok());
+            request.redirect(
+                response.status(),
+                to.ok_or_else(|| NetError::Invalid(format!("{from} redirects to a malformed URL")))?,
+            );
+            redirected_by = Some(from);
+        }
+        Err(NetError::Invalid(format!("{} redirects more than {MOST_REDIRECTS} times", origin(&request.url))))
+    }
+
+    /// Follows no redirect.
+    pub async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError> {
+        let Request { method, url, mut headers, body } = request;
+        // These would let a request name another host than the one checked, or hide a second request in its body.
+        for name in
+            [header::HOST, header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::CONNECTION, header::UPGRADE]
+        {
+            headers.remove(name);
+        }
+        let pool = self.pool(self.route(policy, &url).await?, url.scheme() == "https")?;
+        let sent = pool.request(method, url.clone()).headers(headers).body(body).send().await;
+        sent.map(Response).map_err(|cause| failure(&url, cause))
+    }
+
+    async fn route(&self, policy: &Policy, url: &Url) -> Result<Route, NetError> {
+        let denied = |private| NetError::Denied { origin: origin(url), private, redirected_by: None };
+        let is_guarded = policy.reach(url).ok_or_else(|| denied(false))? == Reach::Public;
+        if self.settings.is_mapped(url) {
+            return Ok(Route::Mapped);
+        }
+        if is_guarded && literal_address(url).is_some_and(|address| !is_public(address)) {
+            return Err(denied(true));
+        }
+        if self.settings.proxy_for(url).is_none() {
+            return Ok(if is_guarded { Route::PublicOnly } else { Route::Direct });
+        }
+        // The proxy resolves the name for itself. A name that is private as seen from here is refused all the same.
+        match url.domain().filter(|_| is_guarded) {
+            Some(name) if resolve_public(name).await.is_err_and(|cause| cause.is::<NotPublic>()) => Err(denied(true)),
+            _ => Ok(Route::Proxy),
+        }
+    }
+
+    fn pool(&self, route: Route, is_tls: bool) -> Result<reqwest::Client, NetError> {
+        let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pool) = pools.get(&(route, is_tls)) {
+            return Ok(pool.clone());
+        }
+        let pool =
+            self.build(route, is_tls).map_err(|cause| NetError::Invalid(format!("cannot set up HTTP: {cause}")))?;
+        Ok(pools.entry((route, is_tls)).or_insert(pool).clone())
+    }
+
+    fn build(&self, route: Route, is_tls: bool) -> Result<reqwest::Client, String> {
+        // Fails only if it is installed already.
+        rustls::crypto::ring::default_provider().install_default().ok();
+        let builder = reqwest::Client::builder()
+            .user_agent(concat!("berth/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .no_proxy();
+        let builder = match (route, &self.settings.proxy) {
+            (Route::Proxy, Some(proxy)) => {
+                builder.proxy(reqwest::Proxy::all(proxy).map_err(|_| "`http.proxy` is not a URL")?)
+            }
+            (Route::PublicOnly, _) => builder.dns_resolver(PublicOnly),
+            (Route::Mapped, _) => {
+                self.settings.hosts.iter().fold(builder, |builder, (name, to)| builder.resolve(name, *to))
+            }
+            _ => builder,
+        };
+        let builder = match &self.settings.ca_file {
+            _ if !is_tls && route != Route::Proxy => builder.tls_certs_only([]),
+            Some(path) => {
+                let pem = std::fs::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+                let certificates = reqwest::Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
+                builder.tls_certs_merge(
+                    certificates.ok_or_else(|| format!("{} holds no PEM certificate", path.display()))?,
+                )
+            }
+            None => builder,
+        };
+        builder.build().map_err(|cause| root_cause(&cause).to_string())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the address is not public")]
+struct NotPublic;
+
+/// The connection is made to the very addresses that were checked, so a name cannot change its answer in between.
+struct PublicOnly;
+
+impl Resolve for PublicOnly {
+    fn resolve(&self, name: Name) -> Resolving {
+        Box::pin(async move { Ok(Box::new(resolve_public(name.as_str()).await?.into_iter()) as Addrs) })
+    }
+}
+
+async fn resolve_public(name: &str) -> Result<Vec<SocketAddr>, Box<dyn Error + Send + Sync>> {
+    let addresses: Vec<SocketAddr> = tokio::net::lookup_host((name, 0)).await?.collect();
+    if addresses.iter().all(|address| is_public(address.ip())) { Ok(addresses) } else { Err(NotPublic.into()) }
+}
+
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
+}
+
+fn failure(url: &Url, error: reqwest::Error) -> NetError {
+    let (origin, error) = (origin(url), error.without_url());
+    match root_cause(&error) {
+        cause if cause.is::<NotPublic>() => NetError::Denied { origin, private: true, redirected_by: None },
+        cause if cause.to_string().contains("certificate") => {
+            NetError::Invalid(format!("cannot trust {origin}: {cause}"))
+        }
+        cause => NetError::Unreachable { origin, cause: cause.to_string() },
+    }
+}

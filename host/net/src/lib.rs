@@ -1,0 +1,48 @@
+//! The node's one HTTP client, and the policy on where its requests may go.
+//!
+//! Invariants: every hop of a request is checked, by name and then by address; credentials stay with the origin that
+//! they were sent to; an error names an origin, never a query string or a password.
+
+pub mod address;
+mod client;
+mod policy;
+mod settings;
+
+pub use client::{Client, Request, Response, keep_harmless_headers};
+pub use policy::{Pattern, Policy};
+pub use settings::Settings;
+pub use url::Url;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum NetError {
+    #[error("{origin} is not allowed{}{}",
+        if *.private { ", because its address is not public" } else { "" },
+        .redirected_by.as_ref().map(|by| format!(" (redirected there by {by})")).unwrap_or_default())]
+    Denied { origin: String, private: bool, redirected_by: Option<String> },
+    /// Will fail the same way next time.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("cannot reach {origin}: {cause}")]
+    Unreachable { origin: String, cause: String },
+    #[error("the reply of {origin} is larger than the limit of {most_bytes} bytes")]
+    TooLarge { origin: String, most_bytes: usize },
+}
+
+/// Scheme, host and port.
+pub fn origin(url: &Url) -> String {
+    url.origin().ascii_serialization()
+}
+
+/// The URL without its user, password, query and fragment, any of which may be a secret.
+pub fn redacted(url: &Url) -> String {
+    origin(url) + url.path()
+}
+
+/// An `http` or `https` URL. The error does not quote it.
+pub fn parse_url(text: &str) -> Result<Url, NetError> {
+    let url = Url::parse(text).map_err(|cause| NetError::Invalid(format!("the URL is malformed: {cause}")))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(NetError::Invalid("the URL must start with http:// or https://".into()));
+    }
+    Ok(url)
+}

@@ -1,0 +1,147 @@
+//! Opens the SQLite database: checks that it is ours and sound, then migrates it.
+
+use std::fs::{File, OpenOptions};
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rusqlite::config::DbConfig;
+use rusqlite::types::Type;
+use rusqlite::{Connection, ErrorCode, Row, Transaction, TransactionBehavior};
+use rusqlite_migration::{M, Migrations};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Home, Result, StoreError, create_private_dir};
+
+/// A released entry never changes. The format version is the number of entries.
+const MIGRATIONS: &[&str] = &[concat!("PRAGMA application_id = 1112691784;", include_str!("migrations/1.sql"))];
+/// "BRTH".
+const APPLICATION_ID: i64 = 0x4252_5448;
+/// A larger file is not read whole at every start; damage then shows when a query meets it.
+const MOST_BYTES_TO_CHECK: u64 = 4 << 20;
+
+pub struct Store {
+    connection: Mutex<Connection>,
+    path: PathBuf,
+    node_id: String,
+}
+
+impl Store {
+    pub fn open(home: &Home) -> Result<Self> {
+        let path = home.database();
+        create_private_dir(home.path()).map_err(StoreError::io(home.path()))?;
+        // SQLite does not wait its turn to switch a new file to WAL, so openers queue here.
+        let _turn =
+            File::open(home.path()).and_then(|dir| dir.lock().map(|()| dir)).map_err(StoreError::io(home.path()))?;
+        match OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path) {
+            Err(cause) if cause.kind() != ErrorKind::AlreadyExists => return Err(StoreError::Io { path, cause }),
+            _ => {}
+        }
+        let failed = |cause| classify(&path, &cause);
+        let mut connection = Connection::open(&path).map_err(failed)?;
+        connection.busy_timeout(Duration::from_secs(30)).map_err(failed)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(failed)?;
+        verify(&connection, &path)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(failed)?;
+        let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON";
+        connection.execute_batch(pragmas).map_err(failed)?;
+        Migrations::from_iter(MIGRATIONS.iter().copied().map(M::up))
+            .to_latest(&mut connection)
+            .map_err(|cause| StoreError::Database { path: path.clone(), cause: cause.to_string() })?;
+        let node_id = connection.query_one("SELECT id FROM node", [], |row| row.get(0)).map_err(failed)?;
+        Ok(Self { connection: Mutex::new(connection), path, node_id })
+    }
+
+    /// For commands that only look: `None` if no job has ever run here.
+    pub fn open_existing(home: &Home) -> Result<Option<Self>> {
+        let path = home.database();
+        path.try_exists().map_err(StoreError::io(&path))?.then(|| Self::open(home)).transpose()
+    }
+
+    /// Labels what this node makes on an engine.
+    pub fn node_id(&self) -> &str {
+        &self.node_id
+    }
+
+    pub(crate) fn with<T>(&self, query: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        query(&mut connection).map_err(|cause| classify(&self.path, &cause))
+    }
+
+    /// Takes the write lock first, so two processes cannot both read and then act on what they read.
+    pub(crate) fn write<T>(&self, change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T>) -> Result<T> {
+        self.with(|connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let outcome = change(&transaction)?;
+            transaction.commit().map(|()| outcome)
+        })
+    }
+
+    pub(crate) fn change(&self, sql: &str, params: impl rusqlite::Params) -> Result<()> {
+        self.with(|connection| connection.prepare_cached(sql)?.execute(params).map(drop))
+    }
+
+    pub(crate) fn rows<T>(
+        &self,
+        sql: &str,
+        params: impl rusqlite::Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        self.with(|connection| connection.prepare_cached(sql)?.query_map(params, read)?.collect())
+    }
+}
+
+fn verify(connection: &Connection, path: &Path) -> Result<()> {
+    let failed = |cause| classify(path, &cause);
+    let number = |sql| connection.query_one(sql, [], |row| row.get::<_, i64>(0)).map_err(failed);
+    let damaged = |cause: &str| Err(StoreError::Damaged { path: path.into(), cause: cause.into() });
+    let (found, known) = (number("PRAGMA user_version")?, i64::try_from(MIGRATIONS.len()).unwrap_or(i64::MAX));
+    let is_new = found == 0 && number("SELECT count(*) FROM sqlite_schema")? == 0;
+    if !is_new && (number("PRAGMA application_id")? != APPLICATION_ID || found < 1) {
+        return damaged("it is not a Berth database");
+    }
+    if found > known {
+        return Err(StoreError::Newer { path: path.into(), found, known });
+    }
+    if path.metadata().is_ok_and(|file| file.len() <= MOST_BYTES_TO_CHECK) {
+        let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)).map_err(failed)?;
+        if verdict != "ok" {
+            return damaged(verdict.lines().last().unwrap_or_default());
+        }
+    }
+    Ok(())
+}
+
+fn classify(path: &Path, error: &rusqlite::Error) -> StoreError {
+    let (path, cause) = (path.into(), error.to_string());
+    let is_damage = matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+        || matches!(error, rusqlite::Error::FromSqlConversionFailure(..));
+    if is_damage { StoreError::Damaged { path, cause } } else { StoreError::Database { path, cause } }
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> rusqlite::Result<String> {
+    serde_json::to_string(value).map_err(|cause| rusqlite::Error::ToSqlConversionFailure(cause.into()))
+}
+
+pub(crate) fn from_json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_str(&row.get::<_, String>(column)?)
+        .map_err(|cause| rusqlite::Error::FromSqlConversionFailure(column, Type::Text, cause.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_openers_of_a_new_folder_agree_on_the_node() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Store::open(&Home::new(folder.path().join("new"))).unwrap().node_id;
+        let ids: Vec<String> =
+            std::thread::scope(|scope| [(); 8].map(|()| scope.spawn(open)).map(|it| it.join().unwrap()).into());
+        assert_eq!(ids[0].len(), 16);
+        assert!(ids.iter().all(|id| *id == ids[0]));
+    }
+}

@@ -1,0 +1,80 @@
+//! Which images Berth pulled, and which of them came through a job's login.
+
+use berth_job::image::ImageRef;
+use rusqlite::params;
+
+use crate::{Result, Store};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PulledImage {
+    pub image_id: String,
+    pub pulled_at: i64,
+}
+
+impl Store {
+    pub fn record_pull(&self, engine: &str, reference: &str, image_id: &str, now: i64) -> Result<()> {
+        self.change(
+            "INSERT OR REPLACE INTO images VALUES (?1, ?2, ?3, ?4, ?4)",
+            params![engine, reference, image_id, now],
+        )
+    }
+
+    /// Notes that a job uses the image, and tells when Berth pulled it, if it did.
+    pub fn use_image(&self, engine: &str, reference: &str, now: i64) -> Result<Option<PulledImage>> {
+        let sql = "UPDATE images SET used_at = ? WHERE engine = ? AND reference = ? RETURNING image_id, pulled_at";
+        let read = |row: &rusqlite::Row<'_>| Ok(PulledImage { image_id: row.get(0)?, pulled_at: row.get(1)? });
+        Ok(self.rows(sql, params![now, engine, reference], read)?.pop())
+    }
+
+    /// Until it is settled, whatever this pull may have fetched counts as private. Returns the pull's id.
+    pub fn begin_private_pull(&self, engine: &str, image: &ImageRef, prior_image_id: Option<&str>) -> Result<i64> {
+        let values = params![engine, image.repository(), image.to_string(), prior_image_id];
+        self.with(|db| db.prepare_cached("INSERT INTO private_pulls VALUES (NULL, ?, ?, ?, ?, NULL)")?.insert(values))
+    }
+
+    /// `fetched` is the image that the pull brought, if it brought one that was not there before.
+    pub fn settle_private_pull(&self, pull: i64, fetched: Option<&str>) -> Result<()> {
+        match fetched {
+            Some(image_id) => {
+                self.change("UPDATE private_pulls SET image_id = ? WHERE id = ?", params![image_id, pull])
+            }
+            None => self.change("DELETE FROM private_pulls WHERE id = ?", [pull]),
+        }
+    }
+
+    /// Whether `image_id`, found under the name `image`, may have come through some job's login.
+    pub fn is_private(&self, engine: &str, image: &ImageRef, image_id: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM private_pulls WHERE engine = ?1 AND repository = ?2 AND (
+                       image_id = ?3 OR image_id IS NULL AND prior_image_id IS NOT ?3 AND (reference = ?4 OR ?5))";
+        let values = params![engine, image.repository(), image_id, image.to_string(), image.is_pinned()];
+        Ok(!self.rows(sql, values, |_| Ok(()))?.is_empty())
+    }
+
+    /// For an image that its registry has handed over with no login.
+    pub fn mark_public(&self, engine: &str, image: &ImageRef, image_id: &str) -> Result<()> {
+        let sql = "DELETE FROM private_pulls WHERE engine = ? AND repository = ? AND image_id = ?";
+        self.change(sql, [engine, &image.repository(), image_id])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Home;
+
+    #[test]
+    fn an_unsettled_pull_hides_only_what_it_may_have_fetched() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&Home::new(folder.path())).unwrap();
+        let is_private = |name: &str, id| store.is_private("e", &name.parse().unwrap(), id).unwrap();
+        let pinned = format!("a@sha256:{}", "0".repeat(64));
+        let pull = store.begin_private_pull("e", &"a:1".parse().unwrap(), Some("old")).unwrap();
+        assert!(is_private("a:1", "new") && is_private(&pinned, "new"));
+        assert!(!is_private("a:1", "old") && !is_private("a:2", "other") && !is_private("b:1", "new"));
+
+        store.settle_private_pull(pull, Some("new")).unwrap();
+        assert!(is_private("a:2", "new") && !is_private("a:1", "newer"));
+        store.mark_public("e", &"a:1".parse().unwrap(), "new").unwrap();
+        assert!(!is_private("a:1", "new"));
+    }
+}

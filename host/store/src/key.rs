@@ -1,0 +1,58 @@
+//! The node's Ed25519 key, in the format of a Solana wallet: the 32 secret bytes, then the 32 public ones.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::Path;
+
+use ed25519_dalek::SigningKey;
+
+use crate::{Home, Result, StoreError, create_private_dir};
+
+const MOST_BYTES: u64 = 16 << 10;
+
+pub struct NodeKey(SigningKey);
+
+impl NodeKey {
+    pub fn from_wallet(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MOST_BYTES).read_to_end(&mut bytes))
+            .map_err(StoreError::io(path))?;
+        let invalid = |cause: String| StoreError::Wallet { path: path.into(), cause };
+        let text = berth_job::text::decode(&bytes).map_err(|cause| invalid(cause.to_string()))?;
+        // The parser's own message would quote the key.
+        let numbers: Vec<u8> =
+            serde_json::from_str(&text).map_err(|_| invalid("it is not a JSON list of bytes".into()))?;
+        let pair = numbers.try_into().map_err(|all: Vec<u8>| invalid(format!("it has {} numbers", all.len())))?;
+        let key = SigningKey::from_keypair_bytes(&pair);
+        key.map(Self).map_err(|_| invalid("its public half does not belong to its secret half".into()))
+    }
+
+    /// The node's own key, made on first use.
+    pub fn of_node(home: &Home) -> Result<Self> {
+        let path = home.key();
+        if !path.exists() {
+            create(home, &path).map_err(StoreError::io(&path))?;
+        }
+        Self::from_wallet(&path)
+    }
+
+    /// The public key in base58, as Nosana writes a node's address.
+    pub fn address(&self) -> String {
+        bs58::encode(self.0.verifying_key().as_bytes()).into_string()
+    }
+}
+
+fn create(home: &Home, path: &Path) -> io::Result<()> {
+    let mut secret = [0; 32];
+    getrandom::fill(&mut secret).map_err(|cause| io::Error::other(cause.to_string()))?;
+    create_private_dir(home.path())?;
+    let mut file = tempfile::NamedTempFile::new_in(home.path())?;
+    file.write_all(&serde_json::to_vec(SigningKey::from_bytes(&secret).to_keypair_bytes().as_slice())?)?;
+    file.as_file().sync_all()?;
+    match file.persist_noclobber(path) {
+        // Another process was first, and its key stands.
+        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
+        _ => Ok(()),
+    }
+}

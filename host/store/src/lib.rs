@@ -1,0 +1,60 @@
+//! What a node keeps in its folder: the database, the logs and its key.
+//!
+//! Invariants: several processes may use one folder at once; everything made here is private to the user; a database
+//! that this version cannot use is never written to; job definitions, which hold passwords, are not kept.
+
+mod database;
+mod home;
+mod images;
+mod jobs;
+mod journal;
+mod key;
+pub mod log;
+mod networks;
+mod report;
+
+use std::path::{Path, PathBuf};
+
+pub use database::Store;
+pub use home::{Home, JobLock, create_private_dir};
+pub use images::PulledImage;
+pub use jobs::{JobRecord, NewJob};
+pub use journal::{Attempt, JournalEntry};
+pub use key::NodeKey;
+pub use networks::PooledNetwork;
+pub use report::FlowReport;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot use {}: {cause}", .path.display())]
+    Io { path: PathBuf, cause: std::io::Error },
+    #[error("{} was written by a newer Berth (format {found}; this one reads up to {known})", .path.display())]
+    Newer { path: PathBuf, found: i64, known: i64 },
+    #[error("the database {} is damaged: {cause}", .path.display())]
+    Damaged { path: PathBuf, cause: String },
+    #[error("the database {} failed: {cause}", .path.display())]
+    Database { path: PathBuf, cause: String },
+    #[error("{} is not a wallet: {cause}", .path.display())]
+    Wallet { path: PathBuf, cause: String },
+}
+
+impl StoreError {
+    pub fn help(&self) -> &'static str {
+        match self {
+            Self::Io { .. } | Self::Database { .. } => "check the path, its permissions and the free space",
+            Self::Newer { .. } => "upgrade Berth, or choose another folder with --config; the file was not changed",
+            Self::Damaged { .. } => {
+                "restore it from a backup, or move it away to start afresh; the file was not changed"
+            }
+            Self::Wallet { .. } => {
+                "a wallet is a JSON list of 64 numbers, as `solana-keygen` and the Nosana CLI write it"
+            }
+        }
+    }
+
+    fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
+        move |cause| Self::Io { path: path.into(), cause }
+    }
+}
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;

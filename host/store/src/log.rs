@@ -1,0 +1,143 @@
+//! An op's log file: a sequence of chunks, each holding entries of one stream that arrived together.
+//!
+//! A chunk is a header (stream: 1 byte, Unix nanoseconds: 8, length: 4, little-endian) and then its bytes. An entry
+//! ends at a newline or at the end of its chunk. A reader may follow a writer: half a chunk counts as not there yet.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use berth_job::state::Stream;
+use serde::Serialize;
+
+pub const HEADER_BYTES: u64 = 13;
+/// Far above what the node writes, so that a damaged length cannot claim all memory.
+const MOST_CHUNK_BYTES: u32 = 64 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Chunk {
+    pub stream: Stream,
+    /// Since the Unix epoch.
+    pub time: Duration,
+    pub bytes: Vec<u8>,
+}
+
+/// An entry as the flow state shows it.
+#[derive(Serialize)]
+pub struct Entry<'a> {
+    pub log: std::borrow::Cow<'a, str>,
+    #[serde(rename = "type")]
+    pub stream: Stream,
+    pub timestamp: &'a str,
+}
+
+impl Chunk {
+    pub fn entries(&self) -> impl Iterator<Item = &[u8]> {
+        self.bytes.split_inclusive(|byte| *byte == b'\n')
+    }
+
+    pub fn count(&self) -> usize {
+        memchr::memchr_iter(b'\n', &self.bytes).count()
+            + usize::from(self.bytes.last().is_some_and(|last| *last != b'\n'))
+    }
+
+    /// In RFC 3339.
+    pub fn timestamp(&self) -> String {
+        humantime::format_rfc3339_nanos(SystemTime::UNIX_EPOCH + self.time).to_string()
+    }
+}
+
+pub struct LogWriter(BufWriter<File>);
+
+impl LogWriter {
+    pub fn append_to(path: &Path) -> io::Result<Self> {
+        Ok(Self(BufWriter::with_capacity(
+            64 << 10,
+            OpenOptions::new().append(true).create(true).mode(0o600).open(path)?,
+        )))
+    }
+
+    pub fn write(&mut self, stream: Stream, time: Duration, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all(&[stream.code()])?;
+        self.0.write_all(&u64::try_from(time.as_nanos()).unwrap_or(u64::MAX).to_le_bytes())?;
+        self.0.write_all(&u32::try_from(bytes.len()).map_err(io::Error::other)?.to_le_bytes())?;
+        self.0.write_all(bytes)
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+pub struct LogReader {
+    file: BufReader<File>,
+    offset: u64,
+}
+
+impl LogReader {
+    /// `None` if the op has written nothing yet.
+    pub fn open(path: &Path, offset: u64) -> io::Result<Option<Self>> {
+        match File::open(path) {
+            Ok(mut file) => {
+                file.seek(SeekFrom::Start(offset)).map(|_| Some(Self { file: BufReader::new(file), offset }))
+            }
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(cause),
+        }
+    }
+
+    /// Where the next chunk starts.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {
+        match self.read_chunk() {
+            Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
+                self.file.seek(SeekFrom::Start(self.offset)).map(|_| None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    fn read_chunk(&mut self) -> io::Result<Chunk> {
+        let (mut code, mut time, mut length) = ([0; 1], [0; 8], [0; 4]);
+        [&mut code[..], &mut time, &mut length].into_iter().try_for_each(|field| self.file.read_exact(field))?;
+        let length = u32::from_le_bytes(length);
+        let stream = Stream::from_code(u8::from_le_bytes(code)).filter(|_| length <= MOST_CHUNK_BYTES);
+        let damaged = || io::Error::new(ErrorKind::InvalidData, format!("the log is damaged at byte {}", self.offset));
+        let stream = stream.ok_or_else(damaged)?;
+        let mut bytes = vec![0; length as usize];
+        self.file.read_exact(&mut bytes)?;
+        self.offset += HEADER_BYTES + u64::from(length);
+        Ok(Chunk { stream, time: Duration::from_nanos(u64::from_le_bytes(time)), bytes })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_that_follows_byte_by_byte_sees_each_chunk_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let (whole, growing) = (folder.path().join("whole"), folder.path().join("growing"));
+        let chunks = [(Stream::Stdout, &b"a\n\nb\n"[..]), (Stream::Stderr, b"\xffno newline")]
+            .map(|(stream, bytes)| Chunk { stream, time: Duration::from_nanos(7), bytes: bytes.into() });
+        let mut writer = LogWriter::append_to(&whole).unwrap();
+        chunks.iter().for_each(|chunk| writer.write(chunk.stream, chunk.time, &chunk.bytes).unwrap());
+        writer.flush().unwrap();
+
+        let mut file = File::create(&growing).unwrap();
+        let mut reader = LogReader::open(&growing, 0).unwrap().unwrap();
+        let mut seen = Vec::new();
+        for byte in std::fs::read(whole).unwrap() {
+            file.write_all(&[byte]).unwrap();
+            seen.extend(reader.next_chunk().unwrap());
+        }
+        assert_eq!(seen, chunks);
+        assert_eq!(seen.iter().map(Chunk::count).collect::<Vec<_>>(), [3, 1]);
+    }
+}

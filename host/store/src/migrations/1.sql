@@ -1,0 +1,80 @@
+-- `engine` is always the path of an engine's socket. Times are Unix milliseconds. `state` columns hold JSON.
+
+-- One row. The id labels everything that this node makes on an engine.
+CREATE TABLE node (id TEXT NOT NULL) STRICT;
+INSERT INTO node VALUES (lower(hex(randomblob(8))));
+
+CREATE TABLE jobs (
+    id TEXT PRIMARY KEY,
+    -- What holds the job's lock while it runs.
+    owner TEXT NOT NULL,
+    source TEXT NOT NULL,
+    engine TEXT NOT NULL,
+    start_time INTEGER NOT NULL,
+    state TEXT NOT NULL,
+    -- Set once nothing of the job is left on the engine.
+    cleaned INTEGER NOT NULL DEFAULT 0
+) STRICT;
+CREATE INDEX jobs_by_start ON jobs (start_time);
+CREATE INDEX jobs_to_clean ON jobs (engine) WHERE NOT cleaned;
+
+CREATE TABLE ops (
+    job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    position INTEGER NOT NULL,
+    state TEXT NOT NULL,
+    PRIMARY KEY (job, position)
+) STRICT;
+
+CREATE TABLE job_plugins (
+    job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    PRIMARY KEY (job, name)
+) STRICT;
+
+-- A row is written before its container is created, and gets its exit code before the container is removed.
+CREATE TABLE journal (
+    job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    op INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    container TEXT NOT NULL,
+    exit_code INTEGER,
+    PRIMARY KEY (job, op, attempt, name)
+) STRICT;
+
+CREATE TABLE job_volumes (
+    job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    volume TEXT NOT NULL,
+    PRIMARY KEY (job, volume)
+) STRICT;
+
+CREATE TABLE networks (
+    engine TEXT NOT NULL,
+    name TEXT NOT NULL,
+    subnet TEXT NOT NULL,
+    job TEXT REFERENCES jobs,
+    PRIMARY KEY (engine, name),
+    UNIQUE (engine, subnet)
+) STRICT;
+
+-- Images that Berth pulled, as opposed to those that the operator put there.
+CREATE TABLE images (
+    engine TEXT NOT NULL,
+    reference TEXT NOT NULL,
+    image_id TEXT NOT NULL,
+    pulled_at INTEGER NOT NULL,
+    used_at INTEGER NOT NULL,
+    PRIMARY KEY (engine, reference)
+) STRICT;
+
+-- Pulls with a job's login. The row is written before the pull, and gets `image_id` after it.
+CREATE TABLE private_pulls (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    engine TEXT NOT NULL,
+    repository TEXT NOT NULL,
+    reference TEXT NOT NULL,
+    -- What the reference named before the pull.
+    prior_image_id TEXT,
+    image_id TEXT
+) STRICT;

@@ -1,0 +1,30 @@
+//! The pool of networks, each leased to one job at a time. [`Store::mark_cleaned`] ends a lease.
+
+use rusqlite::params;
+
+use crate::{Result, Store};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PooledNetwork {
+    pub name: String,
+    pub subnet: String,
+}
+
+impl Store {
+    pub fn lease_network(&self, engine: &str, job: &str) -> Result<Option<PooledNetwork>> {
+        let sql = "UPDATE networks SET job = ?2
+                   WHERE rowid = (SELECT rowid FROM networks WHERE engine = ?1 AND job IS NULL LIMIT 1)
+                   RETURNING name, subnet";
+        Ok(self.rows(sql, [engine, job], |row| Ok(PooledNetwork { name: row.get(0)?, subnet: row.get(1)? }))?.pop())
+    }
+
+    /// Adds a network, leased to `job`, before it is created. `false` if the pool has that subnet already.
+    pub fn add_network(&self, engine: &str, network: &PooledNetwork, job: &str) -> Result<bool> {
+        let values = params![engine, network.name, network.subnet, job];
+        self.write(|db| Ok(db.execute("INSERT OR IGNORE INTO networks VALUES (?, ?, ?, ?)", values)? == 1))
+    }
+
+    pub fn forget_network(&self, engine: &str, name: &str) -> Result<()> {
+        self.change("DELETE FROM networks WHERE engine = ? AND name = ?", [engine, name])
+    }
+}

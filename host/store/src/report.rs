@@ -1,0 +1,86 @@
+//! The whole flow state as JSON. Logs are streamed from their files, so memory does not grow with them.
+
+use std::io;
+use std::path::PathBuf;
+
+use berth_job::state::{FlowState, OpState};
+use serde::Serialize;
+use serde::ser::{Error, SerializeSeq, Serializer};
+
+use crate::log::{Entry, LogReader};
+use crate::{Home, Result, StoreError};
+
+/// As many as a Nosana node keeps.
+const MOST_ENTRIES: usize = 24_999;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FlowReport<'a> {
+    #[serde(flatten)]
+    flow: &'a FlowState,
+    op_states: Vec<OpReport<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct OpReport<'a> {
+    #[serde(flatten)]
+    state: &'a OpState,
+    logs_omitted: usize,
+    logs: Tail,
+}
+
+struct Tail {
+    path: PathBuf,
+    skipped: usize,
+    kept: usize,
+}
+
+impl<'a> FlowReport<'a> {
+    pub fn new(home: &Home, flow: &'a FlowState, ops: &'a [OpState]) -> Result<Self> {
+        let report = |(position, state)| {
+            let path = home.log(&flow.id, position);
+            let logs = Tail::measure(path.clone()).map_err(StoreError::io(&path))?;
+            Ok(OpReport { state, logs_omitted: logs.skipped, logs })
+        };
+        Ok(Self { flow, op_states: ops.iter().enumerate().map(report).collect::<Result<_>>()? })
+    }
+}
+
+impl Tail {
+    fn measure(path: PathBuf) -> io::Result<Self> {
+        let mut total = 0;
+        if let Some(mut reader) = LogReader::open(&path, 0)? {
+            while let Some(chunk) = reader.next_chunk()? {
+                total += chunk.count();
+            }
+        }
+        Ok(Self { path, skipped: total.saturating_sub(MOST_ENTRIES), kept: total.min(MOST_ENTRIES) })
+    }
+}
+
+impl Serialize for Tail {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut list = serializer.serialize_seq(None)?;
+        let (mut to_skip, mut to_keep) = (self.skipped, self.kept);
+        let mut reader = LogReader::open(&self.path, 0).map_err(S::Error::custom)?;
+        while let Some(reader) = reader.as_mut().filter(|_| to_keep > 0)
+            && let Some(chunk) = reader.next_chunk().map_err(S::Error::custom)?
+        {
+            if let Some(rest) = to_skip.checked_sub(chunk.count()) {
+                to_skip = rest;
+                continue;
+            }
+            let timestamp = &chunk.timestamp();
+            for entry in chunk.entries().skip(std::mem::take(&mut to_skip)).take(to_keep) {
+                list.serialize_element(&Entry {
+                    log: String::from_utf8_lossy(entry),
+                    stream: chunk.stream,
+                    timestamp,
+                })?;
+                to_keep -= 1;
+            }
+        }
+        list.end()
+    }
+}
