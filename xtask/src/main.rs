@@ -1,1 +1,64 @@
-fn main() {}
+//! `cargo xtask`: one command each to test, demonstrate and measure Berth, and to rebuild its bundled plugins.
+
+mod bench;
+mod demo;
+mod engine;
+mod image;
+mod packages;
+mod plugins;
+mod shell;
+mod test;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::engine::Kind;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Tasks for working on Berth")]
+enum Task {
+    /// Run an example job, on a running engine or else on a private one
+    Demo,
+    /// Run the linters and every test, on private Docker and Podman engines
+    Test(test::Options),
+    /// Measure a release build against the engine's own command line
+    Bench(bench::Options),
+    /// Rebuild the committed plugin components with the pinned compiler
+    Plugins {
+        /// Change nothing, and fail if a rebuild differs
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run a command beside a private engine, whose socket it finds in DOCKER_HOST
+    Engine {
+        kind: Kind,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// The half of `engine` that runs inside the new namespaces
+    #[command(hide = true)]
+    InsideNamespaces {
+        kind: Kind,
+        folder: std::path::PathBuf,
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
+    /// The half of `bench` that runs beside the engine
+    #[command(hide = true)]
+    Measure(bench::Options),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test(options) => test::run(&options),
+        Task::Bench(options) => bench::run(&options),
+        Task::Measure(options) => bench::measure(&options),
+        Task::Plugins { check } => plugins::rebuild(check),
+        Task::Engine { kind, command } => engine::run_beside(kind, &command),
+        Task::InsideNamespaces { kind, folder, command } => engine::inside_namespaces(kind, &folder, &command),
+    };
+    outcome.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

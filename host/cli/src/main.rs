@@ -1,1 +1,48 @@
-fn main() {}
+//! The `berth` binary: arguments in, text out.
+
+mod args;
+mod commands;
+mod display;
+mod exit;
+mod job_file;
+mod setup;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::args::{Cli, Command};
+use crate::exit::{Exit, Refusal};
+
+/// The node waits on the engine; it has no use for a thread on each of a GPU server's cores.
+const MOST_THREADS: usize = 4;
+
+fn main() -> ExitCode {
+    let Cli { global, command } = Cli::parse();
+    if global.verbose {
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        tracing_subscriber::registry().with(lines).with(Targets::new().with_target("berth", LevelFilter::DEBUG)).init();
+    }
+    let outcome = match &command {
+        Command::Run(options) => block_on(commands::run(&global, options)),
+        Command::Validate { files } => block_on(commands::validate(&global, files)),
+        Command::Prune => block_on(commands::prune(&global)),
+        Command::Jobs(options) => commands::jobs(&global, options),
+        Command::Logs(options) => commands::logs(&global, options),
+        Command::MatchResults => Ok(berth_node::results::serve().map_or(Exit::Failed, |()| Exit::Success)),
+    };
+    outcome.unwrap_or_else(|refusal| refusal.report(global.json)).into()
+}
+
+fn block_on(command: impl Future<Output = Result<Exit, Refusal>>) -> Result<Exit, Refusal> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime =
+        runtime.map_err(|cause| Refusal::new(format!("cannot start: {cause}"), "check this process's limits"))?;
+    let outcome = runtime.block_on(command);
+    // A plugin may still be compiling for an op that was stopped.
+    runtime.shutdown_background();
+    outcome
+}

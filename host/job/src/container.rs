@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use berth_fields::quote;
 use secrecy::SecretString;
 
 #[derive(Debug, Clone, Default)]
@@ -16,6 +17,31 @@ pub struct ContainerSpec {
     pub aliases: Vec<String>,
     pub shared_memory: Option<u64>,
     pub restart: Restart,
+}
+
+impl ContainerSpec {
+    /// What an engine would refuse or, worse, misread.
+    pub fn fault(&self) -> Option<String> {
+        let words = self.command.iter().chain(&self.entrypoint).flatten();
+        if words.chain(self.env.values()).chain(&self.work_dir).any(|text| text.contains('\0')) {
+            Some("an argument, a variable or the working folder holds a NUL character".into())
+        } else if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            Some(format!("{} names a variable", quote(name)))
+        } else if let Some(path) = self.work_dir.as_ref().filter(|path| !path.starts_with('/')) {
+            Some(format!("the working folder {} is not absolute", quote(path)))
+        } else if let Some(mount) = self.volumes.iter().find(|mount| !is_mount_path(&mount.path)) {
+            Some(format!("the mount point {} is not an absolute path free of `,`, `:` and `\"`", quote(&mount.path)))
+        } else if let Some(alias) = self.aliases.iter().find(|alias| !is_plain_name(alias, 253)) {
+            Some(format!("the alias {} is not a DNS name", quote(alias)))
+        } else {
+            (self.shared_memory == Some(0)).then(|| "the shared memory is 0 bytes".into())
+        }
+    }
+}
+
+/// Podman turns a mount into `type=…,source=…,target=…` and parses that again, so a comma could name a host path.
+pub fn is_mount_path(path: &str) -> bool {
+    path.starts_with('/') && !path.contains(|c: char| c.is_control() || matches!(c, ',' | ':' | '"'))
 }
 
 #[derive(Debug, Clone)]

@@ -194,6 +194,7 @@ impl Client {
 
     fn build(&self, route: Route, is_tls: bool) -> Result<reqwest::Client, String> {
         // Fails only if it is installed already.
+        #[expect(deprecated, reason = "the other provider needs cmake and takes minutes to build")]
         rustls::crypto::ring::default_provider().install_default().ok();
         let builder = reqwest::Client::builder()
             .user_agent(concat!("berth/", env!("CARGO_PKG_VERSION")))

@@ -1,1 +1,74 @@
+//! Runs jobs: checks them with their plugins, schedules their ops, and cleans up after them and after dead processes.
+//!
+//! Invariants: there is one runner, whatever door a job came through; what is about to be made on the engine is written
+//! down first; the host cleans up, never a plugin; a slow watcher holds no job up.
 
+mod allow_list;
+mod cleanup;
+mod config;
+mod events;
+mod images;
+mod logs;
+mod needs;
+mod networks;
+pub mod results;
+mod run;
+mod validate;
+
+use std::ffi::OsString;
+
+use berth_engine::{Engine, EngineError};
+use berth_job::state::{ErrorEvent, OpError};
+use berth_store::{Home, Store, StoreError};
+
+pub use cleanup::{Pruned, abandon};
+pub use config::{Config, ConfigError};
+pub use events::Events;
+pub use run::{Admitted, Control, Finished, RunOptions};
+pub use validate::{Job, Purpose, validate};
+
+pub struct Node {
+    pub home: Home,
+    pub config: Config,
+    pub store: Store,
+    pub engine: Engine,
+    /// The node's public key, in base58.
+    pub address: String,
+    /// A command that runs [`results::serve`].
+    pub results_helper: Vec<OsString>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl NodeError {
+    fn during(self, event: ErrorEvent, doing: impl std::fmt::Display) -> OpError {
+        let code = if let Self::Engine(error) = &self { error.status() } else { None };
+        OpError { event, message: format!("cannot {doing}: {self}"), code }
+    }
+}
+
+impl Node {
+    /// How the database names this node's engine.
+    fn engine_key(&self) -> String {
+        self.engine.address().to_string()
+    }
+}
+
+/// From `[0-9a-z]`, or the first `radix` of those.
+fn random_text(length: usize, radix: u32) -> Result<String, NodeError> {
+    let digit = |_| getrandom::u32().map(|number| char::from_digit(number % radix, radix).unwrap_or('0'));
+    let text: Result<String, _> = (0..length).map(digit).collect();
+    text.map_err(|cause| NodeError::Refused(format!("the system gave no random bytes: {cause}")))
+}
+
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

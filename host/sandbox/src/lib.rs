@@ -1,1 +1,44 @@
+//! Loads plugins, and calls them under the operator's grants and limits.
+//!
+//! Invariants: every call gets a fresh instance; a bundled plugin takes the same path as any other; nothing that a
+//! plugin does can fail more than its own call; the node is seen only through traits.
 
+mod bundled;
+mod call;
+mod compiled;
+mod config;
+mod failure;
+mod imports;
+mod manifest;
+mod needs;
+mod operation;
+mod plugin;
+mod registry;
+mod runtime;
+
+mod bindings {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        world: "operation-plugin",
+        imports: {
+            "berth:plugin/http.send": async | trappable,
+            "berth:plugin/ops.[method]job.create-volume": async | trappable,
+            "berth:plugin/ops.[method]job.start": async | trappable,
+            "berth:plugin/ops.[method]container.wait": async | trappable,
+            default: trappable,
+        },
+        exports: { default: async },
+        with: {
+            "berth:plugin/ops.container-spec": berth_job::container::ContainerSpec,
+            "berth:plugin/ops.container": crate::operation::ContainerHandle,
+        },
+    });
+}
+
+pub use config::{Grants, Limits, PluginConfig};
+pub use failure::{Failure, FailureKind};
+pub use manifest::{Kind, Manifest};
+pub use needs::{Declared, Exposed, Gpus, HealthCheck, Image, Needs};
+pub use operation::{Container, JobHost, OpInput};
+pub use plugin::Plugin;
+pub use registry::{Plugins, SetupError, Surroundings};

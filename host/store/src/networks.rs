@@ -10,12 +10,28 @@ pub struct PooledNetwork {
     pub subnet: String,
 }
 
+fn network(row: &rusqlite::Row<'_>) -> rusqlite::Result<PooledNetwork> {
+    Ok(PooledNetwork { name: row.get(0)?, subnet: row.get(1)? })
+}
+
 impl Store {
     pub fn lease_network(&self, engine: &str, job: &str) -> Result<Option<PooledNetwork>> {
         let sql = "UPDATE networks SET job = ?2
                    WHERE rowid = (SELECT rowid FROM networks WHERE engine = ?1 AND job IS NULL LIMIT 1)
                    RETURNING name, subnet";
-        Ok(self.rows(sql, [engine, job], |row| Ok(PooledNetwork { name: row.get(0)?, subnet: row.get(1)? }))?.pop())
+        Ok(self.rows(sql, [engine, job], network)?.pop())
+    }
+
+    /// Takes a network that no job holds out of the pool.
+    pub fn take_idle_network(&self, engine: &str) -> Result<Option<PooledNetwork>> {
+        let sql =
+            "DELETE FROM networks WHERE rowid = (SELECT rowid FROM networks WHERE engine = ? AND job IS NULL LIMIT 1)
+                   RETURNING name, subnet";
+        Ok(self.rows(sql, [engine], network)?.pop())
+    }
+
+    pub fn return_network(&self, engine: &str, network: &PooledNetwork) -> Result<()> {
+        self.change("INSERT OR IGNORE INTO networks VALUES (?, ?, ?, NULL)", [engine, &network.name, &network.subnet])
     }
 
     /// Adds a network, leased to `job`, before it is created. `false` if the pool has that subnet already.

@@ -150,6 +150,10 @@ fn volumes(args: &Object<'_>) -> Vec<VolumeMount> {
         if dest.is_empty() {
             return dest_field.fail("a volume cannot be mounted at `/`", "name a folder, such as `/data`");
         }
+        if dest.contains([',', ':', '"']) {
+            return dest_field
+                .fail("engines misread a mount point with `,`, `:` or `\"` in it", "choose a plainer path");
+        }
         if mounts.iter().any(|mount| mount.dest == dest) {
             return dest_field.fail(format!("two volumes are mounted at {}", quote(dest)), "give each its own `dest`");
         }

@@ -1,0 +1,110 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use berth_job::units::Span;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 success; 1 the job failed; 2 bad input or configuration, or no engine; 130 interrupted.";
+
+#[derive(Parser)]
+#[command(name = "berth", version, about, after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// The node's folder, which holds berth.toml, the database and the logs [default: ~/.berth]
+    #[arg(short, long, global = true, env = "BERTH_HOME", value_name = "DIR")]
+    pub config: Option<PathBuf>,
+    /// The engine's socket [default: $DOCKER_HOST, then the usual sockets]
+    #[arg(long, global = true, value_name = "SOCKET")]
+    pub docker: Option<String>,
+    /// The same as --docker: the engine's kind is detected
+    #[arg(long, global = true, value_name = "SOCKET", conflicts_with = "docker")]
+    pub podman: Option<String>,
+    /// Whose usual sockets to try when none is named
+    #[arg(long, global = true)]
+    pub provider: Option<Provider>,
+    /// The GPUs that jobs may use. Accepted for Nosana's scripts; this version gives jobs none
+    #[arg(long, global = true, value_name = "LIST")]
+    pub gpu: Option<String>,
+    /// A Nosana or Solana key file to use as the node's key
+    #[arg(long, global = true, value_name = "FILE")]
+    pub wallet: Option<PathBuf>,
+    /// Print one JSON document on standard output, and everything else on standard error
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Show what the node and its plugins do
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Provider {
+    Docker,
+    Podman,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a job in the foreground
+    Run(Run),
+    /// Report every problem in job definitions; needs no engine or network
+    Validate {
+        /// JSON or YAML; `-` is standard input
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// List jobs, or show one
+    Jobs(Jobs),
+    /// Print a job's whole output
+    Logs(Logs),
+    /// Remove what dead processes left on the engine, and this node's idle networks
+    Prune,
+    #[command(hide = true)]
+    MatchResults,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// The job definition, as JSON or YAML; `-` is standard input
+    #[arg(required_unless_present = "url", conflicts_with = "url")]
+    pub file: Option<PathBuf>,
+    /// Fetch the definition from here
+    #[arg(long)]
+    pub url: Option<String>,
+    /// Stop the job after this long: seconds, or a time such as 90m; 0 is no limit
+    #[arg(long, value_name = "TIME")]
+    pub timeout: Option<Span>,
+    /// When an op fails, stop the others and start no more
+    #[arg(long)]
+    pub fail_fast: bool,
+}
+
+#[derive(Args)]
+pub struct Jobs {
+    /// A job's id, or the start of one
+    pub id: Option<String>,
+    /// How many of the newest jobs to list
+    #[arg(short = 'n', long, default_value_t = 20)]
+    pub limit: u32,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    /// A job's id, or the start of one
+    pub id: String,
+    /// Go on until the job ends
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Only this op's output
+    #[arg(long, value_name = "ID")]
+    pub op: Option<String>,
+}

@@ -1,0 +1,83 @@
+//! `berth jobs`.
+
+use std::time::{Duration, SystemTime};
+
+use berth_job::quote;
+use berth_job::state::{FlowState, OpState};
+use berth_job::units::now_ms;
+use berth_store::{FlowReport, Home, JobRecord, Store};
+use serde::Serialize;
+
+use crate::args::{Global, Jobs};
+use crate::display::{self, Stream, print_json, print_line, printable};
+use crate::exit::{Exit, Refusal};
+use crate::setup;
+
+#[derive(Serialize)]
+struct Listed {
+    #[serde(flatten)]
+    flow: FlowState,
+    source: String,
+}
+
+pub fn jobs(global: &Global, options: &Jobs) -> Result<Exit, Refusal> {
+    let home = setup::home(global)?;
+    match &options.id {
+        Some(id) if global.json => {
+            find(&home, id).and_then(|(flow, ops)| print_json(&FlowReport::new(&home, &flow, &ops)?))
+        }
+        Some(id) => find(&home, id).and_then(|(flow, ops)| print_line(&display::summary(&flow, &ops, Stream::Output))),
+        None => list(&home, options.limit, global.json),
+    }
+    .map(|()| Exit::Success)
+}
+
+/// The job whose id starts with `prefix`.
+pub fn find(home: &Home, prefix: &str) -> Result<(FlowState, Vec<OpState>), Refusal> {
+    let refusal = |message: String| Refusal::new(message, "`berth jobs` lists the ids");
+    let unknown = || refusal(format!("{} has no job {}", home.path().display(), quote(prefix)));
+    let store = Store::open_existing(home)?.ok_or_else(unknown)?;
+    match <[JobRecord; 1]>::try_from(store.jobs_starting_with(prefix)?) {
+        Ok([record]) => as_it_is(home, &store, record.flow),
+        Err(none) if none.is_empty() => Err(unknown()),
+        Err(_) => Err(refusal(format!("several jobs start with {}", quote(prefix)))),
+    }
+}
+
+/// A job whose process has died is not shown as running, though nothing has swept it yet.
+fn as_it_is(home: &Home, store: &Store, mut flow: FlowState) -> Result<(FlowState, Vec<OpState>), Refusal> {
+    let is_ownerless = flow.outcome.is_none() && !home.is_job_alive(&flow.id);
+    if is_ownerless {
+        // It may have ended in good order just now.
+        flow = store.job(&flow.id)?.map_or(flow, |record| record.flow);
+    }
+    let mut ops = store.ops(&flow.id)?;
+    if is_ownerless {
+        berth_node::abandon(&mut flow, &mut ops, now_ms());
+    }
+    Ok((flow, ops))
+}
+
+fn list(home: &Home, limit: u32, as_json: bool) -> Result<(), Refusal> {
+    let mut jobs = Vec::new();
+    if let Some(store) = Store::open_existing(home)? {
+        for JobRecord { flow, source } in store.recent_jobs(limit)? {
+            let flow = if flow.outcome.is_some() { flow } else { as_it_is(home, &store, flow)?.0 };
+            jobs.push(Listed { flow, source });
+        }
+    }
+    if as_json {
+        return print_json(&jobs);
+    }
+    if jobs.is_empty() {
+        return print_line("no jobs yet; start one with `berth run FILE`");
+    }
+    print_line(&format!("{:32}  {:9}  {:20}  {:>8}  SOURCE", "ID", "OUTCOME", "STARTED", "TOOK"))?;
+    jobs.iter().try_for_each(|Listed { flow, source }| {
+        let started = SystemTime::UNIX_EPOCH + Duration::from_millis(flow.start_time.unsigned_abs());
+        let (outcome, started) =
+            (display::outcome(flow.outcome, "running", Stream::Output), humantime::format_rfc3339_seconds(started));
+        let took = display::elapsed(flow.start_time, flow.end_time);
+        print_line(&format!("{}  {outcome:9}  {started}  {took:>8}  {}", flow.id, printable(source)))
+    })
+}

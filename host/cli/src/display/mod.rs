@@ -1,0 +1,105 @@
+//! Everything that the user sees. A job's or a plugin's text passes through [`printable`] before it joins Berth's own.
+
+mod live;
+mod log_printer;
+mod summary;
+mod watcher;
+
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+
+use console::Style;
+use serde::Serialize;
+
+pub use self::log_printer::{Cursor, LogPrinter};
+pub use self::summary::{elapsed, outcome, summary};
+pub use self::watcher::Watcher;
+use crate::exit::Refusal;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Output,
+    Error,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Error,
+    Warning,
+}
+
+impl Stream {
+    fn is_terminal(self) -> bool {
+        if self == Self::Output { io::stdout().is_terminal() } else { io::stderr().is_terminal() }
+    }
+
+    /// Whether it may have colour and cursor movement.
+    fn is_fancy(self) -> bool {
+        let is_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
+        self.is_terminal() && !is_plain
+    }
+
+    fn style(self) -> Style {
+        Style::new().force_styling(self.is_fancy())
+    }
+}
+
+/// On one line, with no control sequence and nothing that reorders text.
+pub fn printable(text: &str) -> String {
+    let is_hidden = |c: char| c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    let spaced = text.replace(['\t', '\n'], " ");
+    let plain = if spaced.contains('\x1B') { strip_ansi_escapes::strip_str(spaced) } else { spaced };
+    plain.replace(is_hidden, "")
+}
+
+/// `level: text`, with the text's later lines indented.
+pub fn notice(level: Level, text: &str) -> String {
+    let style = Stream::Error.style().bold();
+    let label = if level == Level::Error { style.red().apply_to("error") } else { style.yellow().apply_to("warning") };
+    format!("{label}: {}", indented(text, "  "))
+}
+
+fn indented(text: &str, indent: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join(&format!("\n{indent}"))
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// There is nowhere to report that this failed.
+pub fn print_error_stream(text: &str) {
+    io::stderr().write_all(format!("{text}\n").as_bytes()).ok();
+}
+
+pub fn print_line(text: &str) -> Result<(), Refusal> {
+    writeln!(io::stdout(), "{text}").or_else(output_failure)
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<(), Refusal> {
+    let mut output = BufWriter::new(io::stdout().lock());
+    let written = serde_json::to_writer_pretty(&mut output, value).map_err(io::Error::from);
+    written.and_then(|()| writeln!(output)).and_then(|()| output.flush()).or_else(output_failure)
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub fn output_failure(cause: io::Error) -> Result<(), Refusal> {
+    match cause.kind() {
+        ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(Refusal::new(
+            format!("the output is incomplete: {cause}"),
+            "check the free space and the node's folder",
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_loses_what_would_steer_a_terminal() {
+        assert_eq!(printable("a\x1B[2J\x1B]0;title\x07b\r\u{9B}c\u{202E}\td\né"), "abc d é");
+    }
+}

@@ -1,0 +1,71 @@
+//! The table of a job's ops that closes `berth run`, and that `berth jobs ID` shows.
+
+use berth_job::results::Extracted;
+use berth_job::state::{FlowState, OpState, Outcome, Status};
+use berth_job::units::now_ms;
+use console::{StyledObject, truncate_str};
+use serde_json::Value;
+
+use super::{Stream, indented, printable};
+
+const WIDEST_RESULT: usize = 100;
+const WIDEST_PADDING: usize = 32;
+const MOST_SHOWN_MATCHES: usize = 20;
+
+pub fn outcome(outcome: Option<Outcome>, otherwise: &'static str, stream: Stream) -> StyledObject<&'static str> {
+    let style = match outcome {
+        Some(Outcome::Succeeded) => stream.style().green(),
+        Some(Outcome::Failed | Outcome::Expired) => stream.style().red(),
+        Some(Outcome::Stopped | Outcome::Skipped) => stream.style().yellow(),
+        None => stream.style(),
+    };
+    style.apply_to(outcome.map_or(otherwise, Outcome::name))
+}
+
+pub fn elapsed(start: i64, end: Option<i64>) -> String {
+    let milliseconds = end.unwrap_or_else(now_ms).saturating_sub(start).max(0);
+    match milliseconds / 1000 {
+        seconds @ 0..60 => format!("{seconds}.{}s", milliseconds % 1000 / 100),
+        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// The outcome, the time taken and what there is to know about the exit.
+pub fn op_status(op: &OpState, stream: Stream) -> String {
+    let word = outcome(op.outcome, if op.status == Status::Init { "waiting" } else { "running" }, stream);
+    let Some(start) = op.start_time else { return word.to_string() };
+    let code = op.exit_code.filter(|code| *code != 0).map(|code| format!("  exit code {code}")).unwrap_or_default();
+    let was_oom_killed =
+        op.diagnostics.state.as_ref().and_then(|state| state.get("OOMKilled")) == Some(&Value::Bool(true));
+    format!("{word:9}  {}{code}{}", elapsed(start, op.end_time), if was_oom_killed { ", out of memory" } else { "" })
+}
+
+fn result(name: &str, extracted: &Extracted) -> String {
+    let (value, count) = match extracted {
+        Extracted::Failed(cause) => (cause.clone(), String::new()),
+        Extracted::Matches(all) => {
+            let shown: Vec<_> = all.iter().take(MOST_SHOWN_MATCHES).cloned().collect();
+            (
+                Value::from(shown).to_string(),
+                if all.len() > 3 { format!(" ({} values)", all.len()) } else { String::new() },
+            )
+        }
+    };
+    format!("{name} = {}{count}", truncate_str(&value, WIDEST_RESULT, "…"))
+}
+
+pub fn summary(flow: &FlowState, ops: &[OpState], stream: Stream) -> String {
+    let (word, took) = (outcome(flow.outcome, "running", stream), elapsed(flow.start_time, flow.end_time));
+    let mut lines = vec![format!("job {} {word} after {took}", flow.id)];
+    lines.extend(flow.errors.iter().map(|error| format!("  error: {}", indented(error, "    "))));
+    let width = ops.iter().map(|op| op.operation_id.chars().count()).max().unwrap_or(0).min(WIDEST_PADDING);
+    for op in ops {
+        lines.push(format!("  {:width$}  {}", printable(&op.operation_id), op_status(op, stream)));
+        let errors = op.errors.iter().map(|error| format!("error: {}", error.message));
+        let warnings = op.warnings.iter().map(|warning| format!("warning: {warning}"));
+        let results = op.results.iter().flatten().map(|(name, extracted)| result(name, extracted));
+        lines.extend(errors.chain(warnings).chain(results).map(|note| format!("    {}", indented(&note, "    "))));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,80 @@
+//! Exit codes, and the errors that end a command before it has done anything.
+
+use std::process::ExitCode;
+
+use berth_engine::EngineError;
+use berth_node::{ConfigError, NodeError};
+use berth_store::StoreError;
+use serde_json::json;
+
+use crate::display::{Level, notice, print_error_stream, print_json};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Success = 0,
+    Failed = 1,
+    BadInput = 2,
+    Interrupted = 130,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+#[derive(Debug)]
+pub struct Refusal {
+    message: String,
+    help: Option<String>,
+}
+
+impl Refusal {
+    pub fn new(message: impl ToString, help: impl ToString) -> Self {
+        Self { message: message.to_string(), help: Some(help.to_string()) }
+    }
+
+    pub fn report(self, as_json: bool) -> Exit {
+        let help = self.help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
+        print_error_stream(&notice(Level::Error, &format!("{}{help}", self.message)));
+        if as_json {
+            print_json(&json!({"error": {"message": self.message, "help": self.help}})).ok();
+        }
+        Exit::BadInput
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self::new(&error, error.help())
+    }
+}
+
+impl From<ConfigError> for Refusal {
+    fn from(error: ConfigError) -> Self {
+        Self::new(&error, &error.help)
+    }
+}
+
+impl From<EngineError> for Refusal {
+    fn from(error: EngineError) -> Self {
+        let help = match &error {
+            EngineError::Refused { .. } => "see the engine's own log",
+            EngineError::Unreachable { cause, .. } if cause.contains("ermission denied") => {
+                "run Berth as root, or as a user who may use that socket"
+            }
+            _ => "start Docker or `podman system service`, or name its socket with --docker or --podman",
+        };
+        Self::new(error, help)
+    }
+}
+
+impl From<NodeError> for Refusal {
+    fn from(error: NodeError) -> Self {
+        match error {
+            NodeError::Store(error) => error.into(),
+            NodeError::Engine(error) => error.into(),
+            NodeError::Refused(message) => Self { message, help: None },
+        }
+    }
+}

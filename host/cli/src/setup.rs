@@ -1,0 +1,73 @@
+//! Opens a node from the options that every command has.
+
+use std::sync::Arc;
+
+use berth_engine::{Address, Engine, Kind};
+use berth_net::Client;
+use berth_node::{Config, Node};
+use berth_sandbox::Plugins;
+use berth_store::{Home, NodeKey, Store};
+
+use crate::args::{Global, Provider};
+use crate::display::{Level, notice, print_error_stream};
+use crate::exit::Refusal;
+
+/// What checking a job takes: no database and no engine.
+pub struct Setup {
+    pub home: Home,
+    pub config: Config,
+    pub client: Arc<Client>,
+}
+
+pub fn home(global: &Global) -> Result<Home, Refusal> {
+    let folder = global.config.clone().or_else(|| Some(std::env::home_dir()?.join(".berth")));
+    let folder = folder.ok_or_else(|| Refusal::new("this user has no home folder", "name a folder with --config"))?;
+    if folder.exists() && !folder.is_dir() {
+        return Err(Refusal::new(
+            format!("{} is not a folder", folder.display()),
+            "--config names the folder that holds berth.toml",
+        ));
+    }
+    Ok(Home::new(folder))
+}
+
+fn engine_address(global: &Global) -> Result<Address, Refusal> {
+    let named = global.docker.clone().or(global.podman.clone());
+    match named.or_else(|| std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty())) {
+        Some(text) => text.parse().map_err(|cause| Refusal::new(cause, "check --docker, --podman and DOCKER_HOST")),
+        None => Ok(Address::discover(global.provider.map(|provider| match provider {
+            Provider::Docker => Kind::Docker,
+            Provider::Podman => Kind::Podman,
+        }))?),
+    }
+}
+
+impl Setup {
+    pub fn load(global: &Global) -> Result<Self, Refusal> {
+        let home = home(global)?;
+        let config = Config::load(&home)?;
+        Ok(Self { client: Arc::new(Client::new(config.http.clone())), home, config })
+    }
+
+    pub async fn plugins(&self) -> Result<Plugins, Refusal> {
+        let plugins = self.config.load_plugins(&self.home, self.client.clone()).await?;
+        plugins.broken().iter().for_each(|failure| print_error_stream(&notice(Level::Warning, &failure.to_string())));
+        Ok(plugins)
+    }
+
+    pub async fn into_node(self, global: &Global) -> Result<Arc<Node>, Refusal> {
+        let Self { home, config, .. } = self;
+        let store = Store::open(&home)?;
+        let key = global.wallet.as_deref().map_or_else(|| NodeKey::of_node(&home), NodeKey::from_wallet)?;
+        let engine = Engine::connect(engine_address(global)?, store.node_id()).await?;
+        tracing::debug!("using {} at {}, as node {}", engine.kind(), engine.address(), key.address());
+        // On Linux this is the running program even after an upgrade has replaced its file.
+        let program = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            std::env::current_exe().unwrap_or_default()
+        };
+        let results_helper = vec![program.into(), "match-results".into()];
+        Ok(Arc::new(Node { home, config, store, engine, address: key.address(), results_helper }))
+    }
+}

@@ -1,0 +1,91 @@
+//! Removes what jobs leave on the engine, and sweeps up after processes that died.
+//!
+//! Invariant: a job is touched only while its lock is held, so never one whose process lives.
+
+use std::collections::BTreeSet;
+
+use berth_job::state::{EarlyEnd, FlowState, OpState};
+use berth_job::units::now_ms;
+use futures_util::future::try_join_all;
+use serde::Serialize;
+
+use crate::{Node, NodeError};
+
+#[derive(Debug, Serialize)]
+pub struct Pruned {
+    /// The ids of jobs whose processes had died.
+    pub jobs: Vec<String>,
+    pub networks: Vec<String>,
+}
+
+/// Ends the state of a job whose process died, and tells whether that changed it.
+pub fn abandon(flow: &mut FlowState, ops: &mut [OpState], now: i64) -> bool {
+    if flow.outcome.is_some() {
+        return false;
+    }
+    ops.iter_mut().filter(|op| op.outcome.is_none()).for_each(|op| op.cut_short(EarlyEnd::Quit, now));
+    flow.errors.push("the process that ran this job died before the job ended".into());
+    flow.finish(ops, Some(EarlyEnd::Quit), now);
+    true
+}
+
+impl Node {
+    pub(crate) async fn remove_containers(&self, job: &str) -> Result<(), NodeError> {
+        let containers = self.engine.owned_containers(Some(job)).await?;
+        try_join_all(containers.iter().map(|container| self.engine.remove_container(&container.id))).await?;
+        Ok(())
+    }
+
+    /// For a job whose containers are gone.
+    pub(crate) async fn release(&self, job: &str) -> Result<(), NodeError> {
+        let volumes = self.store.journalled_volumes(job)?;
+        try_join_all(volumes.iter().map(|volume| self.engine.remove_volume(volume))).await?;
+        Ok(self.store.mark_cleaned(job)?)
+    }
+
+    /// Gives the ids of the jobs that it swept.
+    pub(crate) async fn sweep(&self) -> Result<Vec<String>, NodeError> {
+        let mut suspects: BTreeSet<String> = self.store.uncleaned_jobs(&self.engine_key())?.into_iter().collect();
+        // The engine may finish a create after the process that asked for it has died and been swept.
+        suspects.extend(self.engine.owned_containers(None).await?.into_iter().map(|container| container.job));
+        let (mut swept, mut first_error) = (Vec::new(), None);
+        for job in suspects {
+            match self.sweep_job(&job).await {
+                Ok(was_dead) => swept.extend(was_dead.then_some(job)),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        first_error.map_or(Ok(swept), Err)
+    }
+
+    async fn sweep_job(&self, job: &str) -> Result<bool, NodeError> {
+        // A label is not trusted to name a folder.
+        let Some(_lock) = self.store.job(job)?.map(|_| self.home.lock_job(job)).transpose()?.flatten() else {
+            return Ok(false);
+        };
+        // Read again, since the job may have ended while its lock was being taken.
+        let Some(mut flow) = self.store.job(job)?.map(|record| record.flow) else { return Ok(false) };
+        let mut ops = self.store.ops(job)?;
+        let was_dead = abandon(&mut flow, &mut ops, now_ms());
+        if was_dead {
+            ops.iter().enumerate().try_for_each(|(position, op)| self.store.save_op(job, position, op))?;
+            self.store.save_flow(&flow)?;
+        }
+        self.remove_containers(job).await?;
+        self.release(job).await.map(|()| was_dead)
+    }
+
+    /// Sweeps, and then removes the pool's idle networks with their firewall rules.
+    pub async fn prune(&self) -> Result<Pruned, NodeError> {
+        let (jobs, mut networks) = (self.sweep().await?, Vec::new());
+        // Taking it out of the pool first keeps a job that starts now from leasing it.
+        while let Some(idle) = self.store.take_idle_network(&self.engine_key())? {
+            if let Err(error) = self.retire_network(&idle.name).await {
+                self.store.return_network(&self.engine_key(), &idle)?;
+                return Err(error);
+            }
+            networks.push(idle.name);
+        }
+        Ok(Pruned { jobs, networks })
+    }
+}

@@ -1,0 +1,112 @@
+//! `berth.toml`. A node with no such file runs on the defaults.
+
+use std::collections::BTreeMap;
+use std::io::{ErrorKind, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use berth_engine::{ContainerPolicy, NetworkSettings};
+use berth_job::{suggest, text};
+use berth_net::Client;
+use berth_sandbox::{PluginConfig, Plugins, Surroundings};
+use berth_store::Home;
+use serde::Deserialize;
+
+use crate::images::ImageSettings;
+use crate::logs::LogSettings;
+
+const MOST_BYTES: u64 = 1 << 20;
+const KEYS_HELP: &str = "docs/configuration.md describes every key";
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub containers: ContainerPolicy,
+    pub network: NetworkSettings,
+    pub images: ImageSettings,
+    pub logs: LogSettings,
+    pub http: berth_net::Settings,
+    pub plugins: BTreeMap<String, PluginConfig>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}{}: {message}", .path.display(), .position.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default())]
+pub struct ConfigError {
+    path: PathBuf,
+    position: Option<(usize, usize)>,
+    message: String,
+    pub help: String,
+}
+
+impl ConfigError {
+    fn new(home: &Home, message: impl ToString, help: impl Into<String>) -> Self {
+        Self { path: home.config(), position: None, message: message.to_string(), help: help.into() }
+    }
+}
+
+impl Config {
+    pub fn load(home: &Home) -> Result<Self, ConfigError> {
+        let mut bytes = Vec::new();
+        match std::fs::File::open(home.config()).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
+            // A link to nothing must not pass for "no limits wanted".
+            Err(cause) if cause.kind() == ErrorKind::NotFound && !home.config().is_symlink() => {}
+            Err(cause) => return Err(ConfigError::new(home, cause, "check the path and its permissions")),
+            Ok(length) if length as u64 > MOST_BYTES => {
+                return Err(ConfigError::new(home, "the file is larger than the limit of 1 MiB", KEYS_HELP));
+            }
+            Ok(_) => {}
+        }
+        let text = text::decode(&bytes).map_err(|cause| ConfigError::new(home, cause, "berth.toml is TOML text"))?;
+        // The parser's own rendering quotes the line, which may hold a password.
+        let mut config: Self = toml::from_str(&text).map_err(|cause| {
+            let (message, help) = reword(cause.message());
+            let position = cause.span().map(|span| text::position(&text, span.start));
+            ConfigError { position, ..ConfigError::new(home, message, help) }
+        })?;
+        config.http.ca_file = config.http.ca_file.map(|path| home.path().join(path));
+        config.take_proxy_from_environment();
+        config.fault().map_or(Ok(config), |(message, help)| Err(ConfigError::new(home, message, help)))
+    }
+
+    fn take_proxy_from_environment(&mut self) {
+        let first_of =
+            |names: &[&str]| names.iter().filter_map(|name| std::env::var(name).ok()).find(|it| !it.is_empty());
+        if self.http.proxy.is_none() {
+            self.http.proxy = first_of(&["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"]);
+            let direct = first_of(&["NO_PROXY", "no_proxy"]).unwrap_or_default();
+            self.http
+                .no_proxy
+                .extend(direct.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from));
+        }
+        self.http.proxy.take_if(|proxy| proxy.is_empty());
+    }
+
+    fn fault(&self) -> Option<(&'static str, &'static str)> {
+        if self.network.subnets().is_empty() {
+            Some(("`network.range` is too small", "give a /24 for each job that runs at one time, such as a /16"))
+        } else if self.containers.cpus.is_some_and(|cpus| !(0.01..=1e6).contains(&cpus)) {
+            Some(("`containers.cpus` must be at least 0.01", "remove it for no limit"))
+        } else if self.containers.memory.is_some_and(|size| size.0 < 6 << 20) {
+            Some((
+                "`containers.memory` must be at least 6 MiB",
+                "give a unit, as in \"8GiB\", or remove it for no limit",
+            ))
+        } else {
+            None
+        }
+    }
+
+    pub async fn load_plugins(&self, home: &Home, client: Arc<Client>) -> Result<Plugins, ConfigError> {
+        let around = Surroundings { config_folder: home.path(), cache_folder: &home.compiled_plugins(), client };
+        Plugins::load(&self.plugins, around).await.map_err(|error| ConfigError::new(home, error.message, error.help))
+    }
+}
+
+/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
+fn reword(message: &str) -> (String, String) {
+    let mut names = message.split('`').skip(1).step_by(2);
+    match names.next().filter(|_| message.starts_with("unknown field")) {
+        Some(key) => (format!("unknown key {}", berth_job::quote(key)), suggest(key, &names.collect::<Vec<_>>())),
+        None => (message.trim().into(), KEYS_HELP.into()),
+    }
+}

@@ -1,0 +1,100 @@
+//! Gets the image for an op.
+//!
+//! Invariant: an image that came through one job's login runs for another job only after the registry has agreed again.
+
+use berth_engine::{EngineError, LocalImage};
+use berth_job::container::RegistryLogin;
+use berth_job::event::{Event, Phase};
+use berth_job::image::ImageRef;
+use berth_job::units::{Span, now_ms};
+use serde::Deserialize;
+
+use crate::allow_list::ImagePattern;
+use crate::{Events, Node, NodeError};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct ImageSettings {
+    /// Absent admits every image.
+    pub allow: Option<Vec<ImagePattern>>,
+    /// How long a tag that Berth pulled is trusted not to have moved.
+    pub refresh_after: Span,
+}
+
+impl Default for ImageSettings {
+    fn default() -> Self {
+        Self { allow: None, refresh_after: Span::seconds(24 * 3600) }
+    }
+}
+
+pub(crate) struct Fetch<'a> {
+    pub node: &'a Node,
+    pub image: &'a ImageRef,
+    pub events: &'a Events,
+    pub op: usize,
+}
+
+impl Fetch<'_> {
+    pub async fn obtain(&self, login: Option<&RegistryLogin>) -> Result<LocalImage, NodeError> {
+        let Node { config, engine, .. } = self.node;
+        if config.images.allow.as_ref().is_some_and(|allowed| !allowed.iter().any(|it| it.admits(self.image))) {
+            let help = format!("the operator can add \"{}\" to `images.allow` in berth.toml", self.image.repository());
+            return Err(NodeError::Refused(format!("this node does not allow that image\nhelp: {help}")));
+        }
+        match (login, engine.find_image(self.image).await?) {
+            (Some(login), local) => self.pull_with_login(login, local).await,
+            (None, Some(local)) => self.reuse(local).await,
+            (None, None) => self.pull_public().await,
+        }
+    }
+
+    async fn reuse(&self, local: LocalImage) -> Result<LocalImage, NodeError> {
+        let (store, engine) = (&self.node.store, self.node.engine_key());
+        if store.is_private(&engine, self.image, &local.id)? {
+            return self.pull_public().await;
+        }
+        let pulled = store.use_image(&engine, &self.image.to_string(), now_ms())?;
+        let age = pulled.filter(|pulled| pulled.image_id == local.id).map(|pulled| now_ms().abs_diff(pulled.pulled_at));
+        if self.image.is_pinned()
+            || age.is_none_or(|age| u128::from(age) < self.node.config.images.refresh_after.0.as_millis())
+        {
+            return Ok(local);
+        }
+        Ok(self.pull_public().await.unwrap_or_else(|cause| {
+            self.events
+                .warn(Some(self.op), format!("using the stored {}, which may be old: {cause}", self.image.short()));
+            local
+        }))
+    }
+
+    async fn pull_public(&self) -> Result<LocalImage, NodeError> {
+        let local = self.pull(None).await?;
+        self.node.store.mark_public(&self.node.engine_key(), self.image, &local.id)?;
+        Ok(local)
+    }
+
+    async fn pull_with_login(&self, login: &RegistryLogin, prior: Option<LocalImage>) -> Result<LocalImage, NodeError> {
+        let (store, prior) = (&self.node.store, prior.map(|prior| prior.id));
+        let pull = store.begin_private_pull(&self.node.engine_key(), self.image, prior.as_deref())?;
+        let pulled = self.pull(Some(login)).await;
+        match &pulled {
+            Ok(local) => {
+                store.settle_private_pull(pull, Some(local.id.as_str()).filter(|id| Some(*id) != prior.as_deref()))?
+            }
+            Err(NodeError::Engine(EngineError::Refused { .. })) => store.settle_private_pull(pull, None)?,
+            // The engine may finish the pull all the same.
+            Err(_) => {}
+        }
+        pulled
+    }
+
+    async fn pull(&self, login: Option<&RegistryLogin>) -> Result<LocalImage, NodeError> {
+        let (Node { engine, store, .. }, op) = (self.node, self.op);
+        self.events.send(Event::Phase { op, phase: Phase::Pulling { image: self.image.short() } });
+        engine.pull_image(self.image, login, |transfer| self.events.send(Event::Transfer { op, transfer })).await?;
+        let gone = || NodeError::Refused("the engine reported a pull, and does not have the image".into());
+        let local = engine.find_image(self.image).await?.ok_or_else(gone)?;
+        store.record_pull(&self.node.engine_key(), &self.image.to_string(), &local.id, now_ms())?;
+        Ok(local)
+    }
+}

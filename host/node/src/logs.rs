@@ -1,0 +1,163 @@
+//! Writes an op's log: whole lines, up to the cap, and a mark where the cap is reached.
+
+use std::io;
+use std::path::PathBuf;
+
+use berth_job::state::Stream;
+use berth_job::units::{Size, since_epoch};
+use berth_store::log::{HEADER_BYTES, LogWriter};
+use serde::Deserialize;
+
+/// A longer line becomes several entries, so that memory stays flat.
+const MOST_LINE_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct LogSettings {
+    /// On disk, for each op.
+    pub cap: Size,
+}
+
+impl Default for LogSettings {
+    fn default() -> Self {
+        Self { cap: Size::mebibytes(1024) }
+    }
+}
+
+/// Joins one stream's frames into lines.
+#[derive(Default)]
+pub(crate) struct Lines {
+    unfinished: Vec<u8>,
+}
+
+impl Lines {
+    /// Calls `write` with the lines that `frame` completes.
+    pub fn add(&mut self, frame: &[u8], mut write: impl FnMut(&[u8])) {
+        let (whole, rest) = frame.split_at(memchr::memrchr(b'\n', frame).map_or(0, |newline| newline + 1));
+        if !whole.is_empty() && self.unfinished.is_empty() {
+            write(whole);
+        } else if !whole.is_empty() {
+            self.unfinished.extend_from_slice(whole);
+            self.finish(&mut write);
+        }
+        self.unfinished.extend_from_slice(rest);
+        if self.unfinished.len() >= MOST_LINE_BYTES {
+            // The last character may be incomplete, so it begins the next entry.
+            let last_character = self.unfinished.iter().rev().take(4).position(|byte| *byte >= 0xC0);
+            let next = self.unfinished.split_off(self.unfinished.len() - last_character.map_or(0, |back| back + 1));
+            write(&std::mem::replace(&mut self.unfinished, next));
+        }
+    }
+
+    pub fn finish(&mut self, write: impl FnOnce(&[u8])) {
+        if !self.unfinished.is_empty() {
+            write(&self.unfinished);
+            self.unfinished.clear();
+        }
+    }
+}
+
+pub(crate) struct OpLog {
+    path: PathBuf,
+    cap: Size,
+    writer: Option<LogWriter>,
+    written_bytes: u64,
+    dropped_bytes: u64,
+    failure: Option<io::Error>,
+}
+
+impl OpLog {
+    pub fn new(path: PathBuf, settings: LogSettings) -> Self {
+        Self { path, cap: settings.cap, writer: None, written_bytes: 0, dropped_bytes: 0, failure: None }
+    }
+
+    /// Adds a job's output, as far as the cap allows.
+    pub fn write(&mut self, stream: Stream, lines: &[u8]) {
+        if self.dropped_bytes > 0 {
+            self.dropped_bytes += lines.len() as u64;
+            return;
+        }
+        let room = Size(self.cap.0.saturating_sub(self.written_bytes + HEADER_BYTES)).as_usize();
+        let Some(fitting) = lines.get(..room).filter(|_| room < lines.len()) else { return self.append(stream, lines) };
+        let (kept, dropped) = lines.split_at(memchr::memrchr(b'\n', fitting).map_or(0, |newline| newline + 1));
+        self.append(stream, kept);
+        self.dropped_bytes = dropped.len() as u64;
+        self.note(&format!("[berth: this op's log reached its cap of {}; later output is dropped]\n", self.cap));
+    }
+
+    /// Adds the node's own words, whatever the cap.
+    pub fn note(&mut self, text: &str) {
+        self.append(Stream::Nodeerr, text.as_bytes());
+    }
+
+    fn append(&mut self, stream: Stream, bytes: &[u8]) {
+        if bytes.is_empty() || self.failure.is_some() {
+            return;
+        }
+        let writer = self.writer.take().map_or_else(|| LogWriter::append_to(&self.path), Ok);
+        self.failure = writer.and_then(|writer| self.writer.insert(writer).write(stream, since_epoch(), bytes)).err();
+        self.written_bytes += HEADER_BYTES + bytes.len() as u64;
+    }
+
+    /// Makes what was written visible to readers, and gives the log's size.
+    pub fn flush(&mut self) -> u64 {
+        if self.failure.is_none() {
+            self.failure = self.writer.as_mut().and_then(|writer| writer.flush().err());
+        }
+        self.written_bytes
+    }
+
+    /// Gives a warning if the cap was reached, and an error if the log could not be written.
+    pub fn close(&mut self) -> Result<Option<String>, String> {
+        self.flush();
+        self.writer = None;
+        if let Some(cause) = &self.failure {
+            return Err(format!("output was lost: cannot write {}: {cause}", self.path.display()));
+        }
+        let (dropped, cap) = (self.dropped_bytes, self.cap);
+        Ok((dropped > 0)
+            .then(|| format!("{dropped} bytes of output passed the log cap of {cap} (`logs.cap`) and were dropped")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn chunks(text: &[u8], frame_bytes: usize) -> Vec<Vec<u8>> {
+        let (mut lines, mut written) = (Lines::default(), Vec::new());
+        text.chunks(frame_bytes).for_each(|frame| lines.add(frame, |chunk| written.push(chunk.to_vec())));
+        lines.finish(|chunk| written.push(chunk.to_vec()));
+        written
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn framing_never_shows_in_the_entries(text in "[aé\n]{0,60}", frame_bytes in 1..20_usize) {
+            let chunks = chunks(text.as_bytes(), frame_bytes);
+            let entries = chunks.iter().flat_map(|chunk| chunk.split_inclusive(|byte| *byte == b'\n'));
+            prop_assert!(entries.eq(text.split_inclusive('\n').map(str::as_bytes)));
+        }
+    }
+
+    #[test]
+    fn an_endless_line_is_cut_between_characters() {
+        let text = "€".repeat(1 << 20);
+        let entries: Vec<String> =
+            chunks(text.as_bytes(), 32_768).into_iter().map(|it| String::from_utf8(it).unwrap()).collect();
+        assert!(entries.len() >= 3 && entries.iter().all(|entry| entry.len() < MOST_LINE_BYTES + 32_768));
+        assert!(entries.concat() == text);
+    }
+
+    #[test]
+    fn a_full_disk_is_an_error() {
+        let mut log = OpLog::new("/dev/full".into(), LogSettings::default());
+        log.write(Stream::Stdout, b"lost\n");
+        assert!(log.close().unwrap_err().starts_with("output was lost: cannot write /dev/full: No space left"));
+    }
+}

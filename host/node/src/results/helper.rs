@@ -1,0 +1,127 @@
+//! The helper process. The kernel ends it when one pattern passes its allowance of CPU time, or memory runs out.
+
+use std::io::{self, BufRead, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use berth_job::results::{Extracted, Matcher, Pattern};
+use berth_job::state::Stream;
+use berth_store::log::LogReader;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::matches::Matches;
+use super::{Extraction, Report, Task};
+
+/// A pattern may use this much CPU time, and [`ALLOWANCE_PER_BYTE`] for the log that it has read.
+const ALLOWANCE: Duration = Duration::from_secs(2);
+const ALLOWANCE_PER_BYTE: Duration = Duration::from_micros(2);
+const MOST_MEMORY_BYTES: u64 = 1 << 30;
+const MOST_BATCH_BYTES: usize = 1 << 20;
+/// For all of an op's results together.
+const MOST_MATCH_BYTES: usize = 16 << 20;
+
+struct Search {
+    pattern: Pattern,
+    /// Compiled on first use, so that a compilation that runs away is blamed on its pattern.
+    matcher: Option<Result<Matcher, String>>,
+    matches: Matches,
+    allowance: Duration,
+}
+
+/// Reads a task on standard input, and reports on standard output.
+pub fn serve() -> io::Result<()> {
+    limit(Resource::Core, 0)?;
+    limit(Resource::As, MOST_MEMORY_BYTES)?;
+    let (mut input, mut first_line) = (io::stdin().lock(), String::new());
+    input.read_line(&mut first_line)?;
+    let Task { log, patterns } = serde_json::from_str(&first_line)?;
+    let search = |pattern| Search { pattern, matcher: None, matches: Matches::default(), allowance: ALLOWANCE };
+    let (mut searches, mut reader): (Vec<Search>, _) = (patterns.into_iter().map(search).collect(), None);
+    search_batch(&mut searches, &[])?;
+    loop {
+        let wakings = input.fill_buf()?.len();
+        input.consume(wakings);
+        if reader.is_none() {
+            reader = LogReader::open(Path::new(&log), 0)?;
+        }
+        while let Some(batch) = reader.as_mut().map(next_batch).transpose()?.filter(|batch| !batch.is_empty()) {
+            search_batch(&mut searches, &batch)?;
+        }
+        if wakings == 0 {
+            allow_cpu(Duration::from_secs(60))?;
+            return report(&Report::Done(conclude(searches)));
+        }
+    }
+}
+
+fn limit(resource: Resource, most: u64) -> io::Result<()> {
+    let maximum = getrlimit(resource).maximum;
+    Ok(setrlimit(resource, Rlimit { current: Some(maximum.map_or(most, |hard| hard.min(most))), maximum })?)
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}
+
+fn allow_cpu(more: Duration) -> io::Result<()> {
+    limit(Resource::Cpu, (cpu_time() + more).as_secs() + 1)
+}
+
+fn report(report: &Report) -> io::Result<()> {
+    let mut output = io::BufWriter::new(io::stdout().lock());
+    serde_json::to_writer(&mut output, report)?;
+    output.write_all(b"\n").and_then(|()| output.flush())
+}
+
+fn next_batch(reader: &mut LogReader) -> io::Result<Vec<(Stream, String)>> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    while bytes < MOST_BATCH_BYTES
+        && let Some(chunk) = reader.next_chunk()?
+    {
+        bytes += chunk.bytes.len() + size_of::<(Stream, String)>();
+        batch.push((chunk.stream, String::from_utf8_lossy(&chunk.bytes).into_owned()));
+    }
+    Ok(batch)
+}
+
+fn search_batch(searches: &mut [Search], batch: &[(Stream, String)]) -> io::Result<()> {
+    let bytes = u32::try_from(batch.iter().map(|(_, text)| text.len()).sum::<usize>()).unwrap_or(u32::MAX);
+    let share = MOST_MATCH_BYTES / searches.len().max(1);
+    for (position, search) in searches.iter_mut().enumerate() {
+        search.allowance += ALLOWANCE_PER_BYTE * bytes;
+        allow_cpu(search.allowance)?;
+        report(&Report::Trying(position))?;
+        let before = cpu_time();
+        if let Ok(matcher) = search.matcher.get_or_insert_with(|| Matcher::new(&search.pattern.regex)) {
+            let texts = batch.iter().filter(|(stream, _)| search.pattern.streams.contains(stream));
+            for entry in texts.flat_map(|(_, text)| text.split_inclusive('\n')) {
+                search.matches.add(matcher, entry, share);
+            }
+        }
+        let used = cpu_time().saturating_sub(before);
+        match search.allowance.checked_sub(used) {
+            Some(left) => search.allowance = left,
+            // The kernel counts in whole seconds, and would never catch a pattern that overdraws a little each time.
+            None => std::process::abort(),
+        }
+    }
+    Ok(())
+}
+
+fn conclude(searches: Vec<Search>) -> Extraction {
+    let mut extraction = Extraction::default();
+    for Search { pattern: Pattern { name, .. }, matcher, matches, .. } in searches {
+        let (kept, dropped) = matches.finish();
+        if dropped > 0 {
+            let limit = format!("an op's results share {} MiB", MOST_MATCH_BYTES >> 20);
+            extraction
+                .warnings
+                .push(format!("the result {} lacks its first {dropped} matches: {limit}", berth_job::quote(&name)));
+        }
+        extraction
+            .results
+            .insert(name, matcher.and_then(Result::err).map_or(Extracted::Matches(kept), Extracted::Failed));
+    }
+    extraction
+}

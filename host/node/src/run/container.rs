@@ -1,0 +1,229 @@
+//! Sees one container through, from its journal entry to its removal.
+//!
+//! It runs as a task of its own and is never dropped half way, whatever becomes of the plugin that asked for it.
+//! Restarts are done here rather than by the engine, so both engines behave alike and no output is missed.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use berth_engine::{Engine, Exit, Launch, LocalImage, Mount, Output};
+use berth_job::container::ContainerSpec;
+use berth_job::event::{Event, Phase};
+use berth_job::state::{ErrorEvent, OpError, Stream};
+use berth_sandbox::{Container, Failure};
+use berth_store::Attempt;
+use futures_util::StreamExt;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::host::OpHost;
+use crate::NodeError;
+use crate::logs::Lines;
+
+/// Doubles with each quick failure, as Docker's does.
+const FIRST_RESTART_DELAY: Duration = Duration::from_millis(100);
+const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(60);
+/// A run this long resets the delay.
+const STEADY_RUN: Duration = Duration::from_secs(10);
+const MOST_FRAMES_AT_ONCE: usize = 64;
+
+#[derive(Clone)]
+enum Life {
+    Starting,
+    Running,
+    Over(Result<i32, OpError>),
+}
+
+pub(super) struct Supervised {
+    host: Arc<OpHost>,
+    life: watch::Sender<Life>,
+    stop: CancellationToken,
+}
+
+fn failed<E: Into<NodeError>>(doing: &'static str) -> impl Fn(E) -> OpError {
+    move |cause| cause.into().during(ErrorEvent::ContainerRuntime, doing)
+}
+
+impl Supervised {
+    pub fn spawn(host: &Arc<OpHost>, name: &str, spec: ContainerSpec, image: LocalImage) -> Result<Arc<Self>, OpError> {
+        let this = Arc::new(Self {
+            host: host.clone(),
+            life: watch::Sender::new(Life::Starting),
+            stop: host.over.child_token(),
+        });
+        let entry =
+            host.run.node.store.journal_container(this.attempt(), name).map_err(failed("record the container"))?;
+        if let Some(code) = entry.exit_code {
+            this.life.send_replace(Life::Over(Ok(code)));
+            return Ok(this);
+        }
+        let (task, name) = (this.clone(), name.to_owned());
+        host.supervisors.spawn(async move {
+            let outcome = task.see_through(&name, &entry.container, &spec, &image).await;
+            task.remove(entry.container);
+            task.life.send_replace(Life::Over(outcome));
+        });
+        Ok(this)
+    }
+
+    pub async fn started(&self) -> Result<(), Failure> {
+        self.reach(|life| !matches!(life, Life::Starting)).await.map(drop)
+    }
+
+    async fn reach(&self, is_reached: impl Fn(&Life) -> bool) -> Result<Option<i32>, Failure> {
+        match self.life.subscribe().wait_for(is_reached).await.as_deref() {
+            Ok(Life::Over(outcome)) => outcome.clone().map(Some).map_err(|error| self.host.hand_to_plugin(error)),
+            _ => Ok(None),
+        }
+    }
+
+    fn engine(&self) -> &Engine {
+        &self.host.run.node.engine
+    }
+
+    fn attempt(&self) -> Attempt<'_> {
+        Attempt { job: &self.host.run.id, op: self.host.index, number: 0 }
+    }
+
+    fn announce(&self, phase: Phase) {
+        self.host.run.events.send(Event::Phase { op: self.host.index, phase });
+    }
+
+    async fn see_through(
+        &self,
+        name: &str,
+        engine_name: &str,
+        spec: &ContainerSpec,
+        image: &LocalImage,
+    ) -> Result<i32, OpError> {
+        let (run, index) = (&self.host.run, self.host.index);
+        let id = self.create(engine_name, spec, image).await?;
+        run.update(index, |state| {
+            (state.provider_id, state.image_digest) = (Some(Some(id.clone())), Some(image.digest.clone()))
+        });
+        let (mut restarts, mut delay) = (0, FIRST_RESTART_DELAY);
+        loop {
+            let began = Instant::now();
+            let Exit { code, mut state } = self.run_once(&id).await?;
+            state.as_object_mut().map(|state| state.insert("RestartCount".into(), restarts.into()));
+            if spec.restart.applies(code, restarts) && !self.stop.is_cancelled() {
+                restarts = restarts.saturating_add(1);
+                self.announce(Phase::Restarting { count: restarts, exit_code: code });
+                delay = if began.elapsed() < STEADY_RUN { delay } else { FIRST_RESTART_DELAY };
+                if self.stop.run_until_cancelled(tokio::time::sleep(delay)).await.is_some() {
+                    delay = (delay * 2).min(LONGEST_RESTART_DELAY);
+                    continue;
+                }
+            }
+            run.update(index, |op| (op.exit_code, op.diagnostics.state) = (Some(code), Some(state)));
+            return run
+                .node
+                .store
+                .journal_exit(self.attempt(), name, code)
+                .map(|()| code)
+                .map_err(failed("record the exit"));
+        }
+    }
+
+    async fn create(&self, name: &str, spec: &ContainerSpec, image: &LocalImage) -> Result<String, OpError> {
+        let run = &self.host.run;
+        let mut mounts = Vec::new();
+        for mount in &spec.volumes {
+            mounts.push(Mount {
+                source: run.volume(&mount.name).await?,
+                target: mount.path.clone(),
+                read_only: mount.read_only,
+            });
+        }
+        let network = run.prepare_network().leased.clone().await?;
+        let policy = &run.node.config.containers;
+        let launch =
+            Launch { name, job: &run.id, image_id: &image.id, network: &network.name, mounts: &mounts, spec, policy };
+        self.engine().create_container(&launch).await.map_err(failed("create the container"))
+    }
+
+    async fn run_once(&self, id: &str) -> Result<Exit, OpError> {
+        let output = self.engine().attach(id).await.map_err(failed("attach to the container"))?;
+        self.host.run.prepare_network().guarded.clone().await?;
+        if self.stop.is_cancelled() {
+            return Err(OpError::new(ErrorEvent::Operation, "the container was stopped before it started"));
+        }
+        let (drained, is_drained) = tokio::sync::oneshot::channel();
+        // Docker drops output that is not read soon after the exit, which may come before the start is reported.
+        let pumping = async { self.pump(output).await.map(|()| drained.send(()).ok()) };
+        let running = async {
+            self.engine().start_container(id).await.map_err(failed("start the container"))?;
+            self.life.send_replace(Life::Running);
+            self.host.report_up();
+            self.announce(Phase::Running);
+            let exit = async {
+                is_drained.await.ok();
+                self.engine().wait_for_exit(id).await.map_err(failed("learn how the container ended"))
+            };
+            tokio::select! { exit = exit => exit, error = self.stop_on_request(id) => Err(error) }
+        };
+        tokio::try_join!(running, pumping).map(|(exit, _)| exit)
+    }
+
+    /// Ends only if the container cannot be stopped.
+    async fn stop_on_request(&self, id: &str) -> OpError {
+        let run = &self.host.run;
+        self.stop.cancelled().await;
+        let asked = self.engine().stop_container(id, run.node.config.containers.stop_grace.0);
+        let kill = async {
+            run.control.kill.cancelled().await;
+            // It fails if the container has ended meanwhile, which is as good.
+            self.engine().kill_container(id).await.ok();
+            std::future::pending().await
+        };
+        match tokio::select! { asked = asked => asked, never = kill => never } {
+            Ok(()) => std::future::pending().await,
+            Err(cause) => failed("stop the container")(cause),
+        }
+    }
+
+    async fn pump(&self, output: Output) -> Result<(), OpError> {
+        let mut streams = [Stream::Stdout, Stream::Stderr].map(|stream| (stream, Lines::default()));
+        let (mut batches, mut outcome) = (output.ready_chunks(MOST_FRAMES_AT_ONCE), Ok(()));
+        while outcome.is_ok()
+            && let Some(batch) = batches.next().await
+        {
+            self.host.log(|log| {
+                outcome = batch.into_iter().try_for_each(|frame| {
+                    let (from, bytes) = frame?;
+                    for (stream, lines) in streams.iter_mut().filter(|(stream, _)| *stream == from) {
+                        lines.add(&bytes, |whole| log.write(*stream, whole));
+                    }
+                    Ok::<_, NodeError>(())
+                });
+            });
+        }
+        self.host
+            .log(|log| streams.iter_mut().for_each(|(stream, lines)| lines.finish(|rest| log.write(*stream, rest))));
+        outcome.map_err(failed("read the container's output"))
+    }
+
+    /// By name, since a create can succeed while its call fails; and beside the next op, which need not wait.
+    fn remove(&self, name: String) {
+        let run = self.host.run.clone();
+        self.host.run.background.spawn(async move {
+            if run.node.engine.remove_container(&name).await.is_err() {
+                run.has_strays.store(true, Ordering::SeqCst);
+            }
+        });
+    }
+}
+
+#[async_trait]
+impl Container for Supervised {
+    async fn wait(&self) -> Result<i32, Failure> {
+        let code = self.reach(|life| matches!(life, Life::Over(_))).await?;
+        Ok(code.unwrap_or(berth_job::state::NODE_FAILURE_CODE))
+    }
+
+    fn stop(&self) {
+        self.stop.cancel();
+    }
+}

@@ -1,0 +1,157 @@
+//! The node as one op's plugin sees it. Names given here mean something only within this op.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use berth_engine::LocalImage;
+use berth_job::container::ContainerSpec;
+use berth_job::event::Event;
+use berth_job::image::ImageRef;
+use berth_job::state::{ErrorEvent, OpError, Stream};
+use berth_sandbox::{Container, Failure, FailureKind, Image, JobHost, Plugin};
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::container::Supervised;
+use super::op::Report;
+use super::shared::Run;
+use crate::locked;
+use crate::logs::OpLog;
+
+const MOST_RUNNING_CONTAINERS: usize = 64;
+
+pub(super) struct OpHost {
+    pub run: Arc<Run>,
+    pub index: usize,
+    /// Cancelled when the plugin's `run` is over; stops every container.
+    pub over: CancellationToken,
+    pub supervisors: TaskTracker,
+    reporter: mpsc::UnboundedSender<Report>,
+    log: Mutex<OpLog>,
+    /// Dropped when the log is complete.
+    log_size: Mutex<Option<watch::Sender<u64>>>,
+    closed: CancellationToken,
+    images: Mutex<HashMap<String, LocalImage>>,
+    containers: Mutex<HashMap<String, Arc<Supervised>>>,
+    /// The last error that the plugin was given, in case it passes that on.
+    last_error: Mutex<Option<OpError>>,
+}
+
+impl OpHost {
+    pub fn new(
+        run: Arc<Run>,
+        index: usize,
+        reporter: mpsc::UnboundedSender<Report>,
+    ) -> (Arc<Self>, watch::Receiver<u64>) {
+        let log = Mutex::new(OpLog::new(run.node.home.log(&run.id, index), run.node.config.logs));
+        let (size, watcher) = watch::channel(0);
+        let (over, supervisors, closed, images, containers, last_error) = Default::default();
+        let log_size = Mutex::new(Some(size));
+        (
+            Arc::new(Self {
+                run,
+                index,
+                over,
+                supervisors,
+                reporter,
+                log,
+                log_size,
+                closed,
+                images,
+                containers,
+                last_error,
+            }),
+            watcher,
+        )
+    }
+
+    pub fn report_up(&self) {
+        self.reporter.send(Report::Up(self.index)).ok();
+    }
+
+    /// Writes to the log, and tells those who follow it.
+    pub fn log(&self, write: impl FnOnce(&mut OpLog)) {
+        let mut log = locked(&self.log);
+        write(&mut log);
+        let size = log.flush();
+        if locked(&self.log_size).as_ref().is_some_and(|sender| sender.send_replace(size) != size) {
+            self.run.events.send(Event::Output { op: self.index });
+        }
+    }
+
+    pub async fn fetch_image(&self, Image { reference, login }: &Image) -> Result<(), OpError> {
+        let image =
+            reference.parse::<ImageRef>().map_err(|cause| OpError::new(ErrorEvent::ImagePull, cause.to_string()))?;
+        let local = self.run.image(self.index, &image, login.as_ref()).await?;
+        locked(&self.images).insert(reference.clone(), local);
+        Ok(())
+    }
+
+    /// Stops the op's containers, waits for their last output, and closes the log.
+    pub async fn finish(&self) -> Result<Option<String>, String> {
+        self.over.cancel();
+        self.supervisors.close();
+        self.supervisors.wait().await;
+        // Each holds this host, which holds it.
+        locked(&self.containers).clear();
+        let verdict = locked(&self.log).close();
+        *locked(&self.log_size) = None;
+        self.closed.cancel();
+        verdict
+    }
+
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    pub fn hand_to_plugin(&self, error: OpError) -> Failure {
+        Failure::new(FailureKind::Unavailable, &locked(&self.last_error).insert(error).message)
+    }
+
+    /// The host's own error if the plugin only passed it on, and otherwise one that names the plugin.
+    pub fn blame(&self, plugin: &Plugin, failure: Failure) -> OpError {
+        locked(&self.last_error).take().filter(|error| error.message == failure.message).unwrap_or_else(|| {
+            OpError::new(
+                ErrorEvent::Operation,
+                Failure { message: plugin.attribute(failure.message), ..failure }.to_string(),
+            )
+        })
+    }
+
+    fn supervise(self: &Arc<Self>, name: &str, spec: ContainerSpec) -> Result<Arc<Supervised>, Failure> {
+        let mut containers = locked(&self.containers);
+        if let Some(known) = containers.get(name) {
+            return Ok(known.clone());
+        }
+        if self.supervisors.len() >= MOST_RUNNING_CONTAINERS {
+            let message = format!("an op may run at most {MOST_RUNNING_CONTAINERS} containers at once");
+            return Err(Failure::new(FailureKind::Denied, message));
+        }
+        let image = locked(&self.images).get(&spec.image).cloned();
+        let image = image.ok_or_else(|| Failure::new(FailureKind::Denied, "that image was not declared"))?;
+        let container = Supervised::spawn(self, name, spec, image).map_err(|error| self.hand_to_plugin(error))?;
+        Ok(containers.entry(name.into()).or_insert(container).clone())
+    }
+}
+
+/// A container's supervisor needs to own its host, which a plain `&OpHost` does not allow.
+pub(super) struct Handle(pub Arc<OpHost>);
+
+#[async_trait]
+impl JobHost for Handle {
+    async fn create_volume(&self, name: &str) -> Result<(), Failure> {
+        self.0.run.volume(name).await.map(drop).map_err(|error| self.0.hand_to_plugin(error))
+    }
+
+    async fn start(&self, name: &str, spec: ContainerSpec) -> Result<Arc<dyn Container>, Failure> {
+        let container = self.0.supervise(name, spec)?;
+        container.started().await?;
+        Ok(container)
+    }
+
+    fn print(&self, stream: Stream, line: &str) {
+        self.0.log(|log| log.write(stream, format!("{}\n", line.strip_suffix('\n').unwrap_or(line)).as_bytes()));
+    }
+}

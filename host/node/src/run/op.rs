@@ -1,0 +1,197 @@
+//! One op, from the expansion of its literals to its final state.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_job::definition::Op;
+use berth_job::event::{Event, Phase};
+use berth_job::expand::expand;
+use berth_job::state::{EarlyEnd, ErrorEvent, NODE_FAILURE_CODE, OpError, OpState, Outcome, Status};
+use berth_job::units::{Span, now_ms};
+use berth_job::{Problem, json_path};
+use berth_sandbox::{Needs, OpInput, Plugin};
+use futures_util::future::try_join_all;
+use serde_json::Value;
+use tokio::sync::{mpsc, watch};
+
+use super::host::{Handle, OpHost};
+use super::shared::Run;
+use crate::results::{self, Extraction};
+use crate::{locked, needs};
+
+/// How long results may still take once their op has been told to stop, and once it has been killed.
+const RESULTS_GRACE: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(1)];
+
+pub(super) enum Report {
+    Up(usize),
+    Ended { index: usize, failed: bool },
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum StopCause {
+    Job(EarlyEnd),
+    /// By `stop_if_dependent_stops` or fail-fast.
+    Asked,
+    TimedOut(Duration),
+}
+
+/// The first cause stands.
+#[derive(Clone, Default)]
+pub(super) struct Stop(watch::Sender<Option<StopCause>>);
+
+impl Stop {
+    pub fn request(&self, cause: StopCause) {
+        self.0.send_modify(|first| *first = first.or(Some(cause)));
+    }
+
+    async fn requested(&self) -> StopCause {
+        let cause = self.0.subscribe().wait_for(Option::is_some).await.ok().and_then(|cause| *cause);
+        cause.unwrap_or(StopCause::Asked)
+    }
+}
+
+enum Ending {
+    Exited(i32),
+    Failed(OpError),
+    /// Its log says why, as on a Nosana node.
+    NotExpanded,
+    Stopped(StopCause),
+}
+
+pub(super) async fn expiry(timeout: Option<Duration>) {
+    match timeout {
+        Some(timeout) => tokio::time::sleep(timeout).await,
+        None => std::future::pending().await,
+    }
+}
+
+pub(super) fn spawn(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::UnboundedSender<Report>) {
+    let task = tokio::spawn(run_op(run.clone(), index, stop, reporter.clone()));
+    tokio::spawn(async move {
+        // Whatever happens to the task, the job must hear that the op is over.
+        if let Err(cause) = task.await {
+            let error = OpError::new(ErrorEvent::Operation, format!("a bug in Berth ended this op: {cause}"));
+            run.has_strays.store(true, std::sync::atomic::Ordering::SeqCst);
+            run.update(index, |state| conclude(state, Ending::Failed(error)));
+        }
+        run.announce_end(index);
+        let failed = locked(&run.ops).get(index).is_none_or(OpState::is_failure);
+        reporter.send(Report::Ended { index, failed }).ok();
+    });
+}
+
+async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::UnboundedSender<Report>) {
+    let Some((op, checked)) = run.job.definition.ops.get(index).zip(run.job.ops.get(index)) else { return };
+    run.update(index, |state| (state.status, state.start_time) = (Status::Running, Some(now_ms())));
+    run.events.send(Event::Phase { op: index, phase: Phase::Preparing });
+    let (host, log_size) = OpHost::new(run.clone(), index, reporter);
+    let patterns = op.results.as_deref().unwrap_or_default();
+    let timed_stop = async || {
+        tokio::select! {
+            cause = stop.requested() => cause,
+            () = expiry(op.timeout) => StopCause::TimedOut(op.timeout.unwrap_or_default()),
+        }
+    };
+    let running = async {
+        let ending = tokio::select! {
+            biased;
+            cause = timed_stop() => Ending::Stopped(cause),
+            ending = work(&host, op, &checked.plugin) => ending.unwrap_or_else(Ending::Failed),
+        };
+        if matches!(ending, Ending::Stopped(_)) {
+            run.events.send(Event::Phase { op: index, phase: Phase::Stopping });
+        }
+        (ending, host.finish().await)
+    };
+    let extracting = async {
+        let hurried = async {
+            let [after_stop, after_kill] = RESULTS_GRACE;
+            host.closed().await;
+            tokio::select! {
+                () = async { stop.requested().await; tokio::time::sleep(after_stop).await } => {}
+                () = async { run.control.kill.cancelled().await; tokio::time::sleep(after_kill).await } => {}
+            }
+            let mut nothing = Extraction::default();
+            nothing.give_up(patterns, "the op was stopped before its log had been searched");
+            nothing
+        };
+        let log = run.node.home.log(&run.id, index);
+        tokio::select! { found = results::extract(&run.node.results_helper, log, patterns, log_size) => found, nothing = hurried => nothing }
+    };
+    let ((ending, log_verdict), Extraction { results, warnings }) = tokio::join!(running, extracting);
+    if matches!(ending, Ending::Exited(0)) {
+        host.report_up();
+    }
+    run.update(index, |state| {
+        state.results = op.results.as_ref().map(|_| results);
+        state.warnings.extend(log_verdict.clone().ok().flatten().into_iter().chain(warnings));
+        conclude(state, ending);
+        if let Err(lost) = log_verdict {
+            conclude(state, Ending::Failed(OpError::new(ErrorEvent::Operation, lost)));
+        }
+    });
+}
+
+async fn work(host: &Arc<OpHost>, op: &Op, plugin: &Arc<Plugin>) -> Result<Ending, OpError> {
+    let run = &host.run;
+    let args = match expand(&op.args, &|target| run.look_up(target)) {
+        Ok(args) => Value::Object(args),
+        Err(cause) => {
+            host.log(|log| log.note(&cause.to_string()));
+            return Ok(Ending::NotExpanded);
+        }
+    };
+    let input = Arc::new(OpInput {
+        type_name: op.type_name.clone().unwrap_or_default(),
+        id: op.id.clone(),
+        args: args.to_string(),
+        global: run.job.global.clone(),
+        job_id: Some(run.id.clone()),
+        unresolved: Vec::new(),
+    });
+    let needs = plugin.check_op(input.clone()).await.map_err(|failure| host.blame(plugin, failure))?;
+    if let Some(objection) = objection(&needs, &args) {
+        return Err(OpError::new(ErrorEvent::Operation, objection));
+    }
+    try_join_all(needs.images.iter().map(|image| host.fetch_image(&image.need))).await?;
+    let ran = plugin.run_op(input, &needs, Arc::new(Handle(host.clone()))).await;
+    ran.map(Ending::Exited).map_err(|failure| host.blame(plugin, failure))
+}
+
+fn objection(needs: &Needs, args: &Value) -> Option<String> {
+    let place = |at: &str| json_path(args, at).replacen('$', "args", 1);
+    if let Some(Problem { at, message, help, .. }) = needs::problems(needs).into_iter().find(Problem::is_error) {
+        let help = help.map(|help| format!("\nhelp: {help}")).unwrap_or_default();
+        return Some(format!("with its literals filled in, {} is wrong: {message}{help}", place(&at)));
+    }
+    let lacking: Vec<String> = needs::unsupported(needs).map(|(at, what)| format!("{what} ({})", place(at))).collect();
+    (!lacking.is_empty()).then(|| format!("unsupported on this node: {}", lacking.join(", ")))
+}
+
+/// `state.exit_code` holds the code of the op's last container, if it had one.
+fn conclude(state: &mut OpState, ending: Ending) {
+    let now = now_ms();
+    state.end_time = Some(now);
+    let (status, outcome) = match ending {
+        Ending::Exited(code) => {
+            state.exit_code = Some(code);
+            state.provider_id.take_if(|id| id.is_none() && code == 0);
+            if code == 0 { (Status::Success, Outcome::Succeeded) } else { (Status::Failed, Outcome::Failed) }
+        }
+        Ending::NotExpanded => (Status::Failed, Outcome::Failed),
+        Ending::Failed(error) => {
+            state.errors.push(error);
+            state.exit_code.take_if(|code| *code == 0);
+            (Status::Failed, Outcome::Failed)
+        }
+        Ending::Stopped(StopCause::Job(cause)) => return state.cut_short(cause, now),
+        Ending::Stopped(StopCause::Asked) => (Status::Stopped, Outcome::Stopped),
+        Ending::Stopped(StopCause::TimedOut(limit)) => {
+            let message = format!("the op ran longer than its `execution.timeout` of {}", Span(limit));
+            state.errors.push(OpError::new(ErrorEvent::Operation, message));
+            (Status::Failed, Outcome::Expired)
+        }
+    };
+    (state.status, state.outcome) = (status, Some(outcome));
+    state.exit_code.get_or_insert(NODE_FAILURE_CODE);
+}

@@ -1,0 +1,123 @@
+//! What the ops of a running job share: its state, its network, its images and its volumes.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use berth_engine::{LocalImage, Network};
+use berth_job::container::RegistryLogin;
+use berth_job::image::ImageRef;
+use berth_job::state::{ErrorEvent, FlowState, OpError, OpState};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use tokio::sync::OnceCell;
+use tokio_util::task::TaskTracker;
+
+use super::Control;
+use crate::images::Fetch;
+use crate::{Events, Job, Node, NodeError, locked, random_text};
+
+/// Work that goes on whether or not anyone still waits for it.
+pub(super) type Pending<T> = Shared<BoxFuture<'static, Result<T, OpError>>>;
+
+pub(super) struct JobNetwork {
+    /// Enough to create a container.
+    pub leased: Pending<Network>,
+    /// Needed to start one.
+    pub guarded: Pending<()>,
+}
+
+pub(super) struct Run {
+    pub node: Arc<Node>,
+    pub id: String,
+    pub job: Job,
+    pub control: Control,
+    pub events: Events,
+    /// Taken before `flow` by whoever needs both.
+    pub ops: Mutex<Vec<OpState>>,
+    pub flow: Mutex<FlowState>,
+    /// What private URLs are derived from.
+    pub secret: String,
+    /// Cleanup waits for these, so nothing is created after it.
+    pub background: TaskTracker,
+    /// Set when a container may be left on the engine.
+    pub has_strays: AtomicBool,
+    network: OnceLock<JobNetwork>,
+    images: Mutex<HashMap<ImageRef, Arc<OnceCell<LocalImage>>>>,
+    volumes: Mutex<HashMap<String, Pending<String>>>,
+}
+
+impl Run {
+    pub fn new(
+        node: Arc<Node>,
+        job: Job,
+        flow: FlowState,
+        ops: Vec<OpState>,
+        control: Control,
+        events: Events,
+    ) -> Result<Self, NodeError> {
+        let (background, has_strays, network, images, volumes) = Default::default();
+        let (id, secret, flow, ops) = (flow.id.clone(), random_text(32, 36)?, Mutex::new(flow), Mutex::new(ops));
+        Ok(Self { node, id, job, control, events, ops, flow, secret, background, has_strays, network, images, volumes })
+    }
+
+    /// Changes an op's state and stores it. A job whose state cannot be stored goes on, and counts as failed.
+    pub fn update(&self, index: usize, change: impl FnOnce(&mut OpState)) {
+        let mut ops = locked(&self.ops);
+        let Some(state) = ops.get_mut(index) else { return };
+        change(state);
+        if let Err(cause) = self.node.store.save_op(&self.id, index, state) {
+            let errors = &mut locked(&self.flow).errors;
+            if errors.is_empty() {
+                errors.push(format!("an op's state was not recorded: {cause}"));
+            }
+        }
+    }
+
+    fn in_background<T>(&self, work: impl Future<Output = Result<T, OpError>> + Send + 'static) -> Pending<T>
+    where
+        T: Clone + Send + 'static,
+    {
+        let lost = |cause: tokio::task::JoinError| Err(OpError::new(ErrorEvent::Resource, cause.to_string()));
+        self.background.spawn(work).map(move |joined| joined.unwrap_or_else(lost)).boxed().shared()
+    }
+
+    pub fn prepare_network(&self) -> &JobNetwork {
+        self.network.get_or_init(|| {
+            let failed = |cause: NodeError| cause.during(ErrorEvent::Resource, "set up the job's network");
+            let (node, id) = (self.node.clone(), self.id.clone());
+            let leased = self.in_background(async move { node.lease_network(&id).await.map_err(failed) });
+            let (node, events, network) = (self.node.clone(), self.events.clone(), leased.clone());
+            let guarded =
+                self.in_background(async move { node.guard_network(&network.await?, &events).await.map_err(failed) });
+            JobNetwork { leased, guarded }
+        })
+    }
+
+    /// Once for the whole job, so one op's login serves the others.
+    pub async fn image(
+        &self,
+        op: usize,
+        image: &ImageRef,
+        login: Option<&RegistryLogin>,
+    ) -> Result<LocalImage, OpError> {
+        let cell = locked(&self.images).entry(image.clone()).or_default().clone();
+        let fetch = Fetch { node: &self.node, image, events: &self.events, op };
+        let obtained = cell.get_or_try_init(|| fetch.obtain(login)).await.cloned();
+        obtained.map_err(|cause| cause.during(ErrorEvent::ImagePull, format_args!("get the image {}", image.short())))
+    }
+
+    /// Creates the volume if this is its first use, and gives its name on the engine.
+    pub fn volume(&self, name: &str) -> Pending<String> {
+        let (node, job, volume) = (self.node.clone(), self.id.clone(), format!("{}-{name}", self.id));
+        let doing = format!("create the volume `{name}`");
+        let create = async move {
+            node.store.journal_volume(&job, &volume)?;
+            node.engine.create_volume(&volume, &job).await?;
+            Ok(volume)
+        };
+        let create = create
+            .map(|created: Result<_, NodeError>| created.map_err(|cause| cause.during(ErrorEvent::Resource, doing)));
+        locked(&self.volumes).entry(name.into()).or_insert_with(|| self.in_background(create)).clone()
+    }
+}

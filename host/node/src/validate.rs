@@ -1,0 +1,117 @@
+//! Finds every problem of a job definition, with the help of its plugins. Needs no engine and no network.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use berth_job::container::PortRange;
+use berth_job::definition::{Definition, Op};
+use berth_job::document::Document;
+use berth_job::plan::Plan;
+use berth_job::{Problem, Severity, expand, lint};
+use berth_sandbox::{Exposed, Failure, FailureKind, Kind, Needs, OpInput, Plugin, Plugins};
+use serde_json::Value;
+
+use crate::needs;
+
+/// `global` and variables are repeated for each op, so a small file could otherwise cost minutes.
+const MOST_INPUT_BYTES: usize = 64 << 20;
+/// After this many, a plugin that may take its whole time limit on every op is asked no more.
+const MOST_FAULTS: usize = 3;
+
+/// A definition that may run.
+pub struct Job {
+    pub definition: Definition,
+    pub(crate) plan: Plan,
+    pub(crate) ops: Vec<CheckedOp>,
+    /// JSON.
+    pub(crate) global: String,
+}
+
+pub(crate) struct CheckedOp {
+    pub plugin: Arc<Plugin>,
+    /// The ports written out in the definition.
+    pub exposed: Vec<Exposed>,
+    pub has_image: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// An op that its plugin crashes on is an error: nothing vouches for it.
+    Verdict,
+    /// Such an op is a warning: it fails when its turn comes, and the others go on.
+    Run,
+}
+
+struct Checker<'a> {
+    plugins: &'a Plugins,
+    purpose: Purpose,
+    definition: &'a Definition,
+    global: &'a str,
+    problems: Vec<Problem>,
+    input_bytes: usize,
+    faults: HashMap<String, usize>,
+}
+
+/// The job is there if no problem is an error.
+pub async fn validate(plugins: &Plugins, document: &Document, purpose: Purpose) -> (Option<Job>, Vec<Problem>) {
+    let (definition, of_envelope) = Definition::read(&document.value);
+    let (plan, of_plan) = Plan::new(&definition);
+    let global = Value::Object(definition.global.clone()).to_string();
+    let problems = [document.warnings.clone(), of_envelope, of_plan].concat();
+    let (input_bytes, faults) = Default::default();
+    let mut checker =
+        Checker { plugins, purpose, definition: &definition, global: &global, problems, input_bytes, faults };
+    let mut ops = Vec::new();
+    for op in &definition.ops {
+        ops.push(checker.check(op).await);
+    }
+    let ports_of = |op: &Option<CheckedOp>| op.iter().flat_map(|op| &op.exposed).map(|exposed| exposed.ports).collect();
+    let ports: Vec<Vec<PortRange>> = ops.iter().map(ports_of).collect();
+    let problems = [checker.problems, lint::literals(&definition, &plan, &ports)].concat();
+    let ops = ops.into_iter().collect::<Option<Vec<_>>>().filter(|_| !problems.iter().any(Problem::is_error));
+    (ops.map(|ops| Job { definition, plan, ops, global }), problems)
+}
+
+impl Checker<'_> {
+    async fn check(&mut self, op: &Op) -> Option<CheckedOp> {
+        let type_name = op.type_name.as_ref()?;
+        let plugin = match self.plugins.require(Kind::Operation, type_name) {
+            Ok(plugin) => plugin.clone(),
+            Err((message, help)) => {
+                self.problems.push(Problem::error(format!("{}/type", op.at), message, help));
+                return None;
+            }
+        };
+        let (input, at) = (self.input(op, type_name)?, format!("{}/args", op.at));
+        let needs = match self.faults.get(&plugin.name) {
+            Some(&MOST_FAULTS) => Needs::default(),
+            _ => plugin.check_op(Arc::new(input)).await.unwrap_or_else(|failure| self.needs_after(&plugin, failure)),
+        };
+        let found = needs::problems(&needs).into_iter().chain(needs::warnings(&needs));
+        self.problems.extend(found.map(|problem| problem.under(&at)));
+        let exposed = needs.exposed.iter().map(|exposed| exposed.need).collect();
+        Some(CheckedOp { plugin, exposed, has_image: !needs.images.is_empty() })
+    }
+
+    fn input(&mut self, op: &Op, type_name: &str) -> Option<OpInput> {
+        if self.input_bytes > MOST_INPUT_BYTES {
+            return None;
+        }
+        let (args, unresolved) = expand::preview(&op.args, &self.definition.variables);
+        let (args, global) = (Value::Object(args).to_string(), self.global.to_owned());
+        self.input_bytes += args.len() + global.len();
+        if self.input_bytes > MOST_INPUT_BYTES {
+            let message = format!("with `global` and variables filled in, the ops pass {} MiB", MOST_INPUT_BYTES >> 20);
+            self.problems.push(Problem::error(&op.at, message, "pass large data in a volume"));
+        }
+        Some(OpInput { type_name: type_name.into(), id: op.id.clone(), args, global, job_id: None, unresolved })
+    }
+
+    fn needs_after(&mut self, plugin: &Plugin, Failure { kind, message, help, .. }: Failure) -> Needs {
+        let is_fault = kind == FailureKind::Fault;
+        *self.faults.entry(plugin.name.clone()).or_default() += usize::from(is_fault);
+        let severity = if is_fault && self.purpose == Purpose::Run { Severity::Warning } else { Severity::Error };
+        let problem = Problem { severity, at: String::new(), message: plugin.attribute(message), help };
+        Needs { problems: vec![problem], ..Needs::default() }
+    }
+}

@@ -1,0 +1,173 @@
+//! One call to a plugin: a fresh store, its limits, and what its end means.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use wasmtime::component::ResourceTable;
+use wasmtime::{ResourceLimiter, Store, UpdateDeadline};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
+
+use crate::bindings::berth::plugin::types;
+use crate::failure::Breach;
+use crate::imports::http::Outlet;
+use crate::imports::log::PluginLog;
+use crate::operation::OpScope;
+use crate::{Failure, FailureKind, Plugin};
+
+const MOST_RETRIES: usize = 5;
+const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(600);
+/// What the host spends on keeping any item, beside its bytes.
+const ITEM_BYTES: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access {
+    /// While a plugin describes itself.
+    Nothing,
+    /// While it checks input.
+    Settings,
+    Grants,
+}
+
+pub(crate) struct Call {
+    pub plugin: Arc<Plugin>,
+    pub access: Access,
+    pub table: ResourceTable,
+    pub log: PluginLog,
+    pub outlet: Outlet,
+    pub op: Option<OpScope>,
+    memory: MemoryBudget,
+    held_bytes: usize,
+    wasi: WasiCtx,
+    wasi_http: WasiHttpCtx,
+}
+
+impl Call {
+    pub fn store(plugin: &Arc<Plugin>, access: Access) -> Store<Self> {
+        let (limits, log) = (plugin.config.limits, PluginLog::new(plugin));
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(limits.handles);
+        let mut wasi = WasiCtx::builder();
+        wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).max_random_size(1 << 20);
+        let call = Self {
+            plugin: plugin.clone(),
+            access,
+            table,
+            outlet: Outlet::new(plugin, access, &log),
+            op: None,
+            memory: MemoryBudget(limits.memory.as_usize()),
+            held_bytes: 0,
+            wasi: wasi.stdout(log.clone()).stderr(log.clone()).build(),
+            wasi_http: WasiHttpCtx::new(),
+            log,
+        };
+        let mut store = Store::new(&plugin.shared.runtime.engine, call);
+        store.limiter(|call| &mut call.memory);
+        store.set_hostcall_fuel(limits.reply.as_usize());
+        store.set_epoch_deadline(1);
+        store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
+        store
+    }
+
+    /// Counts text that the host keeps for the plugin until the call ends.
+    pub fn hold<'a>(&mut self, texts: impl IntoIterator<Item = &'a String>) -> wasmtime::Result<()> {
+        self.held_bytes += ITEM_BYTES + texts.into_iter().map(|text| text.len() + ITEM_BYTES).sum::<usize>();
+        if self.held_bytes > self.plugin.config.limits.reply.as_usize() { Err(Breach::Reply.into()) } else { Ok(()) }
+    }
+
+    /// A refusal, worded so that it names the plugin wherever it ends up.
+    pub fn refusal(&self, kind: FailureKind, deed: impl std::fmt::Display) -> Failure {
+        Failure::new(kind, format!("{} {deed}", self.plugin))
+    }
+
+    pub fn conclude<T>(&self, outcome: wasmtime::Result<Result<T, types::Error>>) -> Result<T, Failure> {
+        let plugin = &self.plugin;
+        match outcome {
+            Ok(Ok(value)) => Ok(value),
+            Ok(Err(error)) => Err(Failure {
+                kind: error.kind.into(),
+                message: self.log.fit_to_show(&error.message),
+                help: error.help.map(|help| self.log.fit_to_show(&help)),
+                retry_after: error.retry_after_ms.map(Duration::from_millis),
+            }),
+            Err(trap) => Err(match Breach::of(&trap).map(|breach| breach.describe(&plugin.config.limits)) {
+                Some((deed, key)) => self
+                    .refusal(FailureKind::Fault, deed)
+                    .with_help(format!("if it needs more, raise `plugins.{}.limits.{key}` in berth.toml", plugin.name)),
+                None => {
+                    let cause = self.log.last_error().unwrap_or_else(|| trap.root_cause().to_string());
+                    self.refusal(FailureKind::Fault, format!("crashed: {cause}"))
+                        .with_help("tell the plugin's author; --verbose shows its log")
+                }
+            }),
+        }
+    }
+}
+
+impl Plugin {
+    pub(crate) async fn bounded<T>(
+        &self,
+        is_timed: bool,
+        call: impl Future<Output = wasmtime::Result<T>>,
+    ) -> wasmtime::Result<T> {
+        let limits = self.config.limits;
+        let call = self.shared.runtime.limit_cpu(limits.cpu.0, call);
+        if !is_timed {
+            return call.await;
+        }
+        tokio::time::timeout(limits.call_timeout.0, call).await.unwrap_or_else(|_| Err(Breach::Time.into()))
+    }
+
+    /// Repeats a call for as long as it asks for that, within bounds.
+    pub(crate) async fn patiently<T, F>(&self, call: impl Fn() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        for _ in 0..MOST_RETRIES {
+            match call().await {
+                Err(Failure { retry_after: Some(wait), message, .. }) if wait <= LONGEST_RETRY_WAIT => {
+                    tracing::info!("{self} tries again in {wait:?}: {}", message.escape_debug());
+                    tokio::time::sleep(wait).await;
+                }
+                other => return other,
+            }
+        }
+        call().await
+    }
+}
+
+/// The bytes still free, over all of an instance's memories and tables.
+struct MemoryBudget(usize);
+
+impl MemoryBudget {
+    fn spend(&mut self, bytes: usize) -> wasmtime::Result<bool> {
+        self.0 = self.0.checked_sub(bytes).ok_or(Breach::Memory)?;
+        Ok(true)
+    }
+}
+
+impl ResourceLimiter for MemoryBudget {
+    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        self.spend(desired.saturating_sub(current))
+    }
+
+    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        self.spend(desired.saturating_sub(current).saturating_mul(size_of::<usize>()))
+    }
+
+    fn memories(&self) -> usize {
+        16
+    }
+}
+
+impl WasiView for Call {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}
+
+impl WasiHttpView for Call {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView { hooks: &mut self.outlet, table: &mut self.table, ctx: &mut self.wasi_http }
+    }
+}

@@ -1,0 +1,127 @@
+//! Why a call to a plugin, or a plugin's call to the host, failed.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::bindings::berth::plugin::types::{Error, ErrorKind};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum FailureKind {
+    Invalid,
+    Unsupported,
+    Denied,
+    Unauthorized,
+    NotFound,
+    RateLimited,
+    Unavailable,
+    NoCapacity,
+    NoFunds,
+    UnknownOutcome,
+    Other(String),
+    /// The plugin trapped, passed a limit or could not be loaded. A plugin cannot return this.
+    Fault,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+    pub help: Option<String>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), help: None, retry_after: None }
+    }
+
+    pub fn with_help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.help.iter().try_for_each(|help| write!(f, "\nhelp: {help}"))
+    }
+}
+
+macro_rules! convert_kinds {
+    ($($name:ident),*) => {
+        impl From<ErrorKind> for FailureKind {
+            fn from(kind: ErrorKind) -> Self {
+                match kind {
+                    $(ErrorKind::$name => Self::$name,)*
+                    ErrorKind::Other(code) => Self::Other(code),
+                }
+            }
+        }
+
+        impl From<FailureKind> for ErrorKind {
+            fn from(kind: FailureKind) -> Self {
+                match kind {
+                    $(FailureKind::$name => Self::$name,)*
+                    FailureKind::Other(code) => Self::Other(code),
+                    FailureKind::Fault => Self::Other("plugin-fault".into()),
+                }
+            }
+        }
+    };
+}
+
+convert_kinds!(
+    Invalid,
+    Unsupported,
+    Denied,
+    Unauthorized,
+    NotFound,
+    RateLimited,
+    Unavailable,
+    NoCapacity,
+    NoFunds,
+    UnknownOutcome
+);
+
+impl From<Failure> for Error {
+    fn from(Failure { kind, message, help, retry_after }: Failure) -> Self {
+        let retry_after_ms = retry_after.map(|wait| u64::try_from(wait.as_millis()).unwrap_or(u64::MAX));
+        Self { kind: kind.into(), message, help, retry_after_ms }
+    }
+}
+
+/// A limit that a call passed. It travels through the guest as a trap.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("the call passed a limit")]
+pub(crate) enum Breach {
+    Memory,
+    Cpu,
+    Time,
+    Handles,
+    Log,
+    Reply,
+}
+
+impl Breach {
+    pub(crate) fn of(trap: &wasmtime::Error) -> Option<Self> {
+        use wasmtime::component::ResourceTableError;
+        if let Some(ResourceTableError::Full) = trap.downcast_ref() {
+            return Some(Self::Handles);
+        }
+        // Wasmtime does not export this error's type.
+        let is_too_large = trap.root_cause().to_string().contains("fuel allocated for hostcalls");
+        trap.downcast_ref().copied().or(is_too_large.then_some(Self::Reply))
+    }
+
+    /// What the plugin did, and the key of the limit.
+    pub(crate) fn describe(self, limits: &crate::Limits) -> (String, &'static str) {
+        match self {
+            Self::Memory => (format!("used more than {} of memory", limits.memory), "memory"),
+            Self::Cpu => (format!("used more than {} of CPU time", limits.cpu), "cpu"),
+            Self::Time => (format!("took longer than {}", limits.call_timeout), "call-timeout"),
+            Self::Handles => (format!("held more than {} handles", limits.handles), "handles"),
+            Self::Log => (format!("logged more than {}", limits.log), "log"),
+            Self::Reply => (format!("handed the host more than {}", limits.reply), "reply"),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! A plugin's way to the network. Both doors, this one and `wasi:http`, lead through [`Outlet`].
+
+use std::sync::Arc;
+
+use berth_net::{NetError, Policy, Request, Response};
+use tokio::sync::Semaphore;
+
+use super::log::PluginLog;
+use super::secrets::grant_help;
+use crate::bindings::berth::plugin::{http, types};
+use crate::call::{Access, Call};
+use crate::{Failure, FailureKind, Plugin};
+
+const MOST_IN_FLIGHT: usize = 8;
+
+#[derive(Clone)]
+pub(crate) struct Outlet {
+    plugin: Arc<Plugin>,
+    access: Access,
+    pub(super) log: PluginLog,
+    /// For requests in flight.
+    pub(super) turns: Arc<Semaphore>,
+    /// In bytes.
+    pub(super) held_replies: Arc<Semaphore>,
+}
+
+impl Outlet {
+    pub fn new(plugin: &Arc<Plugin>, access: Access, log: &PluginLog) -> Self {
+        let held_replies = Arc::new(super::wasi_http::reply_budget(plugin.config.limits.reply.as_usize()));
+        Self {
+            plugin: plugin.clone(),
+            access,
+            log: log.clone(),
+            turns: Arc::new(Semaphore::new(MOST_IN_FLIGHT)),
+            held_replies,
+        }
+    }
+
+    pub(super) fn most_bytes(&self) -> usize {
+        self.plugin.config.limits.reply.as_usize()
+    }
+
+    /// The reply with its whole body.
+    pub(super) async fn exchange(
+        &self,
+        request: Request,
+        follow_redirects: bool,
+    ) -> Result<(Response, Vec<u8>), Failure> {
+        let plugin = &self.plugin;
+        if self.access < Access::Grants {
+            let message = format!("{plugin} may not use the network while it describes itself or checks input");
+            return Err(Failure::new(FailureKind::Denied, message));
+        }
+        let (client, policy) = (&plugin.shared.client, Policy::new(plugin.config.grants.http.clone()));
+        let (origin, limit) = (berth_net::origin(&request.url), plugin.config.limits.call_timeout);
+        let exchange = async {
+            let sent = if follow_redirects {
+                client.send(&policy, request).await
+            } else {
+                client.send_once(&policy, request).await
+            };
+            let mut response = sent?;
+            response.body(self.most_bytes()).await.map(|body| (response, body))
+        };
+        let too_slow = |_| Err(NetError::Unreachable { origin, cause: format!("no whole reply came in {limit}") });
+        tokio::time::timeout(limit.0, exchange).await.unwrap_or_else(too_slow).map_err(|error| plugin.explain(&error))
+    }
+}
+
+impl Plugin {
+    /// Words a failure of a request that was made by this plugin, or for it.
+    pub fn explain(&self, error: &NetError) -> Failure {
+        match error {
+            NetError::Denied { origin, private, redirected_by } => {
+                let private = if *private { ", whose address is not public" } else { "" };
+                let by = redirected_by.as_ref().map(|by| format!(" (redirected there by {by})")).unwrap_or_default();
+                let granted = self.config.grants.http.iter().map(ToString::to_string);
+                Failure::new(FailureKind::Denied, format!("{self} may not connect to {origin}{private}{by}"))
+                    .with_help(grant_help(&self.name, "http", granted, origin))
+            }
+            NetError::Unreachable { .. } => Failure::new(FailureKind::Unavailable, error.to_string()),
+            NetError::Invalid(_) => Failure::new(FailureKind::Invalid, error.to_string()),
+            NetError::TooLarge { .. } => Failure::new(FailureKind::Invalid, error.to_string())
+                .with_help(format!("if that is expected, raise `plugins.{}.limits.reply` in berth.toml", self.name)),
+        }
+    }
+}
+
+impl http::Host for Call {
+    async fn send(&mut self, request: http::Request) -> wasmtime::Result<Result<http::Response, types::Error>> {
+        let request = match Request::parse(&request.method, &request.url, &request.headers, request.body) {
+            Ok(request) => request,
+            Err(error) => return Ok(Err(self.plugin.explain(&error).into())),
+        };
+        Ok(self.outlet.exchange(request, true).await.map_err(Into::into).map(|(response, body)| {
+            let headers = response.headers().iter();
+            http::Response {
+                status: response.status().as_u16(),
+                headers: headers
+                    .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
+                    .collect(),
+                body,
+                url: response.url().to_string(),
+            }
+        }))
+    }
+}

@@ -1,0 +1,35 @@
+//! The host's side of each WIT import. Those that need no more than a line are here.
+
+mod container_spec;
+pub(crate) mod http;
+mod job;
+pub(crate) mod log;
+mod op;
+mod secrets;
+mod wasi_http;
+
+use crate::bindings::berth::plugin::{clock, ops, random, settings, types};
+use crate::call::{Access, Call};
+
+impl types::Host for Call {}
+
+impl ops::Host for Call {}
+
+impl settings::Host for Call {
+    fn get(&mut self, name: String) -> wasmtime::Result<Option<String>> {
+        let value = self.plugin.config.settings.get(&name).filter(|_| self.access >= Access::Settings);
+        Ok(value.map(ToString::to_string))
+    }
+}
+
+impl clock::Host for Call {
+    fn now_ms(&mut self) -> wasmtime::Result<u64> {
+        Ok(berth_job::units::now_ms().unsigned_abs())
+    }
+}
+
+impl random::Host for Call {
+    fn next_u64(&mut self) -> wasmtime::Result<u64> {
+        getrandom::u64().map_err(|cause| wasmtime::format_err!("the system gave no random bytes: {cause}"))
+    }
+}

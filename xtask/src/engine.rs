@@ -1,0 +1,150 @@
+//! A private Docker or Podman, in network, mount and process namespaces of its own.
+//!
+//! It shares no bridge, firewall rule, image or socket with the machine's engine, reaches no other host, and ends with
+//! everything in it when its command does.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::image;
+use crate::packages::{self, Need};
+use crate::shell::{Run, as_root, command, say};
+
+const SOCKET: &str = "/run/berth-private-engine.sock";
+const START_LIMIT: Duration = Duration::from_secs(90);
+/// Where the published Nosana job definitions are, for the tests that run them.
+const CORPUS_VARIABLE: &str = "BERTH_NOSANA_CORPUS";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Kind {
+    Docker,
+    Podman,
+}
+
+impl Kind {
+    pub const ALL: [Self; 2] = [Self::Docker, Self::Podman];
+
+    pub fn name(self) -> &'static str {
+        if self == Self::Docker { "docker" } else { "podman" }
+    }
+
+    pub fn needs(self) -> Vec<Need> {
+        let own: &[Need] = match self {
+            Self::Docker => &[("dockerd", "docker.io")],
+            Self::Podman => &[
+                ("podman", "podman"),
+                ("runc", "runc"),
+                ("/usr/lib/podman/netavark", "netavark"),
+                ("/usr/lib/podman/aardvark-dns", "aardvark-dns"),
+            ],
+        };
+        [own, &[("ip", "iproute2"), ("iptables", "iptables"), ("nft", "nftables")]].concat()
+    }
+}
+
+pub fn run_beside(kind: Kind, words: &[OsString]) -> Result<()> {
+    packages::install_missing(&kind.needs())?;
+    image::static_busybox()?;
+    // /tmp is often in memory, and images are large.
+    let folder = tempfile::Builder::new().prefix("berth-engine-").tempdir_in("/var/tmp")?.keep();
+    say(format!("starting a private {} in {}", kind.name(), folder.display()));
+    let mut inside = as_root(&[]);
+    inside.args(std::env::var(CORPUS_VARIABLE).map(|corpus| format!("{CORPUS_VARIABLE}={corpus}")));
+    inside.args(["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]);
+    // The shell is process 1, which must collect orphans and pass no Ctrl-C on to the engine.
+    inside.args(["sh", "-c", "\"$@\"; exit $?", "init"]).arg(std::env::current_exe()?);
+    inside.args(["inside-namespaces", kind.name()]).arg(&folder).arg("--").args(words);
+    outlast_interrupts()?;
+    let status = inside.status().context("cannot start a private engine")?;
+    as_root(&["rm", "-rf", "--one-file-system"]).arg(&folder).run()?;
+    say(format!("stopped the private {}", kind.name()));
+    if status.success() { Ok(()) } else { bail!("the command beside {} failed", kind.name()) }
+}
+
+/// Ctrl-C reaches the command, which ends; this process stays to clean up after it.
+pub fn outlast_interrupts() -> Result<()> {
+    signal_hook::flag::register(signal_hook::consts::SIGINT, Default::default()).map(drop).map_err(Into::into)
+}
+
+pub fn inside_namespaces(kind: Kind, folder: &Path, words: &[OsString]) -> Result<()> {
+    let (program, args) = words.split_first().context("no command was given")?;
+    outlast_interrupts()?;
+    isolate()?;
+    let log = File::create(folder.join("engine.log"))?;
+    let mut daemon = daemon(kind, folder)?;
+    std::os::unix::process::CommandExt::process_group(&mut daemon, 0);
+    let mut daemon = daemon.stdout(log.try_clone()?).stderr(log).spawn()?;
+    wait_until_ready(&mut daemon, folder)?;
+    let outcome = image::import(Path::new(SOCKET)).and_then(|()| {
+        let mut command = command(program, &[]);
+        command.args(args).env("DOCKER_HOST", format!("unix://{SOCKET}")).env_remove("DOCKER_CONTEXT");
+        command.env("BERTH_TEST_SOCKET", SOCKET).env("BERTH_TEST_ENGINE", kind.name()).run()
+    });
+    kill_process(Pid::from_child(&daemon), Signal::TERM)?;
+    daemon.wait()?;
+    outcome
+}
+
+/// Hides the folders where the machine's own engines keep sockets, locks and caches.
+fn isolate() -> Result<()> {
+    let resolver = fs::canonicalize("/etc/resolv.conf").ok();
+    command("ip", &["link", "set", "lo", "up"]).run()?;
+    for folder in ["/run", "/dev/shm", "/var/lib/containers", "/etc/docker"] {
+        if Path::new(folder).is_dir() {
+            command("mount", &["-t", "tmpfs", "tmpfs", folder]).run()?;
+        }
+    }
+    // The machine's name servers cannot be reached from here, and waiting for them is slow.
+    if let Some(resolver) = resolver.filter(|path| !path.exists()) {
+        fs::create_dir_all(resolver.parent().context("resolv.conf has no folder")?)?;
+        fs::write(resolver, "")?;
+    }
+    fs::write("/run/private-resolv.conf", "nameserver 203.0.113.53\n")?;
+    command("mount", &["--bind", "/run/private-resolv.conf", "/etc/resolv.conf"]).run()
+}
+
+fn daemon(kind: Kind, folder: &Path) -> Result<Command> {
+    let (config, host) = (folder.join("engine.conf"), format!("unix://{SOCKET}"));
+    if kind == Kind::Docker {
+        fs::write(&config, "{}")?;
+        let mut dockerd = command("dockerd", &["-H", &host, "--exec-opt", "native.cgroupdriver=cgroupfs"]);
+        dockerd.arg("--config-file").arg(config).arg("--data-root").arg(folder.join("data"));
+        return Ok(dockerd);
+    }
+    // Podman's default limits are above what a container or a CI machine may have.
+    let limit = |resource| rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX).min(32_768);
+    let (files, processes) = (limit(rustix::process::Resource::Nofile), limit(rustix::process::Resource::Nproc));
+    let networks = folder.join("networks");
+    let settings = format!(
+        "[containers]\ndefault_ulimits = [\"nofile={files}:{files}\", \"nproc={processes}:{processes}\"]\n\
+         [engine]\nruntime = \"runc\"\ncgroup_manager = \"cgroupfs\"\nevents_logger = \"file\"\n\
+         [network]\nnetwork_backend = \"netavark\"\nnetwork_config_dir = {networks:?}\n"
+    );
+    fs::write(&config, settings)?;
+    let registries = folder.join("registries.conf");
+    fs::write(
+        &registries,
+        "[[registry]]\nprefix = \"127.0.0.1:5000\"\nlocation = \"127.0.0.1:5000\"\ninsecure = true\n",
+    )?;
+    let mut podman = command("podman", &["--root"]);
+    podman.arg(folder.join("data")).args(["system", "service", "--time=0", &host]);
+    podman.env("CONTAINERS_CONF", config).env("CONTAINERS_REGISTRIES_CONF", registries);
+    Ok(podman)
+}
+
+fn wait_until_ready(daemon: &mut Child, folder: &Path) -> Result<()> {
+    let started = Instant::now();
+    while image::request(Path::new(SOCKET), "GET /_ping", &[]).is_err() {
+        if daemon.try_wait()?.is_some() || started.elapsed() > START_LIMIT {
+            bail!("the engine did not start:\n{}", fs::read_to_string(folder.join("engine.log"))?);
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    Ok(())
+}

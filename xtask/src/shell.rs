@@ -1,0 +1,89 @@
+//! Runs other programs.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+pub fn root() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
+}
+
+pub fn target_folder() -> PathBuf {
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+pub fn say(message: impl AsRef<str>) {
+    eprintln!("xtask: {}", message.as_ref());
+}
+
+/// An ordinary user's `PATH` lacks the folders of daemons.
+pub fn search_path() -> String {
+    std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin"
+}
+
+pub fn find(program: &str) -> Option<PathBuf> {
+    std::env::split_paths(&search_path()).map(|folder| folder.join(program)).find(|path| path.is_file())
+}
+
+pub fn command(program: impl AsRef<OsStr>, args: &[&str]) -> Command {
+    let mut command = Command::new(program);
+    command.args(args).current_dir(root());
+    command
+}
+
+pub fn cargo(args: &[&str]) -> Command {
+    let mut cargo = command("cargo", args);
+    // `cargo run` describes xtask in these, and some build scripts would run again whenever they change.
+    let describes_xtask = |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(describes_xtask) {
+        cargo.env_remove(name);
+    }
+    cargo
+}
+
+/// `words` are `NAME=value` settings and then a command, as `env` takes them.
+pub fn as_root(words: &[&str]) -> Command {
+    let mut command =
+        if rustix::process::geteuid().is_root() { command("env", &[]) } else { command("sudo", &["env"]) };
+    command.arg(format!("PATH={}", search_path())).args(words);
+    command
+}
+
+pub trait Run {
+    fn run(&mut self) -> Result<()>;
+    fn read(&mut self) -> Result<String>;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        let status = self.status().with_context(|| format!("cannot start {}", self.get_program().display()))?;
+        ensure!(status.success(), "`{}` failed ({status})", words(self));
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self.output().with_context(|| format!("cannot start {}", self.get_program().display()))?;
+        ensure!(output.status.success(), "`{}` failed: {}", words(self), String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+    }
+}
+
+fn words(command: &Command) -> String {
+    let words = std::iter::once(command.get_program()).chain(command.get_args()).map(OsStr::to_string_lossy);
+    words.filter(|word| !word.starts_with("PATH=")).collect::<Vec<_>>().join(" ")
+}
+
+/// Builds with `args`, and gives the executable of the target called `name`.
+pub fn build(args: &[&str], name: &str) -> Result<PathBuf> {
+    let mut cargo = cargo(args);
+    let messages =
+        cargo.args(["--locked", "--message-format=json-render-diagnostics"]).stderr(Stdio::inherit()).read()?;
+    let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let mut named = messages.filter(|message| message.pointer("/target/name").is_some_and(|found| found == name));
+    let executable = named.find_map(|message| message.get("executable")?.as_str().map(PathBuf::from));
+    executable.with_context(|| format!("cargo built no executable called {name}"))
+}

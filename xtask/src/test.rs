@@ -1,0 +1,56 @@
+//! Everything that CI checks.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+
+use crate::engine::{self, Kind};
+use crate::packages::{self, Need};
+use crate::plugins;
+use crate::shell::{Run, build, cargo, command, say};
+
+const TEST_NEEDS: [Need; 5] = [
+    ("docker", "docker-cli"),
+    ("docker-registry", "docker-registry"),
+    ("htpasswd", "apache2-utils"),
+    ("nginx", "nginx-light"),
+    ("script", "bsdutils"),
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only the tests that need an engine, on this one
+    #[arg(long)]
+    engine: Option<Kind>,
+    /// Run only the tests that need an engine and have this in their names
+    filter: Vec<OsString>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let engines = options.engine.map_or(Kind::ALL.into(), |kind| vec![kind]);
+    packages::install_missing(&engines.iter().flat_map(|kind| kind.needs()).chain(TEST_NEEDS).collect::<Vec<_>>())?;
+    if options.engine.is_none() && options.filter.is_empty() {
+        check_without_engine()?;
+    }
+    let tests = build(&["test", "--workspace", "--no-run"], "e2e")?;
+    let mut words = vec![tests.into(), "--ignored".into()];
+    if std::env::var_os("BERTH_NOSANA_CORPUS").is_none() {
+        say("BERTH_NOSANA_CORPUS names no folder of Nosana's published jobs, so the tests of those are left out");
+        words.extend(["--skip".into(), "published::".into()]);
+    }
+    words.extend_from_slice(&options.filter);
+    engines.into_iter().try_for_each(|kind| engine::run_beside(kind, &words))
+}
+
+fn check_without_engine() -> Result<()> {
+    for (tool, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if cargo(&[tool, "--version"]).read().is_err() {
+            say(format!("installing {component} with rustup"));
+            command("rustup", &["component", "add", component]).run()?;
+        }
+    }
+    cargo(&["fmt", "--all", "--check"]).run()?;
+    cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"]).run()?;
+    plugins::rebuild(true)?;
+    cargo(&["test", "--workspace", "--locked"]).run()
+}
