@@ -128,10 +128,7 @@ fn daemon(kind: Kind, folder: &Path) -> Result<Command> {
     );
     fs::write(&config, settings)?;
     let registries = folder.join("registries.conf");
-    fs::write(
-        &registries,
-        "[[registry]]\nprefix = \"127.0.0.1:5000\"\nlocation = \"127.0.0.1:5000\"\ninsecure = true\n",
-    )?;
+    fs::write(&registries, "[[registry]]\nlocation = \"127.0.0.1\"\ninsecure = true\n")?;
     let mut podman = command("podman", &["--root"]);
     podman.arg(folder.join("data")).args(["system", "service", "--time=0", &host]);
     podman.env("CONTAINERS_CONF", config).env("CONTAINERS_REGISTRIES_CONF", registries);

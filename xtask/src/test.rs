@@ -9,9 +9,10 @@ use crate::packages::{self, Need};
 use crate::plugins;
 use crate::shell::{Run, build, cargo, command, say};
 
-const TEST_NEEDS: [Need; 5] = [
+const TEST_NEEDS: [Need; 6] = [
     ("docker", "docker-cli"),
     ("docker-registry", "docker-registry"),
+    ("curl", "curl"),
     ("htpasswd", "apache2-utils"),
     ("nginx", "nginx-light"),
     ("script", "bsdutils"),

@@ -51,6 +51,11 @@ impl Engine {
             serveraddress: Some(image.registry.clone()),
             ..Default::default()
         });
+        if image.is_pinned() && self.kind == Kind::Docker {
+            // Docker answers a pull by digest from its own cache, so that alone proves no right to the image.
+            let asked = self.docker.inspect_registry_image(&image.to_string(), credentials.clone()).await;
+            asked.map_err(|cause| self.error(cause))?;
+        }
         let docker = self.patient();
         let mut updates = std::pin::pin!(docker.create_image(Some(options), None, credentials));
         while let Some(update) = updates.next().await {

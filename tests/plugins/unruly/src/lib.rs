@@ -2,6 +2,8 @@
 //!
 //! With `args.in_check` it misbehaves in `check`, which needs no engine.
 
+mod wasi;
+
 use std::hint::black_box;
 use std::time::Duration;
 
@@ -57,6 +59,11 @@ fn misbehave(args: &Value) -> Result<String> {
             let reply = Request::get(text(args, "url")).header("x-token", "for-this-origin").send()?;
             Ok(format!("{} {}", reply.status, String::from_utf8_lossy(&reply.body)))
         }
+        "wasi-http" => wasi::fetch(text(args, "authority")).map_err(Error::invalid),
+        "wasi-survey" => Ok(wasi::survey()),
+        "wasi-stdout" => loop {
+            wasi::print(&[b'x'; 4096]);
+        },
         _ => Err(Error::invalid("no such deed")),
     }
 }

@@ -1,0 +1,80 @@
+//! `berth.toml` and the compile cache.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::{Node, assert_has, repository, script};
+
+#[test]
+fn a_disabled_plugins_type_is_unknown() {
+    let node = Node::offline().with("[plugins.container]\nenabled = false\n");
+    let ran = node.run(&script("true")).exits(2).says("unknown type `container/run`");
+    ran.says("available types: `container/create-volume`; berth.toml turns off `container`");
+}
+
+#[test]
+fn a_mistake_names_its_line_and_quotes_no_secret() {
+    for (toml, wanted) in [
+        (
+            "[containers]\nshared-memroy = 1\n",
+            "berth.toml:2:1: unknown key `shared-memroy`\n  help: did you mean `shared-memory`?",
+        ),
+        ("[containers]\nmemory = \"lots\"\n", "berth.toml:2:10: `lots` is not a size"),
+        ("[http]\nproxy = http://user:hunter2@proxy\n", "berth.toml:2:"),
+        ("[network]\nrange = \"10.0.0.0/25\"\n", "`network.range` is too small"),
+        ("[plugins.contaner]\nenabled = false\n", "did you mean `container`?"),
+        ("[plugins.volume]\nsettings.size = 1\n", "`plugins.volume.settings` has `size`"),
+        ("[plugins.volume]\ngrants.http = [\"example.org\"]\n", "berth.toml:2:"),
+    ] {
+        assert!(!Node::offline().with(toml).validate(&script("true")).exits(2).says(wanted).stderr.contains("hunter2"));
+    }
+}
+
+#[test]
+fn the_file_may_be_utf16_with_crlf() {
+    let text = "\u{FEFF}[plugins.container]\r\nenabled = false\r\n".encode_utf16().flat_map(u16::to_le_bytes);
+    Node::offline().with(text.collect::<Vec<u8>>()).validate(&script("true")).exits(2).says("unknown type");
+}
+
+#[test]
+fn a_broken_plugin_leaves_the_others_working() {
+    let node = Node::offline().with("[plugins.mine]\nsource = \"mine.wasm\"\n");
+    for (content, wanted) in [
+        (&b"#!/bin/sh"[..], "is not a WebAssembly component"),
+        (b"\0asm\x01\0\0\0", "is a core WebAssembly module"),
+        (b"\0asm\x0d\0\x01\0", "does not export berth:plugin/manifest"),
+    ] {
+        node.write("home/mine.wasm", content);
+        node.validate(&script("true")).exits(0).says("plugin `mine` cannot be loaded").says(wanted);
+    }
+}
+
+#[test]
+fn a_file_may_replace_a_bundled_plugin_but_not_compete_with_it() {
+    let source = format!("[plugins.mine]\nsource = {:?}\n", repository().join("plugins/dist/container.wasm"));
+    Node::offline().with(&source).validate(&script("true")).exits(2).says("both provide `container/run`");
+    Node::offline().with(source + "[plugins.container]\nenabled = false\n").validate(&script("true")).exits(0);
+}
+
+#[test]
+fn compiled_code_is_reused_only_when_whole_and_private() {
+    let node = Node::offline();
+    let file = node.write("job.json", script("true").to_string());
+    let compilations = || node.berth(&["validate", "--verbose", file]).exits(0).stderr.matches("compiling").count();
+    assert!(compilations() >= 2);
+    assert_eq!(compilations(), 0);
+    let folder = node.home().join("compiled");
+    for path in fs::read_dir(&folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|it| it.extension().unwrap() == "cwasm")
+    {
+        let mut code = fs::read(&path).unwrap();
+        code[5000] ^= 1;
+        fs::write(path, code).unwrap();
+    }
+    assert_eq!(compilations(), 1, "only the plugin that the job uses is loaded");
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+    assert!(compilations() >= 2);
+    assert_has(&node.berth(&["validate", "-v", file]).stderr, "is not a private folder");
+}

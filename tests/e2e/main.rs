@@ -1,0 +1,18 @@
+//! Tests of the built binary. Those that need an engine are ignored by plain `cargo test`; `cargo xtask test` runs
+//! them on a private Docker and a private Podman, in a network namespace that reaches no other machine.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
+
+mod configuration;
+mod containment;
+mod execution;
+mod golden;
+mod images;
+mod logs;
+mod published;
+mod sandbox;
+mod signals;
+mod store;
+mod support;
+mod terminal;
+mod validation;

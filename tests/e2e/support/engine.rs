@@ -1,0 +1,59 @@
+//! Looks at the private engine through the `docker` command, so not through the code under test.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use super::{IMAGE, Ran};
+
+fn variable(name: &str) -> String {
+    std::env::var(name).expect("run this test with `cargo xtask test`, which starts an engine for it")
+}
+
+pub fn socket() -> String {
+    variable("BERTH_TEST_SOCKET")
+}
+
+pub fn is_podman() -> bool {
+    variable("BERTH_TEST_ENGINE") == "podman"
+}
+
+pub fn try_docker(args: &[&str]) -> Ran {
+    Ran::of(Command::new("docker").args(["--host", &format!("unix://{}", socket())]).args(args))
+}
+
+#[track_caller]
+pub fn docker(args: &[&str]) -> String {
+    try_docker(args).exits(0).stdout.trim().into()
+}
+
+#[track_caller]
+pub fn sh(script: &str) -> String {
+    Ran::of(Command::new("sh").args(["-ec", script])).exits(0).stdout
+}
+
+/// The containers and volumes that carry a job's label.
+pub fn remains_of(job: &str) -> Vec<String> {
+    let filter = format!("--filter=label=berth.job={job}");
+    let listed = [docker(&["ps", "-aq", &filter]), docker(&["volume", "ls", "-q", &filter])];
+    listed.iter().flat_map(|list| list.lines()).map(String::from).collect()
+}
+
+/// Packs the machine's BusyBox, and whatever `fill` adds to the root folder, as a tar file.
+pub fn root_archive(archive: &Path, fill: impl FnOnce(&Path)) {
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().display();
+    sh(&format!(
+        "cd {folder}; chmod 755 .; mkdir -m 755 bin; mkdir -m 1777 tmp; cp $(command -v busybox) bin/busybox
+         for applet in $(bin/busybox --list); do test -e bin/$applet || ln -s busybox bin/$applet; done"
+    ));
+    fill(root.path());
+    sh(&format!("tar -cf {} -C {folder} .", archive.display()));
+    assert!(fs::metadata(archive).unwrap().len() > 0, "{IMAGE} needs a static busybox");
+}
+
+pub fn make_image(name: &str, fill: impl FnOnce(&Path)) {
+    let archive = tempfile::NamedTempFile::new().unwrap();
+    root_archive(archive.path(), fill);
+    docker(&["import", "--change", "ENV PATH=/bin", archive.path().to_str().unwrap(), name]);
+}

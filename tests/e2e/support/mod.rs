@@ -1,0 +1,225 @@
+//! A node in a temporary folder, and ways to say what a job is.
+
+pub mod engine;
+pub mod registry;
+pub mod server;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+pub const IMAGE: &str = "local/busybox:1";
+const PATIENCE: Duration = Duration::from_secs(90);
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+pub fn job(ops: impl IntoIterator<Item = Value>) -> Value {
+    json!({"version": "0.1", "type": "container", "ops": Vec::from_iter(ops)})
+}
+
+/// An op that runs a shell script, with `extra` merged into it.
+pub fn shell(id: &str, script: &str, extra: Value) -> Value {
+    let mut op = json!({"type": "container/run", "id": id, "args": {"image": IMAGE, "cmd": script}});
+    for (key, value) in extra.as_object().unwrap() {
+        match (key.as_str(), value) {
+            ("args", Value::Object(args)) => op["args"].as_object_mut().unwrap().extend(args.clone()),
+            _ => op[key] = value.clone(),
+        }
+    }
+    op
+}
+
+pub fn script(text: &str) -> Value {
+    job([shell("main", text, json!({}))])
+}
+
+/// The text of one op's log in a flow state.
+pub fn log_of(op: &Value) -> String {
+    op["logs"].as_array().unwrap().iter().map(|entry| entry["log"].as_str().unwrap()).collect()
+}
+
+pub fn error_of(op: &Value) -> &str {
+    op["errors"][0]["message"].as_str().unwrap_or_else(|| panic!("no error in {op:#}"))
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, wanted: &str) {
+    assert!(text.contains(wanted), "wanted {wanted:?} in:\n{text}");
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "stdout:\n{:.4000}\nstderr:\n{:.4000}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, wanted: &str) -> Self {
+        assert_has(&self.stderr, wanted);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON:\n{}\n{}", self.stdout, self.stderr))
+    }
+
+    #[track_caller]
+    pub fn ops(&self) -> Vec<Value> {
+        self.json()["opStates"].as_array().unwrap().clone()
+    }
+}
+
+/// A process that is killed when the test ends, however it ends.
+pub struct Process(Option<Child>);
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        Self(Some(command.spawn().unwrap()))
+    }
+
+    pub fn child(&mut self) -> &mut Child {
+        self.0.as_mut().unwrap()
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        kill_process(Pid::from_child(self.child()), signal).unwrap();
+    }
+
+    pub fn finish(mut self) -> Ran {
+        self.0.take().unwrap().wait_with_output().unwrap().into()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.0 {
+            child.kill().and_then(|()| child.wait()).ok();
+        }
+    }
+}
+
+pub struct Node {
+    folder: tempfile::TempDir,
+    socket: String,
+}
+
+impl Node {
+    /// A node whose socket does not exist.
+    pub fn offline() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { socket: folder.path().join("absent.sock").display().to_string(), folder }
+    }
+
+    pub fn new() -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), socket: engine::socket() }
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.folder.path().join("home")
+    }
+
+    pub fn configure(&self, toml: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.home()).unwrap();
+        fs::write(self.home().join("berth.toml"), toml).unwrap();
+    }
+
+    pub fn with(self, toml: impl AsRef<[u8]>) -> Self {
+        self.configure(toml);
+        self
+    }
+
+    /// Gives `name`, which commands find since they run in this folder.
+    pub fn write<'a>(&self, name: &'a str, content: impl AsRef<[u8]>) -> &'a str {
+        fs::write(self.folder.path().join(name), content).unwrap();
+        name
+    }
+
+    /// Any program, set up so that a `berth` that it starts uses this node.
+    pub fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).current_dir(self.folder.path());
+        command.env("BERTH_HOME", self.home()).env("DOCKER_HOST", format!("unix://{}", self.socket));
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = self.program(env!("CARGO_BIN_EXE_berth"));
+        command.args(args);
+        command
+    }
+
+    pub fn berth(&self, args: &[&str]) -> Ran {
+        Ran::of(&mut self.command(args))
+    }
+
+    pub fn validate(&self, job: &Value) -> Ran {
+        self.berth(&["validate", self.write("job.json", format!("{job:#}"))])
+    }
+
+    /// Starts `berth run --json`.
+    pub fn start(&self, job: &Value, args: &[&str]) -> Process {
+        let file = tempfile::NamedTempFile::new_in(self.folder.path()).unwrap().keep().unwrap().1;
+        fs::write(&file, job.to_string()).unwrap();
+        Process::spawn(self.command(&["run", "--json"]).arg(file).args(args))
+    }
+
+    pub fn run(&self, job: &Value) -> Ran {
+        self.start(job, &[]).finish()
+    }
+
+    /// The id of the job that has printed `text`.
+    pub fn job_that_printed(&self, text: &str) -> String {
+        eventually(text, || {
+            let jobs = self.berth(&["jobs", "--json"]).json();
+            let mut ids = jobs.as_array()?.iter().map(|job| job["id"].as_str().unwrap().to_owned());
+            ids.find(|id| self.berth(&["logs", id]).stdout.contains(text))
+        })
+    }
+}
+
+impl Drop for Node {
+    /// Engines slow down as their networks add up.
+    fn drop(&mut self) {
+        if Path::new(&self.socket).exists() {
+            self.command(&["prune"]).output().ok();
+        }
+    }
+}

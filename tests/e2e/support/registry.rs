@@ -1,0 +1,79 @@
+//! A real image registry on loopback, which may ask for a login.
+
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use super::engine::{root_archive, sh};
+use super::{Process, eventually};
+
+pub const USER: &str = "reader";
+pub const PASSWORD: &str = "correct-horse";
+
+pub struct Registry {
+    authority: String,
+    folder: tempfile::TempDir,
+    _process: Process,
+}
+
+impl Registry {
+    pub fn start(needs_login: bool) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let authority = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let path = |name| folder.path().join(name);
+        let storage = json!({"filesystem": {"rootdirectory": path("data")}});
+        let mut config = json!({"version": "0.1", "storage": storage, "http": {"addr": authority}});
+        if needs_login {
+            fs::write(path("users"), sh(&format!("htpasswd -nbB {USER} {PASSWORD}"))).unwrap();
+            config["auth"] = json!({"htpasswd": {"realm": "test", "path": path("users")}});
+        }
+        fs::write(path("config.yml"), config.to_string()).unwrap();
+        let mut serve = Command::new("docker-registry");
+        let process =
+            Process::spawn(serve.arg("serve").arg(path("config.yml")).stdout(Stdio::null()).stderr(Stdio::null()));
+        eventually("the registry", || TcpStream::connect(&authority).ok());
+        Self { authority, folder, _process: process }
+    }
+
+    /// Uploads a file, and describes it as a manifest does.
+    fn upload(&self, repository: &str, file: &str, media_type: &str) -> Value {
+        let (path, curl) = (self.folder.path().join(file), self.curl());
+        let (digest, uploads) = (sha256(&path), format!("http://{}/v2/{repository}/blobs/uploads/", self.authority));
+        let location = sh(&format!("{curl} -X POST -o /dev/null -w '%header{{location}}' {uploads}"));
+        sh(&format!("{curl} -T {} '{location}&digest={digest}'", path.display()));
+        json!({"mediaType": media_type, "digest": digest, "size": path.metadata().unwrap().len()})
+    }
+
+    fn curl(&self) -> String {
+        format!("curl -fsS --noproxy '*' -u {USER}:{PASSWORD}")
+    }
+
+    /// Publishes an image whose `/marker` holds `marker`, without the engine ever seeing it. Gives its name and digest.
+    pub fn publish(&self, repository: &str, marker: &str) -> (String, String) {
+        let path = |name| self.folder.path().join(name);
+        root_archive(&path("layer"), |root| fs::write(root.join("marker"), marker).unwrap());
+        let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+        let root = json!({"type": "layers", "diff_ids": [sha256(&path("layer"))]});
+        let config =
+            json!({"architecture": architecture, "os": "linux", "config": {"Env": ["PATH=/bin"]}, "rootfs": root});
+        fs::write(path("config"), config.to_string()).unwrap();
+        sh(&format!("gzip -1f {}", path("layer").display()));
+        let media_type = "application/vnd.docker.distribution.manifest.v2+json";
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": media_type,
+            "config": self.upload(repository, "config", "application/vnd.docker.container.image.v1+json"),
+            "layers": [self.upload(repository, "layer.gz", "application/vnd.docker.image.rootfs.diff.tar.gzip")],
+        });
+        fs::write(path("manifest"), manifest.to_string()).unwrap();
+        let url = format!("http://{}/v2/{repository}/manifests/latest", self.authority);
+        sh(&format!("{} -H 'Content-Type: {media_type}' -T {} {url}", self.curl(), path("manifest").display()));
+        (format!("{}/{repository}", self.authority), sha256(&path("manifest")))
+    }
+}
+
+fn sha256(path: &std::path::Path) -> String {
+    format!("sha256:{:.64}", sh(&format!("sha256sum {}", path.display())))
+}
