@@ -37,15 +37,11 @@ fn one_jobs_login_does_not_serve_another() {
     let ran = node.start(&reading(&image, Some(PASSWORD)), &["--verbose"]).finish().exits(0);
     assert_eq!(log_of(&ran.ops()[0]), "confidential");
     let id = crate::support::engine::docker(&["image", "inspect", "--format", "{{.Id}}", &image]);
+    node.run(&reading(&id, None)).exits(2).says("an image's id");
     let by_digest = format!("{image}@{digest}");
-    for (name, password) in [
-        (&image, None),
-        (&image, Some("wrong")),
-        (&by_digest, None),
-        (&by_digest, Some("wrong")),
-        (&id, None),
-        (&image, None),
-    ] {
+    for (name, password) in
+        [(&image, None), (&image, Some("wrong")), (&by_digest, None), (&by_digest, Some("wrong")), (&image, None)]
+    {
         let op = node.run(&reading(name, password)).exits(1).ops().remove(0);
         assert_eq!((&op["errors"][0]["event"], log_of(&op)), (&json!("image-pull-error"), String::new()), "{name}");
     }

@@ -79,7 +79,7 @@ pub fn inside_namespaces(kind: Kind, folder: &Path, words: &[OsString]) -> Resul
     let log = File::create(folder.join("engine.log"))?;
     let mut daemon = daemon(kind, folder)?;
     std::os::unix::process::CommandExt::process_group(&mut daemon, 0);
-    let mut daemon = daemon.stdout(log.try_clone()?).stderr(log).spawn()?;
+    let mut daemon = daemon.current_dir(folder).stdout(log.try_clone()?).stderr(log).spawn()?;
     wait_until_ready(&mut daemon, folder)?;
     let outcome = image::import(Path::new(SOCKET)).and_then(|()| {
         let mut command = command(program, &[]);

@@ -1,6 +1,6 @@
 //! A container's life: create, attach, start, wait, stop, remove.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_job::container::ContainerSpec;
 use berth_job::state::Stream;
@@ -16,7 +16,9 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::connect::{items, text};
-use crate::{ContainerPolicy, Engine, EngineError, JOB_LABEL, Result, found};
+use crate::{ContainerPolicy, Engine, EngineError, JOB_LABEL, Kind, Result, found};
+
+const LONGEST_TIDYING: Duration = Duration::from_secs(30);
 
 /// A plugin's spec, with all that the host adds to it.
 pub struct Launch<'a> {
@@ -134,6 +136,27 @@ impl Engine {
                 Some(Err(cause)) => return Err(self.error(cause)),
             }
         }
+    }
+
+    /// Call it before attaching again. Podman tidies up after an exit in another process, and that would undo an
+    /// attachment made meanwhile. It has no call that waits for this.
+    pub async fn wait_until_restartable(&self, id: &str) -> Result<()> {
+        let (path, started) = (format!("/v4.0.0/libpod/containers/{id}/json"), Instant::now());
+        while self.kind == Kind::Podman
+            && started.elapsed() < LONGEST_TIDYING
+            && text(&self.call(Method::GET, &path, None).await?, "/State/Status") == Some("stopped")
+        {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    /// For an engine that does not report out-of-memory kills, as Podman's service before version 5 does not: how
+    /// many there have been on this machine.
+    pub fn unreported_oom_kills(&self) -> Option<u64> {
+        self.peer.filter(|_| self.kind == Kind::Podman)?;
+        let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
+        counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     }
 
     pub async fn container_state(&self, id: &str) -> Result<Value> {

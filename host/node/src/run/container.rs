@@ -27,6 +27,8 @@ const FIRST_RESTART_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(60);
 /// A run this long resets the delay.
 const STEADY_RUN: Duration = Duration::from_secs(10);
+/// The exit code after SIGKILL.
+const KILLED: i32 = 137;
 const MOST_FRAMES_AT_ONCE: usize = 64;
 
 #[derive(Clone)]
@@ -105,15 +107,21 @@ impl Supervised {
         });
         let (mut restarts, mut delay) = (0, FIRST_RESTART_DELAY);
         loop {
-            let began = Instant::now();
+            let (began, oom_kills) = (Instant::now(), self.engine().unreported_oom_kills());
             let Exit { code, mut state } = self.run_once(&id).await?;
-            state.as_object_mut().map(|state| state.insert("RestartCount".into(), restarts.into()));
+            if let Some(state) = state.as_object_mut() {
+                state.insert("RestartCount".into(), restarts.into());
+                if code == KILLED && !self.stop.is_cancelled() && self.engine().unreported_oom_kills() > oom_kills {
+                    state.insert("OOMKilled".into(), true.into());
+                }
+            }
             if spec.restart.applies(code, restarts) && !self.stop.is_cancelled() {
                 restarts = restarts.saturating_add(1);
                 self.announce(Phase::Restarting { count: restarts, exit_code: code });
                 delay = if began.elapsed() < STEADY_RUN { delay } else { FIRST_RESTART_DELAY };
                 if self.stop.run_until_cancelled(tokio::time::sleep(delay)).await.is_some() {
                     delay = (delay * 2).min(LONGEST_RESTART_DELAY);
+                    self.engine().wait_until_restartable(&id).await.map_err(failed("restart the container"))?;
                     continue;
                 }
             }
