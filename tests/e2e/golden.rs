@@ -20,7 +20,8 @@ fn stable(flow: &Value) -> Value {
             }
         }
         let fields = ["operationId", "group", "status", "exitCode", "results", "errors"].map(|key| (key, op.get(key)));
-        let container = op.get("providerId").map(Value::is_string);
+        let record = ["Status", "ExitCode", "OOMKilled", "RestartCount"].map(|key| &op["diagnostics"]["state"][key]);
+        let container = (op.get("providerId").map(Value::is_string), record);
         json!({"fields": fields, "logs": logs, "reason": op["diagnostics"]["reason"], "container": container})
     };
     let ops: Vec<Value> = flow["opStates"].as_array().unwrap().iter().map(op).collect();

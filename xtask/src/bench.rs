@@ -12,6 +12,8 @@ use crate::engine::{self, Kind};
 use crate::shell::{Run, build, command, target_folder};
 use crate::{image, packages};
 
+/// Berth gives each job a network of its own, which costs the engine more than its default one.
+const OWN_NETWORK: &str = "baseline";
 const LINES: usize = 1_000_000;
 const MOST_LOG_CASE_KIB: u64 = 64 << 10;
 
@@ -19,7 +21,7 @@ const MOST_LOG_CASE_KIB: u64 = 64 << 10;
 pub struct Options {
     #[arg(long, default_value = "docker")]
     engine: Kind,
-    /// Pairs of runs for each case, after one to warm up
+    /// Rounds for each case, after one to warm up
     #[arg(long, default_value_t = 11)]
     rounds: usize,
     /// Only the cases with this in their names
@@ -89,7 +91,10 @@ pub fn measure(options: &Options) -> Result<()> {
     let berth = Path::new(options.berth.as_ref().context("--berth is missing")?);
     let home = tempfile::tempdir_in(target_folder())?;
     let job = home.path().join("job.json");
-    println!("| Case | Baseline | Berth | Ratio | Target |\n|---|---|---|---|---|");
+    println!(
+        "| Case | Baseline | Berth | Ratio | Target | Ratio to a baseline with `--network` |\n|---|---|---|---|---|---|"
+    );
+    command("docker", &["network", "create", OWN_NETWORK]).read()?;
     for case in cases().into_iter().filter(|case| case.name.contains(&options.filter)) {
         std::fs::write(&job, json!({"version": "0.1", "ops": case.ops}).to_string())?;
         let ours = || {
@@ -97,14 +102,26 @@ pub fn measure(options: &Options) -> Result<()> {
             ours.arg(&job).env("BERTH_HOME", home.path());
             ours
         };
-        let docker = |args: &Vec<String>| command("docker", &args.iter().map(String::as_str).collect::<Vec<_>>());
-        let theirs = || case.baseline.iter().map(|batch| batch.iter().map(docker).collect());
-        let pairs = (0..=options.rounds).map(|_| Ok((seconds(theirs())?, seconds([vec![ours()]])?)));
-        let (baseline, ours): (Vec<f64>, Vec<f64>) = pairs.collect::<Result<Vec<_>>>()?.into_iter().skip(1).unzip();
-        let (baseline, ours) = (median(baseline) * 1000.0, median(ours) * 1000.0);
+        let theirs = |run_options: &[&str]| {
+            let docker = |args: &Vec<String>| {
+                let mut docker = command("docker", &[]);
+                docker
+                    .args(args.first())
+                    .args(run_options.iter().filter(|_| case.verb == "run"))
+                    .args(args.iter().skip(1));
+                docker
+            };
+            seconds(case.baseline.iter().map(|batch| batch.iter().map(docker).collect()))
+        };
+        let round = |_| Ok([theirs(&[])?, seconds([vec![ours()]])?, theirs(&["--network", OWN_NETWORK])?]);
+        let rounds: Vec<[f64; 3]> = (0..=options.rounds).map(round).collect::<Result<_>>()?;
+        let column =
+            |side| median(rounds.iter().skip(1).filter_map(|round| round.get(side).copied()).collect()) * 1000.0;
+        let [baseline, ours, isolated] = [0, 1, 2].map(column);
         let (name, ratio, target) = (case.name, ours / baseline, case.target);
         let verdict = if ratio <= target { "met" } else { "MISSED" };
-        println!("| {name} | {baseline:.0} ms | {ours:.0} ms | {ratio:.2}× | {target}×, {verdict} |");
+        let like_for_like = if case.verb == "run" { format!("{:.2}×", ours / isolated) } else { String::new() };
+        println!("| {name} | {baseline:.0} ms | {ours:.0} ms | {ratio:.2}× | {target}×, {verdict} | {like_for_like} |");
         if name.contains("log lines") {
             check_log_case(berth, home.path(), &job)?;
         }
@@ -126,6 +143,6 @@ fn check_log_case(berth: &Path, home: &Path, job: &Path) -> Result<()> {
     ensure!(log.lines().map(str::parse).eq((1..=LINES).map(Ok)), "lines were lost");
     let kib: u64 = std::fs::read_to_string(peak)?.trim().parse()?;
     let verdict = if kib < MOST_LOG_CASE_KIB { "met" } else { "MISSED" };
-    println!("| the same: peak memory, all lines kept | | {} MiB | | 64 MiB, {verdict} |", kib >> 10);
+    println!("| the same: peak memory, all lines kept | | {} MiB | | 64 MiB, {verdict} | |", kib >> 10);
     Ok(())
 }
