@@ -58,7 +58,7 @@ fn a_file_may_replace_a_bundled_plugin_but_not_compete_with_it() {
 
 #[test]
 fn compiled_code_is_reused_only_when_whole_and_private() {
-    let node = Node::offline();
+    let node = Node::cold();
     let file = node.write("job.json", script("true").to_string());
     let compilations = || node.berth(&["validate", "--verbose", file]).exits(0).stderr.matches("compiling").count();
     assert!(compilations() >= 2);

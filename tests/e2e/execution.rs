@@ -46,6 +46,16 @@ fn a_dependent_waits_for_all_and_says_why_it_never_started() {
 
 #[test]
 #[ignore = "needs an engine"]
+fn an_op_that_is_stopped_before_it_runs_says_so() {
+    let volume =
+        json!({"type": "container/create-volume", "id": "v", "args": {"name": "v"}, "execution": {"group": "g"}});
+    let doomed = json!({"execution": {"group": "g", "depends_on": ["v"], "stop_if_dependent_stops": true}});
+    let ops = Node::new().run(&job([volume, shell("a", "true", doomed)])).exits(0).says("it never ran").ops();
+    assert_eq!((&ops[1]["status"], &ops[1]["exitCode"]), (&json!("stopped"), &json!(0)));
+}
+
+#[test]
+#[ignore = "needs an engine"]
 fn fail_fast_stops_siblings_and_skips_the_rest() {
     let ops = [
         shell("long", UNTIL_STOPPED, together(&[])),
@@ -101,7 +111,6 @@ fn what_the_node_lacks_fails_its_op() {
     let check = json!({"type": "http", "path": "/", "method": "GET", "expected_status": 200, "continuous": false});
     let lacking = [
         ("GPUs", json!({"gpu": true})),
-        ("resources", json!({"resources": [{"type": "HF", "repo": "a/b", "target": "/m"}]})),
         ("health checks", json!({"expose": [{"port": 80, "health_checks": [check]}]})),
     ];
     let ops = Node::new()

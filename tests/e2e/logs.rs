@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Node, Process, assert_has, engine, job, log_of, script, shell};
+use crate::support::{Node, Process, Ran, assert_has, engine, job, log_of, script, shell};
 
 #[test]
 #[ignore = "needs an engine"]
@@ -82,4 +82,12 @@ fn a_reader_that_stalls_or_leaves_holds_nothing_up() {
     node.job_that_printed("\n500000\n");
     drop(running.child().stdout.take());
     running.finish().exits(0);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn output_that_cannot_be_written_is_a_failure() {
+    let node = Node::new();
+    let mut berth = node.command(&["run", node.write("job.json", script("echo lost").to_string())]);
+    Ran::of(berth.stdout(std::fs::File::create("/dev/full").unwrap())).exits(1).says("`berth logs` has all of it");
 }

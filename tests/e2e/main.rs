@@ -10,6 +10,7 @@ mod golden;
 mod images;
 mod logs;
 mod published;
+mod resources;
 mod sandbox;
 mod signals;
 mod store;

@@ -121,6 +121,6 @@ fn only_what_is_granted_is_reached() {
     assert_has(error_of(&ops[4]), "HttpRequestDenied");
     assert_has(error_of(&ops[5]), "grants.secrets = [\"MINE\", \"OTHER\"]");
     assert_eq!(stranger.requests().len(), 0);
-    assert_has(&to_friend.requests()[0], "x-token");
-    assert!(!friend.requests().concat().contains("x-token"));
+    assert_eq!(to_friend.requests()[0].header("x-token"), Some("for-this-origin"));
+    assert!(friend.requests().iter().all(|request| request.header("x-token").is_none()));
 }

@@ -29,7 +29,7 @@ fn a_signal_stops_the_job_and_frees_all_it_held() {
         assert_eq!(node.berth(&["jobs", &id, "--json"]).json(), flow);
         assert_eq!(engine::remains_of(&id), [""; 0]);
     }
-    assert_has(&node.berth(&["prune"]).stdout, "0 dead jobs; removed 1 idle network");
+    assert_has(&node.berth(&["prune"]).stdout, "1 idle network and the remains of 0 dead jobs");
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn a_second_signal_kills() {
     node.job_that_printed("never-mind");
     running.signal(Signal::INT);
     eventually("the kill", || running.child().try_wait().unwrap());
-    assert_eq!(running.finish().exits(130).ops()[0]["exitCode"], 137);
+    assert_eq!(running.finish().exits(130).says("stopped after").ops()[0]["exitCode"], 137);
     assert_eq!(engine::remains_of(&id), [""; 0]);
 }
 

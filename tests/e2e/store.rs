@@ -37,7 +37,7 @@ fn a_bad_wallet_is_not_quoted() {
 #[test]
 #[ignore = "needs an engine"]
 fn several_processes_share_a_new_folder_that_is_private() {
-    let node = Node::new();
+    let node = Node::cold().on_engine();
     let running: Vec<_> = (0..5).map(|_| node.start(&script("echo %%global.host%%"), &[])).collect();
     let hosts: Vec<String> = running.into_iter().map(|process| log_of(&process.finish().exits(0).ops()[0])).collect();
     assert!(hosts.iter().all(|host| *host == hosts[0]), "{hosts:?}");

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::registry::Registry;
-use crate::support::{Node, Ran, assert_has, engine, job, shell};
+use crate::support::{Node, Process, Ran, assert_has, engine, eventually, job, script, shell};
 
 fn on_terminal(node: &Node, job: &Value, environment: &[(&str, &str)]) -> String {
     let line = format!(
@@ -30,7 +30,24 @@ fn a_terminal_gets_live_status_prefixes_and_a_summary_but_no_jobs_escapes() {
     }
     assert!(!shown.contains("\x1B]"), "{shown:?}");
     // Podman reports a layer's progress only once it has taken a while.
-    assert!(engine::is_podman() || shown.contains("B/"), "{shown:?}");
+    assert!(engine::is_podman() || shown.contains("MiB/") || shown.contains("KiB/"), "{shown:?}");
     let plain = on_terminal(&node, &job, &[("NO_COLOR", "1")]);
     assert!(plain.contains("evil | ab\r\n") && !plain.contains('\x1B'), "{plain:?}");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn closing_the_terminal_stops_the_job_in_good_order() {
+    let node = Node::new();
+    let file =
+        node.write("job.json", script("trap 'sleep 1; echo bye; exit 3' TERM; echo up; sleep 120 & wait").to_string());
+    let line = format!("exec {} run {file}", env!("CARGO_BIN_EXE_berth"));
+    let mut terminal = Process::spawn(node.program("script").args(["-qc", &line, "/dev/null"]).env("TERM", "xterm"));
+    let id = node.job_that_printed("up");
+    terminal.signal(rustix::process::Signal::KILL);
+    let flow = eventually("the end", || {
+        Some(node.berth(&["jobs", &id, "--json"]).json()).filter(|flow| !flow["outcome"].is_null())
+    });
+    assert_eq!((&flow["outcome"], &flow["opStates"][0]["exitCode"]), (&json!("stopped"), &json!(3)));
+    eventually("the cleanup", || engine::remains_of(&id).is_empty().then_some(()));
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use serde_json::json;
 
-use crate::support::server::Server;
+use crate::support::server::{Reply, Server};
 use crate::support::{Node, Ran, assert_has, job, repository, script, shell};
 
 const FAULTY: &str = r#"{
@@ -96,7 +96,7 @@ fn a_definition_comes_from_standard_input_or_a_url() {
     let server = Server::saying(FAULTY);
     let ran = node.berth(&["run", "--url", &format!("{}/job?token=hunter2", server.origin())]).exits(2);
     assert!(!ran.says(&format!("at: {}/job:4:14", server.origin())).stderr.contains("hunter2"));
-    let missing = Server::start(|_| ("404 Not Found".into(), Vec::new()));
+    let missing = Server::start(|_| Reply::new(404, ""));
     node.berth(&["run", "--url", &missing.origin()]).exits(2).says("the server answered 404");
 }
 
@@ -119,6 +119,14 @@ fn a_mount_point_cannot_smuggle_options() {
         .exits(2)
         .says("volumes[0].dest")
         .says("cannot name a volume");
+}
+
+#[test]
+fn a_port_may_come_from_a_variable_and_yaml_may_end_with_a_marker() {
+    let yaml = "global: {variables: {P: '8080'}}\nops: [{type: container/run, id: a, args: {image: x, expose: '%%global.variables.P%%'}}]\n---\n";
+    let node = Node::offline();
+    node.berth(&["validate", node.write("job.yaml", yaml)]).exits(0);
+    node.berth(&["validate", node.write("job.yaml", yaml.repeat(2))]).exits(2).says("a second YAML document");
 }
 
 #[test]

@@ -20,6 +20,9 @@ const SOCKET: &str = "/run/berth-private-engine.sock";
 const START_LIMIT: Duration = Duration::from_secs(90);
 /// Where the published Nosana job definitions are, for the tests that run them.
 const CORPUS_VARIABLE: &str = "BERTH_NOSANA_CORPUS";
+/// For the one test that fetches a real model.
+const KEEP_A_WAY_OUT: &str =
+    "cp -L /etc/resolv.conf $0/; touch $0/network; mount --bind /proc/self/ns/net $0/network; exec \"$@\"";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kind {
@@ -55,8 +58,10 @@ pub fn run_beside(kind: Kind, words: &[OsString]) -> Result<()> {
     let folder = tempfile::Builder::new().prefix("berth-engine-").tempdir_in("/var/tmp")?.keep();
     say(format!("starting a private {} in {}", kind.name(), folder.display()));
     let mut inside = as_root(&[]);
-    inside.args(std::env::var(CORPUS_VARIABLE).map(|corpus| format!("{CORPUS_VARIABLE}={corpus}")));
-    inside.args(["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]);
+    let is_passed_on = |name: &str| name == CORPUS_VARIABLE || name.starts_with("SSL_CERT");
+    inside.args(std::env::vars().filter(|(name, _)| is_passed_on(name)).map(|(name, value)| format!("{name}={value}")));
+    inside.args(["unshare", "--mount", "sh", "-ec", KEEP_A_WAY_OUT]).arg(&folder);
+    inside.args(["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]);
     // The shell is process 1, which must collect orphans and pass no Ctrl-C on to the engine.
     inside.args(["sh", "-c", "\"$@\"; exit $?", "init"]).arg(std::env::current_exe()?);
     inside.args(["inside-namespaces", kind.name()]).arg(&folder).arg("--").args(words);
@@ -84,6 +89,7 @@ pub fn inside_namespaces(kind: Kind, folder: &Path, words: &[OsString]) -> Resul
     let outcome = image::import(Path::new(SOCKET)).and_then(|()| {
         let mut command = command(program, &[]);
         command.args(args).env("DOCKER_HOST", format!("unix://{SOCKET}")).env_remove("DOCKER_CONTEXT");
+        command.env("BERTH_TEST_OUTSIDE", folder);
         command.env("BERTH_TEST_SOCKET", SOCKET).env("BERTH_TEST_ENGINE", kind.name()).run()
     });
     kill_process(Pid::from_child(&daemon), Signal::TERM)?;

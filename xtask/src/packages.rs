@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::shell::{Run, as_root, command, find, say};
+use crate::shell::{Run, as_root, command, find, say, servers_folder};
 
 /// A program (or a file's absolute path), and the package that has it.
 pub type Need = (&'static str, &'static str);
@@ -31,4 +31,17 @@ pub fn install(mut packages: Vec<&str>) -> Result<()> {
     // SYSTEMD_OFFLINE keeps the packages from starting their own daemons now.
     let quietly = ["DEBIAN_FRONTEND=noninteractive", "SYSTEMD_OFFLINE=1", "apt-get", "install", "-y", "-qq"];
     as_root(&quietly).arg("--no-install-recommends").args(packages).read().map(drop)
+}
+
+/// MinIO, s5cmd and Ollama, which Debian lacks. `false` if they are missing and there is no micromamba to get them.
+pub fn install_servers() -> Result<bool> {
+    if ["minio", "s5cmd", "ollama"].into_iter().all(|program| find(program).is_some()) {
+        return Ok(true);
+    }
+    if find("micromamba").is_none() {
+        return Ok(false);
+    }
+    say(format!("installing conda-forge's MinIO, s5cmd and Ollama in {}", servers_folder().display()));
+    let mut create = command("micromamba", &["create", "-y", "-q", "-c", "conda-forge", "-p"]);
+    create.arg(servers_folder()).args(["minio-server", "s5cmd", "ollama=*=cpu*"]).run().map(|()| true)
 }

@@ -22,7 +22,12 @@ pub fn say(message: impl AsRef<str>) {
 
 /// An ordinary user's `PATH` lacks the folders of daemons.
 pub fn search_path() -> String {
-    std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin"
+    format!("{}:/usr/sbin:/sbin:{}", std::env::var("PATH").unwrap_or_default(), servers_folder().join("bin").display())
+}
+
+/// Where the servers that Debian lacks are installed.
+pub fn servers_folder() -> PathBuf {
+    std::env::home_dir().unwrap_or_default().join(".cache/berth-dev/servers")
 }
 
 pub fn find(program: &str) -> Option<PathBuf> {

@@ -9,12 +9,13 @@ use crate::packages::{self, Need};
 use crate::plugins;
 use crate::shell::{Run, build, cargo, command, say};
 
-const TEST_NEEDS: [Need; 6] = [
+const TEST_NEEDS: [Need; 7] = [
     ("docker", "docker-cli"),
     ("docker-registry", "docker-registry"),
     ("curl", "curl"),
     ("htpasswd", "apache2-utils"),
     ("nginx", "nginx-light"),
+    ("openssl", "openssl"),
     ("script", "bsdutils"),
 ];
 
@@ -38,6 +39,12 @@ pub fn run(options: &Options) -> Result<()> {
     if std::env::var_os("BERTH_NOSANA_CORPUS").is_none() {
         say("BERTH_NOSANA_CORPUS names no folder of Nosana's published jobs, so the tests of those are left out");
         words.extend(["--skip".into(), "published::".into()]);
+    }
+    if !packages::install_servers()? {
+        say(
+            "MinIO, s5cmd and Ollama are missing, and so is micromamba to install them; the tests of those are left out",
+        );
+        words.extend(["--skip".into(), "served::".into()]);
     }
     words.extend_from_slice(&options.filter);
     engines.into_iter().try_for_each(|kind| engine::run_beside(kind, &words))

@@ -66,10 +66,29 @@ pub enum Command {
     Jobs(Jobs),
     /// Print a job's whole output
     Logs(Logs),
-    /// Remove what dead processes left on the engine, and this node's idle networks
-    Prune,
+    /// Fetch and list cached resources
+    #[command(subcommand)]
+    Resource(Resource),
+    /// Remove all that Berth fetched or made and nothing uses: resources, images, networks, dead jobs' remains
+    Prune {
+        /// Only say what would go
+        #[arg(long)]
+        dry_run: bool,
+    },
     #[command(hide = true)]
     MatchResults,
+}
+
+#[derive(Subcommand)]
+pub enum Resource {
+    /// Fetch a resource into the cache, and print its folder; needs no engine
+    Pull {
+        /// hf://OWNER/REPO[@REVISION], s3://BUCKET/PREFIX, ollama://MODEL, or a resource's JSON; `-` reads that from
+        /// standard input, which keeps credentials off the command line [default: all that berth.toml requires]
+        spec: Option<String>,
+    },
+    /// List the cached resources
+    List,
 }
 
 #[derive(Args)]

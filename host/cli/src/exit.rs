@@ -25,7 +25,7 @@ impl From<Exit> for ExitCode {
 
 #[derive(Debug)]
 pub struct Refusal {
-    message: String,
+    pub message: String,
     help: Option<String>,
 }
 
@@ -74,6 +74,7 @@ impl From<NodeError> for Refusal {
         match error {
             NodeError::Store(error) => error.into(),
             NodeError::Engine(error) => error.into(),
+            NodeError::Cache(error) => Self { message: error.message, help: error.help },
             NodeError::Refused(message) => Self { message, help: None },
         }
     }

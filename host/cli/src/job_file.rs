@@ -12,6 +12,7 @@ use berth_sandbox::Plugins;
 use serde::Serialize;
 
 use crate::display::{Level, notice, print_error_stream};
+use crate::exit::Refusal;
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_SHOWN: usize = 100;
@@ -94,6 +95,12 @@ impl JobFile {
         let verdict = Verdict { file: self.name.clone(), valid: job.is_some(), problems, omitted };
         (job, verdict)
     }
+}
+
+pub fn read_text_from_standard_input() -> Result<String, Refusal> {
+    let JobFile { name, bytes } = JobFile::read(Path::new("-"));
+    let bytes = bytes.map_err(|(message, help)| Refusal::new(format!("{name}: {message}"), help))?;
+    berth_job::text::decode(&bytes).map_err(|cause| Refusal::new(format!("{name}: {cause}"), "give text"))
 }
 
 fn place(document: &Document, problem: Problem) -> Placed {

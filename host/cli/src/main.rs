@@ -28,7 +28,8 @@ fn main() -> ExitCode {
     let outcome = match &command {
         Command::Run(options) => block_on(commands::run(&global, options)),
         Command::Validate { files } => block_on(commands::validate(&global, files)),
-        Command::Prune => block_on(commands::prune(&global)),
+        Command::Resource(command) => block_on(commands::resource(&global, command)),
+        Command::Prune { dry_run } => block_on(commands::prune(&global, *dry_run)),
         Command::Jobs(options) => commands::jobs(&global, options),
         Command::Logs(options) => commands::logs(&global, options),
         Command::MatchResults => Ok(berth_node::results::serve().map_or(Exit::Failed, |()| Exit::Success)),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_engine::{Address, Engine, Kind};
 use berth_net::Client;
-use berth_node::{Config, Node};
+use berth_node::{Config, Node, Stock};
 use berth_sandbox::Plugins;
 use berth_store::{Home, NodeKey, Store};
 
@@ -55,9 +55,12 @@ impl Setup {
         Ok(plugins)
     }
 
-    pub async fn into_node(self, global: &Global) -> Result<Arc<Node>, Refusal> {
-        let Self { home, config, .. } = self;
-        let store = Store::open(&home)?;
+    pub async fn stock(&self, plugins: Plugins) -> Result<Arc<Stock>, Refusal> {
+        Ok(Stock::open(&self.home, &self.config, Store::open(&self.home)?, plugins).await?)
+    }
+
+    pub async fn node(&self, global: &Global, stock: Arc<Stock>) -> Result<Arc<Node>, Refusal> {
+        let (home, config, store) = (self.home.clone(), self.config.clone(), stock.store.clone());
         let key = global.wallet.as_deref().map_or_else(|| NodeKey::of_node(&home), NodeKey::from_wallet)?;
         let engine = Engine::connect(engine_address(global)?, store.node_id()).await?;
         tracing::debug!("using {} at {}, as node {}", engine.kind(), engine.address(), key.address());
@@ -68,6 +71,6 @@ impl Setup {
             std::env::current_exe().unwrap_or_default()
         };
         let results_helper = vec![program.into(), "match-results".into()];
-        Ok(Arc::new(Node { home, config, store, engine, address: key.address(), results_helper }))
+        Ok(Arc::new(Node { home, config, store, stock, engine, address: key.address(), results_helper }))
     }
 }

@@ -147,6 +147,7 @@ impl Engine {
             kind,
             peer,
             node: node.into(),
+            storage_root: Default::default(),
         })
     }
 

@@ -181,11 +181,15 @@ impl Engine {
         found(self.docker.remove_container(id, Some(options)).await.map_err(|cause| self.error(cause))).map(drop)
     }
 
-    /// This node's containers, running or not: those of one job, or all.
-    pub async fn owned_containers(&self, job: Option<&str>) -> Result<Vec<OwnedContainer>> {
+    pub(crate) async fn list_containers(&self, job: Option<&str>, with_sizes: bool) -> Result<Value> {
         let filters = json!(self.label_filter(job)).to_string();
         let query = url::form_urlencoded::Serializer::new(String::new()).append_pair("filters", &filters).finish();
-        let list = self.call(Method::GET, &format!("/containers/json?all=true&{query}"), None).await?;
+        self.call(Method::GET, &format!("/containers/json?all=true&size={with_sizes}&{query}"), None).await
+    }
+
+    /// This node's containers, running or not: those of one job, or all.
+    pub async fn owned_containers(&self, job: Option<&str>) -> Result<Vec<OwnedContainer>> {
+        let list = self.list_containers(job, false).await?;
         let owned = |entry| {
             Some(OwnedContainer {
                 id: text(entry, "/Id")?.into(),

@@ -85,5 +85,6 @@ fn layer_progress(update: CreateImageInfo) -> Option<Transfer> {
         activity,
         done_bytes: bytes(detail.current).unwrap_or(0),
         total_bytes: bytes(detail.total).filter(|total| *total > 0),
+        ..Transfer::default()
     })
 }

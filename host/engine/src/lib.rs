@@ -9,6 +9,7 @@ pub mod firewall;
 mod image;
 mod network;
 mod policy;
+mod space;
 mod volume;
 
 use std::collections::HashMap;
@@ -30,6 +31,7 @@ pub struct Engine {
     /// The process at the other end of the socket, where that can be known.
     peer: Option<tokio::net::unix::UCred>,
     node: String,
+    storage_root: std::sync::Arc<tokio::sync::OnceCell<Option<std::path::PathBuf>>>,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]

@@ -14,6 +14,7 @@ pub struct ContainerSpec {
     pub env: BTreeMap<String, String>,
     pub work_dir: Option<String>,
     pub volumes: Vec<VolumeMount>,
+    pub mounts_resources: bool,
     pub aliases: Vec<String>,
     pub shared_memory: Option<u64>,
     pub restart: Restart,

@@ -9,9 +9,9 @@ pub enum Event {
         op: usize,
         phase: Phase,
     },
-    /// Bytes are arriving for an op.
+    /// Bytes are arriving for an op, or for the node itself.
     Transfer {
-        op: usize,
+        op: Option<usize>,
         transfer: Transfer,
     },
     /// An op's log has grown. The text is in the log, so a slow watcher holds nothing up.
@@ -39,13 +39,15 @@ pub enum Phase {
 }
 
 /// One layer of an image, or one resource.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Transfer {
     pub name: String,
     /// What is being done with it, such as `Downloading`.
     pub activity: String,
     pub done_bytes: u64,
     pub total_bytes: Option<u64>,
+    pub bytes_per_second: Option<u64>,
+    pub seconds_left: Option<u64>,
     pub finished: bool,
 }
 

@@ -53,6 +53,8 @@ pub enum EarlyEnd {
     Stopped,
     /// The process that ran it is gone.
     Quit,
+    /// A disk is nearly full, and this job has written most.
+    OutOfSpace,
 }
 
 impl EarlyEnd {
@@ -60,7 +62,7 @@ impl EarlyEnd {
         match self {
             Self::Expired => Status::Success,
             Self::Stopped => Status::Stopped,
-            Self::Quit => Status::Failed,
+            Self::Quit | Self::OutOfSpace => Status::Failed,
         }
     }
 
@@ -68,7 +70,7 @@ impl EarlyEnd {
         match self {
             Self::Expired => Outcome::Expired,
             Self::Stopped => Outcome::Stopped,
-            Self::Quit => Outcome::Failed,
+            Self::Quit | Self::OutOfSpace => Outcome::Failed,
         }
     }
 }
@@ -245,6 +247,7 @@ impl OpState {
                 EarlyEnd::Expired => (Reason { job_expired: true, ..Reason::default() }, "expired"),
                 EarlyEnd::Stopped => (Reason { job_stopped: true, ..Reason::default() }, "stopped"),
                 EarlyEnd::Quit => (Reason { host_shut_down: true, ..Reason::default() }, "quit"),
+                EarlyEnd::OutOfSpace => (Reason::default(), "out of space"),
             };
             self.diagnostics.reason =
                 Reason { reason: Some(format!("Operation stopped due to flow {word}")), ..reason };

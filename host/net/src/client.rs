@@ -16,7 +16,7 @@ use crate::policy::Reach;
 use crate::settings::literal_address;
 use crate::{NetError, Policy, Settings, origin, parse_url};
 
-const MOST_REDIRECTS: usize = 10;
+pub const MOST_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Has no `Debug`, since its URL and headers hold credentials.
@@ -47,7 +47,15 @@ impl Request {
         Ok(request)
     }
 
-    fn redirect(&mut self, status: StatusCode, to: Url) {
+    /// Becomes the request that `response` redirects to, and tells whether it does redirect.
+    pub fn follow(&mut self, response: &Response) -> Result<bool, NetError> {
+        let status = response.status();
+        let Some(location) = response.header("location").filter(|_| matches!(status.as_u16(), 301..=303 | 307 | 308))
+        else {
+            return Ok(false);
+        };
+        let to = self.url.join(location).ok().and_then(|url| parse_url(url.as_str()).ok());
+        let to = to.ok_or_else(|| NetError::Invalid(format!("{} redirects to a malformed URL", origin(&self.url))))?;
         let is_get_now = status == StatusCode::SEE_OTHER || (status.as_u16() < 303 && self.method == Method::POST);
         if is_get_now && self.method != Method::HEAD {
             self.method = Method::GET;
@@ -58,11 +66,12 @@ impl Request {
             self.body.clear();
         }
         self.url = to;
+        Ok(true)
     }
 }
 
 /// For a request that leaves its origin. Any header may be a credential, so this keeps the few that are not.
-pub fn keep_harmless_headers(headers: &mut HeaderMap) {
+fn keep_harmless_headers(headers: &mut HeaderMap) {
     let harmless = [header::ACCEPT, header::ACCEPT_ENCODING, header::RANGE, header::USER_AGENT];
     *headers = headers
         .iter()
@@ -132,19 +141,12 @@ impl Client {
     pub async fn send(&self, policy: &Policy, mut request: Request) -> Result<Response, NetError> {
         let mut redirected_by = None;
         for _ in 0..=MOST_REDIRECTS {
-            let response = self.send_once(policy, request.clone()).await.map_err(|error| match error {
-                NetError::Denied { origin, private, .. } => NetError::Denied { origin, private, redirected_by },
-                other => other,
-            })?;
-            let is_redirect = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
-            let Some(location) = response.header("location").filter(|_| is_redirect) else { return Ok(response) };
-            let from = origin(&request.url);
-            let to = request.url.join(location).ok().and_then(|url| parse_url(url.as_str()).ok());
-            request.redirect(
-                response.status(),
-                to.ok_or_else(|| NetError::Invalid(format!("{from} redirects to a malformed URL")))?,
-            );
-            redirected_by = Some(from);
+            let response =
+                self.send_once(policy, request.clone()).await.map_err(|error| error.redirected_by(redirected_by))?;
+            if !request.follow(&response)? {
+                return Ok(response);
+            }
+            redirected_by = Some(origin(response.url()));
         }
         Err(NetError::Invalid(format!("{} redirects more than {MOST_REDIRECTS} times", origin(&request.url))))
     }

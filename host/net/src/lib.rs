@@ -8,7 +8,8 @@ mod client;
 mod policy;
 mod settings;
 
-pub use client::{Client, Request, Response, keep_harmless_headers};
+pub use bytes::Bytes;
+pub use client::{Client, MOST_REDIRECTS, Request, Response};
 pub use policy::{Pattern, Policy};
 pub use settings::Settings;
 pub use url::Url;
@@ -26,6 +27,15 @@ pub enum NetError {
     Unreachable { origin: String, cause: String },
     #[error("the reply of {origin} is larger than the limit of {most_bytes} bytes")]
     TooLarge { origin: String, most_bytes: usize },
+}
+
+impl NetError {
+    pub fn redirected_by(self, redirected_by: Option<String>) -> Self {
+        match self {
+            Self::Denied { origin, private, .. } => Self::Denied { origin, private, redirected_by },
+            other => other,
+        }
+    }
 }
 
 /// Scheme, host and port.

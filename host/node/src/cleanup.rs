@@ -4,18 +4,31 @@
 
 use std::collections::BTreeSet;
 
+use berth_cache::Keep;
+use berth_engine::Engine;
 use berth_job::state::{EarlyEnd, FlowState, OpState};
 use berth_job::units::now_ms;
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
-use crate::{Node, NodeError};
+use crate::stock::{Evicted, Goal};
+use crate::{Node, NodeError, Stock};
 
 #[derive(Debug, Serialize)]
 pub struct Pruned {
     /// The ids of jobs whose processes had died.
     pub jobs: Vec<String>,
     pub networks: Vec<String>,
+    #[serde(flatten)]
+    pub evicted: Evicted,
+}
+
+impl Stock {
+    /// Evicts all that nothing uses.
+    pub async fn prune(&self, engine: Option<&Engine>, is_dry_run: bool) -> Result<Pruned, NodeError> {
+        let evicted = self.evict(engine, &Goal::everything(is_dry_run), &Keep::default()).await?;
+        Ok(Pruned { jobs: Vec::new(), networks: Vec::new(), evicted })
+    }
 }
 
 /// Ends the state of a job whose process died, and tells whether that changed it.
@@ -40,7 +53,10 @@ impl Node {
     pub(crate) async fn release(&self, job: &str) -> Result<(), NodeError> {
         let volumes = self.store.journalled_volumes(job)?;
         try_join_all(volumes.iter().map(|volume| self.engine.remove_volume(volume))).await?;
-        Ok(self.store.mark_cleaned(job)?)
+        // Only root can remove all that a container made, and that must not keep the network leased.
+        let removed = tokio::task::block_in_place(|| self.stock.cache.remove_work_of(job));
+        self.store.mark_cleaned(job)?;
+        Ok(removed?)
     }
 
     /// Gives the ids of the jobs that it swept.
@@ -75,8 +91,14 @@ impl Node {
         self.release(job).await.map(|()| was_dead)
     }
 
-    /// Sweeps, and then removes the pool's idle networks with their firewall rules.
-    pub async fn prune(&self) -> Result<Pruned, NodeError> {
+    /// Sweeps, removes the pool's idle networks with their firewall rules, and evicts all that nothing uses.
+    pub async fn prune(&self, is_dry_run: bool) -> Result<Pruned, NodeError> {
+        if is_dry_run {
+            let (mut jobs, networks) =
+                (self.store.uncleaned_jobs(&self.engine_key())?, self.store.idle_networks(&self.engine_key())?);
+            jobs.retain(|job| !self.home.is_job_alive(job));
+            return Ok(Pruned { jobs, networks, ..self.stock.prune(Some(&self.engine), true).await? });
+        }
         let (jobs, mut networks) = (self.sweep().await?, Vec::new());
         // Taking it out of the pool first keeps a job that starts now from leasing it.
         while let Some(idle) = self.store.take_idle_network(&self.engine_key())? {
@@ -86,6 +108,6 @@ impl Node {
             }
             networks.push(idle.name);
         }
-        Ok(Pruned { jobs, networks })
+        Ok(Pruned { jobs, networks, ..self.stock.prune(Some(&self.engine), false).await? })
     }
 }

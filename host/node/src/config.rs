@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use berth_cache::CacheSettings;
 use berth_engine::{ContainerPolicy, NetworkSettings};
 use berth_job::{suggest, text};
 use berth_net::Client;
@@ -14,6 +15,7 @@ use serde::Deserialize;
 
 use crate::images::ImageSettings;
 use crate::logs::LogSettings;
+use crate::stock::RequiredSettings;
 
 const MOST_BYTES: u64 = 1 << 20;
 const KEYS_HELP: &str = "docs/configuration.md describes every key";
@@ -24,6 +26,8 @@ pub struct Config {
     pub containers: ContainerPolicy,
     pub network: NetworkSettings,
     pub images: ImageSettings,
+    pub cache: CacheSettings,
+    pub required: RequiredSettings,
     pub logs: LogSettings,
     pub http: berth_net::Settings,
     pub plugins: BTreeMap<String, PluginConfig>,
@@ -39,7 +43,7 @@ pub struct ConfigError {
 }
 
 impl ConfigError {
-    fn new(home: &Home, message: impl ToString, help: impl Into<String>) -> Self {
+    pub(crate) fn new(home: &Home, message: impl ToString, help: impl Into<String>) -> Self {
         Self { path: home.config(), position: None, message: message.to_string(), help: help.into() }
     }
 }
@@ -91,6 +95,10 @@ impl Config {
                 "`containers.memory` must be at least 6 MiB",
                 "give a unit, as in \"8GiB\", or remove it for no limit",
             ))
+        } else if self.cache.engine_folder.as_ref().is_some_and(|folder| folder.is_relative()) {
+            Some(("`cache.engine-folder` is not an absolute path", "give the cache's folder as the engine sees it"))
+        } else if self.cache.stall_timeout.0.is_zero() {
+            Some(("`cache.stall-timeout` is 0", "give the time after which a silent server is tried again"))
         } else {
             None
         }

@@ -31,7 +31,7 @@ pub(crate) struct Fetch<'a> {
     pub node: &'a Node,
     pub image: &'a ImageRef,
     pub events: &'a Events,
-    pub op: usize,
+    pub op: Option<usize>,
 }
 
 impl Fetch<'_> {
@@ -44,14 +44,15 @@ impl Fetch<'_> {
         match (login, engine.find_image(self.image).await?) {
             (Some(login), local) => self.pull_with_login(login, local).await,
             (None, Some(local)) => self.reuse(local).await,
-            (None, None) => self.pull_public().await,
+            (None, None) => self.pull_public(None).await,
         }
     }
 
     async fn reuse(&self, local: LocalImage) -> Result<LocalImage, NodeError> {
         let (store, engine) = (&self.node.store, self.node.engine_key());
+        let prior = Some(local.id.as_str());
         if store.is_private(&engine, self.image, &local.id)? {
-            return self.pull_public().await;
+            return self.pull_public(prior).await;
         }
         let pulled = store.use_image(&engine, &self.image.to_string(), now_ms())?;
         let age = pulled.filter(|pulled| pulled.image_id == local.id).map(|pulled| now_ms().abs_diff(pulled.pulled_at));
@@ -60,15 +61,14 @@ impl Fetch<'_> {
         {
             return Ok(local);
         }
-        Ok(self.pull_public().await.unwrap_or_else(|cause| {
-            self.events
-                .warn(Some(self.op), format!("using the stored {}, which may be old: {cause}", self.image.short()));
-            local
+        Ok(self.pull_public(prior).await.unwrap_or_else(|cause| {
+            self.events.warn(self.op, format!("using the stored {}, which may be old: {cause}", self.image.short()));
+            local.clone()
         }))
     }
 
-    async fn pull_public(&self) -> Result<LocalImage, NodeError> {
-        let local = self.pull(None).await?;
+    async fn pull_public(&self, prior: Option<&str>) -> Result<LocalImage, NodeError> {
+        let local = self.pull(None, prior).await?;
         self.node.store.mark_public(&self.node.engine_key(), self.image, &local.id)?;
         Ok(local)
     }
@@ -76,7 +76,7 @@ impl Fetch<'_> {
     async fn pull_with_login(&self, login: &RegistryLogin, prior: Option<LocalImage>) -> Result<LocalImage, NodeError> {
         let (store, prior) = (&self.node.store, prior.map(|prior| prior.id));
         let pull = store.begin_private_pull(&self.node.engine_key(), self.image, prior.as_deref())?;
-        let pulled = self.pull(Some(login)).await;
+        let pulled = self.pull(Some(login), prior.as_deref()).await;
         match &pulled {
             Ok(local) => {
                 store.settle_private_pull(pull, Some(local.id.as_str()).filter(|id| Some(*id) != prior.as_deref()))?
@@ -88,13 +88,19 @@ impl Fetch<'_> {
         pulled
     }
 
-    async fn pull(&self, login: Option<&RegistryLogin>) -> Result<LocalImage, NodeError> {
+    async fn pull(&self, login: Option<&RegistryLogin>, prior: Option<&str>) -> Result<LocalImage, NodeError> {
         let (Node { engine, store, .. }, op) = (self.node, self.op);
-        self.events.send(Event::Phase { op, phase: Phase::Pulling { image: self.image.short() } });
+        let (key, reference) = (self.node.engine_key(), self.image.to_string());
+        // What the operator put there stays the operator's, and so is never evicted.
+        let is_ours = prior.is_none()
+            || store.use_image(&key, &reference, now_ms())?.is_some_and(|it| Some(&*it.image_id) == prior);
+        op.inspect(|&op| self.events.send(Event::Phase { op, phase: Phase::Pulling { image: self.image.short() } }));
         engine.pull_image(self.image, login, |transfer| self.events.send(Event::Transfer { op, transfer })).await?;
         let gone = || NodeError::Refused("the engine reported a pull, and does not have the image".into());
         let local = engine.find_image(self.image).await?.ok_or_else(gone)?;
-        store.record_pull(&self.node.engine_key(), &self.image.to_string(), &local.id, now_ms())?;
+        if is_ours || prior != Some(&local.id) {
+            store.record_pull(&key, &reference, &local.id, now_ms())?;
+        }
         Ok(local)
     }
 }

@@ -13,9 +13,11 @@ mod needs;
 mod networks;
 pub mod results;
 mod run;
+mod stock;
 mod validate;
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
 use berth_engine::{Engine, EngineError};
 use berth_job::state::{ErrorEvent, OpError};
@@ -25,12 +27,15 @@ pub use cleanup::{Pruned, abandon};
 pub use config::{Config, ConfigError};
 pub use events::Events;
 pub use run::{Admitted, Control, Finished, RunOptions};
+pub use stock::{Planned, Stock, plan_from_text};
+use validate::CheckedOp;
 pub use validate::{Job, Purpose, validate};
 
 pub struct Node {
     pub home: Home,
     pub config: Config,
-    pub store: Store,
+    pub store: Arc<Store>,
+    pub stock: Arc<Stock>,
     pub engine: Engine,
     /// The node's public key, in base58.
     pub address: String,
@@ -44,6 +49,8 @@ pub enum NodeError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Engine(#[from] EngineError),
+    #[error(transparent)]
+    Cache(#[from] berth_cache::FetchError),
     #[error("{0}")]
     Refused(String),
 }

@@ -3,12 +3,35 @@
 use berth_job::container::is_plain_name;
 use berth_job::image::ImageRef;
 use berth_job::{Problem, quote};
-use berth_sandbox::Needs;
+use berth_sandbox::{Declared, Needs, Plugins};
+
+use crate::stock::{Planned, plan};
 
 const MOST_VOLUME_NAME_BYTES: usize = 200;
+const MOST_RESOURCES: usize = 256;
 
-/// The plugin's problems, and then the host's.
-pub(crate) fn problems(needs: &Needs) -> Vec<Problem> {
+/// The resources that are sound, and every problem with what an op needs.
+pub(crate) async fn examine(plugins: &Plugins, needs: &Needs, unresolved: &[String]) -> (Vec<Planned>, Vec<Problem>) {
+    let (mut resources, mut problems) = (Vec::new(), problems(needs));
+    if let Some(surplus) = needs.resources.get(MOST_RESOURCES) {
+        problems.push(Problem::error(
+            &surplus.at,
+            format!("an op may have {MOST_RESOURCES} resources"),
+            "name a prefix, or several `files`",
+        ));
+    }
+    for Declared { at, need: json } in needs.resources.iter().take(MOST_RESOURCES) {
+        let within = unresolved.iter().filter_map(|place| place.strip_prefix(at).filter(|rest| rest.starts_with('/')));
+        let within: Vec<String> = within.map(String::from).collect();
+        let is_known = within.is_empty();
+        let (planned, found) = plan(plugins, json, within, true).await;
+        resources.extend(planned.filter(|_| is_known));
+        problems.extend(found.into_iter().map(|problem| problem.under(at)));
+    }
+    (resources, problems)
+}
+
+fn problems(needs: &Needs) -> Vec<Problem> {
     let images = needs.images.iter().filter_map(|image| {
         let cause = image.need.reference.parse::<ImageRef>().err()?;
         Some(Problem::error(&image.at, cause.to_string(), "write one such as `ubuntu:24.04` or `ghcr.io/owner/name:1`"))
@@ -26,7 +49,6 @@ pub(crate) fn problems(needs: &Needs) -> Vec<Problem> {
 pub(crate) fn unsupported(needs: &Needs) -> impl Iterator<Item = (&str, &'static str)> {
     [
         (needs.gpus.as_ref().map(|gpus| &gpus.at), "GPUs"),
-        (needs.resources.first().map(|resource| &resource.at), "resources"),
         (needs.health_checks.first().map(|check| &check.at), "health checks"),
         (needs.trusted_execution.as_ref().map(|kind| &kind.at), "trusted execution environments"),
     ]

@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use berth_job::container::PortRange;
+use berth_job::container::{PortRange, RegistryLogin};
 use berth_job::definition::{Definition, Op};
 use berth_job::document::Document;
+use berth_job::image::ImageRef;
 use berth_job::plan::Plan;
 use berth_job::{Problem, Severity, expand, lint};
 use berth_sandbox::{Exposed, Failure, FailureKind, Kind, Needs, OpInput, Plugin, Plugins};
 use serde_json::Value;
 
-use crate::needs;
+use crate::{Planned, needs};
 
 /// `global` and variables are repeated for each op, so a small file could otherwise cost minutes.
 const MOST_INPUT_BYTES: usize = 64 << 20;
@@ -32,6 +33,9 @@ pub(crate) struct CheckedOp {
     /// The ports written out in the definition.
     pub exposed: Vec<Exposed>,
     pub has_image: bool,
+    /// Those that no literal can change, and so can be fetched ahead.
+    pub images: Vec<(ImageRef, Option<RegistryLogin>)>,
+    pub resources: Vec<Planned>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,14 +87,22 @@ impl Checker<'_> {
             }
         };
         let (input, at) = (self.input(op, type_name)?, format!("{}/args", op.at));
+        let unresolved = input.unresolved.clone();
         let needs = match self.faults.get(&plugin.name) {
             Some(&MOST_FAULTS) => Needs::default(),
             _ => plugin.check_op(Arc::new(input)).await.unwrap_or_else(|failure| self.needs_after(&plugin, failure)),
         };
-        let found = needs::problems(&needs).into_iter().chain(needs::warnings(&needs));
+        let (mut resources, found) = needs::examine(self.plugins, &needs, &unresolved).await;
+        let found = found.into_iter().chain(needs::warnings(&needs));
         self.problems.extend(found.map(|problem| problem.under(&at)));
         let exposed = needs.exposed.iter().map(|exposed| exposed.need).collect();
-        Some(CheckedOp { plugin, exposed, has_image: !needs.images.is_empty() })
+        let known = needs.images.iter().filter(|image| image.need.login.is_none() || unresolved.is_empty());
+        let mut images: Vec<_> =
+            known.filter_map(|it| Some((it.need.reference.parse().ok()?, it.need.login.clone()))).collect();
+        if needs::unsupported(&needs).next().is_some() {
+            (images, resources) = Default::default();
+        }
+        Some(CheckedOp { plugin, exposed, has_image: !needs.images.is_empty(), images, resources })
     }
 
     fn input(&mut self, op: &Op, type_name: &str) -> Option<OpInput> {

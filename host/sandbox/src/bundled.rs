@@ -1,9 +1,26 @@
-//! The components inside the binary. `cargo xtask plugins` builds them.
+//! The components inside the binary, which `cargo xtask plugins` builds, and the configuration that each comes with.
+//! That is an ordinary `[plugins.NAME]` table, beneath the operator's own.
+
+pub(crate) struct Bundled {
+    pub name: &'static str,
+    pub component: &'static [u8],
+    pub defaults: &'static str,
+}
 
 macro_rules! bundled {
-    ($($name:literal),*) => {
-        &[$(($name, include_bytes!(concat!("../../../plugins/dist/", $name, ".wasm")))),*]
+    ($name:literal, $defaults:expr) => {
+        Bundled {
+            name: $name,
+            component: include_bytes!(concat!("../../../plugins/dist/", $name, ".wasm")),
+            defaults: $defaults,
+        }
     };
 }
 
-pub(crate) const BUNDLED: &[(&str, &[u8])] = bundled!["container", "volume"];
+pub(crate) const BUNDLED: &[Bundled] = &[
+    bundled!("container", ""),
+    bundled!("huggingface", include_str!("../../../plugins/huggingface/defaults.toml")),
+    bundled!("ollama", include_str!("../../../plugins/ollama/defaults.toml")),
+    bundled!("s3", include_str!("../../../plugins/s3/defaults.toml")),
+    bundled!("volume", ""),
+];

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_job::{Problem, Severity};
 use wasmtime::component::ResourceTable;
 use wasmtime::{ResourceLimiter, Store, UpdateDeadline};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -13,6 +14,7 @@ use crate::failure::Breach;
 use crate::imports::http::Outlet;
 use crate::imports::log::PluginLog;
 use crate::operation::OpScope;
+use crate::resource::SpecScope;
 use crate::{Failure, FailureKind, Plugin};
 
 const MOST_RETRIES: usize = 5;
@@ -36,8 +38,11 @@ pub(crate) struct Call {
     pub log: PluginLog,
     pub outlet: Outlet,
     pub op: Option<OpScope>,
+    pub spec: Option<SpecScope>,
+    /// Whose entries of the memo the call sees.
+    pub memo_scope: String,
+    pub held_bytes: usize,
     memory: MemoryBudget,
-    held_bytes: usize,
     wasi: WasiCtx,
     wasi_http: WasiHttpCtx,
 }
@@ -55,6 +60,8 @@ impl Call {
             table,
             outlet: Outlet::new(plugin, access, &log),
             op: None,
+            spec: None,
+            memo_scope: String::new(),
             memory: MemoryBudget(limits.memory.as_usize()),
             held_bytes: 0,
             wasi: wasi.stdout(log.clone()).stderr(log.clone()).build(),
@@ -73,6 +80,16 @@ impl Call {
     pub fn hold<'a>(&mut self, texts: impl IntoIterator<Item = &'a String>) -> wasmtime::Result<()> {
         self.held_bytes += ITEM_BYTES + texts.into_iter().map(|text| text.len() + ITEM_BYTES).sum::<usize>();
         if self.held_bytes > self.plugin.config.limits.reply.as_usize() { Err(Breach::Reply.into()) } else { Ok(()) }
+    }
+
+    pub fn hold_problem(
+        &mut self,
+        types::Problem { severity, at, message, help }: types::Problem,
+    ) -> wasmtime::Result<Problem> {
+        let severity = if severity == types::Severity::Error { Severity::Error } else { Severity::Warning };
+        let (message, help) = (self.log.fit_to_show(&message), help.map(|help| self.log.fit_to_show(&help)));
+        self.hold([&at, &message].into_iter().chain(&help))?;
+        Ok(Problem { severity, at, message, help })
     }
 
     /// A refusal, worded so that it names the plugin wherever it ends up.

@@ -1,10 +1,11 @@
 //! A `[plugins.NAME]` table of `berth.toml`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 
 use berth_job::units::{Size, Span};
-use berth_net::Pattern;
+use berth_net::{Pattern, Policy};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,6 +16,9 @@ pub struct PluginConfig {
     /// A `.wasm` component. Without one, the name must be that of a bundled plugin.
     pub source: Option<PathBuf>,
     pub settings: BTreeMap<String, Value>,
+    /// For each setting, the variable that gives it a value if `settings` does not.
+    #[serde(rename = "settings-from-env")]
+    pub settings_from_env: BTreeMap<String, String>,
     pub grants: Grants,
     pub limits: Limits,
 }
@@ -25,6 +29,7 @@ impl Default for PluginConfig {
             enabled: true,
             source: None,
             settings: BTreeMap::new(),
+            settings_from_env: BTreeMap::new(),
             grants: Grants::default(),
             limits: Limits::default(),
         }
@@ -35,8 +40,57 @@ impl Default for PluginConfig {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Grants {
-    pub http: Vec<Pattern>,
+    /// A list replaces that which a bundled plugin comes with.
+    pub http: Option<Vec<HttpGrant>>,
     pub secrets: Vec<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub enum HttpGrant {
+    Pattern(Pattern),
+    /// `setting:NAME`: exactly the origin of the URL in that setting.
+    Setting(String),
+}
+
+impl TryFrom<String> for HttpGrant {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.strip_prefix("setting:")
+            .map_or_else(|| text.parse().map(Self::Pattern), |name| Ok(Self::Setting(name.into())))
+    }
+}
+
+impl fmt::Display for HttpGrant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pattern(pattern) => pattern.fmt(f),
+            Self::Setting(name) => write!(f, "setting:{name}"),
+        }
+    }
+}
+
+impl PluginConfig {
+    pub(crate) fn complete(mut self, defaults: Self) -> Self {
+        self.grants.http = self.grants.http.or(defaults.grants.http);
+        for (setting, variable) in self.settings_from_env.iter().chain(&defaults.settings_from_env) {
+            if let Some(value) = std::env::var(variable).ok().filter(|value| !value.is_empty()) {
+                self.settings.entry(setting.clone()).or_insert(value.into());
+            }
+        }
+        self
+    }
+
+    pub(crate) fn policy(&self) -> Policy {
+        let pattern = |grant: &HttpGrant| match grant {
+            HttpGrant::Pattern(pattern) => Some(pattern.clone()),
+            HttpGrant::Setting(name) => {
+                berth_net::parse_url(self.settings.get(name)?.as_str()?).ok().map(Pattern::Origin)
+            }
+        };
+        Policy::new(self.grants.http.iter().flatten().filter_map(pattern).collect())
+    }
 }
 
 /// For one call.
@@ -45,7 +99,7 @@ pub struct Grants {
 pub struct Limits {
     pub memory: Size,
     pub cpu: Span,
-    /// An operation's `run` has the op's deadline, and this for each HTTP request.
+    /// An operation's `run` has the op's deadline, and half of this for each HTTP request.
     pub call_timeout: Span,
     pub handles: usize,
     pub log: Size,

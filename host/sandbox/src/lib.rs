@@ -14,12 +14,16 @@ mod needs;
 mod operation;
 mod plugin;
 mod registry;
+mod resource;
 mod runtime;
 
 mod bindings {
     wasmtime::component::bindgen!({
         path: "../../wit",
-        world: "operation-plugin",
+        inline: "package berth:host; world all {
+            include berth:plugin/operation-plugin@0.1.0;
+            include berth:plugin/resource-plugin@0.1.0;
+        }",
         imports: {
             "berth:plugin/http.send": async | trappable,
             "berth:plugin/ops.[method]job.create-volume": async | trappable,
@@ -30,6 +34,7 @@ mod bindings {
         exports: { default: async },
         with: {
             "berth:plugin/ops.container-spec": berth_job::container::ContainerSpec,
+            "berth:plugin/resources.file": crate::imports::resources::FileDraft,
             "berth:plugin/ops.container": crate::operation::ContainerHandle,
         },
     });
@@ -42,3 +47,4 @@ pub use needs::{Declared, Exposed, Gpus, HealthCheck, Image, Needs};
 pub use operation::{Container, JobHost, OpInput};
 pub use plugin::Plugin;
 pub use registry::{Plugins, SetupError, Surroundings};
+pub use resource::{Findings, ResourceSource, SpecInput};

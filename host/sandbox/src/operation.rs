@@ -73,6 +73,7 @@ impl Plugin {
         self.patiently(|| async {
             let mut store = Call::store(self, Access::Grants);
             store.data_mut().op = Some(OpScope { input: input.clone(), needs: needs.clone(), job: Some(job.clone()) });
+            store.data_mut().memo_scope = input.job_id.clone().unwrap_or_default();
             let ran = self.bounded(false, async {
                 let instance = linked.instantiate_async(&mut store).await?;
                 let guest = GuestIndices::new(linked)?.load(&mut store, &instance)?;

@@ -11,9 +11,10 @@ use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 use wasmtime::component::{Component, InstancePre};
 
-use crate::bindings::exports::berth::plugin::{manifest, operation};
+use crate::bindings::exports::berth::plugin::{manifest, operation, resolver};
 use crate::call::{Access, Call};
 use crate::compiled::{Cache, Indexed};
+use crate::imports::memo::Memo;
 use crate::runtime::Runtime;
 use crate::{Failure, FailureKind, Kind, Manifest, PluginConfig};
 
@@ -40,6 +41,8 @@ pub struct Plugin {
     pub digest: String,
     pub(crate) config: PluginConfig,
     pub(crate) shared: Arc<Shared>,
+    pub(crate) policy: berth_net::Policy,
+    pub(crate) memo: Memo,
     source: Source,
     linked: OnceCell<InstancePre<Call>>,
 }
@@ -96,19 +99,20 @@ impl Plugin {
         config: PluginConfig,
         shared: Arc<Shared>,
     ) -> Result<Arc<Self>, Failure> {
-        let (manifest, digest, linked) = Default::default();
-        let mut plugin = Self { name: name.into(), manifest, digest, config, shared, source, linked };
+        let (manifest, digest, memo, linked) = Default::default();
+        let mut plugin =
+            Self { name: name.into(), manifest, digest, policy: config.policy(), config, shared, memo, source, linked };
         let key = plugin.source.index_key().map_err(|cause| plugin.unloadable(&cause))?;
         if let Some(Indexed { digest, manifest }) = plugin.shared.cache.indexed(&key) {
             return Ok(Arc::new(Self { digest, manifest, ..plugin }));
         }
         plugin.digest = sha256(&plugin.source.bytes().map_err(|cause| plugin.unloadable(&cause))?);
-        let nameless = Arc::new(plugin);
-        let manifest = nameless.describe().await?;
-        let Self { name, digest, config, shared, source, linked, .. } = &*nameless;
-        shared.cache.index(&key, &Indexed { digest: digest.clone(), manifest: manifest.clone() });
-        let (name, digest, config, shared) = (name.clone(), digest.clone(), config.clone(), shared.clone());
-        Ok(Arc::new(Self { name, manifest, digest, config, shared, source: source.clone(), linked: linked.clone() }))
+        let mut plugin = Arc::new(plugin);
+        let manifest = plugin.describe().await?;
+        plugin.shared.cache.index(&key, &Indexed { digest: plugin.digest.clone(), manifest: manifest.clone() });
+        let still_running = plugin.unloadable("it left a request running while it described itself");
+        Arc::get_mut(&mut plugin).ok_or(still_running)?.manifest = manifest;
+        Ok(plugin)
     }
 
     async fn describe(self: &Arc<Self>) -> Result<Manifest, Failure> {
@@ -126,6 +130,9 @@ impl Plugin {
             Manifest::try_from(store.data().conclude(described)?).map_err(|cause| self.unloadable(&cause))?;
         if manifest.names(Kind::Operation).next().is_some() {
             operation::GuestIndices::new(linked).map_err(|_| lacks("operation"))?;
+        }
+        if manifest.names(Kind::Resource).next().is_some() {
+            resolver::GuestIndices::new(linked).map_err(|_| lacks("resolver"))?;
         }
         Ok(manifest)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use berth_fields::{quote, suggest};
 
-use crate::bundled::BUNDLED;
+use crate::bundled::{BUNDLED, Bundled};
 use crate::compiled::Cache;
 use crate::manifest::is_plugin_name;
 use crate::plugin::{Shared, Source};
@@ -43,12 +43,14 @@ impl Plugins {
             help: "check this process's limits on memory and threads".into(),
         })?;
         let shared = Arc::new(Shared { runtime, cache: Cache::open(around.cache_folder), client: around.client });
-        let mut all: BTreeMap<&str, PluginConfig> =
-            BUNDLED.iter().map(|(name, _)| (*name, Default::default())).collect();
+        let mut all: BTreeMap<&str, PluginConfig> = BUNDLED.iter().map(|it| (it.name, Default::default())).collect();
         all.extend(configs.iter().map(|(name, config)| (name.as_str(), config.clone())));
         let (mut plugins, mut loading) = (Self::default(), Vec::new());
         for (name, config) in all {
             let source = source(name, &config, around.config_folder)?;
+            // Another component under a bundled plugin's name does not get its grants.
+            let defaults = bundled(name).filter(|_| config.source.is_none()).map_or("", |bundled| bundled.defaults);
+            let config = config.complete(toml::from_str(defaults).unwrap_or_default());
             if config.enabled {
                 loading.push(Plugin::load(name, source, config, shared.clone()));
             } else {
@@ -103,9 +105,17 @@ impl Plugins {
         })
     }
 
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Arc<Plugin>> {
+        self.enabled.iter().filter(move |plugin| plugin.manifest.names(kind).next().is_some())
+    }
+
     pub fn broken(&self) -> &[Failure] {
         &self.broken
     }
+}
+
+fn bundled(name: &str) -> Option<&'static Bundled> {
+    BUNDLED.iter().find(|bundled| bundled.name == name)
 }
 
 fn source(name: &str, config: &PluginConfig, folder: &Path) -> Result<Source, SetupError> {
@@ -113,9 +123,9 @@ fn source(name: &str, config: &PluginConfig, folder: &Path) -> Result<Source, Se
         let help = "use 1 to 64 lower-case letters, digits and `-`".into();
         return Err(SetupError { message: format!("{} cannot name a plugin", quote(name)), help });
     }
-    let bundled = || BUNDLED.iter().find(|(bundled, _)| *bundled == name).map(|(_, bytes)| Source::Bundled(bytes));
+    let bundled = || bundled(name).map(|bundled| Source::Bundled(bundled.component));
     config.source.as_ref().map(|path| Source::File(folder.join(path))).or_else(bundled).ok_or_else(|| {
-        let names: Vec<&str> = BUNDLED.iter().map(|(name, _)| *name).collect();
+        let names: Vec<&str> = BUNDLED.iter().map(|bundled| bundled.name).collect();
         SetupError {
             message: format!("[plugins.{name}] has no `source`, and no bundled plugin has that name"),
             help: format!("add `source = \"FILE.wasm\"`; or, for a bundled one, {}", suggest(name, &names)),

@@ -11,7 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 use wasmtime::component::{HasSelf, Linker};
 use wasmtime::{Config, Engine};
 
-use crate::bindings::OperationPlugin;
+use crate::bindings::All;
 use crate::call::Call;
 use crate::failure::Breach;
 
@@ -35,7 +35,7 @@ impl Runtime {
         let mut linker = Linker::new(&engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
-        OperationPlugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |call| call)?;
+        All::add_to_linker::<_, HasSelf<_>>(&mut linker, |call| call)?;
         let executing = Arc::new(AtomicUsize::new(0));
         let (watched, weak) = (executing.clone(), engine.weak());
         let ticker = thread::Builder::new().name("plugin-clock".into()).spawn(move || {

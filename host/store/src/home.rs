@@ -47,7 +47,7 @@ impl Home {
         self.0.join("node-key.json")
     }
 
-    fn job(&self, job: &str) -> PathBuf {
+    pub fn job(&self, job: &str) -> PathBuf {
         self.0.join("jobs").join(job)
     }
 

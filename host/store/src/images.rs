@@ -11,12 +11,33 @@ pub struct PulledImage {
     pub pulled_at: i64,
 }
 
+/// One that Berth pulled and no job has pinned.
+#[derive(Debug, Clone)]
+pub struct IdleImage {
+    /// Its id, once its tag has moved on to another image.
+    pub reference: String,
+    pub image_id: String,
+    pub used_at: i64,
+}
+
 impl Store {
     pub fn record_pull(&self, engine: &str, reference: &str, image_id: &str, now: i64) -> Result<()> {
-        self.change(
-            "INSERT OR REPLACE INTO images VALUES (?1, ?2, ?3, ?4, ?4)",
-            params![engine, reference, image_id, now],
-        )
+        self.write(|db| {
+            let superseded = "UPDATE OR REPLACE images SET reference = image_id WHERE engine = ? AND reference = ? AND image_id != ?";
+            db.execute(superseded, [engine, reference, image_id])?;
+            db.execute("INSERT OR REPLACE INTO images VALUES (?1, ?2, ?3, ?4, ?4)", params![engine, reference, image_id, now]).map(drop)
+        })
+    }
+
+    pub fn idle_images(&self, engine: &str) -> Result<Vec<IdleImage>> {
+        let sql = "SELECT reference, image_id, used_at FROM images WHERE engine = ? AND reference NOT IN (SELECT item FROM pins)";
+        self.rows(sql, [engine], |row| {
+            Ok(IdleImage { reference: row.get(0)?, image_id: row.get(1)?, used_at: row.get(2)? })
+        })
+    }
+
+    pub fn forget_image(&self, engine: &str, reference: &str) -> Result<()> {
+        self.change("DELETE FROM images WHERE engine = ? AND reference = ?", [engine, reference])
     }
 
     /// Notes that a job uses the image, and tells when Berth pulled it, if it did.

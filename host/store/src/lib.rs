@@ -12,17 +12,19 @@ mod key;
 pub mod log;
 mod networks;
 mod report;
+mod resources;
 
 use std::path::{Path, PathBuf};
 
 pub use database::Store;
 pub use home::{Home, JobLock, create_private_dir};
-pub use images::PulledImage;
+pub use images::{IdleImage, PulledImage};
 pub use jobs::{JobRecord, NewJob};
 pub use journal::{Attempt, JournalEntry};
 pub use key::NodeKey;
 pub use networks::PooledNetwork;
 pub use report::FlowReport;
+pub use resources::{Blob, CachedResource, Claim, Tree};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

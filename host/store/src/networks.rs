@@ -30,6 +30,10 @@ impl Store {
         Ok(self.rows(sql, [engine], network)?.pop())
     }
 
+    pub fn idle_networks(&self, engine: &str) -> Result<Vec<String>> {
+        self.rows("SELECT name FROM networks WHERE engine = ? AND job IS NULL", [engine], |row| row.get(0))
+    }
+
     pub fn return_network(&self, engine: &str, network: &PooledNetwork) -> Result<()> {
         self.change("INSERT OR IGNORE INTO networks VALUES (?, ?, ?, NULL)", [engine, &network.name, &network.subnet])
     }

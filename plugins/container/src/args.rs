@@ -89,7 +89,7 @@ impl Args {
             gpus,
             gpu_memory: args.get("required_vram").and_then(|field| gpu_memory(&field)),
             volumes: volumes(&args),
-            exposed: args.get("expose").map(|field| expose::read(&field, expanded)).unwrap_or_default(),
+            exposed: args.get("expose").map(|field| expose::read(&field)).unwrap_or_default(),
             private: args.flag("private"),
             resources: args.items("resources").iter().filter_map(Nested::read).collect(),
             restart: args.get("restart_policy").and_then(|field| restart(&field)).unwrap_or(Restart::Never),

@@ -11,10 +11,10 @@ pub struct Exposed {
     pub checks: Vec<Nested>,
 }
 
-pub fn read(field: &Field<'_>, expanded: bool) -> Vec<Exposed> {
+pub fn read(field: &Field<'_>) -> Vec<Exposed> {
     let mut all: Vec<Exposed> = Vec::new();
     for item in field.one_or_many() {
-        let Some(exposed) = entry(&item, expanded) else { continue };
+        let Some(exposed) = entry(&item) else { continue };
         let PortRange { first, last } = exposed.ports;
         match all.iter().find(|other| other.ports.first <= last && first <= other.ports.last) {
             Some(other) => item.error(
@@ -27,17 +27,17 @@ pub fn read(field: &Field<'_>, expanded: bool) -> Vec<Exposed> {
     all
 }
 
-fn entry(field: &Field<'_>, expanded: bool) -> Option<Exposed> {
+fn entry(field: &Field<'_>) -> Option<Exposed> {
     let at = field.at().to_owned();
     if !field.value().is_object() {
-        return Some(Exposed { at, ports: ports(field, expanded)?, checks: Vec::new() });
+        return Some(Exposed { at, ports: ports(field)?, checks: Vec::new() });
     }
     let object = field.object(&["port", "type", "health_checks"])?;
     if let Some(kind) = object.get("type") {
         kind.one_of(&["web", "api", "webapi", "websocket", "none"]);
     }
     let mut checks: Vec<Nested> = object.items("health_checks").iter().filter_map(Nested::read).collect();
-    let ports = ports(&object.require("port")?, expanded)?;
+    let ports = ports(&object.require("port")?)?;
     if ports.first != ports.last && !checks.is_empty() {
         checks.clear();
         object.get("health_checks")?.warn("health checks on a range are skipped", "expose the checked port on its own");
@@ -46,7 +46,7 @@ fn entry(field: &Field<'_>, expanded: bool) -> Option<Exposed> {
 }
 
 /// `None`, without a problem, for port 0, which exposes nothing.
-fn ports(field: &Field<'_>, expanded: bool) -> Option<PortRange> {
+fn ports(field: &Field<'_>) -> Option<PortRange> {
     let single = |port| (port > 0).then_some(PortRange { first: port, last: port });
     let text = match field.value() {
         Value::Number(_) => return single(field.whole(0..=u16::MAX)?),
@@ -57,7 +57,7 @@ fn ports(field: &Field<'_>, expanded: bool) -> Option<PortRange> {
     match text.split_once('-').map(|(first, last)| (port(first), port(last))) {
         Some((Some(first), Some(last))) if 0 < first && first < last => Some(PortRange { first, last }),
         // A literal can only give text.
-        None if let Some(port) = port(text).filter(|_| expanded) => single(port),
+        None if let Some(port) = port(text) => single(port),
         _ => field.fail(
             format!("{} is not a range of ports", quote(text)),
             "write one port as a number, or a range as \"8000-8010\" with the lower port first",

@@ -81,6 +81,7 @@ fn describe(args: &Args) -> Result<ContainerSpec> {
     for volume in &args.volumes {
         spec.mount_volume(&volume.name, &volume.dest, false);
     }
+    spec.mount_resources();
     for alias in &args.aliases {
         spec.add_alias(alias);
     }

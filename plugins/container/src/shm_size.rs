@@ -6,6 +6,9 @@ use berth_sdk::{Field, quote};
 const TOO_LARGE: f64 = 9_007_199_254_740_992.0;
 
 pub fn read(field: &Field<'_>) -> Option<u64> {
+    if field.value().is_number() {
+        return field.fail("the size has no unit", "write a size such as \"512m\" or \"2GiB\"");
+    }
     let text = field.text()?;
     bytes(text)
         .or_else(|| field.fail(format!("{} is not a size", quote(text)), "write a size such as \"512m\" or \"2GiB\""))

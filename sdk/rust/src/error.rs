@@ -15,6 +15,11 @@ impl Error {
         Self::new(ErrorKind::Invalid, message)
     }
 
+    /// Puts what failed before the message.
+    pub fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
     /// Says how to put it right.
     pub fn with_help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }

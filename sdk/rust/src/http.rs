@@ -1,5 +1,7 @@
 //! Small HTTP exchanges, under the operator's grants.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
 pub use crate::bindings::berth::plugin::http::{Request, Response};
 use crate::{Error, ErrorKind, Result, Value};
 
@@ -42,9 +44,55 @@ impl Response {
         (200..300).contains(&self.status)
     }
 
+    /// The error that this refusal stands for: its kind from the status, its wait from `Retry-After`, and `reason`
+    /// or else what the server says.
+    pub fn error(&self, reason: Option<&str>) -> Error {
+        let kind = match self.status {
+            401 | 403 => ErrorKind::Unauthorized,
+            404 | 410 => ErrorKind::NotFound,
+            429 => ErrorKind::RateLimited,
+            408 | 500.. => ErrorKind::Unavailable,
+            _ => ErrorKind::Invalid,
+        };
+        let can_wait = matches!(kind, ErrorKind::RateLimited | ErrorKind::Unavailable);
+        let wait = self.header("retry-after").and_then(|seconds| seconds.parse::<u64>().ok()).filter(|_| can_wait);
+        let reason = reason.map(String::from).or_else(|| self.complaint()).map(|reason| format!(": {reason}"));
+        let message = format!("the server answered {}{}", self.status, reason.unwrap_or_default());
+        Error { retry_after_ms: wait.map(|seconds| seconds.saturating_mul(1000)), ..Error::new(kind, message) }
+    }
+
+    /// The message in a JSON error, or a line of plain text.
+    fn complaint(&self) -> Option<String> {
+        let text = match self.json() {
+            Ok(json) => {
+                ["/error", "/message", "/errors/0/message"].iter().find_map(|at| json.pointer(at)?.as_str())?.into()
+            }
+            Err(_) => String::from_utf8(self.body.clone()).ok().filter(|text| !text.contains(['<', '?']))?,
+        };
+        text.lines().next().map(|line| line.chars().take(300).collect())
+    }
+
     /// The body as JSON.
     pub fn json(&self) -> Result<Value> {
         serde_json::from_slice(&self.body)
             .map_err(|cause| Error::new(ErrorKind::Unavailable, format!("the server's reply is not JSON: {cause}")))
     }
+}
+
+/// All but letters, digits and `-._~`.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// Percent-encodes a query's value, or one part of a path.
+pub fn encode(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// Percent-encodes a path, and keeps its slashes.
+pub fn encode_path(path: &str) -> String {
+    path.split('/').map(encode).collect::<Vec<_>>().join("/")
+}
+
+/// Undoes percent-encoding; `None` if that gives no UTF-8.
+pub fn decode(text: &str) -> Option<String> {
+    percent_decode_str(text).decode_utf8().ok().map(Into::into)
 }

@@ -37,6 +37,7 @@ pub mod http;
 mod input;
 mod manifest;
 pub mod operation;
+pub mod resource;
 
 #[doc(hidden)]
 pub mod bindings {
@@ -52,7 +53,7 @@ pub mod bindings {
 
 pub use berth_fields::{self as fields, Field, Object, quote};
 pub use bindings::berth::plugin::types::{Error, ErrorKind};
-pub use bindings::berth::plugin::{clock, log, random, secrets};
+pub use bindings::berth::plugin::{clock, log, memo, random, secrets};
 pub use manifest::Manifest;
 pub use serde_json::{self, Value, json};
 

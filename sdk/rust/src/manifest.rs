@@ -23,6 +23,11 @@ impl Manifest {
         self.provide(Kind::Operation, name)
     }
 
+    /// Provides a resource type.
+    pub fn resource(self, name: &str) -> Self {
+        self.provide(Kind::Resource, name)
+    }
+
     /// Asks to reach an origin, a `*.` suffix or `public`.
     pub fn wants_http(mut self, pattern: &str) -> Self {
         self.grants.push(Grant::Http(pattern.into()));

@@ -3,10 +3,15 @@
 pub mod engine;
 pub mod registry;
 pub mod server;
+pub mod tls;
 
+use std::ffi::OsString;
 use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -17,6 +22,10 @@ const PATIENCE: Duration = Duration::from_secs(90);
 
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+pub fn free_address() -> String {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }
 
 pub fn job(ops: impl IntoIterator<Item = Value>) -> Value {
@@ -141,14 +150,46 @@ pub struct Node {
 }
 
 impl Node {
-    /// A node whose socket does not exist.
-    pub fn offline() -> Self {
+    /// A node that has never run, and whose socket does not exist.
+    pub fn cold() -> Self {
         let folder = tempfile::tempdir().unwrap();
         Self { socket: folder.path().join("absent.sock").display().to_string(), folder }
     }
 
+    /// The same with its plugins compiled already, which takes a debug build seconds.
+    pub fn offline() -> Self {
+        static COMPILED: LazyLock<Vec<(OsString, Vec<u8>)>> = LazyLock::new(|| {
+            let source = |name| {
+                format!("plugins.{name}.source = {:?}\n", repository().join(format!("tests/plugins/dist/{name}.wasm")))
+            };
+            let node = Node::cold().with(source("listed") + &source("unruly"));
+            node.validate(&job([])).exits(0);
+            let files = fs::read_dir(node.home().join("compiled")).unwrap().flatten();
+            files.map(|file| (file.file_name(), fs::read(file.path()).unwrap())).collect()
+        });
+        let node = Self::cold();
+        let folder = node.home().join("compiled");
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).unwrap();
+        for (name, content) in COMPILED.iter() {
+            fs::File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(folder.join(name))
+                .unwrap()
+                .write_all(content)
+                .unwrap();
+        }
+        node
+    }
+
     pub fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), socket: engine::socket() }
+        Self::offline().on_engine()
+    }
+
+    pub fn on_engine(mut self) -> Self {
+        self.socket = engine::socket();
+        self
     }
 
     pub fn home(&self) -> PathBuf {

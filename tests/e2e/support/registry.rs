@@ -1,19 +1,19 @@
 //! A real image registry on loopback, which may ask for a login.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
 use super::engine::{root_archive, sh};
-use super::{Process, eventually};
+use super::{Process, eventually, free_address};
 
 pub const USER: &str = "reader";
 pub const PASSWORD: &str = "correct-horse";
 
 pub struct Registry {
-    authority: String,
+    pub authority: String,
     folder: tempfile::TempDir,
     _process: Process,
 }
@@ -21,7 +21,7 @@ pub struct Registry {
 impl Registry {
     pub fn start(needs_login: bool) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let authority = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let authority = free_address();
         let path = |name| folder.path().join(name);
         let storage = json!({"filesystem": {"rootdirectory": path("data")}});
         let mut config = json!({"version": "0.1", "storage": storage, "http": {"addr": authority}});

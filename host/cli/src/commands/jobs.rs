@@ -1,7 +1,5 @@
 //! `berth jobs`.
 
-use std::time::{Duration, SystemTime};
-
 use berth_job::quote;
 use berth_job::state::{FlowState, OpState};
 use berth_job::units::now_ms;
@@ -74,9 +72,8 @@ fn list(home: &Home, limit: u32, as_json: bool) -> Result<(), Refusal> {
     }
     print_line(&format!("{:32}  {:9}  {:20}  {:>8}  SOURCE", "ID", "OUTCOME", "STARTED", "TOOK"))?;
     jobs.iter().try_for_each(|Listed { flow, source }| {
-        let started = SystemTime::UNIX_EPOCH + Duration::from_millis(flow.start_time.unsigned_abs());
         let (outcome, started) =
-            (display::outcome(flow.outcome, "running", Stream::Output), humantime::format_rfc3339_seconds(started));
+            (display::outcome(flow.outcome, "running", Stream::Output), display::time(flow.start_time));
         let took = display::elapsed(flow.start_time, flow.end_time);
         print_line(&format!("{}  {outcome:9}  {started}  {took:>8}  {}", flow.id, printable(source)))
     })

@@ -1,7 +1,9 @@
 //! A module for each command.
 
+mod interrupts;
 mod jobs;
 mod logs;
+mod resource;
 mod run;
 
 use std::path::PathBuf;
@@ -9,11 +11,13 @@ use std::path::PathBuf;
 use berth_node::Purpose;
 use serde_json::json;
 
+use self::interrupts::Interrupts;
 pub use self::jobs::jobs;
 pub use self::logs::logs;
+pub use self::resource::{prune, resource};
 pub use self::run::run;
 use crate::args::Global;
-use crate::display::{counted, print_json, print_line, printable};
+use crate::display::{print_json, print_line, printable};
 use crate::exit::{Exit, Refusal};
 use crate::job_file::JobFile;
 use crate::setup::Setup;
@@ -34,15 +38,4 @@ pub async fn validate(global: &Global, files: &[PathBuf]) -> Result<Exit, Refusa
         print_json(&json!({"valid": valid, "files": verdicts}))?;
     }
     Ok(if valid { Exit::Success } else { Exit::BadInput })
-}
-
-pub async fn prune(global: &Global) -> Result<Exit, Refusal> {
-    let pruned = Setup::load(global)?.into_node(global).await?.prune().await?;
-    if global.json {
-        print_json(&pruned)?;
-    } else {
-        let (jobs, networks) = (counted(pruned.jobs.len(), "dead job"), counted(pruned.networks.len(), "idle network"));
-        print_line(&format!("cleaned up {jobs}; removed {networks}"))?;
-    }
-    Ok(Exit::Success)
 }

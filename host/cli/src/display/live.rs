@@ -1,21 +1,26 @@
-//! The block at the foot of a terminal: a line for each running op, and a bar for each layer being pulled.
+//! The block at the foot of a terminal: a line for each running op, and a bar for each layer or resource on its way.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::time::Duration;
 
 use berth_job::event::Transfer;
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use console::Term;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle, TermLike};
+use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr};
 
-use super::printable;
+use super::{printable, transfer_figures};
 
 const REDRAW: Duration = Duration::from_millis(120);
 /// More would not fit on a screen, and each has a thread to turn its spinner.
 const MOST_OPS: usize = 20;
 
-#[derive(Default)]
 pub struct Live {
     block: MultiProgress,
-    ops: BTreeMap<usize, OpLines>,
+    /// `None` is the node's own work.
+    ops: BTreeMap<Option<usize>, OpLines>,
+    /// The terminal's settings, to put back.
+    settings: Option<Termios>,
 }
 
 struct OpLines {
@@ -29,40 +34,53 @@ fn bar(template: &str) -> ProgressBar {
 }
 
 impl Live {
-    pub fn set_status(&mut self, op: usize, id: &str, status: String) {
+    pub fn new() -> Self {
+        let target = ProgressDrawTarget::term_like_with_hz(Box::new(Forgiving(Term::buffered_stderr())), 20);
+        Self { block: MultiProgress::with_draw_target(target), ops: BTreeMap::new(), settings: hide_control_echo() }
+    }
+
+    fn lines(&mut self, op: Option<usize>, id: &str) -> Option<&mut OpLines> {
         if !self.ops.contains_key(&op) && self.ops.len() < MOST_OPS {
-            let status = self
-                .block
-                .add(bar("{spinner:.cyan} {prefix:.bold} {elapsed:.dim} {wide_msg}").with_prefix(id.to_owned()));
+            let status = bar("{spinner:.cyan} {prefix:.bold} {elapsed:.dim} {wide_msg}").with_prefix(id.to_owned());
+            let status = self.block.add(status.with_message("fetching"));
             status.enable_steady_tick(REDRAW);
             self.ops.insert(op, OpLines { status, transfers: BTreeMap::new() });
         }
-        if let Some(lines) = self.ops.get_mut(&op) {
+        self.ops.get_mut(&op)
+    }
+
+    /// Bars that are still wanted come back with their next event.
+    pub fn set_status(&mut self, op: usize, id: &str, status: String) {
+        let block = self.block.clone();
+        if let Some(lines) = self.lines(Some(op), id) {
             lines.status.set_message(status);
-            std::mem::take(&mut lines.transfers).values().for_each(|bar| self.block.remove(bar));
+            std::mem::take(&mut lines.transfers).values().for_each(|bar| block.remove(bar));
         }
     }
 
-    pub fn set_transfer(&mut self, op: usize, transfer: &Transfer) {
-        let Some(OpLines { status, transfers }) = self.ops.get_mut(&op) else { return };
+    pub fn set_transfer(&mut self, op: Option<usize>, id: &str, transfer: &Transfer) {
+        let block = self.block.clone();
+        let Some(OpLines { status, transfers }) = self.lines(op, id) else { return };
         if transfer.finished {
-            return transfers.remove(&transfer.name).into_iter().for_each(|bar| self.block.remove(&bar));
+            transfers.remove(&transfer.name).inspect(|bar| block.remove(bar));
+            if transfers.is_empty() && status.message() == "fetching" {
+                self.remove(op);
+            }
+            return;
         }
         let bar = transfers.entry(transfer.name.clone()).or_insert_with(|| {
-            let bar = bar("    {prefix:12} {msg:18!} [{bar:20}] {bytes}/{total_bytes}")
-                .with_prefix(printable(&transfer.name));
-            self.block.insert_after(status, bar)
+            let name = printable(&transfer.name);
+            let end = name.get(name.ceil_char_boundary(name.len().saturating_sub(20))..).unwrap_or_default().to_owned();
+            block.insert_after(status, bar("  {prefix} [{bar:10}] {wide_msg}").with_prefix(end))
         });
-        if let Some(total) = transfer.total_bytes {
-            bar.set_length(total);
-            bar.set_position(transfer.done_bytes);
-        }
-        bar.set_message(printable(&transfer.activity));
+        bar.set_length(transfer.total_bytes.unwrap_or(u64::MAX));
+        bar.set_position(transfer.done_bytes);
+        bar.set_message(transfer_figures(transfer));
     }
 
-    pub fn remove(&mut self, op: usize) {
+    pub fn remove(&mut self, op: Option<usize>) {
         if let Some(OpLines { status, transfers }) = self.ops.remove(&op) {
-            status.finish_and_clear();
+            transfers.values().chain([&status]).for_each(ProgressBar::finish_and_clear);
             transfers.values().chain([&status]).for_each(|bar| self.block.remove(bar));
         }
     }
@@ -71,4 +89,54 @@ impl Live {
     pub fn above<T>(&self, print: impl FnOnce() -> T) -> T {
         self.block.suspend(print)
     }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        while let Some(op) = self.ops.keys().next().copied() {
+            self.remove(op);
+        }
+        self.settings
+            .take()
+            .filter(|_| is_foreground())
+            .map(|settings| tcsetattr(io::stderr(), OptionalActions::Now, &settings));
+    }
+}
+
+/// Changing the terminal from the background would suspend this process.
+fn is_foreground() -> bool {
+    tcgetpgrp(io::stderr()).is_ok_and(|group| group == rustix::process::getpgrp())
+}
+
+/// An echoed `^C` would wrap the block's last line, and leave a stale one behind.
+fn hide_control_echo() -> Option<Termios> {
+    let before = tcgetattr(io::stderr()).ok().filter(|_| is_foreground())?;
+    let mut quiet = before.clone();
+    quiet.local_modes.remove(LocalModes::ECHOCTL);
+    tcsetattr(io::stderr(), OptionalActions::Now, &quiet).ok().map(|()| before)
+}
+
+/// indicatif panics when a write fails, as every write does once the terminal has been closed.
+#[derive(Debug)]
+struct Forgiving(Term);
+
+macro_rules! forgive {
+    ($($method:ident($($argument:ident: $kind:ty)?)),*) => {$(
+        fn $method(&self $(, $argument: $kind)?) -> io::Result<()> {
+            self.0.$method($($argument)?).or(Ok(()))
+        }
+    )*};
+}
+
+impl TermLike for Forgiving {
+    fn width(&self) -> u16 {
+        self.0.width()
+    }
+
+    fn height(&self) -> u16 {
+        self.0.height()
+    }
+
+    forgive!(move_cursor_up(n: usize), move_cursor_down(n: usize), move_cursor_right(n: usize), move_cursor_left(n: usize));
+    forgive!(write_str(text: &str), write_line(text: &str), clear_line(), flush());
 }

@@ -92,6 +92,10 @@ impl LogPrinter {
         }
     }
 
+    pub fn is_terminal(&self) -> bool {
+        self.for_stdout.is_terminal
+    }
+
     pub fn print(&mut self, op: usize, chunk: &Chunk) -> io::Result<()> {
         match chunk.stream {
             LogStream::Stdout => self.for_stdout.print(op, chunk),

@@ -7,6 +7,8 @@ mod watcher;
 
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 
+use berth_job::event::Transfer;
+use berth_job::units::{Size, Span};
 use console::Style;
 use serde::Serialize;
 
@@ -62,6 +64,23 @@ pub fn notice(level: Level, text: &str) -> String {
 
 fn indented(text: &str, indent: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join(&format!("\n{indent}"))
+}
+
+/// Unix milliseconds, in UTC.
+pub fn time(milliseconds: i64) -> String {
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_millis(milliseconds.unsigned_abs());
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+fn transfer_figures(transfer: &Transfer) -> String {
+    let done = Size(transfer.done_bytes);
+    let amount = transfer
+        .total_bytes
+        .map(|total| format!(" {done}/{}", Size(total)))
+        .or((done.0 > 0).then(|| format!(" {done}")));
+    let rate = transfer.bytes_per_second.map(|rate| format!(", {}/s", Size(rate)));
+    let left = transfer.seconds_left.map(|seconds| format!(", {} left", Span::seconds(seconds)));
+    printable(&transfer.activity) + &[amount, rate, left].into_iter().flatten().collect::<String>()
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

@@ -1,60 +1,82 @@
 //! Shows a running job. It reads the logs from their files, so a slow terminal or pipe never holds the job up.
 
-use berth_job::event::{Event, Phase};
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use berth_job::event::{Event, Phase, Transfer};
+use berth_job::state::OpState;
 use berth_job::units::Size;
 use berth_node::Events;
 use berth_store::Home;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 use super::live::Live;
 use super::summary::op_status;
-use super::{Cursor, Level, LogPrinter, Stream, notice, output_failure, print_error_stream, printable};
+use super::{
+    Cursor, Level, LogPrinter, Stream, indented, notice, output_failure, print_error_stream, printable,
+    transfer_figures,
+};
 
 /// Then other ops get their turn.
-const MOST_CHUNKS_AT_ONCE: usize = 256;
+const MOST_BYTES_AT_ONCE: usize = 256 << 10;
+/// Where there is no bar to redraw.
+const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Watcher {
     ids: Vec<String>,
     cursors: Vec<Cursor>,
-    /// Gone once printing has failed.
+    /// Gone once printing has failed, or been given up.
     printer: Option<LogPrinter>,
     live: Option<Live>,
+    /// Once the user has asked to stop, a terminal is spared the backlog.
+    stop: CancellationToken,
+    last_progress_lines: HashMap<String, Instant>,
+    is_complete: bool,
 }
 
 impl Watcher {
-    pub fn new(home: &Home, job: &str, op_ids: &[String], spare_stdout: bool) -> Self {
+    pub fn new(home: &Home, job: &str, op_ids: &[String], spare_stdout: bool, stop: CancellationToken) -> Self {
         Self {
             ids: op_ids.iter().map(|id| printable(id)).collect(),
             cursors: (0..op_ids.len()).map(|op| Cursor::new(home.log(job, op))).collect(),
             printer: Some(LogPrinter::new(op_ids, spare_stdout)),
-            live: Stream::Error.is_fancy().then(Live::default),
+            stop,
+            ..Self::of_no_job()
         }
     }
 
-    pub fn watch(mut self, events: &Events) {
-        while let Some(event) = events.wait() {
-            match event {
-                Event::Output { op } if self.print_output(op) => events.send(Event::Output { op }),
-                Event::Output { .. } => {}
-                Event::Phase { op, phase } => self.show_phase(op, &phase),
-                Event::Transfer { op, transfer } => match &mut self.live {
-                    Some(live) => live.set_transfer(op, &transfer),
-                    None if transfer.finished => {
-                        let size = transfer.total_bytes.map(|bytes| format!(" ({})", Size(bytes))).unwrap_or_default();
-                        self.say(op, &printable(&format!("{}: {}{size}", transfer.name, transfer.activity)));
+    pub fn of_no_job() -> Self {
+        let (ids, cursors, printer, stop, last_progress_lines) = Default::default();
+        Self {
+            ids,
+            cursors,
+            printer,
+            live: Stream::Error.is_fancy().then(Live::new),
+            stop,
+            last_progress_lines,
+            is_complete: true,
+        }
+    }
+
+    /// Watches until `events` is closed, and tells whether all output could be written.
+    pub fn spawn(mut self, events: &Events) -> JoinHandle<bool> {
+        let events = events.clone();
+        tokio::task::spawn_blocking(move || {
+            while let Some(event) = events.wait() {
+                match event {
+                    Event::Output { op } if self.print_output(op) => events.send(Event::Output { op }),
+                    Event::Output { .. } => {}
+                    Event::Phase { op, phase } => self.show_phase(op, &phase),
+                    Event::Transfer { op, transfer } => self.show_transfer(op, &transfer),
+                    Event::Ended { op, state } => self.show_end(op, &state),
+                    Event::Warning { op, message } => {
+                        self.print(&notice(Level::Warning, &(self.subject(op) + &message)))
                     }
-                    None => {}
-                },
-                Event::Ended { op, state } => {
-                    while self.print_output(op) {}
-                    self.live.iter_mut().for_each(|live| live.remove(op));
-                    self.say(op, &op_status(&state, Stream::Error));
-                }
-                Event::Warning { op, message } => {
-                    let subject = op.and_then(|op| self.ids.get(op)).map(|id| format!("{id}: ")).unwrap_or_default();
-                    self.above_block(|_| print_error_stream(&notice(Level::Warning, &(subject + &message))));
                 }
             }
-        }
+            self.is_complete
+        })
     }
 
     fn above_block<T>(&mut self, print: impl FnOnce(&mut Self) -> T) -> T {
@@ -64,9 +86,12 @@ impl Watcher {
         printed
     }
 
-    fn say(&mut self, op: usize, status: &str) {
-        let line = format!("{}: {status}", self.ids.get(op).map_or("", String::as_str));
-        self.above_block(|_| print_error_stream(&line));
+    fn print(&mut self, text: &str) {
+        self.above_block(|_| print_error_stream(text));
+    }
+
+    fn subject(&self, op: Option<usize>) -> String {
+        op.and_then(|op| self.ids.get(op)).map(|id| format!("{id}: ")).unwrap_or_default()
     }
 
     fn show_phase(&mut self, op: usize, phase: &Phase) {
@@ -80,27 +105,69 @@ impl Watcher {
         match (&mut self.live, self.ids.get(op), phase) {
             (Some(live), Some(id), _) => live.set_status(op, id, status),
             (_, _, Phase::Preparing | Phase::Running) => {}
-            _ => self.say(op, &status),
+            _ => self.print(&(self.subject(Some(op)) + &status)),
         }
+    }
+
+    fn show_transfer(&mut self, op: Option<usize>, transfer: &Transfer) {
+        let subject = format!("{}{}", self.subject(op), printable(&transfer.name));
+        if let Some(live) = &mut self.live {
+            live.set_transfer(op, op.and_then(|op| self.ids.get(op)).map_or("berth", String::as_str), transfer);
+        }
+        let last = self.last_progress_lines.entry(subject.clone()).or_insert_with(Instant::now);
+        // An image's layers are many, and have no size once they are done.
+        if transfer.finished && (self.live.is_none() || transfer.total_bytes.is_some()) {
+            let size = transfer.total_bytes.map(|bytes| format!(" ({})", Size(bytes))).unwrap_or_default();
+            self.print(&format!("{subject}: {}{size}", printable(&transfer.activity)));
+        } else if self.live.is_none() && last.elapsed() > PROGRESS_LINE_INTERVAL {
+            *last = Instant::now();
+            self.print(&format!("{subject}: {}", transfer_figures(transfer)));
+        }
+    }
+
+    fn show_end(&mut self, op: usize, state: &OpState) {
+        while self.print_output(op) {}
+        self.live.iter_mut().for_each(|live| live.remove(Some(op)));
+        // With one op, the summary follows at once.
+        let errors = state
+            .errors
+            .iter()
+            .filter(|_| self.ids.len() > 1)
+            .map(|error| format!("\n  {}", indented(&error.message, "  ")));
+        let line = self.subject(Some(op)) + &op_status(state, Stream::Error) + &errors.collect::<String>();
+        self.print(&line);
     }
 
     /// Whether there is more.
     fn print_output(&mut self, op: usize) -> bool {
-        self.above_block(|this| {
-            let Some((cursor, printer)) = this.cursors.get_mut(op).zip(this.printer.as_mut()) else { return false };
-            let chunks = std::iter::from_fn(|| cursor.next_chunk().transpose()).take(MOST_CHUNKS_AT_ONCE);
-            match chunks
-                .map(|chunk| printer.print(op, &chunk?))
-                .try_fold(0, |count, printed| printed.map(|()| count + 1))
-            {
-                Ok(count) => count == MOST_CHUNKS_AT_ONCE,
-                Err(cause) => {
-                    let text = format!("output is no longer shown: {cause}\nhelp: `berth logs` has all of it");
-                    output_failure(cause).unwrap_or_else(|_| print_error_stream(&notice(Level::Warning, &text)));
-                    this.printer = None;
-                    false
-                }
+        let printed = self.above_block(|this| {
+            let Some((cursor, printer)) = this.cursors.get_mut(op).zip(this.printer.as_mut()) else { return Ok(false) };
+            let mut bytes = 0;
+            while bytes < MOST_BYTES_AT_ONCE {
+                let Some(chunk) = cursor.next_chunk()? else { return Ok(false) };
+                printer.print(op, &chunk)?;
+                bytes += chunk.bytes.len();
             }
-        })
+            std::io::Result::Ok(true)
+        });
+        let cause = match printed {
+            Ok(true) if self.stop.is_cancelled() && self.printer.as_ref().is_some_and(LogPrinter::is_terminal) => {
+                Some("the job is stopping".into())
+            }
+            Ok(has_more) => return has_more,
+            Err(cause) => {
+                let text = cause.to_string();
+                self.is_complete = output_failure(cause).is_ok();
+                (!self.is_complete).then_some(text)
+            }
+        };
+        self.printer = None;
+        if let Some(cause) = cause {
+            self.print(&notice(
+                Level::Warning,
+                &format!("output is no longer shown: {cause}\nhelp: `berth logs` has all of it"),
+            ));
+        }
+        false
     }
 }

@@ -182,7 +182,7 @@ mod tests {
     #[test]
     fn syntax_errors_have_a_position() {
         assert_eq!(parse("a.json", "{\n\"a\": 1,\n}").unwrap_err().position, Some((3, 1)));
-        assert_eq!(parse("a.yaml", "a: 1\n---\nb: 2").unwrap_err().position, Some((2, 1)));
+        assert_eq!(parse("a.yaml", "a: 1\n---\nb: 2").unwrap_err().position, Some((3, 1)));
     }
 
     fn any_value() -> impl Strategy<Value = Value> {

@@ -33,10 +33,12 @@ pub(super) fn parse(text: &str, tally: &mut Tally) -> Result<(Value, Place), Syn
         match builder.next()? {
             (Event::StreamEnd, _) => break,
             (Event::StreamStart | Event::DocumentEnd, _) => {}
-            (Event::DocumentStart(_), span) if document.is_some() => {
+            (Event::DocumentStart(_), _) => {}
+            // What follows a last `---`.
+            (Event::Scalar(text, ..), span) if document.is_some() && (text.is_empty() || span.is_empty()) => {}
+            (_, span) if document.is_some() => {
                 return Err(error(span, "the file holds a second YAML document", "keep one job in each file"));
             }
-            (Event::DocumentStart(_), _) => {}
             (event, span) => document = Some(builder.node(event, span, &Trail::Root, 0)?),
         }
     }

@@ -19,8 +19,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::host::OpHost;
-use crate::NodeError;
 use crate::logs::Lines;
+use crate::{NodeError, locked};
 
 /// Doubles with each quick failure, as Docker's does.
 const FIRST_RESTART_DELAY: Duration = Duration::from_millis(100);
@@ -46,6 +46,10 @@ pub(super) struct Supervised {
 
 fn failed<E: Into<NodeError>>(doing: &'static str) -> impl Fn(E) -> OpError {
     move |cause| cause.into().during(ErrorEvent::ContainerRuntime, doing)
+}
+
+fn stopped_early() -> OpError {
+    OpError::new(ErrorEvent::Operation, "the container was stopped before it started")
 }
 
 impl Supervised {
@@ -145,18 +149,29 @@ impl Supervised {
                 read_only: mount.read_only,
             });
         }
+        if spec.mounts_resources {
+            let resources = locked(&self.host.resources).clone();
+            let mounting = self.stop.run_until_cancelled(run.mounts(self.host.index, &resources, &mounts)).await;
+            mounts.extend(mounting.unwrap_or_else(|| Err(stopped_early()))?);
+        }
         let network = run.prepare_network().leased.clone().await?;
         let policy = &run.node.config.containers;
         let launch =
             Launch { name, job: &run.id, image_id: &image.id, network: &network.name, mounts: &mounts, spec, policy };
-        self.engine().create_container(&launch).await.map_err(failed("create the container"))
+        self.engine().create_container(&launch).await.map_err(failed("create the container")).map_err(|mut error| {
+            if mounts.iter().any(|mount| mount.source.starts_with('/') && error.message.contains(&mount.source)) {
+                error.message +=
+                    "\nhelp: if the engine sees other paths than Berth does, set `cache.engine-folder` in berth.toml";
+            }
+            error
+        })
     }
 
     async fn run_once(&self, id: &str) -> Result<Exit, OpError> {
-        let output = self.engine().attach(id).await.map_err(failed("attach to the container"))?;
+        let output = self.engine().attach(id).await.map_err(failed("start the container"))?;
         self.host.run.prepare_network().guarded.clone().await?;
         if self.stop.is_cancelled() {
-            return Err(OpError::new(ErrorEvent::Operation, "the container was stopped before it started"));
+            return Err(stopped_early());
         }
         let (drained, is_drained) = tokio::sync::oneshot::channel();
         // Docker drops output that is not read soon after the exit, which may come before the start is reported.
@@ -181,7 +196,7 @@ impl Supervised {
         self.stop.cancelled().await;
         let asked = self.engine().stop_container(id, run.node.config.containers.stop_grace.0);
         let kill = async {
-            run.control.kill.cancelled().await;
+            run.kill.cancelled().await;
             // It fails if the container has ended meanwhile, which is as good.
             self.engine().kill_container(id).await.ok();
             std::future::pending().await

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use berth_cache::Fetched;
 use berth_engine::LocalImage;
 use berth_job::container::ContainerSpec;
 use berth_job::event::Event;
 use berth_job::image::ImageRef;
 use berth_job::state::{ErrorEvent, OpError, Stream};
 use berth_sandbox::{Container, Failure, FailureKind, Image, JobHost, Plugin};
+use berth_store::Tree;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -17,8 +19,8 @@ use tokio_util::task::TaskTracker;
 use super::container::Supervised;
 use super::op::Report;
 use super::shared::Run;
-use crate::locked;
 use crate::logs::OpLog;
+use crate::{Planned, locked};
 
 const MOST_RUNNING_CONTAINERS: usize = 64;
 
@@ -34,6 +36,7 @@ pub(super) struct OpHost {
     log_size: Mutex<Option<watch::Sender<u64>>>,
     closed: CancellationToken,
     images: Mutex<HashMap<String, LocalImage>>,
+    pub resources: Mutex<Vec<(Planned, Tree)>>,
     containers: Mutex<HashMap<String, Arc<Supervised>>>,
     /// The last error that the plugin was given, in case it passes that on.
     last_error: Mutex<Option<OpError>>,
@@ -47,7 +50,7 @@ impl OpHost {
     ) -> (Arc<Self>, watch::Receiver<u64>) {
         let log = Mutex::new(OpLog::new(run.node.home.log(&run.id, index), run.node.config.logs));
         let (size, watcher) = watch::channel(0);
-        let (over, supervisors, closed, images, containers, last_error) = Default::default();
+        let (over, supervisors, closed, images, resources, containers, last_error) = Default::default();
         let log_size = Mutex::new(Some(size));
         (
             Arc::new(Self {
@@ -60,6 +63,7 @@ impl OpHost {
                 log_size,
                 closed,
                 images,
+                resources,
                 containers,
                 last_error,
             }),
@@ -86,6 +90,16 @@ impl OpHost {
             reference.parse::<ImageRef>().map_err(|cause| OpError::new(ErrorEvent::ImagePull, cause.to_string()))?;
         let local = self.run.image(self.index, &image, login.as_ref()).await?;
         locked(&self.images).insert(reference.clone(), local);
+        Ok(())
+    }
+
+    pub async fn fetch_resource(&self, resource: Planned) -> Result<(), OpError> {
+        let Fetched { tree, warning, .. } = self.run.resource(self.index, &resource).await?;
+        if let Some(warning) = warning {
+            self.run.events.warn(Some(self.index), &warning);
+            self.run.update(self.index, |state| state.warnings.push(warning));
+        }
+        locked(&self.resources).push((resource, tree));
         Ok(())
     }
 

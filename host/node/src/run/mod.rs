@@ -4,6 +4,7 @@ mod container;
 mod host;
 mod literals;
 mod op;
+mod resources;
 mod shared;
 
 use std::collections::HashMap;
@@ -83,15 +84,23 @@ impl Admitted {
             run.prepare_network();
         }
         let own_job = async {
-            let early = self.schedule().await;
+            let early = tokio::select! {
+                biased;
+                early = self.schedule() => early,
+                never = async { run.prefetch().await; std::future::pending().await } => never,
+            };
             run.finish(early);
             run.clean_up().await;
         };
-        match tokio::join!(own_job, run.node.sweep()).1 {
+        let required = run.control.stop.run_until_cancelled(run.node.prefetch_required(&run.events));
+        match tokio::join!(own_job, run.node.sweep(), required).1 {
             Ok(swept) => swept
                 .iter()
                 .for_each(|job| run.events.warn(None, format!("cleaned up after job {job}, whose process died"))),
             Err(cause) => run.events.warn(None, format!("cannot clean up after earlier jobs: {cause}")),
+        }
+        if let Err(cause) = run.node.stock.tidy(Some(&run.node.engine), None).await {
+            run.events.warn(None, format!("cannot evict old resources and images: {cause}"));
         }
         Finished { flow: locked(&run.flow).clone(), ops: std::mem::take(&mut locked(&run.ops)) }
     }
@@ -105,6 +114,11 @@ impl Admitted {
             tokio::select! {
                 () = run.control.stop.cancelled() => EarlyEnd::Stopped,
                 () = op::expiry(self.options.timeout) => EarlyEnd::Expired,
+                reason = run.node.until_out_of_space(&run.id) => {
+                    locked(&run.flow).errors.push(reason);
+                    run.kill.cancel();
+                    EarlyEnd::OutOfSpace
+                }
             }
         });
         loop {
@@ -156,6 +170,7 @@ impl Run {
             Skipped::DependencyEnded => {
                 (state.status, state.outcome) = (Status::Stopped, Some(Outcome::Stopped));
                 (state.end_time, state.exit_code) = (Some(now_ms()), Some(0));
+                state.warnings.push(op::STOPPED_EARLY.into());
             }
             Skipped::Halted => state.cut_short(early.unwrap_or(EarlyEnd::Stopped), now_ms()),
         });

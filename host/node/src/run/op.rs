@@ -22,6 +22,9 @@ use crate::{locked, needs};
 /// How long results may still take once their op has been told to stop, and once it has been killed.
 const RESULTS_GRACE: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(1)];
 
+pub(super) const STOPPED_EARLY: &str =
+    "it never ran: `stop_if_dependent_stops` or fail-fast stopped it before it had started";
+
 pub(super) enum Report {
     Up(usize),
     Ended { index: usize, failed: bool },
@@ -109,7 +112,7 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
             host.closed().await;
             tokio::select! {
                 () = async { stop.requested().await; tokio::time::sleep(after_stop).await } => {}
-                () = async { run.control.kill.cancelled().await; tokio::time::sleep(after_kill).await } => {}
+                () = async { run.kill.cancelled().await; tokio::time::sleep(after_kill).await } => {}
             }
             let mut nothing = Extraction::default();
             nothing.give_up(patterns, "the op was stopped before its log had been searched");
@@ -150,17 +153,19 @@ async fn work(host: &Arc<OpHost>, op: &Op, plugin: &Arc<Plugin>) -> Result<Endin
         unresolved: Vec::new(),
     });
     let needs = plugin.check_op(input.clone()).await.map_err(|failure| host.blame(plugin, failure))?;
-    if let Some(objection) = objection(&needs, &args) {
+    let (resources, problems) = needs::examine(&run.node.stock.plugins, &needs, &[]).await;
+    if let Some(objection) = objection(&needs, problems, &args) {
         return Err(OpError::new(ErrorEvent::Operation, objection));
     }
-    try_join_all(needs.images.iter().map(|image| host.fetch_image(&image.need))).await?;
+    let images = try_join_all(needs.images.iter().map(|image| host.fetch_image(&image.need)));
+    tokio::try_join!(images, try_join_all(resources.into_iter().map(|resource| host.fetch_resource(resource))))?;
     let ran = plugin.run_op(input, &needs, Arc::new(Handle(host.clone()))).await;
     ran.map(Ending::Exited).map_err(|failure| host.blame(plugin, failure))
 }
 
-fn objection(needs: &Needs, args: &Value) -> Option<String> {
+fn objection(needs: &Needs, problems: Vec<Problem>, args: &Value) -> Option<String> {
     let place = |at: &str| json_path(args, at).replacen('$', "args", 1);
-    if let Some(Problem { at, message, help, .. }) = needs::problems(needs).into_iter().find(Problem::is_error) {
+    if let Some(Problem { at, message, help, .. }) = problems.into_iter().find(Problem::is_error) {
         let help = help.map(|help| format!("\nhelp: {help}")).unwrap_or_default();
         return Some(format!("with its literals filled in, {} is wrong: {message}{help}", place(&at)));
     }
@@ -185,7 +190,13 @@ fn conclude(state: &mut OpState, ending: Ending) {
             (Status::Failed, Outcome::Failed)
         }
         Ending::Stopped(StopCause::Job(cause)) => return state.cut_short(cause, now),
-        Ending::Stopped(StopCause::Asked) => (Status::Stopped, Outcome::Stopped),
+        Ending::Stopped(StopCause::Asked) => {
+            if state.exit_code.is_none() {
+                state.exit_code = Some(0);
+                state.warnings.push(STOPPED_EARLY.into());
+            }
+            (Status::Stopped, Outcome::Stopped)
+        }
         Ending::Stopped(StopCause::TimedOut(limit)) => {
             let message = format!("the op ran longer than its `execution.timeout` of {}", Span(limit));
             state.errors.push(OpError::new(ErrorEvent::Operation, message));

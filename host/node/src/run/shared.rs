@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use berth_cache::Fetched;
 use berth_engine::{LocalImage, Network};
 use berth_job::container::RegistryLogin;
 use berth_job::image::ImageRef;
@@ -11,6 +12,7 @@ use berth_job::state::{ErrorEvent, FlowState, OpError, OpState};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Control;
@@ -42,6 +44,9 @@ pub(super) struct Run {
     pub background: TaskTracker,
     /// Set when a container may be left on the engine.
     pub has_strays: AtomicBool,
+    /// The user's, or the node's own when a disk is about to fill.
+    pub kill: CancellationToken,
+    pub resources: Mutex<HashMap<String, Arc<OnceCell<Fetched>>>>,
     network: OnceLock<JobNetwork>,
     images: Mutex<HashMap<ImageRef, Arc<OnceCell<LocalImage>>>>,
     volumes: Mutex<HashMap<String, Pending<String>>>,
@@ -56,9 +61,26 @@ impl Run {
         control: Control,
         events: Events,
     ) -> Result<Self, NodeError> {
-        let (background, has_strays, network, images, volumes) = Default::default();
+        let (background, has_strays, resources, network, images, volumes) = Default::default();
+        let kill = control.kill.child_token();
         let (id, secret, flow, ops) = (flow.id.clone(), random_text(32, 36)?, Mutex::new(flow), Mutex::new(ops));
-        Ok(Self { node, id, job, control, events, ops, flow, secret, background, has_strays, network, images, volumes })
+        Ok(Self {
+            node,
+            id,
+            job,
+            control,
+            events,
+            ops,
+            flow,
+            secret,
+            background,
+            has_strays,
+            kill,
+            resources,
+            network,
+            images,
+            volumes,
+        })
     }
 
     /// Changes an op's state and stores it. A job whose state cannot be stored goes on, and counts as failed.
@@ -102,9 +124,15 @@ impl Run {
         login: Option<&RegistryLogin>,
     ) -> Result<LocalImage, OpError> {
         let cell = locked(&self.images).entry(image.clone()).or_default().clone();
-        let fetch = Fetch { node: &self.node, image, events: &self.events, op };
-        let obtained = cell.get_or_try_init(|| fetch.obtain(login)).await.cloned();
-        obtained.map_err(|cause| cause.during(ErrorEvent::ImagePull, format_args!("get the image {}", image.short())))
+        let fetch = Fetch { node: &self.node, image, events: &self.events, op: Some(op) };
+        let pinned = || async {
+            self.node.store.pin_image(&self.id, &image.to_string())?;
+            fetch.obtain(login).await
+        };
+        let obtained = cell.get_or_try_init(pinned).await.cloned();
+        obtained.map_err(|cause: NodeError| {
+            cause.during(ErrorEvent::ImagePull, format_args!("get the image {}", image.short()))
+        })
     }
 
     /// Creates the volume if this is its first use, and gives its name on the engine.

@@ -44,6 +44,10 @@ impl ops::HostContainerSpec for Call {
         self.spec(&handle, [&name, &path]).map(|spec| spec.volumes.push(VolumeMount { name, path, read_only }))
     }
 
+    fn mount_resources(&mut self, handle: Handle) -> Result<()> {
+        self.spec(&handle, []).map(|spec| spec.mounts_resources = true)
+    }
+
     fn add_alias(&mut self, handle: Handle, name: String) -> Result<()> {
         self.spec(&handle, [&name]).map(|spec| spec.aliases.push(name))
     }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use berth_net::{NetError, Policy, Request, Response};
+use berth_job::units::Span;
+use berth_net::{NetError, Request, Response};
 use tokio::sync::Semaphore;
 
 use super::log::PluginLog;
@@ -51,13 +52,14 @@ impl Outlet {
             let message = format!("{plugin} may not use the network while it describes itself or checks input");
             return Err(Failure::new(FailureKind::Denied, message));
         }
-        let (client, policy) = (&plugin.shared.client, Policy::new(plugin.config.grants.http.clone()));
-        let (origin, limit) = (berth_net::origin(&request.url), plugin.config.limits.call_timeout);
+        let (client, policy) = (&plugin.shared.client, &plugin.policy);
+        // Half, so that a silent server is reported as that and not as a slow plugin.
+        let (origin, limit) = (berth_net::origin(&request.url), Span(plugin.config.limits.call_timeout.0 / 2));
         let exchange = async {
             let sent = if follow_redirects {
-                client.send(&policy, request).await
+                client.send(policy, request).await
             } else {
-                client.send_once(&policy, request).await
+                client.send_once(policy, request).await
             };
             let mut response = sent?;
             response.body(self.most_bytes()).await.map(|body| (response, body))
@@ -74,7 +76,7 @@ impl Plugin {
             NetError::Denied { origin, private, redirected_by } => {
                 let private = if *private { ", whose address is not public" } else { "" };
                 let by = redirected_by.as_ref().map(|by| format!(" (redirected there by {by})")).unwrap_or_default();
-                let granted = self.config.grants.http.iter().map(ToString::to_string);
+                let granted = self.config.grants.http.iter().flatten().map(ToString::to_string);
                 Failure::new(FailureKind::Denied, format!("{self} may not connect to {origin}{private}{by}"))
                     .with_help(grant_help(&self.name, "http", granted, origin))
             }
@@ -92,16 +94,33 @@ impl http::Host for Call {
             Ok(request) => request,
             Err(error) => return Ok(Err(self.plugin.explain(&error).into())),
         };
-        Ok(self.outlet.exchange(request, true).await.map_err(Into::into).map(|(response, body)| {
-            let headers = response.headers().iter();
-            http::Response {
-                status: response.status().as_u16(),
-                headers: headers
-                    .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
-                    .collect(),
-                body,
-                url: response.url().to_string(),
-            }
-        }))
+        Ok(self
+            .outlet
+            .exchange(request, true)
+            .await
+            .map(|(response, body)| wit_response(&response, body))
+            .map_err(Into::into))
+    }
+}
+
+fn wit_headers(headers: &::http::HeaderMap) -> Vec<(String, String)> {
+    headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())).collect()
+}
+
+pub(crate) fn wit_request(Request { method, url, headers, body }: &Request) -> http::Request {
+    http::Request {
+        method: method.to_string(),
+        url: url.to_string(),
+        headers: wit_headers(headers),
+        body: body.to_vec(),
+    }
+}
+
+pub(crate) fn wit_response(response: &Response, body: Vec<u8>) -> http::Response {
+    http::Response {
+        status: response.status().as_u16(),
+        headers: wit_headers(response.headers()),
+        body,
+        url: response.url().to_string(),
     }
 }

@@ -4,7 +4,9 @@ mod container_spec;
 pub(crate) mod http;
 mod job;
 pub(crate) mod log;
+pub(crate) mod memo;
 mod op;
+pub(crate) mod resources;
 mod secrets;
 mod wasi_http;
 

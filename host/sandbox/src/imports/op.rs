@@ -1,7 +1,6 @@
 //! The handles `op`, which a plugin reads, and `needs`, which its `check` fills.
 
 use berth_job::container::{PortRange, RegistryLogin};
-use berth_job::{Problem, Severity};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
@@ -61,12 +60,8 @@ impl ops::HostOp for Call {
 
 impl ops::HostNeeds for Call {
     fn problem(&mut self, _: Handle, problem: types::Problem) -> Result<()> {
-        let severity = if problem.severity == types::Severity::Error { Severity::Error } else { Severity::Warning };
-        let (message, help) =
-            (self.log.fit_to_show(&problem.message), problem.help.map(|help| self.log.fit_to_show(&help)));
-        let needs = self.needs([&problem.at, &message].into_iter().chain(&help))?;
-        needs.problems.push(Problem { severity, at: problem.at, message, help });
-        Ok(())
+        let problem = self.hold_problem(problem)?;
+        self.scope().map(|op| op.needs.problems.push(problem))
     }
 
     fn image(&mut self, _: Handle, at: String, reference: String, login: Option<ops::RegistryLogin>) -> Result<()> {

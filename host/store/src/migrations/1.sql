@@ -78,3 +78,37 @@ CREATE TABLE private_pulls (
     prior_image_id TEXT,
     image_id TEXT
 ) STRICT;
+
+-- What a job uses and eviction must spare: a tree's folder, or an image's reference.
+CREATE TABLE pins (
+    job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    item TEXT NOT NULL,
+    PRIMARY KEY (job, item)
+) STRICT;
+
+-- `key` is a hash of a plugin, a source and a file's version. `scope` is a resource's key, or empty for anyone.
+CREATE TABLE claims (
+    key TEXT NOT NULL,
+    scope TEXT NOT NULL,
+    sha256 TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    PRIMARY KEY (key, scope)
+) STRICT, WITHOUT ROWID;
+
+-- A row is written once the folder is whole and on disk. `id` is a hash of its content, or NULL if it was damaged.
+CREATE TABLE trees (
+    folder TEXT PRIMARY KEY,
+    id TEXT UNIQUE,
+    files INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    used_at INTEGER NOT NULL
+) STRICT;
+
+-- `key` is a hash of a spec, which is not kept since it may hold credentials. `tree` is a tree's id.
+CREATE TABLE resources (
+    key TEXT PRIMARY KEY,
+    type TEXT NOT NULL,
+    name TEXT NOT NULL,
+    is_public INTEGER NOT NULL,
+    tree TEXT NOT NULL
+) STRICT;

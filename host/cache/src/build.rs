@@ -1,0 +1,180 @@
+//! Fills a new tree: links what the cache has, makes room for the rest, and downloads that.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use berth_job::units::Size;
+use berth_store::{Blob, Tree};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::access::Access;
+use crate::download::Download;
+use crate::fetch::tree_id;
+use crate::folders::Turn;
+use crate::progress::Progress;
+use crate::staging::Staging;
+use crate::{Cache, Content, FetchError, Keep, Owner, Remote, RemoteFile, Result, folders, free_bytes, unpack};
+
+/// A larger file survives its process as a partial file, and is shared with whoever else wants it.
+const MOST_UNRESUMED_BYTES: u64 = 4 << 20;
+
+pub(crate) struct Build {
+    access: Access,
+    owner: Arc<dyn Owner>,
+    progress: Arc<Progress>,
+    staging: Staging,
+}
+
+struct Missing {
+    position: usize,
+    name: String,
+    place: PathBuf,
+    remote: Arc<Remote>,
+}
+
+impl Build {
+    pub fn new(access: Access, owner: &Arc<dyn Owner>, progress: &Arc<Progress>) -> Result<Arc<Self>> {
+        let staging = Staging::new(&access.cache)?;
+        Ok(Arc::new(Self { access, owner: owner.clone(), progress: progress.clone(), staging }))
+    }
+
+    pub async fn run(self: Arc<Self>, files: &[RemoteFile], mut blobs: Vec<Option<Blob>>, keep: Keep) -> Result<Tree> {
+        let (mut missing, mut archives) = (Vec::new(), Vec::new());
+        for (position, (file, blob)) in files.iter().zip(&blobs).enumerate() {
+            let place = match file.archive {
+                None => self.staging.place_file(&file.path)?,
+                Some(_) => self.staging.scratch(position),
+            };
+            archives.extend(file.archive.map(|format| (place.clone(), format, file.path.clone())));
+            match &file.content {
+                Content::Inline(bytes) => self.staging.write(&place, &mut bytes.as_slice(), &mut |_| Ok(()))?,
+                Content::Remote(_) if blob.as_ref().is_some_and(|blob| self.staging.link(blob, &place)) => {}
+                Content::Remote(remote) => {
+                    missing.push(Missing { position, name: file.path.clone(), place, remote: remote.clone() })
+                }
+            }
+        }
+        self.reserve(&missing, keep).await?;
+        let downloaded = self.download_all(missing, &mut blobs).await;
+        // What did arrive need not come again.
+        self.staging.settle().and(downloaded)?;
+        let id = tree_id(files, &blobs).ok_or_else(|| FetchError::refused("a bug in Berth left a file out"))?;
+        let abandoned = CancellationToken::new();
+        let _when_dropped = abandoned.clone().drop_guard();
+        tokio::task::spawn_blocking(move || {
+            for (place, format, path) in archives {
+                unpack::unpack(&self.staging, &place, format, &path, &abandoned).map_err(|error| error.about(&path))?;
+            }
+            self.staging.publish(&id, self.owner.job())
+        })
+        .await?
+    }
+
+    fn partial_name(&self, remote: &Remote) -> Option<String> {
+        remote.size.filter(|size| *size > MOST_UNRESUMED_BYTES).and_then(|_| self.access.claim_key(remote))
+    }
+
+    async fn reserve(&self, missing: &[Missing], mut keep: Keep) -> Result<()> {
+        let cache = &self.access.cache;
+        let total = missing.iter().try_fold(0_u64, |sum, file| Some(sum.saturating_add(file.remote.size?)));
+        self.progress.total.store(total.unwrap_or(0), Relaxed);
+        self.progress.done.store(0, Relaxed);
+        keep.partials.extend(missing.iter().filter_map(|file| self.partial_name(&file.remote)));
+        let partials = keep.partials.iter().filter_map(|name| cache.folders.partials.join(name).metadata().ok());
+        let reserved: u64 = partials.map(|partial| partial.len().min(partial.blocks() * 512)).sum();
+        let needed = missing.iter().filter_map(|file| file.remote.size).fold(0, u64::saturating_add);
+        cache.find_room(needed.saturating_sub(reserved), &*self.owner, &keep).await
+    }
+
+    async fn download_all(self: &Arc<Self>, mut missing: Vec<Missing>, blobs: &mut [Option<Blob>]) -> Result<()> {
+        // The largest first, so that it is not left to run alone at the end.
+        missing.sort_by_key(|file| std::cmp::Reverse(file.remote.size.unwrap_or(u64::MAX)));
+        let (mut missing, mut tasks) = (missing.into_iter(), JoinSet::new());
+        loop {
+            let free = usize::from(self.access.cache.settings.connections.get()) - tasks.len();
+            for file in missing.by_ref().take(free) {
+                let this = self.clone();
+                tasks.spawn(async move {
+                    this.download(&file)
+                        .await
+                        .map(|blob| (file.position, blob))
+                        .map_err(|error| error.about(&file.name))
+                });
+            }
+            match tasks.join_next().await.transpose()? {
+                None => return Ok(()),
+                Some(Ok((position, blob))) => {
+                    blobs.get_mut(position).into_iter().for_each(|slot| *slot = Some(blob.clone()))
+                }
+                Some(Err(error)) => {
+                    tasks.shutdown().await;
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    fn start(&self, remote: &Arc<Remote>, file: fs::File, path: &Path, is_resumable: bool) -> Arc<Download> {
+        let (requester, progress) = (self.access.requester(remote), self.progress.clone());
+        Arc::new(Download { requester, file, path: path.into(), is_resumable, progress, counted: AtomicU64::new(0) })
+    }
+
+    async fn download(&self, Missing { name, place, remote, .. }: &Missing) -> Result<Blob> {
+        let Some(partial) = self.partial_name(remote).map(|name| self.access.cache.folders.partials.join(name)) else {
+            let download = self.start(remote, self.staging.create(place)?, place, false);
+            let blob = download.run().await?;
+            self.staging.add(&download.file, place, &blob, self.access.claim(remote, &blob))?;
+            return Ok(blob);
+        };
+        let _turn = Turn::wait(partial.with_extension("lock"), &self.progress).await?;
+        // Another download may have finished it since the resource was looked up.
+        let again = [RemoteFile { path: name.clone(), content: Content::Remote(remote.clone()), archive: None }];
+        if let Some(blob) =
+            self.access.known_blobs(&again).await?.pop().flatten().filter(|blob| self.staging.link(blob, place))
+        {
+            self.progress.done.fetch_add(blob.size, Relaxed);
+            return Ok(blob);
+        }
+        let file = folders::lock(&partial, || ()).await?;
+        let download = self.start(remote, file, &partial, true);
+        let blob = download.run().await?;
+        fs::rename(&partial, place).map_err(FetchError::io(place))?;
+        download.forget_state();
+        tokio::task::block_in_place(|| {
+            self.staging.add_now(&download.file, place, &blob, self.access.claim(remote, &blob))
+        })?;
+        Ok(blob)
+    }
+}
+
+impl Cache {
+    fn shortfall(&self, bytes: u64) -> u64 {
+        let wanted = bytes.saturating_add(self.settings.min_free.0);
+        if bytes == 0 { 0 } else { free_bytes(self.root()).map_or(0, |free| wanted.saturating_sub(free)) }
+    }
+
+    pub(crate) async fn find_room(&self, bytes: u64, owner: &dyn Owner, keep: &Keep) -> Result<()> {
+        if self.shortfall(bytes) > 0 {
+            owner.make_room(self.shortfall(bytes), keep).await;
+        }
+        self.require_room(bytes)
+    }
+
+    pub(crate) fn require_room(&self, bytes: u64) -> Result<()> {
+        if self.shortfall(bytes) == 0 {
+            return Ok(());
+        }
+        let (root, free, floor) =
+            (self.root().display(), Size(free_bytes(self.root()).unwrap_or(0)), self.settings.min_free);
+        let message = format!(
+            "not enough space: it needs {} more, and {root} has {free} free, of which {floor} must stay",
+            Size(bytes)
+        );
+        Err(FetchError::refused(message)
+            .with_help("free some space, or set `cache.folder` or `cache.min-free` in berth.toml"))
+    }
+}

@@ -1,0 +1,118 @@
+//! Fetches one file: in parallel ranges where its version can be pinned, and otherwise in one stream.
+
+mod ranged;
+mod request;
+mod resume;
+mod retry;
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use berth_store::Blob;
+
+pub(crate) use self::request::Requester;
+pub(crate) use self::retry::Tries;
+use crate::digest::Hasher;
+use crate::progress::Progress;
+use crate::{FetchError, FetchErrorKind, Result};
+
+/// A file of unknown size asks for room this often.
+const ROOM_STEP_BYTES: u64 = 16 << 20;
+
+pub(crate) struct Download {
+    pub requester: Requester,
+    pub file: File,
+    pub path: PathBuf,
+    /// Whether another process may take up what this one leaves.
+    pub is_resumable: bool,
+    pub progress: Arc<Progress>,
+    /// What this download has added to `progress.done`.
+    pub counted: AtomicU64,
+}
+
+impl Download {
+    pub async fn run(self: &Arc<Self>) -> Result<Blob> {
+        let first = self.attempt().await;
+        if !first.as_ref().is_err_and(|error| error.kind == FetchErrorKind::Corrupt) {
+            return first;
+        }
+        // The fault may have been in transit, or in what an earlier process left.
+        self.attempt().await
+    }
+
+    async fn attempt(self: &Arc<Self>) -> Result<Blob> {
+        let remote = &self.requester.remote;
+        let is_pinned = remote.digest.is_some() || remote.etag.is_some();
+        let in_ranges = match remote.size.filter(|size| *size > 0 && is_pinned && remote.method == "GET") {
+            Some(size) => self.in_ranges(size).await.transpose(),
+            None => None,
+        };
+        let outcome = match in_ranges {
+            Some(outcome) => outcome,
+            None => self.in_one_stream().await,
+        };
+        if outcome.as_ref().is_err_and(|error| matches!(error.kind, FetchErrorKind::Corrupt | FetchErrorKind::Changed))
+        {
+            self.start_over()?;
+        }
+        outcome
+    }
+
+    fn count(&self, bytes: u64) {
+        self.counted.fetch_add(bytes, Relaxed);
+        self.progress.done.fetch_add(bytes, Relaxed);
+    }
+
+    fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.file.write_all_at(bytes, offset).map_err(FetchError::io(&self.path))?;
+        self.count(bytes.len() as u64);
+        self.progress.received.fetch_add(bytes.len() as u64, Relaxed);
+        Ok(())
+    }
+
+    fn start_over(&self) -> Result<()> {
+        self.progress.done.fetch_sub(self.counted.swap(0, Relaxed), Relaxed);
+        self.forget_state();
+        self.file.set_len(0).map_err(FetchError::io(&self.path))
+    }
+
+    async fn in_one_stream(&self) -> Result<Blob> {
+        let (mut tries, mut furthest) = (Tries::default(), 0);
+        loop {
+            self.start_over()?;
+            let error = match self.stream().await {
+                Err(error) => error,
+                done => return done,
+            };
+            // Every try begins at byte 0, so getting a little further than before is not yet progress.
+            furthest = Some(self.counted.load(Relaxed)).filter(|reached| *reached > 2 * furthest).unwrap_or(furthest);
+            tokio::time::sleep(tries.after(error, furthest)?).await;
+        }
+    }
+
+    async fn stream(&self) -> Result<Blob> {
+        let (Requester { remote, cache, .. }, mut reply) = (&self.requester, self.requester.whole().await?);
+        let mut hasher = Hasher::new(remote.digest.as_ref(), remote.size);
+        while let Some(chunk) = self.requester.chunk(&mut reply).await? {
+            let (start, end) = (hasher.bytes, hasher.bytes + chunk.len() as u64);
+            match remote.size {
+                Some(size) if end > size => {
+                    return Err(FetchError::refused(format!("it is larger than its listed {size} bytes")));
+                }
+                None if start / ROOM_STEP_BYTES != end / ROOM_STEP_BYTES => cache.require_room(ROOM_STEP_BYTES)?,
+                _ => {}
+            }
+            self.write(&chunk, start)?;
+            hasher.update(&chunk);
+        }
+        match remote.size {
+            Some(size) if hasher.bytes < size => {
+                Err(FetchError::down(format!("it ended after {} of {size} bytes", hasher.bytes)))
+            }
+            _ => hasher.finish(),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Fetches a file's ranges over several connections, lowest first, while a hasher follows the part that is whole.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use berth_store::Blob;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::request::{Location, Reply};
+use super::{Download, Tries};
+use crate::digest::Hasher;
+use crate::error::Hint;
+use crate::progress::per_second;
+use crate::{FetchError, Result, locked};
+
+const SMALLEST_RANGE: u64 = 4 << 20;
+const LARGEST_RANGE: u64 = 16 << 20;
+const HASH_STEP: u64 = 256 << 10;
+/// A connection is given up if, over this long, it has a quarter of the usual rate.
+const CRAWL_WINDOW: Duration = Duration::from_secs(2);
+
+pub(super) struct Ranges {
+    pub download: Arc<Download>,
+    pub size: u64,
+    /// The next byte of each unfinished range, by that range's end.
+    pub missing: Mutex<BTreeMap<u64, u64>>,
+    grew: Notify,
+    /// Of one connection, in bytes a second.
+    usual_rate: AtomicU64,
+}
+
+/// A range that waits for a connection.
+#[derive(Default, Clone, Copy)]
+struct Turn {
+    tries: Tries,
+    wait: Duration,
+}
+
+impl Download {
+    /// `None` if the server cannot do that.
+    pub(super) async fn in_ranges(self: &Arc<Self>, size: u64) -> Result<Option<Blob>> {
+        let gaps = self.resume(size)?;
+        self.count(size - gaps.iter().map(|gap| gap.end - gap.start).sum::<u64>());
+        let connections = u64::from(self.requester.cache.settings.connections.get());
+        let step = size.div_ceil(connections).clamp(SMALLEST_RANGE, LARGEST_RANGE);
+        let mut missing = BTreeMap::new();
+        for gap in gaps {
+            let starts =
+                std::iter::successors(Some(gap.start), |start| start.checked_add(step).filter(|next| *next < gap.end));
+            missing.extend(starts.map(|start| (gap.end.min(start.saturating_add(step)), start)));
+        }
+        let (grew, usual_rate) = Default::default();
+        let ranges = Arc::new(Ranges { download: self.clone(), size, missing: Mutex::new(missing), grew, usual_rate });
+        let mut tasks = JoinSet::new();
+        let done = CancellationToken::new();
+        let fetching = async {
+            let joined = tokio::try_join!(ranges.direct(&mut tasks), ranges.hash());
+            tasks.shutdown().await;
+            done.cancel();
+            Ok(joined.map(|((), blob)| blob))
+        };
+        let (outcome, ()) = tokio::try_join!(fetching, ranges.keep_checkpointing(&done))?;
+        match outcome {
+            Err(error) if error.hint == Hint::RangesIgnored => Ok(None),
+            Err(error) if self.is_resumable => ranges.checkpoint().and(Err(error)),
+            other => other.map(Some),
+        }
+    }
+}
+
+type Finished = (u64, Turn, Arc<Location>, Result<()>);
+
+impl Ranges {
+    async fn direct(self: &Arc<Self>, tasks: &mut JoinSet<Finished>) -> Result<()> {
+        let download = &self.download;
+        let mut waiting: BTreeMap<u64, Turn> =
+            locked(&self.missing).keys().map(|end| (*end, Turn::default())).collect();
+        let (mut connections, mut renewals) =
+            (usize::from(download.requester.cache.settings.connections.get()), Tries::default());
+        // Even if nothing is missing: these bytes may have been fetched with someone else's credentials.
+        let (mut location, mut whole) = self.locate(&mut renewals).await?;
+        loop {
+            while tasks.len() < connections
+                && let Some((end, turn)) = waiting.pop_first()
+            {
+                let (this, location, whole) =
+                    (self.clone(), location.clone(), whole.take().filter(|_| self.position(end) == 0));
+                tasks.spawn(async move {
+                    let outcome = this.fetch(end, turn.wait, &location, whole).await;
+                    (end, turn, location, outcome)
+                });
+            }
+            drop(whole.take());
+            let Some((end, mut turn, used, outcome)) = tasks.join_next().await.transpose()? else { return Ok(()) };
+            turn.wait = Duration::ZERO;
+            match outcome {
+                Ok(()) if self.position(end) == end => continue,
+                Ok(()) => {}
+                // The first to find it expired renews it for all.
+                Err(error) if error.hint == Hint::Expired => {
+                    if Arc::ptr_eq(&used, &location) {
+                        tokio::time::sleep(renewals.after(error, download.counted.load(Relaxed))?).await;
+                        (location, whole) = self.locate(&mut renewals).await?;
+                    }
+                }
+                Err(error) => {
+                    if error.hint == Hint::Silence {
+                        connections = connections.div_ceil(2);
+                    }
+                    turn.wait = turn.tries.after(error, download.counted.load(Relaxed))?;
+                }
+            }
+            waiting.insert(end, turn);
+        }
+    }
+
+    async fn locate(&self, tries: &mut Tries) -> Result<(Arc<Location>, Option<Reply>)> {
+        loop {
+            match self.download.requester.locate().await {
+                Ok((location, whole)) => return Ok((Arc::new(location), whole)),
+                Err(error) => tokio::time::sleep(tries.after(error, self.download.counted.load(Relaxed))?).await,
+            }
+        }
+    }
+
+    fn position(&self, end: u64) -> u64 {
+        locked(&self.missing).get(&end).copied().unwrap_or(end)
+    }
+
+    /// Ends early, and without an error, to give the rest of a crawling range to a fresh connection.
+    async fn fetch(&self, end: u64, wait: Duration, location: &Location, whole: Option<Reply>) -> Result<()> {
+        let (requester, start) = (&self.download.requester, self.position(end));
+        let mut reply = match whole {
+            Some(whole) => whole,
+            None => {
+                if !wait.is_zero() {
+                    tokio::time::sleep(wait).await;
+                }
+                requester.range(location, start..end, self.size).await?
+            }
+        };
+        let (began, mut position) = (Instant::now(), start);
+        let mut window = (began, start);
+        while position < end {
+            let chunk =
+                requester.chunk(&mut reply).await?.ok_or_else(|| FetchError::down("the server's reply ended early"))?;
+            let wanted = chunk.get(..usize::try_from(end - position).unwrap_or(usize::MAX)).unwrap_or(&chunk);
+            self.download.write(wanted, position)?;
+            position += wanted.len() as u64;
+            self.advance(end, position);
+            if position < end && window.0.elapsed() > CRAWL_WINDOW {
+                let (rate, usual) =
+                    (per_second(position - window.1, window.0.elapsed()), self.usual_rate.load(Relaxed));
+                if rate < usual / 4 {
+                    // If it is the whole line that has slowed, this soon stops.
+                    self.usual_rate.store(usual / 2, Relaxed);
+                    return Ok(());
+                }
+                window = (Instant::now(), position);
+            }
+        }
+        self.usual_rate.store(per_second(end - start, began.elapsed()), Relaxed);
+        Ok(())
+    }
+
+    fn advance(&self, end: u64, position: u64) {
+        let mut missing = locked(&self.missing);
+        let was_first = missing.keys().next() == Some(&end);
+        _ = if position == end { missing.remove(&end) } else { missing.insert(end, position) };
+        if was_first {
+            self.grew.notify_one();
+        }
+    }
+
+    /// Reads back what was just written, which is still in memory.
+    async fn hash(&self) -> Result<Blob> {
+        let Download { requester, file, path, .. } = &*self.download;
+        let (mut hasher, mut buffer) = (Hasher::new(requester.remote.digest.as_ref(), Some(self.size)), Vec::new());
+        while hasher.bytes < self.size {
+            let whole_up_to = locked(&self.missing).values().next().copied().unwrap_or(self.size);
+            if whole_up_to == hasher.bytes {
+                self.grew.notified().await;
+                continue;
+            }
+            buffer.resize(usize::try_from((whole_up_to - hasher.bytes).min(HASH_STEP)).unwrap_or(0), 0);
+            file.read_exact_at(&mut buffer, hasher.bytes).map_err(FetchError::io(path))?;
+            hasher.update(&buffer);
+            if hasher.bytes < self.size {
+                tokio::task::yield_now().await;
+            }
+        }
+        hasher.finish()
+    }
+}

@@ -1,0 +1,93 @@
+//! Why a resource could not be had.
+
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FetchErrorKind {
+    /// The source cannot answer now. Worth retrying, and a public resource may be served from the cache.
+    Down,
+    /// The file is no longer the version that was listed.
+    Changed,
+    /// The bytes are not those that the digest promised.
+    Corrupt,
+    /// The source will not give it to this caller.
+    Forbidden,
+    Refused,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub struct FetchError {
+    pub kind: FetchErrorKind,
+    pub message: String,
+    pub help: Option<String>,
+    /// Set if another try is wanted, whatever the kind.
+    pub retry_after: Option<Duration>,
+    /// The HTTP status, if a server refused.
+    pub status: Option<u16>,
+    pub(crate) hint: Hint,
+}
+
+/// What a download should do differently next time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Hint {
+    None,
+    /// Use fewer connections.
+    Silence,
+    /// Ask the file's own URL for a new signed one.
+    Expired,
+    /// Use one stream.
+    RangesIgnored,
+}
+
+impl FetchError {
+    pub fn new(kind: FetchErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), help: None, retry_after: None, status: None, hint: Hint::None }
+    }
+
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self::new(FetchErrorKind::Refused, message)
+    }
+
+    pub(crate) fn down(message: impl Into<String>) -> Self {
+        Self::new(FetchErrorKind::Down, message)
+    }
+
+    pub(crate) fn with_help(self, help: &str) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    pub(crate) fn about(self, file: &str) -> Self {
+        if file.is_empty() { self } else { Self { message: format!("{}: {}", quote_path(file), self.message), ..self } }
+    }
+
+    pub(crate) fn io(path: &Path) -> impl Fn(std::io::Error) -> Self {
+        move |cause| Self::refused(format!("cannot use {}: {cause}", path.display()))
+    }
+}
+
+/// A long path keeps its end, which has the file's name.
+pub(crate) fn quote_path(path: &str) -> String {
+    let end = path.get(path.ceil_char_boundary(path.len().saturating_sub(200))..).unwrap_or(path);
+    format!("`{}{}`", if end.len() < path.len() { "…" } else { "" }, end.replace(char::is_control, "\u{FFFD}"))
+}
+
+impl fmt::Display for FetchError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.help.iter().try_for_each(|help| write!(f, "\nhelp: {help}"))
+    }
+}
+
+impl From<berth_store::StoreError> for FetchError {
+    fn from(error: berth_store::StoreError) -> Self {
+        Self::refused(error.to_string()).with_help(error.help())
+    }
+}
+
+impl From<tokio::task::JoinError> for FetchError {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::refused(format!("a bug in Berth ended the download: {error}"))
+    }
+}

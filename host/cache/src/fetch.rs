@@ -1,0 +1,208 @@
+//! Gets one resource: lists it, and finds or builds its tree.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use berth_job::event::Transfer;
+use berth_job::units::now_ms;
+use berth_store::{Blob, CachedResource, Tree};
+
+use crate::access::{Access, PUBLIC};
+use crate::build::Build;
+use crate::download::Tries;
+use crate::folders::Turn;
+use crate::paths::{self, PathSet};
+use crate::progress::Progress;
+use crate::{
+    Archive, Cache, Content, FetchError, FetchErrorKind, Keep, Owner, RemoteFile, Result, Source, apart, fingerprint,
+};
+
+const MOST_PAGES: usize = 100_000;
+const MOST_LISTING_BYTES: usize = 512 << 20;
+/// A source that changes a file under a download is listed again, this many times in all.
+const MOST_LISTINGS: usize = 3;
+
+#[derive(Clone)]
+pub struct Want {
+    /// Stands for the spec, with its credentials.
+    pub key: String,
+    pub type_name: String,
+    /// For people; holds no secret.
+    pub name: String,
+    pub source: Arc<dyn Source>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Fetched {
+    pub tree: Tree,
+    pub downloaded_bytes: u64,
+    pub warning: Option<String>,
+}
+
+struct Fetch {
+    cache: Arc<Cache>,
+    want: Want,
+    owner: Arc<dyn Owner>,
+    progress: Arc<Progress>,
+    earlier: Option<CachedResource>,
+}
+
+impl Cache {
+    pub async fn fetch(self: &Arc<Self>, want: Want, owner: Arc<dyn Owner>) -> Result<Fetched> {
+        let fetch = Fetch {
+            earlier: self.store.resource(&want.key)?,
+            cache: self.clone(),
+            want,
+            owner,
+            progress: Arc::default(),
+        };
+        apart(async move {
+            let outcome = tokio::select! {
+                outcome = fetch.run() => outcome,
+                never = fetch.progress.report_for_ever(&fetch.want.name, &*fetch.owner) => match never {},
+            };
+            let activity =
+                outcome.as_ref().map_or("Failed", |it| if it.downloaded_bytes == 0 { "Cached" } else { "Downloaded" });
+            let total_bytes = outcome.as_ref().ok().map(|fetched| fetched.tree.bytes);
+            let (name, done_bytes) = (fetch.want.name, total_bytes.unwrap_or(0));
+            fetch.owner.report(Transfer {
+                name,
+                activity: activity.into(),
+                done_bytes,
+                total_bytes,
+                finished: true,
+                ..Transfer::default()
+            });
+            outcome
+        })
+        .await
+    }
+}
+
+impl Fetch {
+    async fn run(&self) -> Result<Fetched> {
+        let mut outcome = self.refresh().await;
+        for _ in 1..MOST_LISTINGS {
+            if outcome.as_ref().is_err_and(|error| error.kind == FetchErrorKind::Changed) {
+                outcome = self.refresh().await;
+            }
+        }
+        let (tree, warning) = match outcome {
+            Ok(tree) => (tree, None),
+            Err(error) => match self.stand_in(&error)? {
+                Some(tree) => {
+                    (tree, Some(format!("using the cached {}, which may be old: {}", self.want.name, error.message)))
+                }
+                None => {
+                    // What has been withdrawn must not come back when its source is down.
+                    let withdrawn = self.earlier.clone().filter(|_| error.kind == FetchErrorKind::Forbidden);
+                    withdrawn
+                        .map(|it| self.cache.store.save_resource(&CachedResource { is_public: false, ..it }))
+                        .transpose()?;
+                    return Err(error);
+                }
+            },
+        };
+        Ok(Fetched { tree, downloaded_bytes: self.progress.received.load(Relaxed), warning })
+    }
+
+    /// The copy that may serve in spite of `error`.
+    fn stand_in(&self, error: &FetchError) -> Result<Option<Tree>> {
+        let public = self.earlier.as_ref().filter(|earlier| earlier.is_public && error.kind == FetchErrorKind::Down);
+        public.map_or(Ok(None), |earlier| self.cache.use_tree(&earlier.tree, self.owner.job()))
+    }
+
+    async fn refresh(&self) -> Result<Tree> {
+        let (files, is_public) = self.list().await?;
+        let Want { key, type_name, name, source } = self.want.clone();
+        let scope = if is_public { PUBLIC.into() } else { key.clone() };
+        let tree = self.find_or_build(Access { cache: self.cache.clone(), source, scope }, files).await?;
+        self.cache.store.save_resource(&CachedResource { key, type_name, name, is_public, tree: tree.id.clone() })?;
+        Ok(tree)
+    }
+
+    async fn list(&self) -> Result<(Vec<RemoteFile>, bool)> {
+        let (mut files, mut is_public, mut bytes) = (Vec::new(), true, 0);
+        let (mut cursor, mut seen, mut tries, mut paths) =
+            (None::<String>, HashSet::new(), Tries::default(), PathSet::default());
+        loop {
+            let page = match self.want.source.page(cursor.as_deref()).await {
+                Ok(page) => page,
+                // A job should not wait for a source that it can do without.
+                Err(error) if self.stand_in(&error)?.is_some() => return Err(error),
+                Err(error) => {
+                    tokio::time::sleep(tries.after(error, seen.len() as u64)?).await;
+                    continue;
+                }
+            };
+            for file in &page.files {
+                match file.archive {
+                    None | Some(Archive::Gzip | Archive::Zstd) => drop(paths.add_file(&file.path)?),
+                    Some(_) if file.path.is_empty() => {}
+                    Some(_) => paths::check(&file.path)?,
+                }
+            }
+            (is_public, bytes) = (is_public && page.is_public, bytes + page.bytes);
+            files.extend(page.files);
+            cursor = page.next;
+            let fault = match &cursor {
+                None if files.is_empty() => "it has no files",
+                None => return Ok((files, is_public)),
+                Some(next) if !seen.insert(fingerprint([next])) => "its listing repeats a page",
+                Some(_) if seen.len() > MOST_PAGES || bytes > MOST_LISTING_BYTES => {
+                    "its listing passes 100,000 pages or 512 MiB"
+                }
+                Some(_) => continue,
+            };
+            return Err(FetchError::refused(fault));
+        }
+    }
+
+    async fn find_or_build(&self, access: Access, mut files: Vec<RemoteFile>) -> Result<Tree> {
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        let existing = |known: &[Option<Blob>]| {
+            tree_id(&files, known).map_or(Ok(None), |id| self.cache.use_tree(&id, self.owner.job()))
+        };
+        let mut known = access.known_blobs(&files).await?;
+        if let Some(tree) = existing(&known)? {
+            return Ok(tree);
+        }
+        // Whoever else wants the same files waits here, and then finds them.
+        self.cache.folders.create()?;
+        let identity = |file: &RemoteFile| match &file.content {
+            Content::Remote(remote) => access.claim_key(remote).unwrap_or_else(|| remote.url.clone()),
+            Content::Inline(_) => file.path.clone(),
+        };
+        let lock_path = self.cache.folders.partials.join(fingerprint(files.iter().map(identity)) + ".lock");
+        let turn = Turn::wait(lock_path, &self.progress).await?;
+        if turn.has_waited {
+            known = access.known_blobs(&files).await?;
+            if let Some(tree) = existing(&known)? {
+                return Ok(tree);
+            }
+        }
+        let keep = Keep { tree: self.earlier.as_ref().map(|earlier| earlier.tree.clone()), ..Keep::default() };
+        Build::new(access, &self.owner, &self.progress)?.run(&files, known, keep).await
+    }
+}
+
+/// The same files make the same tree, whatever they came from.
+pub(crate) fn tree_id(files: &[RemoteFile], blobs: &[Option<Blob>]) -> Option<String> {
+    let line = |(file, blob): (&RemoteFile, &Option<Blob>)| {
+        Some(format!("{} {:?} {}", blob.as_ref()?.sha256, file.archive, file.path))
+    };
+    blobs.iter().all(Option::is_some).then(|| fingerprint(files.iter().zip(blobs).filter_map(line)))
+}
+
+impl Cache {
+    /// Pins the tree for `job`, if it is there and whole.
+    pub(crate) fn use_tree(&self, id: &str, job: Option<&str>) -> Result<Option<Tree>> {
+        let Some(tree) = self.store.use_tree(id, job, now_ms())? else { return Ok(None) };
+        if crate::tree::measure(&self.path_of(&tree)).is_ok_and(|found| found == (tree.files, tree.bytes)) {
+            return Ok(Some(tree));
+        }
+        tracing::warn!("{} was changed or lost, and is made again", self.path_of(&tree).display());
+        Ok(self.store.disown_tree(&tree.folder).map(|()| None)?)
+    }
+}

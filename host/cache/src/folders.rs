@@ -1,0 +1,147 @@
+//! The cache's folders, and its locks.
+
+use std::fs::{self, File, FileTimes, Metadata, OpenOptions, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
+
+use berth_store::{Blob, Home, create_private_dir};
+
+use crate::progress::Progress;
+use crate::{CacheSettings, FetchError, Result};
+
+/// Every stored file has this time, so a `stat` shows that one has been written to. It is 2000-01-01.
+const SEALED_AT: Duration = Duration::from_secs(946_684_800);
+/// All links to a file share one mode, and archives hold programs.
+const SEALED_MODE: u32 = 0o555;
+/// The kernel cannot wake a task that waits for another process's lock and may yet give up.
+const LOCK_INTERVAL: Duration = Duration::from_millis(25);
+
+pub(crate) struct Folders {
+    pub root: PathBuf,
+    pub engine_root: PathBuf,
+    pub blobs: PathBuf,
+    pub partials: PathBuf,
+    pub trees: PathBuf,
+    /// Jobs' writable copies.
+    pub work: PathBuf,
+}
+
+impl Folders {
+    pub fn new(home: &Home, node: &str, settings: &CacheSettings) -> Self {
+        // A folder that the operator names may hold other things, and other nodes' caches.
+        let own =
+            |folder: PathBuf| if settings.folder.is_some() { folder.join(format!("berth-{node}")) } else { folder };
+        let root = own(home.path().join(settings.folder.as_deref().unwrap_or(Path::new("cache"))));
+        let root = std::path::absolute(&root).unwrap_or(root);
+        let [blobs, partials, trees, work] = ["blobs", "partial", "trees", "work"].map(|name| root.join(name));
+        Self {
+            engine_root: settings.engine_folder.clone().map_or_else(|| root.clone(), own),
+            root,
+            blobs,
+            partials,
+            trees,
+            work,
+        }
+    }
+
+    pub fn create(&self) -> Result<()> {
+        [&self.blobs, &self.partials, &self.trees]
+            .iter()
+            .try_for_each(|folder| create_private_dir(folder).map_err(FetchError::io(folder)))
+    }
+
+    pub fn blob(&self, blob: &Blob) -> PathBuf {
+        self.blobs.join(&blob.sha256)
+    }
+
+    pub fn files_of(&self, tree_folder: &str) -> PathBuf {
+        self.trees.join(tree_folder).join("files")
+    }
+
+    /// Held for a moment, so that a sweep never sees a new tree before it is locked.
+    pub fn lock_trees(&self) -> Result<File> {
+        File::open(&self.trees).and_then(|folder| folder.lock().map(|()| folder)).map_err(FetchError::io(&self.trees))
+    }
+}
+
+pub(crate) fn random_name() -> Result<String> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes)
+        .map_err(|cause| FetchError::refused(format!("the system gave no random bytes: {cause}")))?;
+    Ok(hex::encode(bytes))
+}
+
+/// Whatever the umask.
+pub(crate) fn make_folder(path: &Path, mode: u32) -> Result<()> {
+    fs::create_dir(path)
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
+        .map_err(FetchError::io(path))
+}
+
+pub(crate) fn seal(file: &File) -> io::Result<()> {
+    file.set_times(FileTimes::new().set_modified(SystemTime::UNIX_EPOCH + SEALED_AT))?;
+    file.set_permissions(Permissions::from_mode(SEALED_MODE))
+}
+
+pub(crate) fn is_sealed(file: &Metadata) -> bool {
+    file.is_file() && file.modified().is_ok_and(|time| time == SystemTime::UNIX_EPOCH + SEALED_AT)
+}
+
+/// On the disk that holds `path`, or would.
+pub fn free_bytes(path: &Path) -> Option<u64> {
+    let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())?;
+    Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// `None` if someone else has it.
+pub(crate) fn try_lock(file: File) -> io::Result<Option<File>> {
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(cause)) => Err(cause),
+    }
+}
+
+/// Opens or creates `path`, once no one else holds it. A holder may remove the file before it lets go.
+pub(crate) async fn lock(path: &Path, mut while_waiting: impl FnMut()) -> Result<File> {
+    let attempt = || {
+        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        let is_current =
+            |file: &File| file.metadata().ok().zip(path.metadata().ok()).is_some_and(|(a, b)| a.ino() == b.ino());
+        Ok(try_lock(file)?.filter(is_current))
+    };
+    loop {
+        match attempt().map_err(FetchError::io(path))? {
+            Some(file) => return Ok(file),
+            None => while_waiting(),
+        }
+        tokio::time::sleep(LOCK_INTERVAL).await;
+    }
+}
+
+/// The right to do a piece of work that others may want too.
+pub(crate) struct Turn {
+    path: PathBuf,
+    _lock: File,
+    pub has_waited: bool,
+}
+
+impl Turn {
+    pub async fn wait(path: PathBuf, progress: &Progress) -> Result<Self> {
+        let mut has_waited = false;
+        let locking = lock(&path, || {
+            has_waited = true;
+            progress.is_waiting.store(true, Ordering::Relaxed);
+        });
+        Ok(Self { _lock: locking.await?, path, has_waited })
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        fs::remove_file(&self.path).ok();
+    }
+}

@@ -1,0 +1,86 @@
+//! Downloads resources, and keeps each file once.
+//!
+//! A file is a *blob*, named by its SHA-256. A *tree* is a folder of hard links to blobs, and is what gets mounted.
+//! A *claim* remembers which blob a source's digest or ETag turned out to be.
+//!
+//! Invariants: a tree is recorded only when it is whole and on disk, and never changes; a claim spares a download only
+//! for the source that supplied the bytes, and only to one who may read them there; every path passes [`paths`];
+//! every lock dies with its process; credentials and signed URLs are never stored.
+
+mod access;
+mod build;
+mod digest;
+mod download;
+mod error;
+mod fetch;
+mod folders;
+mod mount;
+pub mod paths;
+mod progress;
+mod settings;
+mod source;
+mod staging;
+mod sweep;
+mod tree;
+mod unpack;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use berth_store::{Home, Store};
+use tokio::runtime::Runtime;
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use digest::{Digest, DigestKind, fingerprint};
+pub use error::{FetchError, FetchErrorKind};
+pub use fetch::{Fetched, Want};
+pub use folders::free_bytes;
+pub use settings::CacheSettings;
+pub use source::{Archive, Content, Keep, Owner, Page, Remote, RemoteFile, Source};
+pub use sweep::Sweep;
+pub use tree::disk_usage;
+
+pub type Result<T, E = FetchError> = std::result::Result<T, E>;
+
+pub struct Cache {
+    folders: folders::Folders,
+    store: Arc<Store>,
+    settings: CacheSettings,
+    /// For all downloads of this process.
+    connections: Arc<Semaphore>,
+}
+
+impl Cache {
+    /// Makes nothing until something is fetched.
+    pub fn new(home: &Home, store: Arc<Store>, settings: CacheSettings) -> Arc<Self> {
+        let folders = folders::Folders::new(home, store.node_id(), &settings);
+        let connections = Arc::new(Semaphore::new(settings.connections_in_all()));
+        Arc::new(Self { folders, store, settings, connections })
+    }
+
+    pub fn root(&self) -> &std::path::Path {
+        &self.folders.root
+    }
+
+    /// Where the files of a tree are.
+    pub fn path_of(&self, tree: &berth_store::Tree) -> PathBuf {
+        self.folders.files_of(&tree.folder)
+    }
+}
+
+/// Runs `work` on the cache's own threads, which may block on a slow disk without delaying a job's output.
+/// Dropping the future ends the work.
+async fn apart<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    static THREADS: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
+    let threads = THREADS.get_or_init(|| {
+        let count = std::thread::available_parallelism().map_or(1, usize::from).clamp(3, 16);
+        tokio::runtime::Builder::new_multi_thread().worker_threads(count).thread_name("cache").enable_all().build()
+    });
+    let threads = threads.as_ref().map_err(|cause| FetchError::refused(format!("cannot start threads: {cause}")))?;
+    AbortOnDropHandle::new(threads.spawn(work)).await?
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

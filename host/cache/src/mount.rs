@@ -1,0 +1,127 @@
+//! Turns the trees that share a target into one folder for the engine to mount.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use berth_store::{Tree, create_private_dir};
+
+use crate::error::quote_path;
+use crate::folders::{make_folder, random_name};
+use crate::staging::{Staging, link_or_copy};
+use crate::tree::walk;
+use crate::{Cache, FetchError, Keep, Owner, Result, apart, fingerprint, locked};
+
+impl Cache {
+    /// Gives the folder as the engine calls it. `mount_points` are folders within it that other mounts need, since the
+    /// engine cannot make them in a read-only mount.
+    pub async fn mountable(
+        self: &Arc<Self>,
+        trees: Vec<Tree>,
+        mount_points: Vec<String>,
+        is_writable: bool,
+        owner: Arc<dyn Owner>,
+    ) -> Result<PathBuf> {
+        let cache = self.clone();
+        let path = apart(async move {
+            let tree = cache.merge(trees, &mount_points, owner.job())?;
+            let Some(job) = owner.job().filter(|_| is_writable) else { return Ok(cache.path_of(&tree)) };
+            cache.find_room(tree.bytes, &*owner, &Keep::default()).await?;
+            tokio::task::block_in_place(|| cache.copy_for(job, &tree))
+        });
+        let path = path.await?;
+        Ok(path.strip_prefix(self.root()).map_or(path.clone(), |within| self.folders.engine_root.join(within)))
+    }
+
+    fn merge(self: &Arc<Self>, mut trees: Vec<Tree>, mount_points: &[String], job: Option<&str>) -> Result<Tree> {
+        trees.sort_by(|a, b| a.id.cmp(&b.id));
+        trees.dedup_by(|a, b| a.id == b.id);
+        if let ([only], []) = (&trees[..], mount_points) {
+            return Ok(only.clone());
+        }
+        let id = fingerprint(
+            ["merged"].into_iter().chain(trees.iter().map(|tree| &*tree.id)).chain(mount_points.iter().map(|it| &**it)),
+        );
+        if let Some(tree) = self.use_tree(&id, job)? {
+            return Ok(tree);
+        }
+        let staging = Staging::new(self)?;
+        trees.iter().try_for_each(|tree| merge_into(&staging, &self.path_of(tree)))?;
+        if let Some(hidden) = mount_points.iter().find(|point| locked(&staging.paths).has_folder(point)) {
+            return Err(FetchError::refused(format!("another mount would hide its folder {}", quote_path(hidden))));
+        }
+        mount_points.iter().try_for_each(|point| staging.place_folder(point))?;
+        staging.publish(&id, job)
+    }
+
+    /// The folder of a job's writable copies.
+    pub fn work_of(&self, job: &str) -> PathBuf {
+        self.folders.work.join(job)
+    }
+
+    /// `fs::copy` shares the blocks on a file system that can.
+    fn copy_for(&self, job: &str, tree: &Tree) -> Result<PathBuf> {
+        let (from, to) = (self.path_of(tree), self.work_of(job).join(random_name()?));
+        create_private_dir(&self.work_of(job)).map_err(FetchError::io(&to))?;
+        make_folder(&to, 0o777)?;
+        let copied = walk(&from, |path, found| {
+            let (original, copy) = (from.join(path), to.join(path));
+            if found.is_symlink() {
+                return symlink(fs::read_link(original)?, copy);
+            }
+            if found.is_dir() { fs::create_dir(&copy) } else { fs::copy(original, &copy).map(drop) }?;
+            fs::set_permissions(copy, Permissions::from_mode(0o777))
+        });
+        copied.map_err(FetchError::io(&to)).map(|()| to.clone())
+    }
+
+    pub fn remove_work_of(&self, job: &str) -> Result<()> {
+        match fs::remove_dir_all(self.work_of(job)) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(FetchError::io(&self.work_of(job))(cause)),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl From<io::Error> for FetchError {
+    fn from(cause: io::Error) -> Self {
+        Self::refused(format!("cannot use the cache: {cause}"))
+    }
+}
+
+fn merge_into(staging: &Staging, root: &Path) -> Result<()> {
+    walk(root, |path, found| {
+        let (name, original) = (path.to_string_lossy(), root.join(path));
+        match staging.placed(&name) {
+            _ if found.is_dir() => staging.place_folder(&name),
+            Some(other) if are_equal(&original, &other)? => Ok(()),
+            Some(_) => Err(FetchError::refused(format!("two resources have different files at {}", quote_path(&name)))
+                .with_help("give each its own `target`, or leave the file out of one with `files`")),
+            None if found.is_symlink() => Ok(symlink(fs::read_link(original)?, staging.place_file(&name)?)?),
+            None => Ok(link_or_copy(&original, &staging.place_file(&name)?)?),
+        }
+    })
+}
+
+/// Equal files are nearly always one file.
+fn are_equal(a: &Path, b: &Path) -> io::Result<bool> {
+    let (of_a, of_b) = (a.symlink_metadata()?, b.symlink_metadata()?);
+    if of_a.is_symlink() || of_b.is_symlink() {
+        return Ok(fs::read_link(a).ok() == fs::read_link(b).ok());
+    }
+    if of_a.ino() == of_b.ino() || of_a.len() != of_b.len() {
+        return Ok(of_a.ino() == of_b.ino());
+    }
+    let (mut a, mut b) = (BufReader::new(File::open(a)?), BufReader::new(File::open(b)?));
+    loop {
+        let (left, right) = (a.fill_buf()?, b.fill_buf()?);
+        let length = left.len().min(right.len());
+        if length == 0 || left.get(..length) != right.get(..length) {
+            return Ok(length == 0);
+        }
+        a.consume(length);
+        b.consume(length);
+    }
+}

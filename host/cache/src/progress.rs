@@ -1,0 +1,58 @@
+//! Counts a resource's bytes, and turns them into events with a rate and the time left.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use berth_job::event::Transfer;
+
+use crate::Owner;
+
+const INTERVAL: Duration = Duration::from_millis(100);
+/// The rate is that of this many intervals.
+const WINDOW: usize = 50;
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// Those that need no more work.
+    pub done: AtomicU64,
+    /// Those that came over the network.
+    pub received: AtomicU64,
+    /// 0 if unknown.
+    pub total: AtomicU64,
+    /// Set again and again while another download is waited for.
+    pub is_waiting: AtomicBool,
+}
+
+impl Progress {
+    pub async fn report_for_ever(&self, name: &str, owner: &dyn Owner) -> std::convert::Infallible {
+        let mut samples = VecDeque::from([(Instant::now(), 0)]);
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            let (done_bytes, received) = (self.done.load(Relaxed), self.received.load(Relaxed));
+            let (since, before) = samples.front().copied().unwrap_or((Instant::now(), 0));
+            samples.push_back((Instant::now(), received));
+            samples.drain(..samples.len().saturating_sub(WINDOW));
+            let rate = per_second(received - before, since.elapsed());
+            let total_bytes = Some(self.total.load(Relaxed)).filter(|total| *total > 0);
+            let activity = match (self.is_waiting.swap(false, Relaxed), rate) {
+                (true, 0) => "Sharing a download",
+                _ if received == 0 => "Resolving",
+                _ => "Downloading",
+            };
+            owner.report(Transfer {
+                name: name.into(),
+                activity: activity.into(),
+                done_bytes,
+                total_bytes,
+                bytes_per_second: Some(rate).filter(|_| received > 0),
+                seconds_left: total_bytes.and_then(|total| total.saturating_sub(done_bytes).checked_div(rate)),
+                finished: false,
+            });
+        }
+    }
+}
+
+pub(crate) fn per_second(bytes: u64, time: Duration) -> u64 {
+    u64::try_from(u128::from(bytes) * 1_000_000 / time.as_micros().max(1)).unwrap_or(u64::MAX)
+}

@@ -1,0 +1,44 @@
+//! The `[cache]` table of `berth.toml`.
+
+use std::num::NonZeroU8;
+use std::path::PathBuf;
+
+use berth_job::units::{Size, Span};
+use serde::Deserialize;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct CacheSettings {
+    pub folder: Option<PathBuf>,
+    /// What the engine calls that folder, if it sees other paths than Berth does.
+    pub engine_folder: Option<PathBuf>,
+    pub max_age: Span,
+    pub max_size: Option<Size>,
+    pub min_free: Size,
+    /// For one file.
+    pub connections: NonZeroU8,
+    pub stall_timeout: Span,
+    /// How many times its own size an archive may become.
+    pub unpack_ratio: u32,
+}
+
+impl Default for CacheSettings {
+    fn default() -> Self {
+        Self {
+            folder: None,
+            engine_folder: None,
+            max_age: Span::seconds(7 * 24 * 3600),
+            max_size: None,
+            min_free: Size::mebibytes(1024),
+            connections: NonZeroU8::MIN.saturating_add(15),
+            stall_timeout: Span::seconds(30),
+            unpack_ratio: 200,
+        }
+    }
+}
+
+impl CacheSettings {
+    pub(crate) fn connections_in_all(&self) -> usize {
+        2 * usize::from(self.connections.get())
+    }
+}

@@ -1,0 +1,86 @@
+//! What the cache needs from a resource's plugin, and from the node.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use berth_job::event::Transfer;
+use berth_net::{Request, Response};
+
+use crate::{Digest, FetchError, Result};
+
+pub struct RemoteFile {
+    /// Relative to the resource's folder. For an archive of many files, the folder that they go in.
+    pub path: String,
+    pub content: Content,
+    pub archive: Option<Archive>,
+}
+
+pub enum Content {
+    Inline(Vec<u8>),
+    Remote(Arc<Remote>),
+}
+
+/// Kept as text, since a resource may have many thousands.
+#[derive(Clone, Default)]
+pub struct Remote {
+    pub method: String,
+    pub url: String,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+    pub size: Option<u64>,
+    pub digest: Option<Digest>,
+    pub etag: Option<String>,
+    /// What vouches for the digest or the ETag, if not just this request.
+    pub source: Option<Arc<str>>,
+    /// The plugin's own text. With one, every request is authorized.
+    pub context: Option<Arc<str>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Archive {
+    Zip,
+    Tar,
+    TarGzip,
+    TarZstd,
+    Gzip,
+    Zstd,
+}
+
+#[derive(Default)]
+pub struct Page {
+    pub files: Vec<RemoteFile>,
+    pub next: Option<String>,
+    pub is_public: bool,
+    /// About what the page takes in memory.
+    pub bytes: usize,
+}
+
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// Claims are kept apart by this.
+    fn plugin(&self) -> &str;
+    async fn page(&self, cursor: Option<&str>) -> Result<Page>;
+    async fn authorize(&self, context: &str, request: Request) -> Result<Request>;
+    /// Words a server's refusal.
+    async fn explain(&self, context: &str, response: &Response, body: Vec<u8>) -> FetchError;
+    /// One hop, under the plugin's grants.
+    async fn send(&self, request: Request, redirected_by: Option<String>) -> Result<Response>;
+}
+
+/// What making room must spare, beside all that is pinned.
+#[derive(Default)]
+pub struct Keep {
+    pub tree: Option<String>,
+    pub partials: HashSet<String>,
+}
+
+/// Whoever wants a resource.
+#[async_trait]
+pub trait Owner: Send + Sync {
+    /// The job that pins what it is given.
+    fn job(&self) -> Option<&str>;
+    fn report(&self, transfer: Transfer);
+    /// Tries to free this many bytes on the cache's disk.
+    async fn make_room(&self, bytes: u64, keep: &Keep);
+}

@@ -1,0 +1,150 @@
+//! Calls to resource plugins, offered to the cache as its [`Source`].
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use berth_cache::{FetchError, FetchErrorKind, Page, Source};
+use berth_job::Problem;
+use berth_net::{NetError, Request, Response};
+use wasmtime::Store;
+use wasmtime::component::Resource;
+
+use crate::bindings::exports::berth::plugin::resolver::{Guest, GuestIndices};
+use crate::call::{Access, Call};
+use crate::imports::http::{wit_request, wit_response};
+use crate::{Failure, FailureKind, Plugin};
+
+/// One resource, as its plugin sees it.
+pub struct SpecInput {
+    pub type_name: String,
+    /// JSON.
+    pub fields: String,
+    pub unresolved: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Findings {
+    pub problems: Vec<Problem>,
+    pub name: Option<String>,
+    pub default_target: Option<String>,
+}
+
+/// What the handles `spec`, `findings` and `listing` stand for.
+pub(crate) struct SpecScope {
+    pub input: Arc<SpecInput>,
+    pub findings: Findings,
+    pub page: Page,
+    /// The first mistake in a file.
+    pub fault: Option<String>,
+}
+
+pub struct ResourceSource {
+    plugin: Arc<Plugin>,
+    input: Arc<SpecInput>,
+    /// Stands for the spec with its credentials, and the plugin with its settings.
+    pub key: String,
+}
+
+/// Calls one export of a fresh instance.
+macro_rules! call {
+    ($plugin:expr, $store:ident, $export:ident($($argument:expr),*)) => {{
+        let linked = $plugin.linked().await?;
+        let calling = async {
+            let instance = linked.instantiate_async(&mut $store).await?;
+            let guest: Guest = GuestIndices::new(linked)?.load(&mut $store, &instance)?;
+            guest.$export(&mut $store, $($argument),*).await
+        };
+        $plugin.bounded(true, calling).await
+    }};
+}
+
+impl Plugin {
+    /// The spec, as JSON, if `text` is one of this plugin's short forms.
+    pub async fn expand_short_form(self: &Arc<Self>, text: &str) -> Result<Option<String>, Failure> {
+        let mut store = Call::store(self, Access::Settings);
+        let expanded = call!(self, store, call_from_short_form(text));
+        store.data().conclude(expanded.map(Ok))
+    }
+
+    pub fn source(self: &Arc<Self>, input: SpecInput) -> ResourceSource {
+        let settings = serde_json::to_string(&self.config.settings).unwrap_or_default();
+        let key = berth_cache::fingerprint([&self.name, &settings, &input.type_name, &input.fields]);
+        ResourceSource { plugin: self.clone(), input: Arc::new(input), key }
+    }
+}
+
+impl ResourceSource {
+    fn store(&self, access: Access) -> Store<Call> {
+        let mut store = Call::store(&self.plugin, access);
+        let (findings, page, fault) = Default::default();
+        store.data_mut().spec = Some(SpecScope { input: self.input.clone(), findings, page, fault });
+        store.data_mut().memo_scope.clone_from(&self.key);
+        store
+    }
+
+    pub async fn check(&self) -> Result<Findings, Failure> {
+        let mut store = self.store(Access::Settings);
+        let checked = call!(self.plugin, store, call_check(Resource::new_borrow(0), Resource::new_borrow(0)));
+        store.data().conclude(checked)?;
+        Ok(store.into_data().spec.map(|spec| spec.findings).unwrap_or_default())
+    }
+
+    async fn explanation(&self, context: &str, response: &Response, body: Vec<u8>) -> Result<(), Failure> {
+        let mut store = self.store(Access::Grants);
+        let explained =
+            call!(self.plugin, store, call_explain(Resource::new_borrow(0), context, &wit_response(response, body)));
+        store.data().conclude(explained.map(Err))
+    }
+}
+
+impl From<Failure> for FetchError {
+    fn from(Failure { kind, message, help, retry_after }: Failure) -> Self {
+        let kind = match kind {
+            FailureKind::Unavailable | FailureKind::RateLimited => FetchErrorKind::Down,
+            FailureKind::Unauthorized | FailureKind::NotFound => FetchErrorKind::Forbidden,
+            _ => FetchErrorKind::Refused,
+        };
+        let mut error = Self::new(kind, message);
+        (error.help, error.retry_after) = (help, retry_after);
+        error
+    }
+}
+
+#[async_trait]
+impl Source for ResourceSource {
+    fn plugin(&self) -> &str {
+        &self.plugin.name
+    }
+
+    async fn page(&self, cursor: Option<&str>) -> Result<Page, FetchError> {
+        let mut store = self.store(Access::Grants);
+        let resolved =
+            call!(self.plugin, store, call_resolve(Resource::new_borrow(0), cursor, Resource::new_borrow(0)));
+        let (next, bytes) = (store.data().conclude(resolved)?, store.data().held_bytes);
+        match store.into_data().spec {
+            Some(SpecScope { fault: Some(fault), .. }) => {
+                Err(FetchError::refused(format!("{} listed {fault}", self.plugin)))
+            }
+            spec => Ok(Page { next, bytes, ..spec.map(|spec| spec.page).unwrap_or_default() }),
+        }
+    }
+
+    async fn authorize(&self, context: &str, request: Request) -> Result<Request, FetchError> {
+        let mut store = self.store(Access::Grants);
+        let authorized =
+            call!(self.plugin, store, call_authorize(Resource::new_borrow(0), context, &wit_request(&request)));
+        let request = store.data().conclude(authorized)?;
+        Request::parse(&request.method, &request.url, &request.headers, request.body)
+            .map_err(|it| self.plugin.explain(&it).into())
+    }
+
+    async fn explain(&self, context: &str, response: &Response, body: Vec<u8>) -> FetchError {
+        let plain = || FetchError::refused(format!("the server answered {}", response.status()));
+        self.explanation(context, response, body).await.err().map_or_else(plain, Into::into)
+    }
+
+    async fn send(&self, request: Request, redirected_by: Option<String>) -> Result<Response, FetchError> {
+        let sent = self.plugin.shared.client.send_once(&self.plugin.policy, request).await;
+        sent.map_err(|error: NetError| self.plugin.explain(&error.redirected_by(redirected_by)).into())
+    }
+}

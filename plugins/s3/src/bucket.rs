@@ -1,0 +1,153 @@
+//! Requests to one bucket.
+
+use berth_sdk::http::{Request, Response, encode, encode_path};
+use berth_sdk::resource::{File, Listing};
+use berth_sdk::{Error, ErrorKind, Result};
+
+use crate::address::{AwsHost, is_region};
+use crate::listing::{self, error_field};
+use crate::sign::Credentials;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Bucket {
+    /// The URL that keys follow, without its last slash.
+    pub root: String,
+    pub region: String,
+}
+
+pub fn refusal(response: &Response) -> Error {
+    let [code, message] = ["Code", "Message"].map(|name| error_field(&response.body, name));
+    let reason = code.as_ref().map(|code| format!("{code}: {}", message.unwrap_or_default()));
+    let error = response.error(reason.as_deref());
+    match code.as_deref() {
+        Some("InvalidObjectState") => error.with_help("the object is archived; restore it first"),
+        Some("RequestTimeTooSkewed") => error.with_help("set this machine's clock"),
+        Some("InvalidAccessKeyId" | "SignatureDoesNotMatch") => error.with_help("check the keys in `IAM`"),
+        _ => error,
+    }
+}
+
+/// The size in a reply to `HEAD`, or to a `GET` of the first byte.
+fn size(response: &Response) -> Option<u64> {
+    match response.status {
+        416 => Some(0),
+        206 => response.header("content-range")?.rsplit('/').next()?.parse().ok(),
+        _ => response.header("content-length")?.parse().ok(),
+    }
+}
+
+fn add(listing: &Listing, path: &str, url: &str, size: Option<u64>, etag: Option<&str>, context: Option<&str>) {
+    let file = File::remote(path, &Request::get(url));
+    file.set_source(url.split('?').next().unwrap_or(url));
+    size.inspect(|size| file.set_size(*size));
+    etag.inspect(|etag| file.set_etag(etag));
+    context.inspect(|context| file.set_context(context));
+    listing.add(file);
+}
+
+fn first_byte(url: &str) -> Request {
+    Request::get(url).header("range", "bytes=0-0")
+}
+
+/// The signature is for `GET` alone.
+pub fn add_presigned(url: &str, name: &str, listing: &Listing) -> Result<()> {
+    match first_byte(url).send() {
+        Ok(reply) if reply.is_success() || reply.status == 416 => {
+            add(listing, name, url, size(&reply), reply.header("etag"), None)
+        }
+        Ok(reply) => return Err(refusal(&reply)),
+        // A server that ignores the range sends more than a plugin may hold. The download will tell.
+        Err(error) if error.kind == ErrorKind::Invalid => add(listing, name, url, None, None, None),
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
+
+impl Bucket {
+    /// Sends what `request` makes of the root, and once more if the bucket turns out to be in another region.
+    fn send(&mut self, login: Option<&Credentials>, request: impl Fn(&str) -> Request) -> Result<Response> {
+        let send = |bucket: &Self| match login {
+            Some(login) => login.sign(request(&bucket.root), &bucket.region, berth_sdk::clock::now_ms()).send(),
+            None => request(&bucket.root).send(),
+        };
+        let reply = send(self)?;
+        match self.real_region(&reply).filter(|region| *region != self.region && is_region(region)) {
+            Some(region) => {
+                let host = self.root.split('/').nth(2).unwrap_or_default();
+                if let Some(aws) = AwsHost::parse(host) {
+                    self.root = self.root.replacen(host, &aws.in_region(&region), 1);
+                }
+                self.region = region;
+                send(self)
+            }
+            None => Ok(reply),
+        }
+    }
+
+    fn real_region(&self, reply: &Response) -> Option<String> {
+        let in_header = |reply: &Response| reply.header("x-amz-bucket-region").map(String::from);
+        let of_bucket = || {
+            let is_aws = self.root.split('/').nth(2).and_then(AwsHost::parse).is_some();
+            let was_redirected = !reply.url.starts_with(&self.root);
+            let asked = (is_aws && (matches!(reply.status, 301 | 400) || was_redirected))
+                .then(|| Request::new("HEAD", &self.root).send());
+            in_header(&asked?.ok()?)
+        };
+        if reply.is_success() {
+            None
+        } else {
+            in_header(reply).or_else(|| error_field(&reply.body, "Region")).or_else(of_bucket)
+        }
+    }
+
+    fn url(root: &str, key: &str) -> String {
+        format!("{root}/{}", encode_path(key))
+    }
+
+    /// Adds one page of the files below `prefix`. Gives their number, and the token of the next page.
+    pub fn list(
+        &mut self,
+        prefix: &str,
+        token: Option<&str>,
+        login: Option<&Credentials>,
+        listing: &Listing,
+    ) -> Result<(usize, Option<String>)> {
+        let from = token.map(|token| format!("continuation-token={}&", encode(token))).unwrap_or_default();
+        let reply = self.send(login, |root| {
+            let slash = if root.matches('/').count() == 2 { "/" } else { "" };
+            Request::get(format!("{root}{slash}?{from}encoding-type=url&list-type=2&prefix={}", encode(prefix)))
+        })?;
+        if !reply.is_success() {
+            return Err(refusal(&reply));
+        }
+        let (page, context) = (listing::page(&reply.body, prefix)?, login.map(|login| login.context(&self.region)));
+        let files = page.objects.iter().filter(|object| !(object.key.ends_with('/') && object.size == 0));
+        let added = files.filter_map(|object| {
+            let (path, url) = (object.key.strip_prefix(prefix)?, Self::url(&self.root, &object.key));
+            add(listing, path, &url, Some(object.size), object.etag.as_deref(), context.as_deref());
+            Some(())
+        });
+        Ok((added.count(), page.token))
+    }
+
+    pub fn add_object(&mut self, key: &str, path: &str, login: Option<&Credentials>, listing: &Listing) -> Result<()> {
+        let mut reply =
+            self.send(login, |root| Request::new("HEAD", Self::url(root, key)).header("accept-encoding", "identity"))?;
+        if !reply.is_success() {
+            // Only a GET's refusal has a body to say why.
+            reply = self.send(login, |root| first_byte(&Self::url(root, key)))?;
+        }
+        if !reply.is_success() && reply.status != 416 {
+            let error = refusal(&reply);
+            let may_be_missing = reply.status == 403 && error.help.is_none();
+            return Err(if may_be_missing {
+                error.with_help("a bucket that forbids listing says this of a missing key too")
+            } else {
+                error
+            });
+        }
+        let context = login.map(|login| login.context(&self.region));
+        add(listing, path, &Self::url(&self.root, key), size(&reply), reply.header("etag"), context.as_deref());
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! The real servers: MinIO, a registry and Ollama.
+
+use std::fs;
+use std::net::TcpStream;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use super::{MIB, files_in, merged, noise};
+use crate::support::engine::sh;
+use crate::support::registry::Registry;
+use crate::support::{Node, Process, Ran, assert_has, eventually, free_address};
+
+const KEY: &str = "testkey";
+const SECRET: &str = "test/secret+123";
+
+struct Minio {
+    origin: String,
+    folder: tempfile::TempDir,
+    _process: Process,
+}
+
+impl Minio {
+    fn start() -> Self {
+        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        let mut minio = Command::new("minio");
+        minio.envs([
+            ("MINIO_ROOT_USER", KEY),
+            ("MINIO_ROOT_PASSWORD", SECRET),
+            ("MINIO_UPDATE", "off"),
+            ("MINIO_BROWSER", "off"),
+        ]);
+        minio
+            .env("HOME", folder.path())
+            .args(["server", "--quiet", "--address", &address])
+            .arg(folder.path().join("data"));
+        let minio =
+            Self { origin: format!("http://{address}"), _process: Process::spawn(minio.stderr(Stdio::null())), folder };
+        eventually("MinIO", || (minio.s5cmd(&["ls"]).code == 0).then_some(()));
+        minio
+    }
+
+    fn s5cmd(&self, args: &[&str]) -> Ran {
+        let mut s5cmd = Command::new("s5cmd");
+        s5cmd.envs([
+            ("AWS_ACCESS_KEY_ID", KEY),
+            ("AWS_SECRET_ACCESS_KEY", SECRET),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ]);
+        Ran::of(s5cmd.args(["--numworkers", "8", "--endpoint-url", &self.origin]).args(args))
+    }
+
+    /// `public` are the actions that anyone may take.
+    fn bucket(&self, name: &str, public: &[&str], objects: impl IntoIterator<Item = (String, Vec<u8>)>) {
+        let local = self.folder.path().join(name);
+        for (key, content) in objects {
+            fs::create_dir_all(local.join(&key).parent().unwrap()).unwrap();
+            fs::write(local.join(key), content).unwrap();
+        }
+        self.s5cmd(&["mb", &format!("s3://{name}")]).exits(0);
+        self.s5cmd(&["cp", &format!("{}/", local.display()), &format!("s3://{name}/")]).exits(0);
+        let resource =
+            |action: &str| format!("arn:aws:s3:::{name}{}", if action == "s3:GetObject" { "/*" } else { "" });
+        let statements = public
+            .iter()
+            .map(|action| json!({"Effect": "Allow", "Principal": "*", "Action": action, "Resource": resource(action)}));
+        if !public.is_empty() {
+            self.put(
+                &format!("{name}?policy="),
+                &json!({"Version": "2012-10-17", "Statement": Vec::from_iter(statements)}).to_string(),
+            );
+        }
+    }
+
+    fn put(&self, path: &str, body: &str) {
+        let signed =
+            format!("--aws-sigv4 aws:amz:us-east-1:s3 -u {KEY}:{SECRET} -H x-amz-content-sha256:UNSIGNED-PAYLOAD");
+        sh(&format!("curl -fsS --noproxy '*' {signed} -X PUT -d '{body}' '{}/{path}'", self.origin));
+    }
+
+    fn node(&self) -> Node {
+        Node::offline().with(format!("plugins.s3.settings.endpoint = {:?}", self.origin))
+    }
+}
+
+fn signed(url: &str, secret: &str) -> Value {
+    json!({"type": "S3", "url": url, "IAM": {"REGION": "us-east-1", "ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": secret}})
+}
+
+fn texts(objects: &[(&str, &str)]) -> Vec<(String, Vec<u8>)> {
+    objects.iter().map(|(key, content)| ((*key).into(), content.as_bytes().into())).collect()
+}
+
+#[test]
+#[ignore = "needs MinIO and s5cmd"]
+fn minio_signed_with_odd_keys_and_many() {
+    let minio = Minio::start();
+    let odd = ["a b+c%20", "what?#&=", "é/模型/~'(x)!", "<tag>&amp;", "m/again", "semi;colon,comma:$@"];
+    let odd = odd.map(|key| (format!("m/{key}"), key.as_bytes().to_vec()));
+    let many = (0..2500).map(|number| (format!("m/many/{number}"), format!("{number}").into()));
+    let others = [
+        ("m/large".into(), noise(3, 60 * MIB)),
+        ("m/empty".into(), Vec::new()),
+        ("m-other/x".into(), b"sibling".into()),
+    ];
+    minio.bucket("private", &[], odd.into_iter().chain(many).chain(others));
+    minio.put("private/m/marker/", "");
+    let (node, expected) = (minio.node(), files_in(&minio.folder.path().join("private/m"), ""));
+    assert_eq!(expected.len(), 2508);
+    assert!(node.pull(&signed("s3://private/m", SECRET)).files() == expected);
+    assert_eq!(node.pull(&signed(&format!("{}/private/m/", minio.origin), SECRET)).downloaded(), 0);
+    assert_eq!(node.pull(&signed("s3://private/m/what?#&=", SECRET)).texts(), ["what?#&==what?#&="]);
+    assert_eq!(
+        node.pull(&signed(&format!("{}/private/m/a%20b+c%2520", minio.origin), SECRET)).texts(),
+        ["a b+c%20=a b+c%20"]
+    );
+    assert_eq!(
+        node.pull(&merged(signed("s3://private/m", SECRET), json!({"files": ["many/7", "empty"]}))).texts(),
+        ["empty=", "many/7=7"]
+    );
+    node.pull(&signed("s3://private/m", "wrong")).exits(1).says("SignatureDoesNotMatch");
+    node.pull(&signed("s3://private/nothing", SECRET)).exits(1).says("nothing is stored under that prefix");
+    node.pull(&json!("s3://private/m")).exits(1).says("AccessDenied");
+
+    let presigned = minio.s5cmd(&["presign", "s3://private/m-other/x"]).exits(0).stdout;
+    assert_eq!(node.pull(&json!(presigned.trim())).texts(), ["x=sibling"]);
+    node.pull(&json!(presigned.trim().replace("X-Amz-Signature=", "X-Amz-Signature=0"))).exits(1).says("403");
+    assert_eq!(
+        sh(&format!("grep -rlE 'X-Amz-Signature|test/secret' {} || true", node.home().join("berth.db*").display())),
+        ""
+    );
+}
+
+#[test]
+#[ignore = "needs MinIO and s5cmd"]
+fn minio_anonymous_unlistable_merged_and_refreshed() {
+    let minio = Minio::start();
+    minio.bucket("open", &["s3:GetObject", "s3:ListBucket"], texts(&[("m/a", "1"), ("m/b", "2")]));
+    minio.bucket("blind", &["s3:GetObject"], texts(&[("m/c", "3")]));
+    minio.bucket("window", &["s3:ListBucket"], texts(&[("m/d", "4")]));
+    let node = minio.node();
+    assert_eq!(node.pull(&json!("s3://open")).texts(), ["m/a=1", "m/b=2"]);
+    assert_eq!(node.pull(&json!("s3://blind/m/c")).texts(), ["c=3"]);
+    node.pull(&json!("s3://blind/m")).exits(1).says("name its `files`");
+    let both = json!({"type": "S3", "buckets": [{"url": "s3://open/m"}, {"url": "s3://blind/m", "files": ["c"]}]});
+    assert_eq!(node.pull(&both).texts(), ["a=1", "b=2", "c=3"]);
+    assert_eq!(node.pull(&signed("s3://window/m", SECRET)).texts(), ["d=4"]);
+    node.pull(&json!("s3://window/m")).exits(1).says("`d`: the server answered 403");
+    minio.put("open/m/a", "9");
+    let ran = node.pull(&both);
+    assert_eq!((ran.texts(), ran.downloaded()), (["a=9", "b=2", "c=3"].map(String::from).into(), 1));
+}
+
+struct Ollama {
+    address: String,
+    _process: Process,
+}
+
+impl Ollama {
+    fn serve(node: &Node, models: &std::path::Path) -> Self {
+        let (address, mut serve) = (free_address(), node.program("ollama"));
+        serve
+            .envs([("OLLAMA_HOST", address.as_str()), ("OLLAMA_NO_CLOUD", "1")])
+            .env("HOME", node.home())
+            .env("OLLAMA_MODELS", models);
+        let process = Process::spawn(serve.arg("serve").stdout(Stdio::null()).stderr(Stdio::null()));
+        eventually("Ollama", || TcpStream::connect(&address).ok());
+        Self { address, _process: process }
+    }
+
+    fn run(&self, node: &Node, args: &[&str]) -> String {
+        Ran::of(node.program("ollama").env("OLLAMA_HOST", &self.address).env("HOME", node.home()).args(args))
+            .exits(0)
+            .stdout
+    }
+}
+
+#[test]
+#[ignore = "needs Ollama and a registry"]
+fn ollama_lists_a_model_that_it_pushed_and_berth_pulled() {
+    let registry = Registry::start(false);
+    let node = Node::offline().with(format!("plugins.ollama.grants.http = [\"http://{}\"]", registry.authority));
+    let text = |text: &str| [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat();
+    let header = [&b"GGUF"[..], &3_u32.to_le_bytes(), &0_u64.to_le_bytes(), &1_u64.to_le_bytes()].concat();
+    let mut gguf = [header, text("general.architecture"), 8_u32.to_le_bytes().into(), text("llama")].concat();
+    gguf.resize(96, 0);
+    node.write("tiny.gguf", gguf);
+    let (name, publisher) =
+        (format!("{}/library/tiny:v1", registry.authority), Ollama::serve(&node, &node.home().join("own")));
+    publisher.run(&node, &["create", &name, "-f", node.write("Modelfile", "FROM ./tiny.gguf\nSYSTEM be brief\n")]);
+    publisher.run(&node, &["push", "--insecure", &name]);
+    let user = Ollama::serve(&node, &node.pull(&json!(format!("ollama://http://{name}"))).folder());
+    assert_has(&user.run(&node, &["list"]), &name);
+    assert_has(&user.run(&node, &["show", "--system", &name]), "be brief");
+}
