@@ -1,35 +1,17 @@
-//! Times a release build against the `docker` command on the same engine, turn and turn about.
+//! Jobs, against the `docker` command on the same engine.
 
-use std::ffi::OsString;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::engine::{self, Kind};
-use crate::shell::{Run, build, command, target_folder};
-use crate::{image, packages};
+use super::{MOST_MEBIBYTES, Options, median, seconds, verdict, with_peak_mebibytes};
+use crate::image;
+use crate::shell::{Run, command, target_folder};
 
 /// Berth gives each job a network of its own, which costs the engine more than its default one.
 const OWN_NETWORK: &str = "baseline";
 const LINES: usize = 1_000_000;
-const MOST_LOG_CASE_KIB: u64 = 64 << 10;
-
-#[derive(clap::Args)]
-pub struct Options {
-    #[arg(long, default_value = "docker")]
-    engine: Kind,
-    /// Rounds for each case, after one to warm up
-    #[arg(long, default_value_t = 11)]
-    rounds: usize,
-    /// Only the cases with this in their names
-    #[arg(default_value = "")]
-    filter: String,
-    #[arg(long, hide = true)]
-    berth: Option<OsString>,
-}
 
 struct Case {
     name: &'static str,
@@ -63,39 +45,14 @@ fn cases() -> Vec<Case> {
     ]
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    packages::install_missing(&[("docker", "docker-cli"), ("/usr/bin/time", "time")])?;
-    let berth = build(&["build", "--release", "-p", "berth"], "berth")?;
-    let rounds = options.rounds.to_string();
-    let args = ["measure", "--rounds", &rounds, &options.filter, "--berth"].map(OsString::from);
-    engine::run_beside(options.engine, &[&[std::env::current_exe()?.into()], &args[..], &[berth.into()]].concat())
-}
-
-fn seconds(batches: impl IntoIterator<Item = Vec<Command>>) -> Result<f64> {
-    let started = Instant::now();
-    for batch in batches {
-        let spawn = |mut command: Command| command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        for mut child in batch.into_iter().map(spawn).collect::<Result<Vec<Child>, _>>()? {
-            ensure!(child.wait()?.success(), "a measured command failed");
-        }
-    }
-    Ok(started.elapsed().as_secs_f64())
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
-}
-
-pub fn measure(options: &Options) -> Result<()> {
-    let berth = Path::new(options.berth.as_ref().context("--berth is missing")?);
+pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     let home = tempfile::tempdir_in(target_folder())?;
     let job = home.path().join("job.json");
     println!(
         "| Case | Baseline | Berth | Ratio | Target | Ratio to a baseline with `--network` |\n|---|---|---|---|---|---|"
     );
     command("docker", &["network", "create", OWN_NETWORK]).read()?;
-    for case in cases().into_iter().filter(|case| case.name.contains(&options.filter)) {
+    for case in cases().into_iter().filter(|case| options.wants("jobs", case.name)) {
         std::fs::write(&job, json!({"version": "0.1", "ops": case.ops}).to_string())?;
         let ours = || {
             let mut ours = command(berth, &[case.verb]);
@@ -119,7 +76,7 @@ pub fn measure(options: &Options) -> Result<()> {
             |side| median(rounds.iter().skip(1).filter_map(|round| round.get(side).copied()).collect()) * 1000.0;
         let [baseline, ours, isolated] = [0, 1, 2].map(column);
         let (name, ratio, target) = (case.name, ours / baseline, case.target);
-        let verdict = if ratio <= target { "met" } else { "MISSED" };
+        let verdict = verdict(ratio <= target);
         let like_for_like = if case.verb == "run" { format!("{:.2}×", ours / isolated) } else { String::new() };
         println!("| {name} | {baseline:.0} ms | {ours:.0} ms | {ratio:.2}× | {target}×, {verdict} | {like_for_like} |");
         if name.contains("log lines") {
@@ -131,18 +88,16 @@ pub fn measure(options: &Options) -> Result<()> {
 
 /// Speed counts only if every line was kept and the result was found.
 fn check_log_case(berth: &Path, home: &Path, job: &Path) -> Result<()> {
-    let peak = home.join("peak");
-    let mut timed = command("/usr/bin/time", &["-f", "%M", "-o"]);
-    let state: Value = serde_json::from_str(
-        &timed.arg(&peak).arg(berth).args(["run", "--json"]).arg(job).env("BERTH_HOME", home).read()?,
-    )?;
+    let (state, peak) = with_peak_mebibytes(command(berth, &["run", "--json"]).arg(job).env("BERTH_HOME", home))?;
+    let state: Value = serde_json::from_str(&state)?;
     let found = state.pointer("/opStates/0/results/last");
     ensure!(found == Some(&json!([LINES.to_string()])), "the result on the last line was {found:?}");
     let id = state.get("id").and_then(Value::as_str).context("the state has no id")?;
     let log = command(berth, &["logs", id]).env("BERTH_HOME", home).read()?;
     ensure!(log.lines().map(str::parse).eq((1..=LINES).map(Ok)), "lines were lost");
-    let kib: u64 = std::fs::read_to_string(peak)?.trim().parse()?;
-    let verdict = if kib < MOST_LOG_CASE_KIB { "met" } else { "MISSED" };
-    println!("| the same: peak memory, all lines kept | | {} MiB | | 64 MiB, {verdict} | |", kib >> 10);
+    println!(
+        "| the same: peak memory, all lines kept | | {peak} MiB | | 64 MiB, {} | |",
+        verdict(peak < MOST_MEBIBYTES)
+    );
     Ok(())
 }

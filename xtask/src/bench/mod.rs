@@ -1,0 +1,88 @@
+//! Times a release build against its peers, turn and turn about, beside a private engine.
+
+mod jobs;
+mod object_server;
+mod resources;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::engine::{self, Kind};
+use crate::packages;
+use crate::shell::{Run, build, command, say};
+
+const MOST_MEBIBYTES: u64 = 64;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, default_value = "docker")]
+    engine: Kind,
+    /// Rounds for each case, after one to warm up
+    #[arg(long, default_value_t = 11)]
+    rounds: usize,
+    /// Only the cases with this in their names; `jobs` and `resources` name all of a kind
+    #[arg(default_value = "")]
+    filter: String,
+    #[arg(long, hide = true)]
+    berth: Option<OsString>,
+}
+
+impl Options {
+    fn wants(&self, kind: &str, case: &str) -> bool {
+        self.filter == kind || case.contains(&self.filter)
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    packages::install_missing(&[
+        ("docker", "docker-cli"),
+        ("/usr/bin/time", "time"),
+        ("openssl", "openssl"),
+        ("curl", "curl"),
+    ])?;
+    if !packages::install_servers()? {
+        say("MinIO and s5cmd are missing, and so is micromamba to install them; their cases are left out");
+    }
+    let berth = build(&["build", "--release", "-p", "berth"], "berth")?;
+    let rounds = options.rounds.to_string();
+    let args = ["measure", "--rounds", &rounds, &options.filter, "--berth"].map(OsString::from);
+    engine::run_beside(options.engine, &[&[std::env::current_exe()?.into()], &args[..], &[berth.into()]].concat())
+}
+
+fn seconds(batches: impl IntoIterator<Item = Vec<Command>>) -> Result<f64> {
+    let started = Instant::now();
+    for batch in batches {
+        let spawn = |mut command: Command| command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        for mut child in batch.into_iter().map(spawn).collect::<Result<Vec<Child>, _>>()? {
+            ensure!(child.wait()?.success(), "a measured command failed");
+        }
+    }
+    Ok(started.elapsed().as_secs_f64())
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+}
+
+pub fn measure(options: &Options) -> Result<()> {
+    let berth = Path::new(options.berth.as_ref().context("--berth is missing")?);
+    jobs::measure(options, berth).and_then(|()| resources::measure(options, berth))
+}
+
+fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
+}
+
+/// What the command printed, and its peak memory.
+fn with_peak_mebibytes(measured: &Command) -> Result<(String, u64)> {
+    let peak = tempfile::NamedTempFile::new()?;
+    let mut timed = command("/usr/bin/time", &["-f", "%M", "-o"]);
+    timed.envs(measured.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let printed = timed.arg(peak.path()).arg(measured.get_program()).args(measured.get_args()).read()?;
+    Ok((printed, std::fs::read_to_string(peak)?.trim().parse::<u64>()?.div_ceil(1024)))
+}

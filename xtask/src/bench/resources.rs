@@ -1,0 +1,176 @@
+//! Resources, against s5cmd on a loopback MinIO.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::{MOST_MEBIBYTES, Options, median, object_server, seconds, verdict, with_peak_mebibytes};
+use crate::shell::{Run, command, find, target_folder};
+
+/// Free in this private network namespace.
+const MINIO: &str = "127.0.0.1:19000";
+const KEY: &str = "benchmark";
+
+struct Bench<'a> {
+    options: &'a Options,
+    berth: &'a Path,
+    folder: tempfile::TempDir,
+}
+
+fn s5cmd(args: &[&str]) -> Command {
+    let mut s5cmd = command("s5cmd", &["--log", "error", "--endpoint-url", &format!("http://{MINIO}")]);
+    s5cmd.envs([("AWS_ACCESS_KEY_ID", KEY), ("AWS_SECRET_ACCESS_KEY", KEY), ("AWS_REGION", "us-east-1")]);
+    s5cmd.env("AWS_EC2_METADATA_DISABLED", "true").args(args);
+    s5cmd
+}
+
+pub fn measure(options: &Options, berth: &Path) -> Result<()> {
+    let bench = Bench { options, berth, folder: tempfile::tempdir_in(target_folder())? };
+    println!("\n| Case | Baseline | Berth | Ratio | Target |\n|---|---|---|---|---|");
+    bench.with_own_server()?;
+    if find("minio").and(find("s5cmd")).is_none() || !["1 GiB", "2,000 files"].iter().any(|case| bench.wants(case)) {
+        return Ok(());
+    }
+    let mut minio = command("minio", &["server", "--quiet", "--address", MINIO]);
+    minio.envs([
+        ("MINIO_ROOT_USER", KEY),
+        ("MINIO_ROOT_PASSWORD", KEY),
+        ("MINIO_UPDATE", "off"),
+        ("MINIO_BROWSER", "off"),
+    ]);
+    let mut minio = minio.env("HOME", bench.folder.path()).arg(bench.path("minio")).stderr(Stdio::null()).spawn()?;
+    let is_up = (0..100).any(|_| {
+        s5cmd(&["mb", "s3://bucket"]).read().inspect_err(|_| std::thread::sleep(Duration::from_millis(200))).is_ok()
+    });
+    ensure!(is_up, "MinIO did not start");
+    let measured = bench.large_file().and_then(|()| bench.small_files());
+    minio.kill().and_then(|()| minio.wait())?;
+    measured
+}
+
+impl Bench<'_> {
+    fn wants(&self, case: &str) -> bool {
+        self.options.wants("resources", case)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn pull(&self, endpoint: &str, key: &str) -> Result<Command> {
+        fs::create_dir_all(self.path("home"))?;
+        fs::write(self.path("home/berth.toml"), format!("plugins.s3.settings.endpoint = {endpoint:?}"))?;
+        let spec = json!({"type": "S3", "url": format!("s3://bucket/{key}"), "IAM": {"ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": KEY}});
+        let mut pull = command(self.berth, &["resource", "pull", &spec.to_string()]);
+        pull.env("BERTH_HOME", self.path("home"));
+        Ok(pull)
+    }
+
+    /// Forgets all that either side has fetched, and lets the disk catch up.
+    fn clear(&self) -> Result<()> {
+        command("sh", &["-c", "rm -rf out home/cache home/berth.db*; sync"]).current_dir(self.folder.path()).run()
+    }
+
+    fn cold(&self, commands: impl IntoIterator<Item = Command>) -> Result<f64> {
+        self.clear().and_then(|()| seconds(commands.into_iter().map(|command| vec![command])))
+    }
+
+    /// The median of each side, in milliseconds.
+    fn compare<const SIDES: usize>(&self, round: impl Fn() -> Result<[f64; SIDES]>) -> Result<[f64; SIDES]> {
+        let rounds: Vec<[f64; SIDES]> = (0..=self.options.rounds.min(5)).map(|_| round()).collect::<Result<_>>()?;
+        Ok(std::array::from_fn(|side| {
+            median(rounds.iter().skip(1).filter_map(|round| round.get(side).copied()).collect()) * 1000.0
+        }))
+    }
+
+    fn memory(&self, case: &str, pull: &Command) -> Result<()> {
+        let (_, peak) = self.clear().and_then(|()| with_peak_mebibytes(pull))?;
+        println!("| peak memory, {case} | | {peak} MiB | | 64 MiB, {} |", verdict(peak < MOST_MEBIBYTES));
+        Ok(())
+    }
+
+    fn upload(&self, prefix: &str, count: usize, bytes: u64) -> Result<()> {
+        let (local, mut random) = (self.path("upload"), File::open("/dev/urandom")?);
+        fs::create_dir(&local)?;
+        for number in 0..count {
+            std::io::copy(&mut random.by_ref().take(bytes), &mut File::create(local.join(number.to_string()))?)?;
+        }
+        s5cmd(&["--numworkers", "16", "cp", &format!("{}/", local.display()), &format!("s3://bucket/{prefix}/")])
+            .run()?;
+        Ok(fs::remove_dir_all(local)?)
+    }
+
+    fn download(&self, prefix: &str) -> Command {
+        s5cmd(&["cp", &format!("s3://bucket/{prefix}/*"), &format!("{}/", self.path("out").display())])
+    }
+
+    fn with_own_server(&self) -> Result<()> {
+        if self.wants("capped") {
+            let server = object_server::start(Some(10e6))?;
+            let one_stream =
+                || command("curl", &["-fsS", "--noproxy", "*", "-o", "/dev/null", &format!("{server}/bucket/64")]);
+            let [theirs, ours] =
+                self.compare(|| Ok([self.cold([one_stream()])?, self.cold([self.pull(&server, "64")?])?]))?;
+            let (gain, verdict) = (theirs / ours, verdict(theirs / ours >= 6.0));
+            println!(
+                "| 64 MiB, connections capped at 10 MB/s | {theirs:.0} ms | {ours:.0} ms | {gain:.1}× faster | 6×, {verdict} |"
+            );
+        }
+        if self.wants("10 GiB") {
+            self.memory("10 GiB", &self.pull(&object_server::start(None)?, "10240")?)?;
+        }
+        Ok(())
+    }
+
+    fn large_file(&self) -> Result<()> {
+        if !self.wants("1 GiB") {
+            return Ok(());
+        }
+        self.upload("large", 1, 1 << 30)?;
+        let pull = || self.pull(&format!("http://{MINIO}"), "large");
+        let [alone, verified, ours, cached] = self.compare(|| {
+            let alone = self.cold([self.download("large")])?;
+            let hash = command("openssl", &["dgst", "-sha256", &self.path("out/0").to_string_lossy()]);
+            let verified = alone + seconds([vec![hash], vec![command("sync", &[])]])?;
+            Ok([alone, verified, self.cold([pull()?])?, seconds([vec![pull()?]])?])
+        })?;
+        let ratio = ours / verified;
+        println!(
+            "| 1 GiB, verified and durable | {verified:.0} ms | {ours:.0} ms | {ratio:.2}× | 0.6×, {} |",
+            verdict(ratio <= 0.6)
+        );
+        println!("| the same, against s5cmd alone | {alone:.0} ms | {ours:.0} ms | {:.2}× | |", ours / alone);
+        println!(
+            "| the same, cached, with its metadata requests | | {cached:.0} ms | | 50 ms, {} |",
+            verdict(cached < 50.0)
+        );
+        self.memory("1 GiB", &pull()?)
+    }
+
+    fn small_files(&self) -> Result<()> {
+        if !self.wants("2,000 files") {
+            return Ok(());
+        }
+        let pull = |prefix| self.pull(&format!("http://{MINIO}"), prefix);
+        self.upload("few", 2000, 16 << 10)?;
+        let [theirs, ours] = self.compare(|| Ok([self.cold([self.download("few")])?, self.cold([pull("few")?])?]))?;
+        println!(
+            "| 2,000 files of 16 KiB | {theirs:.0} ms | {ours:.0} ms | {:.2}× | 1×, {} |",
+            ours / theirs,
+            verdict(ours <= theirs)
+        );
+        self.upload("many", 20_000, 16 << 10)?;
+        let many = self.cold([pull("many")?])? * 1000.0;
+        println!(
+            "| 20,000 files, against 2,000 | {ours:.0} ms | {many:.0} ms | {:.1}× | about 10×, {} |",
+            many / ours,
+            verdict(many < 12.5 * ours)
+        );
+        self.memory("20,000 files", &pull("many")?)
+    }
+}
