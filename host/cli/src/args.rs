@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use berth_job::units::Span;
+use berth_node::GpuSelection;
 use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::publish::Publish;
 
 const EXIT_CODES: &str =
     "Exit codes: 0 success; 1 the job failed; 2 bad input or configuration, or no engine; 130 interrupted.";
@@ -32,9 +35,15 @@ pub struct Global {
     /// Whose usual sockets to try when none is named
     #[arg(long, global = true)]
     pub provider: Option<Provider>,
-    /// The GPUs that jobs may use. Accepted for Nosana's scripts; this version gives jobs none
+    /// The GPUs that jobs may use: all, indices and UUIDs such as 0,2, or none to run GPU jobs on the CPU [default: all]
     #[arg(long, global = true, value_name = "LIST")]
-    pub gpu: Option<String>,
+    pub gpu: Option<GpuSelection>,
+    /// Run a job on fewer or smaller GPUs than it asks for, or on an older driver
+    #[arg(long, global = true)]
+    pub ignore_gpu_requirements: bool,
+    /// The engine's OCI runtime for ops with `trusted_execution_env`
+    #[arg(long, global = true, value_name = "NAME")]
+    pub trusted_execution_runtime: Option<String>,
     /// A Nosana or Solana key file to use as the node's key
     #[arg(long, global = true, value_name = "FILE")]
     pub wallet: Option<PathBuf>,
@@ -66,6 +75,8 @@ pub enum Command {
     Jobs(Jobs),
     /// Print a job's whole output
     Logs(Logs),
+    /// List the GPUs, and the jobs that hold them
+    Gpus,
     /// Fetch and list cached resources
     #[command(subcommand)]
     Resource(Resource),
@@ -105,6 +116,9 @@ pub struct Run {
     /// When an op fails, stop the others and start no more
     #[arg(long)]
     pub fail_fast: bool,
+    /// Also forward a fixed TCP address to an exposed port, as in web:80=127.0.0.1:8080; may be repeated
+    #[arg(long, value_name = "OP:PORT=ADDR")]
+    pub publish: Vec<Publish>,
 }
 
 #[derive(Args)]

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use berth_api::OpenError;
 use berth_engine::EngineError;
 use berth_node::{ConfigError, NodeError};
 use berth_store::StoreError;
@@ -56,6 +57,12 @@ impl From<ConfigError> for Refusal {
     }
 }
 
+impl From<OpenError> for Refusal {
+    fn from(OpenError { message, help }: OpenError) -> Self {
+        Self::new(message, help)
+    }
+}
+
 impl From<EngineError> for Refusal {
     fn from(error: EngineError) -> Self {
         let help = match &error {
@@ -75,7 +82,10 @@ impl From<NodeError> for Refusal {
             NodeError::Store(error) => error.into(),
             NodeError::Engine(error) => error.into(),
             NodeError::Cache(error) => Self { message: error.message, help: error.help },
-            NodeError::Refused(message) => Self { message, help: None },
+            NodeError::Refused(text) => match text.split_once("\nhelp: ") {
+                Some((message, help)) => Self::new(message, help),
+                None => Self { message: text, help: None },
+            },
         }
     }
 }

@@ -5,6 +5,7 @@ mod commands;
 mod display;
 mod exit;
 mod job_file;
+mod publish;
 mod setup;
 
 use std::process::ExitCode;
@@ -30,6 +31,7 @@ fn main() -> ExitCode {
         Command::Validate { files } => block_on(commands::validate(&global, files)),
         Command::Resource(command) => block_on(commands::resource(&global, command)),
         Command::Prune { dry_run } => block_on(commands::prune(&global, *dry_run)),
+        Command::Gpus => commands::gpus(&global),
         Command::Jobs(options) => commands::jobs(&global, options),
         Command::Logs(options) => commands::logs(&global, options),
         Command::MatchResults => Ok(berth_node::results::serve().map_or(Exit::Failed, |()| Exit::Success)),

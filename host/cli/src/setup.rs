@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_engine::{Address, Engine, Kind};
 use berth_net::Client;
-use berth_node::{Config, Node, Stock};
+use berth_node::{Config, Node, Routes, Stock};
 use berth_sandbox::Plugins;
 use berth_store::{Home, NodeKey, Store};
 
@@ -45,7 +45,11 @@ fn engine_address(global: &Global) -> Result<Address, Refusal> {
 impl Setup {
     pub fn load(global: &Global) -> Result<Self, Refusal> {
         let home = home(global)?;
-        let config = Config::load(&home)?;
+        let mut config = Config::load(&home)?;
+        config.gpus.allow = global.gpu.clone().unwrap_or(config.gpus.allow);
+        config.gpus.ignore_requirements |= global.ignore_gpu_requirements;
+        let runtime = global.trusted_execution_runtime.clone().or(config.containers.trusted_execution_runtime);
+        config.containers.trusted_execution_runtime = runtime.filter(|name| !name.is_empty());
         Ok(Self { client: Arc::new(Client::new(config.http.clone())), home, config })
     }
 
@@ -71,6 +75,17 @@ impl Setup {
             std::env::current_exe().unwrap_or_default()
         };
         let results_helper = vec![program.into(), "match-results".into()];
-        Ok(Arc::new(Node { home, config, store, stock, engine, address: key.address(), results_helper }))
+        let (routes, inventory) = (Arc::new(Routes::new(home.clone(), store.clone())), Default::default());
+        Ok(Arc::new(Node {
+            home,
+            config,
+            store,
+            stock,
+            engine,
+            address: key.address(),
+            results_helper,
+            routes,
+            inventory,
+        }))
     }
 }

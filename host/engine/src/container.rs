@@ -1,14 +1,10 @@
-//! A container's life: create, attach, start, wait, stop, remove.
+//! A container's life once it exists: attach, start, wait, stop, remove.
 
 use std::time::{Duration, Instant};
 
-use berth_job::container::ContainerSpec;
 use berth_job::state::Stream;
 use bollard::container::LogOutput;
-use bollard::models::{self, ContainerCreateBody, EndpointSettings, HostConfig, MountType, NetworkingConfig};
-use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions, StopContainerOptions,
-};
+use bollard::query_parameters::{AttachContainerOptions, RemoveContainerOptions, StopContainerOptions};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
@@ -16,29 +12,9 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::connect::{items, text};
-use crate::{ContainerPolicy, Engine, EngineError, JOB_LABEL, Kind, Result, found};
+use crate::{Engine, EngineError, JOB_LABEL, Kind, Result, found};
 
 const LONGEST_TIDYING: Duration = Duration::from_secs(30);
-
-/// A plugin's spec, with all that the host adds to it.
-pub struct Launch<'a> {
-    pub name: &'a str,
-    pub job: &'a str,
-    /// The image that was checked, since a name may have moved since.
-    pub image_id: &'a str,
-    pub network: &'a str,
-    pub mounts: &'a [Mount],
-    pub spec: &'a ContainerSpec,
-    pub policy: &'a ContainerPolicy,
-}
-
-#[derive(Debug, Clone)]
-pub struct Mount {
-    /// A volume's name, or an absolute path on the engine's machine.
-    pub source: String,
-    pub target: String,
-    pub read_only: bool,
-}
 
 /// A container's output, in frames that are not lines. It ends when the container does.
 pub type Output = BoxStream<'static, Result<(Stream, Bytes)>>;
@@ -56,50 +32,7 @@ pub struct OwnedContainer {
     pub job: String,
 }
 
-impl Launch<'_> {
-    fn body(&self, engine: &Engine) -> ContainerCreateBody {
-        let spec = self.spec;
-        let mut env = spec.env.clone();
-        // Where NVIDIA's runtime is the default, this variable alone would hand over GPUs.
-        env.insert("NVIDIA_VISIBLE_DEVICES".into(), "void".into());
-        let mount = |mount: &Mount| models::Mount {
-            typ: Some(if mount.source.starts_with('/') { MountType::BIND } else { MountType::VOLUME }),
-            source: Some(mount.source.clone()),
-            target: Some(mount.target.clone()),
-            read_only: Some(mount.read_only),
-            ..Default::default()
-        };
-        let endpoint = EndpointSettings { aliases: Some(spec.aliases.clone()), ..Default::default() };
-        ContainerCreateBody {
-            image: Some(self.image_id.into()),
-            cmd: spec.command.clone(),
-            entrypoint: spec.entrypoint.clone(),
-            env: Some(env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
-            working_dir: spec.work_dir.clone(),
-            labels: Some(engine.labels(Some(self.job))),
-            attach_stdout: Some(true),
-            attach_stderr: Some(true),
-            host_config: Some(HostConfig {
-                network_mode: Some(self.network.into()),
-                mounts: Some(self.mounts.iter().map(mount).collect()),
-                ..self.policy.host_config(spec.shared_memory)
-            }),
-            networking_config: Some(NetworkingConfig {
-                endpoints_config: Some([(self.network.into(), endpoint)].into()),
-            }),
-            ..Default::default()
-        }
-    }
-}
-
 impl Engine {
-    /// Returns its id. If this fails the container may exist all the same, under its name.
-    pub async fn create_container(&self, launch: &Launch<'_>) -> Result<String> {
-        let options = CreateContainerOptions { name: Some(launch.name.into()), ..Default::default() };
-        let created = self.docker.create_container(Some(options), launch.body(self)).await;
-        created.map(|created| created.id).map_err(|cause| self.error(cause))
-    }
-
     /// Call it before each start, or the first output is lost.
     pub async fn attach(&self, id: &str) -> Result<Output> {
         let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
@@ -123,7 +56,11 @@ impl Engine {
     /// Waits until a started container has ended.
     pub async fn wait_for_exit(&self, id: &str) -> Result<Exit> {
         loop {
-            let state = self.container_state(id).await?;
+            let mut state = self.container_state(id).await?;
+            // Podman's word for an exit that it has not tidied up after yet.
+            if let Some(status) = state.get_mut("Status").filter(|status| *status == "stopped") {
+                *status = "exited".into();
+            }
             if !matches!(text(&state, "/Status"), Some("running" | "paused" | "restarting" | "stopping")) {
                 let code = state.get("ExitCode").and_then(Value::as_i64).and_then(|code| i32::try_from(code).ok());
                 let lacking =

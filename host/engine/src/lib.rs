@@ -1,4 +1,4 @@
-//! Docker and Podman: containers, images, volumes, networks and their firewall.
+//! Docker and Podman: containers, images, volumes, networks and their firewall, and GPUs.
 //!
 //! Invariants: the operator's policy is applied to every container, beneath any plugin; everything made here carries
 //! the node's label, and nothing without it is removed.
@@ -6,19 +6,24 @@
 mod connect;
 mod container;
 pub mod firewall;
+pub mod gpu;
 mod image;
+mod launch;
 mod network;
 mod policy;
+mod reach;
 mod space;
 mod volume;
 
 use std::collections::HashMap;
 
 pub use connect::{Address, Kind};
-pub use container::{Exit, Launch, Mount, Output, OwnedContainer};
+pub use container::{Exit, Output, OwnedContainer};
 pub use image::LocalImage;
+pub use launch::{Launch, Mount};
 pub use network::{Network, NetworkSettings, host_routes};
 pub use policy::ContainerPolicy;
+pub use reach::Reach;
 
 const NODE_LABEL: &str = "berth.node";
 const JOB_LABEL: &str = "berth.job";

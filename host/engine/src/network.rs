@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::firewall::{Allowed, Mode};
-use crate::{Engine, Kind, Result, found};
+use crate::{Engine, Kind, Reach, Result, found};
 
 const SUBNET_PREFIX: u8 = 24;
 const USUAL_MTU: u16 = 1500;
@@ -24,6 +24,8 @@ pub struct NetworkSettings {
     pub allow: Vec<Allowed>,
     pub firewall: Mode,
     pub mtu: Option<u16>,
+    /// Absent is by address where that is routable.
+    pub reach: Option<Reach>,
 }
 
 impl Default for NetworkSettings {
@@ -33,6 +35,7 @@ impl Default for NetworkSettings {
             allow: Vec::new(),
             firewall: Mode::Warn,
             mtu: None,
+            reach: None,
         }
     }
 }

@@ -33,6 +33,8 @@ pub struct ContainerPolicy {
     pub capabilities: Vec<String>,
     /// The time between asking a container to end and killing it.
     pub stop_grace: Span,
+    /// The OCI runtime for ops that ask for a trusted execution environment.
+    pub trusted_execution_runtime: Option<String>,
 }
 
 impl Default for ContainerPolicy {
@@ -46,6 +48,7 @@ impl Default for ContainerPolicy {
             no_new_privileges: true,
             capabilities: CAPABILITIES.map(String::from).into(),
             stop_grace: Span::seconds(10),
+            trusted_execution_runtime: None,
         }
     }
 }
@@ -65,7 +68,6 @@ impl ContainerPolicy {
             ipc_mode: Some("private".into()),
             pids_limit: Some(if self.pids == 0 { -1 } else { self.pids.into() }),
             readonly_rootfs: Some(self.read_only_root),
-            // Both engines honour a quota; some versions of Podman drop `NanoCpus`.
             cpu_period: cpu_quota.map(|_| CPU_PERIOD),
             cpu_quota,
             memory,

@@ -40,7 +40,7 @@ impl ContainerSpec {
     }
 }
 
-/// Podman turns a mount into `type=…,source=…,target=…` and parses that again, so a comma could name a host path.
+/// Engines join a mount's parts with these signs and parse them again, so one in a path could name a host path.
 pub fn is_mount_path(path: &str) -> bool {
     path.starts_with('/') && !path.contains(|c: char| c.is_control() || matches!(c, ',' | ':' | '"'))
 }
@@ -83,6 +83,13 @@ pub struct RegistryLogin {
 pub struct PortRange {
     pub first: u16,
     pub last: u16,
+}
+
+impl PortRange {
+    /// As a job writes it: a number, or text for a range.
+    pub fn to_json(self) -> serde_json::Value {
+        if self.first == self.last { self.first.into() } else { self.to_string().into() }
+    }
 }
 
 impl fmt::Display for PortRange {

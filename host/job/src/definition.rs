@@ -6,6 +6,7 @@ use std::time::Duration;
 use berth_fields::{Field, Object, Problem, Reader, quote};
 use serde_json::{Map, Value};
 
+use crate::requirements::Requirements;
 use crate::results::{self, Pattern};
 
 const MOST_OPS: usize = 1000;
@@ -18,6 +19,7 @@ pub struct Definition {
     pub global: Map<String, Value>,
     pub variables: BTreeMap<String, String>,
     pub deployment_id: Option<String>,
+    pub requirements: Requirements,
 }
 
 #[derive(Debug, Clone)]
@@ -64,12 +66,13 @@ impl Definition {
         // Read only to check their shape: a Nosana node ignores them too.
         top.get("version").map(|version| version.scalar_text());
         top.text("type");
-        top.get("meta").map(|meta| meta.open_object());
         top.get("logistics").map(|logistics| check_logistics(&logistics));
         top.get("ssh").map(|ssh| check_ssh(&ssh));
         let (global, variables) = top.get("global").and_then(|global| read_global(&global)).unwrap_or_default();
         let ops = top.require("ops").and_then(|ops| read_ops(&ops)).unwrap_or_default();
-        Self { ops, global, variables, deployment_id: top.get("deployment_id").and_then(|id| id.scalar_text()) }
+        let requirements = top.get("meta").and_then(|meta| Requirements::read(&meta)).unwrap_or_default();
+        let deployment_id = top.get("deployment_id").and_then(|id| id.scalar_text()).filter(|id| !id.is_empty());
+        Self { ops, global, variables, deployment_id, requirements }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a running job tells whoever watches it. `op` is always an op's position in the definition.
 
+use crate::endpoint::Endpoint;
 use crate::state::OpState;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -18,6 +19,11 @@ pub enum Event {
     Output {
         op: usize,
     },
+    /// A port of a running container has its URL, a new status, or a new reason for it.
+    Endpoint {
+        op: usize,
+        endpoint: Endpoint,
+    },
     /// An op has ended, or will never start.
     Ended {
         op: usize,
@@ -33,6 +39,7 @@ pub enum Event {
 pub enum Phase {
     Preparing,
     Pulling { image: String },
+    WaitingForGpus { holders: String },
     Running,
     Restarting { count: u32, exit_code: i32 },
     Stopping,
@@ -63,6 +70,7 @@ impl Event {
                 Self::Phase { op, phase: Phase::Restarting { .. } },
                 Self::Phase { op: older, phase: Phase::Restarting { .. } },
             ) => op == older,
+            (Self::Endpoint { endpoint, .. }, Self::Endpoint { endpoint: older, .. }) => endpoint.url == older.url,
             _ => false,
         }
     }

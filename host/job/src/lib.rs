@@ -13,6 +13,7 @@ pub mod lint;
 pub mod literal;
 mod path;
 pub mod plan;
+pub mod requirements;
 pub mod results;
 pub mod schedule;
 pub mod state;

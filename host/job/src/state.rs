@@ -5,9 +5,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::definition::Op;
+use crate::endpoint::Endpoint;
 use crate::results::Extracted;
 
 /// The exit code of an op that failed without a container's own code.
@@ -140,6 +141,9 @@ pub struct OpState {
     pub exit_code: Option<i32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_digest: Option<String>,
+    /// The UUIDs of its GPUs, if it asked for any. Empty if it ran without.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub results: Option<BTreeMap<String, Extracted>>,
     pub errors: Vec<OpError>,
@@ -203,6 +207,20 @@ impl FlowState {
         Self { id, status: Status::Running, outcome: None, start_time: now, end_time: None, errors, secrets }
     }
 
+    pub fn set_endpoint(&mut self, id: &str, endpoint: &Endpoint, is_private: bool) {
+        if let Some(endpoints) = self.secrets.entry(&self.id).or_insert_with(|| json!({})).as_object_mut() {
+            endpoints.insert(id.into(), json!(endpoint));
+        }
+        if is_private || !self.secrets.contains_key("urlmode") {
+            self.secrets.insert("urlmode".into(), if is_private { "private" } else { "public" }.into());
+        }
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
+        let entries = self.secrets.get(&self.id).and_then(Value::as_object).into_iter().flat_map(Map::values);
+        entries.filter_map(|entry| Endpoint::deserialize(entry).ok())
+    }
+
     pub fn finish(&mut self, ops: &[OpState], early: Option<EarlyEnd>, now: i64) {
         let went_well = self.errors.is_empty() && !ops.iter().any(OpState::is_failure);
         self.status = early.map_or(Status::Success, EarlyEnd::status);
@@ -225,6 +243,7 @@ impl OpState {
             end_time: None,
             exit_code: None,
             image_digest: None,
+            gpus: None,
             results: None,
             errors: Vec::new(),
             warnings: Vec::new(),

@@ -74,7 +74,7 @@ impl Node {
         first_error.map_or(Ok(swept), Err)
     }
 
-    async fn sweep_job(&self, job: &str) -> Result<bool, NodeError> {
+    pub(crate) async fn sweep_job(&self, job: &str) -> Result<bool, NodeError> {
         // A label is not trusted to name a folder.
         let Some(_lock) = self.store.job(job)?.map(|_| self.home.lock_job(job)).transpose()?.flatten() else {
             return Ok(false);

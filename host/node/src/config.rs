@@ -13,6 +13,9 @@ use berth_sandbox::{PluginConfig, Plugins, Surroundings};
 use berth_store::Home;
 use serde::Deserialize;
 
+use crate::exposure::{IngressSettings, TunnelSettings};
+use crate::gpus::GpuSettings;
+use crate::health::HealthSettings;
 use crate::images::ImageSettings;
 use crate::logs::LogSettings;
 use crate::stock::RequiredSettings;
@@ -28,6 +31,10 @@ pub struct Config {
     pub images: ImageSettings,
     pub cache: CacheSettings,
     pub required: RequiredSettings,
+    pub gpus: GpuSettings,
+    pub health: HealthSettings,
+    pub ingress: IngressSettings,
+    pub tunnel: Option<TunnelSettings>,
     pub logs: LogSettings,
     pub http: berth_net::Settings,
     pub plugins: BTreeMap<String, PluginConfig>,
@@ -67,7 +74,8 @@ impl Config {
             let position = cause.span().map(|span| text::position(&text, span.start));
             ConfigError { position, ..ConfigError::new(home, message, help) }
         })?;
-        config.http.ca_file = config.http.ca_file.map(|path| home.path().join(path));
+        let paths = [&mut config.http.ca_file, &mut config.ingress.certificate, &mut config.ingress.key];
+        paths.into_iter().flatten().for_each(|path| *path = home.path().join(&path));
         config.take_proxy_from_environment();
         config.fault().map_or(Ok(config), |(message, help)| Err(ConfigError::new(home, message, help)))
     }
@@ -99,6 +107,12 @@ impl Config {
             Some(("`cache.engine-folder` is not an absolute path", "give the cache's folder as the engine sees it"))
         } else if self.cache.stall_timeout.0.is_zero() {
             Some(("`cache.stall-timeout` is 0", "give the time after which a silent server is tried again"))
+        } else if self.health.has_a_zero() {
+            Some(("a time under `[health]` is 0", "give a time above 0, or remove the key for its default"))
+        } else if self.ingress.certificate.is_some() != self.ingress.key.is_some() {
+            Some(("`ingress.certificate` and `ingress.key` go together", "name both PEM files, or neither"))
+        } else if self.tunnel.is_some() && self.ingress.token.is_some() {
+            Some(("`ingress.token` would not guard the tunnel's URLs", "remove `ingress.token` or `[tunnel]`"))
         } else {
             None
         }

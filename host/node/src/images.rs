@@ -36,12 +36,17 @@ pub(crate) struct Fetch<'a> {
 
 impl Fetch<'_> {
     pub async fn obtain(&self, login: Option<&RegistryLogin>) -> Result<LocalImage, NodeError> {
-        let Node { config, engine, .. } = self.node;
+        let Node { config, .. } = self.node;
         if config.images.allow.as_ref().is_some_and(|allowed| !allowed.iter().any(|it| it.admits(self.image))) {
             let help = format!("the operator can add \"{}\" to `images.allow` in berth.toml", self.image.repository());
             return Err(NodeError::Refused(format!("this node does not allow that image\nhelp: {help}")));
         }
-        match (login, engine.find_image(self.image).await?) {
+        self.obtain_unlisted(login).await
+    }
+
+    /// For an image that the operator named, which need not be on the list for jobs.
+    pub async fn obtain_unlisted(&self, login: Option<&RegistryLogin>) -> Result<LocalImage, NodeError> {
+        match (login, self.node.engine.find_image(self.image).await?) {
             (Some(login), local) => self.pull_with_login(login, local).await,
             (None, Some(local)) => self.reuse(local).await,
             (None, None) => self.pull_public(None).await,

@@ -7,11 +7,15 @@ mod allow_list;
 mod cleanup;
 mod config;
 mod events;
+mod exposure;
+mod gpus;
+mod health;
 mod images;
 mod logs;
 mod needs;
 mod networks;
 pub mod results;
+mod routes;
 mod run;
 mod stock;
 mod validate;
@@ -19,6 +23,7 @@ mod validate;
 use std::ffi::OsString;
 use std::sync::Arc;
 
+use berth_engine::gpu::Inventory;
 use berth_engine::{Engine, EngineError};
 use berth_job::state::{ErrorEvent, OpError};
 use berth_store::{Home, Store, StoreError};
@@ -26,6 +31,9 @@ use berth_store::{Home, Store, StoreError};
 pub use cleanup::{Pruned, abandon};
 pub use config::{Config, ConfigError};
 pub use events::Events;
+pub use exposure::{IngressSettings, Published};
+pub use gpus::GpuSelection;
+pub use routes::Routes;
 pub use run::{Admitted, Control, Finished, RunOptions};
 pub use stock::{Planned, Stock, plan_from_text};
 use validate::CheckedOp;
@@ -41,6 +49,9 @@ pub struct Node {
     pub address: String,
     /// A command that runs [`results::serve`].
     pub results_helper: Vec<OsString>,
+    pub routes: Arc<Routes>,
+    /// Read when a job first needs a GPU.
+    pub inventory: tokio::sync::OnceCell<Inventory>,
 }
 
 #[derive(Debug, thiserror::Error)]

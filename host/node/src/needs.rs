@@ -1,34 +1,53 @@
 //! The host's own checks of what a plugin says that an op needs. Places are relative to the op's `args`.
 
-use berth_job::container::is_plain_name;
+use berth_job::container::{PortRange, is_plain_name};
 use berth_job::image::ImageRef;
 use berth_job::{Problem, quote};
-use berth_sandbox::{Declared, Needs, Plugins};
+use berth_sandbox::{Declared, Exposed, HealthCheck, Needs, Plugins};
 
+use crate::health::{self, Check};
 use crate::stock::{Planned, plan};
 
 const MOST_VOLUME_NAME_BYTES: usize = 200;
 const MOST_RESOURCES: usize = 256;
+const MOST_EXPOSED: usize = 256;
+const MOST_HEALTH_CHECKS: usize = 256;
 
-/// The resources that are sound, and every problem with what an op needs.
-pub(crate) async fn examine(plugins: &Plugins, needs: &Needs, unresolved: &[String]) -> (Vec<Planned>, Vec<Problem>) {
-    let (mut resources, mut problems) = (Vec::new(), problems(needs));
-    if let Some(surplus) = needs.resources.get(MOST_RESOURCES) {
-        problems.push(Problem::error(
-            &surplus.at,
-            format!("an op may have {MOST_RESOURCES} resources"),
-            "name a prefix, or several `files`",
-        ));
-    }
+#[derive(Default)]
+pub(crate) struct Examined {
+    /// Those that are sound, and that no literal can change.
+    pub resources: Vec<Planned>,
+    pub checks: Vec<Check>,
+    pub problems: Vec<Problem>,
+}
+
+fn surplus<T>(all: &[Declared<T>], most: usize, what: &str, help: &str) -> Option<Problem> {
+    all.get(most).map(|first| Problem::error(&first.at, format!("an op may have {most} {what}"), help))
+}
+
+pub(crate) async fn examine(plugins: &Plugins, needs: &Needs, unresolved: &[String]) -> Examined {
+    let mut examined = Examined { problems: [problems(needs), port_problems(needs)].concat(), ..Examined::default() };
+    let surpluses = [
+        surplus(&needs.resources, MOST_RESOURCES, "resources", "name a prefix, or several `files`"),
+        surplus(&needs.exposed, MOST_EXPOSED, "exposed entries", "expose a range"),
+        surplus(&needs.health_checks, MOST_HEALTH_CHECKS, "health checks", "check less"),
+    ];
+    examined.problems.extend(surpluses.into_iter().flatten());
+    let within = |at: &String| -> Vec<String> {
+        let places = unresolved.iter().filter_map(|place| place.strip_prefix(at).filter(|rest| rest.starts_with('/')));
+        places.map(String::from).collect()
+    };
     for Declared { at, need: json } in needs.resources.iter().take(MOST_RESOURCES) {
-        let within = unresolved.iter().filter_map(|place| place.strip_prefix(at).filter(|rest| rest.starts_with('/')));
-        let within: Vec<String> = within.map(String::from).collect();
-        let is_known = within.is_empty();
-        let (planned, found) = plan(plugins, json, within, true).await;
-        resources.extend(planned.filter(|_| is_known));
-        problems.extend(found.into_iter().map(|problem| problem.under(at)));
+        let (planned, found) = plan(plugins, json, within(at), true).await;
+        examined.resources.extend(planned.filter(|_| within(at).is_empty()));
+        examined.problems.extend(found.into_iter().map(|problem| problem.under(at)));
     }
-    (resources, problems)
+    for Declared { at, need } in needs.health_checks.iter().take(MOST_HEALTH_CHECKS) {
+        let (check, found) = health::plan(plugins, need, within(at)).await;
+        examined.checks.extend(check);
+        examined.problems.extend(found.into_iter().map(|problem| problem.under(at)));
+    }
+    examined
 }
 
 fn problems(needs: &Needs) -> Vec<Problem> {
@@ -45,27 +64,31 @@ fn problems(needs: &Needs) -> Vec<Problem> {
     needs.problems.iter().cloned().chain(images).chain(volumes).collect()
 }
 
-/// What this node cannot give, each with its place. The job is valid, and the op fails.
-pub(crate) fn unsupported(needs: &Needs) -> impl Iterator<Item = (&str, &'static str)> {
-    [
-        (needs.gpus.as_ref().map(|gpus| &gpus.at), "GPUs"),
-        (needs.health_checks.first().map(|check| &check.at), "health checks"),
-        (needs.trusted_execution.as_ref().map(|kind| &kind.at), "trusted execution environments"),
-    ]
-    .into_iter()
-    .filter_map(|(at, what)| Some((at?.as_str(), what)))
-}
-
-pub(crate) fn warnings(needs: &Needs) -> Vec<Problem> {
-    let unsupported = unsupported(needs).map(|(at, what)| {
-        Problem::warning(at, format!("{what} are unsupported, so this op will fail"), "run it on a node that has them")
-    });
-    let exposed = needs.exposed.first().map(|exposed| {
-        Problem::warning(
-            &exposed.at,
-            "exposed ports get no URL on this node",
-            "the job's other ops can still reach them",
-        )
-    });
-    unsupported.chain(exposed).collect()
+/// A plugin may declare what `container/run` would refuse.
+fn port_problems(needs: &Needs) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (position, Declared { at, need: Exposed { ports, .. } }) in needs.exposed.iter().enumerate().take(MOST_EXPOSED)
+    {
+        let mut earlier = needs.exposed.iter().take(position).map(|other| other.need.ports);
+        if ports.first == 0
+            || ports.first > ports.last
+            || earlier.any(|it| it.first <= ports.last && ports.first <= it.last)
+        {
+            problems.push(Problem::error(
+                at,
+                format!("{ports} cannot be exposed"),
+                "list each port from 1 to 65535 once",
+            ));
+        }
+    }
+    for Declared { at, need: HealthCheck { port, .. } } in needs.health_checks.iter().take(MOST_HEALTH_CHECKS) {
+        if !needs.exposed.iter().any(|exposed| exposed.need.ports == PortRange { first: *port, last: *port }) {
+            problems.push(Problem::error(
+                at,
+                format!("port {port} is checked and not exposed"),
+                "expose it on its own",
+            ));
+        }
+    }
+    problems
 }

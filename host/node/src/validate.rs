@@ -12,7 +12,9 @@ use berth_job::{Problem, Severity, expand, lint};
 use berth_sandbox::{Exposed, Failure, FailureKind, Kind, Needs, OpInput, Plugin, Plugins};
 use serde_json::Value;
 
-use crate::{Planned, needs};
+use crate::Planned;
+use crate::gpus::Demand;
+use crate::needs::{self, Examined};
 
 /// `global` and variables are repeated for each op, so a small file could otherwise cost minutes.
 const MOST_INPUT_BYTES: usize = 64 << 20;
@@ -28,11 +30,31 @@ pub struct Job {
     pub(crate) global: String,
 }
 
+impl Job {
+    /// Whether it may want URLs. A literal can add ports when its op starts.
+    pub fn may_expose(&self) -> bool {
+        self.ops.iter().any(|op| !op.exposed.is_empty() || op.has_literals)
+    }
+
+    /// Whether the definition writes this port out, or may get it from a literal.
+    pub fn may_expose_port(&self, op: usize, port: u16) -> bool {
+        let covers = |exposed: &Exposed| (exposed.ports.first..=exposed.ports.last).contains(&port);
+        self.ops.get(op).is_some_and(|op| op.has_literals || op.exposed.iter().any(covers))
+    }
+
+    pub(crate) fn gpu_demands(&self) -> Vec<Demand> {
+        self.ops.iter().filter_map(|op| op.gpus).collect()
+    }
+}
+
 pub(crate) struct CheckedOp {
     pub plugin: Arc<Plugin>,
     /// The ports written out in the definition.
     pub exposed: Vec<Exposed>,
     pub has_image: bool,
+    pub has_literals: bool,
+    pub gpus: Option<Demand>,
+    pub wants_trusted_execution: bool,
     /// Those that no literal can change, and so can be fetched ahead.
     pub images: Vec<(ImageRef, Option<RegistryLogin>)>,
     pub resources: Vec<Planned>,
@@ -92,17 +114,21 @@ impl Checker<'_> {
             Some(&MOST_FAULTS) => Needs::default(),
             _ => plugin.check_op(Arc::new(input)).await.unwrap_or_else(|failure| self.needs_after(&plugin, failure)),
         };
-        let (mut resources, found) = needs::examine(self.plugins, &needs, &unresolved).await;
-        let found = found.into_iter().chain(needs::warnings(&needs));
-        self.problems.extend(found.map(|problem| problem.under(&at)));
+        let Examined { resources, problems, .. } = needs::examine(self.plugins, &needs, &unresolved).await;
+        self.problems.extend(problems.into_iter().map(|problem| problem.under(&at)));
         let exposed = needs.exposed.iter().map(|exposed| exposed.need).collect();
         let known = needs.images.iter().filter(|image| image.need.login.is_none() || unresolved.is_empty());
-        let mut images: Vec<_> =
-            known.filter_map(|it| Some((it.need.reference.parse().ok()?, it.need.login.clone()))).collect();
-        if needs::unsupported(&needs).next().is_some() {
-            (images, resources) = Default::default();
-        }
-        Some(CheckedOp { plugin, exposed, has_image: !needs.images.is_empty(), images, resources })
+        let images = known.filter_map(|it| Some((it.need.reference.parse().ok()?, it.need.login.clone()))).collect();
+        Some(CheckedOp {
+            plugin,
+            exposed,
+            has_image: !needs.images.is_empty(),
+            has_literals: !unresolved.is_empty(),
+            gpus: Demand::of(&needs),
+            wants_trusted_execution: needs.trusted_execution.is_some(),
+            images,
+            resources,
+        })
     }
 
     fn input(&mut self, op: &Op, type_name: &str) -> Option<OpInput> {

@@ -19,8 +19,11 @@ macro_rules! bundled {
 
 pub(crate) const BUNDLED: &[Bundled] = &[
     bundled!("container", ""),
+    bundled!("http", ""),
     bundled!("huggingface", include_str!("../../../plugins/huggingface/defaults.toml")),
     bundled!("ollama", include_str!("../../../plugins/ollama/defaults.toml")),
     bundled!("s3", include_str!("../../../plugins/s3/defaults.toml")),
+    bundled!("tcp", ""),
     bundled!("volume", ""),
+    bundled!("websocket", ""),
 ];

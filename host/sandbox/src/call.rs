@@ -11,6 +11,7 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::bindings::berth::plugin::types;
 use crate::failure::Breach;
+use crate::health::ProbeScope;
 use crate::imports::http::Outlet;
 use crate::imports::log::PluginLog;
 use crate::operation::OpScope;
@@ -26,7 +27,7 @@ const ITEM_BYTES: usize = 64;
 pub(crate) enum Access {
     /// While a plugin describes itself.
     Nothing,
-    /// While it checks input.
+    /// While it checks input, or probes.
     Settings,
     Grants,
 }
@@ -39,6 +40,7 @@ pub(crate) struct Call {
     pub outlet: Outlet,
     pub op: Option<OpScope>,
     pub spec: Option<SpecScope>,
+    pub probe: Option<ProbeScope>,
     /// Whose entries of the memo the call sees.
     pub memo_scope: String,
     pub held_bytes: usize,
@@ -61,6 +63,7 @@ impl Call {
             outlet: Outlet::new(plugin, access, &log),
             op: None,
             spec: None,
+            probe: None,
             memo_scope: String::new(),
             memory: MemoryBudget(limits.memory.as_usize()),
             held_bytes: 0,

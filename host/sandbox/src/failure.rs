@@ -31,6 +31,11 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Whether the same call can be expected to fail again, whatever else changes.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self.kind, FailureKind::Invalid | FailureKind::Unsupported | FailureKind::Denied | FailureKind::Fault)
+    }
+
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), help: None, retry_after: None }
     }

@@ -8,6 +8,7 @@ mod call;
 mod compiled;
 mod config;
 mod failure;
+mod health;
 mod imports;
 mod manifest;
 mod needs;
@@ -23,12 +24,17 @@ mod bindings {
         inline: "package berth:host; world all {
             include berth:plugin/operation-plugin@0.1.0;
             include berth:plugin/resource-plugin@0.1.0;
+            include berth:plugin/health-plugin@0.1.0;
         }",
         imports: {
             "berth:plugin/http.send": async | trappable,
             "berth:plugin/ops.[method]job.create-volume": async | trappable,
             "berth:plugin/ops.[method]job.start": async | trappable,
             "berth:plugin/ops.[method]container.wait": async | trappable,
+            "berth:plugin/probes.[method]port.connect": async | trappable,
+            "berth:plugin/probes.[method]port.send": async | trappable,
+            "berth:plugin/probes.[method]connection.write": async | trappable,
+            "berth:plugin/probes.[method]connection.read": async | trappable,
             default: trappable,
         },
         exports: { default: async },
@@ -42,6 +48,7 @@ mod bindings {
 
 pub use config::{Grants, Limits, PluginConfig};
 pub use failure::{Failure, FailureKind};
+pub use health::{CheckFindings, Probe, Probed, Target};
 pub use manifest::{Kind, Manifest};
 pub use needs::{Declared, Exposed, Gpus, HealthCheck, Image, Needs};
 pub use operation::{Container, JobHost, OpInput};

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 use wasmtime::component::{Component, InstancePre};
 
-use crate::bindings::exports::berth::plugin::{manifest, operation, resolver};
+use crate::bindings::exports::berth::plugin::{health, manifest, operation, resolver};
 use crate::call::{Access, Call};
 use crate::compiled::{Cache, Indexed};
 use crate::imports::memo::Memo;
@@ -133,6 +133,9 @@ impl Plugin {
         }
         if manifest.names(Kind::Resource).next().is_some() {
             resolver::GuestIndices::new(linked).map_err(|_| lacks("resolver"))?;
+        }
+        if manifest.names(Kind::Health).next().is_some() {
+            health::GuestIndices::new(linked).map_err(|_| lacks("health"))?;
         }
         Ok(manifest)
     }

@@ -14,7 +14,7 @@ use crate::call::{Access, Call};
 use crate::imports::http::{wit_request, wit_response};
 use crate::{Failure, FailureKind, Plugin};
 
-/// One resource, as its plugin sees it.
+/// One resource or health check, as its plugin sees it.
 pub struct SpecInput {
     pub type_name: String,
     /// JSON.

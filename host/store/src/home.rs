@@ -18,6 +18,10 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+fn open_lock(path: &Path) -> io::Result<File> {
+    OpenOptions::new().append(true).create(true).mode(0o600).open(path)
+}
+
 impl Home {
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
@@ -54,13 +58,19 @@ impl Home {
     /// Takes the job, unless a live process has it.
     pub fn lock_job(&self, job: &str) -> Result<Option<JobLock>> {
         let folder = self.job(job);
-        let open = |()| OpenOptions::new().append(true).create(true).mode(0o600).open(folder.join("lock"));
+        let open = |()| open_lock(&folder.join("lock"));
         let file = create_private_dir(&folder).and_then(open).map_err(StoreError::io(&folder))?;
         match file.try_lock() {
             Ok(()) => Ok(Some(JobLock(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(cause)) => Err(StoreError::Io { path: folder, cause }),
         }
+    }
+
+    /// The file whose lock says which of this node's processes listens on a port.
+    pub fn open_port_lock(&self, port: u16) -> Result<File> {
+        let path = self.0.join(format!("port-{port}.lock"));
+        open_lock(&path).map_err(StoreError::io(&path))
     }
 
     pub fn is_job_alive(&self, job: &str) -> bool {

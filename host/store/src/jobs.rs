@@ -81,11 +81,13 @@ impl Store {
         })
     }
 
-    /// Records that nothing of the job is left on the engine, which frees its network and what it pinned.
+    /// Records that nothing of the job is left on the engine, which frees its network, its GPUs and what it pinned.
     pub fn mark_cleaned(&self, job: &str) -> Result<()> {
         self.write(|db| {
             db.execute("UPDATE networks SET job = NULL WHERE job = ?", [job])?;
-            db.execute("DELETE FROM pins WHERE job = ?", [job])?;
+            for table in ["pins", "gpu_leases", "routes"] {
+                db.execute(&format!("DELETE FROM {table} WHERE job = ?"), [job])?;
+            }
             db.execute("UPDATE jobs SET cleaned = 1 WHERE id = ?", [job]).map(drop)
         })
     }

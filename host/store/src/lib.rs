@@ -4,6 +4,7 @@
 //! that this version cannot use is never written to; job definitions, which hold passwords, are not kept.
 
 mod database;
+mod gpus;
 mod home;
 mod images;
 mod jobs;
@@ -13,10 +14,12 @@ pub mod log;
 mod networks;
 mod report;
 mod resources;
+mod routes;
 
 use std::path::{Path, PathBuf};
 
 pub use database::Store;
+pub use gpus::GpuLease;
 pub use home::{Home, JobLock, create_private_dir};
 pub use images::{IdleImage, PulledImage};
 pub use jobs::{JobRecord, NewJob};
@@ -25,6 +28,7 @@ pub use key::NodeKey;
 pub use networks::PooledNetwork;
 pub use report::FlowReport;
 pub use resources::{Blob, CachedResource, Claim, Tree};
+pub use routes::Route;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

@@ -15,6 +15,11 @@ impl Error {
         Self::new(ErrorKind::Invalid, message)
     }
 
+    /// A server or a service does not answer as it should; a later try may succeed.
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
     /// Puts what failed before the message.
     pub fn about(self, subject: impl std::fmt::Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }

@@ -1,9 +1,9 @@
 //! Small HTTP exchanges, under the operator's grants.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 pub use crate::bindings::berth::plugin::http::{Request, Response};
-use crate::{Error, ErrorKind, Result, Value};
+use crate::{Error, ErrorKind, Field, Result, Value, quote};
 
 impl Request {
     /// A request with no headers and no body.
@@ -95,4 +95,30 @@ pub fn encode_path(path: &str) -> String {
 /// Undoes percent-encoding; `None` if that gives no UTF-8.
 pub fn decode(text: &str) -> Option<String> {
     percent_decode_str(text).decode_utf8().ok().map(Into::into)
+}
+
+/// A path and query that a job wrote, made fit for a request line.
+pub fn read_path(field: &Field<'_>) -> Option<String> {
+    const UNFIT: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`');
+    let text = field.text()?;
+    if text.starts_with("http://") || text.starts_with("https://") {
+        return field.fail("this is a URL, and a path is needed", "write only the path, such as `/health`");
+    }
+    Some(format!("/{}", utf8_percent_encode(text.strip_prefix('/').unwrap_or(text), UNFIT)))
+}
+
+/// The headers that a job wrote as an object, less those that cannot be sent, which are reported.
+pub fn read_headers(field: &Field<'_>) -> Vec<(String, String)> {
+    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    let header = |(name, field): (&str, Field<'_>)| {
+        let value = field.scalar_text()?;
+        if name.is_empty() || !name.bytes().all(is_token) {
+            field.fail(format!("{} cannot name a header", quote(name)), "use letters, digits and `-`")
+        } else if value.contains(|c: char| c.is_ascii_control() && c != '\t') {
+            field.fail("the header holds a line break or another control character", "put the value on one line")
+        } else {
+            Some((name.to_owned(), value))
+        }
+    };
+    field.entries().into_iter().filter_map(header).collect()
 }

@@ -40,3 +40,27 @@ pub(crate) fn read<T>(json: &str, read: impl FnOnce(Field<'_>) -> Option<T>) -> 
         None => outcome.ok_or_else(|| Error::invalid("the input lacks something that the plugin needs")),
     }
 }
+
+/// Gives the `Spec` of the calling module its readers.
+macro_rules! spec_readers {
+    () => {
+        impl Spec {
+            /// Reads the spec with `read`, passing over what is not known yet, and reports its problems to `findings`.
+            pub fn check_fields<T>(
+                &self,
+                findings: &Findings,
+                read: impl FnOnce(Field<'_>) -> Option<T>,
+            ) -> Result<Option<T>> {
+                let (outcome, problems) = input::check(&self.fields(), self.unresolved(), read)?;
+                problems.iter().for_each(|problem| findings.problem(problem));
+                Ok(outcome)
+            }
+
+            /// Reads the spec with `read`, and fails at the first problem.
+            pub fn read_fields<T>(&self, read: impl FnOnce(Field<'_>) -> Option<T>) -> Result<T> {
+                input::read(&self.fields(), read)
+            }
+        }
+    };
+}
+pub(crate) use spec_readers;

@@ -33,6 +33,7 @@
 #![warn(missing_docs)]
 
 mod error;
+pub mod health;
 pub mod http;
 mod input;
 mod manifest;

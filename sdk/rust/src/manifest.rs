@@ -28,6 +28,11 @@ impl Manifest {
         self.provide(Kind::Resource, name)
     }
 
+    /// Provides a type of health check.
+    pub fn health(self, name: &str) -> Self {
+        self.provide(Kind::Health, name)
+    }
+
     /// Asks to reach an origin, a `*.` suffix or `public`.
     pub fn wants_http(mut self, pattern: &str) -> Self {
         self.grants.push(Grant::Http(pattern.into()));

@@ -49,19 +49,7 @@ pub trait Resource {
     }
 }
 
-impl Spec {
-    /// Reads the spec with `read`, passing over what is not known yet, and reports its problems to `findings`.
-    pub fn check_fields<T>(&self, findings: &Findings, read: impl FnOnce(Field<'_>) -> Option<T>) -> Result<Option<T>> {
-        let (outcome, problems) = input::check(&self.fields(), self.unresolved(), read)?;
-        problems.iter().for_each(|problem| findings.problem(problem));
-        Ok(outcome)
-    }
-
-    /// Reads the spec with `read`, and fails at the first problem.
-    pub fn read_fields<T>(&self, read: impl FnOnce(Field<'_>) -> Option<T>) -> Result<T> {
-        input::read(&self.fields(), read)
-    }
-}
+input::spec_readers!();
 
 /// Exports a type that implements [`Resource`].
 #[macro_export]

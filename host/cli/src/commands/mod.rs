@@ -1,5 +1,6 @@
 //! A module for each command.
 
+mod gpus;
 mod interrupts;
 mod jobs;
 mod logs;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use berth_node::Purpose;
 use serde_json::json;
 
+pub use self::gpus::gpus;
 use self::interrupts::Interrupts;
 pub use self::jobs::jobs;
 pub use self::logs::logs;

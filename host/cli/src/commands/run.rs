@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_api::Doors;
 use berth_job::state::Outcome;
 use berth_node::{Control, Events, Finished, Purpose, RunOptions};
 use berth_store::FlowReport;
@@ -35,11 +36,19 @@ pub async fn run(global: &Global, options: &Run) -> Result<Exit, Refusal> {
     tokio::spawn(obey(Interrupts::listen()?, control.clone(), events.clone()));
     let op_ids: Vec<String> = job.definition.ops.iter().map(|op| op.id.clone()).collect();
     let timeout = options.timeout.map(|span| span.0).filter(|timeout| !timeout.is_zero());
-    let run_options = RunOptions { source: file.name, timeout, fail_fast: options.fail_fast };
-    let admitted = node.admit(job, run_options, control.clone(), events.clone())?;
+    let doors = Doors::default();
+    let site = match &node.config.tunnel {
+        Some(tunnel) => tunnel.site(),
+        None if job.may_expose() => doors.open_ingress(&node, &events)?,
+        None => node.config.ingress.site(),
+    };
+    let published = options.publish.iter().map(|publish| publish.open(&job, &doors)).collect::<Result<_, _>>()?;
+    let run_options = RunOptions { source: file.name, timeout, fail_fast: options.fail_fast, site, published };
+    let admitted = node.admit(job, run_options, control.clone(), events.clone()).await?;
     display::print_error_stream(&format!("job {} on {}", admitted.id(), node.engine.kind()));
     let watching = Watcher::new(&node.home, admitted.id(), &op_ids, global.json, control.stop.clone()).spawn(&events);
     let Finished { flow, ops } = admitted.run().await;
+    control.kill.run_until_cancelled(doors.close()).await;
     events.close();
     // The log is safe on disk, so after a second Ctrl-C a slow reader gets only a moment.
     let is_output_complete = tokio::select! {

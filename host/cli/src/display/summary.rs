@@ -1,5 +1,6 @@
 //! The table of a job's ops that closes `berth run`, and that `berth jobs ID` shows.
 
+use berth_job::endpoint::{Endpoint, EndpointStatus};
 use berth_job::results::Extracted;
 use berth_job::state::{FlowState, OpState, Outcome, Status};
 use berth_job::units::now_ms;
@@ -41,6 +42,17 @@ pub fn op_status(op: &OpState, stream: Stream) -> String {
     format!("{word:9}  {}{code}{}", elapsed(start, op.end_time), if was_oom_killed { ", out of memory" } else { "" })
 }
 
+pub fn endpoint_status(endpoint: &Endpoint, stream: Stream) -> String {
+    let status = match endpoint.status {
+        EndpointStatus::Online => format!("is {}", stream.style().green().apply_to("ONLINE")),
+        EndpointStatus::Offline => format!("is {}", stream.style().yellow().apply_to("OFFLINE")),
+        EndpointStatus::Unknown => "has no health check, and is".into(),
+    };
+    let shared = endpoint.deployment_url.as_ref().map(|url| format!(" and {url}")).unwrap_or_default();
+    let reason = endpoint.reason.as_ref().map(|reason| format!(" ({})", printable(reason))).unwrap_or_default();
+    format!("port {} {status} at {}{shared}{reason}", endpoint.ports(), endpoint.url)
+}
+
 fn result(name: &str, extracted: &Extracted) -> String {
     let (value, count) = match extracted {
         Extracted::Failed(cause) => (cause.clone(), String::new()),
@@ -60,12 +72,18 @@ pub fn summary(flow: &FlowState, ops: &[OpState], stream: Stream) -> String {
     let mut lines = vec![format!("job {} {word} after {took}", flow.id)];
     lines.extend(flow.errors.iter().map(|error| format!("  error: {}", indented(error, "    "))));
     let width = ops.iter().map(|op| op.operation_id.chars().count()).max().unwrap_or(0).min(WIDEST_PADDING);
+    let endpoints: Vec<Endpoint> = flow.endpoints().collect();
     for op in ops {
         lines.push(format!("  {:width$}  {}", printable(&op.operation_id), op_status(op, stream)));
+        let endpoints = endpoints.iter().filter(|endpoint| endpoint.op_id == op.operation_id);
+        lines.extend(endpoints.map(|endpoint| format!("    {}", endpoint_status(endpoint, stream))));
+        let gpus = op.gpus.iter().filter(|gpus| !gpus.is_empty()).map(|gpus| format!("on {}", gpus.join(", ")));
         let errors = op.errors.iter().map(|error| format!("error: {}", error.message));
         let warnings = op.warnings.iter().map(|warning| format!("warning: {warning}"));
         let results = op.results.iter().flatten().map(|(name, extracted)| result(name, extracted));
-        lines.extend(errors.chain(warnings).chain(results).map(|note| format!("    {}", indented(&note, "    "))));
+        lines.extend(
+            gpus.chain(errors).chain(warnings).chain(results).map(|note| format!("    {}", indented(&note, "    "))),
+        );
     }
     lines.join("\n")
 }

@@ -1,8 +1,9 @@
 //! Shows a running job. It reads the logs from their files, so a slow terminal or pipe never holds the job up.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use berth_job::endpoint::{Endpoint, EndpointStatus};
 use berth_job::event::{Event, Phase, Transfer};
 use berth_job::state::OpState;
 use berth_job::units::Size;
@@ -12,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::live::Live;
-use super::summary::op_status;
+use super::summary::{endpoint_status, op_status};
 use super::{
     Cursor, Level, LogPrinter, Stream, indented, notice, output_failure, print_error_stream, printable,
     transfer_figures,
@@ -32,6 +33,8 @@ pub struct Watcher {
     /// Once the user has asked to stop, a terminal is spared the backlog.
     stop: CancellationToken,
     last_progress_lines: HashMap<String, Instant>,
+    /// The last that was heard of each, by URL.
+    endpoints: BTreeMap<String, Endpoint>,
     is_complete: bool,
 }
 
@@ -47,7 +50,7 @@ impl Watcher {
     }
 
     pub fn of_no_job() -> Self {
-        let (ids, cursors, printer, stop, last_progress_lines) = Default::default();
+        let (ids, cursors, printer, stop, last_progress_lines, endpoints) = Default::default();
         Self {
             ids,
             cursors,
@@ -55,6 +58,7 @@ impl Watcher {
             live: Stream::Error.is_fancy().then(Live::new),
             stop,
             last_progress_lines,
+            endpoints,
             is_complete: true,
         }
     }
@@ -69,6 +73,7 @@ impl Watcher {
                     Event::Output { .. } => {}
                     Event::Phase { op, phase } => self.show_phase(op, &phase),
                     Event::Transfer { op, transfer } => self.show_transfer(op, &transfer),
+                    Event::Endpoint { op, endpoint } => self.show_endpoint(op, endpoint),
                     Event::Ended { op, state } => self.show_end(op, &state),
                     Event::Warning { op, message } => {
                         self.print(&notice(Level::Warning, &(self.subject(op) + &message)))
@@ -98,6 +103,7 @@ impl Watcher {
         let status = match phase {
             Phase::Preparing => "preparing".into(),
             Phase::Pulling { image } => format!("pulling {}", printable(image)),
+            Phase::WaitingForGpus { holders } => format!("waiting: {}", printable(holders)),
             Phase::Running => "running".into(),
             Phase::Restarting { count, exit_code } => format!("restart {count}, after exit code {exit_code}"),
             Phase::Stopping => "stopping".into(),
@@ -106,6 +112,20 @@ impl Watcher {
             (Some(live), Some(id), _) => live.set_status(op, id, status),
             (_, _, Phase::Preparing | Phase::Running) => {}
             _ => self.print(&(self.subject(Some(op)) + &status)),
+        }
+    }
+
+    /// A terminal keeps a line for each change of status, and shows the reason of the moment in the op's own line.
+    fn show_endpoint(&mut self, op: usize, endpoint: Endpoint) {
+        let before = self.endpoints.insert(endpoint.url.clone(), endpoint.clone());
+        if self.live.is_none() || before.is_none_or(|before| before.status != endpoint.status) {
+            self.print(&(self.subject(Some(op)) + &endpoint_status(&endpoint, Stream::Error)));
+        }
+        let of_op = self.endpoints.values().filter(|other| other.op_id == endpoint.op_id);
+        let offline = of_op.filter(|other| other.status == EndpointStatus::Offline);
+        let reason = offline.filter_map(|other| Some(format!("; port {}: {}", other.ports(), other.reason.as_ref()?)));
+        if let Some((live, id)) = self.live.as_mut().zip(self.ids.get(op)) {
+            live.set_status(op, id, printable(&format!("running{}", reason.collect::<String>())));
         }
     }
 

@@ -56,7 +56,7 @@ impl Engine {
         tokio::join!(nftables::remove(name), iptables::remove(name));
     }
 
-    fn shares_our_interfaces(&self, network: &Network) -> bool {
+    pub(crate) fn shares_our_interfaces(&self, network: &Network) -> bool {
         if self.kind == Kind::Docker {
             return Path::new("/proc/sys/net/ipv4/conf").join(&network.name).exists();
         }

@@ -4,11 +4,10 @@
 //! Restarts are done here rather than by the engine, so both engines behave alike and no output is missed.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use berth_engine::{Engine, Exit, Launch, LocalImage, Mount, Output};
+use berth_engine::{Engine, Exit, Launch, LocalImage, Mount, Output, Reach};
 use berth_job::container::ContainerSpec;
 use berth_job::event::{Event, Phase};
 use berth_job::state::{ErrorEvent, OpError, Stream};
@@ -19,6 +18,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::host::OpHost;
+use super::service::Service;
 use crate::logs::Lines;
 use crate::{NodeError, locked};
 
@@ -42,10 +42,16 @@ pub(super) struct Supervised {
     host: Arc<OpHost>,
     life: watch::Sender<Life>,
     stop: CancellationToken,
+    /// The op's first container is the one behind its endpoints.
+    is_first: bool,
 }
 
 fn failed<E: Into<NodeError>>(doing: &'static str) -> impl Fn(E) -> OpError {
     move |cause| cause.into().during(ErrorEvent::ContainerRuntime, doing)
+}
+
+fn attempt(host: &OpHost) -> Attempt<'_> {
+    Attempt { job: &host.run.id, op: host.index, number: 0 }
 }
 
 fn stopped_early() -> OpError {
@@ -54,13 +60,14 @@ fn stopped_early() -> OpError {
 
 impl Supervised {
     pub fn spawn(host: &Arc<OpHost>, name: &str, spec: ContainerSpec, image: LocalImage) -> Result<Arc<Self>, OpError> {
+        let entry =
+            host.run.node.store.journal_container(attempt(host), name).map_err(failed("record the container"))?;
         let this = Arc::new(Self {
+            is_first: entry.container == host.run.host_name(host.index),
             host: host.clone(),
             life: watch::Sender::new(Life::Starting),
             stop: host.over.child_token(),
         });
-        let entry =
-            host.run.node.store.journal_container(this.attempt(), name).map_err(failed("record the container"))?;
         if let Some(code) = entry.exit_code {
             this.life.send_replace(Life::Over(Ok(code)));
             return Ok(this);
@@ -68,8 +75,8 @@ impl Supervised {
         let (task, name) = (this.clone(), name.to_owned());
         host.supervisors.spawn(async move {
             let outcome = task.see_through(&name, &entry.container, &spec, &image).await;
-            task.remove(entry.container);
-            task.life.send_replace(Life::Over(outcome));
+            task.host.run.remove_container(entry.container);
+            task.life.send_replace(Life::Over(outcome.map_err(|error| task.with_gpu_help(error))));
         });
         Ok(this)
     }
@@ -89,8 +96,16 @@ impl Supervised {
         &self.host.run.node.engine
     }
 
-    fn attempt(&self) -> Attempt<'_> {
-        Attempt { job: &self.host.run.id, op: self.host.index, number: 0 }
+    fn service(&self) -> Option<&Service> {
+        self.host.service().filter(|_| self.is_first)
+    }
+
+    /// An engine's own words for a GPU that it cannot give say nothing of the cure.
+    fn with_gpu_help(&self, mut error: OpError) -> OpError {
+        let gpus = self.host.provisions.get().and_then(|provisions| provisions.gpus.as_ref());
+        let is_about_them = ["GPU", "CDI", "cdi", "nvidia"].iter().any(|word| error.message.contains(word));
+        error.message.extend(gpus.filter(|_| is_about_them).map(|gpus| format!("\nhelp: {}", gpus.help())));
+        error
     }
 
     fn announce(&self, phase: Phase) {
@@ -105,14 +120,14 @@ impl Supervised {
         image: &LocalImage,
     ) -> Result<i32, OpError> {
         let (run, index) = (&self.host.run, self.host.index);
-        let id = self.create(engine_name, spec, image).await?;
+        let (id, reach) = self.create(engine_name, spec, image).await?;
         run.update(index, |state| {
             (state.provider_id, state.image_digest) = (Some(Some(id.clone())), Some(image.digest.clone()))
         });
         let (mut restarts, mut delay) = (0, FIRST_RESTART_DELAY);
         loop {
             let (began, oom_kills) = (Instant::now(), self.engine().unreported_oom_kills());
-            let Exit { code, mut state } = self.run_once(&id).await?;
+            let Exit { code, mut state } = self.run_once(&id, reach).await?;
             if let Some(state) = state.as_object_mut() {
                 state.insert("RestartCount".into(), restarts.into());
                 if code == KILLED && !self.stop.is_cancelled() && self.engine().unreported_oom_kills() > oom_kills {
@@ -133,13 +148,19 @@ impl Supervised {
             return run
                 .node
                 .store
-                .journal_exit(self.attempt(), name, code)
+                .journal_exit(attempt(&self.host), name, code)
                 .map(|()| code)
                 .map_err(failed("record the exit"));
         }
     }
 
-    async fn create(&self, name: &str, spec: &ContainerSpec, image: &LocalImage) -> Result<String, OpError> {
+    /// Gives its id, and how its ports are reached if any are.
+    async fn create(
+        &self,
+        name: &str,
+        spec: &ContainerSpec,
+        image: &LocalImage,
+    ) -> Result<(String, Option<Reach>), OpError> {
         let run = &self.host.run;
         let mut mounts = Vec::new();
         for mount in &spec.volumes {
@@ -155,10 +176,24 @@ impl Supervised {
             mounts.extend(mounting.unwrap_or_else(|| Err(stopped_early()))?);
         }
         let network = run.prepare_network().leased.clone().await?;
-        let policy = &run.node.config.containers;
-        let launch =
-            Launch { name, job: &run.id, image_id: &image.id, network: &network.name, mounts: &mounts, spec, policy };
-        self.engine().create_container(&launch).await.map_err(failed("create the container")).map_err(|mut error| {
+        let (config, provisions) = (&run.node.config, self.host.provisions.get());
+        let ports = self.service().map(Service::ports).unwrap_or_default();
+        let reach = (!ports.is_empty()).then(|| self.engine().reach(&network, &config.network)).transpose();
+        let reach = reach.map_err(failed("reach the container's ports"))?;
+        let launch = Launch {
+            name,
+            job: &run.id,
+            image_id: &image.id,
+            network: &network.name,
+            mounts: &mounts,
+            spec,
+            policy: &config.containers,
+            published: if reach == Some(Reach::Published) { &ports } else { &[] },
+            gpus: provisions.and_then(|provisions| provisions.gpus.as_ref()),
+            runtime: provisions.and_then(|provisions| provisions.runtime.as_deref()),
+        };
+        let created = self.engine().create_container(&launch).await.map(|id| (id, reach));
+        created.map_err(failed("create the container")).map_err(|mut error| {
             if mounts.iter().any(|mount| mount.source.starts_with('/') && error.message.contains(&mount.source)) {
                 error.message +=
                     "\nhelp: if the engine sees other paths than Berth does, set `cache.engine-folder` in berth.toml";
@@ -167,7 +202,7 @@ impl Supervised {
         })
     }
 
-    async fn run_once(&self, id: &str) -> Result<Exit, OpError> {
+    async fn run_once(&self, id: &str, reach: Option<Reach>) -> Result<Exit, OpError> {
         let output = self.engine().attach(id).await.map_err(failed("start the container"))?;
         self.host.run.prepare_network().guarded.clone().await?;
         if self.stop.is_cancelled() {
@@ -179,13 +214,19 @@ impl Supervised {
         let running = async {
             self.engine().start_container(id).await.map_err(failed("start the container"))?;
             self.life.send_replace(Life::Running);
-            self.host.report_up();
+            self.service().inspect(|service| service.report_up_if_healthy());
             self.announce(Phase::Running);
             let exit = async {
                 is_drained.await.ok();
                 self.engine().wait_for_exit(id).await.map_err(failed("learn how the container ended"))
             };
-            tokio::select! { exit = exit => exit, error = self.stop_on_request(id) => Err(error) }
+            let attending = async {
+                if let Some((service, reach)) = self.service().zip(reach) {
+                    self.stop.run_until_cancelled(service.attend(id, reach)).await;
+                }
+                self.stop_on_request(id).await
+            };
+            tokio::select! { exit = exit => exit, error = attending => Err(error) }
         };
         tokio::try_join!(running, pumping).map(|(exit, _)| exit)
     }
@@ -226,16 +267,6 @@ impl Supervised {
         self.host
             .log(|log| streams.iter_mut().for_each(|(stream, lines)| lines.finish(|rest| log.write(*stream, rest))));
         outcome.map_err(failed("read the container's output"))
-    }
-
-    /// By name, since a create can succeed while its call fails; and beside the next op, which need not wait.
-    fn remove(&self, name: String) {
-        let run = self.host.run.clone();
-        self.host.run.background.spawn(async move {
-            if run.node.engine.remove_container(&name).await.is_err() {
-                run.has_strays.store(true, Ordering::SeqCst);
-            }
-        });
     }
 }
 

@@ -1,11 +1,12 @@
 //! The node as one op's plugin sees it. Names given here mean something only within this op.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use async_trait::async_trait;
 use berth_cache::Fetched;
 use berth_engine::LocalImage;
+use berth_engine::gpu::GpuRequest;
 use berth_job::container::ContainerSpec;
 use berth_job::event::Event;
 use berth_job::image::ImageRef;
@@ -18,11 +19,19 @@ use tokio_util::task::TaskTracker;
 
 use super::container::Supervised;
 use super::op::Report;
+use super::service::Service;
 use super::shared::Run;
 use crate::logs::OpLog;
 use crate::{Planned, locked};
 
 const MOST_RUNNING_CONTAINERS: usize = 64;
+
+/// What the op's containers get without asking, since its `check` declared it.
+pub(super) struct Provisions {
+    pub service: Arc<Service>,
+    pub gpus: Option<GpuRequest>,
+    pub runtime: Option<String>,
+}
 
 pub(super) struct OpHost {
     pub run: Arc<Run>,
@@ -30,7 +39,9 @@ pub(super) struct OpHost {
     /// Cancelled when the plugin's `run` is over; stops every container.
     pub over: CancellationToken,
     pub supervisors: TaskTracker,
-    reporter: mpsc::UnboundedSender<Report>,
+    pub reporter: mpsc::UnboundedSender<Report>,
+    /// Set before the plugin's `run`.
+    pub provisions: OnceLock<Provisions>,
     log: Mutex<OpLog>,
     /// Dropped when the log is complete.
     log_size: Mutex<Option<watch::Sender<u64>>>,
@@ -50,7 +61,7 @@ impl OpHost {
     ) -> (Arc<Self>, watch::Receiver<u64>) {
         let log = Mutex::new(OpLog::new(run.node.home.log(&run.id, index), run.node.config.logs));
         let (size, watcher) = watch::channel(0);
-        let (over, supervisors, closed, images, resources, containers, last_error) = Default::default();
+        let (over, supervisors, provisions, closed, images, resources, containers, last_error) = Default::default();
         let log_size = Mutex::new(Some(size));
         (
             Arc::new(Self {
@@ -59,6 +70,7 @@ impl OpHost {
                 over,
                 supervisors,
                 reporter,
+                provisions,
                 log,
                 log_size,
                 closed,
@@ -71,8 +83,8 @@ impl OpHost {
         )
     }
 
-    pub fn report_up(&self) {
-        self.reporter.send(Report::Up(self.index)).ok();
+    pub fn service(&self) -> Option<&Service> {
+        self.provisions.get().map(|provisions| &*provisions.service)
     }
 
     /// Writes to the log, and tells those who follow it.

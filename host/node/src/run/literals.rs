@@ -1,14 +1,13 @@
-//! The values of literals in a running job.
+//! The values of literals in a running job, and the names behind them.
 
 use berth_job::endpoint;
 use berth_job::expand::Found;
 use berth_job::literal::{Global, OpPath, Target};
 use berth_job::results::Extracted;
+use berth_sandbox::Exposed;
 
 use super::shared::Run;
 use crate::locked;
-
-const DOMAIN: &str = "localhost";
 
 impl Run {
     pub(super) fn look_up(&self, target: Target<'_>) -> Option<Found> {
@@ -17,25 +16,37 @@ impl Run {
             Target::Global(Global::Job) => return Some(Found::Text(self.id.clone())),
             // The node owns the jobs that it is given directly.
             Target::Global(Global::Host | Global::Project) => return Some(Found::Text(self.node.address.clone())),
-            Target::Global(Global::Domain) => return Some(Found::Text(DOMAIN.into())),
+            Target::Global(Global::Domain) => return Some(Found::Text(self.options.site.domain.clone())),
             Target::Variable(name) => return definition.variables.get(name).cloned().map(Found::Text),
             Target::Op { id, path } => (id, OpPath::parse(path)?),
         };
         let index = definition.op_index(id)?;
         let exposed = &self.job.ops.get(index)?.exposed;
         let url_id = match path {
-            OpPath::Host => return Some(Found::Text(format!("{}-{index}", self.id))),
+            OpPath::Host => return Some(Found::Text(self.host_name(index))),
             OpPath::Result { name, index: position } => return self.result(index, name, position),
-            OpPath::Endpoint(ports) => match exposed.iter().find(|exposed| exposed.ports.to_string() == ports)? {
-                exposed if exposed.private => endpoint::private_id(&self.secret, index, exposed.ports),
-                exposed => endpoint::public_id(&self.id, index, exposed.ports),
-            },
-            OpPath::DeploymentEndpoint => {
-                let deployment = definition.deployment_id.as_ref().filter(|_| !exposed.is_empty())?;
-                endpoint::deployment_id(deployment, &self.node.address, id)
-            }
+            OpPath::Endpoint(ports) => self.url_id(index, *exposed.iter().find(|it| it.ports.to_string() == ports)?),
+            OpPath::DeploymentEndpoint => self.deployment_url_id(index).filter(|_| !exposed.is_empty())?,
         };
-        Some(Found::Text(format!("{url_id}.{DOMAIN}")))
+        Some(Found::Text(self.options.site.host(&url_id)))
+    }
+
+    /// Of the op's first container, on the job's network.
+    pub(super) fn host_name(&self, op: usize) -> String {
+        format!("{}-{op}", self.id)
+    }
+
+    pub(super) fn url_id(&self, op: usize, Exposed { ports, private }: Exposed) -> String {
+        if private { endpoint::private_id(&self.secret, op, ports) } else { endpoint::public_id(&self.id, op, ports) }
+    }
+
+    pub(super) fn deployment_url_id(&self, op: usize) -> Option<String> {
+        let definition = &self.job.definition;
+        Some(endpoint::deployment_id(
+            definition.deployment_id.as_ref()?,
+            &self.node.address,
+            &definition.ops.get(op)?.id,
+        ))
     }
 
     fn result(&self, op: usize, name: &str, position: Option<usize>) -> Option<Found> {

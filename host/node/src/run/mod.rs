@@ -1,17 +1,21 @@
 //! The runner: takes a job from its first record to its last cleanup.
 
 mod container;
+mod gpus;
 mod host;
 mod literals;
 mod op;
 mod resources;
+mod service;
 mod shared;
+mod tunnel;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use berth_job::endpoint::Site;
 use berth_job::event::Event;
 use berth_job::quote;
 use berth_job::schedule::{Schedule, Skipped, Step};
@@ -23,13 +27,16 @@ use tokio_util::sync::CancellationToken;
 
 use self::op::{Report, Stop, StopCause};
 use self::shared::Run;
-use crate::{Events, Job, Node, NodeError, locked, random_text};
+use crate::{Events, Job, Node, NodeError, Published, locked, random_text};
 
 pub struct RunOptions {
     /// The file or URL that the job came from, without credentials.
     pub source: String,
     pub timeout: Option<Duration>,
     pub fail_fast: bool,
+    /// Where the job's URLs are served.
+    pub site: Site,
+    pub published: Vec<Published>,
 }
 
 #[derive(Clone, Default)]
@@ -48,18 +55,19 @@ pub struct Finished {
 /// A job that is recorded and locked, and has not begun.
 pub struct Admitted {
     run: Arc<Run>,
-    options: RunOptions,
     _lock: JobLock,
 }
 
 impl Node {
-    pub fn admit(
+    /// Refuses a job that can never get its GPUs here.
+    pub async fn admit(
         self: &Arc<Self>,
         job: Job,
         options: RunOptions,
         control: Control,
         events: Events,
     ) -> Result<Admitted, NodeError> {
+        self.claim_gpus(&job.gpu_demands(), job.definition.requirements).await?;
         let flow = FlowState::started(random_text(32, 36)?, now_ms());
         let lock =
             self.home.lock_job(&flow.id)?.ok_or_else(|| NodeError::Refused("the new job's id is taken".into()))?;
@@ -69,7 +77,7 @@ impl Node {
         plugins.dedup();
         let (source, engine) = (&options.source, &self.engine_key());
         self.store.add_job(&NewJob { flow: &flow, ops: &ops, source, engine, plugins: &plugins })?;
-        Ok(Admitted { run: Arc::new(Run::new(self.clone(), job, flow, ops, control, events)?), options, _lock: lock })
+        Ok(Admitted { run: Arc::new(Run::new(self.clone(), job, flow, ops, options, control, events)?), _lock: lock })
     }
 }
 
@@ -107,13 +115,13 @@ impl Admitted {
 
     async fn schedule(&self) -> Option<EarlyEnd> {
         let run = &self.run;
-        let mut schedule = Schedule::new(&run.job.plan, self.options.fail_fast);
+        let mut schedule = Schedule::new(&run.job.plan, run.options.fail_fast);
         let (reporter, mut reports) = mpsc::unbounded_channel();
         let (mut running, mut early) = (HashMap::<usize, Stop>::new(), None);
         let mut early_end = std::pin::pin!(async {
             tokio::select! {
                 () = run.control.stop.cancelled() => EarlyEnd::Stopped,
-                () = op::expiry(self.options.timeout) => EarlyEnd::Expired,
+                () = op::expiry(run.options.timeout) => EarlyEnd::Expired,
                 reason = run.node.until_out_of_space(&run.id) => {
                     locked(&run.flow).errors.push(reason);
                     run.kill.cancel();

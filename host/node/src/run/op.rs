@@ -8,14 +8,17 @@ use berth_job::event::{Event, Phase};
 use berth_job::expand::expand;
 use berth_job::state::{EarlyEnd, ErrorEvent, NODE_FAILURE_CODE, OpError, OpState, Outcome, Status};
 use berth_job::units::{Span, now_ms};
-use berth_job::{Problem, json_path};
-use berth_sandbox::{Needs, OpInput, Plugin};
+use berth_job::{Problem, json_path, quote};
+use berth_sandbox::{OpInput, Plugin};
 use futures_util::future::try_join_all;
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 
-use super::host::{Handle, OpHost};
+use super::host::{Handle, OpHost, Provisions};
+use super::service::Service;
 use super::shared::Run;
+use crate::gpus::Demand;
+use crate::needs::Examined;
 use crate::results::{self, Extraction};
 use crate::{locked, needs};
 
@@ -122,12 +125,14 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
         tokio::select! { found = results::extract(&run.node.results_helper, log, patterns, log_size) => found, nothing = hurried => nothing }
     };
     let ((ending, log_verdict), Extraction { results, warnings }) = tokio::join!(running, extracting);
-    if matches!(ending, Ending::Exited(0)) {
-        host.report_up();
-    }
+    host.service().filter(|_| matches!(ending, Ending::Exited(0))).inspect(|service| service.report_up_if_healthy());
+    let has_run = locked(&run.ops).get(index).is_some_and(|state| state.diagnostics.state.is_some());
+    let never_healthy =
+        host.service().and_then(Service::holding_up).filter(|_| has_run && !matches!(ending, Ending::Failed(_)));
     run.update(index, |state| {
         state.results = op.results.as_ref().map(|_| results);
         state.warnings.extend(log_verdict.clone().ok().flatten().into_iter().chain(warnings));
+        state.warnings.extend(never_healthy.map(|reason| format!("its health checks never passed: {reason}")));
         conclude(state, ending);
         if let Err(lost) = log_verdict {
             conclude(state, Ending::Failed(OpError::new(ErrorEvent::Operation, lost)));
@@ -153,24 +158,46 @@ async fn work(host: &Arc<OpHost>, op: &Op, plugin: &Arc<Plugin>) -> Result<Endin
         unresolved: Vec::new(),
     });
     let needs = plugin.check_op(input.clone()).await.map_err(|failure| host.blame(plugin, failure))?;
-    let (resources, problems) = needs::examine(&run.node.stock.plugins, &needs, &[]).await;
-    if let Some(objection) = objection(&needs, problems, &args) {
-        return Err(OpError::new(ErrorEvent::Operation, objection));
-    }
+    let Examined { resources, checks, problems } = needs::examine(&run.node.stock.plugins, &needs, &[]).await;
+    objection(problems, &args).map_or(Ok(()), |objection| Err(OpError::new(ErrorEvent::Operation, objection)))?;
+    let runtime = needs.trusted_execution.as_ref().map(|kind| trusted_runtime(run, &kind.need)).transpose()?;
+    let demand = Demand::of(&needs);
+    let claim = run.claim_gpus(host.index, demand).await?;
+    let exposed = needs.exposed.iter().map(|exposed| exposed.need);
+    let service = Service::new(run, host.index, exposed, &checks, host.reporter.clone());
     let images = try_join_all(needs.images.iter().map(|image| host.fetch_image(&image.need)));
-    tokio::try_join!(images, try_join_all(resources.into_iter().map(|resource| host.fetch_resource(resource))))?;
-    let ran = plugin.run_op(input, &needs, Arc::new(Handle(host.clone()))).await;
-    ran.map(Ending::Exited).map_err(|failure| host.blame(plugin, failure))
+    let resources = try_join_all(resources.into_iter().map(|resource| host.fetch_resource(resource)));
+    let (_, _, tunnel_image) = tokio::try_join!(images, resources, host.fetch_tunnel(&service))?;
+    // Only now, so that no GPU stands idle for a download.
+    let gpus = match demand.zip(claim) {
+        Some((demand, claim)) => Some(run.lease_gpus(host.index, demand, &claim).await?),
+        None => None,
+    };
+    host.provisions.get_or_init(|| Provisions { service: service.clone(), gpus, runtime });
+    if let Some(image) = tunnel_image {
+        host.open_tunnel(&service, image);
+    }
+    tokio::select! {
+        ran = plugin.run_op(input, &needs, Arc::new(Handle(host.clone()))) => {
+            ran.map(Ending::Exited).map_err(|failure| host.blame(plugin, failure))
+        }
+        error = service.failure() => Err(error),
+    }
 }
 
-fn objection(needs: &Needs, problems: Vec<Problem>, args: &Value) -> Option<String> {
-    let place = |at: &str| json_path(args, at).replacen('$', "args", 1);
-    if let Some(Problem { at, message, help, .. }) = problems.into_iter().find(Problem::is_error) {
-        let help = help.map(|help| format!("\nhelp: {help}")).unwrap_or_default();
-        return Some(format!("with its literals filled in, {} is wrong: {message}{help}", place(&at)));
-    }
-    let lacking: Vec<String> = needs::unsupported(needs).map(|(at, what)| format!("{what} ({})", place(at))).collect();
-    (!lacking.is_empty()).then(|| format!("unsupported on this node: {}", lacking.join(", ")))
+fn trusted_runtime(run: &Run, kind: &str) -> Result<String, OpError> {
+    run.node.config.containers.trusted_execution_runtime.clone().ok_or_else(|| {
+        let help = "the operator can name an OCI runtime that gives one with --trusted-execution-runtime";
+        let message = format!("this node has no trusted execution environment for {}\nhelp: {help}", quote(kind));
+        OpError::new(ErrorEvent::Operation, message)
+    })
+}
+
+fn objection(problems: Vec<Problem>, args: &Value) -> Option<String> {
+    let Problem { at, message, help, .. } = problems.into_iter().find(Problem::is_error)?;
+    let place = json_path(args, &at).replacen('$', "args", 1);
+    let help = help.map(|help| format!("\nhelp: {help}")).unwrap_or_default();
+    Some(format!("with its literals filled in, {place} is wrong: {message}{help}"))
 }
 
 /// `state.exit_code` holds the code of the op's last container, if it had one.

@@ -38,7 +38,9 @@ impl Run {
         };
         let starts_at_once =
             |index: &usize| self.job.plan.ops.get(*index).is_some_and(|op| op.stage == 0 && op.depends_on.is_empty());
-        join_all(self.job.ops.iter().enumerate().filter(|(index, _)| !starts_at_once(index)).map(of_op)).await;
+        let has_runtime = self.node.config.containers.trusted_execution_runtime.is_some();
+        let can_run = self.job.ops.iter().enumerate().filter(|(_, op)| has_runtime || !op.wants_trusted_execution);
+        join_all(can_run.filter(|(index, _)| !starts_at_once(index)).map(of_op)).await;
     }
 
     /// One mount for each target. `beside` are the container's other mounts.

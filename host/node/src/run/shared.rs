@@ -1,10 +1,11 @@
-//! What the ops of a running job share: its state, its network, its images and its volumes.
+//! What the ops of a running job share: its state, its network, its images, its volumes and its GPUs.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use berth_cache::Fetched;
+use berth_engine::gpu::Gpu;
 use berth_engine::{LocalImage, Network};
 use berth_job::container::RegistryLogin;
 use berth_job::image::ImageRef;
@@ -15,7 +16,7 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Control;
+use super::{Control, RunOptions};
 use crate::images::Fetch;
 use crate::{Events, Job, Node, NodeError, locked, random_text};
 
@@ -33,6 +34,7 @@ pub(super) struct Run {
     pub node: Arc<Node>,
     pub id: String,
     pub job: Job,
+    pub options: RunOptions,
     pub control: Control,
     pub events: Events,
     /// Taken before `flow` by whoever needs both.
@@ -47,6 +49,8 @@ pub(super) struct Run {
     /// The user's, or the node's own when a disk is about to fill.
     pub kill: CancellationToken,
     pub resources: Mutex<HashMap<String, Arc<OnceCell<Fetched>>>>,
+    /// Sorted by size.
+    pub gpus: OnceCell<Vec<Gpu>>,
     network: OnceLock<JobNetwork>,
     images: Mutex<HashMap<ImageRef, Arc<OnceCell<LocalImage>>>>,
     volumes: Mutex<HashMap<String, Pending<String>>>,
@@ -58,16 +62,18 @@ impl Run {
         job: Job,
         flow: FlowState,
         ops: Vec<OpState>,
+        options: RunOptions,
         control: Control,
         events: Events,
     ) -> Result<Self, NodeError> {
-        let (background, has_strays, resources, network, images, volumes) = Default::default();
+        let (background, has_strays, resources, gpus, network, images, volumes) = Default::default();
         let kill = control.kill.child_token();
         let (id, secret, flow, ops) = (flow.id.clone(), random_text(32, 36)?, Mutex::new(flow), Mutex::new(ops));
         Ok(Self {
             node,
             id,
             job,
+            options,
             control,
             events,
             ops,
@@ -77,6 +83,7 @@ impl Run {
             has_strays,
             kill,
             resources,
+            gpus,
             network,
             images,
             volumes,
@@ -94,6 +101,25 @@ impl Run {
                 errors.push(format!("an op's state was not recorded: {cause}"));
             }
         }
+    }
+
+    /// Changes the flow's state and stores it. The job's end is stored too, and reports a store that fails.
+    pub fn update_flow(&self, change: impl FnOnce(&mut FlowState)) {
+        let mut flow = locked(&self.flow);
+        change(&mut flow);
+        if let Err(cause) = self.node.store.save_flow(&flow) {
+            tracing::warn!("the job's state was not recorded: {cause}");
+        }
+    }
+
+    /// By name, since a create can succeed while its call fails; and beside the next op, which need not wait.
+    pub fn remove_container(self: &Arc<Self>, name: String) {
+        let run = self.clone();
+        self.background.spawn(async move {
+            if run.node.engine.remove_container(&name).await.is_err() {
+                run.has_strays.store(true, Ordering::SeqCst);
+            }
+        });
     }
 
     fn in_background<T>(&self, work: impl Future<Output = Result<T, OpError>> + Send + 'static) -> Pending<T>

@@ -49,7 +49,7 @@ impl Outlet {
     ) -> Result<(Response, Vec<u8>), Failure> {
         let plugin = &self.plugin;
         if self.access < Access::Grants {
-            let message = format!("{plugin} may not use the network while it describes itself or checks input");
+            let message = format!("{plugin} may not use the network while it describes itself, checks input or probes");
             return Err(Failure::new(FailureKind::Denied, message));
         }
         let (client, policy) = (&plugin.shared.client, &plugin.policy);
@@ -103,7 +103,7 @@ impl http::Host for Call {
     }
 }
 
-fn wit_headers(headers: &::http::HeaderMap) -> Vec<(String, String)> {
+pub(super) fn wit_headers(headers: &::http::HeaderMap) -> Vec<(String, String)> {
     headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())).collect()
 }
 

@@ -6,6 +6,8 @@ mod job;
 pub(crate) mod log;
 pub(crate) mod memo;
 mod op;
+pub(crate) mod port;
+mod probes;
 pub(crate) mod resources;
 mod secrets;
 mod wasi_http;

@@ -18,7 +18,9 @@ impl secrets::Host for Call {
         let granted = &self.plugin.config.grants.secrets;
         let refusal = self.refusal(FailureKind::Denied, format!("may not read the secret {}", quote(&name)));
         Ok(if self.access < Access::Grants {
-            Err(refusal.with_help("no secret is available while a plugin describes itself or checks input").into())
+            Err(refusal
+                .with_help("no secret is available while a plugin describes itself, checks input or probes")
+                .into())
         } else if granted.contains(&name) {
             Ok(std::env::var(&name).ok().inspect(|secret| self.log.hide(secret)))
         } else {

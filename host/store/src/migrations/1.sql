@@ -112,3 +112,18 @@ CREATE TABLE resources (
     is_public INTEGER NOT NULL,
     tree TEXT NOT NULL
 ) STRICT;
+
+-- A row is written before any container gets the GPU, and goes once the job's containers have.
+CREATE TABLE gpu_leases (
+    uuid TEXT NOT NULL,
+    job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    is_shared INTEGER NOT NULL,
+    PRIMARY KEY (uuid, job)
+) STRICT;
+
+CREATE TABLE routes (
+    id TEXT NOT NULL,
+    job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    address TEXT,
+    PRIMARY KEY (id, job)
+) STRICT;

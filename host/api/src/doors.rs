@@ -1,0 +1,78 @@
+//! The ports that a process listens on, and their connections.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+/// On each port. More wait in the kernel's queue.
+const MOST_CONNECTIONS: usize = 10_000;
+const BACKLOG: u32 = 1024;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const LONGEST_DRAIN: Duration = Duration::from_secs(5);
+/// Such as when the process is out of files, which trying again at once would not cure.
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Default)]
+pub struct Doors {
+    pub(crate) closing: CancellationToken,
+    pub(crate) tasks: TaskTracker,
+}
+
+pub(crate) struct Visitor {
+    pub stream: TcpStream,
+    pub peer: SocketAddr,
+    /// Keep it for as long as the connection.
+    pub place: OwnedSemaphorePermit,
+}
+
+pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    // Connections inherit it. None has a time limit, so a peer that vanished must be found out.
+    socket.set_keepalive(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+pub(crate) async fn dial(address: SocketAddr) -> io::Result<TcpStream> {
+    let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+    stream.set_nodelay(true).map(|()| stream)
+}
+
+impl Doors {
+    /// Until the doors close.
+    pub(crate) async fn accept<F>(&self, listener: TcpListener, serve: impl Fn(Visitor) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let accepting = async {
+            while let Ok(place) = places.clone().acquire_owned().await {
+                match listener.accept().await {
+                    Ok((stream, peer)) => {
+                        stream.set_nodelay(true).ok();
+                        self.tasks.spawn(serve(Visitor { stream, peer, place }));
+                    }
+                    Err(cause) => {
+                        tracing::warn!("cannot accept a connection: {cause}");
+                        tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+                    }
+                }
+            }
+        };
+        self.closing.run_until_cancelled(accepting).await;
+    }
+
+    /// Takes no more connections, and gives replies that are on their way a moment to arrive.
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.tasks.close();
+        tokio::time::timeout(LONGEST_DRAIN, self.tasks.wait()).await.ok();
+    }
+}

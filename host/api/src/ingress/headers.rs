@@ -1,0 +1,60 @@
+//! What a proxy reads from a message's head, and changes in it.
+
+use http::header::{CONNECTION, EXPECT, FORWARDED, HeaderMap, HeaderName, HeaderValue, PROXY_AUTHORIZATION, UPGRADE};
+
+/// The first label of `host`, in lower case, if the rest is `domain`.
+pub(super) fn route_id(host: &str, domain: &str) -> Option<String> {
+    let name = host.split(':').next()?;
+    let (id, rest) = name.strip_suffix('.').unwrap_or(name).split_once('.')?;
+    rest.eq_ignore_ascii_case(domain).then(|| id.to_ascii_lowercase())
+}
+
+pub(super) fn is_websocket(headers: &HeaderMap) -> bool {
+    headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+}
+
+fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
+    let unwanted: Vec<HeaderName> = headers.keys().filter(|name| is_unwanted(name)).cloned().collect();
+    for name in unwanted {
+        headers.remove(name);
+    }
+}
+
+/// Removes what speaks of one connection only (RFC 9110, section 7.6.1). How a body is framed is left to hyper.
+pub(super) fn pass_on(headers: &mut HeaderMap, stays_websocket: bool) {
+    let listed = headers.remove(CONNECTION);
+    let listed = listed.as_ref().and_then(|names| names.to_str().ok()).unwrap_or_default();
+    remove_where(headers, |name| {
+        [UPGRADE, EXPECT, PROXY_AUTHORIZATION].contains(name)
+            || matches!(name.as_str(), "keep-alive" | "proxy-connection")
+            || listed.split(',').any(|listed| listed.trim().eq_ignore_ascii_case(name.as_str()))
+    });
+    if stays_websocket {
+        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    }
+}
+
+/// What a client says of itself is replaced, so a service can believe these.
+pub(super) fn set_forwarded(headers: &mut HeaderMap, [client, host, scheme, port]: [HeaderValue; 4]) {
+    remove_where(headers, |name| name == FORWARDED || name == "x-real-ip" || name.as_str().starts_with("x-forwarded-"));
+    headers.insert(const { HeaderName::from_static("x-forwarded-for") }, client);
+    headers.insert(const { HeaderName::from_static("x-forwarded-host") }, host);
+    headers.insert(const { HeaderName::from_static("x-forwarded-proto") }, scheme);
+    headers.insert(const { HeaderName::from_static("x-forwarded-port") }, port);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_one_label_under_the_domain_is_an_id() {
+        for host in ["Ab1.jobs.example", "ab1.JOBS.example:8443", "ab1.jobs.example.:80"] {
+            assert_eq!(route_id(host, "jobs.example").as_deref(), Some("ab1"), "{host}");
+        }
+        for host in ["jobs.example", "a.b.jobs.example", "ab1.jobs.example.org", "ab1.myjobs.example", "[::1]:80", ""] {
+            assert_eq!(route_id(host, "jobs.example"), None, "{host}");
+        }
+    }
+}

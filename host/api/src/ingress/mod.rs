@@ -1,0 +1,118 @@
+//! The ingress: one port, behind which the `Host` header chooses a job's container.
+//!
+//! Processes of one node that are told the same port take turns at it, and whichever has it serves all their jobs.
+
+mod access;
+mod headers;
+mod proxy;
+mod tls;
+mod upstream;
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
+
+use berth_job::endpoint::Site;
+use berth_node::{Events, Node, Routes};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use secrecy::SecretString;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use self::proxy::Client;
+use crate::doors::{Visitor, bind};
+use crate::{Doors, OpenError};
+
+/// For a TLS handshake, and for a request's head, which also ends an idle connection. Nothing after it is timed.
+const LONGEST_GREETING: Duration = Duration::from_secs(75);
+const MOST_HEAD_BYTES: usize = 256 << 10;
+
+struct Ingress {
+    site: Site,
+    routes: Arc<Routes>,
+    token: Option<SecretString>,
+    tls: Option<TlsAcceptor>,
+    /// Counts requests for URLs that several containers serve.
+    turn: AtomicUsize,
+    closing: CancellationToken,
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener, OpenError> {
+    bind(address).map_err(|cause| {
+        let help = "set `ingress.listen` in berth.toml to a free address; port 0 takes any";
+        OpenError::new(format!("the ingress cannot listen on {address}: {cause}"), help)
+    })
+}
+
+/// Waits until no other process of this node has the port.
+async fn take_turn(lock: File) -> Option<File> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().spawn(move || sender.send(lock.lock().map(|()| lock))).ok()?;
+    receiver.await.ok()?.ok()
+}
+
+impl Doors {
+    /// Gives what the URLs will look like.
+    pub fn open_ingress(&self, node: &Node, events: &Events) -> Result<Site, OpenError> {
+        let settings = &node.config.ingress;
+        let files = settings.certificate.as_deref().zip(settings.key.as_deref());
+        let tls = files.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
+        let (address, doors, events) = (settings.listen, self.clone(), events.clone());
+        let lock = (address.port() != 0).then(|| node.home.open_port_lock(address.port())).transpose();
+        let lock = lock.map_err(|error| OpenError::new(error.to_string(), error.help()))?;
+        let listener = lock.as_ref().is_none_or(|lock| lock.try_lock().is_ok()).then(|| listen(address)).transpose()?;
+        let port = listener.as_ref().and_then(|listener| listener.local_addr().ok()).unwrap_or(address).port();
+        let site = Site { port, ..settings.site() };
+        let ingress = Arc::new(Ingress {
+            site: site.clone(),
+            routes: node.routes.clone(),
+            token: settings.token.clone(),
+            tls,
+            turn: AtomicUsize::new(0),
+            closing: self.closing.clone(),
+        });
+        self.tasks.spawn(async move {
+            let (listener, _turn) = match (listener, lock) {
+                (None, Some(lock)) => {
+                    let Some(turn) = doors.closing.run_until_cancelled(take_turn(lock)).await else { return };
+                    (listen(address), turn)
+                }
+                (listener, lock) => (listener.map_or_else(|| listen(address), Ok), lock),
+            };
+            match listener {
+                Ok(listener) => doors.accept(listener, |visitor| ingress.clone().greet(visitor)).await,
+                Err(OpenError { message, help }) => events.warn(None, format!("{message}\nhelp: {help}")),
+            }
+        });
+        Ok(site)
+    }
+}
+
+impl Ingress {
+    async fn greet(self: Arc<Self>, Visitor { stream, peer, place }: Visitor) {
+        let client = Client::new(self.clone(), peer, place);
+        let Some(tls) = &self.tls else { return self.converse(stream, client).await };
+        let handshake = tokio::time::timeout(LONGEST_GREETING, tls.accept(stream));
+        if let Some(Ok(Ok(stream))) = self.closing.run_until_cancelled(handshake).await {
+            self.converse(stream, client).await;
+        }
+    }
+
+    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, client: Arc<Client>) {
+        let service = service_fn(|request| client.clone().answer(request));
+        let mut server = http1::Builder::new();
+        server.timer(TokioTimer::new()).header_read_timeout(LONGEST_GREETING).max_buf_size(MOST_HEAD_BYTES);
+        let mut connection = std::pin::pin!(server.serve_connection(TokioIo::new(stream), service).with_upgrades());
+        // A token of its own, since every poll of a shared one takes a lock that all connections would fight for.
+        if self.closing.child_token().run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            connection.await.ok();
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! NVIDIA GPUs: which this machine has, and how an engine is asked for them.
+
+mod inventory;
+mod request;
+
+pub use inventory::{Gpu, Inventory};
+pub use request::{GpuDriver, GpuRequest};

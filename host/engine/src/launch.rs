@@ -1,0 +1,171 @@
+//! Turns a plugin's spec, with all that the host adds to it, into a container.
+
+use std::collections::BTreeMap;
+
+use berth_job::container::ContainerSpec;
+use bollard::models::{
+    self, ContainerCreateBody, EndpointSettings, HostConfig, MountType, NetworkingConfig, PortBinding,
+};
+use bollard::query_parameters::CreateContainerOptions;
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::connect::text;
+use crate::gpu::GpuRequest;
+use crate::{ContainerPolicy, Engine, EngineError, Kind, Result};
+
+const LOOPBACK: &str = "127.0.0.1";
+
+pub struct Launch<'a> {
+    pub name: &'a str,
+    pub job: &'a str,
+    /// The image that was checked, since a name may have moved since.
+    pub image_id: &'a str,
+    pub network: &'a str,
+    pub mounts: &'a [Mount],
+    pub spec: &'a ContainerSpec,
+    pub policy: &'a ContainerPolicy,
+    /// Each gets a free loopback port on the engine's machine.
+    pub published: &'a [u16],
+    pub gpus: Option<&'a GpuRequest>,
+    /// An OCI runtime other than the engine's usual one.
+    pub runtime: Option<&'a str>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Mount {
+    /// A volume's name, or an absolute path on the engine's machine.
+    pub source: String,
+    pub target: String,
+    pub read_only: bool,
+}
+
+impl Mount {
+    fn is_bind(&self) -> bool {
+        self.source.starts_with('/')
+    }
+}
+
+impl Launch<'_> {
+    fn env(&self) -> BTreeMap<String, String> {
+        let mut env = self.spec.env.clone();
+        // Where NVIDIA's runtime is the default, this variable alone would hand over GPUs.
+        env.insert("NVIDIA_VISIBLE_DEVICES".into(), GpuRequest::visible_devices(self.gpus));
+        env
+    }
+
+    fn for_docker(&self, engine: &Engine) -> ContainerCreateBody {
+        let spec = self.spec;
+        let mount = |mount: &Mount| models::Mount {
+            typ: Some(if mount.is_bind() { MountType::BIND } else { MountType::VOLUME }),
+            source: Some(mount.source.clone()),
+            target: Some(mount.target.clone()),
+            read_only: Some(mount.read_only),
+            ..Default::default()
+        };
+        let endpoint = EndpointSettings { aliases: Some(spec.aliases.clone()), ..Default::default() };
+        let ports = || self.published.iter().map(|port| format!("{port}/tcp"));
+        let binding = PortBinding { host_ip: Some(LOOPBACK.into()), host_port: Some(String::new()) };
+        ContainerCreateBody {
+            image: Some(self.image_id.into()),
+            cmd: spec.command.clone(),
+            entrypoint: spec.entrypoint.clone(),
+            env: Some(self.env().iter().map(|(name, value)| format!("{name}={value}")).collect()),
+            working_dir: spec.work_dir.clone(),
+            labels: Some(engine.labels(Some(self.job))),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            exposed_ports: Some(ports().collect()),
+            host_config: Some(HostConfig {
+                network_mode: Some(self.network.into()),
+                mounts: Some(self.mounts.iter().map(mount).collect()),
+                port_bindings: Some(ports().map(|port| (port, Some(vec![binding.clone()]))).collect()),
+                device_requests: self.gpus.map(|gpus| vec![gpus.for_docker()]),
+                runtime: self.runtime.map(String::from),
+                ..self.policy.host_config(spec.shared_memory)
+            }),
+            networking_config: Some(NetworkingConfig {
+                endpoints_config: Some([(self.network.into(), endpoint)].into()),
+            }),
+            ..Default::default()
+        }
+    }
+
+    /// The same container in Podman's own words.
+    fn for_podman(&self, engine: &Engine) -> Value {
+        let (spec, limits) = (self.spec, self.policy.host_config(self.spec.shared_memory));
+        let access = |mount: &Mount| if mount.read_only { "ro" } else { "rw" };
+        let (binds, volumes): (Vec<&Mount>, Vec<&Mount>) = self.mounts.iter().partition(|mount| mount.is_bind());
+        let binds = binds.into_iter().map(
+            |it| json!({"type": "bind", "source": it.source, "destination": it.target, "options": ["rbind", access(it)]}),
+        );
+        let volumes =
+            volumes.into_iter().map(|it| json!({"Name": it.source, "Dest": it.target, "Options": [access(it)]}));
+        let ports = self.published.iter().map(|port| json!({"host_ip": LOOPBACK, "container_port": port}));
+        let devices = self.gpus.into_iter().flat_map(GpuRequest::ids).map(|name| json!({"path": name}));
+        json!({
+            "name": self.name,
+            "image": self.image_id,
+            "command": spec.command,
+            "entrypoint": spec.entrypoint,
+            "env": self.env(),
+            "httpproxy": false,
+            "work_dir": spec.work_dir,
+            "create_working_dir": true,
+            "labels": engine.labels(Some(self.job)),
+            "netns": {"nsmode": "bridge"},
+            "Networks": {self.network: {"aliases": spec.aliases}},
+            "portmappings": Vec::from_iter(ports),
+            "mounts": Vec::from_iter(binds),
+            "volumes": Vec::from_iter(volumes),
+            "devices": Vec::from_iter(devices),
+            "oci_runtime": self.runtime,
+            // Or an image whose command is `init` would get the cgroup tree, writable.
+            "systemd": "false",
+            "ipcns": {"nsmode": limits.ipc_mode},
+            "shm_size": limits.shm_size,
+            "read_only_filesystem": limits.readonly_rootfs,
+            "no_new_privileges": self.policy.no_new_privileges,
+            "cap_drop": limits.cap_drop,
+            "cap_add": limits.cap_add,
+            "log_configuration": {"driver": limits.log_config.and_then(|log| log.typ)},
+            "resource_limits": {
+                "pids": {"limit": limits.pids_limit},
+                "memory": limits.memory.map(|limit| json!({"limit": limit, "swap": limits.memory_swap})),
+                "cpu": limits.cpu_quota.map(|quota| json!({"quota": quota, "period": limits.cpu_period})),
+            },
+        })
+    }
+}
+
+impl Engine {
+    /// Returns its id. If this fails the container may exist all the same, under its name.
+    pub async fn create_container(&self, launch: &Launch<'_>) -> Result<String> {
+        // Podman's imitation of Docker's API drops GPUs and the runtime, and mounts an empty folder for a missing one.
+        let id = if self.kind == Kind::Podman {
+            let created =
+                self.call(Method::POST, "/v4.0.0/libpod/containers/create", Some(launch.for_podman(self))).await?;
+            text(&created, "/Id").unwrap_or(launch.name).to_owned()
+        } else {
+            let options = CreateContainerOptions { name: Some(launch.name.into()), ..Default::default() };
+            let created = self.docker.create_container(Some(options), launch.for_docker(self)).await;
+            created.map_err(|cause| self.error(cause))?.id
+        };
+        if let Some(runtime) = launch.runtime {
+            self.confirm_runtime(&id, runtime).await?;
+        }
+        if let Some(gpus) = launch.gpus {
+            self.confirm_gpus(&id, gpus).await?;
+        }
+        Ok(id)
+    }
+
+    async fn confirm_runtime(&self, id: &str, wanted: &str) -> Result<()> {
+        let (api, place) =
+            if self.kind == Kind::Podman { ("/v4.0.0/libpod", "/OCIRuntime") } else { ("", "/HostConfig/Runtime") };
+        let record = self.call(Method::GET, &format!("{api}/containers/{id}/json"), None).await?;
+        let taken = text(&record, place).unwrap_or_default();
+        let message = format!("{} chose the runtime `{taken}` in place of `{wanted}`", self.kind);
+        if taken == wanted { Ok(()) } else { Err(EngineError::Refused { status: None, message }) }
+    }
+}

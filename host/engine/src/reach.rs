@@ -1,0 +1,66 @@
+//! How this process reaches a container's ports, for probes and for the ingress alike.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use http::Method;
+use serde::Deserialize;
+
+use crate::connect::text;
+use crate::{Address, Engine, EngineError, Network, NetworkSettings, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reach {
+    /// By the container's own address.
+    Address,
+    /// Through a loopback port that is published when the container is created. The engine accepts connections there
+    /// before the service does.
+    Published,
+}
+
+fn is_this_machine(host_and_port: &str) -> bool {
+    host_and_port.starts_with("localhost:") || host_and_port.parse::<SocketAddr>().is_ok_and(|it| it.ip().is_loopback())
+}
+
+impl Engine {
+    /// For a network that exists.
+    pub fn reach(&self, network: &Network, settings: &NetworkSettings) -> Result<Reach> {
+        match (settings.reach, &self.address) {
+            (Some(chosen), _) => Ok(chosen),
+            _ if self.shares_our_interfaces(network) => Ok(Reach::Address),
+            (_, Address::Tcp(host)) if !is_this_machine(host) => Err(EngineError::Refused {
+                status: None,
+                message: format!(
+                    "the engine is on another machine\nhelp: run Berth beside it; or route {} there, and set \
+                     `network.reach = \"address\"` in berth.toml",
+                    settings.range
+                ),
+            }),
+            _ => Ok(Reach::Published),
+        }
+    }
+
+    /// Where to connect for each of `ports`, until the container exits. Empty if it has.
+    pub async fn addresses(&self, id: &str, reach: Reach, ports: &[u16]) -> Result<BTreeMap<u16, SocketAddr>> {
+        let record = self.call(Method::GET, &format!("/containers/{id}/json"), None).await?;
+        let address = |port: u16| match reach {
+            Reach::Address => {
+                let network = record.pointer("/NetworkSettings/Networks")?.as_object()?.values().next()?;
+                Some(SocketAddr::new(text(network, "/IPAddress")?.parse().ok()?, port))
+            }
+            Reach::Published => {
+                let published = text(&record, &format!("/NetworkSettings/Ports/{port}~1tcp/0/HostPort"))?;
+                Some(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), published.parse().ok()?))
+            }
+        };
+        if text(&record, "/State/Status") != Some("running") {
+            return Ok(BTreeMap::new());
+        }
+        let lacking = |port| EngineError::Refused {
+            status: None,
+            message: format!("the engine gives no address for port {port}"),
+        };
+        ports.iter().map(|&port| Ok((port, address(port).ok_or_else(|| lacking(port))?))).collect()
+    }
+}

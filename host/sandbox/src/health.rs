@@ -1,0 +1,106 @@
+//! Calls to health plugins.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_job::Problem;
+use berth_job::units::Span;
+use wasmtime::Store;
+use wasmtime::component::Resource;
+
+use crate::bindings::exports::berth::plugin::health::GuestIndices;
+use crate::call::{Access, Call};
+use crate::imports::port::Line;
+use crate::{Failure, FailureKind, Plugin, SpecInput};
+
+/// The port under test.
+#[derive(Debug, Clone)]
+pub struct Target {
+    pub address: SocketAddr,
+    /// The engine accepts connections at this address, whether or not the service does.
+    pub is_proxied: bool,
+    /// `name:number`, as the job's containers write it.
+    pub authority: String,
+    pub connect_timeout: Duration,
+}
+
+#[derive(Default)]
+pub struct CheckFindings {
+    pub problems: Vec<Problem>,
+    pub status_path: Option<String>,
+}
+
+pub struct Probed {
+    pub outcome: Result<(), Failure>,
+    /// Whether the service itself took a connection, and so may have had work to do.
+    pub reached_service: bool,
+}
+
+/// What the handles `spec`, `findings` and `port` stand for.
+pub(crate) struct ProbeScope {
+    pub input: Arc<SpecInput>,
+    pub findings: CheckFindings,
+    pub line: Option<Line>,
+}
+
+#[derive(Clone)]
+pub struct Probe {
+    plugin: Arc<Plugin>,
+    input: Arc<SpecInput>,
+}
+
+impl Probe {
+    pub fn new(plugin: &Arc<Plugin>, input: SpecInput) -> Self {
+        Self { plugin: plugin.clone(), input: Arc::new(input) }
+    }
+
+    /// Never with grants, so that the port is all that a probe can reach.
+    fn store(&self, line: Option<Line>) -> Store<Call> {
+        let mut store = Call::store(&self.plugin, Access::Settings);
+        store.data_mut().probe = Some(ProbeScope { input: self.input.clone(), findings: Default::default(), line });
+        store
+    }
+
+    pub async fn check(&self) -> Result<CheckFindings, Failure> {
+        let (linked, mut store) = (self.plugin.linked().await?, self.store(None));
+        let checked = self.plugin.bounded(true, async {
+            let instance = linked.instantiate_async(&mut store).await?;
+            let guest = GuestIndices::new(linked)?.load(&mut store, &instance)?;
+            guest.call_check(&mut store, Resource::new_borrow(0), Resource::new_borrow(0)).await
+        });
+        let checked = checked.await;
+        store.data().conclude(checked).map_err(|failure| self.named(failure))?;
+        Ok(store.into_data().probe.map(|probe| probe.findings).unwrap_or_default())
+    }
+
+    pub async fn probe(&self, target: &Target, limit: Span) -> Probed {
+        let mut store = self.store(Some(Line::new(target.clone())));
+        let too_slow = |_| Err(Failure::new(FailureKind::Unavailable, format!("the check had no answer in {limit}")));
+        let outcome = tokio::time::timeout(limit.0, self.look(&mut store)).await.unwrap_or_else(too_slow);
+        let line = store.into_data().probe.and_then(|probe| probe.line);
+        Probed {
+            outcome: outcome.map_err(|failure| if failure.is_lasting() { self.named(failure) } else { failure }),
+            reached_service: line.is_some_and(|line| line.reached_service()),
+        }
+    }
+
+    async fn look(&self, store: &mut Store<Call>) -> Result<(), Failure> {
+        let linked = self.plugin.linked().await?;
+        let probed = self.plugin.bounded(false, async {
+            let instance = linked.instantiate_async(&mut *store).await?;
+            let guest = GuestIndices::new(linked)?.load(&mut *store, &instance)?;
+            guest.call_probe(&mut *store, Resource::new_borrow(0), Resource::new_borrow(0)).await
+        });
+        let probed = probed.await;
+        store.data().conclude(probed)?;
+        match store.data_mut().line() {
+            Ok(line) => line.confirm().await,
+            Err(cause) => Err(Failure::new(FailureKind::Fault, cause.to_string())),
+        }
+    }
+
+    fn named(&self, failure: Failure) -> Failure {
+        Failure { message: self.plugin.attribute(failure.message), ..failure }
+    }
+}

@@ -1,0 +1,153 @@
+//! A probe's way to the port under test. The plugin never names an address.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use berth_job::units::Span;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::http::wit_headers;
+use crate::bindings::berth::plugin::http::{Request, Response};
+use crate::{Failure, FailureKind, Target};
+
+const MOST_CONNECTIONS: usize = 16;
+const MOST_READ_BYTES: usize = 64 << 10;
+const MOST_BODY_BYTES: usize = 1 << 20;
+/// An engine's proxy hangs up well within this time when nothing listens behind it.
+const PROXY_HANG_UP: Duration = Duration::from_millis(300);
+
+pub(crate) struct Line {
+    pub target: Target,
+    connections: Vec<TcpStream>,
+    dials: usize,
+    reached_service: bool,
+}
+
+fn unavailable(message: impl Into<String>) -> Failure {
+    Failure::new(FailureKind::Unavailable, message)
+}
+
+fn refused() -> Failure {
+    unavailable("connection refused")
+}
+
+impl Line {
+    pub fn new(target: Target) -> Self {
+        Self { target, connections: Vec::new(), dials: 0, reached_service: false }
+    }
+
+    pub fn reached_service(&self) -> bool {
+        self.reached_service
+    }
+
+    async fn dial(&mut self) -> Result<TcpStream, Failure> {
+        self.dials += 1;
+        if self.dials > MOST_CONNECTIONS {
+            return Err(Failure::new(FailureKind::Denied, format!("a probe may connect {MOST_CONNECTIONS} times")));
+        }
+        let limit = self.target.connect_timeout;
+        let stream = match tokio::time::timeout(limit, TcpStream::connect(self.target.address)).await {
+            Ok(Ok(stream)) => stream,
+            Ok(Err(cause)) if cause.kind() == ErrorKind::ConnectionRefused => return Err(refused()),
+            Ok(Err(cause)) => return Err(unavailable(format!("cannot connect: {cause}"))),
+            Err(_) => return Err(unavailable(format!("no connection in {}", Span(limit)))),
+        };
+        stream.set_nodelay(true).ok();
+        self.reached_service |= !self.target.is_proxied;
+        Ok(stream)
+    }
+
+    /// Through a proxy, a line that breaks before its first byte is a refusal.
+    fn broken(&self, cause: impl std::fmt::Display) -> Failure {
+        if self.reached_service { unavailable(format!("the connection failed: {cause}")) } else { refused() }
+    }
+
+    /// Gives the connection's number.
+    pub async fn connect(&mut self) -> Result<usize, Failure> {
+        let stream = self.dial().await?;
+        self.connections.push(stream);
+        Ok(self.connections.len() - 1)
+    }
+
+    fn connection(&mut self, number: usize) -> Result<&mut TcpStream, Failure> {
+        self.connections.get_mut(number).ok_or_else(|| Failure::new(FailureKind::Invalid, "no such connection"))
+    }
+
+    pub async fn write(&mut self, number: usize, bytes: &[u8]) -> Result<(), Failure> {
+        self.connection(number)?.write_all(bytes).await.map_err(|cause| self.broken(cause))
+    }
+
+    pub async fn read(&mut self, number: usize, wait: Duration) -> Result<Option<Vec<u8>>, Failure> {
+        let mut bytes = Vec::with_capacity(MOST_READ_BYTES);
+        let read = tokio::time::timeout(wait, self.connection(number)?.read_buf(&mut bytes)).await;
+        match read {
+            Ok(Err(cause)) => return Err(self.broken(cause)),
+            Ok(Ok(0)) if !self.reached_service => return Err(refused()),
+            Ok(Ok(_)) => self.reached_service = true,
+            Err(_) => self.reached_service |= wait >= PROXY_HANG_UP,
+        }
+        Ok(read.is_ok().then_some(bytes))
+    }
+
+    /// For a probe that passed: makes sure that the service took its connection, and not only the engine's proxy.
+    pub async fn confirm(&mut self) -> Result<(), Failure> {
+        match self.connections.len().checked_sub(1).filter(|_| !self.reached_service) {
+            Some(last) => self.read(last, PROXY_HANG_UP).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    pub async fn send(&mut self, request: Request) -> Result<Response, Failure> {
+        let url = request.url.clone();
+        let request = self.outgoing(request)?;
+        let stream = TokioIo::new(self.dial().await?);
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(stream).await.map_err(|cause| self.broken(cause))?;
+        let exchange = async {
+            let (head, mut body) = sender.send_request(request).await?.into_parts();
+            self.reached_service = true;
+            let mut bytes = Vec::new();
+            while bytes.len() < MOST_BODY_BYTES
+                && let Some(frame) = body.frame().await
+            {
+                bytes.extend_from_slice(frame?.data_ref().map_or(&[], |data| &data[..]));
+            }
+            bytes.truncate(MOST_BODY_BYTES);
+            hyper::Result::Ok(Response {
+                status: head.status.as_u16(),
+                headers: wit_headers(&head.headers),
+                body: bytes,
+                url,
+            })
+        };
+        let driving = async {
+            // Its errors reach the exchange too.
+            connection.await.ok();
+            std::future::pending().await
+        };
+        let outcome = tokio::select! { outcome = exchange => outcome, never = driving => never };
+        self.reached_service |= outcome.as_ref().is_err_and(hyper::Error::is_parse);
+        outcome.map_err(|cause| self.broken(cause))
+    }
+
+    fn outgoing(&self, Request { method, url, headers, body }: Request) -> Result<http::Request<Full<Bytes>>, Failure> {
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Failure::new(FailureKind::Invalid, format!("the probe's request is malformed: {cause}"))
+        };
+        if !url.starts_with('/') {
+            return Err(invalid(&"its `url` must be a path that starts with `/`"));
+        }
+        let usual = [("host", self.target.authority.as_str()), ("accept", "*/*"), ("user-agent", "berth-health-check")];
+        let is_given = |usual: &str| headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(usual));
+        let given = headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let request = http::Request::builder().method(method.as_str()).uri(url);
+        (usual.into_iter().filter(|(name, _)| !is_given(name)).chain(given))
+            .fold(request, |request, (name, value)| request.header(name, value))
+            .body(Full::new(body.into()))
+            .map_err(|cause| invalid(&cause))
+    }
+}

@@ -1,0 +1,31 @@
+//! Where the URLs of running jobs lead. Any process's ingress can serve them all.
+
+use std::net::SocketAddr;
+
+use rusqlite::params;
+
+use crate::{Result, Store};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Route {
+    /// The first label of the URL's host, in lower case. Several jobs may share it.
+    pub id: String,
+    pub job: String,
+    /// `None` while no requests are to be sent.
+    pub address: Option<SocketAddr>,
+}
+
+impl Store {
+    pub fn save_route(&self, Route { id, job, address }: &Route) -> Result<()> {
+        let address = address.map(|address| address.to_string());
+        self.change("INSERT OR REPLACE INTO routes VALUES (?, ?, ?)", params![id, job, address])
+    }
+
+    /// Those of jobs whose processes have died are among them.
+    pub fn routes(&self) -> Result<Vec<Route>> {
+        self.rows("SELECT id, job, address FROM routes", [], |row| {
+            let address = row.get::<_, Option<String>>(2)?.and_then(|address| address.parse().ok());
+            Ok(Route { id: row.get(0)?, job: row.get(1)?, address })
+        })
+    }
+}
