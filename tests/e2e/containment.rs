@@ -38,10 +38,9 @@ fn cpu_and_memory_limits_hold_and_a_kill_is_diagnosed() {
 #[ignore = "needs an engine and nginx"]
 fn real_nginx_starts_and_drops_to_its_own_user() {
     engine::make_image("local/nginx:1", |root| {
+        engine::add_program(root, "nginx");
         sh(&format!(
-            "cd {}; nginx=$(command -v nginx); cp $nginx bin/nginx
-             for library in $(ldd $nginx | grep -o '/[^ ]*'); do cp -L --parents $library .; done
-             mkdir -p etc/nginx var/lib/nginx var/log/nginx run srv; echo served > srv/index.html
+            "cd {}; mkdir -p etc/nginx var/lib/nginx var/log/nginx run srv; echo served > srv/index.html
              echo 'web:x:101:101::/:' > etc/passwd; echo 'web:x:101:' > etc/group
              echo 'user web; events {{}} http {{ server {{ listen 80; root /srv; }} }}' > etc/nginx/nginx.conf",
             root.display()

@@ -107,24 +107,6 @@ fn restart_policies_keep_the_container_and_all_its_output() {
 
 #[test]
 #[ignore = "needs an engine"]
-fn what_the_node_lacks_fails_its_op() {
-    let check = json!({"type": "http", "path": "/", "method": "GET", "expected_status": 200, "continuous": false});
-    let lacking = [
-        ("GPUs", json!({"gpu": true})),
-        ("health checks", json!({"expose": [{"port": 80, "health_checks": [check]}]})),
-    ];
-    let ops = Node::new()
-        .run(&job(lacking.iter().map(|(id, args)| shell(id, "echo ran", json!({"args": args})))))
-        .exits(1)
-        .ops();
-    for (op, (what, _)) in ops.iter().zip(lacking) {
-        assert_has(error_of(op), &format!("unsupported on this node: {what}"));
-        assert_eq!(op["providerId"], Value::Null);
-    }
-}
-
-#[test]
-#[ignore = "needs an engine"]
 fn what_a_result_injects_is_checked() {
     let ops = [
         shell("first", "echo '/x,type=bind,source=/etc'", json!({"results": {"path": "/.*"}})),

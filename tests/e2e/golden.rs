@@ -58,6 +58,7 @@ cases! {
     fail_in_the_middle: 1,
     global_env_work_dir: 0,
     groups_in_sequence: 0,
+    health_check_gate: 0,
     hello: 0,
     literal_global_variables: 0,
     literal_results: 0,

@@ -36,7 +36,7 @@ pub fn run() -> Result<()> {
 fn on_running_engine(berth: &Path, socket: &Path) -> Result<()> {
     say(format!("using the engine at {}", socket.display()));
     engine::outlast_interrupts()?;
-    let (home, had_image) = (tempfile::tempdir()?, image::exists(socket));
+    let (home, had_image) = (tempfile::tempdir()?, image::exists(socket, image::NAME));
     if !had_image {
         say(format!("making the image {} for the length of the demo", image::NAME));
         image::import(socket)?;

@@ -14,9 +14,9 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::image;
 use crate::packages::{self, Need};
-use crate::shell::{Run, as_root, command, say};
+use crate::shell::{Run, as_root, command, root, say, search_path};
 
-const SOCKET: &str = "/run/berth-private-engine.sock";
+pub const SOCKET: &str = "/run/berth-private-engine.sock";
 const START_LIMIT: Duration = Duration::from_secs(90);
 /// Where the published Nosana job definitions are, for the tests that run them.
 const CORPUS_VARIABLE: &str = "BERTH_NOSANA_CORPUS";
@@ -101,7 +101,7 @@ pub fn inside_namespaces(kind: Kind, folder: &Path, words: &[OsString]) -> Resul
 fn isolate() -> Result<()> {
     let resolver = fs::canonicalize("/etc/resolv.conf").ok();
     command("ip", &["link", "set", "lo", "up"]).run()?;
-    for folder in ["/run", "/dev/shm", "/var/lib/containers", "/etc/docker"] {
+    for folder in ["/run", "/dev/shm", "/var/lib/containers", "/etc/docker", "/etc/cdi"] {
         if Path::new(folder).is_dir() {
             command("mount", &["-t", "tmpfs", "tmpfs", folder]).run()?;
         }
@@ -117,12 +117,18 @@ fn isolate() -> Result<()> {
 
 fn daemon(kind: Kind, folder: &Path) -> Result<Command> {
     let (config, host) = (folder.join("engine.conf"), format!("unix://{SOCKET}"));
+    // These play NVIDIA's toolkit and a trusted runtime.
+    let stand_ins = root().join("tests/stand-ins");
+    let trusted = stand_ins.join("trusted-runtime");
     if kind == Kind::Docker {
-        fs::write(&config, "{}")?;
+        fs::write(&config, serde_json::json!({"runtimes": {"trusted": {"path": trusted}}}).to_string())?;
         let mut dockerd = command("dockerd", &["-H", &host, "--exec-opt", "native.cgroupdriver=cgroupfs"]);
         dockerd.arg("--config-file").arg(config).arg("--data-root").arg(folder.join("data"));
+        dockerd.env("PATH", format!("{}:{}", stand_ins.display(), search_path()));
         return Ok(dockerd);
     }
+    fs::create_dir("/run/cdi")?;
+    fs::copy(stand_ins.join("cdi.json"), "/run/cdi/stand-in.json")?;
     // Podman's default limits are above what a container or a CI machine may have.
     let limit = |resource| rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX).min(32_768);
     let (files, processes) = (limit(rustix::process::Resource::Nofile), limit(rustix::process::Resource::Nproc));
@@ -130,6 +136,7 @@ fn daemon(kind: Kind, folder: &Path) -> Result<Command> {
     let settings = format!(
         "[containers]\ndefault_ulimits = [\"nofile={files}:{files}\", \"nproc={processes}:{processes}\"]\n\
          [engine]\nruntime = \"runc\"\ncgroup_manager = \"cgroupfs\"\nevents_logger = \"file\"\n\
+         [engine.runtimes]\ntrusted = [{trusted:?}]\n\
          [network]\nnetwork_backend = \"netavark\"\nnetwork_config_dir = {networks:?}\n"
     );
     fs::write(&config, settings)?;

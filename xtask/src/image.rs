@@ -24,8 +24,8 @@ pub fn request(socket: &Path, method_and_path: &str, body: &[u8]) -> Result<Stri
     Ok(reply)
 }
 
-pub fn exists(socket: &Path) -> bool {
-    request(socket, &format!("GET /images/{NAME}/json"), &[]).is_ok()
+pub fn exists(socket: &Path, name: &str) -> bool {
+    request(socket, &format!("GET /images/{name}/json"), &[]).is_ok()
 }
 
 pub fn remove(socket: &Path) -> Result<()> {
@@ -40,7 +40,32 @@ pub fn static_busybox() -> Result<PathBuf> {
     find("busybox").filter(is_static).context("found no statically linked busybox")
 }
 
+/// Copies what `file` is linked to. The loader must stay where it is; the rest go where it looks first.
+pub fn add_libraries(root: &Path, file: &Path) -> Result<()> {
+    for line in command("ldd", &[]).arg(file).read()?.lines() {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        let (from, to) = match words[..] {
+            [name, "=>", path, ..] if path.starts_with('/') => (path, root.join("lib").join(name)),
+            [loader, ..] if loader.starts_with('/') => (loader, root.join(loader.trim_start_matches('/'))),
+            _ => continue,
+        };
+        fs::create_dir_all(to.parent().context("a library has no folder")?)?;
+        fs::copy(from, to)?;
+    }
+    Ok(())
+}
+
+pub fn add_program(root: &Path, program: &Path) -> Result<()> {
+    fs::copy(program, root.join("bin").join(program.file_name().context("a program has no name")?))?;
+    add_libraries(root, program)
+}
+
 pub fn import(socket: &Path) -> Result<()> {
+    import_with(socket, NAME, |_| Ok(()))
+}
+
+/// BusyBox, and what `fill` adds to the root folder.
+pub fn import_with(socket: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let (busybox, scratch) = (static_busybox()?, tempfile::tempdir()?);
     let (root, archive) = (scratch.path().join("root"), scratch.path().join("root.tar"));
     for (folder, mode) in [("", 0o755), ("bin", 0o755), ("tmp", 0o1777)] {
@@ -51,9 +76,10 @@ pub fn import(socket: &Path) -> Result<()> {
     for applet in command(&busybox, &["--list"]).read()?.lines().filter(|applet| *applet != "busybox") {
         symlink("busybox", root.join("bin").join(applet))?;
     }
+    fill(&root)?;
     command("tar", &["--owner=0", "--group=0", "-cf"]).arg(&archive).arg("-C").arg(&root).arg(".").run()?;
-    let import = format!("POST /images/create?fromSrc=-&repo={NAME}&changes=ENV+PATH%3D/bin");
+    let import = format!("POST /images/create?fromSrc=-&repo={name}&changes=ENV+PATH%3D/bin");
     let reply = request(socket, &import, &fs::read(archive)?)?;
-    ensure!(exists(socket), "the engine did not import {NAME}: {reply}");
+    ensure!(exists(socket, name), "the engine did not import {name}: {reply}");
     Ok(())
 }

@@ -4,12 +4,14 @@ mod bench;
 mod demo;
 mod engine;
 mod image;
+mod inference;
 mod packages;
 mod plugins;
 mod shell;
 mod test;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -21,6 +23,11 @@ use crate::engine::Kind;
 enum Task {
     /// Run an example job, on a running engine or else on a private one
     Demo,
+    /// Serve a real language model as a job on a private engine, and ask it a question through the ingress
+    Inference {
+        #[arg(long, default_value = "docker")]
+        engine: Kind,
+    },
     /// Run the linters and every test, on private Docker and Podman engines
     Test(test::Options),
     /// Measure a release build against the engine's own command line
@@ -41,10 +48,13 @@ enum Task {
     #[command(hide = true)]
     InsideNamespaces {
         kind: Kind,
-        folder: std::path::PathBuf,
+        folder: PathBuf,
         #[arg(last = true)]
         command: Vec<OsString>,
     },
+    /// The half of `inference` that runs beside the engine
+    #[command(hide = true)]
+    Ask { berth: PathBuf, home: PathBuf, servers: PathBuf },
     /// The half of `bench` that runs beside the engine
     #[command(hide = true)]
     Measure(bench::Options),
@@ -53,6 +63,8 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo => demo::run(),
+        Task::Inference { engine } => inference::run(engine),
+        Task::Ask { berth, home, servers } => inference::ask(&berth, &home, &servers),
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Measure(options) => bench::measure(&options),

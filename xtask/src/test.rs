@@ -9,7 +9,7 @@ use crate::packages::{self, Need};
 use crate::plugins;
 use crate::shell::{Run, build, cargo, command, say};
 
-const TEST_NEEDS: [Need; 7] = [
+const TEST_NEEDS: [Need; 8] = [
     ("docker", "docker-cli"),
     ("docker-registry", "docker-registry"),
     ("curl", "curl"),
@@ -17,6 +17,7 @@ const TEST_NEEDS: [Need; 7] = [
     ("nginx", "nginx-light"),
     ("openssl", "openssl"),
     ("script", "bsdutils"),
+    ("websocketd", "websocketd"),
 ];
 
 #[derive(clap::Args)]

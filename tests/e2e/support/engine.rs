@@ -57,3 +57,12 @@ pub fn make_image(name: &str, fill: impl FnOnce(&Path)) {
     root_archive(archive.path(), fill);
     docker(&["import", "--change", "ENV PATH=/bin", archive.path().to_str().unwrap(), name]);
 }
+
+/// Copies one of the machine's programs, with its libraries, into an image's root folder.
+pub fn add_program(root: &Path, name: &str) {
+    sh(&format!(
+        "cd {}; program=$(command -v {name}); cp $program bin/
+         for library in $(ldd $program | grep -o '/[^ ]*'); do cp -L --parents $library .; done",
+        root.display()
+    ));
+}

@@ -7,7 +7,7 @@ pub mod tls;
 
 use std::ffi::OsString;
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
@@ -116,29 +116,56 @@ impl Ran {
 }
 
 /// A process that is killed when the test ends, however it ends.
-pub struct Process(Option<Child>);
+pub struct Process {
+    child: Option<Child>,
+    heard: String,
+}
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        Self(Some(command.spawn().unwrap()))
+        Self { child: Some(command.spawn().unwrap()), heard: String::new() }
     }
 
     pub fn child(&mut self) -> &mut Child {
-        self.0.as_mut().unwrap()
+        self.child.as_mut().unwrap()
     }
 
     pub fn signal(&mut self, signal: Signal) {
         kill_process(Pid::from_child(self.child()), signal).unwrap();
     }
 
+    /// Reads standard error up to the next line that holds `text`, and gives that line.
+    #[track_caller]
+    pub fn wait_to_hear(&mut self, text: &str) -> String {
+        let (stderr, started) = (self.child.as_mut().unwrap().stderr.as_mut().unwrap(), Instant::now());
+        let mut line = Vec::new();
+        loop {
+            let waiting = rustix::io::ioctl_fionread(&*stderr).unwrap();
+            assert!(started.elapsed() < PATIENCE, "never heard {text:?} in:\n{}", self.heard);
+            if waiting == 0 {
+                std::thread::sleep(Duration::from_millis(20));
+                continue;
+            }
+            stderr.take(1).read_to_end(&mut line).unwrap();
+            if line.ends_with(b"\n") {
+                let line = String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned();
+                self.heard += &line;
+                if line.contains(text) {
+                    return line;
+                }
+            }
+        }
+    }
+
     pub fn finish(mut self) -> Ran {
-        self.0.take().unwrap().wait_with_output().unwrap().into()
+        let ran = Ran::from(self.child.take().unwrap().wait_with_output().unwrap());
+        Ran { stderr: format!("{}{}", self.heard, ran.stderr), ..ran }
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if let Some(child) = &mut self.0 {
+        if let Some(child) = &mut self.child {
             child.kill().and_then(|()| child.wait()).ok();
         }
     }

@@ -17,14 +17,8 @@ pub struct TlsFront {
 impl TlsFront {
     pub fn start(names: &[&str], server: &Server) -> Self {
         let (folder, address, backend) = (tempfile::tempdir().unwrap(), free_address(), server.origin());
-        let (path, subjects) =
-            (folder.path().display(), names.iter().map(|name| format!("DNS:{name}")).collect::<Vec<_>>().join(","));
-        sh(&format!(
-            "cd {path}; new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
-             $new -subj /CN=test-authority -keyout ca.key -out ca.pem
-             $new -subj /CN=test -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
-                 -addext subjectAltName={subjects} -addext basicConstraints=CA:FALSE"
-        ));
+        let path = folder.path().display();
+        make_certificate(folder.path(), names);
         let config = format!(
             "daemon off; master_process off; pid pid; error_log error.log; events {{}}
              http {{ access_log off; server {{ listen {address} ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
@@ -36,4 +30,16 @@ impl TlsFront {
         let hosts: String = names.iter().map(|name| format!("hosts.{name:?} = {address:?}\n")).collect();
         Self { config: format!("[http]\nca-file = \"{path}/ca.pem\"\n{hosts}"), _process: process, _folder: folder }
     }
+}
+
+/// Writes `cert.pem`, `key.pem`, and the `ca.pem` that vouches for them.
+pub fn make_certificate(folder: &std::path::Path, names: &[&str]) {
+    let (path, subjects) =
+        (folder.display(), names.iter().map(|name| format!("DNS:{name}")).collect::<Vec<_>>().join(","));
+    sh(&format!(
+        "cd {path}; new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
+             $new -subj /CN=test-authority -keyout ca.key -out ca.pem
+             $new -subj /CN=test -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
+                 -addext subjectAltName={subjects} -addext basicConstraints=CA:FALSE"
+    ));
 }

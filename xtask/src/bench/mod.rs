@@ -3,6 +3,7 @@
 mod jobs;
 mod object_server;
 mod resources;
+mod services;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -24,7 +25,7 @@ pub struct Options {
     /// Rounds for each case, after one to warm up
     #[arg(long, default_value_t = 11)]
     rounds: usize,
-    /// Only the cases with this in their names; `jobs` and `resources` name all of a kind
+    /// Only the cases with this in their names; `jobs`, `resources` and `services` name all of a kind
     #[arg(default_value = "")]
     filter: String,
     #[arg(long, hide = true)]
@@ -43,6 +44,8 @@ pub fn run(options: &Options) -> Result<()> {
         ("/usr/bin/time", "time"),
         ("openssl", "openssl"),
         ("curl", "curl"),
+        ("nginx", "nginx-light"),
+        ("wrk", "wrk"),
     ])?;
     if !packages::install_servers()? {
         say("MinIO and s5cmd are missing, and so is micromamba to install them; their cases are left out");
@@ -71,7 +74,9 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 pub fn measure(options: &Options) -> Result<()> {
     let berth = Path::new(options.berth.as_ref().context("--berth is missing")?);
-    jobs::measure(options, berth).and_then(|()| resources::measure(options, berth))
+    jobs::measure(options, berth)
+        .and_then(|()| resources::measure(options, berth))
+        .and_then(|()| services::measure(options, berth))
 }
 
 fn verdict(is_met: bool) -> &'static str {
