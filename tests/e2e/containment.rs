@@ -6,7 +6,7 @@ use crate::support::engine::{self, sh};
 use crate::support::{Node, Process, Ran, assert_has, error_of, eventually, job, log_of, script, shell};
 
 const SURVEY: &str = "df -k /dev/shm | awk 'END { print $2 }'; cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max 2>/dev/null
-    awk '/^(CapEff|NoNewPrivs)/ { print $2 }' /proc/self/status; touch /new 2>/dev/null && echo writable || echo read-only";
+    awk '/^(Umask|CapEff|NoNewPrivs|Seccomp):/ { print $2 }' /proc/self/status; touch /new 2>/dev/null && echo writable || echo read-only";
 
 fn survey(node: &Node, args: serde_json::Value) -> String {
     log_of(&node.run(&job([shell("survey", SURVEY, json!({"args": args}))])).exits(0).ops()[0]).replace('\n', " ")
@@ -16,11 +16,11 @@ fn survey(node: &Node, args: serde_json::Value) -> String {
 #[ignore = "needs an engine"]
 fn the_defaults_apply_and_each_is_a_setting() {
     let node = Node::new();
-    assert_eq!(survey(&node, json!({})), "4194304 16384 00000000800405fb 1 writable ");
+    assert_eq!(survey(&node, json!({})), "4194304 16384 0022 00000000800405fb 1 2 writable ");
     node.configure(
         "[containers]\nshared-memory = \"8MiB\"\npids = 50\nread-only-root = true\nno-new-privileges = false\ncapabilities = [\"KILL\"]",
     );
-    assert_eq!(survey(&node, json!({})), "8192 50 0000000000000020 0 read-only ");
+    assert_eq!(survey(&node, json!({})), "8192 50 0022 0000000000000020 0 2 read-only ");
     assert_has(&survey(&node, json!({"shm_size": "1.5g"})), "1572864 ");
 }
 

@@ -187,6 +187,12 @@ fn a_trusted_execution_environment_is_the_named_runtime_or_nothing() {
     assert_eq!(refused["providerId"], Value::Null);
     let unknown = node.start(&job, &["--trusted-execution-runtime", "absent"]).finish().exits(1).ops().remove(0);
     assert_has(error_of(&unknown), "absent");
-    let op = node.start(&job, &["--trusted-execution-runtime", "trusted"]).finish().exits(0).ops().remove(0);
-    assert_has(&std::fs::read_to_string("/run/trusted-runtime.log").unwrap(), op["providerId"].as_str().unwrap());
+    node.start(&job, &["--trusted-execution-runtime", "runc"]).finish().exits(0);
+    let op = node.start(&job, &["--trusted-execution-runtime", "trusted"]).finish().ops().remove(0);
+    if engine::is_podman() && op["providerId"].is_null() {
+        // An older Podman drops the request, which must not pass unseen.
+        assert_has(error_of(&op), "chose the runtime `runc` in place of `trusted`");
+    } else {
+        assert_has(&std::fs::read_to_string("/run/trusted-runtime.log").unwrap(), op["providerId"].as_str().unwrap());
+    }
 }

@@ -28,13 +28,19 @@ const KEEP_A_WAY_OUT: &str =
 pub enum Kind {
     Docker,
     Podman,
+    /// Podman as the user `nobody`, whose containers cannot be reached by address
+    Rootless,
 }
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Docker, Self::Podman];
+    pub const ALL: [Self; 3] = [Self::Docker, Self::Podman, Self::Rootless];
 
     pub fn name(self) -> &'static str {
-        if self == Self::Docker { "docker" } else { "podman" }
+        match self {
+            Self::Docker => "docker",
+            Self::Podman => "podman",
+            Self::Rootless => "rootless",
+        }
     }
 
     pub fn needs(self) -> Vec<Need> {
@@ -46,6 +52,9 @@ impl Kind {
                 ("/usr/lib/podman/netavark", "netavark"),
                 ("/usr/lib/podman/aardvark-dns", "aardvark-dns"),
             ],
+            Self::Rootless => {
+                &[Self::Podman.needs(), vec![("newuidmap", "uidmap"), ("slirp4netns", "slirp4netns")]].concat()
+            }
         };
         [own, &[("ip", "iproute2"), ("iptables", "iptables"), ("nft", "nftables")]].concat()
     }
@@ -142,9 +151,19 @@ fn daemon(kind: Kind, folder: &Path) -> Result<Command> {
     fs::write(&config, settings)?;
     let registries = folder.join("registries.conf");
     fs::write(&registries, "[[registry]]\nlocation = \"127.0.0.1\"\ninsecure = true\n")?;
-    let mut podman = command("podman", &["--root"]);
-    podman.arg(folder.join("data")).args(["system", "service", "--time=0", &host]);
+    let mut podman = if kind == Kind::Rootless { podman_as_nobody(folder)? } else { command("podman", &[]) };
+    podman.arg("--root").arg(folder.join("data")).args(["system", "service", "--time=0", &host]);
     podman.env("CONTAINERS_CONF", config).env("CONTAINERS_REGISTRIES_CONF", registries);
+    Ok(podman)
+}
+
+/// Gives that user what a rootless engine needs, in these namespaces only.
+fn podman_as_nobody(folder: &Path) -> Result<Command> {
+    let prepare = "echo nobody:200000:65536 > /run/subids; mount --bind /run/subids /etc/subuid; mount --bind /run/subids /etc/subgid
+        mount -t tmpfs tmpfs /dev/net; mknod -m 666 /dev/net/tun c 10 200; mkdir -m 700 /run/nobody; chown nobody /run/nobody $0";
+    command("sh", &["-ec", prepare]).arg(folder).run()?;
+    let mut podman = command("setpriv", &["--reuid=nobody", "--regid=nogroup", "--clear-groups", "podman"]);
+    podman.env_clear().envs([("PATH", "/usr/bin:/usr/sbin"), ("XDG_RUNTIME_DIR", "/run/nobody")]).env("HOME", folder);
     Ok(podman)
 }
 

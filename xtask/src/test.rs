@@ -47,8 +47,15 @@ pub fn run(options: &Options) -> Result<()> {
         );
         words.extend(["--skip".into(), "served::".into()]);
     }
-    words.extend_from_slice(&options.filter);
-    engines.into_iter().try_for_each(|kind| engine::run_beside(kind, &words))
+    engines.into_iter().try_for_each(|kind| {
+        // What differs without root is how ports are reached; limits and the firewall do not exist there.
+        let filter = if kind == Kind::Rootless && options.filter.is_empty() {
+            &["services::".into()]
+        } else {
+            &options.filter[..]
+        };
+        engine::run_beside(kind, &[&words, filter].concat())
+    })
 }
 
 fn check_without_engine() -> Result<()> {

@@ -122,6 +122,8 @@ impl Launch<'_> {
             "oci_runtime": self.runtime,
             // Or an image whose command is `init` would get the cgroup tree, writable.
             "systemd": "false",
+            // A forced removal would otherwise wait ten seconds. A stop names its own grace.
+            "stop_timeout": 0,
             "ipcns": {"nsmode": limits.ipc_mode},
             "shm_size": limits.shm_size,
             "read_only_filesystem": limits.readonly_rootfs,
@@ -165,7 +167,11 @@ impl Engine {
             if self.kind == Kind::Podman { ("/v4.0.0/libpod", "/OCIRuntime") } else { ("", "/HostConfig/Runtime") };
         let record = self.call(Method::GET, &format!("{api}/containers/{id}/json"), None).await?;
         let taken = text(&record, place).unwrap_or_default();
-        let message = format!("{} chose the runtime `{taken}` in place of `{wanted}`", self.kind);
+        let help = format!(
+            "Podman's service ignores a request's runtime in versions before mid-2026; upgrade, or start it with `--runtime {wanted}`"
+        );
+        let help = if self.kind == Kind::Podman { format!("\nhelp: {help}") } else { String::new() };
+        let message = format!("{} chose the runtime `{taken}` in place of `{wanted}`{help}", self.kind);
         if taken == wanted { Ok(()) } else { Err(EngineError::Refused { status: None, message }) }
     }
 }

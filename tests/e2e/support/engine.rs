@@ -15,7 +15,7 @@ pub fn socket() -> String {
 }
 
 pub fn is_podman() -> bool {
-    variable("BERTH_TEST_ENGINE") == "podman"
+    variable("BERTH_TEST_ENGINE") != "docker"
 }
 
 pub fn try_docker(args: &[&str]) -> Ran {
