@@ -44,7 +44,7 @@ fn a_request_keeps_its_host_and_is_told_where_it_came_from() {
             "-H",
             "X-Forwarded-For: 203.0.113.9",
             "-H",
-            "X-Forwarded-User: root",
+            "X_Forwarded_User: root",
             "-H",
             "Connection: x-hop",
             "-H",

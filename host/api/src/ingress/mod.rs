@@ -57,6 +57,17 @@ async fn take_turn(lock: File) -> Option<File> {
     receiver.await.ok()?.ok()
 }
 
+/// A process that is killed may let go of its lock a moment before its port.
+async fn take_over(address: SocketAddr) -> Result<TcpListener, OpenError> {
+    for _ in 0..100 {
+        match listen(address) {
+            Ok(listener) => return Ok(listener),
+            Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+        }
+    }
+    listen(address)
+}
+
 impl Doors {
     /// Gives what the URLs will look like.
     pub fn open_ingress(&self, node: &Node, events: &Events) -> Result<Site, OpenError> {
@@ -81,7 +92,7 @@ impl Doors {
             let (listener, _turn) = match (listener, lock) {
                 (None, Some(lock)) => {
                     let Some(turn) = doors.closing.run_until_cancelled(take_turn(lock)).await else { return };
-                    (listen(address), turn)
+                    (take_over(address).await, turn)
                 }
                 (listener, lock) => (listener.map_or_else(|| listen(address), Ok), lock),
             };
