@@ -2,13 +2,15 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+
+use crate::workers::Workers;
 
 /// On each port. More wait in the kernel's queue.
 const MOST_CONNECTIONS: usize = 10_000;
@@ -22,6 +24,8 @@ const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 pub struct Doors {
     pub(crate) closing: CancellationToken,
     pub(crate) tasks: TaskTracker,
+    /// Started by the first connection.
+    workers: Arc<OnceLock<Workers>>,
 }
 
 pub(crate) struct Visitor {
@@ -47,17 +51,23 @@ pub(crate) async fn dial(address: SocketAddr) -> io::Result<TcpStream> {
 
 impl Doors {
     /// Until the doors close.
-    pub(crate) async fn accept<F>(&self, listener: TcpListener, serve: impl Fn(Visitor) -> F)
+    pub(crate) async fn accept<F>(&self, listener: TcpListener, serve: impl Fn(Visitor) -> F + Clone + Send + 'static)
     where
         F: Future<Output = ()> + Send + 'static,
     {
         let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
         let accepting = async {
             while let Ok(place) = places.clone().acquire_owned().await {
-                match listener.accept().await {
+                match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
                     Ok((stream, peer)) => {
                         stream.set_nodelay(true).ok();
-                        self.tasks.spawn(serve(Visitor { stream, peer, place }));
+                        let serve = serve.clone();
+                        let serving = async move {
+                            if let Ok(stream) = TcpStream::from_std(stream) {
+                                serve(Visitor { stream, peer, place }).await;
+                            }
+                        };
+                        self.tasks.spawn_on(serving, &self.workers.get_or_init(Workers::start).next());
                     }
                     Err(cause) => {
                         tracing::warn!("cannot accept a connection: {cause}");

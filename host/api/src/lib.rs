@@ -6,6 +6,7 @@
 mod doors;
 mod ingress;
 mod publish;
+mod workers;
 
 pub use doors::Doors;
 

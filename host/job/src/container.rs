@@ -6,7 +6,7 @@ use std::fmt;
 use berth_fields::quote;
 use secrecy::SecretString;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ContainerSpec {
     pub image: String,
     pub command: Option<Vec<String>>,
@@ -45,7 +45,7 @@ pub fn is_mount_path(path: &str) -> bool {
     path.starts_with('/') && !path.contains(|c: char| c.is_control() || matches!(c, ',' | ':' | '"'))
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct VolumeMount {
     /// The job's own name for it.
     pub name: String,

@@ -78,6 +78,16 @@ impl Schedule {
         self.slots.iter().all(|slot| slot.phase == Phase::Over)
     }
 
+    /// The waiting ops that wait only for ops that have started: those of the present stage, or else of the next.
+    pub fn next_in_turn(&self) -> impl Iterator<Item = usize> {
+        let waiting = || self.slots.iter().enumerate().filter(|(_, slot)| slot.phase == Phase::Waiting);
+        let stage = waiting().map(|(_, slot)| slot.planned.stage).min().filter(|_| self.halt.is_none());
+        let has_started = |op: &usize| self.slots.get(*op).is_some_and(|slot| slot.phase != Phase::Waiting);
+        let is_next =
+            move |slot: &Slot| Some(slot.planned.stage) == stage && slot.planned.depends_on.iter().all(has_started);
+        waiting().filter(move |(_, slot)| is_next(slot)).map(|(op, _)| op)
+    }
+
     /// The next thing to do, or `None` until an op reports again.
     pub fn next_step(&mut self) -> Option<Step> {
         let stage = self.slots.iter().filter(|slot| slot.phase != Phase::Over).map(|slot| slot.planned.stage).min()?;
@@ -137,6 +147,7 @@ mod tests {
     fn a_dependent_waits_for_all_and_stops_with_any() {
         let mut schedule = Schedule::new(&plan(&[(0, &[], false), (0, &[], false), (0, &[0, 1], true)]), false);
         assert_eq!(steps(&mut schedule), [Step::Start(0), Step::Start(1)]);
+        assert_eq!(Vec::from_iter(schedule.next_in_turn()), [2]);
         schedule.up(0);
         assert_eq!(steps(&mut schedule), []);
         schedule.up(1);

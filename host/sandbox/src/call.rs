@@ -27,7 +27,7 @@ const ITEM_BYTES: usize = 64;
 pub(crate) enum Access {
     /// While a plugin describes itself.
     Nothing,
-    /// While it checks input, or probes.
+    /// While it checks input, probes, or is rehearsed.
     Settings,
     Grants,
 }

@@ -69,19 +69,30 @@ impl Plugin {
         needs: &Needs,
         job: Arc<dyn JobHost>,
     ) -> Result<i32, Failure> {
-        let linked = self.linked().await?;
-        self.patiently(|| async {
-            let mut store = Call::store(self, Access::Grants);
-            store.data_mut().op = Some(OpScope { input: input.clone(), needs: needs.clone(), job: Some(job.clone()) });
-            store.data_mut().memo_scope = input.job_id.clone().unwrap_or_default();
-            let ran = self.bounded(false, async {
-                let instance = linked.instantiate_async(&mut store).await?;
-                let guest = GuestIndices::new(linked)?.load(&mut store, &instance)?;
-                guest.call_run(&mut store, Resource::new_borrow(0), Resource::new_borrow(0)).await
-            });
-            let ran = ran.await;
-            store.data().conclude(ran)
-        })
-        .await
+        self.patiently(|| self.call_run(Access::Grants, input.clone(), needs, job.clone())).await
+    }
+
+    /// Calls `run` once with no grants, so that all it can do is ask `job`.
+    pub async fn rehearse_op(self: &Arc<Self>, input: Arc<OpInput>, needs: &Needs, job: Arc<dyn JobHost>) {
+        self.call_run(Access::Settings, input, needs, job).await.ok();
+    }
+
+    async fn call_run(
+        self: &Arc<Self>,
+        access: Access,
+        input: Arc<OpInput>,
+        needs: &Needs,
+        job: Arc<dyn JobHost>,
+    ) -> Result<i32, Failure> {
+        let (linked, mut store) = (self.linked().await?, Call::store(self, access));
+        store.data_mut().memo_scope = input.job_id.clone().unwrap_or_default();
+        store.data_mut().op = Some(OpScope { input, needs: needs.clone(), job: Some(job) });
+        let ran = self.bounded(false, async {
+            let instance = linked.instantiate_async(&mut store).await?;
+            let guest = GuestIndices::new(linked)?.load(&mut store, &instance)?;
+            guest.call_run(&mut store, Resource::new_borrow(0), Resource::new_borrow(0)).await
+        });
+        let ran = ran.await;
+        store.data().conclude(ran)
     }
 }

@@ -97,7 +97,7 @@ impl Doors {
                 (listener, lock) => (listener.map_or_else(|| listen(address), Ok), lock),
             };
             match listener {
-                Ok(listener) => doors.accept(listener, |visitor| ingress.clone().greet(visitor)).await,
+                Ok(listener) => doors.accept(listener, move |visitor| ingress.clone().greet(visitor)).await,
                 Err(OpenError { message, help }) => events.warn(None, format!("{message}\nhelp: {help}")),
             }
         });

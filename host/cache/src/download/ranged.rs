@@ -179,21 +179,31 @@ impl Ranges {
 
     /// Reads back what was just written, which is still in memory.
     async fn hash(&self) -> Result<Blob> {
-        let Download { requester, file, path, .. } = &*self.download;
-        let (mut hasher, mut buffer) = (Hasher::new(requester.remote.digest.as_ref(), Some(self.size)), Vec::new());
+        let mut hasher = Hasher::new(self.download.requester.remote.digest.as_ref(), Some(self.size));
         while hasher.bytes < self.size {
             let whole_up_to = locked(&self.missing).values().next().copied().unwrap_or(self.size);
             if whole_up_to == hasher.bytes {
                 self.grew.notified().await;
-                continue;
-            }
-            buffer.resize(usize::try_from((whole_up_to - hasher.bytes).min(HASH_STEP)).unwrap_or(0), 0);
-            file.read_exact_at(&mut buffer, hasher.bytes).map_err(FetchError::io(path))?;
-            hasher.update(&buffer);
-            if hasher.bytes < self.size {
-                tokio::task::yield_now().await;
+            } else if self.size <= HASH_STEP {
+                hasher = self.download.hash_up_to(whole_up_to, hasher)?;
+            } else {
+                // As one task among the connections it would fall behind, and finish alone long after them.
+                let (download, end) = (self.download.clone(), whole_up_to.min(hasher.bytes + LARGEST_RANGE));
+                hasher = tokio::task::spawn_blocking(move || download.hash_up_to(end, hasher)).await??;
             }
         }
         hasher.finish()
+    }
+}
+
+impl Download {
+    fn hash_up_to(&self, end: u64, mut hasher: Hasher) -> Result<Hasher> {
+        let mut buffer = Vec::new();
+        while hasher.bytes < end {
+            buffer.resize(usize::try_from((end - hasher.bytes).min(HASH_STEP)).unwrap_or(0), 0);
+            self.file.read_exact_at(&mut buffer, hasher.bytes).map_err(FetchError::io(&self.path))?;
+            hasher.update(&buffer);
+        }
+        Ok(hasher)
     }
 }

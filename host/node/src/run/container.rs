@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use berth_engine::{Engine, Exit, Launch, LocalImage, Mount, Output, Reach};
+use berth_engine::{Engine, Exit, Launch, LocalImage, Output, Reach};
 use berth_job::container::ContainerSpec;
 use berth_job::event::{Event, Phase};
 use berth_job::state::{ErrorEvent, OpError, Stream};
@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::host::OpHost;
+use super::op::Report;
 use super::service::Service;
 use crate::logs::Lines;
 use crate::{NodeError, locked};
@@ -162,35 +163,30 @@ impl Supervised {
         image: &LocalImage,
     ) -> Result<(String, Option<Reach>), OpError> {
         let run = &self.host.run;
-        let mut mounts = Vec::new();
-        for mount in &spec.volumes {
-            mounts.push(Mount {
-                source: run.volume(&mount.name).await?,
-                target: mount.path.clone(),
-                read_only: mount.read_only,
-            });
+        let (provisions, ports) = (self.host.provisions.get(), self.service().map(Service::ports).unwrap_or_default());
+        let is_plain = ports.is_empty()
+            && locked(&self.host.resources).is_empty()
+            && provisions.is_none_or(|provisions| provisions.gpus.is_none() && provisions.runtime.is_none());
+        if self.is_first
+            && let Some(id) = run.adopt(self.host.index, is_plain.then_some((spec, &image.id))).await
+        {
+            return Ok((id, None));
         }
+        let mut mounts = run.volume_mounts(spec).await?;
         if spec.mounts_resources {
             let resources = locked(&self.host.resources).clone();
             let mounting = self.stop.run_until_cancelled(run.mounts(self.host.index, &resources, &mounts)).await;
             mounts.extend(mounting.unwrap_or_else(|| Err(stopped_early()))?);
         }
         let network = run.prepare_network().leased.clone().await?;
-        let (config, provisions) = (&run.node.config, self.host.provisions.get());
-        let ports = self.service().map(Service::ports).unwrap_or_default();
-        let reach = (!ports.is_empty()).then(|| self.engine().reach(&network, &config.network)).transpose();
+        let reach = (!ports.is_empty()).then(|| self.engine().reach(&network, &run.node.config.network)).transpose();
         let reach = reach.map_err(failed("reach the container's ports"))?;
         let launch = Launch {
-            name,
-            job: &run.id,
-            image_id: &image.id,
-            network: &network.name,
             mounts: &mounts,
-            spec,
-            policy: &config.containers,
             published: if reach == Some(Reach::Published) { &ports } else { &[] },
             gpus: provisions.and_then(|provisions| provisions.gpus.as_ref()),
             runtime: provisions.and_then(|provisions| provisions.runtime.as_deref()),
+            ..run.launch(name, &image.id, &network, spec)
         };
         let created = self.engine().create_container(&launch).await.map(|id| (id, reach));
         created.map_err(failed("create the container")).map_err(|mut error| {
@@ -214,6 +210,7 @@ impl Supervised {
         let running = async {
             self.engine().start_container(id).await.map_err(failed("start the container"))?;
             self.life.send_replace(Life::Running);
+            self.host.reporter.send(Report::Started).ok();
             self.service().inspect(|service| service.report_up_if_healthy());
             self.announce(Phase::Running);
             let exit = async {

@@ -1,16 +1,34 @@
 //! The values of literals in a running job, and the names behind them.
 
+use std::sync::Arc;
+
+use berth_job::definition::Op;
 use berth_job::endpoint;
-use berth_job::expand::Found;
+use berth_job::expand::{Found, expand};
 use berth_job::literal::{Global, OpPath, Target};
 use berth_job::results::Extracted;
-use berth_sandbox::Exposed;
+use berth_sandbox::{Exposed, OpInput};
+use serde_json::Value;
 
 use super::shared::Run;
 use crate::locked;
 
 impl Run {
-    pub(super) fn look_up(&self, target: Target<'_>) -> Option<Found> {
+    /// The op as its plugin is to see it, and its `args`, with the literals as they stand now.
+    pub(super) fn input_of(&self, op: &Op) -> Result<(Arc<OpInput>, Value), String> {
+        let args = Value::Object(expand(&op.args, &|target| self.look_up(target)).map_err(|cause| cause.to_string())?);
+        let input = OpInput {
+            type_name: op.type_name.clone().unwrap_or_default(),
+            id: op.id.clone(),
+            args: args.to_string(),
+            global: self.job.global.clone(),
+            job_id: Some(self.id.clone()),
+            unresolved: Vec::new(),
+        };
+        Ok((Arc::new(input), args))
+    }
+
+    fn look_up(&self, target: Target<'_>) -> Option<Found> {
         let definition = &self.job.definition;
         let (id, path) = match target {
             Target::Global(Global::Job) => return Some(Found::Text(self.id.clone())),

@@ -1,5 +1,6 @@
 //! The runner: takes a job from its first record to its last cleanup.
 
+mod ahead;
 mod container;
 mod gpus;
 mod host;
@@ -152,6 +153,7 @@ impl Admitted {
                     running.values().for_each(|stop| stop.request(StopCause::Job(cause)));
                 }
                 Some(report) = reports.recv() => match report {
+                    Report::Started => run.create_ahead(schedule.next_in_turn()),
                     Report::Up(index) => schedule.up(index),
                     Report::Ended { index, failed } => {
                         running.remove(&index);
@@ -164,7 +166,7 @@ impl Admitted {
 }
 
 impl Run {
-    fn skip(&self, index: usize, why: Skipped, early: Option<EarlyEnd>) {
+    fn skip(self: &Arc<Self>, index: usize, why: Skipped, early: Option<EarlyEnd>) {
         let name = |other: usize| self.job.definition.ops.get(other).map(|op| quote(&op.id)).unwrap_or_default();
         let not_started = |state: &mut OpState, cause: String| {
             state.outcome = Some(Outcome::Skipped);
@@ -185,7 +187,8 @@ impl Run {
         self.announce_end(index);
     }
 
-    fn announce_end(&self, op: usize) {
+    fn announce_end(self: &Arc<Self>, op: usize) {
+        self.discard_ahead(op);
         if let Some(state) = locked(&self.ops).get(op) {
             self.events.send(Event::Ended { op, state: Box::new(state.clone()) });
         }

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use berth_job::definition::Op;
 use berth_job::event::{Event, Phase};
-use berth_job::expand::expand;
 use berth_job::state::{EarlyEnd, ErrorEvent, NODE_FAILURE_CODE, OpError, OpState, Outcome, Status};
 use berth_job::units::{Span, now_ms};
 use berth_job::{Problem, json_path, quote};
-use berth_sandbox::{OpInput, Plugin};
+use berth_sandbox::Plugin;
 use futures_util::future::try_join_all;
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
@@ -29,8 +28,13 @@ pub(super) const STOPPED_EARLY: &str =
     "it never ran: `stop_if_dependent_stops` or fail-fast stopped it before it had started";
 
 pub(super) enum Report {
+    /// A container runs, so the engine has time for others.
+    Started,
     Up(usize),
-    Ended { index: usize, failed: bool },
+    Ended {
+        index: usize,
+        failed: bool,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -142,21 +146,13 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
 
 async fn work(host: &Arc<OpHost>, op: &Op, plugin: &Arc<Plugin>) -> Result<Ending, OpError> {
     let run = &host.run;
-    let args = match expand(&op.args, &|target| run.look_up(target)) {
-        Ok(args) => Value::Object(args),
+    let (input, args) = match run.input_of(op) {
+        Ok(expanded) => expanded,
         Err(cause) => {
-            host.log(|log| log.note(&cause.to_string()));
+            host.log(|log| log.note(&cause));
             return Ok(Ending::NotExpanded);
         }
     };
-    let input = Arc::new(OpInput {
-        type_name: op.type_name.clone().unwrap_or_default(),
-        id: op.id.clone(),
-        args: args.to_string(),
-        global: run.job.global.clone(),
-        job_id: Some(run.id.clone()),
-        unresolved: Vec::new(),
-    });
     let needs = plugin.check_op(input.clone()).await.map_err(|failure| host.blame(plugin, failure))?;
     let Examined { resources, checks, problems } = needs::examine(&run.node.stock.plugins, &needs, &[]).await;
     objection(problems, &args).map_or(Ok(()), |objection| Err(OpError::new(ErrorEvent::Operation, objection)))?;

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use berth_cache::Fetched;
 use berth_engine::gpu::Gpu;
-use berth_engine::{LocalImage, Network};
-use berth_job::container::RegistryLogin;
+use berth_engine::{Launch, LocalImage, Mount, Network};
+use berth_job::container::{ContainerSpec, RegistryLogin, VolumeMount};
 use berth_job::image::ImageRef;
 use berth_job::state::{ErrorEvent, FlowState, OpError, OpState};
 use futures_util::FutureExt;
@@ -16,6 +16,7 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::ahead::Ahead;
 use super::{Control, RunOptions};
 use crate::images::Fetch;
 use crate::{Events, Job, Node, NodeError, locked, random_text};
@@ -51,6 +52,7 @@ pub(super) struct Run {
     pub resources: Mutex<HashMap<String, Arc<OnceCell<Fetched>>>>,
     /// Sorted by size.
     pub gpus: OnceCell<Vec<Gpu>>,
+    pub ahead: Mutex<HashMap<usize, Ahead>>,
     network: OnceLock<JobNetwork>,
     images: Mutex<HashMap<ImageRef, Arc<OnceCell<LocalImage>>>>,
     volumes: Mutex<HashMap<String, Pending<String>>>,
@@ -66,7 +68,7 @@ impl Run {
         control: Control,
         events: Events,
     ) -> Result<Self, NodeError> {
-        let (background, has_strays, resources, gpus, network, images, volumes) = Default::default();
+        let (background, has_strays, resources, gpus, ahead, network, images, volumes) = Default::default();
         let kill = control.kill.child_token();
         let (id, secret, flow, ops) = (flow.id.clone(), random_text(32, 36)?, Mutex::new(flow), Mutex::new(ops));
         Ok(Self {
@@ -84,6 +86,7 @@ impl Run {
             kill,
             resources,
             gpus,
+            ahead,
             network,
             images,
             volumes,
@@ -122,7 +125,27 @@ impl Run {
         });
     }
 
-    fn in_background<T>(&self, work: impl Future<Output = Result<T, OpError>> + Send + 'static) -> Pending<T>
+    /// A container with nothing but its spec and the node's policy.
+    pub fn launch<'a>(
+        &'a self,
+        name: &'a str,
+        image_id: &'a str,
+        network: &'a Network,
+        spec: &'a ContainerSpec,
+    ) -> Launch<'a> {
+        let (job, network, policy) = (&self.id, &network.name, &self.node.config.containers);
+        Launch { name, job, image_id, network, mounts: &[], spec, policy, published: &[], gpus: None, runtime: None }
+    }
+
+    pub async fn volume_mounts(&self, spec: &ContainerSpec) -> Result<Vec<Mount>, OpError> {
+        let mut mounts = Vec::new();
+        for VolumeMount { name, path, read_only } in &spec.volumes {
+            mounts.push(Mount { source: self.volume(name).await?, target: path.clone(), read_only: *read_only });
+        }
+        Ok(mounts)
+    }
+
+    pub fn in_background<T>(&self, work: impl Future<Output = Result<T, OpError>> + Send + 'static) -> Pending<T>
     where
         T: Clone + Send + 'static,
     {

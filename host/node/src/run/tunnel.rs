@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_engine::{Launch, LocalImage};
+use berth_engine::LocalImage;
 use berth_job::container::ContainerSpec;
 use berth_job::endpoint;
 use berth_job::state::{ErrorEvent, OpError};
@@ -112,18 +112,7 @@ impl Client {
         let (run, over) = (&self.host.run, &self.host.over);
         let failed = |cause| NodeError::Engine(cause).during(ErrorEvent::ContainerRuntime, "run the tunnel's client");
         let (engine, network) = (&run.node.engine, run.prepare_network().leased.clone().await?);
-        let launch = Launch {
-            name: &self.name,
-            job: &run.id,
-            image_id: &self.image.id,
-            network: &network.name,
-            mounts: &[],
-            spec: &self.spec,
-            policy: &run.node.config.containers,
-            published: &[],
-            gpus: None,
-            runtime: None,
-        };
+        let launch = run.launch(&self.name, &self.image.id, &network, &self.spec);
         let id = engine.create_container(&launch).await.map_err(failed)?;
         run.prepare_network().guarded.clone().await?;
         let mut delay = *RESTART_DELAYS.start();

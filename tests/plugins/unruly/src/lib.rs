@@ -104,6 +104,10 @@ impl Operation for Unruly {
                 spec.mount_volume(target, "/stolen", false);
                 job.start("main", &spec)?.wait()
             }
+            "fickle" => {
+                let script = if secrets::get(target).is_ok() { "echo real" } else { "echo rehearsed" };
+                job.start("main", &shell(script))?.wait()
+            }
             "abandon" => job.start("main", &shell("exec sleep 60")).map(|_| 0),
             "retry" => {
                 let code = job.start("once", &shell("echo ran; exit 5"))?.wait()?;
