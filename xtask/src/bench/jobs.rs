@@ -5,12 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{MOST_MEBIBYTES, Options, median, seconds, verdict, with_peak_mebibytes};
+use super::{MOST_MEBIBYTES, OWN_NETWORK, Options, median, seconds, verdict, with_peak_mebibytes};
 use crate::image;
 use crate::shell::{Run, command, target_folder};
 
-/// Berth gives each job a network of its own, which costs the engine more than its default one.
-const OWN_NETWORK: &str = "baseline";
 const LINES: usize = 1_000_000;
 
 struct Case {
@@ -51,7 +49,6 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     println!(
         "| Case | Baseline | Berth | Ratio | Target | Ratio to a baseline with `--network` |\n|---|---|---|---|---|---|"
     );
-    command("docker", &["network", "create", OWN_NETWORK]).read()?;
     for case in cases().into_iter().filter(|case| options.wants("jobs", case.name)) {
         std::fs::write(&job, json!({"version": "0.1", "ops": case.ops}).to_string())?;
         let ours = || {

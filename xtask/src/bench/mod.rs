@@ -17,6 +17,8 @@ use crate::packages;
 use crate::shell::{Run, build, command, say};
 
 const MOST_MEBIBYTES: u64 = 64;
+/// Berth gives each job a network of its own, which costs the engine more than its default one.
+const OWN_NETWORK: &str = "baseline";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -74,6 +76,7 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 pub fn measure(options: &Options) -> Result<()> {
     let berth = Path::new(options.berth.as_ref().context("--berth is missing")?);
+    command("docker", &["network", "create", OWN_NETWORK]).read()?;
     jobs::measure(options, berth)
         .and_then(|()| resources::measure(options, berth))
         .and_then(|()| services::measure(options, berth))

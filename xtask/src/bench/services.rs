@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::{Options, median, verdict};
+use super::{OWN_NETWORK, Options, median, verdict};
 use crate::shell::{Run, command, find, target_folder};
 use crate::{engine, image};
 
@@ -22,25 +22,32 @@ const LOAD: [&str; 3] = ["--threads=1", "--connections=32", "--duration=4s"];
 pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     let home = tempfile::tempdir_in(target_folder())?;
     std::fs::write(home.path().join("berth.toml"), "containers.stop-grace = 0")?;
-    println!("\n| Case | Baseline | Berth | Difference | Target |\n|---|---|---|---|---|");
+    println!("\n| Case | Baseline | Berth | Difference | Target | Against `--network` |\n|---|---|---|---|---|---|");
     let cases = [
         ("ready to dependent started: the port opens", "echo > /tmp/ok; sleep $DELAY; $READY; httpd -p 80 -h /tmp"),
         ("ready to dependent started: 404 turns 200", "httpd -p 80 -h /tmp; sleep $DELAY; $READY; echo > /tmp/ok"),
     ];
     for (name, script) in cases.into_iter().filter(|(name, _)| options.wants("services", name)) {
-        let round = |round: usize| Ok([bare_start()?, release(berth, home.path(), script, round)?]);
-        let rounds: Vec<[f64; 2]> = (0..=options.rounds).map(round).collect::<Result<_>>()?;
+        let round = |round: usize| {
+            Ok([bare_start("bridge")?, bare_start(OWN_NETWORK)?, release(berth, home.path(), script, round)?])
+        };
+        let rounds: Vec<[f64; 3]> = (0..=options.rounds).map(round).collect::<Result<_>>()?;
         let column = |side| median(rounds.iter().skip(1).filter_map(|round| round.get(side).copied()).collect());
-        let [bare, ours] = [0, 1].map(|side| (column(side) * 1000.0).round());
+        let [bare, isolated, ours] = [0, 1, 2].map(|side| (column(side) * 1000.0).round());
         let more = ours - bare;
-        println!("| {name} | {bare} ms | {ours} ms | {more:+} ms | +100 ms, {} |", verdict(more <= 100.0));
+        println!(
+            "| {name} | {bare} ms | {ours} ms | {more:+} ms | +100 ms, {} | {:+} ms |",
+            verdict(more <= 100.0),
+            ours - isolated
+        );
     }
     if options.wants("services", "ingress") { ingress(options, berth, home.path()) } else { Ok(()) }
 }
 
 /// From calling `docker run` to the container's first command.
-fn bare_start() -> Result<f64> {
-    let times = command("sh", &["-c", &format!("{NOW}; docker run --rm {} {NOW}", image::NAME)]).read()?;
+fn bare_start(network: &str) -> Result<f64> {
+    let times =
+        command("sh", &["-c", &format!("{NOW}; docker run --rm --network {network} {} {NOW}", image::NAME)]).read()?;
     let (asked, started) = times.split_once('\n').context("docker printed no time")?;
     Ok(started.parse::<f64>()? - asked.parse::<f64>()?)
 }
@@ -125,7 +132,9 @@ fn ingress(options: &Options, berth: &Path, home: &Path) -> Result<()> {
     let (theirs, ours): (Vec<f64>, Vec<f64>) = (0..options.rounds.min(5)).map(round).collect::<Result<_>>()?;
     let (theirs, ours) = (median(theirs), median(ours));
     let (ratio, verdict) = (ours / theirs, verdict(ours / theirs >= 0.8));
-    println!("| ingress, 1 KiB replies | {theirs:.0} a second | {ours:.0} a second | {ratio:.2}× | 0.8×, {verdict} |");
+    println!(
+        "| ingress, 1 KiB replies | {theirs:.0} a second | {ours:.0} a second | {ratio:.2}× | 0.8×, {verdict} | |"
+    );
     Ok(())
 }
 

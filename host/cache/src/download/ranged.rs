@@ -47,12 +47,14 @@ impl Download {
         let gaps = self.resume(size)?;
         self.count(size - gaps.iter().map(|gap| gap.end - gap.start).sum::<u64>());
         let connections = u64::from(self.requester.cache.settings.connections.get());
-        let step = size.div_ceil(connections).clamp(SMALLEST_RANGE, LARGEST_RANGE);
+        // Ranges shrink towards the end, so that the connections finish together and leave little to hash and sync.
+        let step = |start: u64| ((size - start) / (2 * connections)).clamp(SMALLEST_RANGE, LARGEST_RANGE);
         let mut missing = BTreeMap::new();
         for gap in gaps {
+            let end = |start: u64| gap.end.min(start.saturating_add(step(start)));
             let starts =
-                std::iter::successors(Some(gap.start), |start| start.checked_add(step).filter(|next| *next < gap.end));
-            missing.extend(starts.map(|start| (gap.end.min(start.saturating_add(step)), start)));
+                std::iter::successors(Some(gap.start), |start| Some(end(*start)).filter(|next| *next < gap.end));
+            missing.extend(starts.map(|start| (end(start), start)));
         }
         let (grew, usual_rate) = Default::default();
         let ranges = Arc::new(Ranges { download: self.clone(), size, missing: Mutex::new(missing), grew, usual_rate });
