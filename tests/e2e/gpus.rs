@@ -54,7 +54,8 @@ fn the_inventory_has_mig_instances_and_outlives_a_lost_gpu() {
         ["2:1", "MIG-y", 9984, "9.0", "GPU-c", true],
     ]);
     assert_eq!(rows, expected);
-    let table = node.berth(&["gpus"]).exits(0).stdout;
+    let table = with_gpus(node, &["-DTROUBLED"], "allow = [0, \"MIG-y\"]").berth(&["gpus"]).exits(0).stdout;
+    assert_eq!(table.matches("not allowed").count(), 2);
     assert_has(&table, "Stand-in 80 MIG 1g.10gb");
     assert_has(&table, "GPU 3 cannot be read");
 }

@@ -116,6 +116,9 @@ pub struct Run {
     /// When an op fails, stop the others and start no more
     #[arg(long)]
     pub fail_fast: bool,
+    /// Whose job it is; jobs of one owner can share a deployment's URL [default: the node's own address]
+    #[arg(long, value_name = "ADDRESS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub owner: Option<String>,
     /// Also forward a fixed TCP address to an exposed port, as in web:80=127.0.0.1:8080; may be repeated
     #[arg(long, value_name = "OP:PORT=ADDR")]
     pub publish: Vec<Publish>,

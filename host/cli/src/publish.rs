@@ -1,11 +1,11 @@
 //! `--publish OP:PORT=ADDR`.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::str::FromStr;
 
 use berth_api::Doors;
 use berth_job::{quote, suggest};
-use berth_node::{Job, Published};
+use berth_node::{Job, Published, listen_address};
 use tokio::sync::watch;
 
 use crate::display::{print_error_stream, printable};
@@ -25,9 +25,7 @@ impl FromStr for Publish {
         let parse = || {
             let (inside, outside) = text.rsplit_once('=')?;
             let (op, port) = inside.rsplit_once(':')?;
-            let on_loopback = outside.strip_prefix("localhost:").unwrap_or(outside).parse::<u16>();
-            let address = outside.parse().or(on_loopback.map(|port| (Ipv4Addr::LOCALHOST, port).into())).ok()?;
-            Some(Self { op: op.into(), port: port.parse().ok()?, address })
+            Some(Self { op: op.into(), port: port.parse().ok()?, address: listen_address(outside)? })
         };
         parse().ok_or("write OP:PORT=ADDR, such as web:80=127.0.0.1:8080, or web:80=8080 for loopback")
     }

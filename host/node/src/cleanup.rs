@@ -79,6 +79,8 @@ impl Node {
         let Some(_lock) = self.store.job(job)?.map(|_| self.home.lock_job(job)).transpose()?.flatten() else {
             return Ok(false);
         };
+        // With its lock held the job looks alive, and its addresses may be another's by now.
+        self.store.remove_routes(job)?;
         // Read again, since the job may have ended while its lock was being taken.
         let Some(mut flow) = self.store.job(job)?.map(|record| record.flow) else { return Ok(false) };
         let mut ops = self.store.ops(job)?;

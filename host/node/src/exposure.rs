@@ -16,6 +16,7 @@ const LEAST_TOKEN_BYTES: usize = 16;
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct IngressSettings {
     /// Port 0 is any free one.
+    #[serde(deserialize_with = "listen")]
     pub listen: SocketAddr,
     pub domain: Domain,
     /// PEM files.
@@ -36,6 +37,18 @@ impl IngressSettings {
     pub fn site(&self) -> Site {
         Site { is_secure: self.certificate.is_some(), domain: self.domain.0.clone(), port: self.listen.port() }
     }
+}
+
+/// `IP:PORT`; or, for loopback, `localhost:PORT` or a bare port.
+pub fn listen_address(text: &str) -> Option<SocketAddr> {
+    let on_loopback = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
+    text.parse().or(on_loopback.map(|port| (Ipv4Addr::LOCALHOST, port).into())).ok()
+}
+
+fn listen<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::Error> {
+    let value = toml::Value::deserialize(deserializer)?;
+    listen_address(&value.as_str().map_or_else(|| value.to_string(), String::from))
+        .ok_or_else(|| serde::de::Error::custom("expected an IP address and a port, such as \"0.0.0.0:8080\""))
 }
 
 /// Takes any value first, since the parser's own complaint about a number would quote it.
@@ -99,6 +112,11 @@ fn image<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ImageRef, D::Erro
 }
 
 impl TunnelSettings {
+    /// Whether the client, which is on the job's network, could take this alias for the server and log in to it.
+    pub(crate) fn is_imitated_by(&self, alias: &str) -> bool {
+        format!("{}.", alias.to_ascii_lowercase()).starts_with(&format!("{}.", self.server.0))
+    }
+
     /// The server ends TLS.
     pub fn site(&self) -> Site {
         Site { is_secure: true, domain: self.domain.as_ref().unwrap_or(&self.server).0.clone(), port: 443 }

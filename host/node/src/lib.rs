@@ -31,7 +31,7 @@ use berth_store::{Home, Store, StoreError};
 pub use cleanup::{Pruned, abandon};
 pub use config::{Config, ConfigError};
 pub use events::Events;
-pub use exposure::{IngressSettings, Published};
+pub use exposure::{IngressSettings, Published, listen_address};
 pub use gpus::GpuSelection;
 pub use routes::Routes;
 pub use run::{Admitted, Control, Finished, RunOptions};

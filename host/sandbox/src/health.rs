@@ -77,11 +77,14 @@ impl Probe {
     pub async fn probe(&self, target: &Target, limit: Span) -> Probed {
         let mut store = self.store(Some(Line::new(target.clone())));
         let too_slow = |_| Err(Failure::new(FailureKind::Unavailable, format!("the check had no answer in {limit}")));
-        let outcome = tokio::time::timeout(limit.0, self.look(&mut store)).await.unwrap_or_else(too_slow);
+        let looked = tokio::time::timeout(limit.0, self.look(&mut store)).await;
+        // A proxy with nothing behind it would have hung up by now.
+        let was_kept_waiting = looked.is_err();
+        let outcome = looked.unwrap_or_else(too_slow);
         let line = store.into_data().probe.and_then(|probe| probe.line);
         Probed {
             outcome: outcome.map_err(|failure| if failure.is_lasting() { self.named(failure) } else { failure }),
-            reached_service: line.is_some_and(|line| line.reached_service()),
+            reached_service: was_kept_waiting || line.is_some_and(|line| line.reached_service()),
         }
     }
 

@@ -21,6 +21,10 @@ impl Store {
         self.change("INSERT OR REPLACE INTO routes VALUES (?, ?, ?)", params![id, job, address])
     }
 
+    pub fn remove_routes(&self, job: &str) -> Result<()> {
+        self.change("DELETE FROM routes WHERE job = ?", [job])
+    }
+
     /// Those of jobs whose processes have died are among them.
     pub fn routes(&self) -> Result<Vec<Route>> {
         self.rows("SELECT id, job, address FROM routes", [], |row| {

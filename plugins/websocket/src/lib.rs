@@ -60,8 +60,8 @@ impl Socket {
         self.connection.write(&frame::encode(opcode, payload, [a, b, c, d]))
     }
 
-    /// Gives the head of the service's reply.
-    fn shake_hands(&mut self, check: &Check, authority: &str) -> Result<Vec<u8>> {
+    /// Gives the head of the service's reply, less the answer to the key, which is random and could match anything.
+    fn shake_hands(&mut self, check: &Check, authority: &str) -> Result<String> {
         let key = BASE64_STANDARD.encode([random::next_u64(), random::next_u64()].map(u64::to_le_bytes).concat());
         let usual = [("Host", authority), ("Upgrade", "websocket"), ("Connection", "Upgrade")];
         let is_given = |usual: &str| check.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(usual));
@@ -74,7 +74,7 @@ impl Socket {
         loop {
             self.receive()?;
             if let Some(length) = accepted_head(&self.unread, &accept)? {
-                return Ok(self.unread.drain(..length).collect());
+                return Ok(String::from_utf8_lossy(self.unread.drain(..length).as_slice()).replace(&accept, ""));
             }
         }
     }
@@ -132,7 +132,7 @@ impl Health for WebSocket {
         let check = spec.read_fields(read)?;
         let mut socket = Socket { connection: port.connect()?, unread: Vec::new(), received_bytes: 0 };
         let head = socket.shake_hands(&check, &port.authority())?;
-        if !String::from_utf8_lossy(&head).contains(&check.expected) {
+        if check.send.is_some() || !head.contains(&check.expected) {
             if let Some(message) = &check.send {
                 socket.send(frame::TEXT, message.as_bytes())?;
             }

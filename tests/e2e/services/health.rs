@@ -153,14 +153,18 @@ fn a_websocket_check_takes_a_real_handshake_and_the_expected_text() {
         "websocketd --port 81 sh -c 'echo hello; sleep 9' & websocketd --port 82 sh -c 'read word; echo got $word' &
          websocketd --port 83 cat & {HTTPD} & {UNTIL_KNOCKED}"
     );
-    let passing = json!([check(81, "hello"), check(82, "got ping"), check(83, "101 Switching")]);
+    let passing = json!([
+        check(81, "hello"),
+        check(82, "got ping"),
+        checked(83, json!({"type": "websocket", "expected_response": "101 Switching"}))
+    ]);
     Node::new().run(&job([service("a", &script, passing), after(&["a"], "true")])).exits(0);
     let node = Node::new().with(format!("{QUICK}health.startup-deadline = 3"));
     let op =
-        node.run(&job([service("a", &script, json!([check(80, "HTTP"), check(82, "bye")]))])).exits(1).ops().remove(0);
+        node.run(&job([service("a", &script, json!([check(80, "HTTP"), check(82, "HTTP")]))])).exits(1).ops().remove(0);
     assert_has(
         error_of(&op),
-        "port 80: WebSocket handshake: expected 101, got 404; port 82: waiting for `bye`: the service closed",
+        "port 80: WebSocket handshake: expected 101, got 404; port 82: waiting for `HTTP`: the service closed",
     );
 }
 
@@ -185,4 +189,15 @@ fn a_probe_reaches_only_its_port_and_a_crash_fails_only_its_op() {
         assert_has(error_of(op), cause);
     }
     assert_eq!((&ops[4]["outcome"], server.requests().len()), (&json!("succeeded"), 0));
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn ports_that_passed_in_different_runs_of_a_container_release_nobody() {
+    let script =
+        "if [ -e /tmp/again ]; then httpd -p 82; sleep 1; else httpd -p 81; touch /tmp/again; sleep 1; exit 1; fi";
+    let mut flaky = service("flaky", script, json!([81, 82].map(|port| checked(port, json!({"type": "tcp"})))));
+    flaky["args"]["restart_policy"] = "on-failure".into();
+    let ran = Node::new().run(&job([flaky, after(&["flaky"], "exit 0")])).exits(1);
+    assert_has(error_of(&ran.says("port 81 is ONLINE").says("port 82 is ONLINE").ops()[1]), "never came up");
 }

@@ -49,6 +49,8 @@ fn a_request_keeps_its_host_and_is_told_where_it_came_from() {
             "Connection: x-hop",
             "-H",
             "X-Hop: 1",
+            "-H",
+            "X_Real_IP: 203.0.113.9",
         ];
         let env = curl(&[&lies[..], &["-H", &format!("Host: {host}"), &format!("{url}/cgi-bin/env?a=%20")]].concat());
         for line in [
@@ -60,7 +62,7 @@ fn a_request_keeps_its_host_and_is_told_where_it_came_from() {
         ] {
             assert_has(&env, &format!("{line}\n"));
         }
-        assert!(!env.contains("X_HOP") && !env.contains("FORWARDED_USER"), "{env}");
+        assert!(!env.contains("X_HOP") && !env.contains("203.0.113.9") && !env.contains("FORWARDED_USER"), "{env}");
         assert_eq!(status_of(&[&format!("{}/cgi-bin/name", url.to_lowercase())]), "200");
         assert_eq!(status_of(&[&format!("http://other.localhost:{port}")]), "404");
         assert_eq!(status_of(&[&format!("http://127.0.0.1:{port}")]), "404");
@@ -202,7 +204,10 @@ fn a_deployment_is_balanced_among_its_healthy_jobs_whichever_process_has_the_por
             (names.lines().collect::<BTreeSet<_>>() == wanted.iter().map(String::as_str).collect()).then_some(())
         });
     };
+    let stranger = Running::start(&node, &job, &["--owner", "another"]);
+    stranger.url_once("ONLINE");
     answered_by(&ids);
+    stranger.stop();
     curl(&[&format!("{}/cgi-bin/lower", urls[1])]);
     answered_by(&ids[..1]);
     curl(&[&format!("{}/cgi-bin/raise", urls[1])]);

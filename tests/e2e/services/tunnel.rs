@@ -66,3 +66,11 @@ fn a_client_that_ends_is_started_again_and_one_that_cannot_start_fails_the_op() 
     let op = node(crate::support::IMAGE, "").run(&web()).exits(1).ops().remove(0);
     assert_has(error_of(&op), "cannot run the tunnel's client");
 }
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_job_cannot_pose_as_the_server() {
+    let op = crate::support::shell("poser", "true", json!({"args": {"image": super::IMAGE, "aliases": "FRP.test."}}));
+    let ops = node(crate::support::IMAGE, "").run(&job([service("first", "true", json!(0)), op])).exits(1).ops();
+    assert_has(error_of(&ops[1]), "an alias may not stand for the tunnel's server");
+}

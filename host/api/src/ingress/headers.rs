@@ -36,13 +36,14 @@ pub(super) fn pass_on(headers: &mut HeaderMap, stays_websocket: bool) {
 }
 
 /// CGI and WSGI cannot tell `_` from `-`.
-fn is_x_forwarded(name: &HeaderName) -> bool {
-    matches!(name.as_str().get(..12), Some("x-forwarded-" | "x_forwarded_" | "x-forwarded_" | "x_forwarded-"))
+fn tells_of_client(name: &HeaderName) -> bool {
+    let is_ours = |name: &str| name == "x-real-ip" || name.starts_with("x-forwarded-");
+    name == FORWARDED || name.as_str().starts_with('x') && is_ours(&name.as_str().replace('_', "-"))
 }
 
 /// What a client says of itself is replaced, so a service can believe these.
 pub(super) fn set_forwarded(headers: &mut HeaderMap, [client, host, scheme, port]: [HeaderValue; 4]) {
-    remove_where(headers, |name| name == FORWARDED || name == "x-real-ip" || is_x_forwarded(name));
+    remove_where(headers, tells_of_client);
     headers.insert(const { HeaderName::from_static("x-forwarded-for") }, client);
     headers.insert(const { HeaderName::from_static("x-forwarded-host") }, host);
     headers.insert(const { HeaderName::from_static("x-forwarded-proto") }, scheme);

@@ -24,6 +24,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use self::proxy::Client;
 use crate::doors::{Visitor, bind};
@@ -41,6 +42,7 @@ struct Ingress {
     /// Counts requests for URLs that several containers serve.
     turn: AtomicUsize,
     closing: CancellationToken,
+    tasks: TaskTracker,
 }
 
 fn listen(address: SocketAddr) -> Result<TcpListener, OpenError> {
@@ -87,6 +89,7 @@ impl Doors {
             tls,
             turn: AtomicUsize::new(0),
             closing: self.closing.clone(),
+            tasks: self.tasks.clone(),
         });
         self.tasks.spawn(async move {
             let (listener, _turn) = match (listener, lock) {

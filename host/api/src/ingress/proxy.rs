@@ -73,7 +73,7 @@ impl Client {
         let has_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         match upgrade {
             Some(ours) if has_switched => {
-                drop(tokio::spawn(self.clone().splice(ours, hyper::upgrade::on(&mut response))))
+                drop(ingress.tasks.spawn(self.clone().splice(ours, hyper::upgrade::on(&mut response))))
             }
             None if has_switched => return Err(bad_gateway("switched protocols unasked".into())),
             _ => {}

@@ -43,7 +43,8 @@ pub async fn run(global: &Global, options: &Run) -> Result<Exit, Refusal> {
         None => node.config.ingress.site(),
     };
     let published = options.publish.iter().map(|publish| publish.open(&job, &doors)).collect::<Result<_, _>>()?;
-    let run_options = RunOptions { source: file.name, timeout, fail_fast: options.fail_fast, site, published };
+    let owner = options.owner.clone().unwrap_or_else(|| node.address.clone());
+    let run_options = RunOptions { source: file.name, owner, timeout, fail_fast: options.fail_fast, site, published };
     let admitted = node.admit(job, run_options, control.clone(), events.clone()).await?;
     display::print_error_stream(&format!("job {} on {}", admitted.id(), node.engine.kind()));
     let watching = Watcher::new(&node.home, admitted.id(), &op_ids, global.json, control.stop.clone()).spawn(&events);

@@ -42,7 +42,7 @@ pub enum Assign {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 pub enum GpuSelection {
     All,
     /// GPU jobs run on the CPU.
@@ -70,11 +70,13 @@ impl FromStr for GpuSelection {
     }
 }
 
-impl TryFrom<String> for GpuSelection {
+impl TryFrom<toml::Value> for GpuSelection {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+        let names = items.iter().map(|item| item.as_str().map_or_else(|| item.to_string(), String::from));
+        names.collect::<Vec<_>>().join(",").parse()
     }
 }
 

@@ -155,6 +155,12 @@ impl OpHost {
             let message = format!("an op may run at most {MOST_RUNNING_CONTAINERS} containers at once");
             return Err(Failure::new(FailureKind::Denied, message));
         }
+        if let Some(tunnel) =
+            self.run.node.config.tunnel.as_ref().filter(|it| spec.aliases.iter().any(|alias| it.is_imitated_by(alias)))
+        {
+            let message = format!("an alias may not stand for the tunnel's server, {}", tunnel.server.0);
+            return Err(Failure::new(FailureKind::Denied, message));
+        }
         let image = locked(&self.images).get(&spec.image).cloned();
         let image = image.ok_or_else(|| Failure::new(FailureKind::Denied, "that image was not declared"))?;
         let container = Supervised::spawn(self, name, spec, image).map_err(|error| self.hand_to_plugin(error))?;

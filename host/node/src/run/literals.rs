@@ -32,8 +32,8 @@ impl Run {
         let definition = &self.job.definition;
         let (id, path) = match target {
             Target::Global(Global::Job) => return Some(Found::Text(self.id.clone())),
-            // The node owns the jobs that it is given directly.
-            Target::Global(Global::Host | Global::Project) => return Some(Found::Text(self.node.address.clone())),
+            Target::Global(Global::Host) => return Some(Found::Text(self.node.address.clone())),
+            Target::Global(Global::Project) => return Some(Found::Text(self.options.owner.clone())),
             Target::Global(Global::Domain) => return Some(Found::Text(self.options.site.domain.clone())),
             Target::Variable(name) => return definition.variables.get(name).cloned().map(Found::Text),
             Target::Op { id, path } => (id, OpPath::parse(path)?),
@@ -62,7 +62,7 @@ impl Run {
         let definition = &self.job.definition;
         Some(endpoint::deployment_id(
             definition.deployment_id.as_ref()?,
-            &self.node.address,
+            &self.options.owner,
             &definition.ops.get(op)?.id,
         ))
     }

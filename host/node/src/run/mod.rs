@@ -33,6 +33,8 @@ use crate::{Events, Job, Node, NodeError, Published, locked, random_text};
 pub struct RunOptions {
     /// The file or URL that the job came from, without credentials.
     pub source: String,
+    /// Whose job it is. Only jobs of one owner share a deployment's URL.
+    pub owner: String,
     pub timeout: Option<Duration>,
     pub fail_fast: bool,
     /// Where the job's URLs are served.

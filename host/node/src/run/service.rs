@@ -51,7 +51,7 @@ struct State {
     address: Option<SocketAddr>,
     /// The last of this run of the container.
     verdict: Option<Result<(), String>>,
-    /// Why it has not passed yet, in any run. `None` once it has.
+    /// Why it keeps the op from being up. `None` once it has passed.
     holding_up: Option<String>,
     has_stopped: bool,
 }
@@ -65,7 +65,14 @@ impl Drop for Attendance<'_> {
             published.address.send_replace(None);
         }
         for entry in &self.0.entries {
-            self.0.change(entry, |state| (state.address, state.verdict, state.has_stopped) = (None, None, true));
+            self.0.change(entry, |state| {
+                (state.address, state.verdict, state.has_stopped) = (None, None, true);
+                if !entry.checks.is_empty() && !self.0.up.is_cancelled() {
+                    state
+                        .holding_up
+                        .get_or_insert_with(|| "it passed, but the container ended before the other ports did".into());
+                }
+            });
         }
     }
 }

@@ -101,7 +101,7 @@ impl OpHost {
             ("DEPLOYMENT_ID", plain(deployment.unwrap_or_default())),
             ("FRP_PROXIES", json!(Vec::from_iter(service.entries.iter().map(proxy))).to_string()),
         ];
-        let group_key = deployment.map(|it| ("FRP_LB_GROUP_KEY", endpoint::deployment_hash(it, &run.node.address)));
+        let group_key = deployment.map(|it| ("FRP_LB_GROUP_KEY", endpoint::deployment_hash(it, &run.options.owner)));
         let own = env.into_iter().chain(group_key).map(|(name, value)| (name.to_owned(), value));
         settings.env.clone().into_iter().chain(own).collect()
     }
@@ -120,7 +120,8 @@ impl Client {
             let output = engine.attach(&id).await.map_err(failed)?;
             engine.start_container(&id).await.map_err(failed)?;
             let Some(said) = over.run_until_cancelled(last_words(output)).await else { break };
-            let code = engine.wait_for_exit(&id).await.map_err(failed)?.code;
+            let Some(exit) = over.run_until_cancelled(engine.wait_for_exit(&id)).await else { break };
+            let code = exit.map_err(failed)?.code;
             let message =
                 format!("the tunnel's client ended with exit code {code}, and starts again in {delay:?}{said}");
             run.events.warn(Some(self.host.index), message);
