@@ -61,6 +61,12 @@ fn the_inventory_has_mig_instances_and_outlives_a_lost_gpu() {
 }
 
 #[test]
+fn a_requirement_without_a_gpu_is_pointed_out() {
+    let job = requiring(json!({"required_vram": 8}), json!({"required_cuda": "12.8"}));
+    Node::offline().validate(&job).exits(0).says("`required_vram` has no effect").says("no op asks for a GPU");
+}
+
+#[test]
 fn no_driver_means_no_gpus() {
     let absent = Node::cold().with("gpus.library = \"/absent.so\"");
     assert_eq!(absent.berth(&["gpus"]).exits(0).stdout, "no GPUs\nfound no NVIDIA driver: cannot load /absent.so\n");
@@ -155,10 +161,12 @@ fn a_job_waits_for_busy_gpus_and_gets_those_of_a_crashed_one() {
     let second_id = node.job_that_printed("holding GPU-b");
     assert_has(&node.berth(&["gpus"]).stdout, &format!("held by {first_id}"));
 
+    let expired = node.start(&asking(json!({"gpu": true})), &["--timeout", "3"]).finish().exits(1);
+    assert_has(expired.ops()[0]["warnings"][0].as_str().unwrap(), "waiting for GPUs: GPU 0 held by job");
     let mut waiting = node.start(&asking(json!({"gpu": true})), &[]);
-    waiting.wait_to_hear(&format!("GPU 0 is held by job {first_id}; GPU 1 is held by job {second_id}"));
+    waiting.wait_to_hear(&format!("GPU 0 held by job {first_id}; GPU 1 held by job {second_id}"));
     first.signal(Signal::TERM);
-    waiting.wait_to_hear(&format!("waiting: GPU 1 is held by job {second_id}"));
+    waiting.wait_to_hear(&format!("waiting: GPU 1 held by job {second_id}"));
     second.signal(Signal::KILL);
     assert_eq!(log_of(&waiting.finish().exits(0).ops()[0]), "GPU-a GPU-b\n");
     assert_eq!(engine::remains_of(&second_id), [""; 0]);
@@ -170,8 +178,9 @@ fn a_job_waits_for_busy_gpus_and_gets_those_of_a_crashed_one() {
 #[ignore = "needs an engine"]
 fn ops_share_their_jobs_gpus_and_jobs_share_if_told_to() {
     let node = with_gpus(Node::new(), &[], "assign = \"shared\"");
-    let mut holder = node.start(&holding(json!(true)), &[]);
-    node.job_that_printed("holding GPU-a GPU-b");
+    let mut holder = node.start(&holding(json!(1)), &[]);
+    node.job_that_printed("holding GPU-a");
+    assert_eq!(seen(&node, &asking(json!({"gpu": 1})), &[]), "GPU-b");
     let op = |id, gpu: Value| shell(id, LIST, json!({"args": {"gpu": gpu}, "execution": {"group": "g"}}));
     let ops = node.run(&job([op("all", json!(true)), op("one", json!(1)), op("none", json!(false))])).exits(0).ops();
     assert_eq!(ops.iter().map(log_of).collect::<Vec<_>>(), ["GPU-a GPU-b\n", "GPU-b\n", "\n"]);

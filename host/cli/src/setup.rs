@@ -75,7 +75,7 @@ impl Setup {
             std::env::current_exe().unwrap_or_default()
         };
         let results_helper = vec![program.into(), "match-results".into()];
-        let (routes, inventory) = (Arc::new(Routes::new(home.clone(), store.clone())), Default::default());
+        let (routes, inventory) = (Arc::new(Routes::new(home.clone(), store.clone(), &config)), Default::default());
         Ok(Arc::new(Node {
             home,
             config,

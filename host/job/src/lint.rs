@@ -10,9 +10,9 @@ use crate::plan::Plan;
 
 const MOST_WARNINGS: usize = 100;
 
-/// `ports` holds, for each op, the ports written out in its definition.
-pub fn literals(definition: &Definition, plan: &Plan, ports: &[Vec<PortRange>]) -> Vec<Problem> {
-    let job = Job { definition, plan, ports };
+/// `ports` holds, for each op, the ports written out in its definition; `may_expose`, whether it has or may get any.
+pub fn literals(definition: &Definition, plan: &Plan, ports: &[Vec<PortRange>], may_expose: &[bool]) -> Vec<Problem> {
+    let job = Job { definition, plan, ports, may_expose };
     let mut warnings = Vec::new();
     for (index, op) in definition.ops.iter().enumerate() {
         literal::visit(&op.args, &Trail::Root, &mut |literal, trail| {
@@ -31,6 +31,7 @@ struct Job<'a> {
     definition: &'a Definition,
     plan: &'a Plan,
     ports: &'a [Vec<PortRange>],
+    may_expose: &'a [bool],
 }
 
 impl Job<'_> {
@@ -58,7 +59,7 @@ impl Job<'_> {
             Some(OpPath::Endpoint(port)) if !ports.iter().any(|known| known == port) => {
                 Some(("that op does not expose that port", suggest(port, &ports)))
             }
-            Some(OpPath::DeploymentEndpoint) if deployment_id.is_none() || ports.is_empty() => {
+            Some(OpPath::DeploymentEndpoint) if deployment_id.is_none() || !*self.may_expose.get(index)? => {
                 Some(("there is no deployment URL", "give the job a `deployment_id`, and that op an `expose`".into()))
             }
             Some(OpPath::Result { name, .. }) if !results.contains(&name) => {
@@ -94,8 +95,10 @@ mod tests {
             {"type": "t", "id": "b", "args": {"good": good, "bad": bad.map(|path| format!("%%{path}%%"))}},
         ]}));
         let ports = [vec![PortRange { first: 80, last: 80 }], vec![]];
-        let places: Vec<String> =
-            literals(&definition, &Plan::new(&definition).0, &ports).into_iter().map(|it| it.at).collect();
+        let places: Vec<String> = literals(&definition, &Plan::new(&definition).0, &ports, &[true, false])
+            .into_iter()
+            .map(|it| it.at)
+            .collect();
         let expected = (0..bad.len()).map(|index| format!("/ops/1/args/bad/{index}"));
         assert_eq!(places, ["/ops/0/args/x".to_owned()].into_iter().chain(expected).collect::<Vec<_>>());
     }

@@ -77,6 +77,13 @@ impl Config {
         let paths = [&mut config.http.ca_file, &mut config.ingress.certificate, &mut config.ingress.key];
         paths.into_iter().flatten().for_each(|path| *path = home.path().join(&path));
         config.take_proxy_from_environment();
+        if let Some(key) = config.health.zero() {
+            return Err(ConfigError::new(
+                home,
+                format!("`health.{key}` is 0"),
+                "give a time above 0, or remove the key",
+            ));
+        }
         config.fault().map_or(Ok(config), |(message, help)| Err(ConfigError::new(home, message, help)))
     }
 
@@ -107,8 +114,8 @@ impl Config {
             Some(("`cache.engine-folder` is not an absolute path", "give the cache's folder as the engine sees it"))
         } else if self.cache.stall_timeout.0.is_zero() {
             Some(("`cache.stall-timeout` is 0", "give the time after which a silent server is tried again"))
-        } else if self.health.has_a_zero() {
-            Some(("a time under `[health]` is 0", "give a time above 0, or remove the key for its default"))
+        } else if self.ingress.domain.0.parse::<std::net::Ipv4Addr>().is_ok() {
+            Some(("`ingress.domain` is an address, and nothing can go before one", "give a domain, or use --publish"))
         } else if self.ingress.certificate.is_some() != self.ingress.key.is_some() {
             Some(("`ingress.certificate` and `ingress.key` go together", "name both PEM files, or neither"))
         } else if self.tunnel.is_some() && self.ingress.token.is_some() {

@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use berth_store::{Home, Route, Store, StoreError};
+use secrecy::ExposeSecret;
 
-use crate::locked;
+use crate::{Config, IngressSettings, locked};
 
 /// How old the copy may be, which is how late another process's change can be noticed.
 const OLDEST_COPY: Duration = Duration::from_millis(100);
@@ -19,16 +20,22 @@ type Table = HashMap<String, Arc<[SocketAddr]>>;
 pub struct Routes {
     home: Home,
     store: Arc<Store>,
+    /// Stands for the ingress's settings, so that a job behind a token is never served by a process without it.
+    pub ingress: String,
     copy: Mutex<Option<(Instant, Table)>>,
 }
 
 impl Routes {
-    pub fn new(home: Home, store: Arc<Store>) -> Self {
-        Self { home, store, copy: Mutex::default() }
+    pub fn new(home: Home, store: Arc<Store>, config: &Config) -> Self {
+        let IngressSettings { listen, domain, certificate, token, .. } = &config.ingress;
+        let public = format!("{listen} {} {certificate:?} {}", domain.0, config.tunnel.is_some());
+        let token = token.as_ref().map_or("", ExposeSecret::expose_secret);
+        let ingress = berth_cache::fingerprint([store.node_id(), &public, token]).chars().take(16).collect();
+        Self { home, store, ingress, copy: Mutex::default() }
     }
 
     pub(crate) fn save(&self, route: &Route) -> Result<(), StoreError> {
-        let saved = self.store.save_route(route);
+        let saved = self.store.save_route(&self.ingress, route);
         *locked(&self.copy) = None;
         saved
     }
@@ -48,7 +55,7 @@ impl Routes {
 
     fn read(&self) -> Result<Table, StoreError> {
         let (mut table, mut alive) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
-        for Route { id, job, address } in self.store.routes()? {
+        for Route { id, job, address } in self.store.routes(&self.ingress)? {
             // Another job may have a dead one's address by now.
             if *alive.entry(job).or_insert_with_key(|job| self.home.is_job_alive(job)) {
                 table.entry(id).or_default().extend(address);

@@ -33,7 +33,7 @@ pub struct Job {
 impl Job {
     /// Whether it may want URLs. A literal can add ports when its op starts.
     pub fn may_expose(&self) -> bool {
-        self.ops.iter().any(|op| !op.exposed.is_empty() || op.has_literals)
+        self.ops.iter().any(CheckedOp::may_expose)
     }
 
     /// Whether the definition writes this port out, or may get it from a literal.
@@ -58,6 +58,12 @@ pub(crate) struct CheckedOp {
     /// Those that no literal can change, and so can be fetched ahead.
     pub images: Vec<(ImageRef, Option<RegistryLogin>)>,
     pub resources: Vec<Planned>,
+}
+
+impl CheckedOp {
+    pub fn may_expose(&self) -> bool {
+        !self.exposed.is_empty() || self.has_literals
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,7 +99,16 @@ pub async fn validate(plugins: &Plugins, document: &Document, purpose: Purpose) 
     }
     let ports_of = |op: &Option<CheckedOp>| op.iter().flat_map(|op| &op.exposed).map(|exposed| exposed.ports).collect();
     let ports: Vec<Vec<PortRange>> = ops.iter().map(ports_of).collect();
-    let problems = [checker.problems, lint::literals(&definition, &plan, &ports)].concat();
+    let may_expose: Vec<bool> = ops.iter().map(|op| op.as_ref().is_some_and(CheckedOp::may_expose)).collect();
+    let mut problems = [checker.problems, lint::literals(&definition, &plan, &ports, &may_expose)].concat();
+    let uses_no_gpu = |op: &Option<CheckedOp>| op.as_ref().is_some_and(|op| op.gpus.is_none() && !op.has_literals);
+    if definition.requirements != Default::default() && ops.iter().all(uses_no_gpu) {
+        problems.push(Problem::warning(
+            "/meta",
+            "these GPU requirements have no effect, since no op asks for a GPU",
+            "add `gpu: true` to an op",
+        ));
+    }
     let ops = ops.into_iter().collect::<Option<Vec<_>>>().filter(|_| !problems.iter().any(Problem::is_error));
     (ops.map(|ops| Job { definition, plan, ops, global }), problems)
 }

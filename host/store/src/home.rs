@@ -67,9 +67,9 @@ impl Home {
         }
     }
 
-    /// The file whose lock says which of this node's processes listens on a port.
-    pub fn open_port_lock(&self, port: u16) -> Result<File> {
-        let path = self.0.join(format!("port-{port}.lock"));
+    /// The file whose lock says which of this node's processes has the port of an ingress.
+    pub fn open_ingress_lock(&self, ingress: &str) -> Result<File> {
+        let path = self.0.join(format!("ingress-{ingress}.lock"));
         open_lock(&path).map_err(StoreError::io(&path))
     }
 

@@ -1,4 +1,4 @@
-//! Where the URLs of running jobs lead. Any process's ingress can serve them all.
+//! Where the URLs of running jobs lead. Processes whose ingresses have the same settings serve each other's.
 
 use std::net::SocketAddr;
 
@@ -16,9 +16,9 @@ pub struct Route {
 }
 
 impl Store {
-    pub fn save_route(&self, Route { id, job, address }: &Route) -> Result<()> {
+    pub fn save_route(&self, ingress: &str, Route { id, job, address }: &Route) -> Result<()> {
         let address = address.map(|address| address.to_string());
-        self.change("INSERT OR REPLACE INTO routes VALUES (?, ?, ?)", params![id, job, address])
+        self.change("INSERT OR REPLACE INTO routes VALUES (?, ?, ?, ?)", params![ingress, id, job, address])
     }
 
     pub fn remove_routes(&self, job: &str) -> Result<()> {
@@ -26,8 +26,8 @@ impl Store {
     }
 
     /// Those of jobs whose processes have died are among them.
-    pub fn routes(&self) -> Result<Vec<Route>> {
-        self.rows("SELECT id, job, address FROM routes", [], |row| {
+    pub fn routes(&self, ingress: &str) -> Result<Vec<Route>> {
+        self.rows("SELECT id, job, address FROM routes WHERE ingress = ?", [ingress], |row| {
             let address = row.get::<_, Option<String>>(2)?.and_then(|address| address.parse().ok());
             Ok(Route { id: row.get(0)?, job: row.get(1)?, address })
         })

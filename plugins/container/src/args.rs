@@ -82,6 +82,9 @@ impl Args {
                 "print what you need, and pick it up in `results`",
             );
         }
+        if let Some(memory) = args.get("required_vram").filter(|_| gpus == Gpus::None && !args.may_have("gpu")) {
+            memory.warn("`required_vram` has no effect, since the op asks for no GPU", "add `gpu: true`");
+        }
         Some(Self {
             image: image(&args, global),
             login: args.get("authentication").and_then(|field| login(&field)),

@@ -51,15 +51,11 @@ fn first_byte(url: &str) -> Request {
 
 /// The signature is for `GET` alone.
 pub fn add_presigned(url: &str, name: &str, listing: &Listing) -> Result<()> {
-    match first_byte(url).send() {
-        Ok(reply) if reply.is_success() || reply.status == 416 => {
-            add(listing, name, url, size(&reply), reply.header("etag"), None)
-        }
-        Ok(reply) => return Err(refusal(&reply)),
-        // A server that ignores the range sends more than a plugin may hold. The download will tell.
-        Err(error) if error.kind == ErrorKind::Invalid => add(listing, name, url, None, None, None),
-        Err(error) => return Err(error),
+    let reply = first_byte(url).send()?;
+    if !reply.is_success() && reply.status != 416 {
+        return Err(refusal(&reply));
     }
+    add(listing, name, url, size(&reply), reply.header("etag"), None);
     Ok(())
 }
 

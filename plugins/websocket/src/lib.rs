@@ -13,6 +13,7 @@ use crate::frame::Frame;
 /// RFC 6455, section 1.3.
 const ACCEPT_SUFFIX: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 const LONGEST_SILENCE_MS: u32 = 10_000;
+const FAREWELL_MS: u32 = 50;
 const MOST_BYTES: usize = 1 << 20;
 const MOST_HEADERS: usize = 100;
 const NORMAL_CLOSURE: u16 = 1000;
@@ -140,7 +141,10 @@ impl Health for WebSocket {
             socket.wait_for(&check.expected).map_err(|error| error.about(waiting))?;
         }
         // A courtesy, which keeps errors out of the service's log.
-        socket.send(frame::CLOSE, &NORMAL_CLOSURE.to_be_bytes()).ok();
+        socket
+            .send(frame::CLOSE, &NORMAL_CLOSURE.to_be_bytes())
+            .and_then(|()| socket.connection.read(FAREWELL_MS))
+            .ok();
         Ok(())
     }
 }

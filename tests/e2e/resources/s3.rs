@@ -97,3 +97,14 @@ fn a_listing_that_cannot_be_trusted_is_an_error() {
         .says("`gone`: the server answered 403: AccessDenied")
         .says("missing key");
 }
+
+#[test]
+fn asking_for_a_size_does_not_wait_for_a_body_that_ignores_the_range() {
+    let server = Server::start(|request| {
+        let goes_silent = (request.range() == Some((0, 0))).then_some(1);
+        Reply::new(200, "whole").with(|reply| reply.silent_after = goes_silent)
+    });
+    let node = Node::offline().with(format!("plugins.s3.grants.http = [{:?}]", server.origin()));
+    let spec = json!({"type": "S3", "url": format!("{}/b/slow.bin?X-Amz-Signature=1", server.origin())});
+    assert_eq!(node.pull(&spec).texts(), ["slow.bin=whole"]);
+}

@@ -162,7 +162,7 @@ fn a_bad_setting_is_refused_without_quoting_the_token() {
         ("ingress.token = 12345678901234567", "16 or more"),
         ("ingress.domain = \"https://example.org\"", "no scheme"),
         ("ingress.key = \"key.pem\"", "go together"),
-        ("health.refused-interval = 0", "is 0"),
+        ("health.refused-interval = 0", "`health.refused-interval` is 0"),
         ("tunnel.server = \"frp.example.org\"", "missing field `image`"),
     ];
     for (toml, cause) in cases {
@@ -212,6 +212,8 @@ fn a_deployment_is_balanced_among_its_healthy_jobs_whichever_process_has_the_por
     answered_by(&ids[..1]);
     curl(&[&format!("{}/cgi-bin/raise", urls[1])]);
     answered_by(&ids);
+    node.configure(format!("{config}\ningress.token = \"a-token-that-the-holder-lacks\""));
+    node.run(&job).exits(2).says("only if all of `[ingress]` is the same");
     Node::new().with(&config).run(&job).exits(2).says("the ingress cannot listen on");
 
     first.process.signal(Signal::KILL);
@@ -219,4 +221,43 @@ fn a_deployment_is_balanced_among_its_healthy_jobs_whichever_process_has_the_por
     answered_by(&ids[1..]);
     assert_eq!(status_of(&[&urls[0]]), "404");
     second.stop();
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_job_behind_a_token_is_not_served_by_an_ingress_without() {
+    let node = Node::new().with(QUICK);
+    let open = Running::start(&node, &web(), &[]);
+    node.configure(format!("{QUICK}ingress.token = \"a-token-for-this-test\""));
+    let guarded = Running::start(&node, &web(), &[]);
+    let urls = [&open, &guarded].map(|running| running.url_once("ONLINE"));
+    let [(_, open_port), (guarded_name, _)] = urls.each_ref().map(|url| url.rsplit_once(':').unwrap());
+    assert_eq!(
+        curl(&[&format!("{guarded_name}:{open_port}/cgi-bin/name")]),
+        "berth: no running job has this address\n"
+    );
+    open.stop();
+    guarded.stop();
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_port_from_a_result_gets_its_urls() {
+    let tell = shell(
+        "tell",
+        "echo told %%ops.web.deployment_endpoint%%",
+        json!({"execution": {"group": "g", "depends_on": ["web"]}}),
+    );
+    let port = shell("port", "echo 80", json!({"results": {"it": "\\d+"}}));
+    let mut job = job([
+        port,
+        service("web", HTTPD, json!([{"port": "%%ops.port.results.it%%", "health_checks": [{"type": "tcp"}]}])),
+        tell,
+    ]);
+    job["deployment_id"] = "d".into();
+    let node = Node::new().with(QUICK);
+    let mut running = Running::start(&node, &job, &["--publish", "web:81=0"]);
+    let host = running.process.wait_to_hear("| told ").split_whitespace().last().unwrap().to_owned();
+    assert_eq!(curl(&[&format!("{host}/cgi-bin/name")]).trim(), running.id);
+    running.stop().says("port 81, which this op turns out not to expose");
 }

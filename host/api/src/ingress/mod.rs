@@ -1,6 +1,6 @@
 //! The ingress: one port, behind which the `Host` header chooses a job's container.
 //!
-//! Processes of one node that are told the same port take turns at it, and whichever has it serves all their jobs.
+//! Processes of one node that have the same `[ingress]` take turns at it, and whichever has it serves all their jobs.
 
 mod access;
 mod headers;
@@ -47,7 +47,7 @@ struct Ingress {
 
 fn listen(address: SocketAddr) -> Result<TcpListener, OpenError> {
     bind(address).map_err(|cause| {
-        let help = "set `ingress.listen` in berth.toml to a free address; port 0 takes any";
+        let help = "set `ingress.listen` in berth.toml to a free address, or port 0 for any; jobs share a port only if all of `[ingress]` is the same";
         OpenError::new(format!("the ingress cannot listen on {address}: {cause}"), help)
     })
 }
@@ -77,7 +77,7 @@ impl Doors {
         let files = settings.certificate.as_deref().zip(settings.key.as_deref());
         let tls = files.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
         let (address, doors, events) = (settings.listen, self.clone(), events.clone());
-        let lock = (address.port() != 0).then(|| node.home.open_port_lock(address.port())).transpose();
+        let lock = (address.port() != 0).then(|| node.home.open_ingress_lock(&node.routes.ingress)).transpose();
         let lock = lock.map_err(|error| OpenError::new(error.to_string(), error.help()))?;
         let listener = lock.as_ref().is_none_or(|lock| lock.try_lock().is_ok()).then(|| listen(address)).transpose()?;
         let port = listener.as_ref().and_then(|listener| listener.local_addr().ok()).unwrap_or(address).port();

@@ -38,7 +38,11 @@ async fn connect(address: SocketAddr) -> Result<SendRequest<Body>, String> {
 }
 
 fn no_reply(cause: hyper::Error) -> String {
-    format!("gave no HTTP reply: {cause}")
+    if cause.is_user() {
+        "did not get the whole request, which broke off".into()
+    } else {
+        format!("gave no HTTP reply: {cause}")
+    }
 }
 
 impl Upstreams {

@@ -41,9 +41,10 @@ pub fn gpus(global: &Global) -> Result<Exit, Refusal> {
         format!("driver {driver}, CUDA {}", cuda_version.map_or("unknown".into(), |version| version.to_string()))
     }));
     let width = gpus.iter().map(|listed| listed.gpu.name.len()).max().unwrap_or(0);
+    let uuid_width = gpus.iter().map(|listed| listed.gpu.uuid.len()).max().unwrap_or(0);
     lines.push(match gpus.len() {
         0 => "no GPUs".into(),
-        _ => format!("GPU  {:width$}  {:>9}  COMPUTE  {:40}  STATE", "NAME", "MEMORY", "UUID"),
+        _ => format!("GPU  {:width$}  {:>9}  COMPUTE  {:uuid_width$}  STATE", "NAME", "MEMORY", "UUID"),
     });
     for Listed { gpu, allowed, held_by } in &gpus {
         let holder = |job: &String| if home.is_job_alive(job) { job.clone() } else { format!("{job} (dead)") };
@@ -53,7 +54,10 @@ pub fn gpus(global: &Global) -> Result<Exit, Refusal> {
             (true, false) => "not allowed".into(),
         };
         let (memory, compute) = (Size(gpu.mebibytes << 20), gpu.compute_capability.as_deref().unwrap_or("?"));
-        lines.push(format!("{:3}  {:width$}  {memory:>9}  {compute:7}  {:40}  {state}", gpu.index, gpu.name, gpu.uuid));
+        lines.push(format!(
+            "{:3}  {:width$}  {memory:>9}  {compute:7}  {:uuid_width$}  {state}",
+            gpu.index, gpu.name, gpu.uuid
+        ));
     }
     lines.iter().chain(&problems).try_for_each(|line| print_line(&printable(line))).map(|()| Exit::Success)
 }

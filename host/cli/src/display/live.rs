@@ -70,12 +70,14 @@ impl Live {
         }
         let bar = transfers.entry(transfer.name.clone()).or_insert_with(|| {
             let name = printable(&transfer.name);
-            let end = name.get(name.ceil_char_boundary(name.len().saturating_sub(20))..).unwrap_or_default().to_owned();
+            let start = name.ceil_char_boundary(name.len().saturating_sub(20));
+            let end = format!("{}{}", if start > 0 { "…" } else { "" }, name.get(start..).unwrap_or_default());
             block.insert_after(status, bar("  {prefix} [{bar:10}] {wide_msg}").with_prefix(end))
         });
         bar.set_length(transfer.total_bytes.unwrap_or(u64::MAX));
         bar.set_position(transfer.done_bytes);
-        bar.set_message(transfer_figures(transfer));
+        // The bar says as much, and the time left must fit in 80 columns.
+        bar.set_message(transfer_figures(transfer).trim_start_matches("Downloading ").to_owned());
     }
 
     pub fn remove(&mut self, op: Option<usize>) {

@@ -6,7 +6,7 @@
 mod fit;
 mod settings;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -102,7 +102,7 @@ impl Claim {
     fn choose(&self, held: &[GpuLease], is_shared: bool) -> Option<Vec<String>> {
         let busy: BTreeSet<&str> = self.obstacles(held, is_shared).map(|(gpu, _)| gpu.uuid.as_str()).collect();
         let mut free: Vec<Gpu> = self.allowed.iter().filter(|gpu| !busy.contains(&*gpu.uuid)).cloned().collect();
-        // Jobs that share spread out over GPUs of one size.
+        // Once no GPU is idle, jobs that share still spread out.
         free.sort_by_key(|gpu| held.iter().filter(|lease| lease.uuid == gpu.uuid).count());
         let free = fit::by_size(free);
         Some(fit::choose(&free, &self.demands, self.sizes.clone())?.iter().map(|gpu| gpu.uuid.clone()).collect())
@@ -129,18 +129,24 @@ impl Node {
     ) -> Result<Vec<Gpu>, NodeError> {
         let (is_shared, mut told) = (self.config.gpus.assign == Assign::Shared, String::new());
         loop {
-            if let Some(uuids) = self.store.lease_gpus(job, is_shared, |held| claim.choose(held, is_shared))? {
+            if let Some(uuids) = self.store.lease_gpus(job, is_shared, |held| {
+                claim.choose(held, false).or_else(|| claim.choose(held, is_shared))
+            })? {
                 return Ok(claim.allowed.iter().filter(|gpu| uuids.contains(&gpu.uuid)).cloned().collect());
             }
-            let (held, mut holders) = (self.store.gpu_leases()?, Vec::new());
+            let (held, mut by_job, mut holders) = (self.store.gpu_leases()?, BTreeMap::<_, Vec<_>>::new(), Vec::new());
             for (gpu, lease) in claim.obstacles(&held, is_shared) {
-                let holder = format!("GPU {} is held by job {}", gpu.index, lease.job);
-                if self.home.is_job_alive(&lease.job) {
+                by_job.entry((&lease.job, &lease.engine)).or_default().push(gpu.index.as_str());
+            }
+            for ((job, engine), mut indices) in by_job {
+                indices.sort_unstable();
+                let holder = format!("GPU {} held by job {job}", indices.join(","));
+                if self.home.is_job_alive(job) {
                     holders.push(holder);
-                } else if lease.engine == self.engine_key() {
-                    self.sweep_job(&lease.job).await?;
+                } else if *engine == self.engine_key() {
+                    self.sweep_job(job).await?;
                 } else {
-                    holders.push(format!("{holder}, which died; `berth prune --docker {}` frees it", lease.engine));
+                    holders.push(format!("{holder}, which died; `berth prune --docker {engine}` frees it"));
                 }
             }
             holders.sort_unstable();

@@ -42,10 +42,18 @@ impl Default for HealthSettings {
 }
 
 impl HealthSettings {
-    pub fn has_a_zero(&self) -> bool {
-        let timeouts = [self.connect_timeout, self.startup_timeout, self.continuous_timeout];
-        let intervals = [self.refused_interval, self.answered_interval, self.continuous_interval];
-        timeouts.iter().chain(&intervals).chain(&self.startup_deadline).any(|span| span.0.is_zero())
+    /// The key of a time that is 0.
+    pub fn zero(&self) -> Option<&'static str> {
+        let times = [
+            ("connect-timeout", Some(self.connect_timeout)),
+            ("startup-timeout", Some(self.startup_timeout)),
+            ("startup-deadline", self.startup_deadline),
+            ("refused-interval", Some(self.refused_interval)),
+            ("answered-interval", Some(self.answered_interval)),
+            ("continuous-interval", Some(self.continuous_interval)),
+            ("continuous-timeout", Some(self.continuous_timeout)),
+        ];
+        times.into_iter().find(|(_, time)| time.is_some_and(|time| time.0.is_zero())).map(|(key, _)| key)
     }
 
     /// After a probe that the service answered, and that `took` this long. Probes keep it busy a fifth of the time at

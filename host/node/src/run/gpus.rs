@@ -8,6 +8,8 @@ use super::shared::Run;
 use crate::NodeError;
 use crate::gpus::{Claim, Demand};
 
+const WAITING: &str = "waiting for GPUs: ";
+
 fn failed(cause: NodeError) -> OpError {
     cause.during(ErrorEvent::Resource, "get a GPU")
 }
@@ -36,8 +38,20 @@ impl Run {
 
     pub(super) async fn lease_gpus(&self, op: usize, demand: Demand, claim: &Claim) -> Result<GpuRequest, OpError> {
         let announce = |phase| self.events.send(Event::Phase { op, phase });
-        let lease = || self.node.lease_gpus(&self.id, claim, |holders| announce(Phase::WaitingForGpus { holders }));
+        // In its state too, for `berth jobs`, and in case its time runs out meanwhile.
+        let note = |holders: Option<&str>| {
+            self.update(op, |state| {
+                state.warnings.retain(|warning| !warning.starts_with(WAITING));
+                state.warnings.extend(holders.map(|holders| format!("{WAITING}{holders}")));
+            });
+        };
+        let waiting = |holders: String| {
+            note(Some(&holders));
+            announce(Phase::WaitingForGpus { holders });
+        };
+        let lease = || self.node.lease_gpus(&self.id, claim, waiting);
         let held = self.gpus.get_or_try_init(lease).await.map_err(failed)?;
+        note(None);
         if claim.ignored.is_none() && !demand.is_met_by(held) {
             let cause = "a literal made this op ask for more than its job has leased\nhelp: write `gpu` and \
                          `required_vram` out, so that they are known from the start";

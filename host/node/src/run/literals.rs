@@ -39,12 +39,14 @@ impl Run {
             Target::Op { id, path } => (id, OpPath::parse(path)?),
         };
         let index = definition.op_index(id)?;
-        let exposed = &self.job.ops.get(index)?.exposed;
+        let checked = self.job.ops.get(index)?;
         let url_id = match path {
             OpPath::Host => return Some(Found::Text(self.host_name(index))),
             OpPath::Result { name, index: position } => return self.result(index, name, position),
-            OpPath::Endpoint(ports) => self.url_id(index, *exposed.iter().find(|it| it.ports.to_string() == ports)?),
-            OpPath::DeploymentEndpoint => self.deployment_url_id(index).filter(|_| !exposed.is_empty())?,
+            OpPath::Endpoint(ports) => {
+                self.url_id(index, *checked.exposed.iter().find(|it| it.ports.to_string() == ports)?)
+            }
+            OpPath::DeploymentEndpoint => self.deployment_url_id(index).filter(|_| checked.may_expose())?,
         };
         Some(Found::Text(self.options.site.host(&url_id)))
     }

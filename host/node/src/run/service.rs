@@ -94,6 +94,11 @@ impl Service {
         let (entries, (started, up, failure)) = (exposed.enumerate().map(entry).collect(), Default::default());
         let this = Self { run: run.clone(), op, entries, reporter, started, up, failure };
         this.entries.iter().for_each(|entry| this.tell(entry, &locked(&entry.state)));
+        let is_exposed =
+            |port| this.entries.iter().any(|it| (it.exposed.ports.first..=it.exposed.ports.last).contains(port));
+        for port in this.published().map(|published| &published.port).filter(|port| !is_exposed(port)) {
+            run.events.warn(Some(op), format!("--publish names port {port}, which this op turns out not to expose"));
+        }
         Arc::new(this)
     }
 
@@ -136,8 +141,10 @@ impl Service {
             let deadline = self.run.node.config.health.startup_deadline?;
             self.started.cancelled().await;
             tokio::time::timeout(deadline.0, self.up.cancelled()).await.err()?;
-            let (reason, help) =
-                (self.holding_up()?, "if it needs longer, raise `health.startup-deadline` in berth.toml");
+            let (reason, help) = (
+                self.holding_up()?,
+                "the service must listen on 0.0.0.0; if it needs longer, raise `health.startup-deadline` in berth.toml",
+            );
             Some(OpError::new(ErrorEvent::Operation, format!("not healthy after {deadline}: {reason}\nhelp: {help}")))
         };
         let failed = async { self.failure.subscribe().wait_for(Option::is_some).await.ok()?.clone() };

@@ -55,6 +55,7 @@ impl Outlet {
         let (client, policy) = (&plugin.shared.client, &plugin.policy);
         // Half, so that a silent server is reported as that and not as a slow plugin.
         let (origin, limit) = (berth_net::origin(&request.url), Span(plugin.config.limits.call_timeout.0 / 2));
+        let wanted = range_end(&request).filter(|bytes| *bytes <= self.most_bytes());
         let exchange = async {
             let sent = if follow_redirects {
                 client.send(policy, request).await
@@ -62,11 +63,28 @@ impl Outlet {
                 client.send_once(policy, request).await
             };
             let mut response = sent?;
-            response.body(self.most_bytes()).await.map(|body| (response, body))
+            let Some(wanted) = wanted.filter(|_| response.status() == 200) else {
+                return response.body(self.most_bytes()).await.map(|body| (response, body));
+            };
+            // The server ignores the range, and the rest may be gigabytes.
+            let mut body = Vec::new();
+            while body.len() < wanted
+                && let Some(chunk) = response.chunk().await?
+            {
+                body.extend_from_slice(&chunk);
+            }
+            body.truncate(wanted);
+            Ok((response, body))
         };
         let too_slow = |_| Err(NetError::Unreachable { origin, cause: format!("no whole reply came in {limit}") });
         tokio::time::timeout(limit.0, exchange).await.unwrap_or_else(too_slow).map_err(|error| plugin.explain(&error))
     }
+}
+
+/// How many bytes of a file hold all of the request's one range.
+fn range_end(request: &Request) -> Option<usize> {
+    let (first, last) = request.headers.get("range")?.to_str().ok()?.strip_prefix("bytes=")?.split_once('-')?;
+    first.parse::<usize>().and(last.parse::<usize>()).ok()?.checked_add(1)
 }
 
 impl Plugin {

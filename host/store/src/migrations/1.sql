@@ -121,7 +121,9 @@ CREATE TABLE gpu_leases (
     PRIMARY KEY (uuid, job)
 ) STRICT;
 
+-- `ingress` is a hash of the settings under which the URL was given out. No other ingress serves it.
 CREATE TABLE routes (
+    ingress TEXT NOT NULL,
     id TEXT NOT NULL,
     job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
     address TEXT,
