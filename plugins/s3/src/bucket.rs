@@ -2,7 +2,7 @@
 
 use berth_sdk::http::{Request, Response, encode, encode_path};
 use berth_sdk::resource::{File, Listing};
-use berth_sdk::{Error, ErrorKind, Result};
+use berth_sdk::{Error, Result};
 
 use crate::address::{AwsHost, is_region};
 use crate::listing::{self, error_field};
