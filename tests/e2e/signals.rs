@@ -10,6 +10,11 @@ fn with_volume(script: &str) -> Value {
     job([shell("long", script, volumes), shell("next", "true", json!({}))])
 }
 
+/// The volume, the running container, and the next op's, which is made ahead.
+fn wait_for_all_of(job: &str) {
+    eventually("the job's three objects", || (engine::remains_of(job).len() == 3).then_some(()));
+}
+
 #[test]
 #[ignore = "needs an engine"]
 fn a_signal_stops_the_job_and_frees_all_it_held() {
@@ -19,7 +24,7 @@ fn a_signal_stops_the_job_and_frees_all_it_held() {
         let mut running =
             node.start(&with_volume(&format!("trap 'echo bye; exit 3' TERM; echo {marker}; sleep 120 & wait")), &[]);
         let id = node.job_that_printed(&marker);
-        assert_eq!(engine::remains_of(&id).len(), 2);
+        wait_for_all_of(&id);
         running.signal(signal);
         let flow = running.finish().exits(130).json();
         let [long, next] = [0, 1].map(|op| &flow["opStates"][op]);
@@ -54,13 +59,14 @@ fn the_next_run_sweeps_the_dead_and_spares_the_living() {
     let mut doomed = [&node, &other_node].map(|node| node.start(&with_volume("echo doomed; exec sleep 120"), &[]));
     let (alive, [dead, foreign]) =
         (node.job_that_printed("alive"), [&node, &other_node].map(|node| node.job_that_printed("doomed")));
+    [&alive, &dead, &foreign].into_iter().for_each(|job| wait_for_all_of(job));
     for process in &mut doomed {
         process.signal(Signal::KILL);
         process.child().wait().unwrap();
     }
     assert_eq!(node.berth(&["jobs", &dead, "--json"]).json()["outcome"], "failed");
     node.run(&script("true")).exits(0).says(&format!("cleaned up after job {dead}"));
-    assert_eq!([&dead, &alive, &foreign].map(|job| engine::remains_of(job).len()), [0, 2, 2]);
+    assert_eq!([&dead, &alive, &foreign].map(|job| engine::remains_of(job).len()), [0, 3, 3]);
     let flow = node.berth(&["jobs", &dead, "--json"]).json();
     let op = &flow["opStates"][0];
     assert_eq!((&op["diagnostics"]["reason"]["hostShutDown"], log_of(op)), (&json!(true), "doomed\n".into()));
