@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{Node, assert_has, repository, script};
+use crate::support::{Node, assert_has, script};
 
 #[test]
 fn a_disabled_plugins_type_is_unknown() {
@@ -23,7 +23,7 @@ fn a_mistake_names_its_line_and_quotes_no_secret() {
         ("[http]\nproxy = http://user:hunter2@proxy\n", "berth.toml:2:"),
         ("[network]\nrange = \"10.0.0.0/25\"\n", "`network.range` is too small"),
         ("[plugins.contaner]\nenabled = false\n", "did you mean `container`?"),
-        ("[plugins.volume]\nsettings.size = 1\n", "`plugins.volume.settings` has `size`"),
+        ("[plugins.volume]\ndigest = \"abc\"\n", "expected \"sha256:\" and 64 hex digits"),
         ("[plugins.volume]\ngrants.http = [\"example.org\"]\n", "berth.toml:2:"),
     ] {
         assert!(!Node::offline().with(toml).validate(&script("true")).exits(2).says(wanted).stderr.contains("hunter2"));
@@ -34,26 +34,6 @@ fn a_mistake_names_its_line_and_quotes_no_secret() {
 fn the_file_may_be_utf16_with_crlf() {
     let text = "\u{FEFF}[plugins.container]\r\nenabled = false\r\n".encode_utf16().flat_map(u16::to_le_bytes);
     Node::offline().with(text.collect::<Vec<u8>>()).validate(&script("true")).exits(2).says("unknown type");
-}
-
-#[test]
-fn a_broken_plugin_leaves_the_others_working() {
-    let node = Node::offline().with("[plugins.mine]\nsource = \"mine.wasm\"\n");
-    for (content, wanted) in [
-        (&b"#!/bin/sh"[..], "is not a WebAssembly component"),
-        (b"\0asm\x01\0\0\0", "is a core WebAssembly module"),
-        (b"\0asm\x0d\0\x01\0", "does not export berth:plugin/manifest"),
-    ] {
-        node.write("home/mine.wasm", content);
-        node.validate(&script("true")).exits(0).says("plugin `mine` cannot be loaded").says(wanted);
-    }
-}
-
-#[test]
-fn a_file_may_replace_a_bundled_plugin_but_not_compete_with_it() {
-    let source = format!("[plugins.mine]\nsource = {:?}\n", repository().join("plugins/dist/container.wasm"));
-    Node::offline().with(&source).validate(&script("true")).exits(2).says("both provide `container/run`");
-    Node::offline().with(source + "[plugins.container]\nenabled = false\n").validate(&script("true")).exits(0);
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod golden;
 mod gpus;
 mod images;
 mod logs;
+mod plugins;
 mod published;
 mod resources;
 mod sandbox;

@@ -1,5 +1,6 @@
 //! `cargo xtask`: one command each to test, demonstrate and measure Berth, and to rebuild its bundled plugins.
 
+mod authoring;
 mod bench;
 mod demo;
 mod engine;
@@ -9,6 +10,7 @@ mod packages;
 mod plugins;
 mod shell;
 mod test;
+mod tools;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -38,6 +40,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Build, test and lint the example plugins and the templates, and follow the tutorials
+    Authoring,
     /// Run a command beside a private engine, whose socket it finds in DOCKER_HOST
     Engine {
         kind: Kind,
@@ -66,6 +70,7 @@ fn main() -> ExitCode {
         Task::Inference { engine } => inference::run(engine),
         Task::Ask { berth, home, servers } => inference::ask(&berth, &home, &servers),
         Task::Test(options) => test::run(&options),
+        Task::Authoring => test::check_authoring(),
         Task::Bench(options) => bench::run(&options),
         Task::Measure(options) => bench::measure(&options),
         Task::Plugins { check } => plugins::rebuild(check),

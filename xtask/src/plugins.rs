@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::shell::{Run, cargo, command, find, root, say, search_path, target_folder};
+use crate::shell::{Run, cargo, command, find, root, say, search_path, target_folder, tools_folder};
 
 const COMPILER: &str = "1.96.0";
 const TARGET: &str = "wasm32-unknown-unknown";
@@ -85,8 +85,8 @@ fn remapped_paths() -> Result<Vec<String>> {
 }
 
 /// The `bin` folder of the pinned compiler: one that is installed, else micromamba's, else rustup's.
-fn compiler() -> Result<PathBuf> {
-    let private = home()?.join(format!(".cache/berth-dev/rust-{COMPILER}"));
+pub fn compiler() -> Result<PathBuf> {
+    let private = tools_folder().join(format!("rust-{COMPILER}"));
     let of_rustup =
         || command("rustup", &["run", COMPILER, "rustc", "--print", "sysroot"]).env("RUSTUP_AUTO_INSTALL", "0").read();
     let installed = || {

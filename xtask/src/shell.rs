@@ -27,7 +27,11 @@ pub fn search_path() -> String {
 
 /// Where the servers that Debian lacks are installed.
 pub fn servers_folder() -> PathBuf {
-    std::env::home_dir().unwrap_or_default().join(".cache/berth-dev/servers")
+    tools_folder().join("servers")
+}
+
+pub fn tools_folder() -> PathBuf {
+    std::env::home_dir().unwrap_or_default().join(".cache/berth-dev")
 }
 
 pub fn find(program: &str) -> Option<PathBuf> {

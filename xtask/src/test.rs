@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
+use crate::authoring::Workshop;
 use crate::engine::{self, Kind};
 use crate::packages::{self, Need};
 use crate::plugins;
@@ -20,6 +21,9 @@ const TEST_NEEDS: [Need; 8] = [
     ("websocketd", "websocketd"),
 ];
 
+/// These fetch packages, so they cannot run beside a private engine.
+const TOOLCHAINS: &str = "toolchains::";
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Run only the tests that need an engine, on this one
@@ -33,10 +37,12 @@ pub fn run(options: &Options) -> Result<()> {
     let engines = options.engine.map_or(Kind::ALL.into(), |kind| vec![kind]);
     packages::install_missing(&engines.iter().flat_map(|kind| kind.needs()).chain(TEST_NEEDS).collect::<Vec<_>>())?;
     if options.engine.is_none() && options.filter.is_empty() {
-        check_without_engine()?;
+        check_without_engine().and_then(|()| check_authoring())?;
+    } else if options.filter.is_empty() || options.filter.iter().any(|it| it.to_string_lossy().starts_with("plugins")) {
+        Workshop::open()?.build_examples()?;
     }
     let tests = build(&["test", "--workspace", "--no-run"], "e2e")?;
-    let mut words = vec![tests.into(), "--ignored".into()];
+    let mut words = vec![tests.into(), "--ignored".into(), "--skip".into(), TOOLCHAINS.into()];
     if std::env::var_os("BERTH_NOSANA_CORPUS").is_none() {
         say("BERTH_NOSANA_CORPUS names no folder of Nosana's published jobs, so the tests of those are left out");
         words.extend(["--skip".into(), "published::".into()]);
@@ -69,4 +75,13 @@ fn check_without_engine() -> Result<()> {
     cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"]).run()?;
     plugins::rebuild(true)?;
     cargo(&["test", "--workspace", "--locked"]).run()
+}
+
+pub fn check_authoring() -> Result<()> {
+    packages::install_missing(&[Kind::Docker.needs(), TEST_NEEDS.into()].concat())?;
+    let (tests, workshop) = (build(&["test", "--workspace", "--no-run"], "e2e")?, Workshop::open()?);
+    workshop.build_examples()?;
+    workshop.lint()?;
+    workshop.command(tests, &["--ignored", TOOLCHAINS]).run()?;
+    workshop.follow_tutorials()
 }

@@ -14,8 +14,8 @@ pub enum DigestKind {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Digest {
-    pub(crate) kind: DigestKind,
-    pub(crate) hex: String,
+    pub kind: DigestKind,
+    pub hex: String,
 }
 
 impl Digest {

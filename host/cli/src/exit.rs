@@ -1,10 +1,13 @@
-//! Exit codes, and the errors that end a command before it has done anything.
+//! Exit codes, and the errors that end a command.
 
 use std::process::ExitCode;
 
 use berth_api::OpenError;
+use berth_authoring::AuthoringError;
 use berth_engine::EngineError;
+use berth_node::plugins::InstallError;
 use berth_node::{ConfigError, NodeError};
+use berth_sandbox::{Failure, SetupError};
 use berth_store::StoreError;
 use serde_json::json;
 
@@ -28,11 +31,17 @@ impl From<Exit> for ExitCode {
 pub struct Refusal {
     pub message: String,
     help: Option<String>,
+    exit: Exit,
 }
 
 impl Refusal {
     pub fn new(message: impl ToString, help: impl ToString) -> Self {
-        Self { message: message.to_string(), help: Some(help.to_string()) }
+        Self { message: message.to_string(), help: Some(help.to_string()), exit: Exit::BadInput }
+    }
+
+    /// For work that was begun, and failed.
+    pub fn into_failure(self) -> Self {
+        Self { exit: Exit::Failed, ..self }
     }
 
     pub fn report(self, as_json: bool) -> Exit {
@@ -41,7 +50,7 @@ impl Refusal {
         if as_json {
             print_json(&json!({"error": {"message": self.message, "help": self.help}})).ok();
         }
-        Exit::BadInput
+        self.exit
     }
 }
 
@@ -57,9 +66,27 @@ impl From<ConfigError> for Refusal {
     }
 }
 
-impl From<OpenError> for Refusal {
-    fn from(OpenError { message, help }: OpenError) -> Self {
-        Self::new(message, help)
+macro_rules! refusals_from {
+    ($($error:ty),*) => {$(
+        impl From<$error> for Refusal {
+            fn from(error: $error) -> Self {
+                Self::new(error.message, error.help)
+            }
+        }
+    )*};
+}
+
+refusals_from!(OpenError, InstallError, SetupError);
+
+impl From<Failure> for Refusal {
+    fn from(Failure { message, help, .. }: Failure) -> Self {
+        Self { message, help, exit: Exit::BadInput }
+    }
+}
+
+impl From<AuthoringError> for Refusal {
+    fn from(AuthoringError { message, help, is_in_code }: AuthoringError) -> Self {
+        Self { message, help: Some(help), exit: if is_in_code { Exit::Failed } else { Exit::BadInput } }
     }
 }
 
@@ -81,10 +108,10 @@ impl From<NodeError> for Refusal {
         match error {
             NodeError::Store(error) => error.into(),
             NodeError::Engine(error) => error.into(),
-            NodeError::Cache(error) => Self { message: error.message, help: error.help },
+            NodeError::Cache(error) => Self { message: error.message, help: error.help, exit: Exit::BadInput },
             NodeError::Refused(text) => match text.split_once("\nhelp: ") {
                 Some((message, help)) => Self::new(message, help),
-                None => Self { message: text, help: None },
+                None => Self { message: text, help: None, exit: Exit::BadInput },
             },
         }
     }

@@ -61,6 +61,10 @@ impl JobFile {
         Self { name, bytes: bytes.map_err(|cause| (format!("cannot read it: {cause}"), "check the path")) }
     }
 
+    pub fn of(name: &str, definition: &serde_json::Value) -> Self {
+        Self { name: name.into(), bytes: Ok(definition.to_string().into()) }
+    }
+
     pub async fn fetch(client: &Client, url: &str) -> Self {
         let url = berth_net::parse_url(url);
         let name = url.as_ref().map_or_else(|_| "--url".into(), berth_net::redacted);

@@ -5,16 +5,18 @@ mod commands;
 mod display;
 mod exit;
 mod job_file;
+mod prompt;
 mod publish;
 mod setup;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use tokio::runtime::Builder;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::args::{Cli, Command};
+use crate::args::{Cli, Command, Plugin};
 use crate::exit::{Exit, Refusal};
 
 /// The node waits on the engine; it has no use for a thread on each of a GPU server's cores.
@@ -31,6 +33,12 @@ fn main() -> ExitCode {
         Command::Validate { files } => block_on(commands::validate(&global, files)),
         Command::Resource(command) => block_on(commands::resource(&global, command)),
         Command::Prune { dry_run } => block_on(commands::prune(&global, *dry_run)),
+        Command::Plugin(Plugin::Test(options)) if options.record.is_none() => {
+            // On one thread, requests that a plugin starts together reach a case in one order.
+            block_on_runtime(Builder::new_current_thread(), commands::test_plugin(&global, options))
+        }
+        Command::Plugin(command) => block_on(commands::plugin(&global, command)),
+        Command::Secret(command) => commands::secret(&global, command),
         Command::Gpus => commands::gpus(&global),
         Command::Jobs(options) => commands::jobs(&global, options),
         Command::Logs(options) => commands::logs(&global, options),
@@ -41,7 +49,16 @@ fn main() -> ExitCode {
 
 fn block_on(command: impl Future<Output = Result<Exit, Refusal>>) -> Result<Exit, Refusal> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(threads);
+    block_on_runtime(builder, command)
+}
+
+fn block_on_runtime(
+    mut builder: Builder,
+    command: impl Future<Output = Result<Exit, Refusal>>,
+) -> Result<Exit, Refusal> {
+    let runtime = builder.enable_all().build();
     let runtime =
         runtime.map_err(|cause| Refusal::new(format!("cannot start: {cause}"), "check this process's limits"))?;
     let outcome = runtime.block_on(command);

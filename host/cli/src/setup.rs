@@ -54,9 +54,14 @@ impl Setup {
     }
 
     pub async fn plugins(&self) -> Result<Plugins, Refusal> {
-        let plugins = self.config.load_plugins(&self.home, self.client.clone()).await?;
-        plugins.broken().iter().for_each(|failure| print_error_stream(&notice(Level::Warning, &failure.to_string())));
+        let plugins = self.plugins_quietly().await?;
+        plugins.troubles().iter().for_each(|failure| print_error_stream(&notice(Level::Warning, &failure.to_string())));
         Ok(plugins)
+    }
+
+    /// For a command that reports on their troubles itself.
+    pub async fn plugins_quietly(&self) -> Result<Plugins, Refusal> {
+        Ok(self.config.load_plugins(&self.home, self.client.clone()).await?)
     }
 
     pub async fn stock(&self, plugins: Plugins) -> Result<Arc<Stock>, Refusal> {

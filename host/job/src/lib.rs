@@ -16,11 +16,12 @@ pub mod plan;
 pub mod requirements;
 pub mod results;
 pub mod schedule;
+pub mod settings;
 pub mod state;
 pub mod text;
 pub mod units;
 
-pub use berth_fields::{Problem, Severity, quote, suggest};
+pub use berth_fields::{Problem, Severity, child_pointer, quote, suggest};
 pub use path::json_path;
 
 #[cfg(test)]
@@ -30,4 +31,9 @@ pub(crate) fn seeded() -> proptest::test_runner::Config {
         failure_persistence: None,
         ..Default::default()
     }
+}
+
+/// Whether the operator can store a secret under this name, and a plugin ask for it.
+pub fn is_secret_name(name: &str) -> bool {
+    container::is_plain_name(name, 128)
 }

@@ -80,9 +80,16 @@ fn keep_harmless_headers(headers: &mut HeaderMap) {
         .collect();
 }
 
-pub struct Response(reqwest::Response);
+pub struct Response(reqwest::Response, Url);
 
 impl Response {
+    /// One that no server is sending.
+    pub fn new(url: Url, status: StatusCode, headers: HeaderMap, body: Vec<u8>) -> Self {
+        let mut response = http::Response::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        Self(response.into(), url)
+    }
+
     pub fn status(&self) -> StatusCode {
         self.0.status()
     }
@@ -97,12 +104,12 @@ impl Response {
 
     /// The address that answered.
     pub fn url(&self) -> &Url {
-        self.0.url()
+        &self.1
     }
 
     /// The next piece of the body, exactly as sent: nothing is decompressed.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, NetError> {
-        self.0.chunk().await.map_err(|cause| failure(self.0.url(), cause))
+        self.0.chunk().await.map_err(|cause| failure(&self.1, cause))
     }
 
     pub async fn body(&mut self, most_bytes: usize) -> Result<Vec<u8>, NetError> {
@@ -117,6 +124,22 @@ impl Response {
     }
 }
 
+/// Sends `request` with `hop`, and so each request that it is redirected to.
+pub async fn follow_redirects<F>(mut request: Request, hop: impl Fn(Request) -> F) -> Result<Response, NetError>
+where
+    F: Future<Output = Result<Response, NetError>>,
+{
+    let mut redirected_by = None;
+    for _ in 0..=MOST_REDIRECTS {
+        let response = hop(request.clone()).await.map_err(|error| error.redirected_by(redirected_by))?;
+        if !request.follow(&response)? {
+            return Ok(response);
+        }
+        redirected_by = Some(origin(response.url()));
+    }
+    Err(NetError::Invalid(format!("{} redirects more than {MOST_REDIRECTS} times", origin(&request.url))))
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Route {
     Direct,
@@ -127,7 +150,7 @@ enum Route {
 
 /// Callers bound their own waits: only connecting has a time limit here.
 pub struct Client {
-    settings: Settings,
+    pub(crate) settings: Settings,
     /// A pool for each route, so that a guarded request never gets an unguarded connection; and for each scheme,
     /// because loading the trust store takes longer than a local request.
     pools: Mutex<HashMap<(Route, bool), reqwest::Client>>,
@@ -138,17 +161,8 @@ impl Client {
         Self { settings, pools: Mutex::default() }
     }
 
-    pub async fn send(&self, policy: &Policy, mut request: Request) -> Result<Response, NetError> {
-        let mut redirected_by = None;
-        for _ in 0..=MOST_REDIRECTS {
-            let response =
-                self.send_once(policy, request.clone()).await.map_err(|error| error.redirected_by(redirected_by))?;
-            if !request.follow(&response)? {
-                return Ok(response);
-            }
-            redirected_by = Some(origin(response.url()));
-        }
-        Err(NetError::Invalid(format!("{} redirects more than {MOST_REDIRECTS} times", origin(&request.url))))
+    pub async fn send(&self, policy: &Policy, request: Request) -> Result<Response, NetError> {
+        follow_redirects(request, |request| self.send_once(policy, request)).await
     }
 
     /// Follows no redirect.
@@ -162,7 +176,7 @@ impl Client {
         }
         let pool = self.pool(self.route(policy, &url).await?, url.scheme() == "https")?;
         let sent = pool.request(method, url.clone()).headers(headers).body(body).send().await;
-        sent.map(Response).map_err(|cause| failure(&url, cause))
+        sent.map_err(|cause| failure(&url, cause)).map(|response| Response(response, url))
     }
 
     async fn route(&self, policy: &Policy, url: &Url) -> Result<Route, NetError> {
@@ -195,9 +209,7 @@ impl Client {
     }
 
     fn build(&self, route: Route, is_tls: bool) -> Result<reqwest::Client, String> {
-        // Fails only if it is installed already.
-        #[expect(deprecated, reason = "the other provider needs cmake and takes minutes to build")]
-        rustls::crypto::ring::default_provider().install_default().ok();
+        install_tls_provider();
         let builder = reqwest::Client::builder()
             .user_agent(concat!("berth/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -228,6 +240,12 @@ impl Client {
     }
 }
 
+pub(crate) fn install_tls_provider() {
+    // Fails only if it is installed already.
+    #[expect(deprecated, reason = "the other provider needs cmake and takes minutes to build")]
+    rustls::crypto::ring::default_provider().install_default().ok();
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("the address is not public")]
 struct NotPublic;
@@ -246,7 +264,7 @@ async fn resolve_public(name: &str) -> Result<Vec<SocketAddr>, Box<dyn Error + S
     if addresses.iter().all(|address| is_public(address.ip())) { Ok(addresses) } else { Err(NotPublic.into()) }
 }
 
-fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+pub(crate) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     error.source().map_or(error, root_cause)
 }
 

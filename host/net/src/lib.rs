@@ -5,12 +5,14 @@
 
 pub mod address;
 mod client;
+mod oci;
 mod policy;
 mod settings;
 
 pub use bytes::Bytes;
-pub use client::{Client, MOST_REDIRECTS, Request, Response};
-pub use policy::{Pattern, Policy};
+pub use client::{Client, MOST_REDIRECTS, Request, Response, follow_redirects};
+pub use oci::{Artifact, ArtifactError, Login};
+pub use policy::{Pattern, Policy, is_plainly_private};
 pub use settings::Settings;
 pub use url::Url;
 

@@ -9,7 +9,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
-use crate::{origin, parse_url};
+use crate::address::is_public;
+use crate::settings::literal_address;
+use crate::{NetError, origin, parse_url};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -45,6 +47,13 @@ impl Policy {
         Self { patterns: Vec::new(), is_operator: true }
     }
 
+    /// The verdict as far as it can be given without a name server.
+    pub fn admit_offline(&self, url: &Url) -> Result<(), NetError> {
+        let denied = |private| NetError::Denied { origin: origin(url), private, redirected_by: None };
+        let is_guarded = self.reach(url).ok_or_else(|| denied(false))? == Reach::Public;
+        if is_guarded && is_plainly_private(url) { Err(denied(true)) } else { Ok(()) }
+    }
+
     pub(crate) fn reach(&self, url: &Url) -> Option<Reach> {
         self.patterns
             .iter()
@@ -52,6 +61,12 @@ impl Policy {
             .chain(self.is_operator.then_some(Reach::Any))
             .max()
     }
+}
+
+/// Whether its host is an address that is not public, or a name for this machine.
+pub fn is_plainly_private(url: &Url) -> bool {
+    let is_local = |name: &str| name.trim_end_matches('.').rsplit('.').next() == Some("localhost");
+    url.domain().is_some_and(is_local) || literal_address(url).is_some_and(|address| !is_public(address))
 }
 
 impl Pattern {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use berth_cache::CacheSettings;
 use berth_engine::{ContainerPolicy, NetworkSettings};
-use berth_job::{suggest, text};
+use berth_job::{settings, text};
 use berth_net::Client;
-use berth_sandbox::{PluginConfig, Plugins, Surroundings};
+use berth_sandbox::{PluginConfig, Plugins, Sandbox, SetupError};
 use berth_store::Home;
 use serde::Deserialize;
 
@@ -18,6 +18,7 @@ use crate::gpus::GpuSettings;
 use crate::health::HealthSettings;
 use crate::images::ImageSettings;
 use crate::logs::LogSettings;
+use crate::plugins::Surroundings;
 use crate::stock::RequiredSettings;
 
 const MOST_BYTES: u64 = 1 << 20;
@@ -57,6 +58,11 @@ impl ConfigError {
 
 impl Config {
     pub fn load(home: &Home) -> Result<Self, ConfigError> {
+        Self::parse(home, &Self::text(home)?)
+    }
+
+    /// Empty if there is no file.
+    pub(crate) fn text(home: &Home) -> Result<String, ConfigError> {
         let mut bytes = Vec::new();
         match std::fs::File::open(home.config()).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
             // A link to nothing must not pass for "no limits wanted".
@@ -67,12 +73,13 @@ impl Config {
             }
             Ok(_) => {}
         }
-        let text = text::decode(&bytes).map_err(|cause| ConfigError::new(home, cause, "berth.toml is TOML text"))?;
-        // The parser's own rendering quotes the line, which may hold a password.
-        let mut config: Self = toml::from_str(&text).map_err(|cause| {
-            let (message, help) = reword(cause.message());
-            let position = cause.span().map(|span| text::position(&text, span.start));
-            ConfigError { position, ..ConfigError::new(home, message, help) }
+        text::decode(&bytes).map_err(|cause| ConfigError::new(home, cause, "berth.toml is TOML text"))
+    }
+
+    pub(crate) fn parse(home: &Home, text: &str) -> Result<Self, ConfigError> {
+        let mut config: Self = settings::parse(text).map_err(|error| ConfigError {
+            position: error.position,
+            ..ConfigError::new(home, error.message, error.suggestion.unwrap_or(KEYS_HELP.into()))
         })?;
         let paths = [&mut config.http.ca_file, &mut config.ingress.certificate, &mut config.ingress.key];
         paths.into_iter().flatten().for_each(|path| *path = home.path().join(&path));
@@ -126,16 +133,8 @@ impl Config {
     }
 
     pub async fn load_plugins(&self, home: &Home, client: Arc<Client>) -> Result<Plugins, ConfigError> {
-        let around = Surroundings { config_folder: home.path(), cache_folder: &home.compiled_plugins(), client };
-        Plugins::load(&self.plugins, around).await.map_err(|error| ConfigError::new(home, error.message, error.help))
-    }
-}
-
-/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
-fn reword(message: &str) -> (String, String) {
-    let mut names = message.split('`').skip(1).step_by(2);
-    match names.next().filter(|_| message.starts_with("unknown field")) {
-        Some(key) => (format!("unknown key {}", berth_job::quote(key)), suggest(key, &names.collect::<Vec<_>>())),
-        None => (message.trim().into(), KEYS_HELP.into()),
+        let refusal = |error: SetupError| ConfigError::new(home, error.message, error.help);
+        let sandbox = Sandbox::new(&home.compiled_plugins()).map_err(refusal)?;
+        Plugins::load(&self.plugins, home.path(), sandbox, Surroundings::new(home, client)).await.map_err(refusal)
     }
 }

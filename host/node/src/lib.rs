@@ -14,6 +14,7 @@ mod images;
 mod logs;
 mod needs;
 mod networks;
+pub mod plugins;
 pub mod results;
 mod routes;
 mod run;

@@ -44,6 +44,8 @@ pub(crate) struct Call {
     /// Whose entries of the memo the call sees.
     pub memo_scope: String,
     pub held_bytes: usize,
+    /// How many random numbers it has had.
+    pub draws: u64,
     memory: MemoryBudget,
     wasi: WasiCtx,
     wasi_http: WasiHttpCtx,
@@ -56,6 +58,7 @@ impl Call {
         table.set_max_capacity(limits.handles);
         let mut wasi = WasiCtx::builder();
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).max_random_size(1 << 20);
+        crate::imports::chance::lend_to_wasi(&plugin.outside, &mut wasi);
         let call = Self {
             plugin: plugin.clone(),
             access,
@@ -67,6 +70,7 @@ impl Call {
             memo_scope: String::new(),
             memory: MemoryBudget(limits.memory.as_usize()),
             held_bytes: 0,
+            draws: 0,
             wasi: wasi.stdout(log.clone()).stderr(log.clone()).build(),
             wasi_http: WasiHttpCtx::new(),
             log,

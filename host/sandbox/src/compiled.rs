@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-use crate::Manifest;
+use crate::{Contract, Manifest};
 
 #[derive(Clone)]
 pub(crate) struct Cache(Option<PathBuf>);
@@ -22,6 +22,7 @@ pub(crate) struct Cache(Option<PathBuf>);
 pub(crate) struct Indexed {
     pub digest: String,
     pub manifest: Manifest,
+    pub contract: Contract,
 }
 
 fn is_private(metadata: &fs::Metadata) -> bool {
@@ -57,6 +58,10 @@ impl Cache {
         if let Ok(code) = component.serialize() {
             self.write(&code_name(component.engine(), digest), &code);
         }
+    }
+
+    pub fn forget(&self, engine: &Engine, digest: &str) {
+        self.0.as_ref().map(|folder| fs::remove_file(folder.join(code_name(engine, digest))));
     }
 
     fn read(&self, name: &str) -> Option<Vec<u8>> {

@@ -2,19 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use berth_job::units::{Size, Span};
 use berth_net::{Pattern, Policy};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PluginConfig {
     pub enabled: bool,
-    /// A `.wasm` component. Without one, the name must be that of a bundled plugin.
-    pub source: Option<PathBuf>,
+    /// A `.wasm` component: a path, a URL or `oci://`. Without one, the name must be that of a bundled plugin.
+    pub source: Option<String>,
+    /// What the component must hash to.
+    #[serde(deserialize_with = "digest")]
+    pub digest: Option<String>,
+    /// Plugins that are off while this one is enabled.
+    pub replaces: Vec<String>,
     pub settings: BTreeMap<String, Value>,
     /// For each setting, the variable that gives it a value if `settings` does not.
     #[serde(rename = "settings-from-env")]
@@ -28,12 +33,20 @@ impl Default for PluginConfig {
         Self {
             enabled: true,
             source: None,
+            digest: None,
+            replaces: Vec::new(),
             settings: BTreeMap::new(),
             settings_from_env: BTreeMap::new(),
             grants: Grants::default(),
             limits: Limits::default(),
         }
     }
+}
+
+fn digest<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let text = String::deserialize(deserializer)?.to_ascii_lowercase();
+    let hex = text.strip_prefix("sha256:").filter(|hex| hex.len() == 64 && hex.bytes().all(|b| b.is_ascii_hexdigit()));
+    hex.map(|hex| Some(hex.into())).ok_or_else(|| de::Error::custom("expected \"sha256:\" and 64 hex digits"))
 }
 
 /// What is absent is denied.
@@ -72,6 +85,28 @@ impl fmt::Display for HttpGrant {
 }
 
 impl PluginConfig {
+    /// The `source`, if it must be fetched.
+    pub fn remote(&self) -> Option<&str> {
+        self.source
+            .as_deref()
+            .filter(|source| ["oci://", "http://", "https://"].iter().any(|it| source.starts_with(it)))
+    }
+
+    /// Where the component is, or where the node keeps its copy of a remote one.
+    pub fn file(&self, name: &str, node_folder: &Path) -> Option<PathBuf> {
+        let copy = |source| {
+            let id = berth_cache::fingerprint([source, self.digest.as_deref().unwrap_or_default()]);
+            format!("plugins/{name}-{id:.16}.wasm")
+        };
+        self.remote().map(copy).or_else(|| self.source.clone()).map(|path| node_folder.join(path))
+    }
+
+    /// Whether the `source` is remote, and could give another component tomorrow.
+    pub fn lacks_pin(&self) -> bool {
+        let names_digest = |source: &str| source.starts_with("oci://") && source.contains("@sha256:");
+        self.digest.is_none() && self.remote().is_some_and(|source| !names_digest(source))
+    }
+
     pub(crate) fn complete(mut self, defaults: Self) -> Self {
         self.grants.http = self.grants.http.or(defaults.grants.http);
         for (setting, variable) in self.settings_from_env.iter().chain(&defaults.settings_from_env) {

@@ -22,6 +22,26 @@ pub enum FailureKind {
     Fault,
 }
 
+impl FailureKind {
+    /// As the WIT spells it.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Invalid => "invalid",
+            Self::Unsupported => "unsupported",
+            Self::Denied => "denied",
+            Self::Unauthorized => "unauthorized",
+            Self::NotFound => "not-found",
+            Self::RateLimited => "rate-limited",
+            Self::Unavailable => "unavailable",
+            Self::NoCapacity => "no-capacity",
+            Self::NoFunds => "no-funds",
+            Self::UnknownOutcome => "unknown-outcome",
+            Self::Other(code) => code,
+            Self::Fault => "plugin-fault",
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct Failure {
     pub kind: FailureKind,
@@ -92,6 +112,18 @@ impl From<Failure> for Error {
     fn from(Failure { kind, message, help, retry_after }: Failure) -> Self {
         let retry_after_ms = retry_after.map(|wait| u64::try_from(wait.as_millis()).unwrap_or(u64::MAX));
         Self { kind: kind.into(), message, help, retry_after_ms }
+    }
+}
+
+/// Why a component is no plugin, and what to do about it.
+pub(crate) struct Unloadable {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Unloadable {
+    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: fix.into() }
     }
 }
 

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use berth_job::Problem;
 use berth_job::units::Span;
 use wasmtime::Store;
@@ -12,7 +13,7 @@ use wasmtime::component::Resource;
 use crate::bindings::exports::berth::plugin::health::GuestIndices;
 use crate::call::{Access, Call};
 use crate::imports::port::Line;
-use crate::{Failure, FailureKind, Plugin, SpecInput};
+use crate::{Failure, FailureKind, Plugin, PortRequest, PortResponse, SpecInput};
 
 /// The port under test.
 #[derive(Debug, Clone)]
@@ -23,6 +24,31 @@ pub struct Target {
     /// `name:number`, as the job's containers write it.
     pub authority: String,
     pub connect_timeout: Duration,
+}
+
+/// A probe's way to the port under test. Connections are known by their numbers.
+#[async_trait]
+pub trait Port: Send {
+    fn authority(&self) -> String;
+    async fn connect(&mut self) -> Result<usize, Failure>;
+    async fn write(&mut self, connection: usize, bytes: &[u8]) -> Result<(), Failure>;
+    async fn read(&mut self, connection: usize, wait: Duration) -> Result<Option<Vec<u8>>, Failure>;
+    async fn send(&mut self, request: PortRequest) -> Result<PortResponse, Failure>;
+
+    /// For a probe that passed: makes sure that the service took its connection, and not only the engine's proxy.
+    async fn confirm(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn reached_service(&self) -> bool {
+        true
+    }
+}
+
+impl Target {
+    pub fn port(&self) -> Box<dyn Port> {
+        Box::new(Line::new(self.clone()))
+    }
 }
 
 #[derive(Default)]
@@ -41,7 +67,8 @@ pub struct Probed {
 pub(crate) struct ProbeScope {
     pub input: Arc<SpecInput>,
     pub findings: CheckFindings,
-    pub line: Option<Line>,
+    pub line: Option<Box<dyn Port>>,
+    pub dials: usize,
 }
 
 #[derive(Clone)]
@@ -56,9 +83,10 @@ impl Probe {
     }
 
     /// Never with grants, so that the port is all that a probe can reach.
-    fn store(&self, line: Option<Line>) -> Store<Call> {
+    fn store(&self, line: Option<Box<dyn Port>>) -> Store<Call> {
         let mut store = Call::store(&self.plugin, Access::Settings);
-        store.data_mut().probe = Some(ProbeScope { input: self.input.clone(), findings: Default::default(), line });
+        store.data_mut().probe =
+            Some(ProbeScope { input: self.input.clone(), findings: Default::default(), line, dials: 0 });
         store
     }
 
@@ -74,8 +102,8 @@ impl Probe {
         Ok(store.into_data().probe.map(|probe| probe.findings).unwrap_or_default())
     }
 
-    pub async fn probe(&self, target: &Target, limit: Span) -> Probed {
-        let mut store = self.store(Some(Line::new(target.clone())));
+    pub async fn probe(&self, port: Box<dyn Port>, limit: Span) -> Probed {
+        let mut store = self.store(Some(port));
         let too_slow = |_| Err(Failure::new(FailureKind::Unavailable, format!("the check had no answer in {limit}")));
         let looked = tokio::time::timeout(limit.0, self.look(&mut store)).await;
         // A proxy with nothing behind it would have hung up by now.

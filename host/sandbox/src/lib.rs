@@ -7,16 +7,19 @@ mod bundled;
 mod call;
 mod compiled;
 mod config;
+mod contract;
 mod failure;
 mod health;
 mod imports;
 mod manifest;
 mod needs;
 mod operation;
+mod outside;
 mod plugin;
 mod registry;
 mod resource;
 mod runtime;
+mod source;
 
 mod bindings {
     wasmtime::component::bindgen!({
@@ -30,6 +33,7 @@ mod bindings {
             "berth:plugin/http.send": async | trappable,
             "berth:plugin/ops.[method]job.create-volume": async | trappable,
             "berth:plugin/ops.[method]job.start": async | trappable,
+            "berth:plugin/ops.[method]job.wait-any": async | trappable,
             "berth:plugin/ops.[method]container.wait": async | trappable,
             "berth:plugin/probes.[method]port.connect": async | trappable,
             "berth:plugin/probes.[method]port.send": async | trappable,
@@ -41,17 +45,21 @@ mod bindings {
         with: {
             "berth:plugin/ops.container-spec": berth_job::container::ContainerSpec,
             "berth:plugin/resources.file": crate::imports::resources::FileDraft,
-            "berth:plugin/ops.container": crate::operation::ContainerHandle,
+            "berth:plugin/ops.container": crate::Started,
         },
     });
 }
 
-pub use config::{Grants, Limits, PluginConfig};
+pub use bindings::berth::plugin::http::{Request as PortRequest, Response as PortResponse};
+pub use config::{Grants, HttpGrant, Limits, PluginConfig};
+pub use contract::{Contract, WIT_VERSION};
 pub use failure::{Failure, FailureKind};
-pub use health::{CheckFindings, Probe, Probed, Target};
-pub use manifest::{Kind, Manifest};
+pub use health::{CheckFindings, Port, Probe, Probed, Target};
+pub use manifest::{Kind, Manifest, is_plugin_name};
 pub use needs::{Declared, Exposed, Gpus, HealthCheck, Image, Needs};
-pub use operation::{Container, JobHost, OpInput};
-pub use plugin::Plugin;
-pub use registry::{Plugins, SetupError, Surroundings};
+pub use operation::{Container, JobHost, OpInput, Started};
+pub use outside::Outside;
+pub use plugin::{Plugin, Sandbox};
+pub use registry::{Entry, Plugins, SetupError, State};
 pub use resource::{Findings, ResourceSource, SpecInput};
+pub use source::{MOST_COMPONENT_BYTES, digest_of};

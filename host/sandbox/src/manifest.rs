@@ -16,7 +16,18 @@ pub enum Kind {
     Provider,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Operation => "operation",
+            Self::Resource => "resource",
+            Self::Health => "health",
+            Self::Provider => "provider",
+        })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     pub name: String,
     pub version: String,
@@ -28,7 +39,7 @@ pub struct Manifest {
     pub settings: Vec<(String, String)>,
 }
 
-pub(crate) fn is_plugin_name(name: &str) -> bool {
+pub fn is_plugin_name(name: &str) -> bool {
     (1..=64).contains(&name.len()) && name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
@@ -67,6 +78,10 @@ impl TryFrom<wit::Description> for Manifest {
     }
 }
 
+fn malformed_grant(grant: &String) -> Option<(&String, String)> {
+    crate::HttpGrant::try_from(grant.clone()).err().map(|cause| (grant, cause))
+}
+
 impl Manifest {
     fn fault(&self) -> Option<String> {
         let mut words = self.provides.iter().map(|(_, name)| name).chain([&self.version]);
@@ -74,6 +89,10 @@ impl Manifest {
             Some(format!("its name, {}, is not 1 to 64 lower-case letters, digits and `-`", quote(&self.name)))
         } else if let Some(word) = words.find(|word| !is_word(word)) {
             Some(format!("{} in its manifest is not 1 to 128 visible ASCII characters", quote(word)))
+        } else if let Some((grant, cause)) = self.wants_http.iter().find_map(malformed_grant) {
+            Some(format!("it asks for the malformed grant {}: {cause}", quote(grant)))
+        } else if let Some(name) = self.wants_secrets.iter().find(|name| !berth_job::is_secret_name(name)) {
+            Some(format!("it asks for a secret called {}, and not by letters, digits and `_-.`", quote(name)))
         } else if self.provides.is_empty() {
             Some("its manifest provides nothing".into())
         } else {

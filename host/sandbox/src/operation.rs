@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use berth_job::container::ContainerSpec;
 use berth_job::state::Stream;
+use futures_util::future::select_all;
 use wasmtime::component::Resource;
 
 use crate::bindings::exports::berth::plugin::operation::GuestIndices;
@@ -30,6 +31,12 @@ pub trait JobHost: Send + Sync {
     async fn create_volume(&self, name: &str) -> Result<(), Failure>;
     async fn start(&self, name: &str, spec: ContainerSpec) -> Result<Arc<dyn Container>, Failure>;
     fn print(&self, stream: Stream, line: &str);
+
+    /// The position of one that has ended. There is at least one.
+    async fn wait_any(&self, containers: &[Started]) -> Result<usize, Failure> {
+        let (ended, position, _) = select_all(containers.iter().map(|started| started.container.wait())).await;
+        ended.map(|_| position)
+    }
 }
 
 #[async_trait]
@@ -38,7 +45,12 @@ pub trait Container: Send + Sync {
     fn stop(&self);
 }
 
-pub struct ContainerHandle(pub(crate) Arc<dyn Container>);
+#[derive(Clone)]
+pub struct Started {
+    /// What the plugin calls it.
+    pub name: String,
+    pub container: Arc<dyn Container>,
+}
 
 /// What the handles `op`, `needs` and `job` stand for. A call has at most one of each, so they carry no number.
 pub(crate) struct OpScope {
@@ -69,7 +81,17 @@ impl Plugin {
         needs: &Needs,
         job: Arc<dyn JobHost>,
     ) -> Result<i32, Failure> {
-        self.patiently(|| self.call_run(Access::Grants, input.clone(), needs, job.clone())).await
+        self.patiently(|| self.run_op_once(input.clone(), needs, job.clone())).await
+    }
+
+    /// The same, and not repeated if the plugin asks for that.
+    pub async fn run_op_once(
+        self: &Arc<Self>,
+        input: Arc<OpInput>,
+        needs: &Needs,
+        job: Arc<dyn JobHost>,
+    ) -> Result<i32, Failure> {
+        self.call_run(Access::Grants, input, needs, self.outside.job(job)).await
     }
 
     /// Calls `run` once with no grants, so that all it can do is ask `job`.

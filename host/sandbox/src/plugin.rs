@@ -1,50 +1,43 @@
-//! One plugin: where its component is, and its compiled form once a call needs it.
+//! One plugin: what it is, and its compiled form once a call needs it.
 
-use std::borrow::Cow;
 use std::fmt;
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 use wasmtime::component::{Component, InstancePre};
 
 use crate::bindings::exports::berth::plugin::{health, manifest, operation, resolver};
 use crate::call::{Access, Call};
 use crate::compiled::{Cache, Indexed};
+use crate::failure::Unloadable;
 use crate::imports::memo::Memo;
 use crate::runtime::Runtime;
-use crate::{Failure, FailureKind, Kind, Manifest, PluginConfig};
+use crate::source::Source;
+use crate::{
+    Contract, Failure, FailureKind, Kind, Manifest, Outside, PluginConfig, SetupError, WIT_VERSION, digest_of,
+};
 
-const MOST_COMPONENT_BYTES: u64 = 256 << 20;
-
-/// What all plugins of a node share.
-pub(crate) struct Shared {
-    pub runtime: Runtime,
-    pub cache: Cache,
-    pub client: Arc<berth_net::Client>,
-}
-
-#[derive(Clone)]
-pub(crate) enum Source {
-    Bundled(&'static [u8]),
-    File(PathBuf),
+/// What all plugins of a process share.
+pub struct Sandbox {
+    pub(crate) runtime: Runtime,
+    cache: Cache,
 }
 
 pub struct Plugin {
     /// Its name in `berth.toml`.
     pub name: String,
     pub manifest: Manifest,
+    pub contract: Contract,
     /// The SHA-256 of its component.
     pub digest: String,
     pub(crate) config: PluginConfig,
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) shared: Arc<Sandbox>,
+    pub(crate) outside: Arc<dyn Outside>,
     pub(crate) policy: berth_net::Policy,
     pub(crate) memo: Memo,
     source: Source,
-    linked: OnceCell<InstancePre<Call>>,
+    linked: Arc<OnceCell<InstancePre<Call>>>,
 }
 
 impl fmt::Display for Plugin {
@@ -53,98 +46,148 @@ impl fmt::Display for Plugin {
     }
 }
 
-fn sha256(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
-}
-
-impl Source {
-    /// Changes whenever the content does, and costs little: a Python plugin is 18 MB.
-    fn index_key(&self) -> Result<String, String> {
-        Ok(match self {
-            Self::Bundled(bytes) => sha256(bytes),
-            Self::File(path) => {
-                let file = path.metadata().map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-                let identity = (path, file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec());
-                sha256(format!("{identity:?}").as_bytes())
-            }
-        })
+impl Sandbox {
+    pub fn new(cache_folder: &Path) -> Result<Arc<Self>, SetupError> {
+        let runtime = Runtime::new().map_err(|cause| SetupError {
+            message: format!("cannot start the plugin sandbox: {cause:#}"),
+            help: "check this process's limits on memory and threads".into(),
+        })?;
+        Ok(Arc::new(Self { runtime, cache: Cache::open(cache_folder) }))
     }
 
-    fn bytes(&self) -> Result<Cow<'static, [u8]>, String> {
-        let path = match self {
-            Self::Bundled(bytes) => return Ok(Cow::Borrowed(bytes)),
-            Self::File(path) => path,
-        };
-        let mut bytes = Vec::new();
-        let read =
-            std::fs::File::open(path).and_then(|file| file.take(MOST_COMPONENT_BYTES + 1).read_to_end(&mut bytes));
-        read.map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-        let fault = match bytes[..] {
-            _ if bytes.len() as u64 > MOST_COMPONENT_BYTES => {
-                format!("is larger than {} MiB", MOST_COMPONENT_BYTES >> 20)
+    /// Loads a component that `berth.toml` does not name, with no settings or grants.
+    pub async fn open(
+        self: &Arc<Self>,
+        name: &str,
+        file: &Path,
+        outside: Arc<dyn Outside>,
+    ) -> Result<Arc<Plugin>, Failure> {
+        self.load(name, Source::File(file.into()), PluginConfig::default(), outside).await
+    }
+
+    /// Removes the compiled form of a component that is no longer wanted.
+    pub fn forget(&self, digest: &str) {
+        self.cache.forget(&self.runtime.engine, digest);
+    }
+
+    /// Compiles the plugin only if its manifest is not in the index, and never one that fails its pin.
+    pub(crate) async fn load(
+        self: &Arc<Self>,
+        name: &str,
+        source: Source,
+        config: PluginConfig,
+        outside: Arc<dyn Outside>,
+    ) -> Result<Arc<Plugin>, Failure> {
+        let (manifest, contract, digest, memo, linked) = Default::default();
+        let (name, shared, policy) = (name.into(), self.clone(), config.policy());
+        let mut plugin =
+            Plugin { name, manifest, contract, digest, config, shared, outside, policy, memo, source, linked };
+        let key = plugin.source.index_key().map_err(|cause| plugin.unloadable(cause))?;
+        if let Some(Indexed { digest, manifest, contract }) = self.cache.indexed(&key) {
+            plugin.check_pin(&digest)?;
+            return Ok(Arc::new(Plugin { digest, manifest, contract, ..plugin }));
+        }
+        plugin.digest = digest_of(&plugin.source.bytes().map_err(|cause| plugin.unloadable(cause))?);
+        plugin.check_pin(&plugin.digest)?;
+        let plugin = Arc::new(plugin);
+        let (manifest, contract) = (plugin.describe().await?, Contract::of(plugin.linked().await?.component()));
+        plugin.check_exports(&manifest).await?;
+        let indexed = Indexed { digest: plugin.digest.clone(), manifest, contract };
+        self.cache.index(&key, &indexed);
+        Ok(Arc::new(Plugin { manifest: indexed.manifest, contract: indexed.contract, ..plugin.copy() }))
+    }
+
+    fn link(&self, source: &Source, digest: &str) -> Result<InstancePre<Call>, Unloadable> {
+        let engine = &self.runtime.engine;
+        let component = match self.cache.component(engine, digest) {
+            Some(component) => component,
+            None => {
+                let bytes = source.bytes()?;
+                if digest_of(&bytes) != digest {
+                    return Err(Unloadable::new("its file changed after Berth started", "start Berth again"));
+                }
+                tracing::debug!("compiling the plugin {digest}");
+                let component = Component::from_binary(engine, &bytes).map_err(|cause| uncompilable(&cause))?;
+                self.cache.keep(digest, &component);
+                component
             }
-            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => "is a core WebAssembly module, not a component".into(),
-            [0, b'a', b's', b'm', ..] => return Ok(bytes.into()),
-            _ => "is not a WebAssembly component".into(),
         };
-        Err(format!("{} {fault}", path.display()))
+        let contract = Contract::of(&component);
+        contract.check_version()?;
+        self.runtime.linker.instantiate_pre(&component).map_err(|cause| contract.unlinkable(&cause))
+    }
+}
+
+fn uncompilable(error: &wasmtime::Error) -> Unloadable {
+    match error.root_cause().to_string() {
+        cause if cause.contains("unexpected end") || cause.starts_with("section range") => {
+            Unloadable::new("its file is cut short", "copy or download it again")
+        }
+        cause => Unloadable::new(format!("its file is damaged: {cause}"), "copy, download or build it again"),
     }
 }
 
 impl Plugin {
-    /// Compiles the plugin only if its manifest is not in the index.
-    pub(crate) async fn load(
-        name: &str,
-        source: Source,
-        config: PluginConfig,
-        shared: Arc<Shared>,
-    ) -> Result<Arc<Self>, Failure> {
-        let (manifest, digest, memo, linked) = Default::default();
-        let mut plugin =
-            Self { name: name.into(), manifest, digest, policy: config.policy(), config, shared, memo, source, linked };
-        let key = plugin.source.index_key().map_err(|cause| plugin.unloadable(&cause))?;
-        if let Some(Indexed { digest, manifest }) = plugin.shared.cache.indexed(&key) {
-            return Ok(Arc::new(Self { digest, manifest, ..plugin }));
+    /// With an empty memo.
+    fn copy(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            manifest: self.manifest.clone(),
+            contract: self.contract.clone(),
+            digest: self.digest.clone(),
+            config: self.config.clone(),
+            shared: self.shared.clone(),
+            outside: self.outside.clone(),
+            policy: self.policy.clone(),
+            memo: Memo::default(),
+            source: self.source.clone(),
+            linked: self.linked.clone(),
         }
-        plugin.digest = sha256(&plugin.source.bytes().map_err(|cause| plugin.unloadable(&cause))?);
-        let mut plugin = Arc::new(plugin);
-        let manifest = plugin.describe().await?;
-        plugin.shared.cache.index(&key, &Indexed { digest: plugin.digest.clone(), manifest: manifest.clone() });
-        let still_running = plugin.unloadable("it left a request running while it described itself");
-        Arc::get_mut(&mut plugin).ok_or(still_running)?.manifest = manifest;
-        Ok(plugin)
     }
 
-    async fn describe(self: &Arc<Self>) -> Result<Manifest, Failure> {
+    /// The same component under its manifest's name, with other settings, grants and surroundings.
+    pub fn with(&self, config: PluginConfig, outside: Arc<dyn Outside>) -> Arc<Self> {
+        Arc::new(Self { name: self.manifest.name.clone(), policy: config.policy(), config, outside, ..self.copy() })
+    }
+
+    fn check_pin(&self, found: &str) -> Result<(), Failure> {
+        let Some(pinned) = self.config.digest.as_ref().filter(|pinned| *pinned != found) else { return Ok(()) };
+        Err(self.unloadable(Unloadable::new(
+            format!("its file has changed: berth.toml pins sha256:{pinned}, and it is now sha256:{found}"),
+            "put the old file back; or, if you trust the new one, install it with `berth plugin add`",
+        )))
+    }
+
+    /// Asks the plugin, and not the index.
+    pub async fn describe(self: &Arc<Self>) -> Result<Manifest, Failure> {
         let linked = self.linked().await?;
-        let lacks =
-            |interface| self.unloadable(&format!("it does not export berth:plugin/{interface}@0.1.0 as defined"));
-        let exports = manifest::GuestIndices::new(linked).map_err(|_| lacks("manifest"))?;
+        let exports = manifest::GuestIndices::new(linked).map_err(|_| self.lacks("manifest"))?;
         let mut store = Call::store(self, Access::Nothing);
         let described = self.bounded(true, async {
             let instance = linked.instantiate_async(&mut store).await?;
             exports.load(&mut store, &instance)?.call_describe(&mut store).await.map(Ok)
         });
         let described = described.await;
-        let manifest =
-            Manifest::try_from(store.data().conclude(described)?).map_err(|cause| self.unloadable(&cause))?;
-        if manifest.names(Kind::Operation).next().is_some() {
-            operation::GuestIndices::new(linked).map_err(|_| lacks("operation"))?;
-        }
-        if manifest.names(Kind::Resource).next().is_some() {
-            resolver::GuestIndices::new(linked).map_err(|_| lacks("resolver"))?;
-        }
-        if manifest.names(Kind::Health).next().is_some() {
-            health::GuestIndices::new(linked).map_err(|_| lacks("health"))?;
-        }
-        Ok(manifest)
+        Manifest::try_from(store.data().conclude(described)?)
+            .map_err(|cause| self.unloadable(Unloadable::new(cause, "its author must correct the manifest")))
+    }
+
+    async fn check_exports(&self, manifest: &Manifest) -> Result<(), Failure> {
+        let linked = self.linked().await?;
+        manifest.provides.iter().try_for_each(|(kind, _)| match kind {
+            Kind::Operation => operation::GuestIndices::new(linked).map(drop).map_err(|_| self.lacks("operation")),
+            Kind::Resource => resolver::GuestIndices::new(linked).map(drop).map_err(|_| self.lacks("resolver")),
+            Kind::Health => health::GuestIndices::new(linked).map(drop).map_err(|_| self.lacks("health")),
+            Kind::Provider => Err(self.lacks("provider")),
+        })
     }
 
     pub(crate) async fn linked(&self) -> Result<&InstancePre<Call>, Failure> {
         let link = || async {
             let (shared, source, digest) = (self.shared.clone(), self.source.clone(), self.digest.clone());
-            let linking = tokio::task::spawn_blocking(move || link(&shared, &source, &digest)).await;
-            linking.unwrap_or_else(|cause| Err(cause.to_string())).map_err(|cause| self.unloadable(&cause))
+            let linking = tokio::task::spawn_blocking(move || shared.link(&source, &digest)).await;
+            let linking = linking.unwrap_or_else(|cause| Err(Unloadable::new(cause.to_string(), "try again")));
+            linking.map_err(|cause| self.unloadable(cause))
         };
         self.linked.get_or_try_init(link).await
     }
@@ -154,26 +197,14 @@ impl Plugin {
         if message.starts_with(&self.to_string()) { message } else { format!("{self}: {message}") }
     }
 
-    fn unloadable(&self, cause: &str) -> Failure {
-        Failure::new(FailureKind::Fault, format!("{self} cannot be loaded: {cause}"))
-            .with_help(format!("correct `plugins.{}.source` in berth.toml, or set `enabled = false` there", self.name))
+    fn lacks(&self, interface: &str) -> Failure {
+        self.unloadable(Unloadable::new(
+            format!("it does not export berth:plugin/{interface}@{WIT_VERSION} as defined"),
+            "its author must build it for the world of its kind",
+        ))
     }
-}
 
-fn link(shared: &Shared, source: &Source, digest: &str) -> Result<InstancePre<Call>, String> {
-    let engine = &shared.runtime.engine;
-    let component = match shared.cache.component(engine, digest) {
-        Some(component) => component,
-        None => {
-            let bytes = source.bytes()?;
-            if sha256(&bytes) != digest {
-                return Err("its file changed after Berth started".into());
-            }
-            tracing::debug!("compiling the plugin {digest}");
-            let component = Component::from_binary(engine, &bytes).map_err(|cause| cause.root_cause().to_string())?;
-            shared.cache.keep(digest, &component);
-            component
-        }
-    };
-    shared.runtime.linker.instantiate_pre(&component).map_err(|cause| format!("{cause:#}"))
+    fn unloadable(&self, Unloadable { cause, fix }: Unloadable) -> Failure {
+        Failure::new(FailureKind::Fault, format!("{self} cannot be loaded: {cause}")).with_help(fix)
+    }
 }

@@ -1,4 +1,6 @@
-//! The plugins of a node: the bundled ones and those that `berth.toml` adds, less those that it turns off.
+//! The plugins of a node: the bundled ones and those that `berth.toml` adds, each on, off or broken.
+//!
+//! Invariant: a plugin that is broken, or that claims another's type, fails only the jobs that would use it.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,18 +9,8 @@ use std::sync::Arc;
 use berth_fields::{quote, suggest};
 
 use crate::bundled::{BUNDLED, Bundled};
-use crate::compiled::Cache;
-use crate::manifest::is_plugin_name;
-use crate::plugin::{Shared, Source};
-use crate::runtime::Runtime;
-use crate::{Failure, Kind, Plugin, PluginConfig};
-
-pub struct Surroundings<'a> {
-    /// What a relative `source` is relative to.
-    pub config_folder: &'a Path,
-    pub cache_folder: &'a Path,
-    pub client: Arc<berth_net::Client>,
-}
+use crate::source::Source;
+use crate::{Failure, FailureKind, Kind, Outside, Plugin, PluginConfig, Sandbox, is_plugin_name};
 
 /// A mistake in `berth.toml`, or a machine on which no plugin can run.
 #[derive(Debug, thiserror::Error)]
@@ -28,90 +20,185 @@ pub struct SetupError {
     pub help: String,
 }
 
-#[derive(Default)]
+pub enum State {
+    On(Arc<Plugin>),
+    /// With the reason.
+    Off(String),
+    Broken(Failure),
+}
+
+pub struct Entry {
+    pub name: String,
+    /// With what a bundled plugin comes with.
+    pub config: PluginConfig,
+    pub state: State,
+    source: Source,
+}
+
 pub struct Plugins {
-    enabled: Vec<Arc<Plugin>>,
-    disabled: Vec<String>,
-    /// These provide nothing, and the others work on.
-    broken: Vec<Failure>,
+    pub sandbox: Arc<Sandbox>,
+    pub outside: Arc<dyn Outside>,
+    entries: Vec<Entry>,
+}
+
+impl Entry {
+    fn plugin(&self) -> Option<&Arc<Plugin>> {
+        if let State::On(plugin) = &self.state { Some(plugin) } else { None }
+    }
+
+    pub fn is_bundled(&self) -> bool {
+        self.config.source.is_none()
+    }
 }
 
 impl Plugins {
-    pub async fn load(configs: &BTreeMap<String, PluginConfig>, around: Surroundings<'_>) -> Result<Self, SetupError> {
-        let runtime = Runtime::new().map_err(|cause| SetupError {
-            message: format!("cannot start the plugin sandbox: {cause:#}"),
-            help: "check this process's limits on memory and threads".into(),
-        })?;
-        let shared = Arc::new(Shared { runtime, cache: Cache::open(around.cache_folder), client: around.client });
+    /// A relative `source` starts at `node_folder`.
+    pub async fn load(
+        configs: &BTreeMap<String, PluginConfig>,
+        node_folder: &Path,
+        sandbox: Arc<Sandbox>,
+        outside: Arc<dyn Outside>,
+    ) -> Result<Self, SetupError> {
         let mut all: BTreeMap<&str, PluginConfig> = BUNDLED.iter().map(|it| (it.name, Default::default())).collect();
         all.extend(configs.iter().map(|(name, config)| (name.as_str(), config.clone())));
-        let (mut plugins, mut loading) = (Self::default(), Vec::new());
-        for (name, config) in all {
-            let source = source(name, &config, around.config_folder)?;
+        let mut plugins = Self { sandbox, outside, entries: Vec::new() };
+        let loading = all.into_iter().map(async |(name, config)| {
+            let source = source(name, &config, node_folder)?;
             // Another component under a bundled plugin's name does not get its grants.
             let defaults = bundled(name).filter(|_| config.source.is_none()).map_or("", |bundled| bundled.defaults);
             let config = config.complete(toml::from_str(defaults).unwrap_or_default());
-            if config.enabled {
-                loading.push(Plugin::load(name, source, config, shared.clone()));
-            } else {
-                plugins.disabled.push(name.into());
-            }
-        }
-        for loaded in futures_util::future::join_all(loading).await {
-            match loaded {
-                Ok(plugin) => plugins.admit(plugin)?,
-                Err(failure) => plugins.broken.push(failure),
-            }
-        }
+            let mut entry = Entry { name: name.into(), config, state: State::Off(String::new()), source };
+            entry.state = match why_off(name, configs) {
+                Some(reason) => State::Off(reason),
+                None => plugins.load_entry(&entry).await.map_or_else(State::Broken, State::On),
+            };
+            Ok(entry)
+        });
+        let entries = futures_util::future::try_join_all(Vec::from_iter(loading)).await?;
+        plugins.entries = entries;
         Ok(plugins)
     }
 
-    fn admit(&mut self, plugin: Arc<Plugin>) -> Result<(), SetupError> {
-        let known: Vec<&String> = plugin.manifest.settings.iter().map(|(name, _)| name).collect();
-        if let Some(unknown) = plugin.config.settings.keys().find(|name| !known.contains(name)) {
-            let message = format!("`plugins.{}.settings` has {}, which {plugin} lacks", plugin.name, quote(unknown));
-            return Err(SetupError { message, help: suggest(unknown, &known) });
-        }
-        for (kind, name) in &plugin.manifest.provides {
-            if let Some(other) = self.provider(*kind, name) {
-                return Err(SetupError {
-                    message: format!("{other} and {plugin} both provide {}", quote(name)),
-                    help: format!("set `enabled = false` under [plugins.{}] or [plugins.{}]", other.name, plugin.name),
-                });
+    async fn load_entry(&self, entry: &Entry) -> Result<Arc<Plugin>, Failure> {
+        let (name, broken) = (&entry.name, |message| Failure::new(FailureKind::Fault, message));
+        let loaded = self.examine(entry).await.map_err(|failure| {
+            let fix = failure.help.clone().unwrap_or_default();
+            failure.with_help(format!("{fix}; to do without it, set `enabled = false` under [plugins.{name}]"))
+        })?;
+        let known: Vec<&String> = loaded.manifest.settings.iter().map(|(name, _)| name).collect();
+        match entry.config.settings.keys().find(|name| !known.contains(name)) {
+            Some(unknown) => {
+                Err(broken(format!("`plugins.{name}.settings` has {}, which {loaded} lacks", quote(unknown)))
+                    .with_help(suggest(unknown, &known)))
             }
+            None => Ok(loaded),
         }
-        self.enabled.push(plugin);
-        Ok(())
     }
 
-    pub fn provider(&self, kind: Kind, name: &str) -> Option<&Arc<Plugin>> {
-        self.enabled.iter().find(|plugin| plugin.manifest.names(kind).any(|provided| provided == name))
+    /// Loads it even if it is off.
+    pub async fn examine(&self, Entry { name, config, source, .. }: &Entry) -> Result<Arc<Plugin>, Failure> {
+        let (lacking, fix) = match source {
+            _ if config.lacks_pin() => {
+                ("its `source` is remote and has no `digest`", format!("run `berth plugin add SOURCE --name {name}`"))
+            }
+            Source::File(copy) if config.remote().is_some() && !copy.exists() => {
+                ("it has not been fetched", "run `berth plugin add` with no source".into())
+            }
+            _ => return self.sandbox.load(name, source.clone(), config.clone(), self.outside.clone()).await,
+        };
+        Err(Failure::new(FailureKind::Fault, format!("plugin `{name}` cannot be loaded: {lacking}")).with_help(fix))
+    }
+
+    /// Adds a plugin that `berth.toml` does not name, in place of all that provide any of its types.
+    pub fn prefer(&mut self, plugin: Arc<Plugin>, file: &Path) {
+        let is_rival = |other: &Arc<Plugin>| other.name == plugin.name || other.shared_type(&plugin).is_some();
+        self.entries.retain(|entry| !entry.plugin().is_some_and(is_rival));
+        let (name, config) = (plugin.name.clone(), plugin.config.clone());
+        self.entries.push(Entry { name, config, state: State::On(plugin), source: Source::File(file.into()) });
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub fn enabled(&self) -> impl Iterator<Item = &Arc<Plugin>> {
+        self.entries.iter().filter_map(Entry::plugin)
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Arc<Plugin>> {
+        self.enabled().filter(move |plugin| plugin.manifest.names(kind).next().is_some())
     }
 
     /// The provider of `name`, or the message and help for a job that names none.
     pub fn require(&self, kind: Kind, name: &str) -> Result<&Arc<Plugin>, (String, String)> {
-        self.provider(kind, name).ok_or_else(|| {
-            let mut names: Vec<&str> = self.enabled.iter().flat_map(|plugin| plugin.manifest.names(kind)).collect();
-            names.sort_unstable();
-            let list = |names: Vec<String>| if names.is_empty() { "none".into() } else { names.join(", ") };
-            let nearest = Some(suggest(name, &names)).filter(|help| help.ends_with('?')).map(|help| help + " ");
-            let available = list(names.iter().copied().map(quote).collect());
-            let mut help = format!("{}available types: {available}", nearest.unwrap_or_default());
-            if !self.disabled.is_empty() {
-                help +=
-                    &format!("; berth.toml turns off {}", list(self.disabled.iter().map(|name| quote(name)).collect()));
+        let mut providers = self.enabled().filter(|plugin| plugin.manifest.names(kind).any(|it| it == name));
+        match (providers.next(), providers.next()) {
+            (Some(only), None) => Ok(only),
+            (Some(one), Some(other)) => {
+                let Failure { message, help, .. } = conflict(one, other, name);
+                Err((message, help.unwrap_or_default()))
             }
-            (format!("unknown type {}: no plugin provides it", quote(name)), help)
+            _ => Err((format!("unknown type {}: no plugin provides it", quote(name)), self.alternatives(kind, name))),
+        }
+    }
+
+    fn alternatives(&self, kind: Kind, name: &str) -> String {
+        let mut names: Vec<&str> = self.enabled().flat_map(|plugin| plugin.manifest.names(kind)).collect();
+        names.sort_unstable();
+        let list = |names: &[&str]| names.iter().copied().map(quote).collect::<Vec<_>>().join(", ");
+        let nearest = Some(suggest(name, &names)).filter(|help| help.ends_with('?')).map(|help| help + " ");
+        let available = if names.is_empty() { "none".into() } else { list(&names) };
+        let those = |words, is_so: fn(&State) -> bool| {
+            let names: Vec<&str> = self.entries.iter().filter(|it| is_so(&it.state)).map(|it| &*it.name).collect();
+            if names.is_empty() { String::new() } else { format!("; {words} {}", list(&names)) }
+        };
+        let off = those("berth.toml turns off", |state| matches!(state, State::Off(_)));
+        let broken = those("`berth plugin list` says what is wrong with", |state| matches!(state, State::Broken(_)));
+        format!("{}available types: {available}{off}{broken}", nearest.unwrap_or_default())
+    }
+
+    /// If another enabled plugin provides one of its types too.
+    pub fn conflict_of(&self, plugin: &Plugin) -> Option<Failure> {
+        let mut others = self.enabled().filter(|other| other.name != plugin.name);
+        others.find_map(|other| {
+            let (first, second) = if other.name < plugin.name { (&**other, plugin) } else { (plugin, &**other) };
+            first.shared_type(second).map(|name| conflict(first, second, name))
         })
     }
 
-    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Arc<Plugin>> {
-        self.enabled.iter().filter(move |plugin| plugin.manifest.names(kind).next().is_some())
+    /// All that the operator should put right.
+    pub fn troubles(&self) -> Vec<Failure> {
+        let mut troubles = Vec::new();
+        for entry in &self.entries {
+            let trouble = match &entry.state {
+                State::Broken(failure) => Some(failure.clone()),
+                State::On(plugin) => self.conflict_of(plugin),
+                State::Off(_) => None,
+            };
+            troubles.extend(trouble.filter(|trouble| !troubles.contains(trouble)));
+        }
+        troubles
     }
+}
 
-    pub fn broken(&self) -> &[Failure] {
-        &self.broken
+impl Plugin {
+    /// A type that both provide.
+    pub fn shared_type(&self, other: &Self) -> Option<&str> {
+        self.manifest.provides.iter().find(|it| other.manifest.provides.contains(it)).map(|(_, name)| name.as_str())
     }
+}
+
+fn conflict(one: &Plugin, other: &Plugin, name: &str) -> Failure {
+    Failure::new(FailureKind::Fault, format!("{one} and {other} both provide {}", quote(name)))
+        .with_help(format!("set `enabled = false` under [plugins.{}] or [plugins.{}]", one.name, other.name))
+}
+
+fn why_off(name: &str, configs: &BTreeMap<String, PluginConfig>) -> Option<String> {
+    if configs.get(name).is_some_and(|config| !config.enabled) {
+        return Some("berth.toml has `enabled = false`".into());
+    }
+    let replaces = |config: &PluginConfig| config.enabled && config.replaces.iter().any(|it| it == name);
+    configs.iter().find(|(_, config)| replaces(config)).map(|(other, _)| format!("{} replaces it", quote(other)))
 }
 
 fn bundled(name: &str) -> Option<&'static Bundled> {
@@ -124,7 +211,8 @@ fn source(name: &str, config: &PluginConfig, folder: &Path) -> Result<Source, Se
         return Err(SetupError { message: format!("{} cannot name a plugin", quote(name)), help });
     }
     let bundled = || bundled(name).map(|bundled| Source::Bundled(bundled.component));
-    config.source.as_ref().map(|path| Source::File(folder.join(path))).or_else(bundled).ok_or_else(|| {
+    // A misspelt name must not leave on a plugin that the operator meant to turn off.
+    config.file(name, folder).map(Source::File).or_else(bundled).ok_or_else(|| {
         let names: Vec<&str> = BUNDLED.iter().map(|bundled| bundled.name).collect();
         SetupError {
             message: format!("[plugins.{name}] has no `source`, and no bundled plugin has that name"),

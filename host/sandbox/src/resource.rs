@@ -1,5 +1,6 @@
 //! Calls to resource plugins, offered to the cache as its [`Source`].
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -89,7 +90,29 @@ impl ResourceSource {
         Ok(store.into_data().spec.map(|spec| spec.findings).unwrap_or_default())
     }
 
-    async fn explanation(&self, context: &str, response: &Response, body: Vec<u8>) -> Result<(), Failure> {
+    pub async fn resolve(&self, cursor: Option<&str>) -> Result<Page, Failure> {
+        let mut store = self.store(Access::Grants);
+        let resolved =
+            call!(self.plugin, store, call_resolve(Resource::new_borrow(0), cursor, Resource::new_borrow(0)));
+        let (next, bytes) = (store.data().conclude(resolved)?, store.data().held_bytes);
+        match store.into_data().spec {
+            Some(SpecScope { fault: Some(fault), .. }) => {
+                Err(Failure::new(FailureKind::Fault, format!("{} listed {fault}", self.plugin)))
+            }
+            spec => Ok(Page { next, bytes, ..spec.map(|spec| spec.page).unwrap_or_default() }),
+        }
+    }
+
+    pub async fn authorized(&self, context: &str, request: &Request) -> Result<Request, Failure> {
+        let mut store = self.store(Access::Grants);
+        let authorized =
+            call!(self.plugin, store, call_authorize(Resource::new_borrow(0), context, &wit_request(request)));
+        let request = store.data().conclude(authorized)?;
+        Request::parse(&request.method, &request.url, &request.headers, request.body)
+            .map_err(|it| self.plugin.explain(&it))
+    }
+
+    pub async fn explanation(&self, context: &str, response: &Response, body: Vec<u8>) -> Result<Infallible, Failure> {
         let mut store = self.store(Access::Grants);
         let explained =
             call!(self.plugin, store, call_explain(Resource::new_borrow(0), context, &wit_response(response, body)));
@@ -117,34 +140,20 @@ impl Source for ResourceSource {
     }
 
     async fn page(&self, cursor: Option<&str>) -> Result<Page, FetchError> {
-        let mut store = self.store(Access::Grants);
-        let resolved =
-            call!(self.plugin, store, call_resolve(Resource::new_borrow(0), cursor, Resource::new_borrow(0)));
-        let (next, bytes) = (store.data().conclude(resolved)?, store.data().held_bytes);
-        match store.into_data().spec {
-            Some(SpecScope { fault: Some(fault), .. }) => {
-                Err(FetchError::refused(format!("{} listed {fault}", self.plugin)))
-            }
-            spec => Ok(Page { next, bytes, ..spec.map(|spec| spec.page).unwrap_or_default() }),
-        }
+        Ok(self.resolve(cursor).await?)
     }
 
     async fn authorize(&self, context: &str, request: Request) -> Result<Request, FetchError> {
-        let mut store = self.store(Access::Grants);
-        let authorized =
-            call!(self.plugin, store, call_authorize(Resource::new_borrow(0), context, &wit_request(&request)));
-        let request = store.data().conclude(authorized)?;
-        Request::parse(&request.method, &request.url, &request.headers, request.body)
-            .map_err(|it| self.plugin.explain(&it).into())
+        Ok(self.authorized(context, &request).await?)
     }
 
     async fn explain(&self, context: &str, response: &Response, body: Vec<u8>) -> FetchError {
-        let plain = || FetchError::refused(format!("the server answered {}", response.status()));
-        self.explanation(context, response, body).await.err().map_or_else(plain, Into::into)
+        let Err(failure) = self.explanation(context, response, body).await;
+        failure.into()
     }
 
     async fn send(&self, request: Request, redirected_by: Option<String>) -> Result<Response, FetchError> {
-        let sent = self.plugin.shared.client.send_once(&self.plugin.policy, request).await;
+        let sent = self.plugin.outside.send_once(&self.plugin.policy, request).await;
         sent.map_err(|error: NetError| self.plugin.explain(&error.redirected_by(redirected_by)).into())
     }
 }

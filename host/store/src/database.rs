@@ -25,6 +25,7 @@ const MOST_BYTES_TO_CHECK: u64 = 4 << 20;
 
 pub struct Store {
     connection: Mutex<Connection>,
+    pub(crate) home: Home,
     path: PathBuf,
     node_id: String,
 }
@@ -52,7 +53,7 @@ impl Store {
             .to_latest(&mut connection)
             .map_err(|cause| StoreError::Database { path: path.clone(), cause: cause.to_string() })?;
         let node_id = connection.query_one("SELECT id FROM node", [], |row| row.get(0)).map_err(failed)?;
-        Ok(Self { connection: Mutex::new(connection), path, node_id })
+        Ok(Self { connection: Mutex::new(connection), home: home.clone(), path, node_id })
     }
 
     /// For commands that only look: `None` if no job has ever run here.
@@ -73,11 +74,20 @@ impl Store {
 
     /// Takes the write lock first, so two processes cannot both read and then act on what they read.
     pub(crate) fn write<T>(&self, change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T>) -> Result<T> {
+        self.with(|connection| transact(connection, change))
+    }
+
+    /// Is on the disk when it returns. Other changes outlast this process, but not always a power cut.
+    pub(crate) fn write_durably<T>(&self, change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T>) -> Result<T> {
         self.with(|connection| {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let outcome = change(&transaction)?;
-            transaction.commit().map(|()| outcome)
+            connection.pragma_update(None, "synchronous", "FULL")?;
+            let outcome = transact(connection, change);
+            connection.pragma_update(None, "synchronous", "NORMAL").and(outcome)
         })
+    }
+
+    pub(crate) fn change_durably(&self, sql: &str, params: impl rusqlite::Params) -> Result<usize> {
+        self.write_durably(|db| db.execute(sql, params))
     }
 
     pub(crate) fn change(&self, sql: &str, params: impl rusqlite::Params) -> Result<()> {
@@ -92,6 +102,15 @@ impl Store {
     ) -> Result<Vec<T>> {
         self.with(|connection| connection.prepare_cached(sql)?.query_map(params, read)?.collect())
     }
+}
+
+fn transact<T>(
+    connection: &mut Connection,
+    change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T>,
+) -> rusqlite::Result<T> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let outcome = change(&transaction)?;
+    transaction.commit().map(|()| outcome)
 }
 
 fn verify(connection: &Connection, path: &Path) -> Result<()> {

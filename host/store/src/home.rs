@@ -1,7 +1,7 @@
 //! The layout of a node's folder, and the locks that say which jobs are alive.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -49,6 +49,22 @@ impl Home {
 
     pub(crate) fn key(&self) -> PathBuf {
         self.0.join("node-key.json")
+    }
+
+    pub(crate) fn sealing_key(&self) -> PathBuf {
+        self.0.join("secrets.key")
+    }
+
+    /// Writes a private file whole. If another process was first, its file stands.
+    pub(crate) fn create_once(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        create_private_dir(self.path())?;
+        let mut file = tempfile::NamedTempFile::new_in(self.path())?;
+        file.write_all(content)?;
+        file.as_file().sync_all()?;
+        match file.persist_noclobber(path) {
+            Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
+            _ => File::open(self.path())?.sync_all(),
+        }
     }
 
     pub fn job(&self, job: &str) -> PathBuf {

@@ -1,12 +1,12 @@
 //! The node's Ed25519 key, in the format of a Solana wallet: the 32 secret bytes, then the 32 public ones.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::Read;
 use std::path::Path;
 
 use ed25519_dalek::SigningKey;
 
-use crate::{Home, Result, StoreError, create_private_dir};
+use crate::{Home, Result, StoreError, random_bytes};
 
 const MOST_BYTES: u64 = 16 << 10;
 
@@ -32,7 +32,9 @@ impl NodeKey {
     pub fn of_node(home: &Home) -> Result<Self> {
         let path = home.key();
         if !path.exists() {
-            create(home, &path).map_err(StoreError::io(&path))?;
+            let pair = random_bytes().map(|secret| SigningKey::from_bytes(&secret).to_keypair_bytes());
+            let created = pair.and_then(|pair| home.create_once(&path, &serde_json::to_vec(pair.as_slice())?));
+            created.map_err(StoreError::io(&path))?;
         }
         Self::from_wallet(&path)
     }
@@ -40,19 +42,5 @@ impl NodeKey {
     /// The public key in base58, as Nosana writes a node's address.
     pub fn address(&self) -> String {
         bs58::encode(self.0.verifying_key().as_bytes()).into_string()
-    }
-}
-
-fn create(home: &Home, path: &Path) -> io::Result<()> {
-    let mut secret = [0; 32];
-    getrandom::fill(&mut secret).map_err(|cause| io::Error::other(cause.to_string()))?;
-    create_private_dir(home.path())?;
-    let mut file = tempfile::NamedTempFile::new_in(home.path())?;
-    file.write_all(&serde_json::to_vec(SigningKey::from_bytes(&secret).to_keypair_bytes().as_slice())?)?;
-    file.as_file().sync_all()?;
-    match file.persist_noclobber(path) {
-        // Another process was first, and its key stands.
-        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
-        _ => Ok(()),
     }
 }

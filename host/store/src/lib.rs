@@ -15,6 +15,8 @@ mod networks;
 mod report;
 mod resources;
 mod routes;
+mod seal;
+mod secrets;
 
 use std::path::{Path, PathBuf};
 
@@ -29,6 +31,7 @@ pub use networks::PooledNetwork;
 pub use report::FlowReport;
 pub use resources::{Blob, CachedResource, Claim, Tree};
 pub use routes::Route;
+pub use secrets::secret_in_environment;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -42,6 +45,10 @@ pub enum StoreError {
     Database { path: PathBuf, cause: String },
     #[error("{} is not a wallet: {cause}", .path.display())]
     Wallet { path: PathBuf, cause: String },
+    #[error("the key {} cannot be used: {cause}", .path.display())]
+    SealingKey { path: PathBuf, cause: String },
+    #[error("other users may read or write {}", .path.display())]
+    Exposed { path: PathBuf },
 }
 
 impl StoreError {
@@ -52,6 +59,10 @@ impl StoreError {
             Self::Damaged { .. } => {
                 "restore it from a backup, or move it away to start afresh; the file was not changed"
             }
+            Self::SealingKey { .. } => {
+                "restore the key from a backup; or move it away, and set each secret again with `berth secret set`"
+            }
+            Self::Exposed { .. } => "run `chmod 600` on it, and renew what it guards if someone may have read it",
             Self::Wallet { .. } => {
                 "a wallet is a JSON list of 64 numbers, as `solana-keygen` and the Nosana CLI write it"
             }
@@ -64,3 +75,8 @@ impl StoreError {
 }
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map(|()| bytes).map_err(|cause| std::io::Error::other(cause.to_string()))
+}

@@ -105,6 +105,12 @@ impl Ran {
     }
 
     #[track_caller]
+    pub fn prints(self, wanted: &str) -> Self {
+        assert_has(&self.stdout, wanted);
+        self
+    }
+
+    #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON:\n{}\n{}", self.stdout, self.stderr))
     }
@@ -256,6 +262,17 @@ impl Node {
 
     pub fn berth(&self, args: &[&str]) -> Ran {
         Ran::of(&mut self.command(args))
+    }
+
+    pub fn berth_with_input(&self, args: &[&str], input: impl AsRef<[u8]>) -> Ran {
+        let mut process = Process::spawn(self.command(args).stdin(Stdio::piped()));
+        process.child().stdin.take().unwrap().write_all(input.as_ref()).ok();
+        process.finish()
+    }
+
+    /// Where commands run.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
     }
 
     pub fn validate(&self, job: &Value) -> Ran {

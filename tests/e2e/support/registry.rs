@@ -67,10 +67,38 @@ impl Registry {
             "config": self.upload(repository, "config", "application/vnd.docker.container.image.v1+json"),
             "layers": [self.upload(repository, "layer.gz", "application/vnd.docker.image.rootfs.diff.tar.gzip")],
         });
-        fs::write(path("manifest"), manifest.to_string()).unwrap();
+        self.put_manifest(repository, &manifest)
+    }
+
+    /// In the layout of `wkg oci push`. Gives its name and its manifest's digest.
+    pub fn publish_component(&self, repository: &str, component: &[u8]) -> (String, String) {
+        let path = |name| self.folder.path().join(name);
+        fs::write(path("layer"), component).unwrap();
+        let config = json!({
+            "created": "2026-01-01T00:00:00Z", "architecture": "wasm", "os": "wasip2",
+            "layerDigests": [sha256(&path("layer"))], "component": {"exports": [], "imports": []},
+        });
+        fs::write(path("config"), config.to_string()).unwrap();
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": "application/vnd.oci.image.manifest.v1+json",
+            "config": self.upload(repository, "config", "application/vnd.wasm.config.v0+json"),
+            "layers": [self.upload(repository, "layer", "application/wasm")],
+        });
+        self.put_manifest(repository, &manifest)
+    }
+
+    fn put_manifest(&self, repository: &str, manifest: &Value) -> (String, String) {
+        let (path, media_type) = (self.folder.path().join("manifest"), manifest["mediaType"].as_str().unwrap());
+        fs::write(&path, manifest.to_string()).unwrap();
         let url = format!("http://{}/v2/{repository}/manifests/latest", self.authority);
-        sh(&format!("{} -H 'Content-Type: {media_type}' -T {} {url}", self.curl(), path("manifest").display()));
-        (format!("{}/{repository}", self.authority), sha256(&path("manifest")))
+        sh(&format!("{} -H 'Content-Type: {media_type}' -T {} {url}", self.curl(), path.display()));
+        (format!("{}/{repository}", self.authority), sha256(&path))
+    }
+
+    /// Where the registry keeps a blob.
+    pub fn blob(&self, hex: &str) -> std::path::PathBuf {
+        self.folder.path().join(format!("data/docker/registry/v2/blobs/sha256/{hex:.2}/{hex}/data"))
     }
 }
 

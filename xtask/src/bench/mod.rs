@@ -2,6 +2,7 @@
 
 mod jobs;
 mod object_server;
+mod plugins;
 mod resources;
 mod services;
 
@@ -27,7 +28,7 @@ pub struct Options {
     /// Rounds for each case, after one to warm up
     #[arg(long, default_value_t = 11)]
     rounds: usize,
-    /// Only the cases with this in their names; `jobs`, `resources` and `services` name all of a kind
+    /// Only the cases with this in their names; `jobs`, `resources`, `services` and `plugins` name all of a kind
     #[arg(default_value = "")]
     filter: String,
     #[arg(long, hide = true)]
@@ -53,6 +54,7 @@ pub fn run(options: &Options) -> Result<()> {
         say("MinIO and s5cmd are missing, and so is micromamba to install them; their cases are left out");
     }
     let berth = build(&["build", "--release", "-p", "berth"], "berth")?;
+    plugins::measure_calls(options)?;
     let rounds = options.rounds.to_string();
     let args = ["measure", "--rounds", &rounds, &options.filter, "--berth"].map(OsString::from);
     engine::run_beside(options.engine, &[&[std::env::current_exe()?.into()], &args[..], &[berth.into()]].concat())
@@ -80,6 +82,7 @@ pub fn measure(options: &Options) -> Result<()> {
     jobs::measure(options, berth)
         .and_then(|()| resources::measure(options, berth))
         .and_then(|()| services::measure(options, berth))
+        .and_then(|()| plugins::measure(options, berth))
 }
 
 fn verdict(is_met: bool) -> &'static str {

@@ -4,8 +4,10 @@ mod gpus;
 mod interrupts;
 mod jobs;
 mod logs;
+mod plugin;
 mod resource;
 mod run;
+mod secret;
 
 use std::path::PathBuf;
 
@@ -16,8 +18,10 @@ pub use self::gpus::gpus;
 use self::interrupts::Interrupts;
 pub use self::jobs::jobs;
 pub use self::logs::logs;
+pub use self::plugin::{plugin, test_plugin};
 pub use self::resource::{prune, resource};
 pub use self::run::run;
+pub use self::secret::secret;
 use crate::args::Global;
 use crate::display::{print_json, print_line, printable};
 use crate::exit::{Exit, Refusal};

@@ -5,6 +5,7 @@ use std::time::Duration;
 use berth_api::Doors;
 use berth_job::state::Outcome;
 use berth_node::{Control, Events, Finished, Purpose, RunOptions};
+use berth_sandbox::Plugins;
 use berth_store::FlowReport;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -21,7 +22,16 @@ pub async fn run(global: &Global, options: &Run) -> Result<Exit, Refusal> {
         Some(path) => JobFile::read(path),
         None => JobFile::fetch(&setup.client, options.url.as_deref().unwrap_or_default()).await,
     };
-    let plugins = setup.plugins().await?;
+    run_file(global, options, &setup, setup.plugins().await?, file).await
+}
+
+pub async fn run_file(
+    global: &Global,
+    options: &Run,
+    setup: &Setup,
+    plugins: Plugins,
+    file: JobFile,
+) -> Result<Exit, Refusal> {
     let (job, verdict) = file.check(&plugins, Purpose::Run).await;
     verdict.print_problems();
     let Some(job) = job else {
@@ -47,7 +57,9 @@ pub async fn run(global: &Global, options: &Run) -> Result<Exit, Refusal> {
     let run_options = RunOptions { source: file.name, owner, timeout, fail_fast: options.fail_fast, site, published };
     let admitted = node.admit(job, run_options, control.clone(), events.clone()).await?;
     display::print_error_stream(&format!("job {} on {}", admitted.id(), node.engine.kind()));
-    let watching = Watcher::new(&node.home, admitted.id(), &op_ids, global.json, control.stop.clone()).spawn(&events);
+    let watching =
+        Watcher::new(&node.home, admitted.id(), &op_ids, global.json || options.spares_stdout, control.stop.clone())
+            .spawn(&events);
     let Finished { flow, ops } = admitted.run().await;
     control.kill.run_until_cancelled(doors.close()).await;
     events.close();

@@ -33,9 +33,13 @@ fn bar(template: &str) -> ProgressBar {
     ProgressBar::hidden().with_style(style.progress_chars("=> "))
 }
 
+pub fn forgiving_terminal() -> ProgressDrawTarget {
+    ProgressDrawTarget::term_like_with_hz(Box::new(Forgiving(Term::buffered_stderr())), 20)
+}
+
 impl Live {
     pub fn new() -> Self {
-        let target = ProgressDrawTarget::term_like_with_hz(Box::new(Forgiving(Term::buffered_stderr())), 20);
+        let target = forgiving_terminal();
         Self { block: MultiProgress::with_draw_target(target), ops: BTreeMap::new(), settings: hide_control_echo() }
     }
 

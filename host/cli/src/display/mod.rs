@@ -2,6 +2,7 @@
 
 mod live;
 mod log_printer;
+mod progress;
 mod summary;
 mod watcher;
 
@@ -13,6 +14,7 @@ use console::Style;
 use serde::Serialize;
 
 pub use self::log_printer::{Cursor, LogPrinter};
+pub use self::progress::Progress;
 pub use self::summary::{elapsed, outcome, summary};
 pub use self::watcher::Watcher;
 use crate::exit::Refusal;
@@ -42,7 +44,7 @@ impl Stream {
         self.is_terminal() && !is_plain
     }
 
-    fn style(self) -> Style {
+    pub fn style(self) -> Style {
         Style::new().force_styling(self.is_fancy())
     }
 }
@@ -62,7 +64,7 @@ pub fn notice(level: Level, text: &str) -> String {
     format!("{label}: {}", indented(text, "  "))
 }
 
-fn indented(text: &str, indent: &str) -> String {
+pub fn indented(text: &str, indent: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join(&format!("\n{indent}"))
 }
 
@@ -83,6 +85,16 @@ fn transfer_figures(transfer: &Transfer) -> String {
     printable(&transfer.activity) + &[amount, rate, left].into_iter().flatten().collect::<String>()
 }
 
+/// Columns as wide as their widest cells.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+    let rows: Vec<[String; N]> = rows.iter().map(|row| row.each_ref().map(|cell| printable(cell))).collect();
+    let width = |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max();
+    let widths: Vec<usize> = (0..N).filter_map(width).collect();
+    let line =
+        |row: &[String; N]| row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().into()).collect()
+}
+
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
@@ -100,6 +112,11 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Refusal> {
     let mut output = BufWriter::new(io::stdout().lock());
     let written = serde_json::to_writer_pretty(&mut output, value).map_err(io::Error::from);
     written.and_then(|()| writeln!(output)).and_then(|()| output.flush()).or_else(output_failure)
+}
+
+/// What a command did, as a document or as text.
+pub fn report(as_json: bool, document: &impl Serialize, text: &str) -> Result<(), Refusal> {
+    if as_json { print_json(document) } else { print_line(&indented(text, "")) }
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

@@ -104,7 +104,7 @@ impl HealthSettings {
 async fn round(checks: &[Check], target: &Target, limit: Span) -> Probed {
     let mut all = Probed { outcome: Ok(()), reached_service: false };
     for check in checks {
-        let Probed { outcome, reached_service } = check.probe.probe(target, limit).await;
+        let Probed { outcome, reached_service } = check.probe.probe(target.port(), limit).await;
         all = Probed { outcome, reached_service: reached_service || all.reached_service };
         if all.outcome.is_err() {
             break;

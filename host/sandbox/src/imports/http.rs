@@ -52,16 +52,13 @@ impl Outlet {
             let message = format!("{plugin} may not use the network while it describes itself, checks input or probes");
             return Err(Failure::new(FailureKind::Denied, message));
         }
-        let (client, policy) = (&plugin.shared.client, &plugin.policy);
+        let hop = |request| plugin.outside.send_once(&plugin.policy, request);
         // Half, so that a silent server is reported as that and not as a slow plugin.
         let (origin, limit) = (berth_net::origin(&request.url), Span(plugin.config.limits.call_timeout.0 / 2));
         let wanted = range_end(&request).filter(|bytes| *bytes <= self.most_bytes());
         let exchange = async {
-            let sent = if follow_redirects {
-                client.send(policy, request).await
-            } else {
-                client.send_once(policy, request).await
-            };
+            let sent =
+                if follow_redirects { berth_net::follow_redirects(request, hop).await } else { hop(request).await };
             let mut response = sent?;
             let Some(wanted) = wanted.filter(|_| response.status() == 200) else {
                 return response.body(self.most_bytes()).await.map(|body| (response, body));

@@ -10,8 +10,7 @@ use wasmtime::component::Resource;
 
 use crate::bindings::berth::plugin::{ops, types};
 use crate::call::Call;
-use crate::operation::ContainerHandle;
-use crate::{FailureKind, JobHost, Needs};
+use crate::{FailureKind, JobHost, Needs, Started};
 
 const MOST_NAME_BYTES: usize = 64;
 
@@ -59,13 +58,25 @@ impl ops::HostJob for Call {
         _: Job,
         name: String,
         spec: Resource<ContainerSpec>,
-    ) -> Result<Result<Resource<ContainerHandle>, types::Error>> {
+    ) -> Result<Result<Resource<Started>, types::Error>> {
         let spec = self.table.get(&spec)?.clone();
         if let Some((kind, deed)) = objection(&self.scope()?.needs, &name, &spec) {
             return Ok(Err(self.refusal(kind, deed).into()));
         }
         Ok(match self.job()?.start(&name, spec).await {
-            Ok(container) => Ok(self.table.push(ContainerHandle(container))?),
+            Ok(container) => Ok(self.table.push(Started { name, container })?),
+            Err(failure) => Err(failure.into()),
+        })
+    }
+
+    async fn wait_any(&mut self, _: Job, handles: Vec<Resource<Started>>) -> Result<Result<u32, types::Error>> {
+        if !(1..=self.plugin.config.limits.handles).contains(&handles.len()) {
+            let deed = format!("waited for one of {} containers", handles.len());
+            return Ok(Err(self.refusal(FailureKind::Invalid, deed).into()));
+        }
+        let containers = handles.iter().map(|handle| self.table.get(handle).cloned()).collect::<Result<Vec<_>, _>>()?;
+        Ok(match self.job()?.wait_any(&containers).await {
+            Ok(position) => Ok(position.try_into()?),
             Err(failure) => Err(failure.into()),
         })
     }
@@ -82,17 +93,17 @@ impl ops::HostJob for Call {
 }
 
 impl ops::HostContainer for Call {
-    async fn wait(&mut self, handle: Resource<ContainerHandle>) -> Result<Result<i32, types::Error>> {
-        let container = self.table.get(&handle)?.0.clone();
+    async fn wait(&mut self, handle: Resource<Started>) -> Result<Result<i32, types::Error>> {
+        let container = self.table.get(&handle)?.container.clone();
         Ok(container.wait().await.map_err(Into::into))
     }
 
-    fn stop(&mut self, handle: Resource<ContainerHandle>) -> Result<()> {
-        self.table.get(&handle)?.0.stop();
+    fn stop(&mut self, handle: Resource<Started>) -> Result<()> {
+        self.table.get(&handle)?.container.stop();
         Ok(())
     }
 
-    fn drop(&mut self, handle: Resource<ContainerHandle>) -> Result<()> {
+    fn drop(&mut self, handle: Resource<Started>) -> Result<()> {
         Ok(self.table.delete(handle).map(drop)?)
     }
 }

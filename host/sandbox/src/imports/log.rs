@@ -7,10 +7,10 @@ use bytes::Bytes;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 
-use crate::Plugin;
 use crate::bindings::berth::plugin::log::{Host, Level};
 use crate::call::Call;
 use crate::failure::Breach;
+use crate::{Outside, Plugin};
 
 const MOST_SHOWN_BYTES: usize = 4096;
 /// So that empty messages count too.
@@ -21,6 +21,7 @@ pub(crate) struct PluginLog(Arc<Mutex<State>>);
 
 struct State {
     plugin: String,
+    outside: Arc<dyn Outside>,
     free_bytes: usize,
     last_error: Option<String>,
     secrets: Vec<String>,
@@ -31,6 +32,7 @@ impl PluginLog {
         let free_bytes = plugin.config.limits.log.as_usize();
         Self(Arc::new(Mutex::new(State {
             plugin: plugin.name.clone(),
+            outside: plugin.outside.clone(),
             free_bytes,
             last_error: None,
             secrets: Vec::new(),
@@ -73,8 +75,10 @@ impl PluginLog {
     }
 
     pub fn record(&self, level: Level, message: &str) {
-        let message = self.fit_to_show(message.trim_end()).replace(char::is_control, " ");
-        let mut state = self.state();
+        // A traceback keeps its lines, but not in the node's log, where a line could pass for the node's own.
+        let lines = self.fit_to_show(message.trim_end()).replace(|c: char| c.is_control() && c != '\n', " ");
+        let (message, mut state) = (lines.replace('\n', " "), self.state());
+        state.outside.log(&lines);
         let plugin = &state.plugin;
         match level {
             Level::Debug => tracing::debug!(target: "berth_plugin", plugin, "{message}"),
@@ -82,7 +86,7 @@ impl PluginLog {
             Level::Warn => tracing::warn!(target: "berth_plugin", plugin, "{message}"),
             Level::Error => {
                 tracing::error!(target: "berth_plugin", plugin, "{message}");
-                state.last_error = Some(message);
+                state.last_error = Some(lines);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The host's side of each WIT import. Those that need no more than a line are here.
 
+pub(crate) mod chance;
 mod container_spec;
 pub(crate) mod http;
 mod job;
@@ -12,7 +13,7 @@ pub(crate) mod resources;
 mod secrets;
 mod wasi_http;
 
-use crate::bindings::berth::plugin::{clock, ops, random, settings, types};
+use crate::bindings::berth::plugin::{ops, settings, types};
 use crate::call::{Access, Call};
 
 impl types::Host for Call {}
@@ -23,17 +24,5 @@ impl settings::Host for Call {
     fn get(&mut self, name: String) -> wasmtime::Result<Option<String>> {
         let value = self.plugin.config.settings.get(&name).filter(|_| self.access >= Access::Settings);
         Ok(value.map(ToString::to_string))
-    }
-}
-
-impl clock::Host for Call {
-    fn now_ms(&mut self) -> wasmtime::Result<u64> {
-        Ok(berth_job::units::now_ms().unsigned_abs())
-    }
-}
-
-impl random::Host for Call {
-    fn next_u64(&mut self) -> wasmtime::Result<u64> {
-        getrandom::u64().map_err(|cause| wasmtime::format_err!("the system gave no random bytes: {cause}"))
     }
 }

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use berth_job::units::Span;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
@@ -12,18 +13,16 @@ use tokio::net::TcpStream;
 
 use super::http::wit_headers;
 use crate::bindings::berth::plugin::http::{Request, Response};
-use crate::{Failure, FailureKind, Target};
+use crate::{Failure, FailureKind, Port, Target};
 
-const MOST_CONNECTIONS: usize = 16;
 const MOST_READ_BYTES: usize = 64 << 10;
 const MOST_BODY_BYTES: usize = 1 << 20;
 /// An engine's proxy hangs up well within this time when nothing listens behind it.
 const PROXY_HANG_UP: Duration = Duration::from_millis(300);
 
 pub(crate) struct Line {
-    pub target: Target,
+    target: Target,
     connections: Vec<TcpStream>,
-    dials: usize,
     reached_service: bool,
 }
 
@@ -37,18 +36,10 @@ fn refused() -> Failure {
 
 impl Line {
     pub fn new(target: Target) -> Self {
-        Self { target, connections: Vec::new(), dials: 0, reached_service: false }
-    }
-
-    pub fn reached_service(&self) -> bool {
-        self.reached_service
+        Self { target, connections: Vec::new(), reached_service: false }
     }
 
     async fn dial(&mut self) -> Result<TcpStream, Failure> {
-        self.dials += 1;
-        if self.dials > MOST_CONNECTIONS {
-            return Err(Failure::new(FailureKind::Denied, format!("a probe may connect {MOST_CONNECTIONS} times")));
-        }
         let limit = self.target.connect_timeout;
         let stream = match tokio::time::timeout(limit, TcpStream::connect(self.target.address)).await {
             Ok(Ok(stream)) => stream,
@@ -66,22 +57,46 @@ impl Line {
         if self.reached_service { unavailable(format!("the connection failed: {cause}")) } else { refused() }
     }
 
-    /// Gives the connection's number.
-    pub async fn connect(&mut self) -> Result<usize, Failure> {
+    fn connection(&mut self, number: usize) -> Result<&mut TcpStream, Failure> {
+        self.connections.get_mut(number).ok_or_else(|| Failure::new(FailureKind::Invalid, "no such connection"))
+    }
+
+    fn outgoing(&self, Request { method, url, headers, body }: Request) -> Result<http::Request<Full<Bytes>>, Failure> {
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Failure::new(FailureKind::Invalid, format!("the probe's request is malformed: {cause}"))
+        };
+        let usual = [("host", self.target.authority.as_str()), ("accept", "*/*"), ("user-agent", "berth-health-check")];
+        let is_given = |usual: &str| headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(usual));
+        let given = headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let request = http::Request::builder().method(method.as_str()).uri(url);
+        (usual.into_iter().filter(|(name, _)| !is_given(name)).chain(given))
+            .fold(request, |request, (name, value)| request.header(name, value))
+            .body(Full::new(body.into()))
+            .map_err(|cause| invalid(&cause))
+    }
+}
+
+#[async_trait]
+impl Port for Line {
+    fn authority(&self) -> String {
+        self.target.authority.clone()
+    }
+
+    fn reached_service(&self) -> bool {
+        self.reached_service
+    }
+
+    async fn connect(&mut self) -> Result<usize, Failure> {
         let stream = self.dial().await?;
         self.connections.push(stream);
         Ok(self.connections.len() - 1)
     }
 
-    fn connection(&mut self, number: usize) -> Result<&mut TcpStream, Failure> {
-        self.connections.get_mut(number).ok_or_else(|| Failure::new(FailureKind::Invalid, "no such connection"))
-    }
-
-    pub async fn write(&mut self, number: usize, bytes: &[u8]) -> Result<(), Failure> {
+    async fn write(&mut self, number: usize, bytes: &[u8]) -> Result<(), Failure> {
         self.connection(number)?.write_all(bytes).await.map_err(|cause| self.broken(cause))
     }
 
-    pub async fn read(&mut self, number: usize, wait: Duration) -> Result<Option<Vec<u8>>, Failure> {
+    async fn read(&mut self, number: usize, wait: Duration) -> Result<Option<Vec<u8>>, Failure> {
         let mut bytes = Vec::with_capacity(MOST_READ_BYTES);
         let read = tokio::time::timeout(wait, self.connection(number)?.read_buf(&mut bytes)).await;
         match read {
@@ -93,15 +108,14 @@ impl Line {
         Ok(read.is_ok().then_some(bytes))
     }
 
-    /// For a probe that passed: makes sure that the service took its connection, and not only the engine's proxy.
-    pub async fn confirm(&mut self) -> Result<(), Failure> {
+    async fn confirm(&mut self) -> Result<(), Failure> {
         match self.connections.len().checked_sub(1).filter(|_| !self.reached_service) {
             Some(last) => self.read(last, PROXY_HANG_UP).await.map(drop),
             None => Ok(()),
         }
     }
 
-    pub async fn send(&mut self, request: Request) -> Result<Response, Failure> {
+    async fn send(&mut self, request: Request) -> Result<Response, Failure> {
         let url = request.url.clone();
         let request = self.outgoing(request)?;
         let stream = TokioIo::new(self.dial().await?);
@@ -132,22 +146,5 @@ impl Line {
         let outcome = tokio::select! { outcome = exchange => outcome, never = driving => never };
         self.reached_service |= outcome.as_ref().is_err_and(hyper::Error::is_parse);
         outcome.map_err(|cause| self.broken(cause))
-    }
-
-    fn outgoing(&self, Request { method, url, headers, body }: Request) -> Result<http::Request<Full<Bytes>>, Failure> {
-        let invalid = |cause: &dyn std::fmt::Display| {
-            Failure::new(FailureKind::Invalid, format!("the probe's request is malformed: {cause}"))
-        };
-        if !url.starts_with('/') {
-            return Err(invalid(&"its `url` must be a path that starts with `/`"));
-        }
-        let usual = [("host", self.target.authority.as_str()), ("accept", "*/*"), ("user-agent", "berth-health-check")];
-        let is_given = |usual: &str| headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(usual));
-        let given = headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let request = http::Request::builder().method(method.as_str()).uri(url);
-        (usual.into_iter().filter(|(name, _)| !is_given(name)).chain(given))
-            .fold(request, |request, (name, value)| request.header(name, value))
-            .body(Full::new(body.into()))
-            .map_err(|cause| invalid(&cause))
     }
 }

@@ -5,10 +5,12 @@ use std::time::Duration;
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::port::Line;
 use crate::bindings::berth::plugin::{http, probes, types};
 use crate::call::Call;
 use crate::health::ProbeScope;
+use crate::{Failure, FailureKind};
+
+const MOST_CONNECTIONS: usize = 16;
 
 type Spec = Resource<probes::Spec>;
 type Port = Resource<probes::Port>;
@@ -21,8 +23,16 @@ impl Call {
         self.probe.as_mut().ok_or_else(|| wasmtime::format_err!("this call is not about a health check"))
     }
 
-    pub(crate) fn line(&mut self) -> Result<&mut Line> {
+    pub(crate) fn line(&mut self) -> Result<&mut Box<dyn crate::Port>> {
         self.probe_scope()?.line.as_mut().ok_or_else(|| wasmtime::format_err!("this call has no port"))
+    }
+
+    /// Counts a new connection, and refuses one too many.
+    fn objection_to_dial(&mut self) -> Result<Option<types::Error>> {
+        let dials = &mut self.probe_scope()?.dials;
+        *dials += 1;
+        let refusal = || Failure::new(FailureKind::Denied, format!("a probe may connect {MOST_CONNECTIONS} times"));
+        Ok((*dials > MOST_CONNECTIONS).then(|| refusal().into()))
     }
 }
 
@@ -64,10 +74,13 @@ impl probes::HostFindings for Call {
 
 impl probes::HostPort for Call {
     fn authority(&mut self, _: Port) -> Result<String> {
-        Ok(self.line()?.target.authority.clone())
+        Ok(self.line()?.authority())
     }
 
     async fn connect(&mut self, _: Port) -> Answer<Connection> {
+        if let Some(refusal) = self.objection_to_dial()? {
+            return Ok(Err(refusal));
+        }
         Ok(match self.line()?.connect().await {
             Ok(number) => Ok(Resource::new_own(number.try_into()?)),
             Err(failure) => Err(failure.into()),
@@ -75,6 +88,13 @@ impl probes::HostPort for Call {
     }
 
     async fn send(&mut self, _: Port, request: http::Request) -> Answer<http::Response> {
+        if !request.url.starts_with('/') {
+            let message = "the probe's request is malformed: its `url` must be a path that starts with `/`";
+            return Ok(Err(Failure::new(FailureKind::Invalid, message).into()));
+        }
+        if let Some(refusal) = self.objection_to_dial()? {
+            return Ok(Err(refusal));
+        }
         Ok(self.line()?.send(request).await.map_err(Into::into))
     }
 

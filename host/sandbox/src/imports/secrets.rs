@@ -1,10 +1,10 @@
-//! Hands a plugin the secrets that `grants.secrets` names. They come from Berth's environment.
+//! Hands a plugin the secrets that `grants.secrets` names.
 
 use berth_fields::quote;
 
-use crate::FailureKind;
 use crate::bindings::berth::plugin::{secrets, types};
 use crate::call::{Access, Call};
+use crate::{Failure, FailureKind};
 
 /// The line of `berth.toml` that adds `wanted` to a grant.
 pub(super) fn grant_help(plugin: &str, key: &str, granted: impl Iterator<Item = String>, wanted: &str) -> String {
@@ -22,7 +22,10 @@ impl secrets::Host for Call {
                 .with_help("no secret is available while a plugin describes itself, checks input or probes")
                 .into())
         } else if granted.contains(&name) {
-            Ok(std::env::var(&name).ok().inspect(|secret| self.log.hide(secret)))
+            match self.plugin.outside.secret(&name) {
+                Ok(secret) => Ok(secret.inspect(|secret| self.log.hide(secret))),
+                Err(cause) => Err(Failure::new(FailureKind::Unauthorized, cause).into()),
+            }
         } else {
             Err(refusal.with_help(grant_help(&self.plugin.name, "secrets", granted.iter().cloned(), &name)).into())
         })

@@ -129,3 +129,10 @@ CREATE TABLE routes (
     address TEXT,
     PRIMARY KEY (id, job)
 ) STRICT;
+
+-- `sealed` is a 24-byte nonce and then the value under XChaCha20-Poly1305, bound to its name, with the folder's key.
+CREATE TABLE secrets (
+    name TEXT PRIMARY KEY,
+    sealed BLOB NOT NULL,
+    set_at INTEGER NOT NULL
+) STRICT;

@@ -1,7 +1,9 @@
 //! `test/unruly`: does what `args.do` says, mostly things that a plugin must not get away with.
 //!
-//! With `args.in_check` it misbehaves in `check`, which needs no engine.
+//! With `args.in_check` it misbehaves in `check`, which needs no engine. It is a resource and a health check too.
 
+#[cfg_attr(not(target_family = "wasm"), allow(dead_code, reason = "only a component exports these"))]
+mod other_kinds;
 mod wasi;
 
 use std::hint::black_box;
@@ -60,6 +62,16 @@ fn misbehave(args: &Value) -> Result<String> {
             Ok(format!("{} {}", reply.status, String::from_utf8_lossy(&reply.body)))
         }
         "wasi-http" => wasi::fetch(text(args, "authority")).map_err(Error::invalid),
+        "wasi-handles" => loop {
+            std::mem::forget(wasip2::http::types::Fields::new());
+        },
+        "forge-handle" => {
+            #[expect(unsafe_code, reason = "forging a handle is the misdeed")]
+            // SAFETY: the handle is not ours, which the host must notice.
+            let stolen = unsafe { Container::from_handle(77) };
+            stolen.stop();
+            stolen.wait().map(|code| code.to_string())
+        }
         "wasi-survey" => Ok(wasi::survey()),
         "wasi-stdout" => loop {
             wasi::print(&[b'x'; 4096]);
@@ -70,7 +82,11 @@ fn misbehave(args: &Value) -> Result<String> {
 
 impl Operation for Unruly {
     fn manifest() -> Manifest {
-        berth_sdk::manifest!("unruly").operation("test/unruly").setting("greeting", "Printed on request")
+        berth_sdk::manifest!("unruly")
+            .operation("test/unruly")
+            .resource("unruly")
+            .health("unruly")
+            .setting("greeting", "Printed on request")
     }
 
     fn check(op: &Op, needs: &Needs) -> Result<()> {
@@ -86,13 +102,6 @@ impl Operation for Unruly {
         let args = args(op)?;
         let target = text(&args, "name");
         match text(&args, "do") {
-            "forge-handle" => {
-                #[expect(unsafe_code, reason = "forging a handle is the misdeed")]
-                // SAFETY: the handle is not ours, which the host must notice.
-                let stolen = unsafe { Container::from_handle(77) };
-                stolen.stop();
-                stolen.wait()
-            }
             "take-name" => {
                 let container = job.start(target, &shell("trap 'exit 7' TERM; sleep 60 & wait"))?;
                 container.stop();

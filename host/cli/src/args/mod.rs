@@ -1,15 +1,17 @@
 //! The command line.
 
+mod plugin;
+
 use std::path::PathBuf;
 
 use berth_job::units::Span;
 use berth_node::GpuSelection;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+pub use self::plugin::{AddPlugin, NewPlugin, Plugin, Secret, TestPlugin};
 use crate::publish::Publish;
 
-const EXIT_CODES: &str =
-    "Exit codes: 0 success; 1 the job failed; 2 bad input or configuration, or no engine; 130 interrupted.";
+const EXIT_CODES: &str = "Exit codes: 0 success; 1 the job, build or test failed; 2 bad input or configuration, or no engine; 130 interrupted.";
 
 #[derive(Parser)]
 #[command(name = "berth", version, about, after_help = EXIT_CODES)]
@@ -20,7 +22,7 @@ pub struct Cli {
     pub global: Global,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Options of every command")]
 pub struct Global {
     /// The node's folder, which holds berth.toml, the database and the logs [default: ~/.berth]
@@ -86,6 +88,12 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Add and inspect plugins; start, build and test your own
+    #[command(subcommand)]
+    Plugin(Plugin),
+    /// Keep secrets for plugins
+    #[command(subcommand)]
+    Secret(Secret),
     #[command(hide = true)]
     MatchResults,
 }
@@ -102,7 +110,7 @@ pub enum Resource {
     List,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Run {
     /// The job definition, as JSON or YAML; `-` is standard input
     #[arg(required_unless_present = "url", conflicts_with = "url")]
@@ -122,6 +130,9 @@ pub struct Run {
     /// Also forward a fixed TCP address to an exposed port, as in web:80=127.0.0.1:8080; may be repeated
     #[arg(long, value_name = "OP:PORT=ADDR")]
     pub publish: Vec<Publish>,
+    /// The job's output goes to standard error.
+    #[arg(skip)]
+    pub spares_stdout: bool,
 }
 
 #[derive(Args)]

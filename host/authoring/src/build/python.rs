@@ -1,0 +1,52 @@
+//! Builds a Python plugin with componentize-py, with the packages that `pyproject.toml` lists.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::Tool;
+use crate::{AuthoringError, Project, Result, write_file};
+
+const VENV: &str = ".venv/bin";
+const PACKAGES: &str = "build/packages";
+const HOW_TO_GET: &str = "run `python3 -m venv .venv && .venv/bin/pip install componentize-py` here";
+
+pub fn build(project: &Project, output: &Path) -> Result<()> {
+    let world = project.world()?;
+    let componentize = |args: &[&str]| {
+        let mut tool = Tool::find(project, "componentize-py", VENV, HOW_TO_GET);
+        tool.command.args(["--quiet", "--wit-path", "wit", "--world", &world]).args(args);
+        tool
+    };
+    // Only editors and type checkers read these, and the tool does not write over them.
+    std::fs::remove_dir_all(project.folder.join("build/types")).ok();
+    componentize(&["bindings", "build/types"]).run()?;
+    install_packages(project)?;
+    let mut tool = componentize(&["componentize", "plugin", "-p", ".", "-p", "sdk/python", "-p", PACKAGES, "-o"]);
+    tool.command.arg(output);
+    tool.run()
+}
+
+fn install_packages(project: &Project) -> Result<()> {
+    let (settings, record) = (project.settings()?, project.folder.join(PACKAGES).join("requirements.txt"));
+    let wanted = settings.pointer("/project/dependencies").and_then(Value::as_array).into_iter().flatten();
+    let wanted: Vec<&str> = wanted.filter_map(Value::as_str).collect();
+    if std::fs::read_to_string(&record).is_ok_and(|installed| installed == wanted.join("\n")) {
+        return Ok(());
+    }
+    std::fs::remove_dir_all(project.folder.join(PACKAGES)).ok();
+    if !wanted.is_empty() {
+        let mut pip = Tool::find(project, "python3", VENV, "install Python 3 with pip");
+        // Wheels for any platform hold no native code, and run nothing while they are installed.
+        pip.command.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]);
+        pip.command.args(["--only-binary=:all:", "--platform=any", "--target", PACKAGES, "--"]).args(&wanted);
+        pip.run().map_err(|error| match error.is_in_code {
+            true => AuthoringError::in_code(
+                "pip could not install the `dependencies` of pyproject.toml",
+                "each, with all that it depends on, needs a wheel in pure Python",
+            ),
+            false => error,
+        })?;
+    }
+    write_file(&record, wanted.join("\n"))
+}

@@ -1,0 +1,53 @@
+//! Builds a Rust plugin for whichever WebAssembly target is installed.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::Tool;
+use crate::{AuthoringError, Project, Result, write_file};
+
+/// The first gives a component. The second gives a core module, which is wrapped here.
+const TARGETS: [&str; 2] = ["wasm32-wasip2", "wasm32-unknown-unknown"];
+const HOW_TO_GET: &str = "install Rust from https://rustup.rs, and run `rustup target add wasm32-wasip2`";
+
+pub fn build(project: &Project, output: &Path) -> Result<()> {
+    let mut cargo = Tool::at(project, "cargo", "cargo".into(), HOW_TO_GET);
+    cargo.command.args(["build", "--release", "--lib", "--message-format=json-render-diagnostics"]);
+    cargo.command.args(["--target", target(project)?]);
+    let path = built_file(&cargo.read()?, &project.folder.join("Cargo.toml")).ok_or_else(|| {
+        AuthoringError::in_code(
+            "cargo built no .wasm file",
+            "set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml",
+        )
+    })?;
+    let built = std::fs::read(&path).map_err(AuthoringError::io(&path))?;
+    if !built.starts_with(b"\0asm\x01\0") {
+        return write_file(output, built);
+    }
+    let mut encoder = wit_component::ComponentEncoder::default();
+    let wrapped = encoder.validate(true).module(&built).and_then(|encoder| encoder.encode()).map_err(|cause| {
+        let help = "a dependency may need a browser or an operating system; `rustup target add wasm32-wasip2` may help";
+        AuthoringError::in_code(format!("the module cannot become a component: {cause:#}"), help)
+    })?;
+    write_file(output, wrapped)
+}
+
+fn target(project: &Project) -> Result<&'static str> {
+    let mut rustc = Tool::at(project, "rustc", std::env::var_os("RUSTC").unwrap_or("rustc".into()).into(), HOW_TO_GET);
+    rustc.command.args(["--print", "sysroot"]);
+    let libraries = Path::new(rustc.read()?.trim()).join("lib/rustlib");
+    TARGETS.into_iter().find(|target| libraries.join(target).is_dir()).ok_or_else(|| {
+        AuthoringError::new("this Rust has no WebAssembly target", "run `rustup target add wasm32-wasip2`")
+    })
+}
+
+fn built_file(messages: &str, manifest: &Path) -> Option<PathBuf> {
+    let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let mut own =
+        messages.filter(|it| it.get("manifest_path").and_then(Value::as_str).map(Path::new) == Some(manifest));
+    own.find_map(|message| {
+        let mut files = message.get("filenames")?.as_array()?.iter().filter_map(Value::as_str);
+        files.find(|file| file.ends_with(".wasm")).map(PathBuf::from)
+    })
+}

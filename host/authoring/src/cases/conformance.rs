@@ -1,0 +1,217 @@
+//! What every plugin must do, whatever its cases say. Inputs are made by spoiling those of the cases.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use berth_job::container::is_mount_path;
+use berth_job::quote;
+use berth_sandbox::{Kind, Plugin};
+use serde_json::{Value, json};
+
+use super::Verdict;
+use super::case::{Call, Case, Message};
+use super::perform::perform;
+use super::script::Script;
+use super::shapes::CRASH;
+
+/// For each check, so that a plugin with many cases is still tested in seconds.
+const MOST_TRIALS: usize = 1200;
+const CLIMBING: [&str; 3] = ["../up", "/etc/passwd", "a/../../up"];
+
+/// A call, and the host's answer once the case's own are used up.
+type Trial = (Case, Message);
+
+pub async fn conform(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> {
+    let seeds = seeds(plugin, cases);
+    let odd =
+        [json!(null), json!(true), json!(-1), json!(1e300), json!(""), json!("é\0\n%"), json!([null]), json!({"": {}})];
+    let bad_input = [spoilt(&seeds, &odd), unresolved(&seeds), odd_short_forms(plugin)].concat();
+    let climbing = spoilt(&seeds, &CLIMBING.map(Value::from));
+    let crash_or_path = |outcome: &Value| crash(outcome).or_else(|| unsafe_path(outcome));
+    let refused = |outcome: &Value| crash(outcome).or_else(|| refusal(plugin, outcome));
+    vec![
+        Verdict::new("a sound manifest", manifest_faults(plugin).await, Vec::new()),
+        try_all(plugin, "errors, not crashes, on bad input", bad_input, refused).await,
+        try_all(plugin, "errors, not crashes, on bad replies", bad_replies(plugin, &seeds), crash).await,
+        try_all(plugin, "safe paths", climbing, |it| crash_or_path(it).or_else(|| refusal(plugin, it))).await,
+    ]
+}
+
+async fn manifest_faults(plugin: &Arc<Plugin>) -> Vec<String> {
+    let manifest = &plugin.manifest;
+    let mut faults = Vec::new();
+    if manifest.summary.trim().is_empty() {
+        faults.push("it has no summary, which is what an operator reads first".into());
+    }
+    let provided = manifest.provides.iter().map(|(kind, name)| format!("the {kind} type {}", quote(name)));
+    let settings = manifest.settings.iter().map(|(name, _)| format!("the setting {}", quote(name)));
+    let mut seen = HashSet::new();
+    faults.extend(
+        provided.chain(settings).filter(|it| !seen.insert(it.clone())).map(|it| format!("{it} is there twice")),
+    );
+    for name in manifest.wants_http.iter().filter_map(|grant| grant.strip_prefix("setting:")) {
+        if !manifest.settings.iter().any(|(declared, _)| declared == name) {
+            faults.push(format!("it asks to reach the setting {}, which it does not declare", quote(name)));
+        }
+    }
+    let asks = !manifest.wants_http.is_empty() || !manifest.wants_secrets.is_empty();
+    if asks && manifest.provides.iter().all(|(kind, _)| *kind == Kind::Health) {
+        faults.push("it asks for grants, which a health check can never use".into());
+    }
+    let later = Case { seed: 1, clock: vec![std::time::Duration::from_secs(1 << 31)], ..Case::default() };
+    let again = plugin.with(Default::default(), Arc::new(Script::strict(&later))).describe().await;
+    if again.as_ref() != Ok(manifest) {
+        faults.push("it differs from call to call, and a node keeps the first".into());
+    }
+    faults
+}
+
+/// For each type an empty input, and each different input of the cases, with the call that goes furthest.
+fn seeds(plugin: &Plugin, cases: &[Case]) -> Vec<Case> {
+    let empty =
+        plugin.manifest.provides.iter().map(|(_, name)| Case { type_name: Some(name.clone()), ..Case::default() });
+    let mut seen = HashSet::new();
+    let deepen = |case: Case| {
+        let (kind, name) = case.subject(&plugin.manifest).ok().filter(|_| case.config(&plugin.manifest).is_ok())?;
+        let call = match kind {
+            Kind::Operation => Call::Run,
+            Kind::Health => Call::Probe,
+            _ => Call::Resolve,
+        };
+        // Tighter limits than a node's are for the case that sets them.
+        let deepened = Case { call, unresolved: Vec::new(), limits: Default::default(), ..case };
+        seen.insert((name, Value::from(deepened.input.clone()).to_string())).then_some(deepened)
+    };
+    let mut ordered: Vec<&Case> = cases.iter().filter(|case| !expects_crash(case)).collect();
+    ordered.sort_by_key(|case| case.host.is_empty());
+    ordered.into_iter().cloned().chain(empty).filter_map(deepen).collect()
+}
+
+fn expects_crash(case: &Case) -> bool {
+    case.expect.as_ref().is_some_and(|expected| crash(&expected.clone().into()).is_some())
+}
+
+/// The pointer of every value inside `value`.
+fn places(value: &Value, at: &str) -> Vec<String> {
+    let children: Vec<(String, &Value)> = match value {
+        Value::Object(object) => object.iter().map(|(key, it)| (berth_job::child_pointer(at, key), it)).collect(),
+        Value::Array(items) => {
+            items.iter().enumerate().take(2).map(|(index, it)| (format!("{at}/{index}"), it)).collect()
+        }
+        _ => Vec::new(),
+    };
+    children.into_iter().flat_map(|(at, child)| [places(child, &at), vec![at]].concat()).collect()
+}
+
+/// The seed with each of its values in turn replaced by `value`, and that value's place.
+fn with_each(seed: &Case, value: &Value) -> Vec<(Case, String)> {
+    let input = Value::from(seed.input.clone());
+    let replace = |at: String| {
+        let mut input = input.clone();
+        *input.pointer_mut(&at)? = value.clone();
+        Some((Case { input: input.as_object()?.clone(), ..seed.clone() }, at))
+    };
+    places(&input, "").into_iter().filter_map(replace).collect()
+}
+
+fn spoilt(seeds: &[Case], values: &[Value]) -> Vec<Trial> {
+    let changed = seeds.iter().flat_map(|seed| values.iter().flat_map(|value| with_each(seed, value)));
+    let shortened = seeds.iter().flat_map(|seed| {
+        seed.input.keys().map(|key| Case {
+            input: seed.input.clone().into_iter().filter(|it| it.0 != *key).collect(),
+            ..seed.clone()
+        })
+    });
+    seeds
+        .iter()
+        .cloned()
+        .chain(changed.map(|(case, _)| case))
+        .chain(shortened)
+        .map(|it| (it, Message::default()))
+        .collect()
+}
+
+/// As while a job is validated, when a literal stands for any value.
+fn unresolved(seeds: &[Case]) -> Vec<Trial> {
+    let changed = seeds.iter().flat_map(|seed| with_each(seed, &json!("%%ops.other.results.value%%")));
+    changed.map(|(case, at)| (Case { call: Call::Check, unresolved: vec![at], ..case }, Message::default())).collect()
+}
+
+fn odd_short_forms(plugin: &Plugin) -> Vec<Trial> {
+    let (name, is_resource) = (&plugin.manifest.name, plugin.manifest.names(Kind::Resource).next().is_some());
+    let texts = [String::new(), "://".into(), format!("{name}://"), format!("{name}://é/@:%")];
+    let trial = |text| (Case { call: Call::FromShortForm, text, ..Case::default() }, Message::default());
+    texts.into_iter().filter(|_| is_resource).map(trial).collect()
+}
+
+/// Each seed, with the host going wrong at each of its calls.
+fn bad_replies(plugin: &Plugin, seeds: &[Case]) -> Vec<Trial> {
+    let reply = |status, body: &[u8]| Message { status: Some(status), exit_code: Some(137), ..Message::of_bytes(body) };
+    let bodies: [&[u8]; 5] = [b"", b"{}", b"[null]", b"null", b"\xff\xfe<html>"];
+    let refusals = [reply(401, b"{}"), reply(429, b"null"), reply(503, b"\xff<html>")];
+    let replies =
+        [&bodies.map(|body| reply(200, body))[..], &refusals, &[Message::failure("connection refused")]].concat();
+    let mut trials = Vec::new();
+    for seed in seeds {
+        for answered in 0..seed.host.len().max(1) {
+            let cut = Case { host: seed.host.iter().take(answered).cloned().collect(), ..seed.clone() };
+            trials.extend(replies.iter().map(|reply| (cut.clone(), reply.clone())));
+        }
+        // A node asks this only about a spec that has been resolved.
+        let is_sound = seed.expect.as_ref().is_some_and(|expected| expected.contains_key("files"));
+        if is_sound && plugin.manifest.names(Kind::Resource).next().is_some() {
+            let explain = |it: &Message| Case { call: Call::Explain, response: Some(it.clone()), ..seed.clone() };
+            trials.extend(refusals.iter().map(|refusal| (explain(refusal), refusal.clone())));
+        }
+    }
+    trials
+}
+
+async fn try_all(plugin: &Plugin, name: &str, trials: Vec<Trial>, judge: impl Fn(&Value) -> Option<String>) -> Verdict {
+    let stride = trials.len().div_ceil(MOST_TRIALS).max(1);
+    for (case, fallback) in trials.into_iter().step_by(stride) {
+        let script = Script::lenient(&case, fallback.clone());
+        if let Some(fault) = perform(plugin, &case, &script).await.map_or_else(Some, |outcome| judge(&outcome)) {
+            let input = if case.call == Call::FromShortForm { json!(case.text) } else { case.input.into() };
+            let mut failure = format!("{fault}\nin the call {} with the input {input}", json!(case.call));
+            if !case.unresolved.is_empty() {
+                failure += &format!("\nand with `unresolved` = {}", json!(case.unresolved));
+            }
+            if script.calls().len() > case.host.len() || case.call == Call::Explain {
+                failure += &format!("\nafter the reply {}", super::record::tidy(&json!(fallback)));
+            }
+            return Verdict::new(name, vec![failure], script.logged());
+        }
+    }
+    Verdict::new(name, Vec::new(), Vec::new())
+}
+
+fn crash(outcome: &Value) -> Option<String> {
+    let error = outcome.get("error").filter(|error| error.get("kind").is_some_and(|kind| kind == CRASH))?;
+    Some(error.get("message").and_then(Value::as_str).unwrap_or(CRASH).into())
+}
+
+/// An operation whose `check` passed asked for a container that the host refuses.
+fn refusal(plugin: &Plugin, outcome: &Value) -> Option<String> {
+    let message = outcome.pointer("/error/message")?.as_str()?;
+    let deed = message.strip_prefix(&format!("plugin `{}` {} ", plugin.manifest.name, plugin.manifest.version))?;
+    (deed.starts_with("may not use the") || deed.starts_with("asked for a container")).then(|| message.into())
+}
+
+/// A path or pointer in the outcome that a node would refuse.
+pub(super) fn unsafe_path(outcome: &Value) -> Option<String> {
+    let items = |key| outcome.get(key).and_then(Value::as_array).into_iter().flatten();
+    let text = |value: &Value, key: &str| value.get(key).and_then(Value::as_str).map(String::from);
+    let holds_many = |file: &Value| text(file, "archive").is_some_and(|format| !matches!(&*format, "gzip" | "zstd"));
+    let paths =
+        items("files").filter_map(|file| text(file, "path").filter(|path| !path.is_empty() || !holds_many(file)));
+    let of_files = paths.filter_map(|path| berth_cache::paths::check(&path).err()).map(|error| error.message);
+    let target =
+        text(outcome, "default-target").filter(|path| !is_mount_path(path) || path.split('/').any(|it| it == ".."));
+    let status_path = text(outcome, "status-path").filter(|path| !path.starts_with('/'));
+    let pointers =
+        items("problems").filter_map(|it| text(it, "at")).filter(|at| !at.is_empty() && !at.starts_with('/'));
+    let others = target.into_iter().chain(status_path).chain(pointers);
+    let fault = of_files.chain(others.map(|path| format!("{} is not a plain path from `/`", quote(&path)))).next();
+    fault.map(|fault| format!("a node would refuse this: {fault}"))
+}

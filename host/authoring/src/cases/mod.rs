@@ -1,0 +1,75 @@
+//! Cases: files that name a call, script the host's answers, and say what must come of it.
+
+mod case;
+mod compare;
+mod conformance;
+mod perform;
+mod record;
+mod script;
+mod scrub;
+mod shapes;
+mod tap;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use berth_sandbox::Plugin;
+use serde::Serialize;
+
+pub use self::case::{Call, Case};
+pub use self::conformance::conform;
+pub use self::record::Recording;
+pub use self::script::Script;
+use crate::{AuthoringError, Result};
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub name: String,
+    pub passed: bool,
+    pub failures: Vec<String>,
+    /// What the plugin logged, if it failed.
+    pub log: Vec<String>,
+}
+
+impl Verdict {
+    fn new(name: &str, failures: Vec<String>, log: Vec<String>) -> Self {
+        let passed = failures.is_empty();
+        Self { name: name.into(), passed, failures, log: if passed { Vec::new() } else { log } }
+    }
+}
+
+/// The `.toml` files in `folder` and below it, by name.
+pub fn find(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in folder.read_dir().map_err(AuthoringError::io(folder))?.flatten() {
+        let (path, is_hidden) = (entry.path(), entry.file_name().as_encoded_bytes().starts_with(b"."));
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            found.extend(find(&path)?);
+        } else if !is_hidden && path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml")) {
+            found.push(path);
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+pub async fn run(plugin: &Arc<Plugin>, case: &Case) -> Verdict {
+    let Some(expected) = &case.expect else {
+        let lacking = "it has no `expect`: write one, or have `berth plugin test --record` write it";
+        return Verdict::new(&case.name, vec![lacking.into()], Vec::new());
+    };
+    let script = Script::strict(case);
+    let outcome = match perform::perform(plugin, case, &script).await {
+        Ok(outcome) => outcome,
+        Err(mistake) => return Verdict::new(&case.name, vec![mistake], Vec::new()),
+    };
+    // After a wrong call, all that follows is only its echo.
+    let failures = script.wrong_call().map_or_else(
+        || {
+            let difference = compare::outcome(expected, &outcome).map(|diff| format!("the outcome differs:\n{diff}"));
+            [difference, script.unused_step(), conformance::unsafe_path(&outcome)].into_iter().flatten().collect()
+        },
+        |wrong| vec![wrong],
+    );
+    Verdict::new(&case.name, failures, script.logged())
+}

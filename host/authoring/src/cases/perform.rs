@@ -1,0 +1,110 @@
+//! Makes a case's call, in the order in which a node would, and gives its outcome.
+
+use std::sync::Arc;
+
+use berth_job::Problem;
+use berth_net::Request;
+use berth_sandbox::{Failure, FailureKind, Kind, OpInput, Plugin, Port, Probe, ResourceSource, SpecInput};
+use serde_json::{Value, json};
+
+use super::case::{Call, Case};
+use super::script::Script;
+use super::shapes::{self, joined};
+
+const MOST_PAGES: usize = 1000;
+
+/// The error is a mistake in the case.
+pub(super) async fn perform(plugin: &Plugin, case: &Case, script: &Script) -> Result<Value, String> {
+    let plugin = plugin.with(case.config(&plugin.manifest)?, Arc::new(script.clone()));
+    perform_with(&plugin, case, script, Box::new(script.clone())).await
+}
+
+/// `script` plays the job, if the call needs one.
+pub(super) async fn perform_with(
+    plugin: &Arc<Plugin>,
+    case: &Case,
+    script: &Script,
+    port: Box<dyn Port>,
+) -> Result<Value, String> {
+    let (kind, type_name) = case.subject(&plugin.manifest)?;
+    let fields = Value::Object(case.input.clone()).to_string();
+    let input = SpecInput { type_name, fields, unresolved: case.unresolved.clone() };
+    let outcome = match kind {
+        Kind::Operation => operation(plugin, case, input, script).await,
+        Kind::Health => health(&Probe::new(plugin, input), case, port).await,
+        Kind::Resource => resource(plugin, &plugin.source(input), case).await?,
+        Kind::Provider => return Err("providers have no cases".into()),
+    };
+    Ok(outcome.unwrap_or_else(|failure| shapes::failure(&failure)))
+}
+
+/// A node goes no further than a check that finds an error.
+fn ends_here(case: &Case, problems: &[Problem]) -> bool {
+    case.call == Call::Check || problems.iter().any(Problem::is_error)
+}
+
+async fn operation(plugin: &Arc<Plugin>, case: &Case, input: SpecInput, script: &Script) -> Result<Value, Failure> {
+    let SpecInput { type_name, fields: args, unresolved } = input;
+    let (global, job_id) =
+        (Value::Object(case.global.clone()).to_string(), (case.call == Call::Run).then(|| "job".into()));
+    let input = Arc::new(OpInput { type_name, id: "op".into(), args, global, job_id, unresolved });
+    let needs = plugin.check_op(input.clone()).await?;
+    if ends_here(case, &needs.problems) {
+        return Ok(shapes::needs(&needs));
+    }
+    let ran = plugin.run_op_once(input, &needs, Arc::new(script.clone())).await;
+    Ok(joined(ran.map_or_else(|it| shapes::failure(&it), |code| json!({"exit-code": code})), script.printed()))
+}
+
+async fn health(probe: &Probe, case: &Case, port: Box<dyn Port>) -> Result<Value, Failure> {
+    let found = probe.check().await?;
+    if ends_here(case, &found.problems) {
+        return Ok(json!({"problems": shapes::problems(&found.problems), "status-path": found.status_path}));
+    }
+    probe.probe(port, case.limits.call_timeout).await.outcome.map(|()| json!({"healthy": true}))
+}
+
+async fn resource(
+    plugin: &Arc<Plugin>,
+    source: &ResourceSource,
+    case: &Case,
+) -> Result<Result<Value, Failure>, String> {
+    Ok(match case.call {
+        Call::FromShortForm => plugin
+            .expand_short_form(&case.text)
+            .await
+            .map(|json| json!({"spec": json.map(|json| serde_json::from_str(&json).unwrap_or(json!(json)))})),
+        Call::Authorize => {
+            let given = case.request.as_ref().ok_or("`authorize` needs a `request`")?;
+            let (method, url) = (given.method.as_deref().unwrap_or("GET"), given.url.as_deref().unwrap_or_default());
+            let request = Request::parse(method, url, &given.header_list(), given.bytes());
+            let request = request.map_err(|cause| format!("`request`: {cause}"))?;
+            source.authorized(&case.context, &request).await.map(|request| shapes::request(&request))
+        }
+        Call::Explain => {
+            let given = case.response.as_ref().ok_or("`explain` needs a `response`")?;
+            let url = berth_net::parse_url(given.url.as_deref().unwrap_or("https://server.example/file"));
+            let response = url.and_then(|url| given.response(url)).map_err(|cause| format!("`response`: {cause}"))?;
+            source.explanation(&case.context, &response, given.bytes()).await.map(|never| match never {})
+        }
+        _ => resolve(source, case).await,
+    })
+}
+
+async fn resolve(source: &ResourceSource, case: &Case) -> Result<Value, Failure> {
+    let found = source.check().await?;
+    if ends_here(case, &found.problems) {
+        let problems = shapes::problems(&found.problems);
+        return Ok(json!({"problems": problems, "name": found.name, "default-target": found.default_target}));
+    }
+    let (mut files, mut is_public, mut cursor) = (Vec::new(), true, None::<String>);
+    for _ in 0..MOST_PAGES {
+        let page = source.resolve(cursor.as_deref()).await?;
+        files.extend(page.files.iter().map(shapes::file));
+        (is_public, cursor) = (is_public && page.is_public, page.next);
+        if cursor.is_none() {
+            return Ok(json!({"public": is_public, "files": files}));
+        }
+    }
+    Err(Failure::new(FailureKind::Fault, format!("the listing had not ended after {MOST_PAGES} pages")))
+}

@@ -1,0 +1,167 @@
+//! Writes a case's `host` and `expect` from a live run.
+//!
+//! Only the answers are kept from that run. Once they are scrubbed, the plugin is called again with made-up secrets,
+//! and the case gets the calls and outcome of that. So nothing that a plugin derives from a secret is ever written.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use berth_sandbox::{Outside, Plugin, Target};
+use serde_json::{Map, Value, json};
+use toml_edit::DocumentMut;
+
+use super::case::{Call, Case, Message, Step};
+use super::perform::{perform, perform_with};
+use super::script::Script;
+use super::scrub::Scrubber;
+use super::shapes::is_empty;
+use super::tap::Tap;
+use crate::{AuthoringError, Result, read_text, write_file};
+
+const WIDEST_LINE: usize = 100;
+
+pub struct Recording {
+    pub case: Case,
+    /// Under the case's settings and grants, and with the real world behind it.
+    pub plugin: Arc<Plugin>,
+    path: PathBuf,
+    tap: Tap,
+}
+
+fn in_case(path: &Path, mistake: impl std::fmt::Display) -> AuthoringError {
+    AuthoringError::new(format!("{}: {mistake}", path.display()), "the file was not changed")
+}
+
+impl Recording {
+    pub fn begin(plugin: &Plugin, path: &Path, real: Arc<dyn Outside>) -> Result<Self> {
+        let case = Case::read(path)?;
+        let config =
+            case.subject(&plugin.manifest).and(case.config(&plugin.manifest)).map_err(|it| in_case(path, it))?;
+        let tap = Tap::new(real, &case);
+        Ok(Self { plugin: plugin.with(config, Arc::new(tap.clone())), case, path: path.into(), tap })
+    }
+
+    /// Makes any call but `run`, which only a node can make. A probe goes to `service`.
+    pub async fn call(&self, service: Option<std::net::SocketAddr>) -> Result<()> {
+        let target = |address: std::net::SocketAddr| Target {
+            address,
+            is_proxied: false,
+            authority: address.to_string(),
+            connect_timeout: Duration::from_secs(5),
+        };
+        let port = match service {
+            Some(address) => self.tap.port(target(address).port()),
+            None if self.case.call == Call::Probe => {
+                return Err(AuthoringError::new("a probe needs a service to look at", "add --service ADDRESS:PORT"));
+            }
+            None => Box::new(Script::empty()),
+        };
+        let performed = perform_with(&self.plugin, &self.case, &Script::empty(), port).await;
+        performed.map(drop).map_err(|mistake| in_case(&self.path, mistake))
+    }
+
+    pub async fn write(self) -> Result<()> {
+        let (scrubber, path) = (self.scrubber()?, &self.path);
+        let text = scrubber.text(&read_text(path)?);
+        let step = |(call, reply): &(&str, Message)| Step {
+            expect: Map::from_iter([("call".into(), json!(call))]),
+            reply: scrubbed(reply, &scrubber),
+        };
+        let host = self.tap.notes().answers.iter().map(step).collect();
+        let case = Case { host, clock: vec![self.tap.time], ..Case::parse(&self.case.name, &text)? };
+        let given = json!([case.input, case.global, case.settings]).to_string();
+        if scrubber.text(&given) != given {
+            return Err(in_case(path, "a secret in it is written with escapes, and cannot be replaced"));
+        }
+        let script = Script::strict(&case);
+        let outcome = perform(&self.plugin, &case, &script).await.map_err(|mistake| in_case(path, mistake))?;
+        if let Some(difference) = script.wrong_call().or(script.unused_step()) {
+            return Err(in_case(path, format!("with made-up secrets, the plugin acts differently: {difference}")));
+        }
+        let mut document: DocumentMut = text.parse().map_err(|cause| in_case(path, cause))?;
+        document.retain(|key, _| !matches!(key, "expect" | "host" | "clock"));
+        if script.has_told_time() {
+            let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + self.tap.time);
+            document.insert("clock", toml_edit::value(time.to_string()));
+        }
+        let mut text = format!("{}\n\n[expect]\n{}", document.to_string().trim_end(), entries("", &tidy(&outcome)));
+        for (call, step) in script.calls().iter().zip(&case.host) {
+            text +=
+                &format!("\n[[host]]\n{}{}", entry("expect", &tidy(call)), entry("reply", &tidy(&json!(step.reply))));
+        }
+        write_file(path, text)
+    }
+
+    fn scrubber(&self) -> Result<Scrubber> {
+        let (mut scrubber, notes) = (Scrubber::new().map_err(|cause| in_case(&self.path, cause))?, self.tap.notes());
+        for (name, stand_in) in &self.case.secrets {
+            match notes.secrets.get(name) {
+                Some(real) if real == stand_in => {
+                    return Err(in_case(
+                        &self.path,
+                        format!("`secrets.{name}` is the real value, and must be made up"),
+                    ));
+                }
+                Some(real) => scrubber.hide(real, stand_in),
+                None => {}
+            }
+        }
+        let (case, answers) = (&self.case, notes.answers.iter().map(|(_, answer)| answer));
+        scrubber.search_json(&json!([case.input, case.global, case.settings, case.context]), false);
+        for message in answers.chain(&case.request).chain(&case.response) {
+            message.headers.iter().for_each(|(name, value)| scrubber.search_header(name, value));
+            message.body.iter().chain(&message.url).for_each(|text| scrubber.search_text(text));
+        }
+        notes.sent_headers.iter().for_each(|(name, value)| scrubber.search_header(name, value));
+        Ok(scrubber)
+    }
+}
+
+fn scrubbed(message: &Message, scrubber: &Scrubber) -> Message {
+    let Message { body, body_base64, .. } = Message::of_bytes(&scrubber.bytes(&message.bytes()));
+    let mut headers = message.headers.clone();
+    headers.values_mut().for_each(|value| *value = scrubber.text(value));
+    // Without a body it is the file's size. With one, scrubbing may have made it untrue.
+    if message.body != body {
+        headers.remove("content-length");
+    }
+    Message { headers, body, body_base64, error: message.error.as_ref().map(|it| scrubber.text(it)), ..message.clone() }
+}
+
+/// Without what is empty, and with a body in one form only. TOML has no `null` to write.
+pub(super) fn tidy(value: &Value) -> Value {
+    match value {
+        Value::Object(object) => {
+            let tidied = object.iter().filter(|(key, _)| *key != "json" || !object.contains_key("body"));
+            let tidied = tidied.map(|(key, value)| (key.clone(), tidy(value)));
+            Value::Object(tidied.filter(|(_, value)| !is_empty(value)).collect())
+        }
+        Value::Array(items) => {
+            items.iter().map(|item| if item.is_null() { json!(false) } else { tidy(item) }).collect()
+        }
+        other => other.clone(),
+    }
+}
+
+fn inline(value: &Value) -> String {
+    toml::Value::try_from(value).map_or_else(|_| json!(value.to_string()).to_string(), |value| value.to_string())
+}
+
+fn entries(prefix: &str, object: &Value) -> String {
+    let line = |(key, value): (&String, &Value)| entry(&format!("{prefix}{}", toml_edit::Key::new(key)), value);
+    object.as_object().into_iter().flatten().map(line).collect()
+}
+
+/// On one line if it fits.
+fn entry(key: &str, value: &Value) -> String {
+    let line = format!("{key} = {}\n", inline(value));
+    match value {
+        Value::Object(object) if object.is_empty() => String::new(),
+        Value::Object(_) if line.len() > WIDEST_LINE || line.lines().count() > 1 => entries(&format!("{key}."), value),
+        Value::Array(items) if line.len() > WIDEST_LINE => {
+            format!("{key} = [\n{}]\n", items.iter().map(|item| format!("    {},\n", inline(item))).collect::<String>())
+        }
+        _ => line,
+    }
+}

@@ -1,0 +1,143 @@
+//! The arguments of `berth plugin` and `berth secret`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand, ValueEnum};
+
+#[derive(Subcommand)]
+pub enum Plugin {
+    /// List the plugins, with their sources and types, and why any is off or broken
+    List,
+    /// Show what a plugin is, what it imports, and the grants that it asks for and has
+    Inspect {
+        /// A plugin's name, or a .wasm file
+        #[arg(value_name = "NAME|FILE")]
+        plugin: String,
+    },
+    /// Install a plugin, after showing what it asks for
+    Add(AddPlugin),
+    /// Take a plugin that was added out of berth.toml
+    Remove { name: String },
+    /// Start a plugin in a new folder, with its WIT, a README and passing cases
+    New(NewPlugin),
+    /// Build the plugin in this folder into plugin.wasm
+    Build {
+        /// The plugin's folder
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Run the cases of the plugin in this folder; needs no engine or network
+    Test(TestPlugin),
+}
+
+#[derive(Args)]
+pub struct AddPlugin {
+    /// A .wasm file, a URL, or oci://REGISTRY/NAME:TAG [default: fetch those that berth.toml names and the node lacks]
+    pub source: Option<String>,
+    /// Grant what it asks for without a question
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Its name in berth.toml [default: the name in its manifest]
+    #[arg(long, requires = "source")]
+    pub name: Option<String>,
+    /// Refuse it unless the component has this digest
+    #[arg(long, value_name = "sha256:HEX", requires = "source")]
+    pub digest: Option<String>,
+    /// Use it in place of the plugins that provide its types now
+    #[arg(long, requires = "source")]
+    pub replace: bool,
+    /// Give one of its settings a value; may be repeated
+    #[arg(long, value_name = "KEY=TEXT", value_parser = setting, requires = "source")]
+    pub set: Vec<(String, String)>,
+    /// Log in to the registry; the password comes from a prompt or standard input [default: `docker login`'s]
+    #[arg(long)]
+    pub username: Option<String>,
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write KEY=TEXT")
+}
+
+#[derive(Args)]
+pub struct NewPlugin {
+    /// Of the plugin, its folder and its type: lower-case letters, digits and `-`
+    pub name: String,
+    #[arg(long)]
+    pub kind: Kind,
+    #[arg(long)]
+    pub lang: Language,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Kind {
+    /// A type of op
+    Operation,
+    /// A source of files to mount
+    Resource,
+    /// A type of health check
+    Health,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Language {
+    Rust,
+    Python,
+    #[value(alias = "javascript")]
+    Js,
+}
+
+#[derive(Args)]
+pub struct TestPlugin {
+    /// Cases, or folders of them [default: the folder `cases`, and the checks that every plugin must pass]
+    #[arg(value_name = "CASE")]
+    pub cases: Vec<PathBuf>,
+    /// The built plugin
+    #[arg(long, value_name = "FILE", default_value = berth_authoring::COMPONENT)]
+    pub component: PathBuf,
+    /// Make this case's call for real, and write the host's answers and the outcome into it, without secrets
+    #[arg(long, value_name = "CASE", conflicts_with = "cases")]
+    pub record: Option<PathBuf>,
+    /// The service that a recorded probe looks at
+    #[arg(long, value_name = "ADDRESS:PORT", requires = "record", value_parser = service)]
+    pub service: Option<SocketAddr>,
+}
+
+fn service(text: &str) -> Result<SocketAddr, &'static str> {
+    berth_node::listen_address(text).ok_or("write an address and port, such as 127.0.0.1:8080")
+}
+
+#[derive(Subcommand)]
+pub enum Secret {
+    /// Store a secret, encrypted; its value comes from a prompt or standard input
+    Set {
+        name: String,
+        /// Caught so that the error does not repeat it.
+        #[arg(hide = true)]
+        value: Vec<String>,
+    },
+    /// List the names of the secrets, and the plugins that may read them
+    List,
+    /// Delete a stored secret
+    Remove { name: String },
+}
+
+impl From<Kind> for berth_sandbox::Kind {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Operation => Self::Operation,
+            Kind::Resource => Self::Resource,
+            Kind::Health => Self::Health,
+        }
+    }
+}
+
+impl From<Language> for berth_authoring::Language {
+    fn from(language: Language) -> Self {
+        match language {
+            Language::Rust => Self::Rust,
+            Language::Python => Self::Python,
+            Language::Js => Self::JavaScript,
+        }
+    }
+}

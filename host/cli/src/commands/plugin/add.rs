@@ -1,0 +1,81 @@
+//! `berth plugin add` and `berth plugin remove`.
+
+use berth_net::Login;
+use berth_node::plugins::{self, Choices, Fetched, Proposal, Report};
+use berth_sandbox::State;
+use berth_store::Store;
+use serde_json::json;
+
+use super::describe::offer;
+use super::sandbox;
+use crate::args::{AddPlugin, Global};
+use crate::display::{Progress, counted, print_error_stream, report};
+use crate::exit::{Exit, Refusal};
+use crate::prompt;
+use crate::setup::{self, Setup};
+
+async fn fetch(setup: &Setup, source: &str, login: Option<&Login>) -> Result<Fetched, Refusal> {
+    let progress = source.contains("://").then(|| Progress::start("fetching the plugin"));
+    let on_progress = |done, total| progress.iter().for_each(|progress| progress.set_bytes(done, total));
+    let fetched = plugins::fetch(&setup.client, source, login, on_progress).await.map_err(Refusal::from);
+    fetched.map_err(|refusal| if progress.is_some() { refusal.into_failure() } else { refusal })
+}
+
+pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Refusal> {
+    let setup = Setup::load(global)?;
+    let login =
+        |username: &String| prompt::secret("password").map(|password| Login { username: username.clone(), password });
+    let login = options.username.as_ref().map(login).transpose()?;
+    let Some(source) = &options.source else { return fetch_missing(global, &setup, login.as_ref()).await };
+    let (fetched, installed) = (fetch(&setup, source, login.as_ref()).await?, setup.plugins_quietly().await?);
+    let AddPlugin { name, digest, replace, set, .. } = options;
+    let choices = Choices { name: name.clone(), digest: digest.clone(), may_replace: *replace, settings: set.clone() };
+    let progress = Progress::start("compiling the plugin");
+    let proposal = Proposal::new(&setup.home, &installed, fetched, choices).await?;
+    drop(progress);
+    let described = Report::of(&proposal.name, &proposal.config, Ok(&proposal.plugin));
+    print_error_stream(&offer(&described, proposal.former.is_some()));
+    if !options.yes && !prompt::confirm("Add it, with these grants?")? {
+        return Err(Refusal::new("the plugin was not added", "nothing was changed").into_failure());
+    }
+    proposal.install(&setup.home)?;
+    // This indexes it, so that the next job starts at once.
+    Setup::load(global)?.plugins().await?;
+    let mut text = format!("added [plugins.{}] to {}", proposal.name, setup.home.config().display());
+    let stored = Store::open_existing(&setup.home)?.map(|store| store.secret_names()).transpose()?.unwrap_or_default();
+    for name in proposal.config.grants.secrets.iter().filter(|name| !stored.iter().any(|(it, _)| it == *name)) {
+        text += &format!("\nto give it the secret {name}, run `berth secret set {name}`");
+    }
+    report(global.json, &described, &text).map(|()| Exit::Success)
+}
+
+/// `berth.toml` grants and pins these already, so there is nothing to ask.
+async fn fetch_missing(global: &Global, setup: &Setup, login: Option<&Login>) -> Result<Exit, Refusal> {
+    let (installed, mut fetched) = (setup.plugins_quietly().await?, Vec::new());
+    for entry in installed.entries().iter().filter(|it| matches!(it.state, State::Broken(_)) && !it.config.lacks_pin())
+    {
+        if let Some(source) = entry.config.remote() {
+            plugins::keep_copy(&setup.home, &entry.name, &entry.config, &fetch(setup, source, login).await?)?;
+            fetched.push(&entry.name);
+        }
+    }
+    let progress = (!fetched.is_empty()).then(|| Progress::start("compiling"));
+    setup.plugins().await?;
+    drop(progress);
+    let text = match fetched.len() {
+        0 => {
+            "berth.toml names no plugin that must be fetched; to add one, name its file, URL or oci:// reference".into()
+        }
+        count => format!("fetched {}", counted(count, "plugin")),
+    };
+    report(global.json, &json!({"fetched": fetched}), &text).map(|()| Exit::Success)
+}
+
+pub fn remove(global: &Global, name: &str) -> Result<Exit, Refusal> {
+    let home = setup::home(global)?;
+    let removed = plugins::remove(&home, name)?;
+    let sandbox = sandbox(global)?;
+    removed.digest.inspect(|digest| sandbox.forget(digest));
+    let text = format!("removed [plugins.{name}] from {}", home.config().display());
+    report(global.json, &json!({"name": name}), &text).map(|()| Exit::Success)
+}

@@ -1,0 +1,159 @@
+//! `berth plugin list` and `berth plugin inspect`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use berth_job::{quote, suggest};
+use berth_node::plugins::{Grant, Report};
+use berth_sandbox::Kind;
+
+use super::{open, sandbox};
+use crate::args::Global;
+use crate::display::{indented, report, table};
+use crate::exit::{Exit, Refusal};
+use crate::setup::Setup;
+
+const WIDEST_SOURCE: usize = 48;
+
+fn types(it: &Report) -> String {
+    it.types.iter().map(|it| format!("{} ({})", it.name, it.kind)).collect::<Vec<_>>().join(", ")
+}
+
+fn trouble(it: &Report) -> Option<String> {
+    Some(format!(
+        "{}{}",
+        it.reason.as_ref()?,
+        it.help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default()
+    ))
+}
+
+pub async fn list(global: &Global) -> Result<Exit, Refusal> {
+    let all = Report::of_all(&Setup::load(global)?.plugins_quietly().await?).await;
+    let row = |it: &Report| {
+        let source = console::truncate_str(&it.source, WIDEST_SOURCE, "…").into();
+        [it.name.clone(), it.version.clone().unwrap_or_default(), it.state.into(), source, types(it)]
+    };
+    let head = ["NAME", "VERSION", "STATE", "SOURCE", "TYPES"].map(String::from);
+    let lines = table(&Vec::from_iter([head].into_iter().chain(all.iter().map(row))));
+    let notes = [None].into_iter().chain(all.iter().map(trouble));
+    let line =
+        |(line, note): (String, Option<String>)| note.iter().fold(line, |it, note| it + "\n  " + &indented(note, "  "));
+    let text = lines.into_iter().zip(notes).map(line).collect::<Vec<_>>().join("\n");
+    report(global.json, &all, &text).map(|()| Exit::Success)
+}
+
+pub async fn inspect(global: &Global, wanted: &str) -> Result<Exit, Refusal> {
+    let described = if wanted.contains(['/', '.']) {
+        let plugin = open(&sandbox(global)?, Path::new(wanted)).await?;
+        Report {
+            state: "not installed",
+            source: wanted.into(),
+            ..Report::of(&plugin.name, &Default::default(), Ok(&plugin))
+        }
+    } else {
+        let plugins = Setup::load(global)?.plugins_quietly().await?;
+        let names: Vec<&String> = plugins.entries().iter().map(|entry| &entry.name).collect();
+        let unknown = || Refusal::new(format!("no plugin is called {}", quote(wanted)), suggest(wanted, &names));
+        Report::of_entry(&plugins, plugins.entries().iter().find(|entry| entry.name == wanted).ok_or_else(unknown)?)
+            .await
+    };
+    let it = &described;
+    let limits =
+        it.limits.as_object().into_iter().flatten().filter_map(|(key, it)| Some(format!("{key} {}", it.as_str()?)));
+    let grant = |it: &Grant| {
+        let verdict = match (it.asked, it.given) {
+            (true, true) => "asked for, and given",
+            (true, false) => "asked for, and NOT given",
+            _ => "given, and not asked for",
+        };
+        [format!("{} {}", it.kind, it.name), verdict.into()]
+    };
+    let fields = [
+        (
+            "state",
+            Vec::from_iter(
+                [it.state.into()].into_iter().chain(trouble(it).iter().flat_map(|it| it.lines().map(String::from))),
+            ),
+        ),
+        ("source", vec![it.source.clone()]),
+        ("digest", Vec::from_iter(it.digest.clone().map(|digest| digest + if it.pinned { ", pinned" } else { "" }))),
+        ("WIT", Vec::from_iter(it.wit_version.as_ref().map(|version| format!("berth:plugin@{version}")))),
+        ("types", vec![types(it)]),
+        ("grants", or_none(table(&Vec::from_iter(it.grants.iter().map(grant))))),
+        ("settings", settings(it)),
+        ("limits", vec![limits.collect::<Vec<_>>().join(", ")]),
+        ("imports", packages(&it.imports)),
+        ("exports", packages(&it.exports)),
+    ];
+    report(global.json, it, &sheet(it, &fields)).map(|()| Exit::Success)
+}
+
+/// What the operator is asked to agree to.
+pub(super) fn offer(it: &Report, is_upgrade: bool) -> String {
+    let meaning = |grant: &Grant| {
+        let deed = match (grant.kind, grant.name.strip_prefix("setting:")) {
+            ("secret", _) => format!("read the secret {}", grant.name),
+            (_, Some(setting)) => format!("connect to the URL that you give its setting {}", quote(setting)),
+            _ if grant.name == "public" => "connect to ANY public address".into(),
+            _ if grant.name.contains('*') => format!("connect to {}, at public addresses", grant.name),
+            _ if berth_net::parse_url(&grant.name).is_ok_and(|url| berth_net::is_plainly_private(&url)) => {
+                format!("connect to {}, which is on THIS MACHINE OR ITS NETWORK", grant.name)
+            }
+            _ => format!("connect to {}, at whatever address that name has, private ones too", grant.name),
+        };
+        deed + if grant.asked { "" } else { " (berth.toml grants this already)" }
+    };
+    let is_operation = it.types.iter().any(|it| it.kind == Kind::Operation);
+    let containers = is_operation.then(|| "start containers for the jobs that use it, as `container/run` does".into());
+    let deeds = it.grants.iter().map(meaning).chain(containers).collect();
+    let former = is_upgrade.then(|| format!("the plugin that is called {} now", quote(&it.name)));
+    let fields = [
+        ("digest", Vec::from_iter(it.digest.clone())),
+        ("types", vec![types(it)]),
+        ("replaces", former.into_iter().chain(it.replaces.iter().map(|name| quote(name))).collect()),
+        ("settings", settings(it)),
+        (
+            "it may",
+            or_none(deeds)
+                .into_iter()
+                .map(|it| if it == "none" { "use no network and no secret".into() } else { it })
+                .collect(),
+        ),
+    ];
+    sheet(it, &fields)
+}
+
+fn or_none(lines: Vec<String>) -> Vec<String> {
+    if lines.is_empty() { vec!["none".into()] } else { lines }
+}
+
+fn settings(it: &Report) -> Vec<String> {
+    let rows = it
+        .settings
+        .iter()
+        .map(|it| [it.name.clone(), if it.set { "set" } else { "not set" }.into(), it.description.clone()]);
+    table(&Vec::from_iter(rows))
+}
+
+/// A line for each package, with its interfaces.
+fn packages(interfaces: &[String]) -> Vec<String> {
+    let mut packages: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for full in interfaces {
+        let (name, version) =
+            full.split_once('@').map_or((full.as_str(), String::new()), |(name, it)| (name, format!("@{it}")));
+        let (package, interface) = name.split_once('/').unwrap_or(("other", name));
+        packages.entry(format!("{package}{version}")).or_default().push(interface);
+    }
+    table(&Vec::from_iter(packages.into_iter().map(|(package, interfaces)| [package, interfaces.join(", ")])))
+}
+
+fn sheet(it: &Report, fields: &[(&str, Vec<String>)]) -> String {
+    let title = [Some(format!("plugin `{}`", it.name)), it.version.clone()].into_iter().flatten().collect::<Vec<_>>();
+    let summary = it.summary.as_ref().map(|summary| format!(": {}", console::truncate_str(summary, 200, "…")));
+    let rows = fields.iter().flat_map(|(label, lines)| {
+        let labels = [format!("  {label}")].into_iter().chain(std::iter::repeat(String::new()));
+        labels.zip(lines.iter().filter(|line| !line.is_empty())).map(|(label, line)| [label, line.clone()])
+    });
+    let title = crate::display::printable(&(title.join(" ") + &summary.unwrap_or_default()));
+    [vec![title], table(&Vec::from_iter(rows))].concat().join("\n")
+}

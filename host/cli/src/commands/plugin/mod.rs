@@ -1,0 +1,40 @@
+//! `berth plugin`.
+
+mod add;
+mod author;
+mod describe;
+mod test;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use berth_authoring::cases::Script;
+use berth_sandbox::Sandbox;
+
+pub use self::test::test_plugin;
+use crate::args::{Global, Plugin};
+use crate::exit::{Exit, Refusal};
+use crate::setup;
+
+pub async fn plugin(global: &Global, command: &Plugin) -> Result<Exit, Refusal> {
+    match command {
+        Plugin::List => describe::list(global).await,
+        Plugin::Inspect { plugin } => describe::inspect(global, plugin).await,
+        Plugin::Add(options) => add::add(global, options).await,
+        Plugin::Remove { name } => add::remove(global, name),
+        Plugin::New(options) => author::new(global, options),
+        Plugin::Build { folder } => author::build(global, folder).await,
+        Plugin::Test(options) => test_plugin(global, options).await,
+    }
+}
+
+/// Compiled code goes to the node's folder. In a plugin's own, which may be a stranger's, it could not be trusted.
+fn sandbox(global: &Global) -> Result<Arc<Sandbox>, Refusal> {
+    Ok(Sandbox::new(&setup::home(global)?.compiled_plugins())?)
+}
+
+/// Loads a component that is not installed.
+async fn open(sandbox: &Arc<Sandbox>, file: &Path) -> Result<Arc<berth_sandbox::Plugin>, Refusal> {
+    let plugin = sandbox.open(&file.display().to_string(), file, Arc::new(Script::empty())).await?;
+    Ok(plugin.with(Default::default(), Arc::new(Script::empty())))
+}

@@ -1,0 +1,112 @@
+//! `berth plugin test`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use berth_authoring::cases::{self, Call, Case, Recording, Verdict};
+use berth_authoring::{COMPONENT, Project};
+use berth_node::plugins::Surroundings;
+use berth_sandbox::Plugin;
+use serde_json::json;
+
+use super::{open, sandbox};
+use crate::args::{Global, Run, TestPlugin};
+use crate::commands::run::run_file;
+use crate::display::{Level, Stream, indented, notice, print_error_stream, print_json, print_line, printable};
+use crate::exit::{Exit, Refusal};
+use crate::job_file::JobFile;
+use crate::setup::Setup;
+
+const CASES: &str = "cases";
+const MOST_LOG_LINES: usize = 40;
+
+pub async fn test_plugin(global: &Global, options: &TestPlugin) -> Result<Exit, Refusal> {
+    if !options.component.exists() {
+        let help = "run `berth plugin build` in the plugin's folder, or name the file with --component";
+        return Err(Refusal::new(format!("there is no {}", options.component.display()), help));
+    }
+    let project = Project::open(Path::new(".")).ok().filter(|_| options.component == Path::new(COMPONENT));
+    if let Some(source) = project.and_then(|project| project.newer_source()) {
+        let text = format!("{} is newer than {COMPONENT}\nhelp: run `berth plugin build`", source.display());
+        print_error_stream(&notice(Level::Warning, &text));
+    }
+    let plugin = open(&sandbox(global)?, &options.component).await?;
+    if let Some(path) = &options.record {
+        record(global, options, &plugin, path).await?;
+    }
+    let named = [&options.cases[..], options.record.as_slice()].concat();
+    let (cases, mut verdicts) = (read_cases(&named)?, Vec::new());
+    for case in &cases {
+        verdicts.push(shown(global, cases::run(&plugin, case).await)?);
+    }
+    if named.is_empty() {
+        for verdict in cases::conform(&plugin, &cases).await {
+            verdicts.push(shown(global, verdict)?);
+        }
+    }
+    let failed = verdicts.iter().filter(|verdict| !verdict.passed).count();
+    if global.json {
+        print_json(&json!({"passed": failed == 0, "results": verdicts}))?;
+    } else {
+        print_line(&format!("{plugin}: {} passed, {failed} failed", verdicts.len() - failed))?;
+    }
+    Ok(if failed == 0 { Exit::Success } else { Exit::Failed })
+}
+
+fn read_cases(named: &[PathBuf]) -> Result<Vec<Case>, Refusal> {
+    let (usual, mut cases) = (PathBuf::from(CASES), Vec::new());
+    for path in named.iter().chain(Some(&usual).filter(|usual| named.is_empty() && usual.exists())) {
+        for file in if path.is_dir() { cases::find(path)? } else { vec![path.clone()] } {
+            cases.push(Case::read(&file)?);
+        }
+    }
+    match (cases.is_empty(), named.is_empty()) {
+        (true, false) => return Err(Refusal::new("no case was found there", "a case is a .toml file")),
+        (true, true) => print_error_stream(&notice(Level::Warning, "the folder `cases` holds no .toml file")),
+        _ => {}
+    }
+    Ok(cases)
+}
+
+fn shown(global: &Global, verdict: Verdict) -> Result<Verdict, Refusal> {
+    let style = Stream::Output.style();
+    let word =
+        if verdict.passed { style.clone().green().apply_to("ok  ") } else { style.clone().red().apply_to("FAIL") };
+    let mut lines = vec![format!("{word}  {}", printable(&verdict.name))];
+    for line in verdict.failures.iter().flat_map(|failure| failure.lines()).map(printable) {
+        let colour = match line.get(..2) {
+            Some("- ") => style.clone().red(),
+            Some("+ ") => style.clone().green(),
+            _ => style.clone(),
+        };
+        lines.push(format!("      {}", colour.apply_to(line)));
+    }
+    let log = verdict.log.iter().skip(verdict.log.len().saturating_sub(MOST_LOG_LINES));
+    lines.extend(log.map(|line| format!("      log | {}", indented(line, "      log | "))));
+    if !global.json {
+        print_line(&lines.join("\n"))?;
+    }
+    Ok(verdict)
+}
+
+async fn record(global: &Global, options: &TestPlugin, plugin: &Arc<Plugin>, path: &Path) -> Result<(), Refusal> {
+    let setup = Setup::load(global)?;
+    let recording = Recording::begin(plugin, path, Surroundings::new(&setup.home, setup.client.clone()))?;
+    let case = &recording.case;
+    if case.call == Call::Run {
+        let type_name = case.subject(&plugin.manifest).map(|(_, name)| name).unwrap_or_default();
+        let job = json!({"global": case.global, "ops": [{"type": type_name, "id": "op", "args": case.input}]});
+        let mut plugins = setup.plugins().await?;
+        plugins.prefer(recording.plugin.clone(), &options.component);
+        let (quiet, file) = (Global { json: false, ..global.clone() }, JobFile::of(&case.name, &job));
+        let options = Run { spares_stdout: true, ..Run::default() };
+        if !matches!(run_file(&quiet, &options, &setup, plugins, file).await?, Exit::Success | Exit::Failed) {
+            return Err(Refusal::new("the op did not run to its end", format!("{} was not changed", case.name)));
+        }
+    } else {
+        recording.call(options.service).await?;
+    }
+    recording.write().await?;
+    print_error_stream(&printable(&format!("recorded {}; read it for secrets before you share it", path.display())));
+    Ok(())
+}

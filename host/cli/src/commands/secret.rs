@@ -1,0 +1,91 @@
+//! `berth secret`.
+
+use std::collections::BTreeMap;
+
+use berth_job::units::now_ms;
+use berth_job::{is_secret_name, quote, suggest};
+use berth_store::{Store, secret_in_environment};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::args::{Global, Secret};
+use crate::display::{self, print_json, print_line, report};
+use crate::exit::{Exit, Refusal};
+use crate::prompt;
+use crate::setup::{self, Setup};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Listed {
+    name: String,
+    /// `store`, `environment` or `unset`.
+    source: &'static str,
+    set_at: Option<i64>,
+    granted_to: Vec<String>,
+}
+
+pub fn secret(global: &Global, command: &Secret) -> Result<Exit, Refusal> {
+    match command {
+        Secret::Set { name, value } => set(global, name, !value.is_empty()),
+        Secret::List => list(global),
+        Secret::Remove { name } => remove(global, name),
+    }
+    .map(|()| Exit::Success)
+}
+
+fn set(global: &Global, name: &str, has_value: bool) -> Result<(), Refusal> {
+    // Neither is quoted: it may be the value.
+    if has_value || name.contains('=') {
+        return Err(Refusal::new(
+            "a value on the command line can be seen by other users, and stays in the shell's history",
+            "give only the name, and the value at the prompt or on standard input",
+        ));
+    }
+    if !is_secret_name(name) {
+        return Err(Refusal::new("that cannot name a secret", "use 1 to 128 letters, digits and `_-.`"));
+    }
+    let (store, value) = (Store::open(&setup::home(global)?)?, prompt::secret(&format!("value of {name}"))?);
+    store.set_secret(name, &value, now_ms())?;
+    report(global.json, &json!({"name": name}), &format!("stored the secret {name}"))
+}
+
+fn stored(store: Option<&Store>) -> Result<BTreeMap<String, i64>, Refusal> {
+    Ok(store.map(Store::secret_names).transpose()?.into_iter().flatten().collect())
+}
+
+fn remove(global: &Global, name: &str) -> Result<(), Refusal> {
+    let store = Store::open_existing(&setup::home(global)?)?;
+    if store.as_ref().map(|store| store.remove_secret(name)).transpose()? != Some(true) {
+        let names: Vec<String> = stored(store.as_ref())?.into_keys().collect();
+        let help = if names.is_empty() { "none is stored".into() } else { suggest(name, &names) };
+        return Err(Refusal::new(format!("no stored secret is called {}", quote(name)), help));
+    }
+    let still = secret_in_environment(name).map_or("", |_| "; the variable of that name now takes its place");
+    report(global.json, &json!({"name": name}), &format!("removed the secret {name}{still}"))
+}
+
+fn list(global: &Global) -> Result<(), Refusal> {
+    let Setup { home, config, .. } = Setup::load(global)?;
+    let stored = stored(Store::open_existing(&home)?.as_ref())?;
+    let mut readers: BTreeMap<&String, Vec<String>> = stored.keys().map(|name| (name, Vec::new())).collect();
+    for (plugin, config) in &config.plugins {
+        config.grants.secrets.iter().for_each(|name| readers.entry(name).or_default().push(plugin.clone()));
+    }
+    let describe = |(name, granted_to): (&String, Vec<String>)| {
+        let set_at = stored.get(name).copied();
+        let source = set_at.map(|_| "store").or(secret_in_environment(name).map(|_| "environment")).unwrap_or("unset");
+        Listed { name: name.clone(), source, set_at, granted_to }
+    };
+    let secrets: Vec<Listed> = readers.into_iter().map(describe).collect();
+    if global.json {
+        return print_json(&secrets);
+    }
+    if secrets.is_empty() {
+        return print_line("no secret is stored or granted; store one with `berth secret set NAME`");
+    }
+    let row = |it: Listed| {
+        [it.name, it.source.into(), it.set_at.map(display::time).unwrap_or_default(), it.granted_to.join(", ")]
+    };
+    let head = ["NAME", "SOURCE", "SET", "GRANTED TO"].map(String::from);
+    print_line(&display::table(&Vec::from_iter([head].into_iter().chain(secrets.into_iter().map(row)))).join("\n"))
+}

@@ -1,0 +1,25 @@
+//! Reads a TOML file of settings, and words what is wrong with it without quoting a line, which may hold a password.
+
+use serde::de::DeserializeOwned;
+
+use crate::{quote, suggest, text};
+
+pub struct SettingsError {
+    pub position: Option<(usize, usize)>,
+    pub message: String,
+    /// The nearest key, for an unknown one.
+    pub suggestion: Option<String>,
+}
+
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, SettingsError> {
+    toml::from_str(text).map_err(|cause| {
+        let (position, said) = (cause.span().map(|span| text::position(text, span.start)), cause.message());
+        // Serde says "unknown field `a`, expected one of `b`, `c`".
+        let mut names = said.split('`').skip(1).step_by(2);
+        let (message, suggestion) = match names.next().filter(|_| said.starts_with("unknown field")) {
+            Some(key) => (format!("unknown key {}", quote(key)), Some(suggest(key, &names.collect::<Vec<_>>()))),
+            None => (said.trim().into(), None),
+        };
+        SettingsError { position, message, suggestion }
+    })
+}

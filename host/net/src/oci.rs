@@ -1,0 +1,140 @@
+//! Pulls a WebAssembly component from an OCI registry, in the CNCF's artifact layout that `wkg` publishes.
+//!
+//! The operator names the registry, so no address policy applies. The proxy and the certificates of `[http]` do.
+
+use std::time::Duration;
+
+use docker_credential::DockerCredential;
+use futures_util::TryStreamExt;
+use oci_client::Reference;
+use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
+use oci_client::errors::{OciDistributionError, OciErrorCode};
+use oci_client::manifest::OciManifest;
+use oci_client::secrets::RegistryAuth;
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::client::{install_tls_provider, root_cause};
+use crate::settings::literal_address;
+use crate::{Client, parse_url};
+
+const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
+const LAYER_TYPE: &str = "application/wasm";
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+
+pub struct Login {
+    pub username: String,
+    pub password: SecretString,
+}
+
+pub struct Artifact {
+    /// The reference with its manifest's digest in place of a tag.
+    pub pinned: String,
+    pub component: Vec<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ArtifactError {
+    pub message: String,
+    pub help: &'static str,
+}
+
+fn refusal(message: impl ToString, help: &'static str) -> ArtifactError {
+    ArtifactError { message: message.to_string(), help }
+}
+
+impl From<OciDistributionError> for ArtifactError {
+    fn from(error: OciDistributionError) -> Self {
+        use OciDistributionError::{AuthenticationFailure, RegistryError, ServerError, UnauthorizedError};
+        let is_refusal = |code: &OciErrorCode| matches!(code, OciErrorCode::Unauthorized | OciErrorCode::Denied);
+        let login = "log in with `docker login` or `podman login`, or give --username";
+        match &error {
+            AuthenticationFailure(_) | UnauthorizedError { .. } | ServerError { code: 401 | 403, .. } => {
+                refusal("the registry wants a login, or refused this one", login)
+            }
+            RegistryError { envelope, .. } if envelope.errors.iter().any(|it| is_refusal(&it.code)) => {
+                refusal("the registry wants a login, or refused this one", login)
+            }
+            RegistryError { envelope, .. } => {
+                let said: Vec<&str> = envelope.errors.iter().map(|error| error.message.as_str()).collect();
+                refusal(format!("the registry answered: {:.300}", said.join("; ")), "check the name and the tag")
+            }
+            // Their own wording holds the URL, which may be a signed one.
+            ServerError { code, .. } => {
+                refusal(format!("the registry answered {code}"), "check the name, or try later")
+            }
+            OciDistributionError::RequestError(cause) if let Some(status) = cause.status() => {
+                refusal(format!("the registry answered {status}"), "check the name, or try later")
+            }
+            OciDistributionError::RequestError(cause) if let Some(cause) = std::error::Error::source(cause) => {
+                refusal(format!("cannot reach the registry: {}", root_cause(cause)), "check its name, and `[http]`")
+            }
+            _ => refusal(format!("{:.300}", error.to_string()), "check that the name is that of a Wasm artifact"),
+        }
+    }
+}
+
+fn stored_login(registry: &str) -> RegistryAuth {
+    let registry = if registry == "index.docker.io" { "https://index.docker.io/v1/" } else { registry };
+    match docker_credential::get_credential(registry).or_else(|_| docker_credential::get_podman_credential(registry)) {
+        Ok(DockerCredential::UsernamePassword(username, password)) => RegistryAuth::Basic(username, password),
+        _ => RegistryAuth::Anonymous,
+    }
+}
+
+impl Client {
+    fn registry_client(&self, registry: &str) -> Result<oci_client::Client, ArtifactError> {
+        let url = parse_url(&format!("https://{registry}")).map_err(|cause| refusal(cause, "check the registry"))?;
+        // As Docker has it, a registry on this machine speaks plain HTTP.
+        let is_local = url.domain() == Some("localhost") || literal_address(&url).is_some_and(|it| it.is_loopback());
+        let pem = self.settings.ca_file.as_ref().map(std::fs::read).transpose();
+        let pem = pem.map_err(|cause| refusal(format!("cannot read `http.ca-file`: {cause}"), "check the path"))?;
+        install_tls_provider();
+        Ok(oci_client::Client::try_from(ClientConfig {
+            protocol: if is_local { ClientProtocol::Http } else { ClientProtocol::Https },
+            extra_root_certificates: Vec::from_iter(
+                pem.map(|data| Certificate { encoding: CertificateEncoding::Pem, data }),
+            ),
+            https_proxy: self.settings.proxy_for(&url).map(String::from),
+            read_timeout: Some(LONGEST_SILENCE),
+            connect_timeout: Some(LONGEST_SILENCE),
+            ..ClientConfig::default()
+        })?)
+    }
+
+    /// Without a `login`, that of `docker login` or `podman login` is used if there is one.
+    pub async fn pull_component(
+        &self,
+        reference: &str,
+        login: Option<&Login>,
+        most_bytes: usize,
+        mut on_progress: impl FnMut(usize, Option<u64>),
+    ) -> Result<Artifact, ArtifactError> {
+        let form = "write oci://REGISTRY/NAME:TAG or oci://REGISTRY/NAME@sha256:...";
+        let image: Reference = reference.parse().map_err(|_| refusal("that is not an OCI reference", form))?;
+        let (client, registry) = (self.registry_client(image.resolve_registry())?, image.resolve_registry());
+        let given = |it: &Login| RegistryAuth::Basic(it.username.clone(), it.password.expose_secret().into());
+        let (manifest, digest) =
+            client.pull_manifest(&image, &login.map_or_else(|| stored_login(registry), given)).await?;
+        let layer = match &manifest {
+            OciManifest::Image(it) if it.config.media_type == CONFIG_TYPE => {
+                it.layers.first().filter(|_| it.layers.len() == 1)
+            }
+            _ => None,
+        };
+        let layer = layer.filter(|layer| layer.media_type == LAYER_TYPE).ok_or_else(|| {
+            refusal("it is not a Wasm artifact, but an image or something else", "publish it with `wkg oci push`")
+        })?;
+        // The stream fails at its end if the bytes do not have the layer's digest.
+        let (mut blob, mut component) = (client.pull_blob_stream(&image, layer).await?, Vec::new());
+        let broken = |cause| refusal(format!("the download failed: {}", root_cause(&cause)), "try again");
+        while let Some(chunk) = blob.stream.try_next().await.map_err(broken)? {
+            component.extend_from_slice(&chunk);
+            if component.len() > most_bytes {
+                return Err(refusal(format!("it is larger than {} MiB", most_bytes >> 20), "name a plugin"));
+            }
+            on_progress(component.len(), blob.content_length);
+        }
+        Ok(Artifact { pinned: format!("{}/{}@{digest}", image.registry(), image.repository()), component })
+    }
+}

@@ -1,0 +1,68 @@
+//! Gets a component's bytes from a file, a URL or a registry.
+
+use std::io::Read;
+use std::time::Duration;
+
+use berth_net::{Client, Login, NetError, Policy, Request};
+use berth_sandbox::MOST_COMPONENT_BYTES;
+
+use super::InstallError;
+
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+
+pub struct Fetched {
+    pub component: Vec<u8>,
+    /// Where it can be had again, without credentials. `None` for a file.
+    pub remote: Option<String>,
+}
+
+pub async fn fetch(
+    client: &Client,
+    source: &str,
+    login: Option<&Login>,
+    on_progress: impl FnMut(usize, Option<u64>),
+) -> Result<Fetched, InstallError> {
+    if let Some(reference) = source.strip_prefix("oci://") {
+        let pulled = client.pull_component(reference, login, MOST_COMPONENT_BYTES, on_progress).await;
+        let pulled =
+            pulled.map_err(|error| InstallError::new(format!("cannot pull the plugin: {error}"), error.help))?;
+        return Ok(Fetched { component: pulled.component, remote: Some(format!("oci://{}", pulled.pinned)) });
+    }
+    if source.starts_with("http://") || source.starts_with("https://") {
+        let help = "the URL must give the .wasm file itself";
+        let downloaded = download(client, source, on_progress).await;
+        return downloaded.map_err(|cause| InstallError::new(format!("cannot download the plugin: {cause}"), help));
+    }
+    let (mut component, most) = (Vec::new(), MOST_COMPONENT_BYTES as u64 + 1);
+    match std::fs::File::open(source).and_then(|file| file.take(most).read_to_end(&mut component)) {
+        Ok(_) => Ok(Fetched { component, remote: None }),
+        Err(cause) => Err(InstallError::new(
+            format!("cannot read {source}: {cause}"),
+            "name a .wasm file, an https:// URL or oci://REGISTRY/NAME:TAG",
+        )),
+    }
+}
+
+async fn download(
+    client: &Client,
+    source: &str,
+    mut on_progress: impl FnMut(usize, Option<u64>),
+) -> Result<Fetched, NetError> {
+    let (url, policy) = (berth_net::parse_url(source)?, Policy::anywhere());
+    let (remote, origin) = (berth_net::redacted(&url), berth_net::origin(&url));
+    let silent = |_| NetError::Unreachable { origin: origin.clone(), cause: "it went silent".into() };
+    let sent = tokio::time::timeout(LONGEST_SILENCE, client.send(&policy, Request::get(url))).await;
+    let (mut response, mut component) = (sent.map_err(silent)??, Vec::new());
+    if !response.status().is_success() {
+        return Err(NetError::Invalid(format!("the server answered {}", response.status())));
+    }
+    let length = response.header("content-length").and_then(|length| length.parse().ok());
+    while let Some(chunk) = tokio::time::timeout(LONGEST_SILENCE, response.chunk()).await.map_err(silent)?? {
+        component.extend_from_slice(&chunk);
+        if component.len() > MOST_COMPONENT_BYTES {
+            return Err(NetError::TooLarge { origin, most_bytes: MOST_COMPONENT_BYTES });
+        }
+        on_progress(component.len(), length);
+    }
+    Ok(Fetched { component, remote: Some(remote) })
+}

@@ -1,0 +1,36 @@
+//! All that a plugin can learn of the world beyond its input. A node gives it the real thing, and a test a script.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use berth_net::{NetError, Policy, Request, Response};
+
+use crate::JobHost;
+
+#[async_trait]
+pub trait Outside: Send + Sync {
+    /// One hop, if `policy` admits it.
+    async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError>;
+
+    /// Asked only for a secret that is granted. The error is for the operator to read.
+    fn secret(&self, name: &str) -> Result<Option<String>, String>;
+
+    /// Since the Unix epoch.
+    fn now(&self) -> Duration {
+        berth_job::units::since_epoch()
+    }
+
+    /// With one, every call draws the same random numbers.
+    fn seed(&self) -> Option<u64> {
+        None
+    }
+
+    /// Sees each line of the plugin's log.
+    fn log(&self, _line: &str) {}
+
+    /// What an operation's `run` acts on in place of `job`.
+    fn job(&self, job: Arc<dyn JobHost>) -> Arc<dyn JobHost> {
+        job
+    }
+}

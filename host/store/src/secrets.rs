@@ -1,0 +1,56 @@
+//! The operator's secrets.
+
+use rusqlite::params;
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::seal::Seal;
+use crate::{Result, Store};
+
+fn label(name: &str) -> String {
+    format!("secret {name}")
+}
+
+impl Store {
+    pub fn set_secret(&self, name: &str, value: &SecretString, now: i64) -> Result<()> {
+        let sealed = Seal::for_writing(&self.home)?.close(&label(name), value.expose_secret().as_bytes())?;
+        self.change_durably("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?)", params![name, sealed, now]).map(drop)
+    }
+
+    /// The stored value, or else that of the variable of this name.
+    pub fn secret(&self, name: &str) -> Result<Option<SecretString>> {
+        match self.rows("SELECT sealed FROM secrets WHERE name = ?", [name], |row| row.get::<_, Vec<u8>>(0))?.pop() {
+            Some(sealed) => Ok(Some(Seal::for_reading(&self.home)?.open(&label(name), &sealed)?.into())),
+            None => Ok(secret_in_environment(name)),
+        }
+    }
+
+    /// Each with the time at which it was set.
+    pub fn secret_names(&self) -> Result<Vec<(String, i64)>> {
+        self.rows("SELECT name, set_at FROM secrets ORDER BY name", [], |row| row.try_into())
+    }
+
+    /// Whether there was one.
+    pub fn remove_secret(&self, name: &str) -> Result<bool> {
+        self.change_durably("DELETE FROM secrets WHERE name = ?", [name]).map(|rows| rows > 0)
+    }
+}
+
+pub fn secret_in_environment(name: &str) -> Option<SecretString> {
+    std::env::var(name).ok().filter(|value| !value.is_empty()).map(Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Home;
+
+    #[test]
+    fn a_sealed_value_opens_only_under_its_own_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&Home::new(folder.path())).unwrap();
+        store.set_secret("MINE", &"hunter2".into(), 1).unwrap();
+        assert_eq!(store.secret("MINE").unwrap().unwrap().expose_secret(), "hunter2");
+        store.change("UPDATE secrets SET name = 'GRANTED'", []).unwrap();
+        assert!(store.secret("GRANTED").unwrap_err().to_string().ends_with("it does not open the secret GRANTED"));
+    }
+}

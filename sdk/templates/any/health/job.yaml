@@ -1,0 +1,22 @@
+ops:
+  - id: web
+    type: container/run
+    args:
+      image: busybox
+      cmd: echo ready > /tmp/index.html; httpd -p 8000 -h /tmp; trap exit TERM; sleep 600 & wait
+      expose:
+        - port: 8000
+          health_checks:
+            - type: plugin-name
+              contains: ready
+    execution:
+      group: all
+      stop_if_dependent_stops: true
+  - id: greet
+    type: container/run
+    args:
+      image: busybox
+      cmd: echo hello, world
+    execution:
+      group: all
+      depends_on: [web]

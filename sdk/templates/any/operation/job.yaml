@@ -1,0 +1,5 @@
+ops:
+  - id: greet
+    type: plugin-name
+    args:
+      name: world

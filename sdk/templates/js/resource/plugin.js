@@ -1,0 +1,43 @@
+// The resource `plugin-name`: a file with a greeting, and a download if the job names one.
+
+import { Fields, describe, exported, http } from "./sdk/js/index.js";
+import { inline, remote, usual } from "./sdk/js/resource.js";
+
+/** @import { Findings, Spec } from "berth:plugin/resources@0.1.0" */
+
+export const manifest = describe({
+  name: "plugin-name",
+  version: "0.1.0",
+  summary: "Say here, in one line, what it is for",
+  resources: ["plugin-name"],
+  // For `url` to work, ask for its origin, such as "https://files.example".
+  http: [],
+});
+
+/** @type {(spec: Spec, findings?: Findings) => { greeting: string, url: string }} */
+function read(spec, findings) {
+  const fields = new Fields(spec, ["greeting", "url"], findings);
+  return { greeting: fields.text("greeting"), url: fields.text("url", "") };
+}
+
+/** @type {typeof import("berth:plugin/resolver@0.1.0")} */
+export const resolver = exported({
+  ...usual,
+
+  check(spec, findings) {
+    read(spec, findings);
+  },
+
+  resolve(spec, _cursor, listing) {
+    const { greeting, url } = read(spec);
+    listing.add(inline("greeting.txt", `${greeting}\n`));
+    if (url) {
+      // The plugin only describes the file. The host fetches it.
+      const { headers } = http.send(http.request("HEAD", url)).ok();
+      const length = headers.get("content-length") ?? "";
+      const size = /^\d{1,15}$/.test(length) ? Number(length) : undefined;
+      listing.add(remote("download", http.request("GET", url), { size, etag: headers.get("etag") }));
+    }
+    return undefined;
+  },
+});

@@ -1,0 +1,91 @@
+//! The example plugins, each in a real job. `cargo xtask test` builds them first.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::server::{Reply, Request, Server};
+use crate::support::{IMAGE, Node, assert_has, job, log_of, repository, shell};
+
+fn node_with(example: &str, options: &[&str]) -> Node {
+    let node = Node::new().with("containers.stop-grace = 0\n");
+    // Their compiled forms take a debug build half a minute each.
+    let compiled = Path::new(env!("CARGO_TARGET_TMPDIR")).join("examples/compiled");
+    for file in fs::read_dir(compiled).expect("run this test with `cargo xtask test`").flatten() {
+        fs::copy(file.path(), node.home().join("compiled").join(file.file_name())).unwrap();
+    }
+    let component = repository().join(format!("examples/plugins/{example}/plugin.wasm"));
+    node.berth(&[&["plugin", "add", "--yes", component.to_str().unwrap()], options].concat()).exits(0);
+    node
+}
+
+/// The three routes of File Browser that the plugin uses, for one account and one file.
+fn file_browser(request: &Request, archive: &[u8]) -> Reply {
+    let login = serde_json::from_slice::<Value>(&request.body).ok();
+    match (request.method.as_str(), request.target.as_str()) {
+        ("POST", "/api/login") if login == Some(json!({"username": "node", "password": "p\"ss"})) => {
+            Reply::new(200, "a.b.c")
+        }
+        ("POST", "/api/login") => Reply::new(403, "403 Forbidden"),
+        _ if request.header("x-auth") != Some("a.b.c") => Reply::new(401, "401 Unauthorized"),
+        ("GET", "/api/resources/sets/my%20cats.tar") => Reply::new(200, json!({"size": archive.len()}).to_string()),
+        ("GET", "/api/raw/sets/my%20cats.tar") => Reply::file(request, archive, "1"),
+        _ => Reply::new(404, "404 Not Found"),
+    }
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn the_python_resource_logs_in_and_mounts_an_archive() {
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_size(5);
+    header.set_mode(0o644);
+    archive.append_data(&mut header, "cats/one.txt", &b"meow\n"[..]).unwrap();
+    let archive = archive.into_inner().unwrap();
+    let server = Server::start(move |request| file_browser(request, &archive));
+    let node =
+        node_with("file-browser", &["--set", &format!("endpoint={}", server.origin()), "--set", "username=node"]);
+    let resource = json!({"type": "file-browser", "path": "sets/my cats.tar", "target": "/data"});
+    let job = job([shell("main", "cat /data/cats/one.txt", json!({"args": {"resources": [resource]}}))]);
+    node.run(&job).exits(1).says("run `berth secret set FILE_BROWSER_PASSWORD`");
+    node.berth_with_input(&["secret", "set", "FILE_BROWSER_PASSWORD"], "p\"ss").exits(0);
+    assert_eq!(log_of(&node.run(&job).exits(0).ops()[0]), "meow\n");
+    assert_eq!(server.requests().iter().filter(|request| request.method == "POST").count(), 1);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn the_javascript_check_holds_a_dependent_back_until_the_value_is_right() {
+    let serve = r#"say() { echo "{\"state\": \"$1\"}" > /tmp/new; mv /tmp/new /tmp/health; }
+        say loading; httpd -h /tmp; sleep 3; say ready; exec sleep 60"#;
+    let exposed = json!([{"port": 80, "health_checks": [{"type": "json-status", "at": "/state", "equals": "ready"}]}]);
+    let execution = json!({"group": "all", "stop_if_dependent_stops": true});
+    let server = shell("server", serve, json!({"args": {"expose": exposed}, "execution": execution}));
+    let after = json!({"execution": {"group": "all", "depends_on": ["server"]}});
+    let client = shell("client", "wget -qO- http://%%ops.server.host%%/health", after);
+    let ran =
+        node_with("json-status", &[]).run(&job([server, client])).exits(0).says("/state is \"loading\", not \"ready\"");
+    assert_eq!(log_of(&ran.ops()[1]), "{\"state\": \"ready\"}\n");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn the_rust_operation_maps_over_a_list_and_ends_at_a_failure() {
+    let node = node_with("container-map", &[]);
+    let volumes = json!([{"name": "out", "dest": "/out"}]);
+    let map = |cmd: &str, items: Value| {
+        let args = json!({"image": IMAGE, "cmd": cmd, "items": items, "parallel": 2, "volumes": volumes});
+        json!({"type": "container/map", "id": "map", "args": args})
+    };
+    // The first ends only once the last has run beside it.
+    let each = "echo \"$ITEM\" > /out/$INDEX; until [ $INDEX != 0 -o -e /out/3 ]; do sleep 0.1; done";
+    let gather = shell("gather", "cat /out/*", json!({"args": {"volumes": volumes}}));
+    let ran = node.run(&job([map(each, json!(["a", "$(b)", 3, "d"])), gather])).exits(0);
+    assert_eq!(log_of(&ran.ops()[1]), "a\n$(b)\n3\nd\n");
+
+    let ops =
+        node.run(&job([map("[ $ITEM = slow ] && exec sleep 600; exit $ITEM", json!(["slow", 7, 0]))])).exits(1).ops();
+    assert_eq!(ops[0]["exitCode"], 7);
+    assert_has(&log_of(&ops[0]), "item 1 failed with exit code 7");
+}

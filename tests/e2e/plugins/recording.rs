@@ -1,0 +1,79 @@
+//! `berth plugin test --record`.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::component;
+use crate::support::server::{Reply, Server};
+use crate::support::{IMAGE, Node, assert_has};
+
+/// Gives the case as it was written, which has passed.
+fn record(node: &Node, plugin: &str, case: &str, more: &[&str]) -> String {
+    let (component, file) = (component(plugin), node.write("case.toml", case));
+    node.berth(&[&["plugin", "test", "--component", &component, "--record", file], more].concat()).exits(0);
+    fs::read_to_string(node.path(file)).unwrap()
+}
+
+#[test]
+fn a_recording_holds_no_secret_and_replays_without_the_server() {
+    let hub = Server::start(|request| match request.target.as_str() {
+        _ if request.header("authorization") != Some("Bearer hf_real/token") => Reply::new(401, ""),
+        target if target.contains("/revision/") => {
+            let about = json!({"sha": "a".repeat(40), "echo": "hf_real/token", "refreshToken": "long-lived-secret"});
+            Reply::new(200, about.to_string()).header("set-cookie", "sid=cookie-secret; Path=/")
+        }
+        target if target.contains("/tree/") => Reply::redirect("/listing?Signature=signed-secret"),
+        _ => Reply::new(200, json!([{"type": "file", "path": "a.bin", "size": 3}]).to_string()),
+    });
+    let node = Node::offline();
+    node.berth_with_input(&["secret", "set", "HF_TOKEN"], "hf_real/token").exits(0);
+    let case = format!(
+        "# Stays.\ncall = \"resolve\"\ninput.repo = \"a/b\"\nsettings.endpoint = {0:?}\nsecrets.HF_TOKEN = \"made-up\"
+         grants = {{ http = [{0:?}], secrets = [\"HF_TOKEN\"] }}\n",
+        hub.origin()
+    );
+    let written = record(&node, "huggingface", &case, &[]);
+    assert_eq!(hub.requests().len(), 3);
+    ["# Stays.", "Bearer made-up", "path = \"a.bin\"", "Signature=redacted-"]
+        .iter()
+        .for_each(|it| assert_has(&written, it));
+    assert!(!written.contains("hf_real") && !written.contains("-secret"), "{written}");
+    hub.go_down();
+    Node::offline().test_case("huggingface", written).exits(0);
+}
+
+#[test]
+fn nothing_derived_from_a_jobs_own_credentials_is_recorded() {
+    let store = Server::saying("abc");
+    let case = format!(
+        "call = \"resolve\"\ngrants.http = [{:?}]\n[input]\nurl = \"{0}/bucket\"\nfiles = [\"a\"]
+         IAM = {{ ACCESS_KEY_ID = \"real-key-id\", SECRET_ACCESS_KEY = \"real-key-secret\" }}\n",
+        store.origin()
+    );
+    let written = record(&Node::offline(), "s3", &case, &[]);
+    let signature = store.requests()[0].header("authorization").unwrap().rsplit('=').next().unwrap().to_owned();
+    assert!(
+        written.contains("Signature=") && !written.contains(&signature) && !written.contains("real-key"),
+        "{written}"
+    );
+}
+
+#[test]
+fn a_probe_is_recorded_against_a_service() {
+    let (node, service) = (Node::offline(), Server::start(|_| Reply::new(503, "loading")));
+    let case = "call = \"probe\"\ninput = { path = \"/up\", method = \"GET\", expected_status = 200 }\n";
+    assert_has(&record(&node, "http", case, &["--service", &service.authority]), "expected 200, got 503");
+    let lacking = node.berth(&["plugin", "test", "--component", &component("http"), "--record", "case.toml"]);
+    lacking.exits(2).says("add --service");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn an_op_is_recorded_on_the_engine() {
+    let case = format!("call = \"run\"\ninput = {{ image = {IMAGE:?}, cmd = \"exit 4\" }}\n");
+    let written = record(&Node::new(), "container", &case, &[]);
+    ["[expect]\nexit-code = 4", "\"job.start\"", "reply = { exit-code = 4 }"]
+        .iter()
+        .for_each(|it| assert_has(&written, it));
+}

@@ -1,0 +1,115 @@
+//! Does what a plugin's author does: builds the examples, and follows the tutorials to the letter.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::engine::{self, Kind};
+use crate::shell::{Run, build, cargo, command, root, say, target_folder};
+use crate::{image, plugins, tools};
+
+const EXAMPLES: [&str; 3] = ["container-map", "file-browser", "json-status"];
+const TUTORIALS: [&str; 3] = ["rust", "python", "javascript"];
+/// The pinned compiler has its target already, and may not be rustup's.
+const LEFT_OUT: &str = "rustup target add";
+
+/// The tools of all three languages, and `berth`.
+pub struct Workshop {
+    path: String,
+}
+
+impl Workshop {
+    pub fn open() -> Result<Self> {
+        let berth = build(&["build", "--workspace", "--bin", "berth"], "berth")?;
+        let (binaries, compiler) = (berth.parent().context("berth has no folder")?, plugins::compiler()?);
+        Ok(Self { path: format!("{}:{}:{}", binaries.display(), compiler.display(), tools::install()?) })
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>, args: &[&str]) -> Command {
+        let mut command = command(program, args);
+        command.env("PATH", &self.path).env("CARGO_TARGET_DIR", target_folder().join("tmp/toolchains"));
+        command.env("BERTH_HOME", target_folder().join("tmp/examples"));
+        command
+    }
+
+    /// With today's WIT and SDK, and only if they or the example have changed.
+    pub fn build_examples(&self) -> Result<()> {
+        for folder in EXAMPLES.map(|name| root().join("examples/plugins").join(name)) {
+            let berth = |args| self.command("berth", args).current_dir(&folder).run();
+            if !is_built(&folder)? {
+                for supplied in ["wit", "sdk"] {
+                    fs::remove_dir_all(folder.join(supplied)).ok();
+                }
+                berth(&["plugin", "build"])?;
+            }
+            berth(&["plugin", "test"])?;
+        }
+        Ok(())
+    }
+
+    /// The examples must be built, since they hold the contract's types.
+    pub fn lint(&self) -> Result<()> {
+        let example = |name: &str| root().join("examples/plugins").join(name);
+        self.command("ruff", &["check", "--no-cache"]).run()?;
+        self.command("ruff", &["format", "--check", "--no-cache"]).run()?;
+        self.command("oxlint", &["--deny-warnings"]).run()?;
+        self.command("mypy", &["--cache-dir=build/mypy", "plugin.py"]).current_dir(example("file-browser")).run()?;
+        self.command("npm", &["run", "--silent", "check"]).current_dir(example("json-status")).run()?;
+        let templates = ["operation", "resource", "health"].map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));
+        command("rustfmt", &["--check", "--edition=2024", "examples/plugins/container-map/src/lib.rs"])
+            .args(templates)
+            .run()?;
+        let mut clippy = cargo(&["clippy", "--quiet", "--target-dir"]);
+        clippy.arg(target_folder().join("tmp/lint")).args(["--", "--deny", "warnings"]);
+        clippy.current_dir(example("container-map")).run()
+    }
+
+    pub fn follow_tutorials(&self) -> Result<()> {
+        TUTORIALS.into_iter().try_for_each(|language| self.follow(&root().join(format!("docs/plugin-{language}.md"))))
+    }
+
+    /// A block of `sh` is run, a block of `text` must be in what that printed, and a block that names a file is saved.
+    fn follow(&self, tutorial: &Path) -> Result<()> {
+        say(format!("following {}", tutorial.display()));
+        let scratch = tempfile::tempdir()?;
+        let (mut folder, mut printed) = (scratch.path().to_owned(), String::new());
+        for block in fs::read_to_string(tutorial)?.split("\n```").skip(1).step_by(2) {
+            let (label, body) = block.split_once('\n').context("a block is empty")?;
+            match label.split_once(' ') {
+                Some((_, file)) => fs::write(folder.join(file), format!("{body}\n"))?,
+                None if label == "sh" => (folder, printed) = self.run_block(body, &folder, scratch.path())?,
+                None if label == "text" => ensure!(printed.contains(body), "expected:\n{body}\nin:\n{printed}"),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the folder in which it ended, and what it printed.
+    fn run_block(&self, block: &str, folder: &Path, scratch: &Path) -> Result<(PathBuf, String)> {
+        let lines: Vec<&str> = block.lines().filter(|line| !line.starts_with(LEFT_OUT)).collect();
+        let needs_engine = block.contains("berth run");
+        let images = if needs_engine { format!("docker tag {} busybox", image::NAME) } else { String::new() };
+        let script = format!(
+            "cd \"$1\"; export PATH=\"$2\" BERTH_HOME=\"$0/home\"; exec > \"$0/printed\" 2>&1\n{images}\n{}\npwd > \"$0/folder\"",
+            lines.join("\n")
+        );
+        let words = ["sh".into(), "-ec".into(), script.into(), scratch.into(), folder.into(), (&self.path).into()];
+        let ran = match needs_engine {
+            true => engine::run_beside(Kind::Docker, &words),
+            false => self.command("env", &[]).args(words).run(),
+        };
+        let printed = fs::read_to_string(scratch.join("printed"))?;
+        ran.with_context(|| format!("this failed:\n{block}\nand printed:\n{printed}"))?;
+        Ok((fs::read_to_string(scratch.join("folder"))?.trim_end().into(), printed))
+    }
+}
+
+fn is_built(example: &Path) -> Result<bool> {
+    let sources = ["src", "plugin.py", "plugin.js"].map(|name| example.join(name));
+    let mut find = command("find", &["wit", "sdk"]);
+    find.args(sources.iter().filter(|path| path.exists())).arg("-newer").arg(example.join("plugin.wasm"));
+    Ok(example.join("plugin.wasm").exists() && find.read()?.is_empty())
+}

@@ -1,0 +1,40 @@
+//! Installs the pinned tools for Python and JavaScript, apart from the machine's own.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use crate::packages;
+use crate::shell::{Run, command, find, say, search_path, tools_folder};
+
+const PYTHON: [&str; 3] = ["componentize-py==0.25.1", "mypy==2.5.0", "ruff==0.17.8"];
+const JAVASCRIPT: [&str; 3] = ["@bytecodealliance/jco@1.42.0", "oxlint@1.99.0", "typescript@7.0.2"];
+
+/// Runs `install` unless the folder has these packages already.
+fn keep(name: &str, packages: &[&str], install: impl FnOnce(&PathBuf) -> Result<()>) -> Result<()> {
+    let (folder, wanted) = (tools_folder().join(name), packages.join(" "));
+    if fs::read_to_string(folder.join("installed")).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    say(format!("installing {wanted} in {}", folder.display()));
+    fs::create_dir_all(&folder)?;
+    install(&folder).and_then(|()| Ok(fs::write(folder.join("installed"), wanted)?))
+}
+
+/// Gives a `PATH` that has them.
+pub fn install() -> Result<String> {
+    keep("python", &PYTHON, |folder| {
+        if command("python3", &["-c", "import ensurepip"]).read().is_err() {
+            packages::install(vec!["python3-venv"])?;
+        }
+        command("python3", &["-m", "venv"]).arg(folder).run()?;
+        command(folder.join("bin/pip"), &["install", "--quiet", "--disable-pip-version-check"]).args(PYTHON).run()
+    })?;
+    keep("js", &JAVASCRIPT, |folder| {
+        ensure!(find("npm").is_some(), "install Node.js 20 or later with npm, and run this again");
+        command("npm", &["install", "--no-audit", "--no-fund", "--prefix"]).arg(folder).args(JAVASCRIPT).run()
+    })?;
+    let folder = tools_folder().display().to_string();
+    Ok(format!("{folder}/python/bin:{folder}/js/node_modules/.bin:{}", search_path()))
+}
