@@ -1,4 +1,4 @@
-// How `berth plugin build` bundles a plugin that has dependencies.
+// How `berth plugin build` bundles a plugin with the SDK and its dependencies.
 
 export default {
   external: [/^berth:/, /^wasi:/],

@@ -22,8 +22,10 @@ pub struct Workshop {
 
 impl Workshop {
     pub fn open() -> Result<Self> {
-        let berth = build(&["build", "--workspace", "--bin", "berth"], "berth")?;
-        let (binaries, compiler) = (berth.parent().context("berth has no folder")?, plugins::compiler()?);
+        // Building the tests builds `berth` too, and a build of it alone would compile many crates again.
+        let tests = build(&["test", "--workspace", "--no-run"], "e2e")?;
+        let (binaries, compiler) =
+            (tests.ancestors().nth(2).context("the tests have no folder")?, plugins::compiler()?);
         Ok(Self { path: format!("{}:{}:{}", binaries.display(), compiler.display(), tools::install()?) })
     }
 

@@ -24,7 +24,7 @@ _KINDS: dict[str, Callable[[], types.ErrorKind]] = {
 
 
 class PluginError(Exception):
-    """Raise it to fail a call. `kind` is one of the WIT's, such as "invalid" or "unavailable", or a code of your own."""
+    """Raise it to fail a call. `kind` is one of the WIT's, such as "invalid", or a code of your own."""
 
     def __init__(self, kind: str, message: str, help: str | None = None, retry_after_ms: int | None = None) -> None:
         super().__init__(message)

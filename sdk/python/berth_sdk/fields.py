@@ -55,7 +55,7 @@ class Fields:
         if value is None and default is not None:
             return default
         if type(value) is type(empty):
-            return value  # type: ignore[return-value]
+            return value
         if value is None and self._may_grow:
             self._settled.add(_pointer(key))
         self.problem(key, f"`{key}` is missing" if value is None else f"expected {expected}", f"give it {expected}")

@@ -58,12 +58,12 @@ fn the_python_resource_logs_in_and_mounts_an_archive() {
 #[ignore = "needs an engine"]
 fn the_javascript_check_holds_a_dependent_back_until_the_value_is_right() {
     let serve = r#"say() { echo "{\"state\": \"$1\"}" > /tmp/new; mv /tmp/new /tmp/health; }
-        say loading; httpd -h /tmp; sleep 3; say ready; exec sleep 60"#;
+        say loading; httpd -h /tmp; sleep 3; say ready; until [ -e /shared/done ]; do sleep 0.1; done"#;
     let exposed = json!([{"port": 80, "health_checks": [{"type": "json-status", "at": "/state", "equals": "ready"}]}]);
-    let execution = json!({"group": "all", "stop_if_dependent_stops": true});
-    let server = shell("server", serve, json!({"args": {"expose": exposed}, "execution": execution}));
-    let after = json!({"execution": {"group": "all", "depends_on": ["server"]}});
-    let client = shell("client", "wget -qO- http://%%ops.server.host%%/health", after);
+    let volumes = json!([{"name": "shared", "dest": "/shared"}]);
+    let server = shell("server", serve, json!({"args": {"expose": exposed, "volumes": volumes}}));
+    let after = json!({"args": {"volumes": volumes}, "execution": {"depends_on": ["server"]}});
+    let client = shell("client", "wget -qO- http://%%ops.server.host%%/health; touch /shared/done", after);
     let ran =
         node_with("json-status", &[]).run(&job([server, client])).exits(0).says("/state is \"loading\", not \"ready\"");
     assert_eq!(log_of(&ran.ops()[1]), "{\"state\": \"ready\"}\n");

@@ -108,5 +108,5 @@ fn the_javascript_templates_work_and_show_stacks() {
         "    if (read(spec, findings) === \"crash\") JSON.parse(\"{\");",
     );
     health.builds_and_passes().run("npm", &["run", "check"]).exits(0);
-    health.crash().prints("crashed: SyntaxError").prints("plugin.js:22");
+    health.crash().prints("crashed: SyntaxError").prints("check@plugin.js");
 }

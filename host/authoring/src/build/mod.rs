@@ -22,10 +22,7 @@ pub fn build(project: &Project, output: &Path) -> Result<()> {
 fn build_javascript(project: &Project, output: &Path) -> Result<()> {
     let mut jco = Tool::find(project, "jco", "node_modules/.bin", "run `npm install` here; that takes Node.js 20");
     jco.command.args(["componentize", "plugin.js", "--wit", "wit", "--world-name", &project.world()?]);
-    // In a bundle, a stack's line numbers are no longer the author's.
-    if project.settings()?.get("dependencies").and_then(|all| all.as_object()).is_some_and(|all| !all.is_empty()) {
-        jco.command.args(["--bundle", "--bundle-config", "sdk/js/bundler.js"]);
-    }
+    jco.command.args(["--bundle", "--bundle-config", "sdk/js/bundler.js"]);
     jco.command.args(["--disable", "fetch-event", "--out"]).arg(output);
     jco.read().map(drop)
 }

@@ -3,7 +3,7 @@ ops:
     type: container/run
     args:
       image: busybox
-      cmd: echo ready > /tmp/index.html; httpd -p 8000 -h /tmp; trap exit TERM; sleep 600 & wait
+      cmd: echo ready > /tmp/index.html; httpd -p 8000 -h /tmp; sleep 3
       expose:
         - port: 8000
           health_checks:
@@ -11,7 +11,6 @@ ops:
               contains: ready
     execution:
       group: all
-      stop_if_dependent_stops: true
   - id: greet
     type: container/run
     args:
