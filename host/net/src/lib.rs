@@ -11,7 +11,7 @@ mod settings;
 
 pub use bytes::Bytes;
 pub use client::{Client, MOST_REDIRECTS, Request, Response, follow_redirects};
-pub use oci::{Artifact, ArtifactError, Login};
+pub use oci::{Artifact, ArtifactError, Login, is_oci_reference};
 pub use policy::{Pattern, Policy, is_plainly_private};
 pub use settings::Settings;
 pub use url::Url;

@@ -39,6 +39,10 @@ pub struct ArtifactError {
     pub help: &'static str,
 }
 
+pub fn is_oci_reference(text: &str) -> bool {
+    text.parse::<Reference>().is_ok()
+}
+
 fn refusal(message: impl ToString, help: &'static str) -> ArtifactError {
     ArtifactError { message: message.to_string(), help }
 }

@@ -60,7 +60,7 @@ impl StoreError {
                 "restore it from a backup, or move it away to start afresh; the file was not changed"
             }
             Self::SealingKey { .. } => {
-                "restore the key from a backup; or move it away, and set each secret again with `berth secret set`"
+                "restore the key from a backup; or move it away, `berth secret remove` all, and `berth secret set` each again"
             }
             Self::Exposed { .. } => "run `chmod 600` on it, and renew what it guards if someone may have read it",
             Self::Wallet { .. } => {

@@ -12,6 +12,10 @@ fn label(name: &str) -> String {
 
 impl Store {
     pub fn set_secret(&self, name: &str, value: &SecretString, now: i64) -> Result<()> {
+        // Under a new key, no backup could serve both this secret and the others.
+        if let Some((other, _)) = self.secret_names()?.iter().find(|(other, _)| other != name) {
+            self.secret(other)?;
+        }
         let sealed = Seal::for_writing(&self.home)?.close(&label(name), value.expose_secret().as_bytes())?;
         self.change_durably("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?)", params![name, sealed, now]).map(drop)
     }

@@ -47,6 +47,14 @@ fn a_malformed_case_is_placed_and_any_way_of_saving_is_read() {
         .says("case.toml:2:1")
         .says("did you mean `expect`?");
     node.test_case("http", "call = \"check\"\nclock = \"noon\"").exits(2).says("expected a time in UTC");
+    for (rest, said) in [
+        ("expect.helthy = false", "did you mean `healthy`?"),
+        ("expect.error.hlep = false", "did you mean `help`?"),
+        ("[[host]]\nexpect = { call = \"port.send\", headers.Authorization = false }", "write it in lower case"),
+        ("[[host]]\nexpect.call = \"port.connect\"\nreply.status = 503", "number 1 cannot have `status`"),
+    ] {
+        node.test_case("http", format!("{PROBE}{rest}")).exits(2).says(said);
+    }
     let saved = format!("\u{FEFF}{PROBE}expect = {{ healthy = true }}\n{SEND}").replace('\n', "\r\n");
     node.test_case("http", saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>()).exits(0);
 }

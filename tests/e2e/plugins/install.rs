@@ -75,6 +75,32 @@ fn an_upgrade_keeps_the_operators_keys_and_drops_the_old_copy() {
 }
 
 #[test]
+fn a_grant_that_was_taken_away_stays_away_and_another_plugin_inherits_none() {
+    let node = Node::offline();
+    node.berth(&["plugin", "add", "--yes", &component("nosy")]).exits(0);
+    node.configure(node.config_text().replace("public", "https://only.example"));
+    node.berth(&["plugin", "add", "--yes", &component("nosy")]).exits(0);
+    assert_has(&node.config_text(), "grants.http = [\"https://only.example\"]");
+    let other = ["plugin", "add", "--yes", "--name", "nosy", &component("listed"), "--replace"];
+    node.berth(&other[..6]).exits(2).says("is another plugin");
+    node.berth(&other).exits(0);
+    assert!(!node.config_text().contains("only.example"));
+}
+
+#[test]
+fn removing_a_replaced_replacement_leaves_no_conflict() {
+    let node = Node::offline();
+    for name in ["one", "two"] {
+        node.berth(&["plugin", "add", "--yes", "--replace", "--name", name, &component("tcp")]).exits(0);
+    }
+    node.berth(&["plugin", "remove", "one"]).exits(0);
+    assert!(!node.berth(&["plugin", "list"]).stdout.contains("conflict"));
+    for mistake in ["ftp://me:hunter22@127.0.0.1/a.wasm", "oci://A B"] {
+        assert!(!node.berth(&["plugin", "add", "--yes", mistake]).exits(2).stderr.contains("hunter22"));
+    }
+}
+
+#[test]
 fn a_bundled_plugin_is_replaced_only_on_request_and_comes_back() {
     let (node, file) = (Node::offline(), component("s3"));
     let sources = || {

@@ -27,12 +27,14 @@ fn a_recording_holds_no_secret_and_replays_without_the_server() {
         _ => Reply::new(200, json!([{"type": "file", "path": "a.bin", "size": 3}]).to_string()),
     });
     let node = Node::offline();
-    node.berth_with_input(&["secret", "set", "HF_TOKEN"], "hf_real/token").exits(0);
     let case = format!(
         "# Stays.\ncall = \"resolve\"\ninput.repo = \"a/b\"\nsettings.endpoint = {0:?}\nsecrets.HF_TOKEN = \"made-up\"
          grants = {{ http = [{0:?}], secrets = [\"HF_TOKEN\"] }}\n",
         hub.origin()
     );
+    let (file, plugin) = (node.write("unset.toml", &case), component("huggingface"));
+    node.berth(&["plugin", "test", "--record", file, "--component", &plugin]).exits(2).says("HF_TOKEN is not set");
+    node.berth_with_input(&["secret", "set", "HF_TOKEN"], "hf_real/token").exits(0);
     let written = record(&node, "huggingface", &case, &[]);
     assert_eq!(hub.requests().len(), 3);
     ["# Stays.", "Bearer made-up", "path = \"a.bin\"", "Signature=redacted-"]

@@ -45,6 +45,10 @@ fn no_file_holds_the_value_and_the_key_must_be_private() {
     }
     let key = node.home().join("secrets.key");
     assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    fs::rename(&key, node.home().join("lost")).unwrap();
+    node.berth_with_input(&["secret", "set", "OTHER"], "more").exits(2).says("restore the key");
+    node.berth(&["secret", "list"]).prints("unreadable");
+    fs::rename(node.home().join("lost"), &key).unwrap();
     fs::write(&key, [7; 32]).unwrap();
     read(&node, "MINE", "abc").says("does not open the secret MINE").says("berth secret set");
     fs::set_permissions(&key, fs::Permissions::from_mode(0o644)).unwrap();

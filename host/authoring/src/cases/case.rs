@@ -72,7 +72,7 @@ pub(super) struct Step {
     pub reply: Message,
 }
 
-/// A request, or the answer to any call to the host. Each call reads the keys that mean something to it.
+/// A request, or the answer to any call to the host.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(super) struct Message {
@@ -152,10 +152,8 @@ impl Case {
             let position = error.position.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default();
             AuthoringError::new(format!("{name}{position}: {}", error.message), error.suggestion.unwrap_or(HELP.into()))
         })?;
-        if let Some(position) = case.host.iter().position(|step| !step.expect.contains_key("call")) {
-            let message = format!("{name}: the `expect` of [[host]] number {} names no `call`", position + 1);
-            return Err(AuthoringError::new(message, HELP));
-        }
+        super::keys::check_case(&case)
+            .map_err(|(mistake, help)| AuthoringError::new(format!("{name}: {mistake}"), help))?;
         Ok(Self { name: name.into(), ..case })
     }
 

@@ -3,6 +3,7 @@
 mod case;
 mod compare;
 mod conformance;
+mod keys;
 mod perform;
 mod record;
 mod script;

@@ -38,6 +38,12 @@ impl Recording {
         let case = Case::read(path)?;
         let config =
             case.subject(&plugin.manifest).and(case.config(&plugin.manifest)).map_err(|it| in_case(path, it))?;
+        for name in case.secrets.keys() {
+            if real.secret(name).map_err(|cause| in_case(path, cause))?.is_none() {
+                let message = format!("{}: the secret {name} is not set", path.display());
+                return Err(AuthoringError::new(message, format!("run `berth secret set {name}`")));
+            }
+        }
         let tap = Tap::new(real, &case);
         Ok(Self { plugin: plugin.with(config, Arc::new(tap.clone())), case, path: path.into(), tap })
     }

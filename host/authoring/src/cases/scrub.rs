@@ -20,10 +20,15 @@ pub(super) struct Scrubber {
     found: usize,
 }
 
+/// One such as `token_url` must still be granted.
+fn is_address(text: &str) -> bool {
+    text.starts_with("http://") || text.starts_with("https://")
+}
+
 impl Scrubber {
     pub fn new() -> Result<Self, regex_lite::Error> {
         let in_text = format!(
-            r#"(?i)(?:{TELLING})[\w.-]*(?:=|>|: +(?:bearer +|basic +)?)([^&\s"'<>;,]+)|[?&](?:key|sig|code)=([^&\s"'<>]+)|://[^/\s:@"]*:([^/\s@"]+)@|(eyJ[\w-]+\.[\w-]+\.[\w-]+)"#
+            r#"(?i)(?:{TELLING})[\w.-]*(?:["']? *[=:] *(?:"([^"]+)"|'([^']+)')|(?:=|>|: +(?:bearer +|basic +)?)([^&\s"'<>;,]+))|[?&](?:key|sig|code)=([^&\s"'<>]+)|://[^/\s:@"]*:([^/\s@"]+)@|(eyJ[\w-]+\.[\w-]+\.[\w-]+)"#
         );
         Ok(Self {
             name: Regex::new(&format!("(?i){TELLING}"))?,
@@ -81,18 +86,25 @@ impl Scrubber {
         match serde_json::from_str(text) {
             Ok(json @ (Value::Object(_) | Value::Array(_))) => self.search_json(&json, false),
             _ => {
+                // A stream has a document on each line.
+                let documents = text.lines().map(|line| line.strip_prefix("data:").unwrap_or(line));
+                for json in documents.filter_map(|line| serde_json::from_str(line).ok()).filter(Value::is_object) {
+                    self.search_json(&json, false);
+                }
                 let matches = self.in_text.captures_iter(text).filter_map(|it| it.iter().skip(1).flatten().next());
-                matches.map(|found| found.as_str()).collect::<Vec<_>>().into_iter().for_each(|it| self.suspect(it));
+                let found: Vec<&str> = matches.map(|found| found.as_str()).filter(|it| !is_address(it)).collect();
+                found.into_iter().for_each(|it| self.suspect(it));
             }
         }
     }
 
     pub fn search_json(&mut self, json: &Value, is_telling: bool) {
         match json {
-            Value::Object(object) => object.iter().for_each(|(key, it)| self.search_json(it, self.name.is_match(key))),
+            Value::Object(object) => {
+                object.iter().for_each(|(key, it)| self.search_json(it, is_telling || self.name.is_match(key)));
+            }
             Value::Array(items) => items.iter().for_each(|item| self.search_json(item, is_telling)),
-            // An address, such as `token_url`, must still be granted.
-            Value::String(text) if is_telling && !text.starts_with("http") => self.suspect(text),
+            Value::String(text) if is_telling && !is_address(text) => self.suspect(text),
             Value::String(text) => self.search_text(text),
             _ => {}
         }
@@ -132,6 +144,9 @@ mod tests {
                 "https://a.example/f?X-Amz-Signature=0123456789&v=1234567",
                 "https://a.example/f?X-Amz-Signature=redacted-1&v=1234567",
             ),
+            (r#"{"credentials":{"key":"httpd-pass"}}"#, r#"{"credentials":{"key":"redacted-1"}}"#),
+            ("data: {\"token\":{\"v\":\"abcdefgh\"}}\n\n", "data: {\"token\":{\"v\":\"redacted-1\"}}\n\n"),
+            ("token = \"abc defgh\"\n<a password='hunter22'/>", "token = \"redacted-1\"\n<a password='redacted-2'/>"),
             ("<SessionToken>abcdefgh</SessionToken>", "<SessionToken>redacted-1</SessionToken>"),
             ("https://me:hunter22@a.example/", "https://me:redacted-1@a.example/"),
             ("you sent p%40ss, cEBzcw==", "you sent made-up, bWFkZS11cA=="),

@@ -101,10 +101,9 @@ impl Outside for Tap {
         if !self.case.secrets.contains_key(name) {
             return Ok(None);
         }
-        let value =
-            self.real.secret(name)?.ok_or(format!("the secret {name} is not set: run `berth secret set {name}`"))?;
-        self.notes().secrets.insert(name.into(), value.clone());
-        Ok(Some(value))
+        let value = self.real.secret(name)?;
+        self.notes().secrets.extend(value.clone().map(|value| (name.into(), value)));
+        Ok(value)
     }
 
     fn now(&self) -> Duration {

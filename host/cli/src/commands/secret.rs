@@ -18,7 +18,7 @@ use crate::setup::{self, Setup};
 #[serde(rename_all = "camelCase")]
 struct Listed {
     name: String,
-    /// `store`, `environment` or `unset`.
+    /// `store`, `unreadable`, `environment` or `unset`.
     source: &'static str,
     set_at: Option<i64>,
     granted_to: Vec<String>,
@@ -66,14 +66,20 @@ fn remove(global: &Global, name: &str) -> Result<(), Refusal> {
 
 fn list(global: &Global) -> Result<(), Refusal> {
     let Setup { home, config, .. } = Setup::load(global)?;
-    let stored = stored(Store::open_existing(&home)?.as_ref())?;
+    let store = Store::open_existing(&home)?;
+    let stored = stored(store.as_ref())?;
     let mut readers: BTreeMap<&String, Vec<String>> = stored.keys().map(|name| (name, Vec::new())).collect();
     for (plugin, config) in &config.plugins {
         config.grants.secrets.iter().for_each(|name| readers.entry(name).or_default().push(plugin.clone()));
     }
     let describe = |(name, granted_to): (&String, Vec<String>)| {
         let set_at = stored.get(name).copied();
-        let source = set_at.map(|_| "store").or(secret_in_environment(name).map(|_| "environment")).unwrap_or("unset");
+        let in_store = |store: &Store| if store.secret(name).is_ok() { "store" } else { "unreadable" };
+        let source = set_at
+            .and(store.as_ref())
+            .map(in_store)
+            .or(secret_in_environment(name).map(|_| "environment"))
+            .unwrap_or("unset");
         Listed { name: name.clone(), source, set_at, granted_to }
     };
     let secrets: Vec<Listed> = readers.into_iter().map(describe).collect();

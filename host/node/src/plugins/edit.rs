@@ -7,6 +7,8 @@ use toml_edit::{Array, DocumentMut, Item, RawString, Table, TableLike, TomlError
 pub(super) struct Addition {
     pub source: String,
     pub digest: String,
+    /// Empties the table first.
+    pub starts_afresh: bool,
     pub replaces: Vec<String>,
     pub http: Vec<String>,
     pub secrets: Vec<String>,
@@ -74,6 +76,9 @@ pub(super) fn add(text: &str, name: &str, addition: &Addition) -> Result<String,
 }
 
 fn fill(own: &mut dyn TableLike, addition: &Addition) -> Option<()> {
+    if addition.starts_afresh {
+        own.clear();
+    }
     set(own, "source", &addition.source);
     set(own, "digest", &format!("sha256:{}", addition.digest));
     extend(own, "replaces", &addition.replaces)?;

@@ -16,6 +16,15 @@ pub struct Fetched {
     pub remote: Option<String>,
 }
 
+fn is_web_address(source: &str) -> bool {
+    source.split_once("://").is_some_and(|(scheme, _)| ["http", "https"].contains(&&*scheme.to_ascii_lowercase()))
+}
+
+/// Whether a failure to fetch it is the network's or a server's, and no mistake in how it is written.
+pub fn is_remote(source: &str) -> bool {
+    is_web_address(source) || source.strip_prefix("oci://").is_some_and(berth_net::is_oci_reference)
+}
+
 pub async fn fetch(
     client: &Client,
     source: &str,
@@ -28,18 +37,19 @@ pub async fn fetch(
             pulled.map_err(|error| InstallError::new(format!("cannot pull the plugin: {error}"), error.help))?;
         return Ok(Fetched { component: pulled.component, remote: Some(format!("oci://{}", pulled.pinned)) });
     }
-    if source.starts_with("http://") || source.starts_with("https://") {
+    if is_web_address(source) {
         let help = "the URL must give the .wasm file itself";
         let downloaded = download(client, source, on_progress).await;
         return downloaded.map_err(|cause| InstallError::new(format!("cannot download the plugin: {cause}"), help));
     }
+    let forms = "name a .wasm file, an https:// URL or oci://REGISTRY/NAME:TAG";
+    if source.contains("://") {
+        return Err(InstallError::new("no plugin can be fetched from that kind of URL", forms));
+    }
     let (mut component, most) = (Vec::new(), MOST_COMPONENT_BYTES as u64 + 1);
     match std::fs::File::open(source).and_then(|file| file.take(most).read_to_end(&mut component)) {
         Ok(_) => Ok(Fetched { component, remote: None }),
-        Err(cause) => Err(InstallError::new(
-            format!("cannot read {source}: {cause}"),
-            "name a .wasm file, an https:// URL or oci://REGISTRY/NAME:TAG",
-        )),
+        Err(cause) => Err(InstallError::new(format!("cannot read {source}: {cause}"), forms)),
     }
 }
 

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use berth_job::{quote, suggest};
-use berth_sandbox::{Plugin, PluginConfig, Plugins, digest_of, is_plugin_name};
+use berth_sandbox::{Manifest, Plugin, PluginConfig, Plugins, digest_of, is_plugin_name};
 use berth_store::{Home, create_private_dir};
+use futures_util::future::OptionFuture;
 use tempfile::NamedTempFile;
 
 use super::edit::{self, Addition};
@@ -40,6 +41,8 @@ pub struct Proposal {
     pub former: Option<PluginConfig>,
     component: Vec<u8>,
     addition: Addition,
+    /// The plugins that it was checked against.
+    seen: Vec<String>,
 }
 
 fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> InstallError {
@@ -132,21 +135,38 @@ impl Proposal {
             return Err(InstallError::new(format!("{plugin} has no setting {}", quote(key)), suggest(key, &known)));
         }
         let former = Config::load(home)?.plugins.remove(&name);
+        let entry = plugins.entries().iter().find(|entry| entry.name == name && !entry.is_bundled());
+        let old = OptionFuture::from(entry.map(|entry| plugins.examine(entry))).await.and_then(Result::ok);
+        let other = old.clone().filter(|old| old.manifest.name != plugin.manifest.name);
+        if let Some(other) = other.as_ref().filter(|_| !choices.may_replace) {
+            let message = format!("[plugins.{name}] is another plugin, {}", quote(&other.manifest.name));
+            return Err(InstallError::new(message, "add --replace, or choose another --name"));
+        }
+        // What the old version asked for and lacks, the operator took away.
+        let newly = |wants: fn(&Manifest) -> &Vec<String>| {
+            let is_old = |it: &&String| other.is_none() && old.iter().any(|old| wants(&old.manifest).contains(it));
+            wants(&plugin.manifest).iter().filter(|it| !is_old(it)).cloned().collect()
+        };
         let addition = Addition {
             source: remote.unwrap_or_else(|| copy_of_file(&name, &digest)),
+            starts_afresh: other.is_some(),
             replaces: rivals(plugins, &plugin, &name, former.is_some(), choices.may_replace)?,
-            http: plugin.manifest.wants_http.clone(),
-            secrets: plugin.manifest.wants_secrets.clone(),
+            http: newly(|manifest| &manifest.wants_http),
+            secrets: newly(|manifest| &manifest.wants_secrets),
             settings: choices.settings,
             digest,
         };
         let config =
             edited(home, |text| edit::add(text, &name, &addition))?.1.plugins.remove(&name).unwrap_or_default();
-        Ok(Self { name, plugin, config, former, component, addition })
+        let seen = plugins.entries().iter().map(|entry| entry.name.clone()).collect();
+        Ok(Self { name, plugin, config, former, component, addition, seen })
     }
 
     pub fn install(&self, home: &Home) -> Result<(), InstallError> {
         let _turn = take_turn(home)?;
+        if let Some(new) = Config::load(home)?.plugins.keys().find(|name| !self.seen.contains(name)) {
+            return Err(InstallError::new(format!("{} was added meanwhile", quote(new)), "run the command again"));
+        }
         let (text, _) = edited(home, |text| edit::add(text, &self.name, &self.addition))?;
         let copy = own_copy(home, &self.name, &self.config);
         copy.iter().try_for_each(|path| replace_file(path, &self.component))?;
@@ -189,7 +209,11 @@ fn rivals(
             format!("{other} already provides {}", quote(shared)),
             format!("add --replace to use {new} in its place"),
         )),
-        None => Ok(rivals.into_iter().map(|(other, _)| other.name.clone()).collect()),
+        // What a rival replaces must stay off when the rival is removed.
+        None => {
+            let entries = plugins.entries().iter().filter(|entry| rivals.iter().any(|(it, _)| it.name == entry.name));
+            Ok(entries.flat_map(|entry| entry.config.replaces.iter().chain([&entry.name])).cloned().collect())
+        }
     }
 }
 

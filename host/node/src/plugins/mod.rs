@@ -13,7 +13,7 @@ use berth_sandbox::Outside;
 use berth_store::{Home, Store, StoreError, secret_in_environment};
 use secrecy::{ExposeSecret, SecretString};
 
-pub use self::fetch::{Fetched, fetch};
+pub use self::fetch::{Fetched, fetch, is_remote};
 pub use self::install::{Choices, Proposal, keep_copy, remove};
 pub use self::report::{Grant, Report};
 
@@ -65,7 +65,9 @@ impl Outside for Surroundings {
     }
 
     fn secret(&self, name: &str) -> Result<Option<String>, String> {
-        let found = self.find_secret(name).map_err(|error| format!("{error}; {}", error.help()))?;
+        let found = self.find_secret(name).map_err(|error| format!("{error}; {}", error.help()));
+        // The plugin may go on without it, and say nothing.
+        let found = found.inspect_err(|cause| tracing::warn!("cannot read the secret {name}: {cause}"))?;
         Ok(found.map(|secret| secret.expose_secret().into()))
     }
 }

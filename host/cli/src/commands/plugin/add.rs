@@ -15,7 +15,7 @@ use crate::prompt;
 use crate::setup::{self, Setup};
 
 async fn fetch(setup: &Setup, source: &str, login: Option<&Login>) -> Result<Fetched, Refusal> {
-    let progress = source.contains("://").then(|| Progress::start("fetching the plugin"));
+    let progress = plugins::is_remote(source).then(|| Progress::start("fetching the plugin"));
     let on_progress = |done, total| progress.iter().for_each(|progress| progress.set_bytes(done, total));
     let fetched = plugins::fetch(&setup.client, source, login, on_progress).await.map_err(Refusal::from);
     fetched.map_err(|refusal| if progress.is_some() { refusal.into_failure() } else { refusal })

@@ -105,7 +105,7 @@ pub(super) fn offer(it: &Report, is_upgrade: bool) -> String {
     };
     let is_operation = it.types.iter().any(|it| it.kind == Kind::Operation);
     let containers = is_operation.then(|| "start containers for the jobs that use it, as `container/run` does".into());
-    let deeds = it.grants.iter().map(meaning).chain(containers).collect();
+    let deeds = it.grants.iter().filter(|grant| grant.given).map(meaning).chain(containers).collect();
     let former = is_upgrade.then(|| format!("the plugin that is called {} now", quote(&it.name)));
     let fields = [
         ("digest", Vec::from_iter(it.digest.clone())),
