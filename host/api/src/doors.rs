@@ -26,6 +26,8 @@ pub struct Doors {
     pub(crate) tasks: TaskTracker,
     /// Started by the first connection.
     workers: Arc<OnceLock<Workers>>,
+    /// With this, connections are served on the caller's runtime, and so many at most.
+    own_limit: Option<usize>,
 }
 
 pub(crate) struct Visitor {
@@ -50,12 +52,17 @@ pub(crate) async fn dial(address: SocketAddr) -> io::Result<TcpStream> {
 }
 
 impl Doors {
+    /// For connections that do the node's own work, which may block a thread.
+    pub(crate) fn on_this_runtime(most_connections: usize) -> Self {
+        Self { own_limit: Some(most_connections.min(Semaphore::MAX_PERMITS)), ..Self::default() }
+    }
+
     /// Until the doors close.
     pub(crate) async fn accept<F>(&self, listener: TcpListener, serve: impl Fn(Visitor) -> F + Clone + Send + 'static)
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let places = Arc::new(Semaphore::new(self.own_limit.unwrap_or(MOST_CONNECTIONS)));
         let accepting = async {
             while let Ok(place) = places.clone().acquire_owned().await {
                 match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
@@ -67,7 +74,10 @@ impl Doors {
                                 serve(Visitor { stream, peer, place }).await;
                             }
                         };
-                        self.tasks.spawn_on(serving, &self.workers.get_or_init(Workers::start).next());
+                        match self.own_limit {
+                            Some(_) => self.tasks.spawn(serving),
+                            None => self.tasks.spawn_on(serving, &self.workers.get_or_init(Workers::start).next()),
+                        };
                     }
                     Err(cause) => {
                         tracing::warn!("cannot accept a connection: {cause}");

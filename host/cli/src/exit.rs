@@ -30,7 +30,7 @@ impl From<Exit> for ExitCode {
 #[derive(Debug)]
 pub struct Refusal {
     pub message: String,
-    help: Option<String>,
+    pub help: Option<String>,
     exit: Exit,
 }
 

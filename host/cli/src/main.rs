@@ -9,6 +9,7 @@ mod prompt;
 mod publish;
 mod setup;
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -24,12 +25,29 @@ const MOST_THREADS: usize = 4;
 
 fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
-    if global.verbose {
-        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-        tracing_subscriber::registry().with(lines).with(Targets::new().with_target("berth", LevelFilter::DEBUG)).init();
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    let level =
+        Targets::new().with_target("berth", if global.verbose { LevelFilter::DEBUG } else { LevelFilter::INFO });
+    match &command {
+        Command::Serve(options) if options.log_json || global.json || !std::io::stderr().is_terminal() => {
+            tracing_subscriber::registry().with(lines.json().flatten_event(true)).with(level).init();
+        }
+        _ if global.verbose || matches!(command, Command::Serve(_)) => {
+            tracing_subscriber::registry().with(lines).with(level).init()
+        }
+        _ => {
+            // A plugin may hide that its secret could not be read, and the operator must know.
+            let level = Targets::new().with_target("berth_node::plugins", LevelFilter::WARN);
+            tracing_subscriber::registry().with(lines.without_time().with_target(false)).with(level).init();
+        }
     }
     let outcome = match &command {
         Command::Run(options) => block_on(commands::run(&global, options)),
+        Command::Serve(options) => block_on(commands::serve(&global, options)),
+        Command::Submit(options) => block_on(commands::submit(&global, options)),
+        Command::Drain => block_on(commands::drain(&global)),
+        Command::Stop(options) => block_on(commands::stop(&global, options)),
+        Command::Exec(options) => block_on(commands::exec(&global, options)),
         Command::Validate { files } => block_on(commands::validate(&global, files)),
         Command::Resource(command) => block_on(commands::resource(&global, command)),
         Command::Prune { dry_run } => block_on(commands::prune(&global, *dry_run)),

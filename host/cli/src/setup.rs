@@ -7,6 +7,7 @@ use berth_net::Client;
 use berth_node::{Config, Node, Routes, Stock};
 use berth_sandbox::Plugins;
 use berth_store::{Home, NodeKey, Store};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::args::{Global, Provider};
 use crate::display::{Level, notice, print_error_stream};
@@ -29,6 +30,12 @@ pub fn home(global: &Global) -> Result<Home, Refusal> {
         ));
     }
     Ok(Home::new(folder))
+}
+
+/// Each running op holds several sockets and files, and the usual soft limit is 1,024.
+pub fn allow_all_files() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
 }
 
 fn engine_address(global: &Global) -> Result<Address, Refusal> {
@@ -61,11 +68,24 @@ impl Setup {
 
     /// For a command that reports on their troubles itself.
     pub async fn plugins_quietly(&self) -> Result<Plugins, Refusal> {
-        Ok(self.config.load_plugins(&self.home, self.client.clone()).await?)
+        Ok(self.config.load_plugins(&self.home, self.client.clone(), None).await?)
     }
 
     pub async fn stock(&self, plugins: Plugins) -> Result<Arc<Stock>, Refusal> {
-        Ok(Stock::open(&self.home, &self.config, Store::open(&self.home)?, plugins).await?)
+        Ok(Stock::open(&self.home, &self.config, Arc::new(Store::open(&self.home)?), plugins).await?)
+    }
+
+    /// The daemon's node as `berth.toml` now has it. Its engine, and where it listens, stay.
+    pub async fn reloaded(mut self, old: &Node) -> Result<Node, Refusal> {
+        let sandbox = Some(old.stock.plugins.sandbox.clone());
+        let plugins = self.config.load_plugins(&self.home, self.client.clone(), sandbox).await?;
+        let known = old.stock.plugins.troubles();
+        if let Some(trouble) = plugins.troubles().into_iter().find(|trouble| !known.contains(trouble)) {
+            return Err(trouble.into());
+        }
+        (self.config.ingress, self.config.tunnel) = (old.config.ingress.clone(), old.config.tunnel.clone());
+        let stock = Stock::open(&self.home, &self.config, old.store.clone(), plugins).await?;
+        Ok(Node { config: self.config, client: self.client, stock, inventory: Default::default(), ..old.clone() })
     }
 
     pub async fn node(&self, global: &Global, stock: Arc<Stock>) -> Result<Arc<Node>, Refusal> {
@@ -87,7 +107,8 @@ impl Setup {
             store,
             stock,
             engine,
-            address: key.address(),
+            key,
+            client: self.client.clone(),
             results_helper,
             routes,
             inventory,

@@ -10,6 +10,7 @@ use bollard::{API_DEFAULT_VERSION, ClientVersion, Docker};
 use bytes::Bytes;
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -91,6 +92,24 @@ impl Address {
         EngineError::Unreachable { address: self.to_string(), cause: cause.to_string() }
     }
 
+    /// The reply's head, and who is at the other end.
+    pub(crate) async fn open(
+        &self,
+        request: http::request::Builder,
+        body: Bytes,
+    ) -> Result<(Response<Incoming>, Option<UCred>), Box<dyn Error + Send + Sync>> {
+        let request =
+            request.header("host", "engine").header("content-type", "application/json").body(Full::new(body))?;
+        Ok(match self {
+            Self::Tcp(host) => (send(TcpStream::connect(host).await?, request).await?, None),
+            Self::Unix(path) => {
+                let stream = UnixStream::connect(path).await?;
+                let peer = stream.peer_cred().ok();
+                (send(stream, request).await?, peer)
+            }
+        })
+    }
+
     async fn exchange(
         &self,
         method: Method,
@@ -99,16 +118,10 @@ impl Address {
         limit: Duration,
     ) -> Result<(Response<Bytes>, Option<UCred>)> {
         let exchange = async {
-            let request = Request::builder().method(method).uri(path).header("host", "engine");
-            let request = request.header("content-type", "application/json").body(Full::new(body))?;
-            Ok::<_, Box<dyn Error + Send + Sync>>(match self {
-                Self::Tcp(host) => (send(TcpStream::connect(host).await?, request).await?, None),
-                Self::Unix(path) => {
-                    let stream = UnixStream::connect(path).await?;
-                    let peer = stream.peer_cred().ok();
-                    (send(stream, request).await?, peer)
-                }
-            })
+            let (reply, peer) = self.open(Request::builder().method(method).uri(path), body).await?;
+            let (head, body) = reply.into_parts();
+            let body = Limited::new(body, MOST_REPLY_BYTES).collect().await?.to_bytes();
+            Ok::<_, Box<dyn Error + Send + Sync>>((Response::from_parts(head, body), peer))
         };
         let outcome = tokio::time::timeout(limit, exchange).await.unwrap_or_else(|_| Err("it does not answer".into()));
         outcome.map_err(|cause| self.unreachable(cause.as_ref()))
@@ -118,11 +131,10 @@ impl Address {
 async fn send(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     request: Request<Full<Bytes>>,
-) -> Result<Response<Bytes>, Box<dyn Error + Send + Sync>> {
+) -> Result<Response<Incoming>, Box<dyn Error + Send + Sync>> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let (head, body) = sender.send_request(request).await?.into_parts();
-    Ok(Response::from_parts(head, Limited::new(body, MOST_REPLY_BYTES).collect().await?.to_bytes()))
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender.send_request(request).await?)
 }
 
 impl Engine {
@@ -149,6 +161,11 @@ impl Engine {
             node: node.into(),
             storage_root: Default::default(),
         })
+    }
+
+    pub async fn answers(&self) -> bool {
+        let ping = self.address.exchange(Method::GET, "/_ping", Bytes::new(), PING_TIMEOUT).await;
+        ping.is_ok_and(|(reply, _)| reply.status().is_success())
     }
 
     /// For Podman's own API, and for replies in which Podman uses words that bollard's types refuse.

@@ -26,6 +26,29 @@ pub struct Exit {
     pub state: Value,
 }
 
+impl Exit {
+    /// Since the Unix epoch, by the engine's clock.
+    pub fn time(&self) -> Option<Duration> {
+        crate::log::parse_time(text(&self.state, "/FinishedAt")?)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Life {
+    NeverStarted,
+    Running,
+    Ended,
+}
+
+fn life(state: &Value) -> Life {
+    match text(state, "/Status") {
+        Some("running" | "paused" | "restarting" | "stopping") => Life::Running,
+        // Podman calls a container `created` again after a reboot, so only the time tells.
+        _ if text(state, "/StartedAt").is_some_and(|time| time.starts_with("0001-")) => Life::NeverStarted,
+        _ => Life::Ended,
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct OwnedContainer {
     pub id: String,
@@ -61,7 +84,7 @@ impl Engine {
             if let Some(status) = state.get_mut("Status").filter(|status| *status == "stopped") {
                 *status = "exited".into();
             }
-            if !matches!(text(&state, "/Status"), Some("running" | "paused" | "restarting" | "stopping")) {
+            if life(&state) != Life::Running {
                 let code = state.get("ExitCode").and_then(Value::as_i64).and_then(|code| i32::try_from(code).ok());
                 let lacking =
                     || EngineError::Refused { status: None, message: "the engine reported no exit code".into() };
@@ -94,6 +117,12 @@ impl Engine {
         self.peer.filter(|_| self.kind == Kind::Podman)?;
         let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
         counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+    }
+
+    /// Its id, and how far it has come.
+    pub async fn find_container(&self, name: &str) -> Result<Option<(String, Life)>> {
+        let record = found(self.call(Method::GET, &format!("/containers/{name}/json"), None).await)?;
+        Ok(record.and_then(|record| Some((text(&record, "/Id")?.into(), life(record.get("State")?)))))
     }
 
     pub async fn container_state(&self, id: &str) -> Result<Value> {

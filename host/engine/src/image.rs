@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::connect::{items, text};
 use crate::{Engine, Kind, Result, found};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct LocalImage {
     pub id: String,
     /// The registry's digest, or the id of an image that never saw a registry.

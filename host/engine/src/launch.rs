@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use berth_job::container::ContainerSpec;
 use bollard::models::{
-    self, ContainerCreateBody, EndpointSettings, HostConfig, MountType, NetworkingConfig, PortBinding,
+    self, ContainerCreateBody, EndpointSettings, HostConfig, HostConfigLogConfig, MountType, NetworkingConfig,
+    PortBinding,
 };
 use bollard::query_parameters::CreateContainerOptions;
 use http::Method;
@@ -30,6 +31,8 @@ pub struct Launch<'a> {
     pub gpus: Option<&'a GpuRequest>,
     /// An OCI runtime other than the engine's usual one.
     pub runtime: Option<&'a str>,
+    /// Has the engine keep this many bytes of output too, for a node that must find it after a crash.
+    pub engine_log: Option<u64>,
 }
 
 #[derive(Debug, Clone)]
@@ -52,6 +55,14 @@ impl Launch<'_> {
         // Where NVIDIA's runtime is the default, this variable alone would hand over GPUs.
         env.insert("NVIDIA_VISIBLE_DEVICES".into(), GpuRequest::visible_devices(self.gpus));
         env
+    }
+
+    /// The node attaches to the output and keeps it, so a second copy costs time and space. Of Docker's drivers only
+    /// `json-file` keeps every line's end.
+    fn log_config(&self) -> HostConfigLogConfig {
+        let limits = |bytes: u64| [("max-size".into(), bytes.to_string()), ("max-file".into(), "2".into())].into();
+        let driver = if self.engine_log.is_some() { "json-file" } else { "none" };
+        HostConfigLogConfig { typ: Some(driver.into()), config: self.engine_log.map(limits) }
     }
 
     fn for_docker(&self, engine: &Engine) -> ContainerCreateBody {
@@ -82,6 +93,7 @@ impl Launch<'_> {
                 port_bindings: Some(ports().map(|port| (port, Some(vec![binding.clone()]))).collect()),
                 device_requests: self.gpus.map(|gpus| vec![gpus.for_docker()]),
                 runtime: self.runtime.map(String::from),
+                log_config: Some(self.log_config()),
                 ..self.policy.host_config(spec.shared_memory)
             }),
             networking_config: Some(NetworkingConfig {
@@ -130,7 +142,10 @@ impl Launch<'_> {
             "no_new_privileges": self.policy.no_new_privileges,
             "cap_drop": limits.cap_drop,
             "cap_add": limits.cap_add,
-            "log_configuration": {"driver": limits.log_config.and_then(|log| log.typ)},
+            "log_configuration": match self.engine_log {
+                Some(bytes) => json!({"driver": "k8s-file", "size": bytes.saturating_mul(2)}),
+                None => json!({"driver": "none"}),
+            },
             "resource_limits": {
                 "pids": {"limit": limits.pids_limit},
                 "memory": limits.memory.map(|limit| json!({"limit": limit, "swap": limits.memory_swap})),

@@ -5,25 +5,31 @@
 
 mod connect;
 mod container;
+mod exec;
 pub mod firewall;
 pub mod gpu;
 mod image;
 mod launch;
+mod log;
 mod network;
 mod policy;
 mod reach;
 mod space;
+mod usage;
 mod volume;
 
 use std::collections::HashMap;
 
 pub use connect::{Address, Kind};
-pub use container::{Exit, Output, OwnedContainer};
+pub use container::{Exit, Life, Output, OwnedContainer};
+pub use exec::{Exec, Process, TerminalSize};
 pub use image::LocalImage;
 pub use launch::{Launch, Mount};
+pub use log::Logged;
 pub use network::{Network, NetworkSettings, host_routes};
 pub use policy::ContainerPolicy;
 pub use reach::Reach;
+pub use usage::Usage;
 
 const NODE_LABEL: &str = "berth.node";
 const JOB_LABEL: &str = "berth.job";
@@ -51,6 +57,11 @@ pub enum EngineError {
 }
 
 impl EngineError {
+    /// Neither engine has one code for this.
+    pub fn is_name_taken(&self) -> bool {
+        matches!(self, Self::Refused { message, .. } if message.contains("already in use"))
+    }
+
     pub fn status(&self) -> Option<u16> {
         if let Self::Refused { status, .. } = self { *status } else { None }
     }

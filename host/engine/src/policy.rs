@@ -1,7 +1,7 @@
 //! What every container gets, whatever its plugin asks: the `[containers]` table of `berth.toml`.
 
 use berth_job::units::{Size, Span};
-use bollard::models::{HostConfig, HostConfigLogConfig};
+use bollard::models::HostConfig;
 use serde::Deserialize;
 
 /// Docker's defaults, less raw sockets (spoofing), device nodes and the audit log.
@@ -75,8 +75,6 @@ impl ContainerPolicy {
             security_opt: self.no_new_privileges.then(|| vec!["no-new-privileges".into()]),
             cap_drop: Some(vec!["ALL".into()]),
             cap_add: Some(self.capabilities.clone()),
-            // The node attaches to the output and keeps it; a second copy would cost time and escape the log cap.
-            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             ..HostConfig::default()
         }
     }

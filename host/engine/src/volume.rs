@@ -3,7 +3,8 @@
 use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters::RemoveVolumeOptions;
 
-use crate::{Engine, Result, found};
+use crate::connect::{items, text};
+use crate::{Engine, JOB_LABEL, NODE_LABEL, Result, found};
 
 impl Engine {
     /// One that exists already is no error.
@@ -11,6 +12,17 @@ impl Engine {
         let request =
             VolumeCreateRequest { name: Some(name.into()), labels: Some(self.labels(Some(job))), ..Default::default() };
         self.docker.create_volume(request).await.map(drop).map_err(|cause| self.error(cause))
+    }
+
+    /// This node's volumes: each one's name and job.
+    pub async fn owned_volumes(&self) -> Result<Vec<(String, String)>> {
+        let filters = serde_json::json!(self.label_filter(None)).to_string();
+        let query = url::form_urlencoded::Serializer::new(String::new()).append_pair("filters", &filters).finish();
+        let list = self.call(http::Method::GET, &format!("/volumes?{query}"), None).await?;
+        let label = |volume, name| text(volume, &format!("/Labels/{name}"));
+        // What is listed here may be removed, so the filter is not relied on.
+        let own = items(&list, "/Volumes").filter(|volume| label(volume, NODE_LABEL) == Some(&self.node));
+        Ok(own.filter_map(|volume| Some((text(volume, "/Name")?.into(), label(volume, JOB_LABEL)?.into()))).collect())
     }
 
     /// One that is gone already is no error.

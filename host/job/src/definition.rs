@@ -6,8 +6,10 @@ use std::time::Duration;
 use berth_fields::{Field, Object, Problem, Reader, quote};
 use serde_json::{Map, Value};
 
+use crate::logistics::Logistics;
 use crate::requirements::Requirements;
 use crate::results::{self, Pattern};
+use crate::ssh::{self, SshKey};
 
 const MOST_OPS: usize = 1000;
 const MOST_NAME_BYTES: usize = 256;
@@ -20,6 +22,8 @@ pub struct Definition {
     pub variables: BTreeMap<String, String>,
     pub deployment_id: Option<String>,
     pub requirements: Requirements,
+    pub logistics: Logistics,
+    pub ssh_keys: Vec<SshKey>,
 }
 
 #[derive(Debug, Clone)]
@@ -66,13 +70,13 @@ impl Definition {
         // Read only to check their shape: a Nosana node ignores them too.
         top.get("version").map(|version| version.scalar_text());
         top.text("type");
-        top.get("logistics").map(|logistics| check_logistics(&logistics));
-        top.get("ssh").map(|ssh| check_ssh(&ssh));
+        let logistics = top.get("logistics").and_then(|logistics| Logistics::read(&logistics)).unwrap_or_default();
+        let ssh_keys = top.get("ssh").and_then(|ssh| ssh::read_keys(&ssh)).unwrap_or_default();
         let (global, variables) = top.get("global").and_then(|global| read_global(&global)).unwrap_or_default();
         let ops = top.require("ops").and_then(|ops| read_ops(&ops)).unwrap_or_default();
         let requirements = top.get("meta").and_then(|meta| Requirements::read(&meta)).unwrap_or_default();
         let deployment_id = top.get("deployment_id").and_then(|id| id.scalar_text()).filter(|id| !id.is_empty());
-        Self { ops, global, variables, deployment_id, requirements }
+        Self { ops, global, variables, deployment_id, requirements, logistics, ssh_keys }
     }
 }
 
@@ -156,27 +160,6 @@ fn process_text(field: &Field<'_>) {
     if field.scalar_text().is_some_and(|text| text.contains('\0')) {
         field.error("a process cannot be given a NUL character", "remove it, or encode the value");
     }
-}
-
-fn check_logistics(field: &Field<'_>) -> Option<()> {
-    let logistics = field.object(&["send", "receive"])?;
-    for side in ["send", "receive"].into_iter().filter_map(|side| logistics.get(side)) {
-        side.warn(
-            "`logistics` has no effect: it is how a Nosana market keeps a job private, and Berth joins none",
-            "give Berth the real definition; its results stay on this node",
-        );
-        let Some(side) = side.object(&["type", "args"]) else { continue };
-        side.require("type").map(|kind| kind.one_of(&["api", "api-listen"]));
-        side.require("args").and_then(|args| args.object(&["endpoint"])).map(|args| args.text("endpoint"));
-    }
-    Some(())
-}
-
-fn check_ssh(field: &Field<'_>) -> Option<()> {
-    if field.object(&["public_keys"])?.items("public_keys").iter().filter_map(Field::text).count() > 0 {
-        field.warn("`ssh` has no effect: this node offers no SSH access to jobs", "remove `ssh`");
-    }
-    Some(())
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! What a running job tells whoever watches it. `op` is always an op's position in the definition.
 
 use crate::endpoint::Endpoint;
+use crate::history::What;
 use crate::state::OpState;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -33,6 +34,14 @@ pub enum Event {
         op: Option<usize>,
         message: String,
     },
+    /// For the job's history alone.
+    Milestone {
+        op: Option<usize>,
+        what: What,
+        detail: String,
+    },
+    /// The stored state has changed.
+    State,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -46,7 +55,8 @@ pub enum Phase {
 }
 
 /// One layer of an image, or one resource.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Transfer {
     pub name: String,
     /// What is being done with it, such as `Downloading`.

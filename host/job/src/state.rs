@@ -15,13 +15,18 @@ use crate::results::Extracted;
 pub const NODE_FAILURE_CODE: i32 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Status {
     Init,
     Running,
     Success,
     Failed,
     Stopped,
+    /// These four are only for a whole job.
+    WaitingForJobDefinition,
+    WaitingForResult,
+    ValidationError,
+    LogisticsError,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,10 +53,13 @@ impl Outcome {
 }
 
 /// Why a whole job ends before its ops do.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum EarlyEnd {
     Expired,
     Stopped,
+    /// Its owner stopped it, which Nosana's words call an expiry.
+    Released,
     /// The process that ran it is gone.
     Quit,
     /// A disk is nearly full, and this job has written most.
@@ -61,7 +69,7 @@ pub enum EarlyEnd {
 impl EarlyEnd {
     pub fn status(self) -> Status {
         match self {
-            Self::Expired => Status::Success,
+            Self::Expired | Self::Released => Status::Success,
             Self::Stopped => Status::Stopped,
             Self::Quit | Self::OutOfSpace => Status::Failed,
         }
@@ -70,7 +78,7 @@ impl EarlyEnd {
     pub fn outcome(self) -> Outcome {
         match self {
             Self::Expired => Outcome::Expired,
-            Self::Stopped => Outcome::Stopped,
+            Self::Stopped | Self::Released => Outcome::Stopped,
             Self::Quit | Self::OutOfSpace => Outcome::Failed,
         }
     }
@@ -207,6 +215,11 @@ impl FlowState {
         Self { id, status: Status::Running, outcome: None, start_time: now, end_time: None, errors, secrets }
     }
 
+    /// Its `startTime` is that of its submission until it starts.
+    pub fn is_queued(&self) -> bool {
+        self.status == Status::Init
+    }
+
     pub fn set_endpoint(&mut self, id: &str, endpoint: &Endpoint, is_private: bool) {
         if let Some(endpoints) = self.secrets.entry(&self.id).or_insert_with(|| json!({})).as_object_mut() {
             endpoints.insert(id.into(), json!(endpoint));
@@ -263,7 +276,9 @@ impl OpState {
             self.exit_code = Some(0);
         } else {
             let (reason, word) = match cause {
-                EarlyEnd::Expired => (Reason { job_expired: true, ..Reason::default() }, "expired"),
+                EarlyEnd::Expired | EarlyEnd::Released => {
+                    (Reason { job_expired: true, ..Reason::default() }, "expired")
+                }
                 EarlyEnd::Stopped => (Reason { job_stopped: true, ..Reason::default() }, "stopped"),
                 EarlyEnd::Quit => (Reason { host_shut_down: true, ..Reason::default() }, "quit"),
                 EarlyEnd::OutOfSpace => (Reason::default(), "out of space"),

@@ -179,6 +179,17 @@ impl Client {
         sent.map_err(|cause| failure(&url, cause)).map(|response| Response(response, url))
     }
 
+    /// For a request that another program makes. That one looks the name up again, and may get another answer.
+    pub async fn admit(&self, policy: &Policy, url: &Url) -> Result<(), NetError> {
+        policy.admit_offline(url)?;
+        match url.domain().filter(|_| policy.reach(url) == Some(Reach::Public)) {
+            Some(name) if resolve_public(name).await.is_err_and(|cause| cause.is::<NotPublic>()) => {
+                Err(NetError::Denied { origin: origin(url), private: true, redirected_by: None })
+            }
+            _ => Ok(()),
+        }
+    }
+
     async fn route(&self, policy: &Policy, url: &Url) -> Result<Route, NetError> {
         let denied = |private| NetError::Denied { origin: origin(url), private, redirected_by: None };
         let is_guarded = policy.reach(url).ok_or_else(|| denied(false))? == Reach::Public;

@@ -1,6 +1,7 @@
 //! Removes what jobs leave on the engine, and sweeps up after processes that died.
 //!
-//! Invariant: a job is touched only while its lock is held, so never one whose process lives.
+//! Invariant: a job is touched only while its lock is held, so never one whose process lives; and a daemon's job
+//! is never touched before it has ended.
 
 use std::collections::BTreeSet;
 
@@ -8,6 +9,7 @@ use berth_cache::Keep;
 use berth_engine::Engine;
 use berth_job::state::{EarlyEnd, FlowState, OpState};
 use berth_job::units::now_ms;
+use berth_store::JobRecord;
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
@@ -29,6 +31,11 @@ impl Stock {
         let evicted = self.evict(engine, &Goal::everything(is_dry_run), &Keep::default()).await?;
         Ok(Pruned { jobs: Vec::new(), networks: Vec::new(), evicted })
     }
+}
+
+/// A job that goes on, or will, when the daemon is next there.
+pub fn awaits_daemon(record: &JobRecord) -> bool {
+    record.is_daemons && record.flow.outcome.is_none()
 }
 
 /// Ends the state of a job whose process died, and tells whether that changed it.
@@ -74,11 +81,23 @@ impl Node {
         first_error.map_or(Ok(swept), Err)
     }
 
+    /// Removes the volumes of jobs that are cleaned up or unknown.
+    pub(crate) async fn sweep_volumes(&self) -> Result<(), NodeError> {
+        // In this order, since a job is recorded before its volume is made.
+        let (volumes, busy) = (self.engine.owned_volumes().await?, self.store.uncleaned_jobs(&self.engine_key())?);
+        for (volume, _) in volumes.iter().filter(|(_, job)| !busy.contains(job)) {
+            self.engine.remove_volume(volume).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn sweep_job(&self, job: &str) -> Result<bool, NodeError> {
-        // A label is not trusted to name a folder.
-        let Some(_lock) = self.store.job(job)?.map(|_| self.home.lock_job(job)).transpose()?.flatten() else {
-            return Ok(false);
+        let Some(record) = self.store.job(job)? else {
+            // A job is recorded before anything is made for it, so nothing is waiting for these.
+            return self.remove_containers(job).await.map(|()| false);
         };
+        let lock = (!awaits_daemon(&record)).then(|| self.home.lock_job(job)).transpose()?;
+        let Some(_lock) = lock.flatten() else { return Ok(false) };
         // With its lock held the job looks alive, and its addresses may be another's by now.
         self.store.remove_routes(job)?;
         // Read again, since the job may have ended while its lock was being taken.
@@ -98,10 +117,14 @@ impl Node {
         if is_dry_run {
             let (mut jobs, networks) =
                 (self.store.uncleaned_jobs(&self.engine_key())?, self.store.idle_networks(&self.engine_key())?);
-            jobs.retain(|job| !self.home.is_job_alive(job));
+            jobs.retain(|job| {
+                !self.home.is_job_alive(job)
+                    && !self.store.job(job).is_ok_and(|it| it.is_some_and(|it| awaits_daemon(&it)))
+            });
             return Ok(Pruned { jobs, networks, ..self.stock.prune(Some(&self.engine), true).await? });
         }
         let (jobs, mut networks) = (self.sweep().await?, Vec::new());
+        self.sweep_volumes().await?;
         // Taking it out of the pool first keeps a job that starts now from leasing it.
         while let Some(idle) = self.store.take_idle_network(&self.engine_key())? {
             if let Err(error) = self.retire_network(&idle.name).await {

@@ -13,6 +13,7 @@ use berth_sandbox::{PluginConfig, Plugins, Sandbox, SetupError};
 use berth_store::Home;
 use serde::Deserialize;
 
+use crate::daemon::ServeSettings;
 use crate::exposure::{IngressSettings, TunnelSettings};
 use crate::gpus::GpuSettings;
 use crate::health::HealthSettings;
@@ -37,6 +38,7 @@ pub struct Config {
     pub ingress: IngressSettings,
     pub tunnel: Option<TunnelSettings>,
     pub logs: LogSettings,
+    pub serve: ServeSettings,
     pub http: berth_net::Settings,
     pub plugins: BTreeMap<String, PluginConfig>,
 }
@@ -81,7 +83,9 @@ impl Config {
             position: error.position,
             ..ConfigError::new(home, error.message, error.suggestion.unwrap_or(KEYS_HELP.into()))
         })?;
-        let paths = [&mut config.http.ca_file, &mut config.ingress.certificate, &mut config.ingress.key];
+        let Self { http, ingress, serve, .. } = &mut config;
+        let paths =
+            [&mut http.ca_file, &mut ingress.certificate, &mut ingress.key, &mut serve.certificate, &mut serve.key];
         paths.into_iter().flatten().for_each(|path| *path = home.path().join(&path));
         config.take_proxy_from_environment();
         if let Some(key) = config.health.zero() {
@@ -128,13 +132,18 @@ impl Config {
         } else if self.tunnel.is_some() && self.ingress.token.is_some() {
             Some(("`ingress.token` would not guard the tunnel's URLs", "remove `ingress.token` or `[tunnel]`"))
         } else {
-            None
+            self.serve.fault()
         }
     }
 
-    pub async fn load_plugins(&self, home: &Home, client: Arc<Client>) -> Result<Plugins, ConfigError> {
+    pub async fn load_plugins(
+        &self,
+        home: &Home,
+        client: Arc<Client>,
+        sandbox: Option<Arc<Sandbox>>,
+    ) -> Result<Plugins, ConfigError> {
         let refusal = |error: SetupError| ConfigError::new(home, error.message, error.help);
-        let sandbox = Sandbox::new(&home.compiled_plugins()).map_err(refusal)?;
+        let sandbox = sandbox.map_or_else(|| Sandbox::new(&home.compiled_plugins()), Ok).map_err(refusal)?;
         Plugins::load(&self.plugins, home.path(), sandbox, Surroundings::new(home, client)).await.map_err(refusal)
     }
 }

@@ -1,14 +1,23 @@
-//! Carries a job's events to one watcher. Sending never waits, and the queue does not grow with logs or downloads.
+//! Carries a job's events to its listeners, and to one watcher. Sending never waits, and the queue does not grow with logs or downloads.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use berth_job::event::Event;
+use berth_job::history::{Note, What};
+use berth_job::units::now_ms;
+use berth_store::history;
 
 use crate::locked;
 
+/// An op that restarts for ever would otherwise fill the disk.
+const MOST_HISTORY_BYTES: u64 = 8 << 20;
+
+type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
+
 #[derive(Clone, Default)]
-pub struct Events(Arc<(Mutex<Queue>, Condvar)>);
+pub struct Events(Arc<(Mutex<Queue>, Condvar)>, Vec<Listener>);
 
 #[derive(Default)]
 struct Queue {
@@ -17,8 +26,48 @@ struct Queue {
 }
 
 impl Events {
+    /// With no watcher.
+    pub(crate) fn unwatched() -> Self {
+        let events = Self::default();
+        events.close();
+        events
+    }
+
+    /// With no watcher, and warnings going to the node's log.
+    pub fn logged() -> Self {
+        Self::unwatched().with(|event| {
+            if let Event::Warning { message, .. } = event {
+                tracing::warn!("{message}");
+            }
+        })
+    }
+
+    /// What is sent through the result goes to `listener` first, which must be quick.
+    pub(crate) fn with(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.1.insert(0, Arc::new(listener));
+        self
+    }
+
+    /// Also keeps the job's history.
+    pub(crate) fn with_history(self, path: PathBuf) -> Self {
+        self.with(move |event| {
+            let note = event.noted().map(|(op, what, detail)| Note { time: now_ms(), op, what, detail });
+            if let Some(Err(cause)) = note.map(|note| history::append(&path, &note, MOST_HISTORY_BYTES)) {
+                tracing::warn!("cannot write {}: {cause}", path.display());
+            }
+        })
+    }
+
+    pub(crate) fn mark(&self, op: Option<usize>, what: What, detail: impl Into<String>) {
+        self.send(Event::Milestone { op, what, detail: detail.into() });
+    }
+
     pub fn send(&self, event: Event) {
+        self.1.iter().for_each(|listener| listener(&event));
         let mut queue = locked(&self.0.0);
+        if (queue.is_closed && !self.1.is_empty()) || matches!(event, Event::Milestone { .. } | Event::State) {
+            return;
+        }
         match queue.events.iter_mut().rev().find(|older| event.supersedes(older)) {
             Some(older) => *older = event,
             None => queue.events.push_back(event),

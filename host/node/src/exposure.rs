@@ -45,7 +45,7 @@ pub fn listen_address(text: &str) -> Option<SocketAddr> {
     text.parse().or(on_loopback.map(|port| (Ipv4Addr::LOCALHOST, port).into())).ok()
 }
 
-fn listen<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::Error> {
+pub(crate) fn listen<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::Error> {
     let value = toml::Value::deserialize(deserializer)?;
     listen_address(&value.as_str().map_or_else(|| value.to_string(), String::from))
         .ok_or_else(|| serde::de::Error::custom("expected an IP address and a port, such as \"0.0.0.0:8080\""))

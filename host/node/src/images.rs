@@ -5,8 +5,10 @@
 use berth_engine::{EngineError, LocalImage};
 use berth_job::container::RegistryLogin;
 use berth_job::event::{Event, Phase};
+use berth_job::history::What;
 use berth_job::image::ImageRef;
 use berth_job::units::{Span, now_ms};
+use berth_net::{Pattern, Policy};
 use serde::Deserialize;
 
 use crate::allow_list::ImagePattern;
@@ -19,11 +21,13 @@ pub struct ImageSettings {
     pub allow: Option<Vec<ImagePattern>>,
     /// How long a tag that Berth pulled is trusted not to have moved.
     pub refresh_after: Span,
+    /// Where the registries that jobs name may be. Absent is anywhere for `berth run`, and `public` for the daemon.
+    pub registries: Option<Vec<Pattern>>,
 }
 
 impl Default for ImageSettings {
     fn default() -> Self {
-        Self { allow: None, refresh_after: Span::seconds(24 * 3600) }
+        Self { allow: None, refresh_after: Span::seconds(24 * 3600), registries: None }
     }
 }
 
@@ -32,6 +36,8 @@ pub(crate) struct Fetch<'a> {
     pub image: &'a ImageRef,
     pub events: &'a Events,
     pub op: Option<usize>,
+    /// `berth.toml` names it, and not a job.
+    pub is_operators: bool,
 }
 
 impl Fetch<'_> {
@@ -79,6 +85,7 @@ impl Fetch<'_> {
     }
 
     async fn pull_with_login(&self, login: &RegistryLogin, prior: Option<LocalImage>) -> Result<LocalImage, NodeError> {
+        self.admit_registry().await?;
         let (store, prior) = (&self.node.store, prior.map(|prior| prior.id));
         let pull = store.begin_private_pull(&self.node.engine_key(), self.image, prior.as_deref())?;
         let pulled = self.pull(Some(login), prior.as_deref()).await;
@@ -93,7 +100,23 @@ impl Fetch<'_> {
         pulled
     }
 
+    /// Docker Hub is left out, since it is where the engine's own mirrors lead.
+    async fn admit_registry(&self) -> Result<(), NodeError> {
+        let patterns = self.node.config.images.registries.clone();
+        let Some(patterns) = patterns.filter(|_| !self.is_operators && self.image.registry != "docker.io") else {
+            return Ok(());
+        };
+        let (origin, policy) = (format!("https://{}", self.image.registry), Policy::new(patterns));
+        let admitted = async { self.node.client.admit(&policy, &berth_net::parse_url(&origin)?).await };
+        admitted.await.map_err(|cause| {
+            NodeError::Refused(format!(
+                "{cause}\nhelp: the operator can add \"{origin}\" to `images.registries` in berth.toml"
+            ))
+        })
+    }
+
     async fn pull(&self, login: Option<&RegistryLogin>, prior: Option<&str>) -> Result<LocalImage, NodeError> {
+        self.admit_registry().await?;
         let (Node { engine, store, .. }, op) = (self.node, self.op);
         let (key, reference) = (self.node.engine_key(), self.image.to_string());
         // What the operator put there stays the operator's, and so is never evicted.
@@ -101,6 +124,7 @@ impl Fetch<'_> {
             || store.use_image(&key, &reference, now_ms())?.is_some_and(|it| Some(&*it.image_id) == prior);
         op.inspect(|&op| self.events.send(Event::Phase { op, phase: Phase::Pulling { image: self.image.short() } }));
         engine.pull_image(self.image, login, |transfer| self.events.send(Event::Transfer { op, transfer })).await?;
+        self.events.mark(op, What::Pulled, self.image.short());
         let gone = || NodeError::Refused("the engine reported a pull, and does not have the image".into());
         let local = engine.find_image(self.image).await?.ok_or_else(gone)?;
         if is_ours || prior != Some(&local.id) {

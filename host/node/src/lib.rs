@@ -6,6 +6,7 @@
 mod allow_list;
 mod cleanup;
 mod config;
+pub mod daemon;
 mod events;
 mod exposure;
 mod gpus;
@@ -14,12 +15,14 @@ mod images;
 mod logs;
 mod needs;
 mod networks;
+mod patience;
 pub mod plugins;
 pub mod results;
 mod routes;
 mod run;
 mod stock;
 mod validate;
+mod verdict;
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -27,27 +30,29 @@ use std::sync::Arc;
 use berth_engine::gpu::Inventory;
 use berth_engine::{Engine, EngineError};
 use berth_job::state::{ErrorEvent, OpError};
-use berth_store::{Home, Store, StoreError};
+use berth_store::{Home, NodeKey, Store, StoreError};
 
-pub use cleanup::{Pruned, abandon};
+pub use cleanup::{Pruned, abandon, awaits_daemon};
 pub use config::{Config, ConfigError};
 pub use events::Events;
 pub use exposure::{IngressSettings, Published, listen_address};
 pub use gpus::GpuSelection;
 pub use routes::Routes;
-pub use run::{Admitted, Control, Finished, RunOptions};
+pub use run::{Admitted, Control, Finished, Inside, Operations, Progress, RunHandle, RunOptions, Steer, SteerError};
 pub use stock::{Planned, Stock, plan_from_text};
 use validate::CheckedOp;
 pub use validate::{Job, Purpose, validate};
+pub use verdict::{Placed, Verdict};
 
+#[derive(Clone)]
 pub struct Node {
     pub home: Home,
     pub config: Config,
     pub store: Arc<Store>,
     pub stock: Arc<Stock>,
     pub engine: Engine,
-    /// The node's public key, in base58.
-    pub address: String,
+    pub key: NodeKey,
+    pub client: Arc<berth_net::Client>,
     /// A command that runs [`results::serve`].
     pub results_helper: Vec<OsString>,
     pub routes: Arc<Routes>,
@@ -82,7 +87,7 @@ impl Node {
 }
 
 /// From `[0-9a-z]`, or the first `radix` of those.
-fn random_text(length: usize, radix: u32) -> Result<String, NodeError> {
+pub fn random_text(length: usize, radix: u32) -> Result<String, NodeError> {
     let digit = |_| getrandom::u32().map(|number| char::from_digit(number % radix, radix).unwrap_or('0'));
     let text: Result<String, _> = (0..length).map(digit).collect();
     text.map_err(|cause| NodeError::Refused(format!("the system gave no random bytes: {cause}")))

@@ -9,6 +9,9 @@ use crate::{Events, Node, NodeError, random_text};
 impl Node {
     /// The lease ends when the job is marked as cleaned.
     pub(crate) async fn lease_network(&self, job: &str) -> Result<Network, NodeError> {
+        if let Some(network) = self.own_network(job).await? {
+            return Ok(network);
+        }
         while let Some(PooledNetwork { name, subnet }) = self.store.lease_network(&self.engine_key(), job)? {
             if let Ok(subnet) = subnet.parse() {
                 let network = Network { name: name.clone(), subnet };
@@ -19,6 +22,22 @@ impl Node {
             self.retire_network(&name).await?;
         }
         self.add_network(job).await
+    }
+
+    /// The one that a resumed job has already, whatever today's settings. It may not have been created yet.
+    async fn own_network(&self, job: &str) -> Result<Option<Network>, NodeError> {
+        let Some(PooledNetwork { name, subnet }) = self.store.network_of(job)? else { return Ok(None) };
+        if let Ok(subnet) = subnet.parse() {
+            let (network, settings) = (Network { name: name.clone(), subnet }, &self.config.network);
+            // The first request to create it may still be at work, and make the second fail.
+            if self.engine.network_fits(&network, settings).await?.is_some()
+                || self.engine.create_network(&network, settings).await.is_ok_and(|is_made| is_made)
+                || self.engine.network_fits(&network, settings).await?.is_some()
+            {
+                return Ok(Some(network));
+            }
+        }
+        self.retire_network(&name).await.map(|()| None)
     }
 
     pub(crate) async fn retire_network(&self, name: &str) -> Result<(), NodeError> {

@@ -24,6 +24,8 @@ const MOST_FAULTS: usize = 3;
 /// A definition that may run.
 pub struct Job {
     pub definition: Definition,
+    /// The definition as it was written.
+    pub(crate) document: Value,
     pub(crate) plan: Plan,
     pub(crate) ops: Vec<CheckedOp>,
     /// JSON.
@@ -72,6 +74,8 @@ pub enum Purpose {
     Verdict,
     /// Such an op is a warning: it fails when its turn comes, and the others go on.
     Run,
+    /// The same, for the daemon.
+    Queue,
 }
 
 struct Checker<'a> {
@@ -109,8 +113,14 @@ pub async fn validate(plugins: &Plugins, document: &Document, purpose: Purpose) 
             "add `gpu: true` to an op",
         ));
     }
+    let only_for_daemon =
+        [("logistics", definition.logistics != Default::default()), ("ssh", !definition.ssh_keys.is_empty())];
+    for (key, _) in only_for_daemon.into_iter().filter(|(_, is_there)| *is_there && purpose == Purpose::Run) {
+        let help = "submit the job to `berth serve`";
+        problems.push(Problem::warning(format!("/{key}"), format!("`{key}` has no effect in `berth run`"), help));
+    }
     let ops = ops.into_iter().collect::<Option<Vec<_>>>().filter(|_| !problems.iter().any(Problem::is_error));
-    (ops.map(|ops| Job { definition, plan, ops, global }), problems)
+    (ops.map(|ops| Job { definition, document: document.value.clone(), plan, ops, global }), problems)
 }
 
 impl Checker<'_> {
@@ -163,7 +173,7 @@ impl Checker<'_> {
     fn needs_after(&mut self, plugin: &Plugin, Failure { kind, message, help, .. }: Failure) -> Needs {
         let is_fault = kind == FailureKind::Fault;
         *self.faults.entry(plugin.name.clone()).or_default() += usize::from(is_fault);
-        let severity = if is_fault && self.purpose == Purpose::Run { Severity::Warning } else { Severity::Error };
+        let severity = if is_fault && self.purpose != Purpose::Verdict { Severity::Warning } else { Severity::Error };
         let problem = Problem { severity, at: String::new(), message: plugin.attribute(message), help };
         Needs { problems: vec![problem], ..Needs::default() }
     }

@@ -136,10 +136,14 @@ impl Plugin {
     ) -> wasmtime::Result<T> {
         let limits = self.config.limits;
         let call = self.shared.runtime.limit_cpu(limits.cpu.0, call);
-        if !is_timed {
-            return call.await;
-        }
-        tokio::time::timeout(limits.call_timeout.0, call).await.unwrap_or_else(|_| Err(Breach::Time.into()))
+        self.shared.count(&self.name, |counts| counts.calls += 1);
+        let outcome = match is_timed {
+            true => {
+                tokio::time::timeout(limits.call_timeout.0, call).await.unwrap_or_else(|_| Err(Breach::Time.into()))
+            }
+            false => call.await,
+        };
+        outcome.inspect_err(|_| self.shared.count(&self.name, |counts| counts.traps += 1))
     }
 
     /// Repeats a call for as long as it asks for that, within bounds.

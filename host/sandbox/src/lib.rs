@@ -59,7 +59,7 @@ pub use manifest::{Kind, Manifest, is_plugin_name};
 pub use needs::{Declared, Exposed, Gpus, HealthCheck, Image, Needs};
 pub use operation::{Container, JobHost, OpInput, Started};
 pub use outside::Outside;
-pub use plugin::{Plugin, Sandbox};
+pub use plugin::{CallCounts, Plugin, Sandbox};
 pub use registry::{Entry, Plugins, SetupError, State};
 pub use resource::{Findings, ResourceSource, SpecInput};
 pub use source::{MOST_COMPONENT_BYTES, digest_of};

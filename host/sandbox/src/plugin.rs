@@ -1,8 +1,10 @@
 //! One plugin: what it is, and its compiled form once a call needs it.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::OnceCell;
 use wasmtime::component::{Component, InstancePre};
@@ -22,6 +24,15 @@ use crate::{
 pub struct Sandbox {
     pub(crate) runtime: Runtime,
     cache: Cache,
+    counts: Mutex<BTreeMap<String, CallCounts>>,
+}
+
+/// Since the process started.
+#[derive(Debug, Clone, Copy, Default, serde::Serialize)]
+pub struct CallCounts {
+    pub calls: u64,
+    /// Calls that crashed or passed a limit.
+    pub traps: u64,
 }
 
 pub struct Plugin {
@@ -52,7 +63,16 @@ impl Sandbox {
             message: format!("cannot start the plugin sandbox: {cause:#}"),
             help: "check this process's limits on memory and threads".into(),
         })?;
-        Ok(Arc::new(Self { runtime, cache: Cache::open(cache_folder) }))
+        Ok(Arc::new(Self { runtime, cache: Cache::open(cache_folder), counts: Mutex::default() }))
+    }
+
+    /// By the plugin's name.
+    pub fn counts(&self) -> BTreeMap<String, CallCounts> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn count(&self, plugin: &str, add: impl FnOnce(&mut CallCounts)) {
+        add(self.counts.lock().unwrap_or_else(PoisonError::into_inner).entry(plugin.into()).or_default());
     }
 
     /// Loads a component that `berth.toml` does not name, with no settings or grants.
@@ -148,6 +168,19 @@ impl Plugin {
     /// The same component under its manifest's name, with other settings, grants and surroundings.
     pub fn with(&self, config: PluginConfig, outside: Arc<dyn Outside>) -> Arc<Self> {
         Arc::new(Self { name: self.manifest.name.clone(), policy: config.policy(), config, outside, ..self.copy() })
+    }
+
+    /// The same plugin, read from a copy in `folder` from now on, which outlasts an upgrade of it or of Berth.
+    pub(crate) fn kept_in(&self, folder: &Path) -> std::io::Result<Arc<Self>> {
+        let path = folder.join(format!("{}.wasm", self.digest));
+        if !path.exists() {
+            let bytes = self.source.bytes().ok().filter(|bytes| digest_of(bytes) == self.digest);
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            file.write_all(&bytes.ok_or_else(|| std::io::Error::other(format!("{self} changed as it was loaded")))?)?;
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+        }
+        Ok(Arc::new(Self { source: Source::File(path), ..self.copy() }))
     }
 
     fn check_pin(&self, found: &str) -> Result<(), Failure> {

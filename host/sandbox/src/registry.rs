@@ -20,6 +20,7 @@ pub struct SetupError {
     pub help: String,
 }
 
+#[derive(Clone)]
 pub enum State {
     On(Arc<Plugin>),
     /// With the reason.
@@ -27,6 +28,7 @@ pub enum State {
     Broken(Failure),
 }
 
+#[derive(Clone)]
 pub struct Entry {
     pub name: String,
     /// With what a bundled plugin comes with.
@@ -35,6 +37,7 @@ pub struct Entry {
     source: Source,
 }
 
+#[derive(Clone)]
 pub struct Plugins {
     pub sandbox: Arc<Sandbox>,
     pub outside: Arc<dyn Outside>,
@@ -115,6 +118,37 @@ impl Plugins {
         self.entries.retain(|entry| !entry.plugin().is_some_and(is_rival));
         let (name, config) = (plugin.name.clone(), plugin.config.clone());
         self.entries.push(Entry { name, config, state: State::On(plugin), source: Source::File(file.into()) });
+    }
+
+    /// Copies each enabled plugin into `folder`, under its digest.
+    pub fn keep_in(&mut self, folder: &Path) -> std::io::Result<()> {
+        for entry in &mut self.entries {
+            if let State::On(plugin) = &mut entry.state {
+                *plugin = plugin.kept_in(folder)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Each enabled plugin's name and digest.
+    pub fn pins(&self) -> Vec<(String, String)> {
+        self.enabled().map(|plugin| (plugin.name.clone(), plugin.digest.clone())).collect()
+    }
+
+    /// The plugins that a job began with, from their copies in `folder`, under today's grants. One whose copy cannot be
+    /// loaded stays as it is today.
+    pub async fn as_pinned(&self, pins: &[(String, String)], folder: &Path) -> Self {
+        let (mut pinned, today) = (self.clone(), self.pins());
+        for (name, digest) in pins.iter().filter(|pin| !today.contains(pin)) {
+            let config = self.entries.iter().find(|entry| entry.name == *name).map(|entry| entry.config.clone());
+            let config = PluginConfig { digest: Some(digest.clone()), ..config.unwrap_or_default() };
+            let file = folder.join(format!("{digest}.wasm"));
+            match self.sandbox.load(name, Source::File(file.clone()), config, self.outside.clone()).await {
+                Ok(plugin) => pinned.prefer(plugin, &file),
+                Err(failure) => tracing::warn!("{}", failure.message),
+            }
+        }
+        pinned
     }
 
     pub fn entries(&self) -> &[Entry] {

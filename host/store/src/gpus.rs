@@ -25,7 +25,7 @@ impl Store {
         self.rows(ALL_LEASES, [], lease)
     }
 
-    /// Leases the UUIDs that `choose` picks in view of the present leases. No other process comes between the two.
+    /// Leases the UUIDs that `choose` picks in view of the present leases, unless the job has its own already. No other process comes between the two.
     pub fn lease_gpus(
         &self,
         job: &str,
@@ -34,7 +34,9 @@ impl Store {
     ) -> Result<Option<Vec<String>>> {
         self.write(|db| {
             let held: Vec<GpuLease> = db.prepare_cached(ALL_LEASES)?.query_map([], lease)?.collect::<Result<_, _>>()?;
-            let chosen = choose(&held);
+            let own: Vec<String> =
+                held.iter().filter(|lease| lease.job == job).map(|lease| lease.uuid.clone()).collect();
+            let chosen = if own.is_empty() { choose(&held) } else { Some(own) };
             for uuid in chosen.iter().flatten() {
                 db.execute("INSERT OR IGNORE INTO gpu_leases VALUES (?, ?, ?)", params![uuid, job, is_shared])?;
             }

@@ -2,15 +2,19 @@
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::{Result, StoreError};
+use secrecy::SecretString;
+
+use crate::{Result, StoreError, random_bytes};
 
 #[derive(Debug, Clone)]
 pub struct Home(PathBuf);
 
-/// Held for as long as a process owns a job. The kernel lets go of it when the process dies, however it dies.
+/// Held for as long as a process owns a job, or is the folder's daemon.
+/// The kernel lets go of it when the process dies, however it dies.
 #[derive(Debug)]
 pub struct JobLock(#[expect(dead_code, reason = "held for its lock")] File);
 
@@ -20,6 +24,14 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 
 fn open_lock(path: &Path) -> io::Result<File> {
     OpenOptions::new().append(true).create(true).mode(0o600).open(path)
+}
+
+fn try_lock(file: File, path: PathBuf) -> Result<Option<JobLock>> {
+    match file.try_lock() {
+        Ok(()) => Ok(Some(JobLock(file))),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(cause)) => Err(StoreError::Io { path, cause }),
+    }
 }
 
 impl Home {
@@ -41,6 +53,24 @@ impl Home {
 
     pub fn log(&self, job: &str, op: usize) -> PathBuf {
         self.job(job).join(format!("{op}.log"))
+    }
+
+    pub fn history(&self, job: &str) -> PathBuf {
+        self.job(job).join("history.jsonl")
+    }
+
+    pub fn samples(&self, job: &str) -> PathBuf {
+        self.job(job).join("samples.jsonl")
+    }
+
+    /// A pipe on which a foreground job hears that it is to stop.
+    pub fn stop_pipe(&self, job: &str) -> PathBuf {
+        self.job(job).join("stop")
+    }
+
+    /// The components that the daemon's jobs began with, by digest.
+    pub fn kept_plugins(&self) -> PathBuf {
+        self.0.join("plugins/kept")
     }
 
     pub(crate) fn database(&self) -> PathBuf {
@@ -76,11 +106,49 @@ impl Home {
         let folder = self.job(job);
         let open = |()| open_lock(&folder.join("lock"));
         let file = create_private_dir(&folder).and_then(open).map_err(StoreError::io(&folder))?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(JobLock(file))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(cause)) => Err(StoreError::Io { path: folder, cause }),
+        try_lock(file, folder)
+    }
+
+    /// `None` if a daemon runs on this folder.
+    pub fn lock_for_daemon(&self) -> Result<Option<JobLock>> {
+        let path = self.0.join("daemon.lock");
+        let file = create_private_dir(&self.0).and_then(|()| open_lock(&path)).map_err(StoreError::io(&path))?;
+        try_lock(file, path)
+    }
+
+    /// The path of the daemon's socket, which stays short whatever the folder is called, for as long as the file is open.
+    pub fn daemon_socket(&self) -> io::Result<(File, PathBuf)> {
+        let folder = File::open(&self.0)?;
+        let path = format!("/proc/self/fd/{}/daemon.sock", folder.as_raw_fd());
+        Ok((folder, path.into()))
+    }
+
+    /// 32 random bytes in a private file, as hex, made on first use.
+    fn lasting_secret(&self, name: &str) -> Result<(PathBuf, String)> {
+        let path = self.0.join(name);
+        if !path.exists() {
+            let line = random_bytes::<32>().map(|bytes| hex::encode(bytes) + "\n");
+            line.and_then(|line| self.create_once(&path, line.as_bytes())).map_err(StoreError::io(&path))?;
         }
+        if path.metadata().is_ok_and(|file| file.mode() & 0o077 != 0) {
+            return Err(StoreError::Exposed { path });
+        }
+        let bytes = std::fs::read(&path).map_err(StoreError::io(&path))?;
+        Ok((path, berth_job::text::decode(&bytes).unwrap_or_default().trim().into()))
+    }
+
+    /// What the API takes as the operator's. The operator may write another there.
+    pub fn api_token(&self) -> Result<SecretString> {
+        match self.lasting_secret("api-token")? {
+            (_, token) if token.len() >= 16 && token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(token.into()),
+            (path, _) => Err(StoreError::Malformed { path, wanted: "16 or more letters, digits and signs" }),
+        }
+    }
+
+    /// The seed of the SSH gateway's Ed25519 key.
+    pub fn ssh_host_key(&self) -> Result<[u8; 32]> {
+        let (path, text) = self.lasting_secret("ssh-host-key")?;
+        hex::FromHex::from_hex(text).map_err(|_| StoreError::Malformed { path, wanted: "64 hex digits" })
     }
 
     /// The file whose lock says which of this node's processes has the port of an ingress.

@@ -1,7 +1,12 @@
 //! What jobs are about to create, written down first so that it can be found after a crash.
 
-use rusqlite::params;
+use berth_job::schedule::Turn;
+use berth_job::state::OpState;
+use rusqlite::{Row, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use crate::database::{from_json, to_json};
 use crate::{Result, Store};
 
 /// One run of one op. Calling a plugin again keeps the attempt.
@@ -14,9 +19,21 @@ pub struct Attempt<'a> {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JournalEntry {
+    /// What the plugin calls it.
+    pub name: String,
     /// The container's name on the engine.
     pub container: String,
+    pub ordinal: u32,
+    pub is_started: bool,
+    pub restarts: u32,
     pub exit_code: Option<i32>,
+}
+
+const ENTRIES: &str = "SELECT name, container, ordinal, is_started, restarts, exit_code FROM journal WHERE job = ? AND op = ? AND attempt = ?";
+
+fn entry(row: &Row<'_>) -> rusqlite::Result<JournalEntry> {
+    let (name, container, ordinal, is_started, restarts, exit_code) = row.try_into()?;
+    Ok(JournalEntry { name, container, ordinal, is_started, restarts, exit_code })
 }
 
 impl Store {
@@ -25,21 +42,54 @@ impl Store {
         let Attempt { job, op, number } = attempt;
         self.write(|db| {
             let count = "SELECT count(*) FROM journal WHERE job = ? AND op = ? AND attempt = ?";
+            let earlier: u32 = db.query_one(count, params![job, op, number], |row| row.get(0))?;
             // The first container has the name that `%%ops.ID.host%%` promises.
-            let container = match db.query_one(count, params![job, op, number], |row| row.get::<_, u32>(0))? {
-                0 => format!("{job}-{op}"),
-                earlier => format!("{job}-{op}-{earlier}"),
-            };
+            let container = if earlier == 0 { format!("{job}-{op}") } else { format!("{job}-{op}-{earlier}") };
             db.execute(
-                "INSERT OR IGNORE INTO journal VALUES (?, ?, ?, ?, ?, NULL)",
-                params![job, op, number, name, container],
+                "INSERT OR IGNORE INTO journal (job, op, attempt, name, container, ordinal) VALUES (?, ?, ?, ?, ?, ?)",
+                params![job, op, number, name, container, earlier + 1],
             )?;
-            db.query_one(
-                "SELECT container, exit_code FROM journal WHERE job = ? AND op = ? AND attempt = ? AND name = ?",
-                params![job, op, number, name],
-                |row| Ok(JournalEntry { container: row.get(0)?, exit_code: row.get(1)? }),
-            )
+            db.query_one(&format!("{ENTRIES} AND name = ?"), params![job, op, number, name], entry)
         })
+    }
+
+    /// Those that were started, and whose end has not been recorded.
+    pub fn unfinished_containers(&self, Attempt { job, op, number }: Attempt<'_>) -> Result<Vec<JournalEntry>> {
+        self.rows(&format!("{ENTRIES} AND is_started AND exit_code IS NULL"), params![job, op, number], entry)
+    }
+
+    /// On the disk before the container starts, so that not even a power cut has it run twice.
+    pub fn journal_start(&self, attempt: Attempt<'_>, name: &str, restarts: u32) -> Result<()> {
+        let sql =
+            "UPDATE journal SET is_started = 1, restarts = ? WHERE job = ? AND op = ? AND attempt = ? AND name = ?";
+        self.change_durably(sql, params![restarts, attempt.job, attempt.op, attempt.number, name]).map(drop)
+    }
+
+    /// An op that begins another attempt comes with its fresh state, and forgets what the last one kept.
+    pub fn save_turns(&self, job: &str, turns: &[(usize, Turn, Option<OpState>)]) -> Result<()> {
+        let sql = "UPDATE ops SET turn = ?1, state = coalesce(?2, state), kept = iif(?2 IS NULL, kept, NULL)
+                   WHERE job = ?3 AND position = ?4";
+        self.write(|db| {
+            turns.iter().try_for_each(|(op, turn, fresh)| {
+                let values = params![to_json(turn)?, fresh.as_ref().map(to_json).transpose()?, job, op];
+                db.prepare_cached(sql)?.execute(values).map(drop)
+            })
+        })
+    }
+
+    pub fn turns(&self, job: &str) -> Result<Vec<(usize, Turn)>> {
+        let sql = "SELECT position, turn FROM ops WHERE job = ? AND turn IS NOT NULL";
+        self.rows(sql, [job], |row| Ok((row.get(0)?, from_json(row, 1)?)))
+    }
+
+    pub fn save_kept(&self, job: &str, op: usize, kept: &impl Serialize) -> Result<()> {
+        let sql = "UPDATE ops SET kept = ? WHERE job = ? AND position = ?";
+        self.with(|db| db.prepare_cached(sql)?.execute(params![to_json(kept)?, job, op]).map(drop))
+    }
+
+    pub fn kept<T: DeserializeOwned>(&self, job: &str, op: usize) -> Result<Option<T>> {
+        let sql = "SELECT kept FROM ops WHERE job = ? AND position = ? AND kept IS NOT NULL";
+        Ok(self.rows(sql, params![job, op], |row| from_json(row, 0))?.pop())
     }
 
     pub fn journal_exit(&self, attempt: Attempt<'_>, name: &str, exit_code: i32) -> Result<()> {

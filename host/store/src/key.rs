@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use ed25519_dalek::SigningKey;
+use ed25519_dalek::{Signer, SigningKey};
 
 use crate::{Home, Result, StoreError, random_bytes};
 
 const MOST_BYTES: u64 = 16 << 10;
 
+#[derive(Clone)]
 pub struct NodeKey(SigningKey);
 
 impl NodeKey {
@@ -37,6 +38,11 @@ impl NodeKey {
             created.map_err(StoreError::io(&path))?;
         }
         Self::from_wallet(&path)
+    }
+
+    /// Ed25519, in base58.
+    pub fn sign(&self, message: &str) -> String {
+        bs58::encode(self.0.sign(message.as_bytes()).to_bytes()).into_string()
     }
 
     /// The public key in base58, as Nosana writes a node's address.

@@ -1,10 +1,12 @@
 //! What a node keeps in its folder: the database, the logs and its key.
 //!
 //! Invariants: several processes may use one folder at once; everything made here is private to the user; a database
-//! that this version cannot use is never written to; job definitions, which hold passwords, are not kept.
+//! that this version cannot use is never written to; job definitions, which hold passwords, are kept only
+//! for the daemon, and encrypted.
 
 mod database;
 mod gpus;
+pub mod history;
 mod home;
 mod images;
 mod jobs;
@@ -12,11 +14,13 @@ mod journal;
 mod key;
 pub mod log;
 mod networks;
+mod orders;
 mod report;
 mod resources;
 mod routes;
 mod seal;
 mod secrets;
+mod ssh_keys;
 
 use std::path::{Path, PathBuf};
 
@@ -28,6 +32,7 @@ pub use jobs::{JobRecord, NewJob};
 pub use journal::{Attempt, JournalEntry};
 pub use key::NodeKey;
 pub use networks::PooledNetwork;
+pub use orders::{Defined, Order, Stage};
 pub use report::FlowReport;
 pub use resources::{Blob, CachedResource, Claim, Tree};
 pub use routes::Route;
@@ -49,6 +54,8 @@ pub enum StoreError {
     SealingKey { path: PathBuf, cause: String },
     #[error("other users may read or write {}", .path.display())]
     Exposed { path: PathBuf },
+    #[error("{} does not hold {wanted}", .path.display())]
+    Malformed { path: PathBuf, wanted: &'static str },
 }
 
 impl StoreError {
@@ -62,6 +69,7 @@ impl StoreError {
             Self::SealingKey { .. } => {
                 "restore the key from a backup; or move it away, `berth secret remove` all, and `berth secret set` each again"
             }
+            Self::Malformed { .. } => "remove it, and a new one is made",
             Self::Exposed { .. } => "run `chmod 600` on it, and renew what it guards if someone may have read it",
             Self::Wallet { .. } => {
                 "a wallet is a JSON list of 64 numbers, as `solana-keygen` and the Nosana CLI write it"

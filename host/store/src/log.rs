@@ -1,23 +1,33 @@
 //! An op's log file: a sequence of chunks, each holding entries of one stream that arrived together.
 //!
-//! A chunk is a header (stream: 1 byte, Unix nanoseconds: 8, length: 4, little-endian) and then its bytes. An entry
-//! ends at a newline or at the end of its chunk. A reader may follow a writer: half a chunk counts as not there yet.
+//! A chunk is a header (stream: 1 byte, Unix nanoseconds: 8, attempt: 4, container: 4, length: 4, little-endian) and
+//! then its bytes. An entry ends at a newline or at the end of its chunk. A reader may follow a writer: half a chunk
+//! counts as not there yet.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use berth_job::state::Stream;
 use serde::Serialize;
 
-pub const HEADER_BYTES: u64 = 13;
+pub const HEADER_BYTES: u64 = 21;
 /// Far above what the node writes, so that a damaged length cannot claim all memory.
 const MOST_CHUNK_BYTES: u32 = 64 << 20;
 
+/// Who wrote a chunk. With that in the log itself, a crash cannot part the output from the count of it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub attempt: u32,
+    /// The container's ordinal in the journal; 0 is the plugin or the node.
+    pub container: u32,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Chunk {
+    pub origin: Origin,
     pub stream: Stream,
     /// Since the Unix epoch.
     pub time: Duration,
@@ -31,6 +41,22 @@ pub struct Entry<'a> {
     #[serde(rename = "type")]
     pub stream: Stream,
     pub timestamp: &'a str,
+}
+
+/// An entry among those of several ops.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OpEntry<'a> {
+    operation_id: &'a str,
+    #[serde(flatten)]
+    entry: Entry<'a>,
+}
+
+impl<'a> OpEntry<'a> {
+    pub fn all(operation_id: &'a str, chunk: &'a Chunk, timestamp: &'a str) -> impl Iterator<Item = Self> {
+        let entry = move |bytes| Entry { log: String::from_utf8_lossy(bytes), stream: chunk.stream, timestamp };
+        chunk.entries().map(move |bytes| Self { operation_id, entry: entry(bytes) })
+    }
 }
 
 impl Chunk {
@@ -59,9 +85,10 @@ impl LogWriter {
         )))
     }
 
-    pub fn write(&mut self, stream: Stream, time: Duration, bytes: &[u8]) -> io::Result<()> {
+    pub fn write(&mut self, origin: Origin, stream: Stream, time: Duration, bytes: &[u8]) -> io::Result<()> {
         self.0.write_all(&[stream.code()])?;
         self.0.write_all(&u64::try_from(time.as_nanos()).unwrap_or(u64::MAX).to_le_bytes())?;
+        self.0.write_all([origin.attempt, origin.container].map(u32::to_le_bytes).as_flattened())?;
         self.0.write_all(&u32::try_from(bytes.len()).map_err(io::Error::other)?.to_le_bytes())?;
         self.0.write_all(bytes)
     }
@@ -103,8 +130,10 @@ impl LogReader {
     }
 
     fn read_chunk(&mut self) -> io::Result<Chunk> {
-        let (mut code, mut time, mut length) = ([0; 1], [0; 8], [0; 4]);
-        [&mut code[..], &mut time, &mut length].into_iter().try_for_each(|field| self.file.read_exact(field))?;
+        let (mut code, mut time, mut attempt, mut container, mut length) = ([0; 1], [0; 8], [0; 4], [0; 4], [0; 4]);
+        [&mut code[..], &mut time, &mut attempt, &mut container, &mut length]
+            .into_iter()
+            .try_for_each(|field| self.file.read_exact(field))?;
         let length = u32::from_le_bytes(length);
         let stream = Stream::from_code(u8::from_le_bytes(code)).filter(|_| length <= MOST_CHUNK_BYTES);
         let damaged = || io::Error::new(ErrorKind::InvalidData, format!("the log is damaged at byte {}", self.offset));
@@ -112,7 +141,57 @@ impl LogReader {
         let mut bytes = vec![0; length as usize];
         self.file.read_exact(&mut bytes)?;
         self.offset += HEADER_BYTES + u64::from(length);
-        Ok(Chunk { stream, time: Duration::from_nanos(u64::from_le_bytes(time)), bytes })
+        let origin = Origin { attempt: u32::from_le_bytes(attempt), container: u32::from_le_bytes(container) };
+        Ok(Chunk { origin, stream, time: Duration::from_nanos(u64::from_le_bytes(time)), bytes })
+    }
+}
+
+/// A place in one op's log. It holds the file open only while there is more to read.
+pub struct Cursor {
+    path: PathBuf,
+    offset: u64,
+    reader: Option<LogReader>,
+}
+
+impl Cursor {
+    pub fn new(path: PathBuf, offset: u64) -> Self {
+        Self { path, offset, reader: None }
+    }
+
+    pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {
+        let reader = self.reader.take().map_or_else(|| LogReader::open(&self.path, self.offset), |it| Ok(Some(it)))?;
+        let Some(mut reader) = reader else { return Ok(None) };
+        let chunk = reader.next_chunk()?;
+        self.offset = reader.offset();
+        self.reader = chunk.is_some().then_some(reader);
+        Ok(chunk)
+    }
+}
+
+/// Several ops' logs, in the order in which their chunks were written.
+pub struct Merged(Vec<(usize, Cursor, Option<Chunk>)>);
+
+impl Merged {
+    /// Each cursor with its op's position.
+    pub fn new(cursors: impl Iterator<Item = (usize, Cursor)>) -> Self {
+        Self(cursors.map(|(op, cursor)| (op, cursor, None)).collect())
+    }
+
+    /// The time of the next chunk, if there is one now.
+    pub fn peek(&mut self) -> io::Result<Option<Duration>> {
+        if self.0.iter().all(|(_, _, head)| head.is_none()) {
+            self.0.iter_mut().try_for_each(|(_, cursor, head)| cursor.next_chunk().map(|chunk| *head = chunk))?;
+        }
+        Ok(self.0.iter().filter_map(|(_, _, head)| Some(head.as_ref()?.time)).min())
+    }
+
+    /// The op, its chunk, and where in its log the next one starts.
+    pub fn next_chunk(&mut self) -> io::Result<Option<(usize, Chunk, u64)>> {
+        let earliest = self.peek()?;
+        let next = self.0.iter_mut().find(|(_, _, head)| head.as_ref().is_some_and(|it| Some(it.time) == earliest));
+        let Some((op, cursor, head)) = next else { return Ok(None) };
+        let offset = cursor.offset;
+        Ok(std::mem::replace(head, cursor.next_chunk()?).map(|chunk| (*op, chunk, offset)))
     }
 }
 
@@ -124,10 +203,15 @@ mod tests {
     fn a_reader_that_follows_byte_by_byte_sees_each_chunk_once() {
         let folder = tempfile::tempdir().unwrap();
         let (whole, growing) = (folder.path().join("whole"), folder.path().join("growing"));
-        let chunks = [(Stream::Stdout, &b"a\n\nb\n"[..]), (Stream::Stderr, b"\xffno newline")]
-            .map(|(stream, bytes)| Chunk { stream, time: Duration::from_nanos(7), bytes: bytes.into() });
+        let chunks =
+            [(Stream::Stdout, &b"a\n\nb\n"[..]), (Stream::Stderr, b"\xffno newline")].map(|(stream, bytes)| Chunk {
+                origin: Origin { attempt: 1, container: 2 },
+                stream,
+                time: Duration::from_nanos(7),
+                bytes: bytes.into(),
+            });
         let mut writer = LogWriter::append_to(&whole).unwrap();
-        chunks.iter().for_each(|chunk| writer.write(chunk.stream, chunk.time, &chunk.bytes).unwrap());
+        chunks.iter().for_each(|chunk| writer.write(chunk.origin, chunk.stream, chunk.time, &chunk.bytes).unwrap());
         writer.flush().unwrap();
 
         let mut file = File::create(&growing).unwrap();

@@ -22,6 +22,10 @@ impl Store {
         Ok(self.rows(sql, [engine, job], network)?.pop())
     }
 
+    pub fn network_of(&self, job: &str) -> Result<Option<PooledNetwork>> {
+        Ok(self.rows("SELECT name, subnet FROM networks WHERE job = ?", [job], network)?.pop())
+    }
+
     /// Takes a network that no job holds out of the pool.
     pub fn take_idle_network(&self, engine: &str) -> Result<Option<PooledNetwork>> {
         let sql =

@@ -32,4 +32,12 @@ impl Store {
             Ok(Route { id: row.get(0)?, job: row.get(1)?, address })
         })
     }
+
+    pub fn ingress_port(&self) -> Result<Option<u16>> {
+        Ok(self.rows("SELECT ingress_port FROM node", [], |row| row.get(0))?.pop().flatten())
+    }
+
+    pub fn set_ingress_port(&self, port: u16) -> Result<()> {
+        self.change("UPDATE node SET ingress_port = ?", [port])
+    }
 }

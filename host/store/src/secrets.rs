@@ -11,12 +11,16 @@ fn label(name: &str) -> String {
 }
 
 impl Store {
-    pub fn set_secret(&self, name: &str, value: &SecretString, now: i64) -> Result<()> {
-        // Under a new key, no backup could serve both this secret and the others.
-        if let Some((other, _)) = self.secret_names()?.iter().find(|(other, _)| other != name) {
+    /// Under a new key, no backup could serve both what is sealed now and the secrets other than `replaced`.
+    pub(crate) fn seal(&self, replaced: &str) -> Result<Seal> {
+        if let Some((other, _)) = self.secret_names()?.iter().find(|(other, _)| other != replaced) {
             self.secret(other)?;
         }
-        let sealed = Seal::for_writing(&self.home)?.close(&label(name), value.expose_secret().as_bytes())?;
+        Seal::for_writing(&self.home)
+    }
+
+    pub fn set_secret(&self, name: &str, value: &SecretString, now: i64) -> Result<()> {
+        let sealed = self.seal(name)?.close(&label(name), value.expose_secret().as_bytes())?;
         self.change_durably("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?)", params![name, sealed, now]).map(drop)
     }
 

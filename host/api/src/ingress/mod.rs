@@ -5,7 +5,6 @@
 mod access;
 mod headers;
 mod proxy;
-mod tls;
 mod upstream;
 
 use std::fs::File;
@@ -16,6 +15,7 @@ use std::time::Duration;
 
 use berth_job::endpoint::Site;
 use berth_node::{Events, Node, Routes};
+use berth_store::Store;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -28,13 +28,22 @@ use tokio_util::task::TaskTracker;
 
 use self::proxy::Client;
 use crate::doors::{Visitor, bind};
-use crate::{Doors, OpenError};
+use crate::{Doors, OpenError, tls};
 
 /// For a TLS handshake, and for a request's head, which also ends an idle connection. Nothing after it is timed.
 const LONGEST_GREETING: Duration = Duration::from_secs(75);
 const MOST_HEAD_BYTES: usize = 256 << 10;
 
+/// What the ingress does more for a daemon.
+#[derive(Clone)]
+pub struct ForDaemon {
+    /// Where `<job>.<domain>` leads.
+    pub api: Arc<[SocketAddr]>,
+    pub store: Arc<Store>,
+}
+
 struct Ingress {
+    for_daemon: Option<ForDaemon>,
     site: Site,
     routes: Arc<Routes>,
     token: Option<SecretString>,
@@ -72,17 +81,26 @@ async fn take_over(address: SocketAddr) -> Result<TcpListener, OpenError> {
 
 impl Doors {
     /// Gives what the URLs will look like.
-    pub fn open_ingress(&self, node: &Node, events: &Events) -> Result<Site, OpenError> {
+    pub fn open_ingress(&self, node: &Node, events: &Events, for_daemon: Option<ForDaemon>) -> Result<Site, OpenError> {
         let settings = &node.config.ingress;
         let files = settings.certificate.as_deref().zip(settings.key.as_deref());
         let tls = files.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
         let (address, doors, events) = (settings.listen, self.clone(), events.clone());
         let lock = (address.port() != 0).then(|| node.home.open_ingress_lock(&node.routes.ingress)).transpose();
         let lock = lock.map_err(|error| OpenError::new(error.to_string(), error.help()))?;
-        let listener = lock.as_ref().is_none_or(|lock| lock.try_lock().is_ok()).then(|| listen(address)).transpose()?;
+        // A daemon takes the same free port each time, so that URLs outlast it.
+        let memory = for_daemon.as_ref().map(|it| &it.store).filter(|_| address.port() == 0);
+        let former = memory.and_then(|store| listen(SocketAddr::new(address.ip(), store.ingress_port().ok()??)).ok());
+        let is_turn = lock.as_ref().is_none_or(|lock| lock.try_lock().is_ok());
+        let listener = is_turn.then(|| former.map_or_else(|| listen(address), Ok)).transpose()?;
         let port = listener.as_ref().and_then(|listener| listener.local_addr().ok()).unwrap_or(address).port();
+        memory
+            .map(|store| store.set_ingress_port(port))
+            .transpose()
+            .map_err(|it| OpenError::new(it.to_string(), it.help()))?;
         let site = Site { port, ..settings.site() };
         let ingress = Arc::new(Ingress {
+            for_daemon,
             site: site.clone(),
             routes: node.routes.clone(),
             token: settings.token.clone(),

@@ -85,9 +85,13 @@ impl Client {
 
     /// Never empty.
     fn containers(&self, host: &HeaderValue) -> Result<Arc<[SocketAddr]>, Refusal> {
-        let Ingress { site, routes, .. } = &*self.ingress;
+        let Ingress { site, routes, for_daemon, .. } = &*self.ingress;
         let id = host.to_str().ok().and_then(|host| headers::route_id(host, &site.domain));
-        match id.map(|id| routes.find(&id)).transpose().map(Option::flatten) {
+        let of_job = |id: &str| {
+            Some(for_daemon.as_ref().filter(|it| it.store.order(id).is_ok_and(|it| it.is_some()))?.api.clone())
+        };
+        match id.map(|id| routes.find(&id).map(|found| found.or_else(|| of_job(&id)))).transpose().map(Option::flatten)
+        {
             Ok(Some(containers)) if !containers.is_empty() => Ok(containers),
             Ok(Some(_)) => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "the job's service is not up".into())),
             Ok(None) => Err(Refusal(StatusCode::NOT_FOUND, "no running job has this address".into())),

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod daemon;
 mod plugin;
 
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use berth_job::units::Span;
 use berth_node::GpuSelection;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+pub use self::daemon::{Exec, Serve, Stop, Submit};
 pub use self::plugin::{AddPlugin, NewPlugin, Plugin, Secret, TestPlugin};
 use crate::publish::Publish;
 
@@ -73,10 +75,20 @@ pub enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
+    /// Run the daemon: a queue of jobs, the node's API and an SSH gateway
+    Serve(Serve),
+    /// Queue a job with the daemon, and print its id
+    Submit(Submit),
+    /// Let the daemon finish its running jobs and exit, and wait for that
+    Drain,
     /// List jobs, or show one
     Jobs(Jobs),
     /// Print a job's whole output
     Logs(Logs),
+    /// Stop a job, and wait until it has ended
+    Stop(Stop),
+    /// Run a command, or a shell, in a job's container
+    Exec(Exec),
     /// List the GPUs, and the jobs that hold them
     Gpus,
     /// Fetch and list cached resources

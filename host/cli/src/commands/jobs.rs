@@ -36,15 +36,29 @@ pub fn find(home: &Home, prefix: &str) -> Result<(FlowState, Vec<OpState>), Refu
     let unknown = || refusal(format!("{} has no job {}", home.path().display(), quote(prefix)));
     let store = Store::open_existing(home)?.ok_or_else(unknown)?;
     match <[JobRecord; 1]>::try_from(store.jobs_starting_with(prefix)?) {
-        Ok([record]) => as_it_is(home, &store, record.flow),
+        Ok([record]) => as_it_is(home, &store, record),
         Err(none) if none.is_empty() => Err(unknown()),
         Err(_) => Err(refusal(format!("several jobs start with {}", quote(prefix)))),
     }
 }
 
+/// The stored record of the job whose id starts with `prefix`, and the store.
+pub fn open(home: &Home, prefix: &str) -> Result<(Store, JobRecord), Refusal> {
+    let (id, store) = (find(home, prefix)?.0.id, Store::open(home)?);
+    let record =
+        store.job(&id)?.ok_or_else(|| Refusal::new(format!("job {id} has just been removed"), "see `serve.keep`"))?;
+    Ok((store, record))
+}
+
+/// Whether more may happen in it. A daemon's job goes on while the daemon is down.
+pub fn is_active(home: &Home, store: &Store, job: &str) -> bool {
+    store.job(job).is_ok_and(|record| record.as_ref().is_some_and(berth_node::awaits_daemon)) || home.is_job_alive(job)
+}
+
 /// A job whose process has died is not shown as running, though nothing has swept it yet.
-fn as_it_is(home: &Home, store: &Store, mut flow: FlowState) -> Result<(FlowState, Vec<OpState>), Refusal> {
-    let is_ownerless = flow.outcome.is_none() && !home.is_job_alive(&flow.id);
+fn as_it_is(home: &Home, store: &Store, record: JobRecord) -> Result<(FlowState, Vec<OpState>), Refusal> {
+    let mut flow = record.flow;
+    let is_ownerless = flow.outcome.is_none() && !record.is_daemons && !home.is_job_alive(&flow.id);
     if is_ownerless {
         // It may have ended in good order just now.
         flow = store.job(&flow.id)?.map_or(flow, |record| record.flow);
@@ -59,8 +73,9 @@ fn as_it_is(home: &Home, store: &Store, mut flow: FlowState) -> Result<(FlowStat
 fn list(home: &Home, limit: u32, as_json: bool) -> Result<(), Refusal> {
     let mut jobs = Vec::new();
     if let Some(store) = Store::open_existing(home)? {
-        for JobRecord { flow, source } in store.recent_jobs(limit)? {
-            let flow = if flow.outcome.is_some() { flow } else { as_it_is(home, &store, flow)?.0 };
+        for record in store.recent_jobs(limit, None)? {
+            let source = record.source.clone();
+            let flow = if record.flow.outcome.is_some() { record.flow } else { as_it_is(home, &store, record)?.0 };
             jobs.push(Listed { flow, source });
         }
     }
@@ -72,8 +87,7 @@ fn list(home: &Home, limit: u32, as_json: bool) -> Result<(), Refusal> {
     }
     print_line(&format!("{:32}  {:9}  {:20}  {:>8}  SOURCE", "ID", "OUTCOME", "STARTED", "TOOK"))?;
     jobs.iter().try_for_each(|Listed { flow, source }| {
-        let (outcome, started) =
-            (display::outcome(flow.outcome, "running", Stream::Output), display::time(flow.start_time));
+        let (outcome, started) = (display::job_outcome(flow, Stream::Output), display::time(flow.start_time));
         let took = display::elapsed(flow.start_time, flow.end_time);
         print_line(&format!("{}  {outcome:9}  {started}  {took:>8}  {}", flow.id, printable(source)))
     })

@@ -1,5 +1,6 @@
 //! A module for each command.
 
+mod exec;
 mod gpus;
 mod interrupts;
 mod jobs;
@@ -8,12 +9,16 @@ mod plugin;
 mod resource;
 mod run;
 mod secret;
+mod serve;
+mod stop;
+mod submit;
 
 use std::path::PathBuf;
 
 use berth_node::Purpose;
 use serde_json::json;
 
+pub use self::exec::exec;
 pub use self::gpus::gpus;
 use self::interrupts::Interrupts;
 pub use self::jobs::jobs;
@@ -22,8 +27,11 @@ pub use self::plugin::{plugin, test_plugin};
 pub use self::resource::{prune, resource};
 pub use self::run::run;
 pub use self::secret::secret;
+pub use self::serve::{drain, serve};
+pub use self::stop::stop;
+pub use self::submit::submit;
 use crate::args::Global;
-use crate::display::{print_json, print_line, printable};
+use crate::display::{print_json, print_line, print_problems, printable, verdict_line};
 use crate::exit::{Exit, Refusal};
 use crate::job_file::JobFile;
 use crate::setup::Setup;
@@ -34,8 +42,8 @@ pub async fn validate(global: &Global, files: &[PathBuf]) -> Result<Exit, Refusa
     for file in files {
         let (_, verdict) = JobFile::read(file).check(&plugins, Purpose::Verdict).await;
         if !global.json {
-            verdict.print_problems();
-            print_line(&printable(&verdict.summary()))?;
+            print_problems(&verdict);
+            print_line(&printable(&verdict_line(&verdict)))?;
         }
         verdicts.push(verdict);
     }

@@ -7,7 +7,6 @@ use berth_job::state::Outcome;
 use berth_node::{Control, Events, Finished, Purpose, RunOptions};
 use berth_sandbox::Plugins;
 use berth_store::FlowReport;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Interrupts;
 use crate::args::{Global, Run};
@@ -18,10 +17,7 @@ use crate::setup::Setup;
 
 pub async fn run(global: &Global, options: &Run) -> Result<Exit, Refusal> {
     let setup = Setup::load(global)?;
-    let file = match &options.file {
-        Some(path) => JobFile::read(path),
-        None => JobFile::fetch(&setup.client, options.url.as_deref().unwrap_or_default()).await,
-    };
+    let file = JobFile::named(&setup.client, options.file.as_deref(), options.url.as_deref()).await;
     run_file(global, options, &setup, setup.plugins().await?, file).await
 }
 
@@ -33,14 +29,12 @@ pub async fn run_file(
     file: JobFile,
 ) -> Result<Exit, Refusal> {
     let (job, verdict) = file.check(&plugins, Purpose::Run).await;
-    verdict.print_problems();
+    display::print_problems(&verdict);
     let Some(job) = job else {
         return if global.json { print_json(&verdict).map(|()| Exit::BadInput) } else { Ok(Exit::BadInput) };
     };
     let node = setup.node(global, setup.stock(plugins).await?).await?;
-    // Each running op holds several sockets and files, and the usual soft limit is 1,024.
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+    crate::setup::allow_all_files();
 
     let (control, events) = (Control::default(), Events::default());
     tokio::spawn(obey(Interrupts::listen()?, control.clone(), events.clone()));
@@ -49,13 +43,14 @@ pub async fn run_file(
     let doors = Doors::default();
     let site = match &node.config.tunnel {
         Some(tunnel) => tunnel.site(),
-        None if job.may_expose() => doors.open_ingress(&node, &events)?,
+        None if job.may_expose() => doors.open_ingress(&node, &events, None)?,
         None => node.config.ingress.site(),
     };
     let published = options.publish.iter().map(|publish| publish.open(&job, &doors)).collect::<Result<_, _>>()?;
-    let owner = options.owner.clone().unwrap_or_else(|| node.address.clone());
-    let run_options = RunOptions { source: file.name, owner, timeout, fail_fast: options.fail_fast, site, published };
-    let admitted = node.admit(job, run_options, control.clone(), events.clone()).await?;
+    let owner = options.owner.clone().unwrap_or_else(|| node.key.address());
+    let run_options = RunOptions { owner, timeout, fail_fast: options.fail_fast, site, published };
+    let admitted = node.admit(job, &file.name, run_options, control.clone(), events.clone()).await?;
+    super::stop::listen(&node.home, admitted.id(), control.clone());
     display::print_error_stream(&format!("job {} on {}", admitted.id(), node.engine.kind()));
     let watching =
         Watcher::new(&node.home, admitted.id(), &op_ids, global.json || options.spares_stdout, control.stop.clone())

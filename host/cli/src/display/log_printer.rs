@@ -1,38 +1,15 @@
 //! Prints ops' logs. One op's output goes to a pipe byte for byte; a terminal, or several ops, get prefixed lines.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use berth_job::state::Stream as LogStream;
-use berth_store::log::{Chunk, LogReader};
+use berth_store::log::Chunk;
 use console::Color;
 
 use super::{Stream, printable};
 
 const COLOURS: [Color; 5] = [Color::Cyan, Color::Magenta, Color::Blue, Color::Green, Color::Yellow];
 const WIDEST_PADDING: usize = 24;
-
-/// A place in one op's log. It holds the file open only while there is more to read.
-pub struct Cursor {
-    path: PathBuf,
-    offset: u64,
-    reader: Option<LogReader>,
-}
-
-impl Cursor {
-    pub fn new(path: PathBuf) -> Self {
-        Self { path, offset: 0, reader: None }
-    }
-
-    pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {
-        let reader = self.reader.take().map_or_else(|| LogReader::open(&self.path, self.offset), |it| Ok(Some(it)))?;
-        let Some(mut reader) = reader else { return Ok(None) };
-        let chunk = reader.next_chunk()?;
-        self.offset = reader.offset();
-        self.reader = chunk.is_some().then_some(reader);
-        Ok(chunk)
-    }
-}
 
 struct Outlet {
     stream: Stream,

@@ -4,6 +4,7 @@ mod live;
 mod log_printer;
 mod progress;
 mod summary;
+mod verdict;
 mod watcher;
 
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
@@ -13,9 +14,10 @@ use berth_job::units::{Size, Span};
 use console::Style;
 use serde::Serialize;
 
-pub use self::log_printer::{Cursor, LogPrinter};
+pub use self::log_printer::LogPrinter;
 pub use self::progress::Progress;
-pub use self::summary::{elapsed, outcome, summary};
+pub use self::summary::{elapsed, job_outcome, summary};
+pub use self::verdict::{print_problems, verdict_line};
 pub use self::watcher::Watcher;
 use crate::exit::Refusal;
 
@@ -25,8 +27,7 @@ pub enum Stream {
     Error,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Level {
     Error,
     Warning,

@@ -13,7 +13,16 @@ const WIDEST_RESULT: usize = 100;
 const WIDEST_PADDING: usize = 32;
 const MOST_SHOWN_MATCHES: usize = 20;
 
-pub fn outcome(outcome: Option<Outcome>, otherwise: &'static str, stream: Stream) -> StyledObject<&'static str> {
+pub fn job_outcome(flow: &FlowState, stream: Stream) -> StyledObject<&'static str> {
+    let otherwise = match flow.status {
+        Status::Init => "queued",
+        Status::WaitingForJobDefinition => "waiting",
+        _ => "running",
+    };
+    outcome(flow.outcome, otherwise, stream)
+}
+
+fn outcome(outcome: Option<Outcome>, otherwise: &'static str, stream: Stream) -> StyledObject<&'static str> {
     let style = match outcome {
         Some(Outcome::Succeeded) => stream.style().green(),
         Some(Outcome::Failed | Outcome::Expired) => stream.style().red(),
@@ -68,7 +77,7 @@ fn result(name: &str, extracted: &Extracted) -> String {
 }
 
 pub fn summary(flow: &FlowState, ops: &[OpState], stream: Stream) -> String {
-    let (word, took) = (outcome(flow.outcome, "running", stream), elapsed(flow.start_time, flow.end_time));
+    let (word, took) = (job_outcome(flow, stream), elapsed(flow.start_time, flow.end_time));
     let mut lines = vec![format!("job {} {word} after {took}", flow.id)];
     lines.extend(flow.errors.iter().map(|error| format!("  error: {}", indented(error, "    "))));
     let width = ops.iter().map(|op| op.operation_id.chars().count()).max().unwrap_or(0).min(WIDEST_PADDING);

@@ -9,14 +9,14 @@ use berth_job::state::OpState;
 use berth_job::units::Size;
 use berth_node::Events;
 use berth_store::Home;
+use berth_store::log::Cursor;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::live::Live;
 use super::summary::{endpoint_status, op_status};
 use super::{
-    Cursor, Level, LogPrinter, Stream, indented, notice, output_failure, print_error_stream, printable,
-    transfer_figures,
+    Level, LogPrinter, Stream, indented, notice, output_failure, print_error_stream, printable, transfer_figures,
 };
 
 /// Then other ops get their turn.
@@ -42,7 +42,7 @@ impl Watcher {
     pub fn new(home: &Home, job: &str, op_ids: &[String], spare_stdout: bool, stop: CancellationToken) -> Self {
         Self {
             ids: op_ids.iter().map(|id| printable(id)).collect(),
-            cursors: (0..op_ids.len()).map(|op| Cursor::new(home.log(job, op))).collect(),
+            cursors: (0..op_ids.len()).map(|op| Cursor::new(home.log(job, op), 0)).collect(),
             printer: Some(LogPrinter::new(op_ids, spare_stdout)),
             stop,
             ..Self::of_no_job()
@@ -70,7 +70,7 @@ impl Watcher {
             while let Some(event) = events.wait() {
                 match event {
                     Event::Output { op } if self.print_output(op) => events.send(Event::Output { op }),
-                    Event::Output { .. } => {}
+                    Event::Output { .. } | Event::Milestone { .. } | Event::State => {}
                     Event::Phase { op, phase } => self.show_phase(op, &phase),
                     Event::Transfer { op, transfer } => self.show_transfer(op, &transfer),
                     Event::Endpoint { op, endpoint } => self.show_endpoint(op, endpoint),

@@ -1,7 +1,9 @@
 //! NVIDIA GPUs: which this machine has, and how an engine is asked for them.
 
 mod inventory;
+mod meter;
 mod request;
 
 pub use inventory::{Gpu, Inventory};
+pub use meter::{GpuUse, Meter};
 pub use request::{GpuDriver, GpuRequest};

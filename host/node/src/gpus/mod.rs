@@ -19,6 +19,7 @@ use berth_store::GpuLease;
 pub use self::fit::Demand;
 use self::settings::Assign;
 pub use self::settings::{GpuSelection, GpuSettings};
+use crate::cleanup::awaits_daemon;
 use crate::{Node, NodeError};
 
 /// A lease ends in another process's transaction, which wakes nobody.
@@ -110,14 +111,20 @@ impl Claim {
 }
 
 impl Node {
+    /// Read once for each configuration.
+    pub async fn gpus(&self) -> &Inventory {
+        self.inventory
+            .get_or_init(|| async { tokio::task::block_in_place(|| Inventory::read(&self.config.gpus.library)) })
+            .await
+    }
+
     /// Refuses a job that can never fit. `None` if it needs no GPU, or is to run without.
     pub(crate) async fn claim_gpus(&self, of_ops: &[Demand], of_job: Requirements) -> Result<Option<Claim>, NodeError> {
         let settings = &self.config.gpus;
         if of_ops.is_empty() || settings.allow == GpuSelection::None {
             return Ok(None);
         }
-        let read = || async { tokio::task::block_in_place(|| Inventory::read(&settings.library)) };
-        settings.claim(self.inventory.get_or_init(read).await, of_ops, of_job).map(Some)
+        settings.claim(self.gpus().await, of_ops, of_job).map(Some)
     }
 
     /// Waits until the claim can be met, and tells `waiting` whenever those in the way change. Sorted by size.
@@ -141,7 +148,7 @@ impl Node {
             for ((job, engine), mut indices) in by_job {
                 indices.sort_unstable();
                 let holder = format!("GPU {} held by job {job}", indices.join(","));
-                if self.home.is_job_alive(job) {
+                if self.home.is_job_alive(job) || self.store.job(job)?.is_some_and(|it| awaits_daemon(&it)) {
                     holders.push(holder);
                 } else if *engine == self.engine_key() {
                     self.sweep_job(job).await?;

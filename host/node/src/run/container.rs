@@ -7,20 +7,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use berth_engine::{Engine, Exit, Launch, LocalImage, Output, Reach};
+use berth_engine::{Engine, Exit, Launch, Life as EngineLife, LocalImage, Reach};
 use berth_job::container::ContainerSpec;
 use berth_job::event::{Event, Phase};
-use berth_job::state::{ErrorEvent, OpError, Stream};
+use berth_job::state::{ErrorEvent, OpError};
 use berth_sandbox::{Container, Failure};
-use berth_store::Attempt;
-use futures_util::StreamExt;
-use tokio::sync::watch;
+use berth_store::JournalEntry;
+use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::host::OpHost;
 use super::op::Report;
+use super::relay::Relay;
 use super::service::Service;
-use crate::logs::Lines;
 use crate::{NodeError, locked};
 
 /// Doubles with each quick failure, as Docker's does.
@@ -30,7 +29,8 @@ const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(60);
 const STEADY_RUN: Duration = Duration::from_secs(10);
 /// The exit code after SIGKILL.
 const KILLED: i32 = 137;
-const MOST_FRAMES_AT_ONCE: usize = 64;
+/// A request to start it may still be at work, for a process that has died or on a line that broke.
+const START_IN_FLIGHT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 enum Life {
@@ -51,8 +51,22 @@ fn failed<E: Into<NodeError>>(doing: &'static str) -> impl Fn(E) -> OpError {
     move |cause| cause.into().during(ErrorEvent::ContainerRuntime, doing)
 }
 
-fn attempt(host: &OpHost) -> Attempt<'_> {
-    Attempt { job: &host.run.id, op: host.index, number: 0 }
+/// Lists a container among those of its op that run.
+struct Presence<'a>(&'a OpHost, &'a str);
+
+impl<'a> Presence<'a> {
+    fn new(host: &'a OpHost, id: &'a str) -> Self {
+        locked(&host.run.containers).entry(host.index).or_default().push(id.into());
+        Self(host, id)
+    }
+}
+
+impl Drop for Presence<'_> {
+    fn drop(&mut self) {
+        let mut containers = locked(&self.0.run.containers);
+        containers.entry(self.0.index).or_default().retain(|id| id != self.1);
+        containers.retain(|_, ids| !ids.is_empty());
+    }
 }
 
 fn stopped_early() -> OpError {
@@ -62,7 +76,7 @@ fn stopped_early() -> OpError {
 impl Supervised {
     pub fn spawn(host: &Arc<OpHost>, name: &str, spec: ContainerSpec, image: LocalImage) -> Result<Arc<Self>, OpError> {
         let entry =
-            host.run.node.store.journal_container(attempt(host), name).map_err(failed("record the container"))?;
+            host.run.node.store.journal_container(host.attempt(), name).map_err(failed("record the container"))?;
         let this = Arc::new(Self {
             is_first: entry.container == host.run.host_name(host.index),
             host: host.clone(),
@@ -73,10 +87,18 @@ impl Supervised {
             this.life.send_replace(Life::Over(Ok(code)));
             return Ok(this);
         }
-        let (task, name) = (this.clone(), name.to_owned());
+        let task = this.clone();
         host.supervisors.spawn(async move {
-            let outcome = task.see_through(&name, &entry.container, &spec, &image).await;
-            task.host.run.remove_container(entry.container);
+            let found = if entry.is_started {
+                task.adopt(&entry).await
+            } else {
+                task.create(&entry.container, &spec, &image).await
+            };
+            let outcome = match &found {
+                Ok((id, reach)) => task.see_through(&entry, id, *reach, &spec, &image).await,
+                Err(error) => Err(error.clone()),
+            };
+            task.host.run.remove_container(found.map_or(entry.container, |(id, _)| id));
             task.life.send_replace(Life::Over(outcome.map_err(|error| task.with_gpu_help(error))));
         });
         Ok(this)
@@ -115,20 +137,23 @@ impl Supervised {
 
     async fn see_through(
         &self,
-        name: &str,
-        engine_name: &str,
+        entry: &JournalEntry,
+        id: &str,
+        reach: Option<Reach>,
         spec: &ContainerSpec,
         image: &LocalImage,
     ) -> Result<i32, OpError> {
-        let (run, index) = (&self.host.run, self.host.index);
-        let (id, reach) = self.create(engine_name, spec, image).await?;
-        run.update(index, |state| {
-            (state.provider_id, state.image_digest) = (Some(Some(id.clone())), Some(image.digest.clone()))
-        });
-        let (mut restarts, mut delay) = (0, FIRST_RESTART_DELAY);
+        let (run, index, name) = (&self.host.run, self.host.index, &entry.name);
+        if !entry.is_started {
+            run.update(index, |state| {
+                (state.provider_id, state.image_digest) = (Some(Some(id.into())), Some(image.digest.clone()))
+            });
+        }
+        let (mut restarts, mut delay, mut is_adopted) = (entry.restarts, FIRST_RESTART_DELAY, entry.is_started);
         loop {
             let (began, oom_kills) = (Instant::now(), self.engine().unreported_oom_kills());
-            let Exit { code, mut state } = self.run_once(&id, reach).await?;
+            let Exit { code, mut state } =
+                self.run_once(entry, id, reach, restarts, std::mem::take(&mut is_adopted)).await?;
             if let Some(state) = state.as_object_mut() {
                 state.insert("RestartCount".into(), restarts.into());
                 if code == KILLED && !self.stop.is_cancelled() && self.engine().unreported_oom_kills() > oom_kills {
@@ -141,7 +166,10 @@ impl Supervised {
                 delay = if began.elapsed() < STEADY_RUN { delay } else { FIRST_RESTART_DELAY };
                 if self.stop.run_until_cancelled(tokio::time::sleep(delay)).await.is_some() {
                     delay = (delay * 2).min(LONGEST_RESTART_DELAY);
-                    self.engine().wait_until_restartable(&id).await.map_err(failed("restart the container"))?;
+                    run.patience
+                        .insist(|| self.engine().wait_until_restartable(id))
+                        .await
+                        .map_err(failed("restart the container"))?;
                     continue;
                 }
             }
@@ -149,10 +177,26 @@ impl Supervised {
             return run
                 .node
                 .store
-                .journal_exit(attempt(&self.host), name, code)
+                .journal_exit(self.host.attempt(), name, code)
                 .map(|()| code)
                 .map_err(failed("record the exit"));
         }
+    }
+
+    /// Finds a container that the last process started. One that has gone may have done anything, so it is not run again.
+    async fn adopt(&self, entry: &JournalEntry) -> Result<(String, Option<Reach>), OpError> {
+        let found = self.host.run.patience.insist(|| self.engine().find_container(&entry.container)).await;
+        let gone = || OpError::new(ErrorEvent::ContainerRuntime, "the container was removed while the node was down");
+        Ok((found.map_err(failed("find the container"))?.ok_or_else(gone)?.0, self.reach_ports().await?))
+    }
+
+    async fn reach_ports(&self) -> Result<Option<Reach>, OpError> {
+        let run = &self.host.run;
+        if self.service().is_none_or(|service| service.ports().is_empty()) {
+            return Ok(None);
+        }
+        let network = run.prepare_network().leased.clone().await?;
+        self.engine().reach(&network, &run.node.config.network).map(Some).map_err(failed("reach the container's ports"))
     }
 
     /// Gives its id, and how its ports are reached if any are.
@@ -179,8 +223,7 @@ impl Supervised {
             mounts.extend(mounting.unwrap_or_else(|| Err(stopped_early()))?);
         }
         let network = run.prepare_network().leased.clone().await?;
-        let reach = (!ports.is_empty()).then(|| self.engine().reach(&network, &run.node.config.network)).transpose();
-        let reach = reach.map_err(failed("reach the container's ports"))?;
+        let reach = self.reach_ports().await?;
         let launch = Launch {
             mounts: &mounts,
             published: if reach == Some(Reach::Published) { &ports } else { &[] },
@@ -188,7 +231,7 @@ impl Supervised {
             runtime: provisions.and_then(|provisions| provisions.runtime.as_deref()),
             ..run.launch(name, &image.id, &network, spec)
         };
-        let created = self.engine().create_container(&launch).await.map(|id| (id, reach));
+        let created = run.create_container(&launch).await.map(|id| (id, reach));
         created.map_err(failed("create the container")).map_err(|mut error| {
             if mounts.iter().any(|mount| mount.source.starts_with('/') && error.message.contains(&mount.source)) {
                 error.message +=
@@ -198,24 +241,46 @@ impl Supervised {
         })
     }
 
-    async fn run_once(&self, id: &str, reach: Option<Reach>) -> Result<Exit, OpError> {
-        let output = self.engine().attach(id).await.map_err(failed("start the container"))?;
-        self.host.run.prepare_network().guarded.clone().await?;
-        if self.stop.is_cancelled() {
-            return Err(stopped_early());
+    async fn run_once(
+        &self,
+        entry: &JournalEntry,
+        id: &str,
+        reach: Option<Reach>,
+        restarts: u32,
+        is_adopted: bool,
+    ) -> Result<Exit, OpError> {
+        let (run, mut attachment) = (&self.host.run, None);
+        if !is_adopted {
+            attachment =
+                Some(run.patience.insist(|| self.engine().attach(id)).await.map_err(failed("start the container"))?);
+            run.prepare_network().guarded.clone().await?;
+            if self.stop.is_cancelled() {
+                return Err(stopped_early());
+            }
+            let recorded =
+                run.is_durable().then(|| run.node.store.journal_start(self.host.attempt(), &entry.name, restarts));
+            recorded.transpose().map_err(failed("record the start"))?;
         }
-        let (drained, is_drained) = tokio::sync::oneshot::channel();
+        let ((started, is_started), (drained, is_drained)) = (oneshot::channel(), oneshot::channel());
         // Docker drops output that is not read soon after the exit, which may come before the start is reported.
-        let pumping = async { self.pump(output).await.map(|()| drained.send(()).ok()) };
+        let pumping = async {
+            let carried =
+                Relay::new(&self.host, id, entry.ordinal).carry(attachment, async { is_started.await == Ok(true) });
+            carried.await.map(|()| drained.send(()).ok()).map_err(failed("read the container's output"))
+        };
         let running = async {
-            self.engine().start_container(id).await.map_err(failed("start the container"))?;
+            started.send(self.start(id, is_adopted).await?).ok();
+            let _presence = Presence::new(&self.host, id);
             self.life.send_replace(Life::Running);
             self.host.reporter.send(Report::Started).ok();
             self.service().inspect(|service| service.report_up_if_healthy());
             self.announce(Phase::Running);
             let exit = async {
                 is_drained.await.ok();
-                self.engine().wait_for_exit(id).await.map_err(failed("learn how the container ended"))
+                run.patience
+                    .insist(|| self.engine().wait_for_exit(id))
+                    .await
+                    .map_err(failed("learn how the container ended"))
             };
             let attending = async {
                 if let Some((service, reach)) = self.service().zip(reach) {
@@ -228,11 +293,37 @@ impl Supervised {
         tokio::try_join!(running, pumping).map(|(exit, _)| exit)
     }
 
+    /// Gives whether it went without an outage. After one, or after a crash, the engine's record says if it has started.
+    async fn start(&self, id: &str, is_adopted: bool) -> Result<bool, OpError> {
+        let (engine, run) = (self.engine(), &self.host.run);
+        if !is_adopted {
+            match engine.start_container(id).await {
+                Ok(()) => return Ok(true),
+                Err(error) if run.patience.outlast(&error).await => {}
+                Err(error) => return Err(failed("start the container")(error)),
+            }
+        }
+        let never_started = || async {
+            engine.find_container(id).await.map(|it| it.is_some_and(|it| it.1 == EngineLife::NeverStarted))
+        };
+        let ensure = || async {
+            if never_started().await? {
+                tokio::time::sleep(START_IN_FLIGHT).await;
+                if never_started().await? {
+                    engine.start_container(id).await?;
+                }
+            }
+            Ok::<_, NodeError>(false)
+        };
+        run.prepare_network().guarded.clone().await?;
+        run.patience.insist(ensure).await.map_err(failed("start the container"))
+    }
+
     /// Ends only if the container cannot be stopped.
     async fn stop_on_request(&self, id: &str) -> OpError {
         let run = &self.host.run;
         self.stop.cancelled().await;
-        let asked = self.engine().stop_container(id, run.node.config.containers.stop_grace.0);
+        let asked = run.patience.insist(|| self.engine().stop_container(id, run.node.config.containers.stop_grace.0));
         let kill = async {
             run.kill.cancelled().await;
             // It fails if the container has ended meanwhile, which is as good.
@@ -243,27 +334,6 @@ impl Supervised {
             Ok(()) => std::future::pending().await,
             Err(cause) => failed("stop the container")(cause),
         }
-    }
-
-    async fn pump(&self, output: Output) -> Result<(), OpError> {
-        let mut streams = [Stream::Stdout, Stream::Stderr].map(|stream| (stream, Lines::default()));
-        let (mut batches, mut outcome) = (output.ready_chunks(MOST_FRAMES_AT_ONCE), Ok(()));
-        while outcome.is_ok()
-            && let Some(batch) = batches.next().await
-        {
-            self.host.log(|log| {
-                outcome = batch.into_iter().try_for_each(|frame| {
-                    let (from, bytes) = frame?;
-                    for (stream, lines) in streams.iter_mut().filter(|(stream, _)| *stream == from) {
-                        lines.add(&bytes, |whole| log.write(*stream, whole));
-                    }
-                    Ok::<_, NodeError>(())
-                });
-            });
-        }
-        self.host
-            .log(|log| streams.iter_mut().for_each(|(stream, lines)| lines.finish(|rest| log.write(*stream, rest))));
-        outcome.map_err(failed("read the container's output"))
     }
 }
 

@@ -27,11 +27,8 @@ impl Run {
             }
         };
         if let Some(warning) = warning {
-            self.events.warn(Some(op), &warning);
-            self.update(op, |state| {
-                state.gpus = Some(Vec::new());
-                state.warnings.push(warning);
-            });
+            self.update(op, |state| state.gpus = Some(Vec::new()));
+            self.warn(op, warning);
         }
         Ok(claim)
     }
@@ -60,7 +57,7 @@ impl Run {
         let uuids: Vec<String> = demand.share(held).iter().map(|gpu| gpu.uuid.clone()).collect();
         self.update(op, |state| state.gpus = Some(uuids.clone()));
         announce(Phase::Preparing);
-        let request = self.node.engine.gpu_request(uuids, self.node.config.gpus.docker_driver).await;
-        request.map_err(|cause| failed(cause.into()))
+        let request = || self.node.engine.gpu_request(uuids.clone(), self.node.config.gpus.docker_driver);
+        self.patience.insist(request).await.map_err(failed)
     }
 }

@@ -11,8 +11,10 @@ use berth_job::container::ContainerSpec;
 use berth_job::event::Event;
 use berth_job::image::ImageRef;
 use berth_job::state::{ErrorEvent, OpError, Stream};
+use berth_job::units::{now_ms, since_epoch};
 use berth_sandbox::{Container, Failure, FailureKind, Image, JobHost, Plugin};
-use berth_store::Tree;
+use berth_store::log::Origin;
+use berth_store::{Attempt, Tree};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -21,7 +23,7 @@ use super::container::Supervised;
 use super::op::Report;
 use super::service::Service;
 use super::shared::Run;
-use crate::logs::OpLog;
+use crate::logs::{OpLog, Position};
 use crate::{Planned, locked};
 
 const MOST_RUNNING_CONTAINERS: usize = 64;
@@ -36,6 +38,10 @@ pub(super) struct Provisions {
 pub(super) struct OpHost {
     pub run: Arc<Run>,
     pub index: usize,
+    /// From 0.
+    pub attempt: u32,
+    /// What the plugin printed before this attempt was resumed, and so is about to print again.
+    printed: Mutex<[Position; 2]>,
     /// Cancelled when the plugin's `run` is over; stops every container.
     pub over: CancellationToken,
     pub supervisors: TaskTracker,
@@ -59,14 +65,22 @@ impl OpHost {
         index: usize,
         reporter: mpsc::UnboundedSender<Report>,
     ) -> (Arc<Self>, watch::Receiver<u64>) {
-        let log = Mutex::new(OpLog::new(run.node.home.log(&run.id, index), run.node.config.logs));
-        let (size, watcher) = watch::channel(0);
+        let attempt = locked(&run.schedule).turn(index).attempts.saturating_sub(1);
+        let mut log = OpLog::new(run.node.home.log(&run.id, index), run.node.config.logs);
+        if run.is_resumed() || attempt > 0 {
+            tokio::task::block_in_place(|| log.take_stock());
+        }
+        let printed =
+            [Stream::Stdout, Stream::Stderr].map(|stream| log.position(Origin { attempt, container: 0 }, stream));
+        let ((size, watcher), log, printed) = (watch::channel(log.flush()), Mutex::new(log), Mutex::new(printed));
         let (over, supervisors, provisions, closed, images, resources, containers, last_error) = Default::default();
         let log_size = Mutex::new(Some(size));
         (
             Arc::new(Self {
                 run,
                 index,
+                attempt,
+                printed,
                 over,
                 supervisors,
                 reporter,
@@ -88,36 +102,64 @@ impl OpHost {
     }
 
     /// Writes to the log, and tells those who follow it.
-    pub fn log(&self, write: impl FnOnce(&mut OpLog)) {
+    pub fn log<T>(&self, write: impl FnOnce(&mut OpLog) -> T) -> T {
         let mut log = locked(&self.log);
-        write(&mut log);
+        let outcome = write(&mut log);
         let size = log.flush();
         if locked(&self.log_size).as_ref().is_some_and(|sender| sender.send_replace(size) != size) {
             self.run.events.send(Event::Output { op: self.index });
         }
+        outcome
     }
 
     pub async fn fetch_image(&self, Image { reference, login }: &Image) -> Result<(), OpError> {
         let image =
             reference.parse::<ImageRef>().map_err(|cause| OpError::new(ErrorEvent::ImagePull, cause.to_string()))?;
-        let local = self.run.image(self.index, &image, login.as_ref()).await?;
+        let local = match self.run.kept(self.index).images.remove(reference) {
+            Some(local) => local,
+            None => self.run.image(self.index, &image, login.as_ref()).await?,
+        };
+        self.run.keep(self.index, |kept| drop(kept.images.insert(reference.clone(), local.clone())));
         locked(&self.images).insert(reference.clone(), local);
         Ok(())
     }
 
     pub async fn fetch_resource(&self, resource: Planned) -> Result<(), OpError> {
-        let Fetched { tree, warning, .. } = self.run.resource(self.index, &resource).await?;
-        if let Some(warning) = warning {
-            self.run.events.warn(Some(self.index), &warning);
-            self.run.update(self.index, |state| state.warnings.push(warning));
-        }
+        let (run, key) = (&self.run, &resource.want.key);
+        let kept = run.kept(self.index).trees.remove(key);
+        let tree = match kept.and_then(|id| run.node.store.use_tree(&id, Some(&run.id), now_ms()).ok()?) {
+            Some(tree) => tree,
+            None => {
+                let Fetched { tree, warning, .. } = run.resource(self.index, &resource).await?;
+                warning.into_iter().for_each(|warning| run.warn(self.index, warning));
+                run.keep(self.index, |kept| drop(kept.trees.insert(key.clone(), tree.id.clone())));
+                tree
+            }
+        };
         locked(&self.resources).push((resource, tree));
         Ok(())
     }
 
+    pub fn attempt(&self) -> Attempt<'_> {
+        Attempt { job: &self.run.id, op: self.index, number: self.attempt }
+    }
+
+    /// Containers that the last process started and the plugin has not asked for again must be stopped too.
+    fn adopt_the_rest(self: &Arc<Self>) {
+        let left = self.run.is_resumed().then(|| self.run.node.store.unfinished_containers(self.attempt()).ok());
+        let mut containers = locked(&self.containers);
+        for entry in left.flatten().unwrap_or_default() {
+            if !containers.contains_key(&entry.name) {
+                let adopted = Supervised::spawn(self, &entry.name, ContainerSpec::default(), LocalImage::default());
+                containers.extend(adopted.map(|container| (entry.name, container)));
+            }
+        }
+    }
+
     /// Stops the op's containers, waits for their last output, and closes the log.
-    pub async fn finish(&self) -> Result<Option<String>, String> {
+    pub async fn finish(self: &Arc<Self>) -> Result<Option<String>, String> {
         self.over.cancel();
+        self.adopt_the_rest();
         self.supervisors.close();
         self.supervisors.wait().await;
         // Each holds this host, which holds it.
@@ -184,6 +226,12 @@ impl JobHost for Handle {
     }
 
     fn print(&self, stream: Stream, line: &str) {
-        self.0.log(|log| log.write(stream, format!("{}\n", line.strip_suffix('\n').unwrap_or(line)).as_bytes()));
+        let (line, origin) = (
+            format!("{}\n", line.strip_suffix('\n').unwrap_or(line)),
+            Origin { attempt: self.0.attempt, container: 0 },
+        );
+        let [of_stdout, of_stderr] = &mut *locked(&self.0.printed);
+        let new = if stream == Stream::Stdout { of_stdout } else { of_stderr }.pass_over(line.as_bytes());
+        self.0.log(|log| log.write(origin, stream, since_epoch(), new));
     }
 }

@@ -32,7 +32,7 @@ impl Run {
         let definition = &self.job.definition;
         let (id, path) = match target {
             Target::Global(Global::Job) => return Some(Found::Text(self.id.clone())),
-            Target::Global(Global::Host) => return Some(Found::Text(self.node.address.clone())),
+            Target::Global(Global::Host) => return Some(Found::Text(self.node.key.address())),
             Target::Global(Global::Project) => return Some(Found::Text(self.options.owner.clone())),
             Target::Global(Global::Domain) => return Some(Found::Text(self.options.site.domain.clone())),
             Target::Variable(name) => return definition.variables.get(name).cloned().map(Found::Text),

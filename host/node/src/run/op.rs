@@ -24,8 +24,11 @@ use crate::{locked, needs};
 /// How long results may still take once their op has been told to stop, and once it has been killed.
 const RESULTS_GRACE: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(1)];
 
+/// What ended in time while the daemon was down is not overdue.
+const TIME_TO_COLLECT: Duration = Duration::from_secs(3);
+
 pub(super) const STOPPED_EARLY: &str =
-    "it never ran: `stop_if_dependent_stops` or fail-fast stopped it before it had started";
+    "it never ran: `stop_if_dependent_stops`, fail-fast or an order stopped it before it had started";
 
 pub(super) enum Report {
     /// A container runs, so the engine has time for others.
@@ -40,7 +43,7 @@ pub(super) enum Report {
 #[derive(Clone, Copy)]
 pub(super) enum StopCause {
     Job(EarlyEnd),
-    /// By `stop_if_dependent_stops` or fail-fast.
+    /// By `stop_if_dependent_stops`, fail-fast or an order.
     Asked,
     TimedOut(Duration),
 }
@@ -68,11 +71,11 @@ enum Ending {
     Stopped(StopCause),
 }
 
-pub(super) async fn expiry(timeout: Option<Duration>) {
-    match timeout {
-        Some(timeout) => tokio::time::sleep(timeout).await,
-        None => std::future::pending().await,
-    }
+/// Ends `timeout` after `start`, which is in Unix milliseconds.
+pub(crate) async fn expiry(timeout: Option<Duration>, start: i64, is_resumed: bool) {
+    let Some(timeout) = timeout else { return std::future::pending().await };
+    let left = timeout.saturating_sub(Duration::from_millis(now_ms().saturating_sub(start).try_into().unwrap_or(0)));
+    tokio::time::sleep(if is_resumed { left.max(TIME_TO_COLLECT) } else { left }).await;
 }
 
 pub(super) fn spawn(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::UnboundedSender<Report>) {
@@ -92,14 +95,18 @@ pub(super) fn spawn(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unb
 
 async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::UnboundedSender<Report>) {
     let Some((op, checked)) = run.job.definition.ops.get(index).zip(run.job.ops.get(index)) else { return };
-    run.update(index, |state| (state.status, state.start_time) = (Status::Running, Some(now_ms())));
-    run.events.send(Event::Phase { op: index, phase: Phase::Preparing });
+    let earlier = locked(&run.ops).get(index).and_then(|state| state.start_time);
+    let start = earlier.unwrap_or_else(now_ms);
+    if earlier.is_none() {
+        run.update(index, |state| (state.status, state.start_time) = (Status::Running, Some(start)));
+        run.events.send(Event::Phase { op: index, phase: Phase::Preparing });
+    }
     let (host, log_size) = OpHost::new(run.clone(), index, reporter);
     let patterns = op.results.as_deref().unwrap_or_default();
     let timed_stop = async || {
         tokio::select! {
             cause = stop.requested() => cause,
-            () = expiry(op.timeout) => StopCause::TimedOut(op.timeout.unwrap_or_default()),
+            () = expiry(op.timeout, start, earlier.is_some()) => StopCause::TimedOut(op.timeout.unwrap_or_default()),
         }
     };
     let running = async {

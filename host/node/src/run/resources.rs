@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use berth_cache::{FetchError, Fetched};
 use berth_engine::Mount;
+use berth_job::history::What;
 use berth_job::state::{ErrorEvent, OpError};
 use berth_store::Tree;
 use futures_util::future::join_all;
@@ -25,8 +26,12 @@ impl Run {
 
     pub(super) async fn resource(&self, op: usize, Planned { want, .. }: &Planned) -> Result<Fetched, OpError> {
         let cell = locked(&self.resources).entry(want.key.clone()).or_default().clone();
-        let fetched =
-            cell.get_or_try_init(|| self.node.stock.cache.fetch(want.clone(), self.wanter(op))).await.cloned();
+        let fetch = || async {
+            self.events.mark(Some(op), What::Fetching, &want.name);
+            let fetched = self.node.stock.cache.fetch(want.clone(), self.wanter(op)).await;
+            fetched.inspect(|_| self.events.mark(Some(op), What::Fetched, &want.name))
+        };
+        let fetched = cell.get_or_try_init(fetch).await.cloned();
         fetched.map_err(|error| failure(format!("get the resource {}", want.name), &error))
     }
 
@@ -40,7 +45,9 @@ impl Run {
             |index: &usize| self.job.plan.ops.get(*index).is_some_and(|op| op.stage == 0 && op.depends_on.is_empty());
         let has_runtime = self.node.config.containers.trusted_execution_runtime.is_some();
         let can_run = self.job.ops.iter().enumerate().filter(|(_, op)| has_runtime || !op.wants_trusted_execution);
-        join_all(can_run.filter(|(index, _)| !starts_at_once(index)).map(of_op)).await;
+        let has_begun: Vec<bool> = locked(&self.ops).iter().map(|op| op.start_time.or(op.end_time).is_some()).collect();
+        let must_wait = |index: &usize| !starts_at_once(index) && has_begun.get(*index) == Some(&false);
+        join_all(can_run.filter(|(index, _)| must_wait(index)).map(of_op)).await;
     }
 
     /// One mount for each target. `beside` are the container's other mounts.

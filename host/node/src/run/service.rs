@@ -85,9 +85,10 @@ impl Service {
         checks: &[Check],
         reporter: mpsc::UnboundedSender<Report>,
     ) -> Arc<Self> {
+        let was_up = run.kept(op).was_up;
         let entry = |(position, exposed): (usize, Exposed)| {
             let checks: Vec<Check> = checks.iter().filter(|it| it.port == exposed.ports.first).cloned().collect();
-            let holding_up = (!checks.is_empty()).then(|| "no probe has had an answer".into());
+            let holding_up = (!checks.is_empty() && !was_up).then(|| "no probe has had an answer".into());
             let (id, deployment_id) = (run.url_id(op, exposed), run.deployment_url_id(op).filter(|_| position == 0));
             Entry { exposed, id, deployment_id, checks, state: Mutex::new(State { holding_up, ..State::default() }) }
         };
@@ -126,6 +127,7 @@ impl Service {
     pub fn report_up_if_healthy(&self) {
         if !self.up.is_cancelled() && self.holding_up().is_none() {
             self.up.cancel();
+            self.run.keep(self.op, |kept| kept.was_up = true);
             self.reporter.send(Report::Up(self.op)).ok();
         }
     }
@@ -157,11 +159,12 @@ impl Service {
         let _attendance = Attendance(self);
         let watched = async {
             let ports = self.ports();
-            let locate = || self.run.node.engine.addresses(container, reach, &ports);
+            let locate = || self.run.patience.insist(|| self.run.node.engine.addresses(container, reach, &ports));
             let again = async |_| tokio::time::sleep(EXITING).then(|()| locate()).await;
-            let addresses = locate().or_else(again).await.map_err(|cause| {
-                NodeError::from(cause).during(ErrorEvent::ContainerRuntime, "find the container's ports")
-            })?;
+            let addresses = locate()
+                .or_else(again)
+                .await
+                .map_err(|cause| cause.during(ErrorEvent::ContainerRuntime, "find the container's ports"))?;
             for published in self.published() {
                 published.address.send_replace(addresses.get(&published.port).copied());
             }

@@ -1,24 +1,29 @@
 //! What the ops of a running job share: its state, its network, its images, its volumes and its GPUs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use berth_cache::Fetched;
 use berth_engine::gpu::Gpu;
-use berth_engine::{Launch, LocalImage, Mount, Network};
+use berth_engine::{EngineError, Launch, LocalImage, Mount, Network};
 use berth_job::container::{ContainerSpec, RegistryLogin, VolumeMount};
+use berth_job::event::Event;
 use berth_job::image::ImageRef;
+use berth_job::schedule::Schedule;
 use berth_job::state::{ErrorEvent, FlowState, OpError, OpState};
+use berth_store::StoreError;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use tokio::sync::OnceCell;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, OnceCell};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::ahead::Ahead;
-use super::{Control, RunOptions};
+use super::{Control, Durable, Finished, RunOptions};
 use crate::images::Fetch;
+use crate::patience::Patience;
 use crate::{Events, Job, Node, NodeError, locked, random_text};
 
 /// Work that goes on whether or not anyone still waits for it.
@@ -31,6 +36,20 @@ pub(super) struct JobNetwork {
     pub guarded: Pending<()>,
 }
 
+/// What an attempt of a daemon's op has had, so that resuming it needs no registry or server.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Kept {
+    /// By reference.
+    pub images: BTreeMap<String, LocalImage>,
+    /// Each resource's tree, by its key.
+    pub trees: BTreeMap<String, String>,
+    pub was_up: bool,
+}
+
+/// A request to create it may still be at work for a process that has died.
+const MOST_NAME_CLASHES: usize = 100;
+const LEAST_ENGINE_LOG_BYTES: u64 = 32 << 20;
+
 pub(super) struct Run {
     pub node: Arc<Node>,
     pub id: String,
@@ -38,6 +57,14 @@ pub(super) struct Run {
     pub options: RunOptions,
     pub control: Control,
     pub events: Events,
+    durable: Option<Durable>,
+    pub patience: Patience,
+    /// Taken before `ops`.
+    pub schedule: Mutex<Schedule>,
+    /// The job's owner has changed the schedule.
+    pub steered: Notify,
+    /// The ids of those that run now, by op.
+    pub containers: Mutex<BTreeMap<usize, Vec<String>>>,
     /// Taken before `flow` by whoever needs both.
     pub ops: Mutex<Vec<OpState>>,
     pub flow: Mutex<FlowState>,
@@ -62,16 +89,21 @@ impl Run {
     pub fn new(
         node: Arc<Node>,
         job: Job,
-        flow: FlowState,
-        ops: Vec<OpState>,
+        Finished { flow, ops }: Finished,
         options: RunOptions,
-        control: Control,
-        events: Events,
+        (control, events): (Control, Events),
+        durable: Option<Durable>,
     ) -> Result<Self, NodeError> {
-        let (background, has_strays, resources, gpus, ahead, network, images, volumes) = Default::default();
-        let kill = control.kill.child_token();
-        let (id, secret, flow, ops) = (flow.id.clone(), random_text(32, 36)?, Mutex::new(flow), Mutex::new(ops));
+        let (background, resources, gpus, ahead, network, images, volumes, steered, containers) = Default::default();
+        let (kill, has_strays) = (control.kill.child_token(), durable.as_ref().is_some_and(|it| it.is_resumed).into());
+        let secret = durable.as_ref().map_or_else(|| random_text(32, 36), |durable| Ok(durable.secret.clone()))?;
+        let (id, flow, ops) = (flow.id.clone(), Mutex::new(flow), Mutex::new(ops));
         Ok(Self {
+            patience: Patience { engine: node.engine.clone(), until: durable.as_ref().map(|_| control.kill.clone()) },
+            schedule: Mutex::new(Schedule::new(&job.plan, options.fail_fast)),
+            durable,
+            steered,
+            containers,
             node,
             id,
             job,
@@ -93,16 +125,52 @@ impl Run {
         })
     }
 
-    /// Changes an op's state and stores it. A job whose state cannot be stored goes on, and counts as failed.
+    pub fn is_durable(&self) -> bool {
+        self.durable.is_some()
+    }
+
+    pub fn is_resumed(&self) -> bool {
+        self.durable.as_ref().is_some_and(|durable| durable.is_resumed)
+    }
+
+    /// Changes an op's state and stores it.
     pub fn update(&self, index: usize, change: impl FnOnce(&mut OpState)) {
         let mut ops = locked(&self.ops);
         let Some(state) = ops.get_mut(index) else { return };
         change(state);
-        if let Err(cause) = self.node.store.save_op(&self.id, index, state) {
+        self.note_unrecorded(self.node.store.save_op(&self.id, index, state));
+        self.events.send(Event::State);
+    }
+
+    /// A resumed op comes upon the same things again.
+    pub fn warn(&self, index: usize, warning: String) {
+        if locked(&self.ops).get(index).is_some_and(|state| !state.warnings.contains(&warning)) {
+            self.events.warn(Some(index), &warning);
+            self.update(index, |state| state.warnings.push(warning));
+        }
+    }
+
+    /// A job whose state cannot be stored goes on, and counts as failed.
+    pub fn note_unrecorded(&self, stored: Result<(), StoreError>) {
+        if let Err(cause) = stored {
             let errors = &mut locked(&self.flow).errors;
             if errors.is_empty() {
                 errors.push(format!("an op's state was not recorded: {cause}"));
             }
+        }
+    }
+
+    pub fn kept(&self, op: usize) -> Kept {
+        self.is_durable().then(|| self.node.store.kept(&self.id, op).ok().flatten()).flatten().unwrap_or_default()
+    }
+
+    pub fn keep(&self, op: usize, change: impl FnOnce(&mut Kept)) {
+        if self.is_durable() {
+            // No two changes overlap, since this lock is held.
+            let _turn = locked(&self.ops);
+            let mut kept = self.kept(op);
+            change(&mut kept);
+            self.note_unrecorded(self.node.store.save_kept(&self.id, op, &kept));
         }
     }
 
@@ -113,9 +181,28 @@ impl Run {
         if let Err(cause) = self.node.store.save_flow(&flow) {
             tracing::warn!("the job's state was not recorded: {cause}");
         }
+        self.events.send(Event::State);
     }
 
-    /// By name, since a create can succeed while its call fails; and beside the next op, which need not wait.
+    /// For a name whose container has never run in this attempt. One that an earlier attempt or process left goes.
+    pub async fn create_container(&self, launch: &Launch<'_>) -> Result<String, NodeError> {
+        let engine = &self.node.engine;
+        let create = || async {
+            for _ in 0..MOST_NAME_CLASHES {
+                match engine.create_container(launch).await {
+                    Err(error) if error.is_name_taken() && self.is_durable() => {
+                        engine.remove_container(launch.name).await.ok();
+                        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                    }
+                    other => return other,
+                }
+            }
+            Err::<_, EngineError>(EngineError::Refused { status: None, message: "its name stays taken".into() })
+        };
+        self.patience.insist(create).await
+    }
+
+    /// By its id, or by name if its create failed; and beside the next op, which need not wait.
     pub fn remove_container(self: &Arc<Self>, name: String) {
         let run = self.clone();
         self.background.spawn(async move {
@@ -134,7 +221,20 @@ impl Run {
         spec: &'a ContainerSpec,
     ) -> Launch<'a> {
         let (job, network, policy) = (&self.id, &network.name, &self.node.config.containers);
-        Launch { name, job, image_id, network, mounts: &[], spec, policy, published: &[], gpus: None, runtime: None }
+        let engine_log = self.is_durable().then(|| self.node.config.logs.cap.0.max(LEAST_ENGINE_LOG_BYTES));
+        Launch {
+            engine_log,
+            name,
+            job,
+            image_id,
+            network,
+            mounts: &[],
+            spec,
+            policy,
+            published: &[],
+            gpus: None,
+            runtime: None,
+        }
     }
 
     pub async fn volume_mounts(&self, spec: &ContainerSpec) -> Result<Vec<Mount>, OpError> {
@@ -156,8 +256,9 @@ impl Run {
     pub fn prepare_network(&self) -> &JobNetwork {
         self.network.get_or_init(|| {
             let failed = |cause: NodeError| cause.during(ErrorEvent::Resource, "set up the job's network");
-            let (node, id) = (self.node.clone(), self.id.clone());
-            let leased = self.in_background(async move { node.lease_network(&id).await.map_err(failed) });
+            let (node, id, patience) = (self.node.clone(), self.id.clone(), self.patience.clone());
+            let leased =
+                self.in_background(async move { patience.insist(|| node.lease_network(&id)).await.map_err(failed) });
             let (node, events, network) = (self.node.clone(), self.events.clone(), leased.clone());
             let guarded =
                 self.in_background(async move { node.guard_network(&network.await?, &events).await.map_err(failed) });
@@ -173,10 +274,10 @@ impl Run {
         login: Option<&RegistryLogin>,
     ) -> Result<LocalImage, OpError> {
         let cell = locked(&self.images).entry(image.clone()).or_default().clone();
-        let fetch = Fetch { node: &self.node, image, events: &self.events, op: Some(op) };
+        let fetch = Fetch { node: &self.node, image, events: &self.events, op: Some(op), is_operators: false };
         let pinned = || async {
             self.node.store.pin_image(&self.id, &image.to_string())?;
-            fetch.obtain(login).await
+            self.patience.insist(|| fetch.obtain(login)).await
         };
         let obtained = cell.get_or_try_init(pinned).await.cloned();
         obtained.map_err(|cause: NodeError| {
@@ -187,10 +288,10 @@ impl Run {
     /// Creates the volume if this is its first use, and gives its name on the engine.
     pub fn volume(&self, name: &str) -> Pending<String> {
         let (node, job, volume) = (self.node.clone(), self.id.clone(), format!("{}-{name}", self.id));
-        let doing = format!("create the volume `{name}`");
+        let (doing, patience) = (format!("create the volume `{name}`"), self.patience.clone());
         let create = async move {
             node.store.journal_volume(&job, &volume)?;
-            node.engine.create_volume(&volume, &job).await?;
+            patience.insist(|| node.engine.create_volume(&volume, &job)).await?;
             Ok(volume)
         };
         let create = create

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_engine::LocalImage;
+use berth_engine::{Launch, LocalImage};
 use berth_job::container::ContainerSpec;
 use berth_job::endpoint;
 use berth_job::state::{ErrorEvent, OpError};
@@ -49,7 +49,9 @@ impl OpHost {
         let (run, image) = (&self.run, &settings.image);
         let obtaining = async {
             run.node.store.pin_image(&run.id, &image.to_string())?;
-            Fetch { node: &run.node, image, events: &run.events, op: Some(self.index) }.obtain_unlisted(None).await
+            Fetch { node: &run.node, image, events: &run.events, op: Some(self.index), is_operators: true }
+                .obtain_unlisted(None)
+                .await
         };
         let doing = format!("get the tunnel's image {}", image.short());
         obtaining.await.map(Some).map_err(|cause| cause.during(ErrorEvent::ImagePull, doing))
@@ -67,7 +69,11 @@ impl OpHost {
             if let Err(error) = client.see_through().await {
                 service.fail(error);
             }
-            client.host.run.remove_container(client.name.clone());
+            // At once, since the op's next attempt would use the name.
+            let run = &client.host.run;
+            if run.node.engine.remove_container(&client.name).await.is_err() {
+                run.has_strays.store(true, std::sync::atomic::Ordering::SeqCst);
+            }
         });
     }
 
@@ -110,24 +116,26 @@ impl OpHost {
 impl Client {
     async fn see_through(&self) -> Result<(), OpError> {
         let (run, over) = (&self.host.run, &self.host.over);
-        let failed = |cause| NodeError::Engine(cause).during(ErrorEvent::ContainerRuntime, "run the tunnel's client");
+        let failed = |cause: NodeError| cause.during(ErrorEvent::ContainerRuntime, "run the tunnel's client");
         let (engine, network) = (&run.node.engine, run.prepare_network().leased.clone().await?);
-        let launch = run.launch(&self.name, &self.image.id, &network, &self.spec);
-        let id = engine.create_container(&launch).await.map_err(failed)?;
+        let launch = Launch { engine_log: None, ..run.launch(&self.name, &self.image.id, &network, &self.spec) };
+        let id = run.create_container(&launch).await.map_err(failed)?;
         run.prepare_network().guarded.clone().await?;
         let mut delay = *RESTART_DELAYS.start();
         while !over.is_cancelled() {
-            let output = engine.attach(&id).await.map_err(failed)?;
-            engine.start_container(&id).await.map_err(failed)?;
+            let output = run.patience.insist(|| engine.attach(&id)).await.map_err(failed)?;
+            run.patience.insist(|| engine.start_container(&id)).await.map_err(failed)?;
             let Some(said) = over.run_until_cancelled(last_words(output)).await else { break };
-            let Some(exit) = over.run_until_cancelled(engine.wait_for_exit(&id)).await else { break };
+            let Some(exit) = over.run_until_cancelled(run.patience.insist(|| engine.wait_for_exit(&id))).await else {
+                break;
+            };
             let code = exit.map_err(failed)?.code;
             let message =
                 format!("the tunnel's client ended with exit code {code}, and starts again in {delay:?}{said}");
             run.events.warn(Some(self.host.index), message);
             over.run_until_cancelled(tokio::time::sleep(delay)).await;
             delay = (delay * 2).min(*RESTART_DELAYS.end());
-            engine.wait_until_restartable(&id).await.map_err(failed)?;
+            run.patience.insist(|| engine.wait_until_restartable(&id)).await.map_err(failed)?;
         }
         Ok(())
     }

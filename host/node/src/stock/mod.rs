@@ -21,12 +21,13 @@ use self::required::Required;
 pub use self::required::RequiredSettings;
 use crate::{Config, ConfigError, Events, NodeError};
 
+#[derive(Clone)]
 pub struct Stock {
     pub store: Arc<Store>,
     pub plugins: Plugins,
     pub(crate) cache: Arc<Cache>,
     pub(crate) required: Required,
-    settings: CacheSettings,
+    pub(crate) settings: CacheSettings,
 }
 
 /// A cached resource, as `berth resource list` shows it.
@@ -46,10 +47,15 @@ pub struct Listed {
 }
 
 impl Stock {
-    pub async fn open(home: &Home, config: &Config, store: Store, plugins: Plugins) -> Result<Arc<Self>, ConfigError> {
+    pub async fn open(
+        home: &Home,
+        config: &Config,
+        store: Arc<Store>,
+        plugins: Plugins,
+    ) -> Result<Arc<Self>, ConfigError> {
         let required = Required::plan(&config.required, &plugins).await;
         let required = required.map_err(|(message, help)| ConfigError::new(home, message, help))?;
-        let (store, settings) = (Arc::new(store), config.cache.clone());
+        let settings = config.cache.clone();
         Ok(Arc::new(Self {
             cache: Cache::new(home, store.clone(), settings.clone()),
             store,

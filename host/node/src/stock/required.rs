@@ -20,6 +20,7 @@ pub struct RequiredSettings {
     resources: Vec<Value>,
 }
 
+#[derive(Clone)]
 pub struct Required {
     pub(crate) images: Vec<ImageRef>,
     pub(crate) resources: Vec<Planned>,
@@ -53,6 +54,10 @@ impl Stock {
         &self.required.resources
     }
 
+    pub fn required_images(&self) -> Vec<String> {
+        self.required.images.iter().map(ToString::to_string).collect()
+    }
+
     pub(super) fn required_trees(&self) -> Result<HashSet<String>, NodeError> {
         let known = self.required.resources.iter().filter_map(|it| self.store.resource(&it.want.key).transpose());
         Ok(known.map(|resource| resource.map(|it| it.tree)).collect::<Result<_, _>>()?)
@@ -63,7 +68,7 @@ impl Node {
     /// Gives a message for each that could not be had.
     pub async fn pull_required_images(&self, events: &Events) -> Vec<String> {
         let pull = async |image: &ImageRef| {
-            let obtained = Fetch { node: self, image, events, op: None }.obtain(None).await;
+            let obtained = Fetch { node: self, image, events, op: None, is_operators: true }.obtain(None).await;
             obtained.err().map(|cause| format!("cannot get the required image {}: {cause}", image.short()))
         };
         join_all(self.stock.required.images.iter().map(pull)).await.into_iter().flatten().collect()

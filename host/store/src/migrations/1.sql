@@ -1,12 +1,13 @@
 -- `engine` is always the path of an engine's socket. Times are Unix milliseconds. `state` columns hold JSON.
 
 -- One row. The id labels everything that this node makes on an engine.
-CREATE TABLE node (id TEXT NOT NULL) STRICT;
-INSERT INTO node VALUES (lower(hex(randomblob(8))));
+-- `ingress_port` is the free port that the daemon once chose, so that URLs outlast it.
+CREATE TABLE node (id TEXT NOT NULL, ingress_port INTEGER) STRICT;
+INSERT INTO node VALUES (lower(hex(randomblob(8))), NULL);
 
 CREATE TABLE jobs (
     id TEXT PRIMARY KEY,
-    -- What holds the job's lock while it runs.
+    -- What holds the job's lock while it runs: `foreground` or `daemon`.
     owner TEXT NOT NULL,
     source TEXT NOT NULL,
     engine TEXT NOT NULL,
@@ -22,6 +23,9 @@ CREATE TABLE ops (
     job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
     position INTEGER NOT NULL,
     state TEXT NOT NULL,
+    -- For a daemon's job, as JSON: its place in the schedule, and what its present attempt must not do twice.
+    turn TEXT,
+    kept TEXT,
     PRIMARY KEY (job, position)
 ) STRICT;
 
@@ -39,6 +43,11 @@ CREATE TABLE journal (
     attempt INTEGER NOT NULL,
     name TEXT NOT NULL,
     container TEXT NOT NULL,
+    -- Counts the attempt's containers from 1, and marks their output in the log.
+    ordinal INTEGER NOT NULL,
+    -- For a daemon's job: set before the first request to start it, after which it is never made anew.
+    is_started INTEGER NOT NULL DEFAULT 0,
+    restarts INTEGER NOT NULL DEFAULT 0,
     exit_code INTEGER,
     PRIMARY KEY (job, op, attempt, name)
 ) STRICT;
@@ -136,3 +145,25 @@ CREATE TABLE secrets (
     sealed BLOB NOT NULL,
     set_at INTEGER NOT NULL
 ) STRICT;
+
+-- A daemon's jobs. `sealed` holds the definition, encrypted as a secret is. `ending` is a stop that was acknowledged.
+CREATE TABLE orders (
+    job TEXT PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+    owner TEXT NOT NULL,
+    stage TEXT NOT NULL,
+    timeout_ms INTEGER,
+    ending TEXT,
+    ended_at INTEGER,
+    sealed BLOB NOT NULL
+) STRICT;
+CREATE INDEX orders_by_stage ON orders (stage);
+CREATE INDEX orders_by_end ON orders (ended_at) WHERE ended_at IS NOT NULL;
+
+CREATE TABLE ssh_keys (
+    job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    blob BLOB NOT NULL,
+    line TEXT NOT NULL,
+    expires_at INTEGER,
+    PRIMARY KEY (job, blob)
+) STRICT;
+CREATE INDEX ssh_keys_by_blob ON ssh_keys (blob);

@@ -1,4 +1,4 @@
-//! Reads the ingress's certificate.
+//! Reads a server's certificate.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::OpenError;
 
-const HELP: &str = "`ingress.certificate` names a PEM chain for `*.DOMAIN`, and `ingress.key` its unencrypted PEM key";
+const HELP: &str = "in berth.toml, `certificate` names a PEM chain, and `key` its unencrypted PEM key";
 
 fn read<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, OpenError> {
     let cause = match T::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<T>, _>>) {
@@ -22,7 +22,7 @@ fn read<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, OpenError> {
     Err(OpenError::new(format!("cannot read a {what} from {}: {cause}", path.display()), HELP))
 }
 
-pub(super) fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, OpenError> {
+pub(crate) fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, OpenError> {
     let chain = read::<CertificateDer<'_>>(certificate, "certificate")?;
     let secret = read::<PrivateKeyDer<'_>>(key, "private key")?.swap_remove(0);
     #[expect(deprecated, reason = "the other provider needs cmake and takes minutes to build")]

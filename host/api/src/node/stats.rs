@@ -1,0 +1,67 @@
+//! What a job's ops use.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::response::Response;
+use serde::Deserialize;
+use serde_json::json;
+use utoipa::IntoParams;
+
+use super::Shared;
+use super::auth::Owned;
+use super::failure::{Answer, Failure};
+use super::state::events;
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct Window {
+    /// Seconds between samples
+    #[param(minimum = 1)]
+    interval: Option<f64>,
+    /// Unix milliseconds
+    start: Option<i64>,
+    /// Unix milliseconds
+    end: Option<i64>,
+}
+
+impl Window {
+    fn interval(&self) -> Answer<Option<Duration>> {
+        let read = |seconds| Duration::try_from_secs_f64(seconds).ok().filter(|_| seconds >= 1.0);
+        self.interval
+            .map(|it| read(it).ok_or_else(|| Failure::bad_request("`interval` is 1 or more seconds")))
+            .transpose()
+    }
+}
+
+/// The stored samples, oldest first
+#[utoipa::path(get, path = "/job/{job}/stats", params(Window), responses((status = 200, body = Vec<Object>)))]
+pub(super) async fn samples(State(daemon): Shared, Owned { job, .. }: Owned, Query(window): Query<Window>) -> Answer {
+    let (within, interval) = (window.start.unwrap_or(0)..=window.end.unwrap_or(i64::MAX), window.interval()?);
+    if within.is_empty() {
+        return Err(Failure::bad_request("`start` is after `end`"));
+    }
+    let read = tokio::task::spawn_blocking(move || daemon.samples(&job, within, interval.unwrap_or_default()));
+    Ok(Json(json!(read.await.map_err(Failure::internal)?)))
+}
+
+/// The latest sample of each running op, again and again until the job ends
+#[utoipa::path(get, path = "/job/{job}/stats/stream", params(Window), responses((status = 200, content_type = "text/event-stream", body = String)))]
+pub(super) async fn stream(
+    State(daemon): Shared,
+    Owned { job, .. }: Owned,
+    Query(window): Query<Window>,
+) -> Answer<Response> {
+    let interval = window.interval()?.unwrap_or(daemon.node().config.serve.stats_interval.0);
+    daemon.live(&job).ok_or_else(|| Failure::not_found("the job is not running"))?;
+    Ok(events(futures_util::stream::unfold((daemon, job, Duration::ZERO), move |(daemon, job, pause)| async move {
+        let ending = async {
+            while let Some(changes) = daemon.changes(&job).ok().filter(|changes| !changes.is_over) {
+                changes.wait().await;
+            }
+        };
+        tokio::time::timeout(pause, ending).await.err()?;
+        let latest = daemon.latest_samples(&*daemon.live(&job)?).await;
+        Some((json!(latest), (daemon, job, interval)))
+    })))
+}

@@ -1,0 +1,45 @@
+//! Finds the container in which a shell is to open.
+
+use berth_engine::TerminalSize;
+use berth_job::quote;
+use berth_node::RunHandle;
+use berth_node::daemon::Daemon;
+
+const MOST_CELLS: u16 = 1000;
+
+/// Zero, which a client sends when it does not know, is the usual size.
+pub(crate) fn size(columns: u32, rows: u32) -> TerminalSize {
+    let cells =
+        |asked: u32, usual| if asked == 0 { usual } else { u16::try_from(asked).unwrap_or(u16::MAX).min(MOST_CELLS) };
+    TerminalSize { columns: cells(columns, 80), rows: cells(rows, 24) }
+}
+
+/// `op` is an id or a position. Without one, it is the first op that runs. The error is for the job's owner.
+pub(crate) async fn container(daemon: &Daemon, job: &str, op: Option<&str>) -> Result<(RunHandle, String), String> {
+    let run = match daemon.live(job) {
+        Some(live) => live.runner().await,
+        None => None,
+    };
+    let run = run.ok_or("the job is not running")?;
+    let insides = run.insides();
+    let named = insides.iter().find(|inside| op.is_none_or(|op| inside.op_id == op));
+    let found = named.or_else(|| insides.iter().find(|inside| op == Some(&inside.op.to_string())));
+    let container = found.and_then(|inside| inside.containers.first()).ok_or_else(|| match op {
+        Some(op) => format!("the op {} has no running container", quote(op)),
+        None => "the job has no running container yet".into(),
+    })?;
+    Ok((run, container.clone()))
+}
+
+/// An engine leaves a terminal's process running when its client goes, so this types what ends most: Ctrl-C, Ctrl-D.
+pub(crate) async fn hang_up(input: &mut (impl tokio::io::AsyncWrite + Unpin)) {
+    for key in [b"\x03", b"\x04"] {
+        let pause = std::time::Duration::from_millis(100);
+        tokio::join!(
+            tokio::time::timeout(pause, tokio::io::AsyncWriteExt::write_all(input, key)),
+            tokio::time::sleep(pause)
+        )
+        .0
+        .ok();
+    }
+}

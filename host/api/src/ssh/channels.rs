@@ -1,0 +1,128 @@
+//! One channel of an SSH connection: a shell or command in a container, or a line to one of the job's ports.
+
+use std::sync::Arc;
+
+use berth_engine::{Engine, Exec, Process};
+use berth_job::state::Stream;
+use berth_node::RunHandle;
+use berth_node::daemon::Daemon;
+use futures_util::StreamExt;
+use russh::server::{ChannelOpenHandle, Msg};
+use russh::{Channel, ChannelMsg, ChannelOpenFailure, ChannelReadHalf, ChannelWriteHalf};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::USER;
+use super::login::Target;
+use crate::doors::dial;
+use crate::shell;
+
+/// What `ssh` itself exits with when it fails.
+const NO_EXIT_CODE: u32 = 255;
+const STANDARD_ERROR: u32 = 1;
+
+pub(super) struct Way {
+    pub daemon: Arc<Daemon>,
+    pub targets: Vec<Target>,
+    pub _place: OwnedSemaphorePermit,
+}
+
+impl Way {
+    /// That of `op`, or else of the op that the client logged in to.
+    async fn container(&self, op: Option<&str>) -> Result<(RunHandle, String), String> {
+        let mut running = self.targets.iter().filter(|target| self.daemon.live(&target.job).is_some());
+        match (running.next(), running.next()) {
+            (Some(Target { job, op: own }), None) => {
+                // A container's host name is `<job>-<position>`.
+                let op = op.map(|op| op.strip_prefix(&format!("{job}-")).unwrap_or(op));
+                shell::container(&self.daemon, job, op.or(own.as_deref())).await
+            }
+            (Some(one), Some(_)) => {
+                Err(format!("this key opens several jobs: name one, as in `ssh {USER}-{}@HOST`", one.job))
+            }
+            (None, _) => Err("the job is not running".into()),
+        }
+    }
+
+    pub async fn forward(self, channel: Channel<Msg>, reply: ChannelOpenHandle, host: String, port: u32) {
+        let op = Some(host.as_str()).filter(|host| !["localhost", "127.0.0.1", "::1"].contains(host));
+        let Ok((run, container)) = self.container(op).await else {
+            return reply.reject(ChannelOpenFailure::AdministrativelyProhibited).await;
+        };
+        let line = async { dial(run.address_of(&container, port.try_into().ok()?).await.ok()??).await.ok() };
+        let Some(mut line) = line.await else { return reply.reject(ChannelOpenFailure::ConnectFailed).await };
+        drop(run);
+        reply.accept().await;
+        tokio::io::copy_bidirectional(&mut channel.into_stream(), &mut line).await.ok();
+    }
+
+    pub async fn run_shell(self, channel: Channel<Msg>, reply: ChannelOpenHandle) {
+        reply.accept().await;
+        let ((mut heard, said), mut terminal) = (channel.split(), None);
+        let script = loop {
+            match heard.wait().await {
+                Some(ChannelMsg::RequestPty { term, col_width, row_height, .. }) => {
+                    terminal = Some((shell::size(col_width, row_height), term))
+                }
+                Some(ChannelMsg::RequestShell { .. }) => break None,
+                Some(ChannelMsg::Exec { command, .. }) => break Some(String::from_utf8_lossy(&command).into_owned()),
+                Some(ChannelMsg::Close) | None => return,
+                Some(_) => {}
+            }
+        };
+        let (engine, exec) = (
+            self.daemon.node().engine.clone(),
+            Exec::shell(script, terminal.as_ref().map(|(size, kind)| (*size, kind.as_str()))),
+        );
+        let started = async {
+            let (_, container) = self.container(None).await?;
+            engine.exec(&container, exec).await.map_err(|_| String::from("no shell can be started in the container"))
+        };
+        let code = match started.await {
+            Ok(process) => converse(&engine, process, terminal.is_some(), heard, &said).await,
+            Err(reason) => {
+                drop(heard);
+                said.extended_data_bytes(STANDARD_ERROR, format!("berth: {reason}\r\n")).await.ok().and(None)
+            }
+        };
+        said.exit_status(code.and_then(|code| code.try_into().ok()).unwrap_or(NO_EXIT_CODE)).await.ok();
+        said.eof().await.and(said.close().await).ok();
+    }
+}
+
+async fn converse(
+    engine: &Engine,
+    process: Process,
+    has_terminal: bool,
+    mut heard: ChannelReadHalf,
+    said: &ChannelWriteHalf<Msg>,
+) -> Option<i32> {
+    let Process { id, mut input, mut output } = process;
+    let typing = async {
+        while let Some(message) = heard.wait().await {
+            match message {
+                ChannelMsg::Data { data } => drop(input.write_all(&data).await),
+                // An engine ends a terminal's output with its input.
+                ChannelMsg::Eof if !has_terminal => drop(input.shutdown().await),
+                ChannelMsg::WindowChange { col_width, row_height, .. } => {
+                    engine.resize_exec(&id, shell::size(col_width, row_height)).await
+                }
+                ChannelMsg::Close => break,
+                _ => {}
+            }
+        }
+        if has_terminal {
+            shell::hang_up(&mut input).await;
+        }
+    };
+    let showing = async {
+        while let Some(Ok((stream, bytes))) = output.next().await {
+            match stream {
+                Stream::Stdout => said.data_bytes(bytes).await.ok()?,
+                _ => said.extended_data_bytes(STANDARD_ERROR, bytes).await.ok()?,
+            }
+        }
+        engine.exec_exit_code(&id).await
+    };
+    tokio::select! { () = typing => None, code = showing => code }
+}

@@ -1,0 +1,116 @@
+//! The SSH gateway: one port for all jobs, reached directly or by HTTP CONNECT. No job's image needs a server.
+
+mod channels;
+mod login;
+
+use std::io;
+use std::net::{Shutdown, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_node::Node;
+use berth_node::daemon::{Daemon, ServeSettings};
+use russh::keys::ssh_key::private::Ed25519Keypair;
+use russh::keys::{HashAlg, PrivateKey};
+use russh::server::Config;
+use russh::{MethodKind, MethodSet};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
+
+use self::login::{Login, Target};
+use crate::doors::{Visitor, bind};
+use crate::{Doors, OpenError};
+
+pub(crate) const USER: &str = "nosana";
+const MOST_CONNECTIONS: usize = 512;
+const LONGEST_LOGIN: Duration = Duration::from_secs(30);
+/// A proxy's client speaks at once. One that waits for the server to speak is an SSH client.
+const LONGEST_SILENCE: Duration = Duration::from_millis(500);
+const MOST_HEAD_BYTES: u64 = 8192;
+
+pub struct Gateway {
+    listener: TcpListener,
+    config: Arc<Config>,
+    pub address: SocketAddr,
+    pub fingerprint: String,
+}
+
+impl Gateway {
+    /// `None` if it is turned off, or if its usual port is taken and no other is named.
+    pub fn open(node: &Node) -> Result<Option<Self>, OpenError> {
+        let named = node.config.serve.ssh;
+        let Some(address) = named.unwrap_or(Some(ServeSettings::USUAL_SSH)) else { return Ok(None) };
+        let help = "set `serve.ssh` in berth.toml to a free address, or to false";
+        let (address, listener) = match bind(address).and_then(|listener| Ok((listener.local_addr()?, listener))) {
+            Ok(bound) => bound,
+            Err(cause) if named.is_none() => {
+                tracing::warn!("there is no SSH gateway, since {address} cannot be had: {cause}; {help}");
+                return Ok(None);
+            }
+            Err(cause) => {
+                return Err(OpenError::new(format!("the SSH gateway cannot listen on {address}: {cause}"), help));
+            }
+        };
+        let seed = node.home.ssh_host_key().map_err(|error| OpenError::new(error.to_string(), error.help()))?;
+        let key = PrivateKey::from(Ed25519Keypair::from_seed(&seed));
+        let fingerprint = key.fingerprint(HashAlg::Sha256).to_string();
+        let config = Config {
+            keys: vec![key],
+            methods: MethodSet::from(&[MethodKind::PublicKey][..]),
+            // An agent offers its keys one by one, and no key can be guessed.
+            auth_rejection_time: Duration::from_millis(20),
+            max_auth_attempts: 30,
+            inactivity_timeout: None,
+            keepalive_interval: Some(Duration::from_secs(60)),
+            ..Config::default()
+        };
+        Ok(Some(Self { listener, config: Arc::new(config), address, fingerprint }))
+    }
+
+    /// For as long as the process lives.
+    pub fn serve(self, daemon: &Arc<Daemon>) {
+        let (Self { listener, config, .. }, daemon) = (self, daemon.clone());
+        let greet = move |visitor| {
+            let attending = attend(visitor, config.clone(), daemon.clone());
+            async { attending.await.unwrap_or_else(|cause| tracing::debug!("an SSH connection broke: {cause}")) }
+        };
+        tokio::spawn(async move { Doors::on_this_runtime(MOST_CONNECTIONS).accept(listener, greet).await });
+    }
+}
+
+async fn attend(Visitor { stream, place, .. }: Visitor, config: Arc<Config>, daemon: Arc<Daemon>) -> io::Result<()> {
+    // The session has a task of its own, which only the end of its line stops.
+    let (line, accepted) = (stream.into_std()?, CancellationToken::new());
+    let (spare, mut stream) = (line.try_clone()?, BufReader::new(TcpStream::from_std(line)?));
+    let conversing = async {
+        let first = tokio::time::timeout(LONGEST_SILENCE, stream.fill_buf()).await;
+        let is_proxied =
+            first.is_ok_and(|bytes| bytes.is_ok_and(|bytes| bytes.first().is_some_and(|first| *first != b'S')));
+        let target = if is_proxied { Some(connect(&mut stream).await?) } else { None };
+        let session = russh::server::run_stream(config, stream, Login::new(daemon, target, accepted.clone())).await;
+        session.map_err(io::Error::other)?.await.map_err(io::Error::other)
+    };
+    let late = async {
+        if tokio::time::timeout(LONGEST_LOGIN, accepted.cancelled()).await.is_ok() {
+            std::future::pending::<()>().await;
+        }
+    };
+    let outcome = tokio::select! { outcome = conversing => outcome, () = late => spare.shutdown(Shutdown::Both) };
+    drop(place);
+    outcome
+}
+
+/// Answers `CONNECT <job>-<op>-ssh.<domain>`, which leads to this gateway and nowhere else.
+async fn connect(stream: &mut BufReader<TcpStream>) -> io::Result<Target> {
+    let (mut head, mut limited) = (Vec::new(), (&mut *stream).take(MOST_HEAD_BYTES));
+    while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") && limited.read_until(b'\n', &mut head).await? > 0 {}
+    let mut headers = [httparse::EMPTY_HEADER; 32];
+    let mut request = httparse::Request::new(&mut headers);
+    let is_connect = request.parse(&head).is_ok_and(|it| it.is_complete()) && request.method == Some("CONNECT");
+    let label = request.path.filter(|_| is_connect).and_then(|host| host.split(['.', ':']).next());
+    let target = label.and_then(|label| Target::parse(label.strip_suffix("-ssh")?));
+    let status = if target.is_some() { "200 OK" } else { "404 Not Found\r\nContent-Length: 0" };
+    stream.write_all(format!("HTTP/1.1 {status}\r\n\r\n").as_bytes()).await?;
+    target.ok_or_else(|| io::Error::other("it asked for no job"))
+}

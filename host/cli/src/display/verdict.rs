@@ -1,0 +1,26 @@
+//! A job definition's problems.
+
+use berth_node::{Placed, Verdict};
+
+use super::{Level, counted, notice, print_error_stream};
+
+pub fn print_problems(verdict: &Verdict) {
+    for problem @ Placed { line, column, path, message, help, .. } in &verdict.problems {
+        let position = line.zip(*column).map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default();
+        let path = path.as_ref().map(|path| format!(", {path}")).unwrap_or_default();
+        let help = help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
+        let level = if problem.is_error() { Level::Error } else { Level::Warning };
+        print_error_stream(&notice(level, &format!("{message}\nat: {}{position}{path}{help}", verdict.file)));
+    }
+    if verdict.omitted > 0 {
+        print_error_stream(&format!("and {} more problems", verdict.omitted));
+    }
+}
+
+pub fn verdict_line(Verdict { file, valid, problems, .. }: &Verdict) -> String {
+    let count = |is_error, noun| match problems.iter().filter(|problem| problem.is_error() == is_error).count() {
+        0 => String::new(),
+        count => format!(", {}", counted(count, noun)),
+    };
+    format!("{file}: {}{}{}", if *valid { "valid" } else { "not valid" }, count(true, "error"), count(false, "warning"))
+}

@@ -1,0 +1,114 @@
+//! Another process in a running container.
+//!
+//! Its stream is read here and not by bollard, which would take a terminal's bytes 0 to 2 for a frame's head.
+
+use std::time::Duration;
+
+use berth_job::state::Stream;
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
+use http::{Method, Request, StatusCode};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncReadExt, WriteHalf};
+use tokio_util::io::ReaderStream;
+
+use crate::connect::text;
+use crate::{Engine, EngineError, Output, Result};
+
+const MOST_FRAME_BYTES: u32 = 16 << 20;
+/// An engine has no call that waits for such a process to end.
+const LOOK_AGAIN: Duration = Duration::from_millis(20);
+const MOST_LOOKS: usize = 250;
+
+#[derive(Debug, Clone, Copy)]
+pub struct TerminalSize {
+    pub columns: u16,
+    pub rows: u16,
+}
+
+pub struct Exec {
+    pub command: Vec<String>,
+    /// As `NAME=value`.
+    pub env: Vec<String>,
+    pub terminal: Option<TerminalSize>,
+}
+
+pub struct Process {
+    pub id: String,
+    /// Shut it down to end the process's input.
+    pub input: WriteHalf<TokioIo<Upgraded>>,
+    pub output: Output,
+}
+
+impl Exec {
+    /// Runs `script`, or else the best interactive shell that the image has. `terminal` comes with its `TERM`.
+    pub fn shell(script: Option<String>, terminal: Option<(TerminalSize, &str)>) -> Self {
+        let script = script.unwrap_or_else(|| "command -v bash > /dev/null && exec bash; exec /bin/sh".into());
+        // An engine sizes a terminal only once its process runs, which is too late for a short one.
+        let sizing = terminal.map(|(it, _)| format!("stty cols {} rows {} 2> /dev/null; ", it.columns, it.rows));
+        Self {
+            command: vec!["/bin/sh".into(), "-c".into(), sizing.unwrap_or_default() + &script],
+            env: Vec::from_iter(terminal.map(|(_, kind)| format!("TERM={}", kind.replace(char::is_control, "")))),
+            terminal: terminal.map(|(size, _)| size),
+        }
+    }
+}
+
+async fn next_frame(reader: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Option<(Stream, Bytes)>> {
+    let mut head = [0; 4];
+    if reader.read_exact(&mut head).await.is_err() {
+        return Ok(None);
+    }
+    let mut bytes = vec![0; reader.read_u32().await?.min(MOST_FRAME_BYTES) as usize];
+    reader.read_exact(&mut bytes).await?;
+    Ok(Some((if let [1, ..] = head { Stream::Stdout } else { Stream::Stderr }, bytes.into())))
+}
+
+impl Engine {
+    pub async fn exec(&self, container: &str, Exec { command, env, terminal }: Exec) -> Result<Process> {
+        let has_terminal = terminal.is_some();
+        let request = json!({
+            "Cmd": command, "Env": env, "Tty": has_terminal, "AttachStdin": true, "AttachStdout": true, "AttachStderr": true,
+        });
+        let created = self.call(Method::POST, &format!("/containers/{container}/exec"), Some(request)).await?;
+        let id = text(&created, "/Id").unwrap_or_default().to_owned();
+        let start = Request::post(format!("/exec/{id}/start")).header("connection", "Upgrade").header("upgrade", "tcp");
+        let opened = self.address.open(start, json!({"Tty": has_terminal}).to_string().into()).await;
+        let (reply, _) = opened.map_err(|cause| self.address.unreachable(cause.as_ref()))?;
+        if reply.status() != StatusCode::SWITCHING_PROTOCOLS {
+            let message = format!("the engine would not start the process: it answered {}", reply.status());
+            return Err(EngineError::Refused { status: Some(reply.status().as_u16()), message });
+        }
+        let line = hyper::upgrade::on(reply).await.map_err(|cause| self.address.unreachable(&cause))?;
+        let ((reader, input), address) = (tokio::io::split(TokioIo::new(line)), self.address.clone());
+        let frames = if has_terminal {
+            ReaderStream::new(reader).map_ok(|bytes| (Stream::Stdout, bytes)).boxed()
+        } else {
+            let next = |mut reader| async { next_frame(&mut reader).await.map(|it| it.map(|frame| (frame, reader))) };
+            futures_util::stream::try_unfold(reader, next).boxed()
+        };
+        if let Some(size) = terminal {
+            self.resize_exec(&id, size).await;
+        }
+        Ok(Process { id, input, output: frames.map_err(move |cause| address.unreachable(&cause)).boxed() })
+    }
+
+    /// It fails for a process that has ended, which does not matter.
+    pub async fn resize_exec(&self, id: &str, TerminalSize { columns, rows }: TerminalSize) {
+        self.call(Method::POST, &format!("/exec/{id}/resize?h={rows}&w={columns}"), None).await.ok();
+    }
+
+    /// For a process whose output has ended. `None` if the engine does not say, as when its container has gone.
+    pub async fn exec_exit_code(&self, id: &str) -> Option<i32> {
+        for _ in 0..MOST_LOOKS {
+            let record = self.call(Method::GET, &format!("/exec/{id}/json"), None).await.ok()?;
+            if record.get("Running") != Some(&Value::Bool(true)) {
+                return record.get("ExitCode")?.as_i64()?.try_into().ok();
+            }
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+        None
+    }
+}

@@ -1,0 +1,44 @@
+//! The engine's own copy of a container's output, for when no attachment was there to take it.
+//!
+//! It keeps every line, but Docker's spoils bytes that are not UTF-8 and a character at each 16 KiB of a line.
+
+use std::time::Duration;
+
+use berth_job::state::Stream;
+use bollard::container::LogOutput;
+use bollard::query_parameters::LogsOptions;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+
+use crate::{Engine, Result};
+
+/// A line, or a part of one.
+pub struct Logged {
+    pub stream: Stream,
+    /// Since the Unix epoch. An older Podman gives whole seconds.
+    pub time: Option<Duration>,
+    pub bytes: Bytes,
+}
+
+pub(crate) fn parse_time(text: &str) -> Option<Duration> {
+    let time = chrono::DateTime::parse_from_rfc3339(text).ok()?;
+    Some(Duration::new(time.timestamp().try_into().ok()?, time.timestamp_subsec_nanos()))
+}
+
+impl Engine {
+    /// From its start. Following may miss the last of it, so read it once more after the exit.
+    pub fn logged(&self, id: &str, follow: bool) -> BoxStream<'static, Result<Logged>> {
+        let options = LogsOptions { follow, stdout: true, stderr: true, timestamps: true, ..Default::default() };
+        let engine = self.clone();
+        let entries = self.patient().logs(id, Some(options)).map(move |frame| {
+            let (stream, mut bytes) = match frame.map_err(|cause| engine.error(cause))? {
+                LogOutput::StdOut { message } => (Stream::Stdout, message),
+                other => (Stream::Stderr, other.into_bytes()),
+            };
+            let stamp = bytes.split_to(bytes.iter().position(|byte| *byte == b' ').map_or(0, |space| space + 1));
+            Ok(Logged { stream, time: parse_time(String::from_utf8_lossy(&stamp).trim_end()), bytes })
+        });
+        entries.boxed()
+    }
+}

@@ -1,0 +1,229 @@
+//! Decides, from what ops report and what the job's owner orders, which to start and stop.
+//!
+//! Invariants: unless it is restarted, every op is started or skipped exactly once, and only when all of its
+//! dependencies have been up; ops of different stages never run together; all state is in the turns, which can be stored.
+
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{Plan, Planned};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Start(usize),
+    /// An order, `stop_if_dependent_stops` or fail-fast ends a running op.
+    Stop(usize),
+    Skip(usize, Skipped),
+}
+
+/// Why an op never started.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Skipped {
+    /// This dependency ended, or was skipped, without having been up.
+    NeverUp(usize),
+    /// `stop_if_dependent_stops` applied before the op could start.
+    DependencyEnded,
+    /// It was ordered to stop.
+    Asked,
+    /// This op failed, and the job fails fast.
+    FailedFast(usize),
+    /// The whole job was ended.
+    Halted,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    #[default]
+    Waiting,
+    /// Ordered to start, whatever it depends on.
+    Due,
+    Running,
+    Stopping,
+    Over,
+}
+
+/// Where one op stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Turn {
+    pub phase: Phase,
+    /// How often it has been started.
+    pub attempts: u32,
+    /// It starts again once it has stopped.
+    pub again: bool,
+    was_up: bool,
+    is_asked_to_stop: bool,
+    /// It has `stop_if_dependent_stops`, and a run of a dependency has ended.
+    has_lost_dependency: bool,
+}
+
+impl Turn {
+    pub fn is_in_flight(self) -> bool {
+        matches!(self.phase, Phase::Running | Phase::Stopping)
+    }
+}
+
+#[derive(Debug)]
+struct Slot {
+    planned: Planned,
+    turn: Turn,
+    /// As [`Schedule::take_changes`] last gave it.
+    told: Turn,
+}
+
+#[derive(Debug)]
+pub struct Schedule {
+    slots: Vec<Slot>,
+    fail_fast: bool,
+    halt: Option<Skipped>,
+}
+
+impl Schedule {
+    pub fn new(plan: &Plan, fail_fast: bool) -> Self {
+        let slot = |planned: &Planned| Slot { planned: planned.clone(), turn: Turn::default(), told: Turn::default() };
+        Self { slots: plan.ops.iter().map(slot).collect(), fail_fast, halt: None }
+    }
+
+    pub fn restore(&mut self, op: usize, turn: Turn) {
+        if let Some(slot) = self.slots.get_mut(op) {
+            (slot.turn, slot.told) = (turn, turn);
+        }
+    }
+
+    pub fn turn(&self, op: usize) -> Turn {
+        self.slots.get(op).map(|slot| slot.turn).unwrap_or_default()
+    }
+
+    /// The turns that have changed since the last call, each with whether it has begun another attempt.
+    pub fn take_changes(&mut self) -> Vec<(usize, Turn, bool)> {
+        let changed = self.slots.iter_mut().enumerate().filter(|(_, slot)| slot.turn != slot.told);
+        let tell = |(op, slot): (usize, &mut Slot)| {
+            (op, slot.turn, std::mem::replace(&mut slot.told, slot.turn).attempts != slot.turn.attempts)
+        };
+        changed.map(tell).collect()
+    }
+
+    fn change(&mut self, op: usize, change: impl FnOnce(&mut Turn)) {
+        if let Some(slot) = self.slots.get_mut(op) {
+            change(&mut slot.turn);
+        }
+    }
+
+    pub fn up(&mut self, op: usize) {
+        self.change(op, |turn| turn.was_up = true);
+    }
+
+    pub fn ended(&mut self, op: usize, failed: bool) {
+        let again = self.turn(op).again;
+        let phase = if again { Phase::Due } else { Phase::Over };
+        self.change(op, |turn| *turn = Turn { phase, attempts: turn.attempts, was_up: turn.was_up, ..Turn::default() });
+        let stops_with_it =
+            |slot: &&mut Slot| slot.planned.stops_with_dependencies && slot.planned.depends_on.contains(&op);
+        for Slot { turn, .. } in self.slots.iter_mut().filter(stops_with_it) {
+            turn.has_lost_dependency |= matches!(turn.phase, Phase::Waiting | Phase::Running);
+        }
+        if failed && !again {
+            self.failed(op);
+        }
+    }
+
+    /// [`Schedule::ended`] does this too. A restored schedule must be told again.
+    pub fn failed(&mut self, op: usize) {
+        if self.fail_fast {
+            self.halt.get_or_insert(Skipped::FailedFast(op));
+        }
+    }
+
+    /// An order. It does nothing to an op that is over.
+    pub fn stop(&mut self, op: usize) {
+        self.change(op, |turn| (turn.is_asked_to_stop, turn.again) = (turn.phase != Phase::Over, false));
+    }
+
+    /// An order. The op starts once no other stage runs.
+    pub fn restart(&mut self, op: usize) {
+        self.change(op, |turn| match turn.is_in_flight() {
+            true => (turn.is_asked_to_stop, turn.again) = (true, true),
+            false => (turn.phase, turn.is_asked_to_stop, turn.has_lost_dependency) = (Phase::Due, false, false),
+        });
+    }
+
+    /// Skips all that waits. The caller stops what runs.
+    pub fn halt(&mut self) {
+        self.halt.get_or_insert(Skipped::Halted);
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.halt.is_some()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.slots.iter().all(|slot| slot.turn.phase == Phase::Over)
+    }
+
+    /// The stage that runs, or is about to.
+    pub fn stage(&self) -> Option<usize> {
+        let rank = |slot: &Slot| match slot.turn.phase {
+            Phase::Running | Phase::Stopping => Some((0, slot.planned.stage)),
+            Phase::Due => Some((1, slot.planned.stage)),
+            Phase::Waiting => Some((2, slot.planned.stage)),
+            Phase::Over => None,
+        };
+        self.slots.iter().filter_map(rank).min().map(|(_, stage)| stage)
+    }
+
+    /// The waiting ops that wait only for ops that have started: those of the present stage, or else of the next.
+    pub fn next_in_turn(&self) -> impl Iterator<Item = usize> {
+        let waiting = || self.slots.iter().enumerate().filter(|(_, slot)| slot.turn.phase == Phase::Waiting);
+        let stage = waiting().map(|(_, slot)| slot.planned.stage).min().filter(|_| self.halt.is_none());
+        let has_started = |op: &usize| self.turn(*op).phase != Phase::Waiting;
+        let is_next =
+            move |slot: &Slot| Some(slot.planned.stage) == stage && slot.planned.depends_on.iter().all(has_started);
+        waiting().filter(move |(_, slot)| is_next(slot)).map(|(op, _)| op)
+    }
+
+    /// The next thing to do, or `None` until an op reports again.
+    pub fn next_step(&mut self) -> Option<Step> {
+        let stage = self.stage()?;
+        // So that the old run of a dependency does not stop the new run of its dependent.
+        let is_restarting = self.slots.iter().any(|slot| slot.turn.again);
+        let step =
+            self.slots.iter().enumerate().find_map(|(op, slot)| self.step_for(op, slot, stage, is_restarting))?;
+        match step {
+            Step::Start(op) => {
+                self.change(op, |turn| (turn.phase, turn.attempts) = (Phase::Running, turn.attempts.saturating_add(1)))
+            }
+            Step::Stop(op) => self.change(op, |turn| turn.phase = Phase::Stopping),
+            Step::Skip(op, _) => self.ended(op, false),
+        }
+        Some(step)
+    }
+
+    fn step_for(
+        &self,
+        op: usize,
+        Slot { planned, turn, .. }: &Slot,
+        stage: usize,
+        is_restarting: bool,
+    ) -> Option<Step> {
+        let dependencies = || planned.depends_on.iter().map(|other| (*other, self.turn(*other)));
+        match (turn.phase, self.halt) {
+            (Phase::Running, Some(Skipped::FailedFast(_))) => Some(Step::Stop(op)),
+            (Phase::Running, None) => (turn.is_asked_to_stop || turn.has_lost_dependency).then_some(Step::Stop(op)),
+            (Phase::Waiting | Phase::Due, Some(cause)) => Some(Step::Skip(op, cause)),
+            (Phase::Waiting | Phase::Due, None) if turn.is_asked_to_stop => Some(Step::Skip(op, Skipped::Asked)),
+            (Phase::Due, None) => (planned.stage == stage && !is_restarting).then_some(Step::Start(op)),
+            (Phase::Waiting, None) if planned.stage == stage => {
+                if let Some((other, _)) = dependencies().find(|(_, it)| it.phase == Phase::Over && !it.was_up) {
+                    Some(Step::Skip(op, Skipped::NeverUp(other)))
+                } else if turn.has_lost_dependency {
+                    Some(Step::Skip(op, Skipped::DependencyEnded))
+                } else {
+                    dependencies().all(|(_, it)| it.was_up).then_some(Step::Start(op))
+                }
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+
+use proptest::prelude::*;
+
+use super::*;
+
+fn plan(ops: &[(usize, &[usize], bool)]) -> Plan {
+    let planned = |&(stage, on, stops): &(usize, &[usize], bool)| Planned {
+        stage,
+        depends_on: on.into(),
+        stops_with_dependencies: stops,
+    };
+    Plan { ops: ops.iter().map(planned).collect() }
+}
+
+fn steps(schedule: &mut Schedule) -> Vec<Step> {
+    std::iter::from_fn(|| schedule.next_step()).collect()
+}
+
+#[test]
+fn a_dependent_waits_for_all_and_stops_with_any() {
+    let mut schedule = Schedule::new(&plan(&[(0, &[], false), (0, &[], false), (0, &[0, 1], true)]), false);
+    assert_eq!(steps(&mut schedule), [Step::Start(0), Step::Start(1)]);
+    assert_eq!(Vec::from_iter(schedule.next_in_turn()), [2]);
+    schedule.up(0);
+    assert_eq!(steps(&mut schedule), []);
+    schedule.up(1);
+    assert_eq!(steps(&mut schedule), [Step::Start(2)]);
+    schedule.up(1);
+    schedule.ended(0, false);
+    assert_eq!(steps(&mut schedule), [Step::Stop(2)]);
+}
+
+#[test]
+fn a_failure_skips_dependents_and_later_stages_only_when_failing_fast() {
+    let plan = plan(&[(0, &[], false), (0, &[0], false), (2, &[], false)]);
+    let after_failure = |fail_fast| {
+        let mut schedule = Schedule::new(&plan, fail_fast);
+        steps(&mut schedule);
+        schedule.ended(0, true);
+        steps(&mut schedule)
+    };
+    assert_eq!(after_failure(false), [Step::Skip(1, Skipped::NeverUp(0)), Step::Start(2)]);
+    assert_eq!(after_failure(true), [Step::Skip(1, Skipped::FailedFast(0)), Step::Skip(2, Skipped::FailedFast(0))]);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn the_invariants_hold_in_any_order_of_events(
+        ops in prop::collection::vec((0..3_usize, any::<u8>(), any::<bool>()), 1..8),
+        events in prop::collection::vec((any::<usize>(), 0..4), 64),
+        fail_fast: bool,
+    ) {
+        let planned = ops.iter().enumerate().map(|(op, &(stage, mask, stops))| Planned {
+            stage,
+            depends_on: (0..op).filter(|other| mask >> other & 1 == 1 && ops[*other].0 <= stage).collect(),
+            stops_with_dependencies: stops,
+        });
+        let plan = Plan { ops: planned.collect() };
+        let mut schedule = Schedule::new(&plan, fail_fast);
+        let (mut decided, mut running, mut up) = (Vec::new(), Vec::<usize>::new(), Vec::new());
+        for (pick, event) in events.into_iter().chain([(0, 2); 8]) {
+            for step in steps(&mut schedule) {
+                match step {
+                    Step::Start(op) => {
+                        prop_assert!(plan.ops[op].depends_on.iter().all(|other| up.contains(other)));
+                        prop_assert!(running.iter().all(|other| plan.stage_of(*other) == plan.stage_of(op)));
+                        running.push(op);
+                        decided.push(op);
+                    }
+                    Step::Stop(op) => prop_assert!(running.contains(&op)),
+                    Step::Skip(op, _) => decided.push(op),
+                }
+            }
+            prop_assert_eq!(running.is_empty(), schedule.is_done());
+            let Some(&op) = running.get(pick % running.len().max(1)) else { break };
+            if event < 2 {
+                schedule.up(op);
+                up.push(op);
+            } else {
+                schedule.ended(op, event == 3);
+                running.retain(|other| *other != op);
+            }
+        }
+        decided.sort_unstable();
+        prop_assert_eq!(decided, (0..ops.len()).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_restart_holds_the_stage_open_and_stops_those_that_stop_with_it() {
+    let mut schedule = Schedule::new(&plan(&[(0, &[], false), (0, &[0], true), (2, &[], false)]), false);
+    steps(&mut schedule);
+    schedule.up(0);
+    assert_eq!(steps(&mut schedule), [Step::Start(1)]);
+    schedule.restart(0);
+    assert_eq!(steps(&mut schedule), [Step::Stop(0)]);
+    schedule.ended(0, false);
+    assert_eq!(steps(&mut schedule), [Step::Start(0), Step::Stop(1)]);
+    schedule.ended(1, false);
+    assert_eq!((steps(&mut schedule), schedule.turn(0).attempts), (vec![], 2));
+
+    // Restarted together, the dependent outlasts the old run of its dependency.
+    [0, 1].into_iter().for_each(|op| schedule.restart(op));
+    assert_eq!(steps(&mut schedule), [Step::Stop(0)]);
+    schedule.ended(0, false);
+    assert_eq!(steps(&mut schedule), [Step::Start(0), Step::Start(1)]);
+}
+
+#[test]
+fn after_a_move_back_the_plan_goes_on_past_the_stage_that_was_left() {
+    let mut schedule =
+        Schedule::new(&plan(&[(0, &[], false), (1, &[], false), (1, &[1], false), (3, &[], false)]), false);
+    steps(&mut schedule);
+    schedule.ended(0, false);
+    assert_eq!(steps(&mut schedule), [Step::Start(1)]);
+    [1, 2].into_iter().for_each(|op| schedule.stop(op));
+    schedule.restart(0);
+    assert_eq!(steps(&mut schedule), [Step::Stop(1), Step::Skip(2, Skipped::Asked)]);
+    schedule.ended(1, false);
+    assert_eq!(steps(&mut schedule), [Step::Start(0)]);
+    schedule.ended(0, false);
+    assert_eq!(steps(&mut schedule), [Step::Start(3)]);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn whatever_is_ordered_no_op_runs_twice_at_once_and_a_restored_schedule_agrees(
+        stages in prop::collection::vec(0..3_usize, 1..6),
+        events in prop::collection::vec((any::<usize>(), 0..4), 40),
+    ) {
+        let planned = |(op, &stage): (usize, &usize)| Planned {
+            stage,
+            depends_on: (0..op).filter(|other| stages[*other] == stage).take(1).collect(),
+            stops_with_dependencies: op % 2 == 1,
+        };
+        let plan = Plan { ops: stages.iter().enumerate().map(planned).collect() };
+        let (mut schedule, mut running) = (Schedule::new(&plan, false), Vec::new());
+        for (pick, event) in events.into_iter().chain([(0, 1); 12]) {
+            let mut restored = Schedule::new(&plan, false);
+            (0..stages.len()).for_each(|op| restored.restore(op, schedule.turn(op)));
+            let due = steps(&mut schedule);
+            prop_assert_eq!(&steps(&mut restored), &due);
+            for step in due {
+                if let Step::Start(op) = step {
+                    prop_assert!(running.iter().all(|other: &usize| *other != op && stages[*other] == stages[op]));
+                    running.push(op);
+                }
+            }
+            prop_assert_eq!(running.is_empty(), schedule.is_done());
+            match event {
+                _ if running.is_empty() => break,
+                0 => schedule.up(running[pick % running.len()]),
+                1 => schedule.ended(running.remove(pick % running.len()), false),
+                2 => schedule.stop(pick % stages.len()),
+                _ => schedule.restart(pick % stages.len()),
+            }
+        }
+    }
+}

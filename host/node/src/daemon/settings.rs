@@ -1,0 +1,81 @@
+//! The `[serve]` table of `berth.toml`.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+
+use berth_job::units::Span;
+use berth_net::Pattern;
+use serde::{Deserialize, Deserializer};
+
+use crate::exposure::listen;
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct ServeSettings {
+    #[serde(deserialize_with = "listen")]
+    pub listen: SocketAddr,
+    /// PEM files.
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    /// `None` is the usual address, if that is free.
+    #[serde(deserialize_with = "ssh")]
+    pub ssh: Option<Option<SocketAddr>>,
+    pub slots: NonZeroUsize,
+    pub queue: usize,
+    /// An owner's header must be made for the job, and lately.
+    pub strict_auth: bool,
+    pub connections: NonZeroUsize,
+    /// For each client's address.
+    pub requests_per_second: NonZeroU32,
+    /// How long a job that has ended is kept.
+    pub keep: Span,
+    pub keep_jobs: Option<u32>,
+    pub stats_interval: Span,
+    /// Where a job's `logistics` may lead.
+    pub logistics: Vec<Pattern>,
+    pub logistics_interval: Span,
+}
+
+impl ServeSettings {
+    /// Nosana's ports.
+    pub const USUAL_API: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 5001);
+    pub const USUAL_SSH: SocketAddr = SocketAddr::new(Self::USUAL_API.ip(), 5002);
+
+    pub(crate) fn fault(&self) -> Option<(&'static str, &'static str)> {
+        if self.certificate.is_some() != self.key.is_some() {
+            Some(("`serve.certificate` and `serve.key` go together", "name both PEM files, or neither"))
+        } else {
+            (self.stats_interval.0.as_secs() == 0).then_some(("`serve.stats-interval` is under 1s", "give 1s or more"))
+        }
+    }
+}
+
+impl Default for ServeSettings {
+    fn default() -> Self {
+        Self {
+            listen: Self::USUAL_API,
+            certificate: None,
+            key: None,
+            ssh: None,
+            slots: NonZeroUsize::MIN.saturating_add(3),
+            queue: 10_000,
+            strict_auth: false,
+            connections: NonZeroUsize::MIN.saturating_add(2047),
+            requests_per_second: NonZeroU32::MIN.saturating_add(99),
+            keep: Span::seconds(7 * 24 * 3600),
+            keep_jobs: None,
+            stats_interval: Span::seconds(5),
+            logistics: vec![Pattern::Public],
+            logistics_interval: Span::seconds(10),
+        }
+    }
+}
+
+/// An address, or `false` for none.
+fn ssh<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<SocketAddr>>, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::Boolean(is_on) => Ok(Some(is_on.then_some(ServeSettings::USUAL_SSH))),
+        address => listen(address).map(|it| Some(Some(it))).map_err(|cause| serde::de::Error::custom(cause.message())),
+    }
+}

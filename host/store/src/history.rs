@@ -1,0 +1,45 @@
+//! A file of JSON values, one to a line, that is only ever added to: a job's history, or its samples of usage.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Nothing is added once the file is `most_bytes` long. One write, so that a reader never sees half a line for good.
+pub fn append(path: &Path, value: &impl Serialize, most_bytes: u64) -> io::Result<()> {
+    let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
+    if file.metadata()?.len() >= most_bytes {
+        return Ok(());
+    }
+    file.write_all(&[serde_json::to_vec(value)?, b"\n".into()].concat())
+}
+
+/// Holds the file open only while there is more to read.
+pub struct Reader {
+    path: PathBuf,
+    offset: u64,
+    file: Option<BufReader<File>>,
+}
+
+impl Reader {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, offset: 0, file: None }
+    }
+
+    /// `None` if there is no more now. A line that a full disk has spoilt is passed over.
+    pub fn read<T: DeserializeOwned>(&mut self) -> Option<T> {
+        let open = || File::open(&self.path).and_then(|mut file| file.seek(SeekFrom::Start(self.offset)).map(|_| file));
+        let mut file = self.file.take().or_else(|| open().ok().map(BufReader::new))?;
+        loop {
+            let mut line = Vec::new();
+            self.offset += file.read_until(b'\n', &mut line).ok().filter(|_| line.ends_with(b"\n"))? as u64;
+            if let Ok(value) = serde_json::from_slice(&line) {
+                self.file = Some(file);
+                return Some(value);
+            }
+        }
+    }
+}
