@@ -10,7 +10,7 @@ use crate::support::{Node, Ran, assert_has, engine, error_of, eventually, job, l
 const LIST: &str = "ls /dev | grep -E '^(GPU|MIG)-' | xargs echo";
 
 /// Two GPUs of 24 and 48 GiB, and what `defines` add.
-fn with_gpus(node: Node, defines: &[&str], config: &str) -> Node {
+pub fn with_gpus(node: Node, defines: &[&str], config: &str) -> Node {
     node.configure("");
     let (source, library) = (repository().join("tests/stand-ins/nvml.c"), node.home().join("nvml.so"));
     let mut cc = Command::new("cc");

@@ -1,10 +1,11 @@
 //! Tests of the built binary. Those that need an engine are ignored by plain `cargo test`; `cargo xtask test` runs
 //! them on a private Docker and a private Podman, in a network namespace that reaches no other machine.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::string_slice)]
 
 mod configuration;
 mod containment;
+mod daemon;
 mod execution;
 mod golden;
 mod gpus;

@@ -1,6 +1,9 @@
 /* Stands in for libnvidia-ml.so.1, with the names, layouts and return codes of NVIDIA's NVML reference.
  * It refuses what the real one would: calls before nvmlInit, unknown handles, short buffers, unversioned structs.
- * -DTROUBLED adds a GPU in MIG mode and one that is lost; -DMISMATCH makes it a library of another driver version. */
+ * -DTROUBLED adds a GPU in MIG mode and one that is lost; -DMISMATCH makes it a library of another driver version.
+ * Every process called gpu-load holds 1 GiB of each GPU, and keeps it 40% busy. */
+#include <glob.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { SUCCESS, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NOT_FOUND = 6, INSUFFICIENT_SIZE, GPU_IS_LOST = 15,
@@ -87,5 +90,49 @@ int nvmlDeviceGetMigDeviceHandleByIndex(const struct device *it, unsigned index,
     if (it != CUT_UP || index >= 7) return INVALID_ARGUMENT;
     if (index > 1) return NOT_FOUND;
     *instance = FIRST_INSTANCE + index;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, const struct device **device) {
+    READY;
+    for (*device = DEVICES; *device < DEVICES + COUNT; ++*device)
+        if (strcmp((*device)->uuid, uuid) == 0) return SUCCESS;
+    return NOT_FOUND;
+}
+
+#define MOST_LOADS 64
+
+static unsigned find_loads(unsigned *pids) {
+    glob_t found = {0};
+    unsigned count = 0;
+    glob("/proc/[0-9]*/comm", 0, NULL, &found);
+    for (size_t at = 0; at < found.gl_pathc && count < MOST_LOADS; at++) {
+        char name[32] = "";
+        FILE *file = fopen(found.gl_pathv[at], "r");
+        if (!file) continue;
+        if (fgets(name, sizeof name, file) && strcmp(name, "gpu-load\n") == 0) count += sscanf(found.gl_pathv[at], "/proc/%u", pids + count);
+        fclose(file);
+    }
+    globfree(&found);
+    return count;
+}
+
+struct process { unsigned pid; unsigned long long memory; unsigned gpu_instance, compute_instance; };
+struct sample { unsigned pid; unsigned long long time; unsigned sm, memory, encoder, decoder; };
+
+int nvmlDeviceGetComputeRunningProcesses_v3(const struct device *it, unsigned *count, struct process *processes) {
+    KNOWN(it);
+    unsigned pids[MOST_LOADS], room = *count;
+    if ((*count = find_loads(pids)) > room) return INSUFFICIENT_SIZE;
+    for (unsigned at = 0; at < *count; at++) processes[at] = (struct process){pids[at], 1 << 30, -1, -1};
+    return SUCCESS;
+}
+
+int nvmlDeviceGetProcessUtilization(const struct device *it, struct sample *samples, unsigned *count, unsigned long long since) {
+    KNOWN(it);
+    unsigned pids[MOST_LOADS], room = samples ? *count : 0;
+    if ((*count = find_loads(pids)) == 0) return NOT_FOUND;
+    if (*count > room) return INSUFFICIENT_SIZE;
+    for (unsigned at = 0; at < *count; at++) samples[at] = (struct sample){pids[at], since + 1, 40, 0, 0, 0};
     return SUCCESS;
 }

@@ -67,7 +67,8 @@ pub fn run_beside(kind: Kind, words: &[OsString]) -> Result<()> {
     let folder = tempfile::Builder::new().prefix("berth-engine-").tempdir_in("/var/tmp")?.keep();
     say(format!("starting a private {} in {}", kind.name(), folder.display()));
     let mut inside = as_root(&[]);
-    let is_passed_on = |name: &str| name == CORPUS_VARIABLE || name.starts_with("SSL_CERT");
+    let is_passed_on =
+        |name: &str| name == CORPUS_VARIABLE || ["SSL_CERT", "BERTH_TEST_"].iter().any(|it| name.starts_with(it));
     inside.args(std::env::vars().filter(|(name, _)| is_passed_on(name)).map(|(name, value)| format!("{name}={value}")));
     inside.args(["unshare", "--mount", "sh", "-ec", KEEP_A_WAY_OUT]).arg(&folder);
     inside.args(["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]);
@@ -93,16 +94,32 @@ pub fn inside_namespaces(kind: Kind, folder: &Path, words: &[OsString]) -> Resul
     let log = File::create(folder.join("engine.log"))?;
     let mut daemon = daemon(kind, folder)?;
     std::os::unix::process::CommandExt::process_group(&mut daemon, 0);
-    let mut daemon = daemon.current_dir(folder).stdout(log.try_clone()?).stderr(log).spawn()?;
-    wait_until_ready(&mut daemon, folder)?;
+    daemon.current_dir(folder).stdout(log.try_clone()?).stderr(log);
+    let mut start = || {
+        daemon.spawn().map_err(Into::into).and_then(|mut child| wait_until_ready(&mut child, folder).map(|()| child))
+    };
+    let stop = |child: &mut Child| {
+        kill_process(Pid::from_child(child), Signal::TERM).map_err(Into::into).and_then(|()| child.wait())
+    };
+    let mut running = start()?;
     let outcome = image::import(Path::new(SOCKET)).and_then(|()| {
         let mut command = command(program, &[]);
         command.args(args).env("DOCKER_HOST", format!("unix://{SOCKET}")).env_remove("DOCKER_CONTEXT");
         command.env("BERTH_TEST_OUTSIDE", folder);
-        command.env("BERTH_TEST_SOCKET", SOCKET).env("BERTH_TEST_ENGINE", kind.name()).run()
+        command.env("BERTH_TEST_SOCKET", SOCKET).env("BERTH_TEST_ENGINE", kind.name());
+        let (work, mut is_down) = (std::thread::spawn(move || command.run()), false);
+        while !work.is_finished() || is_down {
+            // A test has the engine stopped for as long as it keeps this file.
+            let is_wanted_down = folder.join("engine-down").exists() && !work.is_finished();
+            match (std::mem::replace(&mut is_down, is_wanted_down), is_wanted_down) {
+                (false, true) => drop(stop(&mut running)?),
+                (true, false) => running = start()?,
+                _ => std::thread::sleep(Duration::from_millis(100)),
+            }
+        }
+        work.join().ok().context("the command's thread failed")?
     });
-    kill_process(Pid::from_child(&daemon), Signal::TERM)?;
-    daemon.wait()?;
+    stop(&mut running)?;
     outcome
 }
 
@@ -130,7 +147,10 @@ fn daemon(kind: Kind, folder: &Path) -> Result<Command> {
     let stand_ins = root().join("tests/stand-ins");
     let trusted = stand_ins.join("trusted-runtime");
     if kind == Kind::Docker {
-        fs::write(&config, serde_json::json!({"runtimes": {"trusted": {"path": trusted}}}).to_string())?;
+        fs::write(
+            &config,
+            serde_json::json!({"live-restore": true, "runtimes": {"trusted": {"path": trusted}}}).to_string(),
+        )?;
         let mut dockerd = command("dockerd", &["-H", &host, "--exec-opt", "native.cgroupdriver=cgroupfs"]);
         dockerd.arg("--config-file").arg(config).arg("--data-root").arg(folder.join("data"));
         dockerd.env("PATH", format!("{}:{}", stand_ins.display(), search_path()));

@@ -7,10 +7,12 @@ use anyhow::Result;
 use crate::authoring::Workshop;
 use crate::engine::{self, Kind};
 use crate::packages::{self, Need};
-use crate::plugins;
 use crate::shell::{Run, build, cargo, command, say};
+use crate::{plugins, tools};
 
-const TEST_NEEDS: [Need; 8] = [
+const TEST_NEEDS: [Need; 10] = [
+    ("ssh", "openssh-client"),
+    ("nc.openbsd", "netcat-openbsd"),
     ("docker", "docker-cli"),
     ("docker-registry", "docker-registry"),
     ("curl", "curl"),
@@ -23,6 +25,8 @@ const TEST_NEEDS: [Need; 8] = [
 
 /// These fetch packages, so they cannot run beside a private engine.
 const TOOLCHAINS: &str = "toolchains::";
+/// These stop the engine, so no other test can run beside them.
+const ALONE: &str = "::alone_";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -42,7 +46,9 @@ pub fn run(options: &Options) -> Result<()> {
         Workshop::open()?.build_examples()?;
     }
     let tests = build(&["test", "--workspace", "--no-run"], "e2e")?;
-    let mut words = vec![tests.into(), "--ignored".into(), "--skip".into(), TOOLCHAINS.into()];
+    let clients = format!("BERTH_TEST_TOOLS={}", tools::install_clients()?.display());
+    let mut words =
+        vec!["env".into(), clients.into(), tests.into(), "--ignored".into(), "--skip".into(), TOOLCHAINS.into()];
     if std::env::var_os("BERTH_NOSANA_CORPUS").is_none() {
         say("BERTH_NOSANA_CORPUS names no folder of Nosana's published jobs, so the tests of those are left out");
         words.extend(["--skip".into(), "published::".into()]);
@@ -60,7 +66,13 @@ pub fn run(options: &Options) -> Result<()> {
         } else {
             &options.filter[..]
         };
-        engine::run_beside(kind, &[&words, filter].concat())
+        if !filter.iter().any(|it| it == ALONE) {
+            engine::run_beside(kind, &[&words, filter, &["--skip".into(), ALONE.into()]].concat())?;
+        }
+        if filter.is_empty() || filter.iter().any(|it| it == ALONE) {
+            engine::run_beside(kind, &[&words[..], &[ALONE.into(), "--test-threads=1".into()]].concat())?;
+        }
+        Ok(())
     })
 }
 

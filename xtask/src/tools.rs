@@ -22,19 +22,32 @@ fn keep(name: &str, packages: &[&str], install: impl FnOnce(&PathBuf) -> Result<
     install(&folder).and_then(|()| Ok(fs::write(folder.join("installed"), wanted)?))
 }
 
-/// Gives a `PATH` that has them.
-pub fn install() -> Result<String> {
-    keep("python", &PYTHON, |folder| {
+fn with_pip(name: &str, packages: &[&str]) -> Result<()> {
+    keep(name, packages, |folder| {
         if command("python3", &["-c", "import ensurepip"]).read().is_err() {
             packages::install(vec!["python3-venv"])?;
         }
         command("python3", &["-m", "venv"]).arg(folder).run()?;
-        command(folder.join("bin/pip"), &["install", "--quiet", "--disable-pip-version-check"]).args(PYTHON).run()
-    })?;
-    keep("js", &JAVASCRIPT, |folder| {
+        command(folder.join("bin/pip"), &["install", "--quiet", "--disable-pip-version-check"]).args(packages).run()
+    })
+}
+
+fn with_npm(name: &str, packages: &[&str]) -> Result<()> {
+    keep(name, packages, |folder| {
         ensure!(find("npm").is_some(), "install Node.js 20 or later with npm, and run this again");
-        command("npm", &["install", "--no-audit", "--no-fund", "--prefix"]).arg(folder).args(JAVASCRIPT).run()
-    })?;
+        command("npm", &["install", "--no-audit", "--no-fund", "--prefix"]).arg(folder).args(packages).run()
+    })
+}
+
+/// Gives a `PATH` that has the toolchains.
+pub fn install() -> Result<String> {
+    with_pip("python", &PYTHON).and_then(|()| with_npm("js", &JAVASCRIPT))?;
     let folder = tools_folder().display().to_string();
     Ok(format!("{folder}/python/bin:{folder}/js/node_modules/.bin:{}", search_path()))
+}
+
+/// What the tests call the API with. Gives the folder that has them.
+pub fn install_clients() -> Result<PathBuf> {
+    with_pip("schemathesis", &["schemathesis==4.32.5"])?;
+    with_npm("nosana", &["@nosana/authorization@2.1.8", "tweetnacl@1.0.3"]).map(|()| tools_folder())
 }

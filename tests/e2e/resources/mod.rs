@@ -37,18 +37,18 @@ fn sha256(content: &[u8]) -> String {
 }
 
 /// `berth.toml` with the `listed` test plugin, granted these servers. `more` comes first.
-fn config(servers: &[&Server], more: &str) -> String {
+pub fn config(servers: &[&Server], more: &str) -> String {
     let (origins, source): (Vec<_>, _) =
         (servers.iter().map(|it| it.origin()).collect(), repository().join("tests/plugins/dist/listed.wasm"));
     format!("{more}\n[plugins.listed]\nsource = {source:?}\ngrants.http = {origins:?}\n")
 }
 
-fn listed(files: impl IntoIterator<Item = Value>) -> Value {
+pub fn listed(files: impl IntoIterator<Item = Value>) -> Value {
     json!({"type": "listed", "files": Vec::from_iter(files)})
 }
 
 /// A file for `listed`, with its size and digest.
-fn described(server: &Server, path: &str, content: &[u8]) -> Value {
+pub fn described(server: &Server, path: &str, content: &[u8]) -> Value {
     json!({"path": path, "url": format!("{}/{path}", server.origin()), "size": content.len(), "sha256": sha256(content)})
 }
 

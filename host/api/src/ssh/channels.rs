@@ -8,11 +8,12 @@ use berth_node::RunHandle;
 use berth_node::daemon::Daemon;
 use futures_util::StreamExt;
 use russh::server::{ChannelOpenHandle, Msg};
-use russh::{Channel, ChannelMsg, ChannelOpenFailure, ChannelReadHalf, ChannelWriteHalf};
+use russh::{Channel, ChannelMsg, ChannelOpenFailure, ChannelWriteHalf};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::USER;
+use super::backlog::{Backlog, Inflow};
 use super::login::Target;
 use crate::doors::dial;
 use crate::shell;
@@ -24,6 +25,7 @@ const STANDARD_ERROR: u32 = 1;
 pub(super) struct Way {
     pub daemon: Arc<Daemon>,
     pub targets: Vec<Target>,
+    pub backlog: Backlog,
     pub _place: OwnedSemaphorePermit,
 }
 
@@ -53,7 +55,23 @@ impl Way {
         let Some(mut line) = line.await else { return reply.reject(ChannelOpenFailure::ConnectFailed).await };
         drop(run);
         reply.accept().await;
-        tokio::io::copy_bidirectional(&mut channel.into_stream(), &mut line).await.ok();
+        let ((heard, said), (from_service, mut to_service)) = (channel.split(), line.split());
+        let mut heard = self.backlog.take_from(heard);
+        let (finished, is_finished) = tokio::sync::oneshot::channel();
+        let inward = async {
+            while let Some(ChannelMsg::Data { data }) = heard.next().await
+                && to_service.write_all(&data).await.is_ok()
+            {}
+            to_service.shutdown().await.ok();
+            finished.send(()).ok();
+            while heard.next().await.is_some() {}
+        };
+        let outward = async {
+            said.data(from_service).await.and(said.eof().await).ok();
+            is_finished.await.ok();
+        };
+        tokio::select! { () = inward => {}, () = outward => {} }
+        said.close().await.ok();
     }
 
     pub async fn run_shell(self, channel: Channel<Msg>, reply: ChannelOpenHandle) {
@@ -79,7 +97,7 @@ impl Way {
             engine.exec(&container, exec).await.map_err(|_| String::from("no shell can be started in the container"))
         };
         let code = match started.await {
-            Ok(process) => converse(&engine, process, terminal.is_some(), heard, &said).await,
+            Ok(process) => converse(&engine, process, terminal.is_some(), self.backlog.take_from(heard), &said).await,
             Err(reason) => {
                 drop(heard);
                 said.extended_data_bytes(STANDARD_ERROR, format!("berth: {reason}\r\n")).await.ok().and(None)
@@ -94,12 +112,12 @@ async fn converse(
     engine: &Engine,
     process: Process,
     has_terminal: bool,
-    mut heard: ChannelReadHalf,
+    mut heard: Inflow,
     said: &ChannelWriteHalf<Msg>,
 ) -> Option<i32> {
     let Process { id, mut input, mut output } = process;
     let typing = async {
-        while let Some(message) = heard.wait().await {
+        while let Some(message) = heard.next().await {
             match message {
                 ChannelMsg::Data { data } => drop(input.write_all(&data).await),
                 // An engine ends a terminal's output with its input.
@@ -107,7 +125,6 @@ async fn converse(
                 ChannelMsg::WindowChange { col_width, row_height, .. } => {
                     engine.resize_exec(&id, shell::size(col_width, row_height)).await
                 }
-                ChannelMsg::Close => break,
                 _ => {}
             }
         }

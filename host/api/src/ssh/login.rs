@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::USER;
+use super::backlog::Backlog;
 use super::channels::Way;
 
 const MOST_CHANNELS: usize = 64;
@@ -37,11 +38,19 @@ pub(super) struct Login {
     opened: Vec<Target>,
     accepted: CancellationToken,
     places: Arc<Semaphore>,
+    backlog: Backlog,
 }
 
 impl Login {
     pub fn new(daemon: Arc<Daemon>, asked: Option<Target>, accepted: CancellationToken) -> Self {
-        Self { daemon, asked, opened: Vec::new(), accepted, places: Arc::new(Semaphore::new(MOST_CHANNELS)) }
+        Self {
+            daemon,
+            asked,
+            opened: Vec::new(),
+            accepted,
+            backlog: Backlog::new(),
+            places: Arc::new(Semaphore::new(MOST_CHANNELS)),
+        }
     }
 
     fn opened_by(&self, user: &str, key: &PublicKey) -> Vec<Target> {
@@ -58,7 +67,12 @@ impl Login {
     /// `None` if the connection has too many channels.
     fn way(&self) -> Option<Way> {
         let place = self.places.clone().try_acquire_owned().ok()?;
-        Some(Way { daemon: self.daemon.clone(), targets: self.opened.clone(), _place: place })
+        Some(Way {
+            daemon: self.daemon.clone(),
+            targets: self.opened.clone(),
+            backlog: self.backlog.clone(),
+            _place: place,
+        })
     }
 }
 
@@ -120,6 +134,10 @@ impl Handler for Login {
         session: &mut Session,
     ) -> Result<(), Error> {
         session.channel_success(id)
+    }
+
+    fn adjust_window(&mut self, _: ChannelId, _: u32) -> u32 {
+        self.backlog.window()
     }
 
     async fn shell_request(&mut self, id: ChannelId, session: &mut Session) -> Result<(), Error> {

@@ -1,5 +1,6 @@
 //! The SSH gateway: one port for all jobs, reached directly or by HTTP CONNECT. No job's image needs a server.
 
+mod backlog;
 mod channels;
 mod login;
 

@@ -1,0 +1,182 @@
+//! The daemon dies, or the engine does, and the jobs go on.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::{Daemon, HOLD, SETTINGS, node};
+use crate::resources::{config, described, listed};
+use crate::support::server::{Reply, Server};
+use crate::support::{Node, engine, error_of, eventually, job, log_of, script, shell};
+
+const COUNT: &str = "i=0; until [ -e /tmp/go ]; do i=$((i+1)); echo $i; echo e$i >&2; usleep 5000; done; printf end$i";
+
+#[track_caller]
+fn assert_counted(state: &Value) {
+    let of = |stream: &str| {
+        let entries = state["opStates"][0]["logs"].as_array().unwrap().iter().filter(|entry| entry["type"] == stream);
+        entries.map(|entry| entry["log"].as_str().unwrap()).collect::<String>()
+    };
+    let last: usize = of("stdout").rsplit("end").next().unwrap().parse().unwrap();
+    assert_eq!(of("stdout"), (1..=last).map(|it| format!("{it}\n")).collect::<String>() + &format!("end{last}"));
+    assert_eq!(of("stderr"), (1..=last).map(|it| format!("e{it}\n")).collect::<String>());
+    assert_eq!(state["outcome"], "succeeded");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn no_line_is_lost_or_doubled_and_an_op_that_ended_meanwhile_is_collected() {
+    let node = node("");
+    let mut daemon = Daemon::start(&node);
+    let id = node.submit(&script(COUNT), &[]);
+    let following = crate::support::Process::spawn(&mut node.command(&["logs", "-f", &id]));
+    for signal in [Signal::KILL, Signal::TERM, Signal::KILL] {
+        let seen = node.berth(&["logs", &id]).stdout.lines().count();
+        node.printed(&id, &format!("\n{}\n", seen + 30));
+        assert_eq!(daemon.end(signal).code, if signal == Signal::TERM { 0 } else { -1 });
+        daemon = Daemon::start(&node);
+    }
+    daemon.end(Signal::KILL);
+    engine::try_docker(&["exec", &format!("{id}-0"), "touch", "/tmp/go"]);
+    engine::docker(&["wait", &format!("{id}-0")]);
+    let _daemon = Daemon::start(&node);
+    assert_counted(&node.ended(&id));
+    assert_eq!(following.finish().exits(0).stdout, node.berth(&["logs", &id]).stdout);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn urls_deadlines_and_stops_outlast_the_daemon_and_orphans_do_not() {
+    let node = node("");
+    let daemon = Daemon::start(&node);
+    let check = json!({"type": "http", "method": "GET", "path": "/", "expected_status": 200, "continuous": true});
+    let expose = json!({"args": {"expose": [{"port": 80, "health_checks": [check]}], "private": true}});
+    let web = node.submit(&job([shell("web", "echo page > /tmp/index.html; httpd -f -p 80 -h /tmp", expose)]), &[]);
+    let url = |daemon: &Daemon<'_>| {
+        eventually("the URL", || {
+            let endpoints: Value =
+                serde_json::from_str(&daemon.as_owner("GET", &web, "endpoints", None).stdout).ok()?;
+            let url = endpoints["urls"].as_object()?.values().next()?["url"].as_str()?.to_owned();
+            (endpoints["status"] == "ONLINE" && daemon.call("GET", &url, "", None).stdout == "page\n").then_some(url)
+        })
+    };
+    let (before, removed, stopped) = (url(&daemon), node.hold(), node.hold());
+    let timed = node.submit(&script(HOLD), &["--timeout", "6"]);
+    node.printed(&timed, "holding");
+    daemon.end(Signal::KILL);
+
+    let own = engine::docker(&["inspect", "--format", "{{index .Config.Labels \"berth.node\"}}", &format!("{web}-0")]);
+    let orphan = format!("orphan{}", &web[..8]);
+    engine::docker(&[
+        "create",
+        "-l",
+        &format!("berth.node={own}"),
+        "-l",
+        &format!("berth.job={orphan}"),
+        crate::support::IMAGE,
+        "true",
+    ]);
+    engine::docker(&["kill", &format!("{removed}-0")]);
+    eventually("its removal", || (engine::try_docker(&["rm", &format!("{removed}-0")]).code == 0).then_some(()));
+    node.berth(&["stop", &stopped]).exits(1).says("next starts");
+    let daemon = Daemon::start(&node);
+    assert_eq!(url(&daemon), before);
+    assert_eq!([&timed, &stopped].map(|id| node.ended(id)["outcome"].clone()), ["expired", "stopped"]);
+    assert_eq!(error_of(&node.ended(&removed)["opStates"][0]), "the container was removed while the node was down");
+    eventually("the sweep", || engine::remains_of(&orphan).is_empty().then_some(()));
+    node.berth(&["stop", &web]).exits(0);
+}
+
+/// Each op notes its run on a volume, which the last one prints.
+fn eventful(server: &Server, content: &str) -> Value {
+    let op = |id: &str, script: &str, mut more: Value| {
+        more["args"]["volumes"] = json!([{"name": "v", "dest": "/v"}]);
+        shell(id, &format!("echo {id} >> /v/runs; {script}"), more)
+    };
+    let mut resource = listed([described(server, content, content.repeat(20_000).as_bytes())]);
+    resource["target"] = json!("/data");
+    let check = json!({"type": "http", "method": "GET", "path": "/runs", "expected_status": 200, "continuous": false});
+    let exposed = json!({"args": {"expose": [{"port": 80, "health_checks": [check]}]}, "execution": {"group": "g"}});
+    job([
+        json!({"type": "container/create-volume", "id": "volume", "args": {"name": "v"}}),
+        op(
+            "read",
+            "cat /data/* | wc -c; for i in $(seq 30); do echo $i; usleep 5000; done",
+            json!({"args": {"resources": [resource]}, "results": {"size": "^\\d{6}"}}),
+        ),
+        op("web", "httpd -p 80 -h /v; until [ -e /v/done ]; do usleep 20000; done", exposed),
+        op(
+            "client",
+            "echo %%ops.read.results.size%%; touch /v/done; exit 3",
+            json!({"execution": {"group": "g", "depends_on": ["web"]}}),
+        ),
+        op("last", "cat /v/runs", json!({})),
+    ])
+}
+
+fn essence(state: &Value) -> Value {
+    let op =
+        |op: &Value| json!([op["operationId"], op["status"], op["exitCode"], op["errors"], op["results"], log_of(op)]);
+    json!([
+        state["status"],
+        state["outcome"],
+        state["errors"],
+        Value::from_iter(state["opStates"].as_array().unwrap().iter().map(op))
+    ])
+}
+
+/// `BERTH_TEST_CRASHES` and `BERTH_TEST_SEED` make it longer or different.
+#[test]
+#[ignore = "needs an engine"]
+fn a_crash_at_any_instant_changes_no_result() {
+    let number = |name, usual: u64| std::env::var(name).map_or(usual, |text: String| text.parse().unwrap());
+    let server = Server::start(|request| {
+        Reply::file(request, request.target[1..].repeat(20_000).as_bytes(), "1")
+            .with(|it| it.pause = Duration::from_millis(20))
+    });
+    let node = Node::new().with(config(&[&server], SETTINGS));
+    let (mut daemon, began) = (Daemon::start(&node), Instant::now());
+    let undisturbed = essence(&node.ended(&node.submit(&eventful(&server, "at-rest"), &[])));
+    assert_eq!(undisturbed[3][4][5], "read\nweb\nclient\nlast\n", "{undisturbed}");
+    let (span, mut random) = (began.elapsed().min(Duration::from_secs(4)), number("BERTH_TEST_SEED", 6));
+    for round in 0..number("BERTH_TEST_CRASHES", 20) {
+        let id = node.submit(&eventful(&server, &format!("{round:07}")), &[]);
+        // Every fourth job is hit again, as it is being taken up.
+        for limit in [span, span / 8].into_iter().take(if round % 4 == 0 { 2 } else { 1 }) {
+            random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+            std::thread::sleep(limit.mul_f64((random >> 40) as f64 / f64::from(1 << 24)));
+            daemon.end(Signal::KILL);
+            daemon = Daemon::start(&node);
+        }
+        let history = || std::fs::read_to_string(node.home().join(format!("jobs/{id}/history.jsonl"))).unwrap();
+        assert_eq!(essence(&node.ended(&id)), undisturbed, "round {round}:\n{}", history());
+        let database = rusqlite::Connection::open(node.home().join("berth.db")).unwrap();
+        let held =
+            "SELECT (SELECT count(*) FROM pins) + (SELECT count(*) FROM routes) + (SELECT count(job) FROM networks)";
+        eventually("the job's leases to go", || {
+            (database.query_one(held, [], |row| row.get(0)) == Ok(0)).then_some(())
+        });
+        assert_eq!(engine::remains_of(&id), [""; 0], "round {round}:\n{}", history());
+    }
+}
+
+#[test]
+#[ignore = "needs an engine to itself"]
+fn alone_a_restart_of_the_engine_costs_a_job_nothing() {
+    let node = node("");
+    let _daemon = Daemon::start(&node);
+    let counting = node.submit(&script(COUNT), &[]);
+    node.printed(&counting, "\n30\n");
+    // Whatever started the engine stops it while this file is there.
+    let request = PathBuf::from(std::env::var_os("BERTH_TEST_OUTSIDE").unwrap()).join("engine-down");
+    std::fs::write(&request, "").unwrap();
+    let is_up = || engine::try_docker(&["version"]).code == 0;
+    eventually("the engine to stop", || (!is_up()).then_some(()));
+    let meanwhile = node.submit(&script("echo late"), &[]);
+    std::fs::remove_file(request).unwrap();
+    eventually("the engine to start", || is_up().then_some(()));
+    assert_eq!(log_of(&node.ended(&meanwhile)["opStates"][0]), "late\n");
+    assert_counted(&node.release(&counting));
+}

@@ -1,0 +1,90 @@
+//! What an owner sees of a job, and can order.
+
+use serde_json::{Value, json};
+
+use super::{Daemon, HOLD, header, node};
+use crate::support::{Process, Ran, eventually, job, log_of, script, shell};
+
+fn frames(stream: &Ran) -> Vec<Value> {
+    stream.stdout.lines().filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok()).collect()
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn an_owner_stops_restarts_and_moves() {
+    let node = node("");
+    let daemon = Daemon::start(&node);
+    let op = |id, group| shell(id, &format!("echo {id} runs; sleep 600"), json!({"execution": {"group": group}}));
+    let definition = job([op("a", "one"), op("b", "one"), op("c", "two")]);
+    let id = node.submit(&definition, &[]);
+    let stream = Process::spawn(&mut daemon.request("GET", &format!("/job/{id}/info"), &header(7, "hello")));
+    let (get, post) = (|path| daemon.as_owner("GET", &id, path, None), |path| daemon.as_owner("POST", &id, path, None));
+    let until = |ops: Value| {
+        eventually(&ops.to_string(), || (serde_json::from_str::<Value>(&get("ops").stdout).ok()? == ops).then_some(()))
+    };
+    until(json!({"a": "running", "b": "running", "c": "init"}));
+    assert_eq!(get("job-definition").json(), definition);
+    assert_eq!([get("ops/c").json(), get("group/two").json()], [json!({"c": "init"}), json!({"c": "init"})]);
+    assert_eq!(get("group/current").json(), json!({"a": "running", "b": "running"}));
+    assert_eq!(["ops/z", "group/z", "results", "endpoints"].map(|path| get(path).code), [404, 404, 400, 400]);
+    post("group/two/restart").exits(409).prints("GROUP_NOT_ACTIVE");
+    post("group/one/move").exits(409).prints("GROUP_ACTIVE");
+    post("group/one/operation/c/stop").exits(404).prints("INVALID_OPID");
+
+    node.printed(&id, "a runs");
+    post("group/one/operation/a/stop").exits(200).prints("Operation Stopped");
+    assert_eq!(get("ops/a").json(), json!({"a": "stopped"}));
+    post("group/one/operation/a/restart").exits(202);
+    let runs = |op: usize, count| {
+        eventually("a run", || (log_of(&node.state(&id)["opStates"][op]).lines().count() == count).then_some(()))
+    };
+    runs(0, 2);
+    post("group/one/restart").exits(202);
+    [(0, 3), (1, 2)].into_iter().for_each(|(op, count)| runs(op, count));
+    post("group/one/stop").exits(200);
+    until(json!({"a": "stopped", "b": "stopped", "c": "running"}));
+    post("group/one/move").exits(202);
+    until(json!({"a": "running", "b": "running", "c": "stopped"}));
+    post("stop").exits(200).prints("job stopped successfully");
+
+    let frames = frames(&stream.finish().exits(0));
+    assert!(frames.iter().any(|frame| frame["operations"]["currentGroup"] == "two"));
+    let last = frames.last().unwrap();
+    assert_eq!(
+        json!([last["status"], last["errors"], last["operations"], last["opStates"][0].get("providerId")]),
+        json!(["success", [], null, null])
+    );
+    assert_eq!(get("results").exits(200).ops()[0]["diagnostics"]["reason"]["jobExpired"], true);
+    eventually("the job to be let go", || (get("ops").stdout == "invalid job id").then_some(()));
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn stats_come_from_the_engine_and_the_node_describes_itself() {
+    let node = node("serve.stats-interval = 1");
+    let daemon = Daemon::start(&node);
+    let about = || daemon.call("GET", "/node/info", "", None).json();
+    assert_eq!(
+        json!([about()["state"], about()["node"], about()["info"]["protocol"]]),
+        json!(["QUEUED", daemon.field("node"), "socket"])
+    );
+    let id = node.submit(&script(&format!("head -c 20000000 /dev/zero > /dev/shm/held; {HOLD}")), &[]);
+    node.printed(&id, "holding");
+    assert!(about()["state"] == "RUNNING_JOB" && about()["info"]["ram_mb"].as_u64() > Some(100));
+    let stream =
+        Process::spawn(&mut daemon.request("GET", &format!("/job/{id}/stats/stream?interval=1"), &header(7, "hello")));
+    let samples = |query: &str| daemon.as_owner("GET", &id, &format!("stats?{query}"), None);
+    let third = eventually("samples", || samples("").json().get(2).cloned());
+    assert!(
+        (19.0..60.0).contains(&third["memory"]["memory_usage"].as_f64().unwrap()) && third["opId"] == "main",
+        "{third}"
+    );
+    assert_eq!(samples(&format!("start={0}&end={0}", third["timestamp"])).json(), json!([third]));
+    assert_eq!(samples("interval=3600").json().as_array().unwrap().len(), 1);
+    assert_eq!(["start=2&end=1", "interval=0", "end=soon"].map(|query| samples(query).code), [400; 3]);
+    node.release(&id);
+    assert!(frames(&stream.finish().exits(0))[0][0]["cpu"]["cpu_percent"].is_number());
+    daemon
+        .call("GET", &format!("/jobs/{id}/logs?follow=true"), &daemon.operator(), None)
+        .prints("\"log\":\"released\\n\"");
+}
