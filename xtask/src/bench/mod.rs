@@ -1,5 +1,6 @@
 //! Times a release build against its peers, turn and turn about, beside a private engine.
 
+mod daemon;
 mod jobs;
 mod object_server;
 mod plugins;
@@ -28,7 +29,7 @@ pub struct Options {
     /// Rounds for each case, after one to warm up
     #[arg(long, default_value_t = 11)]
     rounds: usize,
-    /// Only the cases with this in their names; `jobs`, `resources`, `services` and `plugins` name all of a kind
+    /// Only the cases with this in their names; `jobs`, `resources`, `services`, `plugins` and `daemon` name all of a kind
     #[arg(default_value = "")]
     filter: String,
     #[arg(long, hide = true)]
@@ -83,6 +84,7 @@ pub fn measure(options: &Options) -> Result<()> {
         .and_then(|()| resources::measure(options, berth))
         .and_then(|()| services::measure(options, berth))
         .and_then(|()| plugins::measure(options, berth))
+        .and_then(|()| daemon::measure(options, berth))
 }
 
 fn verdict(is_met: bool) -> &'static str {

@@ -1,0 +1,212 @@
+//! The daemon at rest, under load, over many jobs, and with many stored.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tungstenite::Message;
+
+use super::{Options, median, seconds, verdict};
+use crate::image;
+use crate::shell::{Run, command, target_folder};
+
+const ADDRESS: &str = "127.0.0.1:5001";
+const MOST_IDLE_MEBIBYTES: f64 = 30.0;
+const REST: Duration = Duration::from_secs(10);
+const JOBS_AT_ONCE: usize = 50;
+const FOLLOWERS_EACH: usize = 4;
+const LINES: usize = 2000;
+/// Adds 100,000 copies of a job.
+const FILL: &str = "import sqlite3, sys
+db = sqlite3.connect(sys.argv[1])
+db.executescript('''CREATE TEMP TABLE ids AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
+    SELECT i, lower(hex(randomblob(16))) AS new FROM n;
+  INSERT INTO jobs (id, owner, source, engine, start_time, state, cleaned) SELECT new, owner, source, engine, start_time - i,
+    json_set(state, '$.id', new), 1 FROM ids, (SELECT * FROM jobs LIMIT 1);
+  INSERT INTO orders SELECT new, owner, stage, timeout_ms, ending, ended_at, sealed FROM ids, (SELECT * FROM orders LIMIT 1);''')";
+
+struct Daemon {
+    process: Child,
+    authorization: String,
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).ok();
+    }
+}
+
+fn until(mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
+    let started = Instant::now();
+    while !is_so()? {
+        ensure!(started.elapsed().as_secs() < 1800, "the daemon is stuck");
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    Ok(())
+}
+
+impl Daemon {
+    fn start(berth: &Path, home: &Path, slots: usize) -> Result<Self> {
+        let (log, mut serve) = (home.join("log"), command(berth, &["serve", "--slots", &slots.to_string()]));
+        let mut process = serve.env("BERTH_HOME", home).stderr(File::create(&log)?).spawn()?;
+        until(|| Ok(fs::read_to_string(&log)?.contains("\"ready\"") || process.try_wait()?.is_some()))?;
+        Ok(Self { process, authorization: format!("Bearer {}", fs::read_to_string(home.join("api-token"))?.trim()) })
+    }
+
+    fn call(&self, line: &str, body: &str) -> Result<String> {
+        let (mut stream, mut reply) = (TcpStream::connect(ADDRESS)?, String::new());
+        let head =
+            format!("{line} HTTP/1.0\r\nauthorization: {}\r\ncontent-length: {}", self.authorization, body.len());
+        stream
+            .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
+            .and_then(|()| stream.read_to_string(&mut reply))?;
+        ensure!(reply.starts_with("HTTP/1.0 20"), "{reply}");
+        Ok(reply.split_once("\r\n\r\n").context("the reply has no body")?.1.into())
+    }
+
+    fn submit(&self, script: &str) -> Result<String> {
+        let job = json!({"ops": [{"type": "container/run", "id": "a", "args": {"image": image::NAME, "cmd": script}}]});
+        let reply: Value = serde_json::from_str(&self.call("POST /jobs", &job.to_string())?)?;
+        Ok(reply.get("id").and_then(Value::as_str).context("the reply has no id")?.into())
+    }
+
+    /// Until the queue is empty, and so many jobs have succeeded.
+    fn finish(&self, count: usize) -> Result<()> {
+        let is_idle =
+            |text: String| ["queued", "running"].iter().all(|state| text.contains(&format!("state=\"{state}\"}} 0\n")));
+        until(|| self.call("GET /metrics", "").map(is_idle))?;
+        let metrics = self.call("GET /metrics", "")?;
+        ensure!(metrics.contains(&format!("succeeded\"}} {count}\n")), "some jobs failed:\n{metrics}");
+        Ok(())
+    }
+
+    fn about(&self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.process.id())
+    }
+
+    fn mebibytes(&self, key: &str) -> Result<f64> {
+        let status = fs::read_to_string(self.about("status"))?;
+        let line = status.lines().find(|line| line.starts_with(key)).and_then(|line| line.split_whitespace().nth(1));
+        Ok(line.context("the kernel gives no size")?.parse::<f64>()? / 1024.0)
+    }
+
+    /// In hundredths of a second.
+    fn cpu_time(&self) -> Result<f64> {
+        Ok(fs::read_to_string(self.about("stat"))?.split(' ').skip(13).take(2).flat_map(str::parse::<f64>).sum())
+    }
+
+    fn count_lines(&self, job: &str) -> Result<usize> {
+        let (mut socket, mut count) = (tungstenite::connect(format!("ws://{ADDRESS}/"))?.0, 0);
+        let body = json!({"jobAddress": job, "type": "container"});
+        socket.send(Message::text(json!({"path": "/flog", "header": self.authorization, "body": body}).to_string()))?;
+        while let Ok(message) = socket.read() {
+            count += usize::from(message.is_text());
+        }
+        Ok(count)
+    }
+}
+
+fn idle(berth: &Path, home: &Path) -> Result<()> {
+    let daemon = Daemon::start(berth, home, 4)?;
+    for (name, jobs) in [("idle", 0), ("idle after a job", 1)] {
+        (0..jobs).try_for_each(|_| daemon.submit("echo hello").and_then(|_| daemon.finish(1)))?;
+        std::thread::sleep(Duration::from_secs(2));
+        let before = daemon.cpu_time()?;
+        std::thread::sleep(REST);
+        let (mebibytes, percent) = (daemon.mebibytes("VmRSS")?, (daemon.cpu_time()? - before) / REST.as_secs_f64());
+        let verdict = verdict(mebibytes < MOST_IDLE_MEBIBYTES);
+        println!("| {name} | {mebibytes:.1} MiB, {percent:.1}% of a CPU | {MOST_IDLE_MEBIBYTES} MiB, {verdict} |");
+    }
+    Ok(())
+}
+
+fn followed(berth: &Path, home: &Path) -> Result<()> {
+    let daemon = &Daemon::start(berth, home, JOBS_AT_ONCE)?;
+    // Each prints only once all of them run.
+    let script = format!(
+        "trap 'for i in $(seq 20); do seq {}; sleep 0.5; done; exit 0' USR1; echo up; sleep 999 & wait",
+        LINES / 20
+    );
+    let jobs: Vec<String> = (0..JOBS_AT_ONCE).map(|_| daemon.submit(&script)).collect::<Result<_>>()?;
+    let counts = std::thread::scope(|scope| {
+        let each = jobs.iter().cycle().take(JOBS_AT_ONCE * FOLLOWERS_EACH);
+        let followers: Vec<_> = each.map(|job| scope.spawn(move || daemon.count_lines(job))).collect();
+        jobs.iter().try_for_each(|job| until(|| Ok(!daemon.call(&format!("GET /jobs/{job}/logs"), "")?.is_empty())))?;
+        command("docker", &["kill", "--signal", "USR1"]).args(jobs.iter().map(|job| format!("{job}-0"))).read()?;
+        followers.into_iter().map(|it| it.join().ok().context("a follower failed")?).collect::<Result<Vec<_>>>()
+    })?;
+    daemon.finish(JOBS_AT_ONCE)?;
+    let (peak, verdict) = (daemon.mebibytes("VmHWM")?, verdict(counts.iter().all(|count| *count == LINES + 1)));
+    println!(
+        "| {JOBS_AT_ONCE} jobs, {} followers | {peak:.1} MiB at the peak | every line to each, {verdict} |",
+        counts.len()
+    );
+    Ok(())
+}
+
+fn endurance(berth: &Path, home: &Path) -> Result<()> {
+    let (daemon, mut figures, mut done) = (Daemon::start(berth, home, 4)?, Vec::new(), 0);
+    for total in [100, 500, 1000] {
+        (done..total).try_for_each(|_| daemon.submit("echo hello").map(drop)).and_then(|()| daemon.finish(total))?;
+        std::thread::sleep(Duration::from_secs(2));
+        figures.push((daemon.mebibytes("VmRSS")?, fs::read_dir(daemon.about("fd"))?.count()));
+        done = total;
+    }
+    let (first, last) = figures.first().zip(figures.last()).context("nothing was measured")?;
+    let verdict = verdict(last.0 < first.0 * 1.1 && last.1 <= first.1 + 4);
+    println!("| after 100, 500 and 1,000 jobs | (MiB, descriptors): {figures:.1?} | flat, {verdict} |");
+    Ok(())
+}
+
+fn listing(berth: &Path, home: &Path) -> Result<()> {
+    let daemon = Daemon::start(berth, home, 4)?;
+    (0..100)
+        .try_for_each(|_| daemon.call("POST /jobs", r#"{"ops": []}"#).map(drop))
+        .and_then(|()| daemon.finish(100))?;
+    let by_api = |_| {
+        let started = Instant::now();
+        daemon.call("GET /jobs", "").map(|_| started.elapsed().as_secs_f64())
+    };
+    let by_command = |_| {
+        let mut jobs = command(berth, &["jobs"]);
+        jobs.env("BERTH_HOME", home);
+        seconds([vec![jobs]])
+    };
+    let times = || {
+        anyhow::Ok(
+            [(0..51).map(by_api).collect::<Result<_>>()?, (0..51).map(by_command).collect::<Result<_>>()?].map(median),
+        )
+    };
+    let few = times()?;
+    command("python3", &["-c", FILL]).arg(home.join("berth.db")).run()?;
+    for ((name, few), many) in ["GET /jobs", "berth jobs"].into_iter().zip(few).zip(times()?) {
+        let (ratio, milliseconds) = (many / few, many * 1000.0);
+        println!(
+            "| `{name}` with 100,000 stored | {milliseconds:.1} ms, {ratio:.2}× that with 100 | 2×, {} |",
+            verdict(ratio <= 2.0)
+        );
+    }
+    Ok(())
+}
+
+pub fn measure(options: &Options, berth: &Path) -> Result<()> {
+    let cases = [
+        ("idle", idle as fn(&Path, &Path) -> _),
+        ("followers", followed),
+        ("listing", listing),
+        ("1,000 jobs", endurance),
+    ];
+    for (_, case) in cases.into_iter().filter(|(name, _)| options.wants("daemon", name)) {
+        let home = tempfile::tempdir_in(target_folder())?;
+        // A daemon's first start compiles the plugins, and no later one does.
+        command(berth, &["plugin", "list"]).env("BERTH_HOME", home.path()).read()?;
+        case(berth, home.path())?;
+        command(berth, &["prune"]).env("BERTH_HOME", home.path()).read()?;
+    }
+    Ok(())
+}
