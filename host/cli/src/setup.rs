@@ -77,6 +77,12 @@ impl Setup {
 
     /// The daemon's node as `berth.toml` now has it. Its engine, and where it listens, stay.
     pub async fn reloaded(mut self, old: &Node) -> Result<Node, Refusal> {
+        let Config { serve, ingress, .. } = &self.config;
+        for path in [&serve.certificate, &serve.key, &ingress.certificate, &ingress.key].into_iter().flatten() {
+            let refusal =
+                |cause| Refusal::new(format!("cannot read {}: {cause}", path.display()), "correct berth.toml");
+            std::fs::File::open(path).map_err(refusal)?;
+        }
         let sandbox = Some(old.stock.plugins.sandbox.clone());
         let plugins = self.config.load_plugins(&self.home, self.client.clone(), sandbox).await?;
         let known = old.stock.plugins.troubles();

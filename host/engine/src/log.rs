@@ -2,7 +2,7 @@
 //!
 //! It keeps every line, but Docker's spoils bytes that are not UTF-8 and a character at each 16 KiB of a line.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use berth_job::state::Stream;
 use bollard::container::LogOutput;
@@ -10,7 +10,9 @@ use bollard::query_parameters::LogsOptions;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use http::Method;
 
+use crate::connect::text;
 use crate::{Engine, Result};
 
 /// A line, or a part of one.
@@ -27,6 +29,17 @@ pub(crate) fn parse_time(text: &str) -> Option<Duration> {
 }
 
 impl Engine {
+    /// Whether the log has lost its start: its oldest file is younger than the container's run. `None` if this process
+    /// cannot see the files.
+    pub async fn log_has_overflowed(&self, id: &str) -> Option<bool> {
+        self.peer?;
+        let record = self.call(Method::GET, &format!("/containers/{id}/json"), None).await.ok()?;
+        let path = ["/LogPath", "/HostConfig/LogConfig/Path"].iter().filter_map(|at| text(&record, at)).max()?;
+        let oldest = std::fs::metadata(format!("{path}.1")).or_else(|_| std::fs::metadata(path)).ok()?;
+        let born = oldest.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+        Some(born > parse_time(text(&record, "/State/StartedAt")?)?)
+    }
+
     /// From its start. Following may miss the last of it, so read it once more after the exit.
     pub fn logged(&self, id: &str, follow: bool) -> BoxStream<'static, Result<Logged>> {
         let options = LogsOptions { follow, stdout: true, stderr: true, timestamps: true, ..Default::default() };

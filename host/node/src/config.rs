@@ -24,6 +24,16 @@ use crate::stock::RequiredSettings;
 
 const MOST_BYTES: u64 = 1 << 20;
 const KEYS_HELP: &str = "docs/configuration.md describes every key";
+const READ_ONCE: [&str; 8] = [
+    "serve.listen",
+    "serve.certificate",
+    "serve.key",
+    "serve.ssh",
+    "serve.connections",
+    "serve.requests-per-second",
+    "ingress",
+    "tunnel",
+];
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -76,6 +86,13 @@ impl Config {
             Ok(_) => {}
         }
         text::decode(&bytes).map_err(|cause| ConfigError::new(home, cause, "berth.toml is TOML text"))
+    }
+
+    /// The keys that a daemon reads only at its start, each with what the file says now.
+    pub fn read_once(home: &Home) -> Vec<(&'static str, Option<String>)> {
+        let file: toml::Value = Self::text(home).ok().and_then(|text| toml::from_str(&text).ok()).unwrap_or(0.into());
+        let value = |key: &str| key.split('.').try_fold(&file, |table, part| table.get(part)).map(ToString::to_string);
+        READ_ONCE.into_iter().map(|key| (key, value(key))).collect()
     }
 
     pub(crate) fn parse(home: &Home, text: &str) -> Result<Self, ConfigError> {

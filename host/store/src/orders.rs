@@ -153,12 +153,15 @@ impl Store {
         self.rows(sql, [], |row| row.get(0))
     }
 
-    /// Some of the jobs that ended before `time`, or that are not among the last `count` to end.
-    pub fn outdated_orders(&self, time: i64, count: Option<u32>) -> Result<Vec<String>> {
-        let sql = "SELECT job FROM orders JOIN jobs ON id = job WHERE cleaned AND stage != ?3 AND ended_at < max(?1, coalesce(
+    /// Some of the jobs that ended before `time`; and of those that are not among the last `count` to end, unless they
+    /// ended after `lately` or their result is still on offer.
+    pub fn outdated_orders(&self, time: i64, count: Option<u32>, lately: i64) -> Result<Vec<String>> {
+        let sql = "SELECT job FROM orders JOIN jobs ON id = job WHERE cleaned AND stage != ?3
+                   AND (stage != ?4 OR ended_at < ?1) AND ended_at < max(?1, min(?5, coalesce(
                        (SELECT ended_at + 1 FROM orders WHERE ended_at IS NOT NULL AND ?2 IS NOT NULL
-                        ORDER BY ended_at DESC LIMIT 1 OFFSET coalesce(?2, 0)), 0)) LIMIT 200";
-        self.rows(sql, params![time, count, serde_json::json!(Stage::Delivering).to_string()], |row| row.get(0))
+                        ORDER BY ended_at DESC LIMIT 1 OFFSET coalesce(?2, 0)), 0))) LIMIT 200";
+        let [delivering, offering] = [Stage::Delivering, Stage::Offering].map(|it| serde_json::json!(it).to_string());
+        self.rows(sql, params![time, count, delivering, offering, lately], |row| row.get(0))
     }
 
     pub fn forget_jobs(&self, jobs: &[String]) -> Result<()> {

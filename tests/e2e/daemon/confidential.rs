@@ -66,3 +66,22 @@ fn the_node_calls_only_endpoints_and_registries_that_the_policy_allows() {
     );
     assert_eq!(private.requests().len(), 0);
 }
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_stopped_job_offers_its_result_once_and_a_waiting_one_holds_up_no_drain() {
+    let node = node("serve.slots = 1");
+    let daemon = Daemon::start(&node);
+    let [first, waiting, queued] = [(); 3].map(|()| node.submit(&stub("api-listen", ""), &[]));
+    node.berth(&["stop", &queued]).exits(0);
+    eventually("the wait", || {
+        (daemon.as_owner("POST", &first, "job-definition", Some(&script("true"))).code == 200).then_some(())
+    });
+    for (id, last) in [(&first, "success"), (&queued, "stopped")] {
+        let result = || Some(daemon.as_owner("GET", id, "results", None)).filter(|it| it.code == 200);
+        let statuses = [(); 2].map(|()| eventually("the result", result).json()["status"].clone());
+        assert_eq!(statuses, ["waiting-for-result", last]);
+    }
+    node.berth(&["drain"]).exits(0);
+    assert_eq!(node.state(&waiting)["outcome"], json!(null));
+}

@@ -35,7 +35,8 @@ fn jobs_take_the_slots_in_turn_and_the_queue_outlasts_a_crash() {
     assert!(ends.windows(2).all(|pair| pair[0]["endTime"].as_i64() <= pair[1]["startTime"].as_i64()));
     assert_eq!(log_of(&node.state(&dropped)["opStates"][0]), "");
 
-    let metrics = daemon.call("GET", "/metrics", &daemon.operator(), None).exits(200);
+    let figures = || daemon.call("GET", "/metrics", &daemon.operator(), None).exits(200);
+    let metrics = eventually("the slot", || Some(figures()).filter(|it| it.stdout.contains("{state=\"running\"} 0")));
     let wanted = [
         "jobs_ended_total{outcome=\"succeeded\"} 3",
         "op_phase_seconds_count{phase=\"running\"}",
@@ -109,11 +110,15 @@ fn a_reload_changes_only_later_jobs_and_a_bad_file_nothing() {
         job([shell("a", "true", json!({"args": {"resources": [{"type": "listed", "target": "/a", "files": []}]}}))]);
     node.try_submit(&with_resource, &[]).exits(2).says("unknown type `listed`");
     let plugin = repository().join("tests/plugins/dist/listed.wasm");
-    node.configure(format!("{SETTINGS}images.allow = [\"ubuntu\"]\nplugins.listed.source = {plugin:?}"));
+    node.configure(format!(
+        "{SETTINGS}serve.connections = 9\nimages.allow = [\"ubuntu\"]\nplugins.listed.source = {plugin:?}"
+    ));
     daemon.process.signal(Signal::HUP);
     daemon.logged("reloaded");
+    daemon.logged("`serve.connections` has changed, which takes a restart");
     for (bad, said) in [
         ("serve.slots = \"many\"", "not reloaded"),
+        ("serve = { certificate = \"gone.pem\", key = \"gone.pem\" }", "not reloaded: cannot read"),
         ("plugins.gone.source = \"gone.wasm\"", "not reloaded: plugin `gone`"),
     ] {
         node.configure(bad);
@@ -129,10 +134,22 @@ fn a_reload_changes_only_later_jobs_and_a_bad_file_nothing() {
 fn old_jobs_are_forgotten_with_their_logs() {
     let node = node("serve.keep-jobs = 1");
     let _daemon = Daemon::start(&node);
-    let [old, new] =
-        [(); 2].map(|()| node.try_submit(&script("echo"), &["-f", "--json"]).json()["id"].as_str().unwrap().to_owned());
-    eventually("the old job to go", || (node.berth(&["jobs", &old]).code == 2).then_some(()));
-    assert_eq!([old, new].map(|id| node.home().join("jobs").join(id).exists()), [false, true]);
+    let mut offered = script("echo");
+    offered["logistics"] = json!({"receive": {"type": "api-listen", "args": {}}});
+    let follow = |job| node.try_submit(&job, &["-f", "--json"]).json()["id"].as_str().unwrap().to_owned();
+    let ids = [offered, script("echo"), script("echo")].map(follow);
+    eventually("the old job to go", || (node.berth(&["jobs", &ids[1]]).code == 2).then_some(()));
+    assert_eq!(ids.map(|id| node.home().join("jobs").join(id).exists()), [true, false, true]);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn an_id_may_be_sent_again_only_with_the_same_job() {
+    let node = node("");
+    let (daemon, path) = (Daemon::start(&node), format!("/jobs?id={}", "a".repeat(32)));
+    let send = |text| daemon.call("POST", &path, &daemon.operator(), Some(&script(text))).code;
+    assert_eq!(["true", "true", "false"].map(send), [201, 201, 400]);
+    assert_eq!(node.ended("aaaa")["outcome"], "succeeded");
 }
 
 #[test]

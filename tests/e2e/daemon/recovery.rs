@@ -39,8 +39,7 @@ fn no_line_is_lost_or_doubled_and_an_op_that_ended_meanwhile_is_collected() {
         daemon = Daemon::start(&node);
     }
     daemon.end(Signal::KILL);
-    engine::try_docker(&["exec", &format!("{id}-0"), "touch", "/tmp/go"]);
-    engine::docker(&["wait", &format!("{id}-0")]);
+    finish_unwatched(&id);
     let _daemon = Daemon::start(&node);
     assert_counted(&node.ended(&id));
     assert_eq!(following.finish().exits(0).stdout, node.berth(&["logs", &id]).stdout);
@@ -87,6 +86,71 @@ fn urls_deadlines_and_stops_outlast_the_daemon_and_orphans_do_not() {
     assert_eq!(error_of(&node.ended(&removed)["opStates"][0]), "the container was removed while the node was down");
     eventually("the sweep", || engine::remains_of(&orphan).is_empty().then_some(()));
     node.berth(&["stop", &web]).exits(0);
+}
+
+/// Lets the first op of a job go on while there is no daemon, and waits for its end.
+fn finish_unwatched(id: &str) {
+    engine::try_docker(&["exec", &format!("{id}-0"), "touch", "/tmp/go"]);
+    engine::docker(&["wait", &format!("{id}-0")]);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn an_overflow_of_the_engines_log_is_said_even_if_nothing_came_before() {
+    let node = node("logs.cap = \"1MiB\"");
+    let daemon = Daemon::start(&node);
+    let flood = "until [ -e /tmp/go ]; do sleep 0.1; done; yes $(printf %04000d 0) | head -c 70000000";
+    let id = node.submit(&script(flood), &[]);
+    eventually("the start", || (node.berth(&["exec", &id, "true"]).code == 0).then_some(()));
+    daemon.end(Signal::KILL);
+    finish_unwatched(&id);
+    let _daemon = Daemon::start(&node);
+    assert!(log_of(&node.ended(&id)["opStates"][0]).starts_with("[berth: the engine's log overflowed"));
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn past_its_deadline_a_resumed_job_keeps_only_what_ended_in_time() {
+    let node = node("");
+    let daemon = Daemon::start(&node);
+    let two = job([shell("a", HOLD, json!({})), shell("b", "echo too late", json!({}))]);
+    let ids = [&script(HOLD), &two, &script(HOLD)].map(|it| node.submit(it, &["--timeout", "15"]));
+    ids.iter().for_each(|id| node.printed(id, "holding"));
+    daemon.end(Signal::KILL);
+    ids[..2].iter().for_each(|id| finish_unwatched(id));
+    let deadline = Duration::from_millis(node.state(&ids[2])["startTime"].as_u64().unwrap() + 15_100);
+    std::thread::sleep(deadline.saturating_sub(std::time::UNIX_EPOCH.elapsed().unwrap()));
+    finish_unwatched(&ids[2]);
+    let _daemon = Daemon::start(&node);
+    let ends = ids.map(|id| node.ended(&id));
+    let outcomes = ends.each_ref().map(|end| json!([end["outcome"], end["opStates"][0]["outcome"]]));
+    assert_eq!(json!(outcomes), json!([["succeeded", "succeeded"], ["expired", "succeeded"], ["expired", "expired"]]));
+    assert_eq!(log_of(&ends[1]["opStates"][1]), "");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_resumed_job_has_the_plugins_that_it_began_with() {
+    let server = Server::saying("weights");
+    let node = Node::new().with(config(&[&server], SETTINGS));
+    let daemon = Daemon::start(&node);
+    let mut resource = listed([described(&server, "file", b"weights")]);
+    resource["target"] = json!("/data");
+    let definition =
+        job([shell("main", &format!("{HOLD}; cat /data/file"), json!({"args": {"resources": [resource]}}))]);
+    let id = node.submit(&definition, &[]);
+    node.printed(&id, "holding");
+    daemon.end(Signal::TERM).exits(0);
+    server.go_down();
+    node.configure(SETTINGS);
+    node.berth(&["prune"]).exits(0);
+    let _daemon = Daemon::start(&node);
+    node.try_submit(&definition, &[]).exits(2).says("unknown type `listed`");
+    let state = node.release(&id);
+    assert_eq!(
+        (&state["outcome"], log_of(&state["opStates"][0])),
+        (&json!("succeeded"), "holding\nreleased\nweights".into())
+    );
 }
 
 /// Each op notes its run on a volume, which the last one prints.

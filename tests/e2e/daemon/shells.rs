@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{Daemon, HOLD, in_seconds, node, sign};
+use super::{Daemon, HOLD, OWNER, in_seconds, node, sign};
 use crate::support::server::Server;
 use crate::support::{Node, Process, Ran, eventually, job, shell};
 
@@ -70,7 +70,10 @@ fn openssh_gets_a_shell_commands_and_the_jobs_own_ports() {
     assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (5, "out\n", "err\n"));
     let echoed = fed(&mut daemon.ssh("key", &["nosana@127.0.0.1", "cat"]), vec![b'x'; 30 << 20]).exits(0);
     assert_eq!(echoed.stdout.len(), 30 << 20);
-    fed(&mut daemon.ssh("key", &["-tt", "nosana@127.0.0.1"]), "tty; exit 6\n".into()).exits(6).prints("/dev/pts/");
+    fed(&mut daemon.ssh("key", &["-tt", "nosana@127.0.0.1"]), "tty; exit 6\n".into())
+        .exits(6)
+        .prints("/dev/pts/")
+        .says(&format!("this is job {id} of {OWNER}"));
     // `script` gives the client a terminal, which changes its size while the command runs.
     let client = format!(
         "{:?}",
@@ -157,6 +160,20 @@ fn a_key_works_until_it_is_revoked_or_expires_and_only_for_its_job() {
     assert_eq!(Vec::from_iter((0..11).map(add)), [&[201; 10][..], &[400]].concat());
     node.release(&id);
     authorize(&id, json!({"sshPublicKey": rsa})).exits(404);
+}
+
+#[test]
+#[ignore = "needs an engine and OpenSSH"]
+fn a_strict_node_wants_the_job_named_and_a_connection_ends_with_its_job() {
+    let node = node("serve.strict-auth = true");
+    let (daemon, key) = (Daemon::start(&node), make_key(&node, "key", "ed25519"));
+    let id = node.submit(&with_key(crate::support::script(HOLD), &key), &[]);
+    node.printed(&id, "holding");
+    daemon.run("key", "true").exits(255).says("Permission denied");
+    let idle = Process::spawn(&mut daemon.ssh("key", &["-N", &format!("nosana-{id}@127.0.0.1")]));
+    daemon.logged("an SSH key was accepted");
+    node.release(&id);
+    idle.finish().exits(255);
 }
 
 #[test]

@@ -128,7 +128,12 @@ pub(super) async fn logs(
 }
 
 /// Whether it had not ended yet.
-pub(super) fn stop_daemons_job(daemon: &Daemon, job: &str, cause: EarlyEnd, kill: bool) -> Answer<bool> {
+pub(super) fn stop_daemons_job(
+    daemon: &std::sync::Arc<Daemon>,
+    job: &str,
+    cause: EarlyEnd,
+    kill: bool,
+) -> Answer<bool> {
     if daemon.node().store.order(job)?.is_none() {
         return Err(Failure::new(StatusCode::CONFLICT, "it is a job of `berth run`, which only `berth stop` reaches"));
     }

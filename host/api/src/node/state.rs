@@ -126,10 +126,11 @@ pub(super) fn report(node: Arc<Node>, flow: FlowState) -> Answer<Response> {
 #[utoipa::path(get, path = "/job/{job}/results", responses((status = 200, body = Object)))]
 pub(super) async fn results(State(daemon): Shared, Owned { job, .. }: Owned) -> Answer<Response> {
     let node = daemon.node();
-    let flow = flow_of(&node, &job)?;
-    if flow.outcome.is_none() {
+    if flow_of(&node, &job)?.outcome.is_none() {
         return Err(Failure::bad_request("cannot get job result at this time"));
     }
+    daemon.await_offer(&job).await;
+    let flow = flow_of(&node, &job)?;
     if let Some(record) = node.store.job(&job)?.filter(|_| flow.status == Status::WaitingForResult) {
         node.store.settle_order(&record.flow, Stage::Done)?;
     }

@@ -2,17 +2,21 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::{Query, State};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
+use http::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::sync::Semaphore;
 use utoipa::IntoParams;
 
 use super::Shared;
 use super::auth::Owned;
 use super::failure::{Answer, Failure};
 use super::state::events;
+
+/// Each takes a core and a few megabytes.
+static READERS: Semaphore = Semaphore::const_new(2);
 
 #[derive(Deserialize, IntoParams)]
 pub(super) struct Window {
@@ -36,13 +40,19 @@ impl Window {
 
 /// The stored samples, oldest first
 #[utoipa::path(get, path = "/job/{job}/stats", params(Window), responses((status = 200, body = Vec<Object>)))]
-pub(super) async fn samples(State(daemon): Shared, Owned { job, .. }: Owned, Query(window): Query<Window>) -> Answer {
+pub(super) async fn samples(
+    State(daemon): Shared,
+    Owned { job, .. }: Owned,
+    Query(window): Query<Window>,
+) -> Answer<Response> {
     let (within, interval) = (window.start.unwrap_or(0)..=window.end.unwrap_or(i64::MAX), window.interval()?);
     if within.is_empty() {
         return Err(Failure::bad_request("`start` is after `end`"));
     }
-    let read = tokio::task::spawn_blocking(move || daemon.samples(&job, within, interval.unwrap_or_default()));
-    Ok(Json(json!(read.await.map_err(Failure::internal)?)))
+    let turn = READERS.acquire().await.map_err(Failure::internal)?;
+    let read = move || (daemon.samples(&job, within, interval.unwrap_or_default()), turn).0;
+    let list = tokio::task::spawn_blocking(read).await.map_err(Failure::internal)?;
+    Ok(([(CONTENT_TYPE, "application/json")], list).into_response())
 }
 
 /// The latest sample of each running op, again and again until the job ends
@@ -55,12 +65,7 @@ pub(super) async fn stream(
     let interval = window.interval()?.unwrap_or(daemon.node().config.serve.stats_interval.0);
     daemon.live(&job).ok_or_else(|| Failure::not_found("the job is not running"))?;
     Ok(events(futures_util::stream::unfold((daemon, job, Duration::ZERO), move |(daemon, job, pause)| async move {
-        let ending = async {
-            while let Some(changes) = daemon.changes(&job).ok().filter(|changes| !changes.is_over) {
-                changes.wait().await;
-            }
-        };
-        tokio::time::timeout(pause, ending).await.err()?;
+        tokio::time::timeout(pause, daemon.until_over(&job)).await.err()?;
         let latest = daemon.latest_samples(&*daemon.live(&job)?).await;
         Some((json!(latest), (daemon, job, interval)))
     })))

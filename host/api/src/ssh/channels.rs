@@ -25,6 +25,7 @@ const STANDARD_ERROR: u32 = 1;
 pub(super) struct Way {
     pub daemon: Arc<Daemon>,
     pub targets: Vec<Target>,
+    pub is_unnamed: bool,
     pub backlog: Backlog,
     pub _place: OwnedSemaphorePermit,
 }
@@ -39,11 +40,14 @@ impl Way {
                 let op = op.map(|op| op.strip_prefix(&format!("{job}-")).unwrap_or(op));
                 shell::container(&self.daemon, job, op.or(own.as_deref())).await
             }
-            (Some(one), Some(_)) => {
-                Err(format!("this key opens several jobs: name one, as in `ssh {USER}-{}@HOST`", one.job))
-            }
+            (Some(_), Some(_)) => Err(format!("this key opens several jobs: name yours, as in `ssh {USER}-JOB@HOST`")),
             (None, _) => Err("the job is not running".into()),
         }
+    }
+
+    fn whose(&self) -> Option<String> {
+        let Target { job, .. } = self.targets.iter().find(|target| self.daemon.live(&target.job).is_some())?;
+        Some(format!("berth: this is job {job} of {}\r\n", self.daemon.node().store.order(job).ok()??.owner))
     }
 
     pub async fn forward(self, channel: Channel<Msg>, reply: ChannelOpenHandle, host: String, port: u32) {
@@ -94,6 +98,9 @@ impl Way {
         );
         let started = async {
             let (_, container) = self.container(None).await?;
+            if let Some(whose) = self.whose().filter(|_| self.is_unnamed && terminal.is_some()) {
+                said.extended_data_bytes(STANDARD_ERROR, whose).await.ok();
+            }
             engine.exec(&container, exec).await.map_err(|_| String::from("no shell can be started in the container"))
         };
         let code = match started.await {

@@ -7,8 +7,7 @@ use berth_node::daemon::{Daemon, is_job_id};
 use russh::keys::PublicKey;
 use russh::server::{Auth, ChannelOpenHandle, Handler, Msg, PublicKeyOffer, Session, VerifiedPublicKey};
 use russh::{Channel, ChannelId, Error, Pty};
-use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::USER;
 use super::backlog::Backlog;
@@ -36,18 +35,22 @@ pub(super) struct Login {
     asked: Option<Target>,
     /// What the key opens, once it has been proved.
     opened: Vec<Target>,
-    accepted: CancellationToken,
+    /// The client named no job, so its key alone chose one.
+    is_unnamed: bool,
+    /// Hears of the jobs that were opened.
+    accepted: Option<oneshot::Sender<Vec<Target>>>,
     places: Arc<Semaphore>,
     backlog: Backlog,
 }
 
 impl Login {
-    pub fn new(daemon: Arc<Daemon>, asked: Option<Target>, accepted: CancellationToken) -> Self {
+    pub fn new(daemon: Arc<Daemon>, asked: Option<Target>, accepted: oneshot::Sender<Vec<Target>>) -> Self {
         Self {
             daemon,
             asked,
             opened: Vec::new(),
-            accepted,
+            is_unnamed: false,
+            accepted: Some(accepted),
             backlog: Backlog::new(),
             places: Arc::new(Semaphore::new(MOST_CHANNELS)),
         }
@@ -60,6 +63,8 @@ impl Login {
             blob.and_then(|blob| self.daemon.node().store.jobs_opened_by(&blob, now_ms()).ok()).unwrap_or_default();
         match self.asked.clone().or(named) {
             Some(target) => Vec::from_iter(jobs.contains(&target.job).then_some(target)),
+            // Any owner can list anyone's public key, and so draw that person into their own job.
+            None if self.daemon.node().config.serve.strict_auth => Vec::new(),
             None => jobs.into_iter().map(|job| Target { job, op: None }).collect(),
         }
     }
@@ -70,6 +75,7 @@ impl Login {
         Some(Way {
             daemon: self.daemon.clone(),
             targets: self.opened.clone(),
+            is_unnamed: self.is_unnamed,
             backlog: self.backlog.clone(),
             _place: place,
         })
@@ -89,12 +95,13 @@ impl Handler for Login {
 
     async fn auth_publickey(&mut self, user: &str, key: VerifiedPublicKey<'_>) -> Result<Auth, Error> {
         self.opened = self.opened_by(user, key.public_key);
+        self.is_unnamed = user == USER && self.asked.is_none();
         Ok(verdict(&self.opened))
     }
 
     async fn auth_succeeded(&mut self, _: &mut Session) -> Result<(), Error> {
         tracing::info!(jobs = ?Vec::from_iter(self.opened.iter().map(|it| &it.job)), "an SSH key was accepted");
-        self.accepted.cancel();
+        self.accepted.take().map(|accepted| accepted.send(self.opened.clone()));
         Ok(())
     }
 

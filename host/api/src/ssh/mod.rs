@@ -17,7 +17,7 @@ use russh::server::Config;
 use russh::{MethodKind, MethodSet};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::oneshot;
 
 use self::login::{Login, Target};
 use crate::doors::{Visitor, bind};
@@ -28,6 +28,8 @@ const MOST_CONNECTIONS: usize = 512;
 const LONGEST_LOGIN: Duration = Duration::from_secs(30);
 /// A proxy's client speaks at once. One that waits for the server to speak is an SSH client.
 const LONGEST_SILENCE: Duration = Duration::from_millis(500);
+/// From a job's end to that of its connections, for output and exit codes that are on their way.
+const LAST_WORDS: Duration = Duration::from_secs(5);
 const MOST_HEAD_BYTES: u64 = 8192;
 
 pub struct Gateway {
@@ -82,19 +84,22 @@ impl Gateway {
 
 async fn attend(Visitor { stream, place, .. }: Visitor, config: Arc<Config>, daemon: Arc<Daemon>) -> io::Result<()> {
     // The session has a task of its own, which only the end of its line stops.
-    let (line, accepted) = (stream.into_std()?, CancellationToken::new());
+    let (line, (accepted, opened)) = (stream.into_std()?, oneshot::channel());
     let (spare, mut stream) = (line.try_clone()?, BufReader::new(TcpStream::from_std(line)?));
     let conversing = async {
         let first = tokio::time::timeout(LONGEST_SILENCE, stream.fill_buf()).await;
         let is_proxied =
             first.is_ok_and(|bytes| bytes.is_ok_and(|bytes| bytes.first().is_some_and(|first| *first != b'S')));
         let target = if is_proxied { Some(connect(&mut stream).await?) } else { None };
-        let session = russh::server::run_stream(config, stream, Login::new(daemon, target, accepted.clone())).await;
+        let session = russh::server::run_stream(config, stream, Login::new(daemon.clone(), target, accepted)).await;
         session.map_err(io::Error::other)?.await.map_err(io::Error::other)
     };
     let late = async {
-        if tokio::time::timeout(LONGEST_LOGIN, accepted.cancelled()).await.is_ok() {
-            std::future::pending::<()>().await;
+        if let Ok(Ok(targets)) = tokio::time::timeout(LONGEST_LOGIN, opened).await {
+            for Target { job, .. } in targets {
+                daemon.until_over(&job).await;
+            }
+            tokio::time::sleep(LAST_WORDS).await;
         }
     };
     let outcome = tokio::select! { outcome = conversing => outcome, () = late => spare.shutdown(Shutdown::Both) };

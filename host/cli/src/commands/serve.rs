@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_api::{Doors, Entrances, Gateway, call_daemon};
 use berth_node::daemon::Daemon;
-use berth_node::{Events, Node};
+use berth_node::{Config, Events, Node};
 use berth_store::{Home, JobLock};
 use sd_notify::NotifyState;
 use serde_json::{Value, json};
@@ -94,12 +94,19 @@ async fn start(global: &Global, options: &Serve) -> Result<Arc<Daemon>, Refusal>
 }
 
 async fn reload_on(mut hangups: Signal, daemon: &Daemon, global: &Global, options: &Serve) {
+    let home = daemon.node().home.clone();
+    let at_start = Config::read_once(&home);
     while hangups.recv().await.is_some() {
         NotifyState::monotonic_usec_now().and_then(|now| sd_notify::notify(&[NotifyState::Reloading, now])).ok();
         let reloaded =
             async { Ok::<_, Refusal>(daemon.reload(load(global, options)?.reloaded(&daemon.node()).await?)?) };
         match reloaded.await {
-            Ok(()) => tracing::info!("reloaded"),
+            Ok(()) => {
+                for (key, _) in Config::read_once(&home).into_iter().filter(|now| !at_start.contains(now)) {
+                    tracing::warn!("`{key}` has changed, which takes a restart");
+                }
+                tracing::info!("reloaded");
+            }
             Err(Refusal { message, help, .. }) => tracing::error!(help, "not reloaded: {message}"),
         }
         sd_notify::notify(&[NotifyState::Ready]).ok();

@@ -12,10 +12,12 @@ use crate::{Events, Node, NodeError};
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 /// Jobs that end together are tidied up after together.
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
+/// Whoever follows a job has this long after its end to read the result, whatever `keep-jobs` says.
+const TIME_TO_READ: Duration = Duration::from_secs(10);
 
 impl Daemon {
     pub(super) async fn do_chores(self: Arc<Self>) {
-        let (mut last_sweep, mut last_node) = (None::<Instant>, std::sync::Weak::new());
+        let (mut last_sweep, mut last_node, mut was_woken) = (None::<Instant>, std::sync::Weak::new(), true);
         loop {
             let node = self.node();
             if !std::mem::replace(&mut last_node, Arc::downgrade(&node)).ptr_eq(&last_node) {
@@ -29,19 +31,19 @@ impl Daemon {
             let forgotten =
                 tokio::task::block_in_place(|| self.forget_old_jobs(&node).and_then(|()| self.forget_plugins()));
             forgotten.unwrap_or_else(|cause| tracing::warn!("cannot remove old jobs: {cause}"));
-            let longest_wait = node.config.serve.keep.0.min(SWEEP_INTERVAL);
+            let longest_wait = node.config.serve.keep.0.min(if was_woken { TIME_TO_READ } else { SWEEP_INTERVAL });
             drop(node);
             tokio::time::sleep(LEAST_PAUSE).await;
-            tokio::time::timeout(longest_wait, self.untidy.notified()).await.ok();
+            was_woken = tokio::time::timeout(longest_wait, self.untidy.notified()).await.is_ok();
         }
     }
 
     /// The folder goes first, so that none is ever left without its row.
     fn forget_old_jobs(&self, node: &Node) -> Result<(), NodeError> {
         let settings = &node.config.serve;
-        let time = now_ms().saturating_sub(settings.keep.0.as_millis().try_into().unwrap_or(i64::MAX));
+        let ago = |span: Duration| now_ms().saturating_sub(span.as_millis().try_into().unwrap_or(i64::MAX));
         loop {
-            let mut jobs = node.store.outdated_orders(time, settings.keep_jobs)?;
+            let mut jobs = node.store.outdated_orders(ago(settings.keep.0), settings.keep_jobs, ago(TIME_TO_READ))?;
             jobs.retain(|job| match self.live(job).is_none().then(|| std::fs::remove_dir_all(node.home.job(job))) {
                 Some(Err(cause)) => cause.kind() == ErrorKind::NotFound,
                 removed => removed.is_some(),

@@ -33,6 +33,13 @@ impl Changes {
 }
 
 impl Daemon {
+    /// Ends when nothing more will happen in the job.
+    pub async fn until_over(&self, job: &str) {
+        while let Some(changes) = self.changes(job).ok().filter(|changes| !changes.is_over) {
+            changes.wait().await;
+        }
+    }
+
     /// Call it before reading what may change.
     pub fn changes(&self, job: &str) -> Result<Changes, NodeError> {
         let (node, roster) = (self.node(), self.roster.subscribe());

@@ -10,13 +10,38 @@ use berth_job::units::now_ms;
 use berth_net::{NetError, Policy, Request};
 use berth_store::{FlowReport, Stage};
 
-use super::SubmitError;
 use super::conduct::{Conductor, Unrun};
+use super::{Daemon, SubmitError};
 use crate::NodeError;
 use crate::run::expiry;
 
 const TRIES: usize = 4;
 const LONGEST_EXCHANGE: Duration = Duration::from_secs(60);
+/// For a definition, by a job with no timeout. It holds a slot meanwhile.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+/// A request is held in memory, and a job decides how large its logs are.
+const MOST_RESULT_BYTES: usize = 64 << 20;
+
+fn as_body(report: &FlowReport<'_>) -> Result<Vec<u8>, String> {
+    // Pages that are never written take no memory.
+    let mut body = vec![0; MOST_RESULT_BYTES];
+    let mut room = &mut body[..];
+    serde_json::to_writer(&mut room, report)
+        .map_err(|_| "it is over 64 MiB, or a log is unreadable; read it from `results`")?;
+    let length = MOST_RESULT_BYTES - room.len();
+    body.truncate(length);
+    Ok(body)
+}
+
+impl Daemon {
+    /// For a job that has ended. Its result goes on offer only once it has been cleaned up after.
+    pub async fn await_offer(&self, job: &str) {
+        if self.node().content_of(job).is_ok_and(|it| matches!(it.logistics.receive, Some(Way::ApiListen))) {
+            tokio::time::timeout(LONGEST_EXCHANGE, self.until_over(job)).await.ok();
+        }
+    }
+}
 
 impl Conductor {
     /// `None` once the job has its definition.
@@ -41,7 +66,7 @@ impl Conductor {
             biased;
             () = self.live.defined.notified() => None,
             cause = self.live.control.ended() => Some(Err(cause)),
-            () = expiry(self.timeout(), start, false) => Some(Err(EarlyEnd::Expired)),
+            () = expiry(self.timeout().or(Some(LONGEST_WAIT)), start, false) => Some(Err(EarlyEnd::Expired)),
             unrun = fetched => unrun,
         })
     }
@@ -59,7 +84,8 @@ impl Conductor {
             Some(Way::Api(endpoint)) => {
                 node.store.settle_order(&flow, Stage::Delivering)?;
                 let ops = node.store.ops(id)?;
-                let state = serde_json::to_vec(&FlowReport::new(&node.home, &flow, &ops)?).map_err(|it| it.to_string());
+                let state =
+                    tokio::task::block_in_place(|| FlowReport::new(&node.home, &flow, &ops).map(|it| as_body(&it)))?;
                 if let Err(cause) = async { self.call("POST", &endpoint, state?).await }.await {
                     (flow.status, flow.outcome) = (Status::LogisticsError, Some(Outcome::Failed));
                     flow.errors.push(format!("cannot send the result: {cause}"));

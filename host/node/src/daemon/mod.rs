@@ -14,6 +14,7 @@ mod stats;
 mod submit;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use berth_job::endpoint::Site;
@@ -124,7 +125,8 @@ impl Daemon {
         loop {
             let filled = self.fill_slots().inspect_err(|cause| tracing::error!("cannot start a job: {cause}"));
             let is_draining = self.draining.is_cancelled();
-            if is_draining && locked(&self.live).is_empty() {
+            // A job that awaits its definition can do so just as well at the next start.
+            if is_draining && locked(&self.live).values().all(|live| live.awaits_definition.load(Ordering::SeqCst)) {
                 return;
             }
             tokio::select! {
@@ -146,8 +148,8 @@ impl Daemon {
     }
 
     /// It is stored when this returns, and then carried out. `false` if the job has ended already.
-    pub fn stop(&self, job: &str, cause: EarlyEnd, kill: bool) -> Result<bool, NodeError> {
-        let (node, live) = (self.node(), locked(&self.live));
+    pub fn stop(self: &Arc<Self>, job: &str, cause: EarlyEnd, kill: bool) -> Result<bool, NodeError> {
+        let (node, mut live) = (self.node(), locked(&self.live));
         let has_ended = node.store.job(job)?.is_none_or(|record| record.flow.outcome.is_some());
         let Some(order) = node.store.order(job)?.filter(|_| !has_ended) else { return Ok(false) };
         node.store.end_order(job, cause)?;
@@ -159,7 +161,12 @@ impl Daemon {
         } else if order.stage == Stage::Queued {
             let flow = node.end_unrun(job, Err(cause), &node.history_of(job))?;
             node.store.mark_cleaned(job)?;
-            node.store.settle_order(&flow, Stage::Done)?;
+            let is_awaited = node.content_of(job).is_ok_and(|content| content.logistics.receive.is_some());
+            let stage = if is_awaited { Stage::Delivering } else { Stage::Done };
+            node.store.settle_order(&flow, stage)?;
+            if is_awaited {
+                self.conduct(&mut live, Order { stage, ..order }, false);
+            }
             self.metrics.job_ended(&flow);
             self.roster.send_replace(());
         }

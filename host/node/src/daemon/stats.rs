@@ -140,8 +140,8 @@ impl Daemon {
         Some(gpu(all, ("devices", shares.into_iter().map(|(index, it)| gpu(it, ("index", json!(index)))).collect())))
     }
 
-    /// Oldest first, at least `interval` apart for each op, and at most the newest 10,000. Blocks.
-    pub fn samples(&self, job: &str, within: std::ops::RangeInclusive<i64>, interval: Duration) -> Vec<Sample> {
+    /// A JSON list, oldest first: at least `interval` apart for each op, and at most the newest 10,000. Blocks.
+    pub fn samples(&self, job: &str, within: std::ops::RangeInclusive<i64>, interval: Duration) -> String {
         let (mut reader, mut last) = (Reader::new(self.node().home.samples(job)), HashMap::<String, i64>::new());
         let mut samples = std::collections::VecDeque::new();
         for sample in std::iter::from_fn(|| reader.read::<Sample>()).filter(|it| within.contains(&it.timestamp)) {
@@ -150,11 +150,12 @@ impl Daemon {
                 .is_none_or(|last| u128::from(sample.timestamp.abs_diff(*last)) >= interval.as_millis())
             {
                 last.insert(sample.op_id.clone(), sample.timestamp);
-                samples.push_back(sample);
+                // As text it takes a tenth of the memory.
+                samples.extend(serde_json::to_string(&sample));
                 samples.drain(..samples.len().saturating_sub(MOST_SAMPLES));
             }
         }
-        samples.into()
+        format!("[{}]", samples.make_contiguous().join(","))
     }
 }
 

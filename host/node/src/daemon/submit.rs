@@ -60,6 +60,13 @@ pub(super) struct Content {
     pub secret: String,
 }
 
+impl Content {
+    /// A stub may have given way to the real definition since.
+    fn was_submitted_as(&self, other: &Self) -> bool {
+        self.logistics == other.logistics && (self.logistics.send.is_some() || self.definition == other.definition)
+    }
+}
+
 impl Node {
     pub(super) fn content_of(&self, job: &str) -> Result<Content, NodeError> {
         serde_json::from_str(&self.store.order_content(job)?)
@@ -117,7 +124,9 @@ impl Daemon {
             }
             self.roster.send_replace(());
             self.wake.notify_one();
-        } else if node.store.order(&id)?.is_none_or(|order| order.owner != owner) {
+        } else if node.store.order(&id)?.is_none_or(|order| order.owner != owner)
+            || !node.content_of(&id)?.was_submitted_as(&content)
+        {
             return Err(SubmitError::Refused("another job has that id".into()));
         }
         Ok((id, verdict))

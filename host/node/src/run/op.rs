@@ -78,6 +78,19 @@ pub(crate) async fn expiry(timeout: Option<Duration>, start: i64, is_resumed: bo
     tokio::time::sleep(if is_resumed { left.max(TIME_TO_COLLECT) } else { left }).await;
 }
 
+pub(super) fn is_late(timeout: Option<Duration>, start: i64, time: i64) -> bool {
+    timeout
+        .is_some_and(|timeout| u128::try_from(time.saturating_sub(start)).is_ok_and(|took| took > timeout.as_millis()))
+}
+
+/// For an op that ended while no deadline could act: the one that it missed, if any.
+fn missed_deadline(run: &Run, index: usize, op: &Op, start: i64) -> Option<StopCause> {
+    let state = locked(&run.ops).get(index)?.diagnostics.state.clone()?;
+    let end = i64::try_from(berth_engine::Exit { code: 0, state }.time()?.as_millis()).ok()?;
+    let own = is_late(op.timeout, start, end).then(|| StopCause::TimedOut(op.timeout.unwrap_or_default()));
+    own.or(run.is_overdue_at(end).then_some(StopCause::Job(EarlyEnd::Expired)))
+}
+
 pub(super) fn spawn(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::UnboundedSender<Report>) {
     let task = tokio::spawn(run_op(run.clone(), index, stop, reporter.clone()));
     tokio::spawn(async move {
@@ -115,6 +128,9 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
             cause = timed_stop() => Ending::Stopped(cause),
             ending = work(&host, op, &checked.plugin) => ending.unwrap_or_else(Ending::Failed),
         };
+        let is_collected = earlier.is_some() && matches!(ending, Ending::Exited(_));
+        let missed = is_collected.then(|| missed_deadline(&run, index, op, start)).flatten();
+        let ending = missed.map_or(ending, Ending::Stopped);
         if matches!(ending, Ending::Stopped(_)) {
             run.events.send(Event::Phase { op: index, phase: Phase::Stopping });
         }

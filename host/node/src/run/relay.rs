@@ -24,6 +24,8 @@ const CLOCK_SLACK: Duration = Duration::from_secs(2);
 /// An engine reports an exit within this time of ending the attachment.
 const EXIT_NOTICE: Duration = Duration::from_secs(5);
 const EXIT_SLACK: Duration = Duration::from_millis(100);
+/// What Docker adds to each line in its log.
+const ENTRY_OVERHEAD: u64 = 70;
 const OVERFLOWED: &str = "[berth: the engine's log overflowed while the node was not reading; lines may be missing]\n";
 
 pub(super) struct Relay<'a> {
@@ -111,18 +113,39 @@ impl<'a> Relay<'a> {
         }
     }
 
+    fn note_overflow(&mut self) {
+        if !std::mem::replace(&mut self.has_overflowed, true) {
+            self.host.log(|log| log.note(OVERFLOWED));
+        }
+    }
+
     async fn read_engine_log(&mut self, follow: bool) -> Result<(), EngineError> {
         // Half a line is not in the op's log yet, so it comes again.
         self.lines = Default::default();
         let mut known: [Position; 2] = self.host.log(|log| STREAMS.map(|stream| log.position(self.origin, stream)));
         let times = known.map(|position| position.times);
         let opened = times.iter().flatten().map(|(first, _)| *first).min();
-        let mut batches = self.host.run.node.engine.logged(self.container, follow).ready_chunks(MOST_ENTRIES_AT_ONCE);
+        let (run, began) = (&self.host.run, since_epoch());
+        // With no line of the op's to compare, the log's files tell of an overflow, or else its size does.
+        let mut room = None;
+        if opened.is_none() {
+            match run.node.engine.log_has_overflowed(self.container).await {
+                Some(true) => self.note_overflow(),
+                Some(false) => {}
+                None => room = Some(run.engine_log_bytes()),
+            }
+        }
+        let mut batches = run.node.engine.logged(self.container, follow).ready_chunks(MOST_ENTRIES_AT_ONCE);
         let mut lacks_start = None;
         while let Some(batch) = batches.next().await {
             let mut frames: Vec<(Stream, Duration, Vec<u8>)> = Vec::new();
             for Logged { stream, time, bytes } in batch.iter().map_while(|entry| entry.as_ref().ok()) {
                 let (time, side) = (time.unwrap_or_else(since_epoch), usize::from(*stream != Stream::Stdout));
+                room =
+                    room.filter(|_| time < began).map(|room| room.saturating_sub(bytes.len() as u64 + ENTRY_OVERHEAD));
+                if room == Some(0) {
+                    self.note_overflow();
+                }
                 // Without its start, the lines cannot be counted, and only their times tell which are new.
                 let new = match *lacks_start.get_or_insert(opened.is_some_and(|opened| time > opened + CLOCK_SLACK)) {
                     true if times.get(side).copied().flatten().is_some_and(|(_, last)| time <= last) => &[],
@@ -136,8 +159,8 @@ impl<'a> Relay<'a> {
                     _ => frames.push((*stream, time, new.into())),
                 }
             }
-            if lacks_start == Some(true) && !std::mem::replace(&mut self.has_overflowed, true) {
-                self.host.log(|log| log.note(OVERFLOWED));
+            if lacks_start == Some(true) {
+                self.note_overflow();
             }
             self.write(frames);
             batch.into_iter().try_for_each(|entry| entry.map(drop))?;

@@ -133,6 +133,15 @@ impl Run {
         self.durable.as_ref().is_some_and(|durable| durable.is_resumed)
     }
 
+    pub fn engine_log_bytes(&self) -> u64 {
+        self.node.config.logs.cap.0.max(LEAST_ENGINE_LOG_BYTES)
+    }
+
+    /// Whether the job's time was up at this instant, in Unix milliseconds.
+    pub fn is_overdue_at(&self, time: i64) -> bool {
+        super::op::is_late(self.options.timeout, locked(&self.flow).start_time, time)
+    }
+
     /// Changes an op's state and stores it.
     pub fn update(&self, index: usize, change: impl FnOnce(&mut OpState)) {
         let mut ops = locked(&self.ops);
@@ -221,7 +230,7 @@ impl Run {
         spec: &'a ContainerSpec,
     ) -> Launch<'a> {
         let (job, network, policy) = (&self.id, &network.name, &self.node.config.containers);
-        let engine_log = self.is_durable().then(|| self.node.config.logs.cap.0.max(LEAST_ENGINE_LOG_BYTES));
+        let engine_log = self.is_durable().then(|| self.engine_log_bytes());
         Launch {
             engine_log,
             name,

@@ -30,7 +30,10 @@ impl Run {
             op::spawn(self.clone(), index, stop.clone(), reporter.clone());
         }
         loop {
-            for step in self.next_steps(early) {
+            // A resumed job has a moment past its deadline, to collect ops but not to start any.
+            let overdue = (self.is_resumed() && self.is_overdue_at(now_ms())).then_some(EarlyEnd::Expired);
+            overdue.inspect(|_| locked(&self.schedule).halt());
+            for step in self.next_steps(early.or(overdue)) {
                 match step {
                     Step::Start(index) => {
                         op::spawn(self.clone(), index, running.entry(index).or_default().clone(), reporter.clone());
@@ -46,7 +49,10 @@ impl Run {
                 if schedule.is_done() {
                     // No order is taken after this.
                     schedule.halt();
-                    return early;
+                    let is_cut_short = |op: &OpState| {
+                        matches!(op.outcome, Some(Outcome::Expired | Outcome::Skipped)) && op.errors.is_empty()
+                    };
+                    return early.or(overdue.filter(|_| locked(&self.ops).iter().any(is_cut_short)));
                 }
             }
             tokio::select! {
