@@ -21,3 +21,4 @@ mod store;
 mod support;
 mod terminal;
 mod validation;
+mod work;

@@ -10,7 +10,9 @@ use crate::packages::{self, Need};
 use crate::shell::{Run, build, cargo, command, say};
 use crate::{plugins, tools};
 
-const TEST_NEEDS: [Need; 10] = [
+const TEST_NEEDS: [Need; 12] = [
+    ("nats-server", "nats-server"),
+    ("xz", "xz-utils"),
     ("ssh", "openssh-client"),
     ("nc.openbsd", "netcat-openbsd"),
     ("docker", "docker-cli"),

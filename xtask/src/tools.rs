@@ -10,6 +10,9 @@ use crate::shell::{Run, command, find, say, search_path, tools_folder};
 
 const PYTHON: [&str; 3] = ["componentize-py==0.25.1", "mypy==2.5.0", "ruff==0.17.8"];
 const JAVASCRIPT: [&str; 3] = ["@bytecodealliance/jco@1.42.0", "oxlint@1.99.0", "typescript@7.0.2"];
+/// The coordinator, and the node that Berth is timed against.
+const FLASHML: [&str; 5] =
+    ["flashruntime[service]==0.6.1", "flashnode==0.4.1", "fastapi==0.168.4", "uvicorn==0.58.0", "pydantic==2.14.4"];
 
 /// Runs `install` unless the folder has these packages already.
 fn keep(name: &str, packages: &[&str], install: impl FnOnce(&PathBuf) -> Result<()>) -> Result<()> {
@@ -46,8 +49,9 @@ pub fn install() -> Result<String> {
     Ok(format!("{folder}/python/bin:{folder}/js/node_modules/.bin:{}", search_path()))
 }
 
-/// What the tests call the API with. Gives the folder that has them.
+/// What the tests call the API with, and take work from. Gives the folder that has them.
 pub fn install_clients() -> Result<PathBuf> {
     with_pip("schemathesis", &["schemathesis==4.32.5"])?;
+    with_pip("flashml", &FLASHML)?;
     with_npm("nosana", &["@nosana/authorization@2.1.8", "tweetnacl@1.0.3"]).map(|()| tools_folder())
 }

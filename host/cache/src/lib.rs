@@ -39,7 +39,7 @@ pub use folders::free_bytes;
 pub use settings::CacheSettings;
 pub use source::{Archive, Content, Keep, Owner, Page, Remote, RemoteFile, Source};
 pub use sweep::Sweep;
-pub use tree::disk_usage;
+pub use tree::{disk_usage, remove_tree};
 
 pub type Result<T, E = FetchError> = std::result::Result<T, E>;
 

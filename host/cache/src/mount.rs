@@ -11,7 +11,7 @@ use berth_store::{Tree, create_private_dir};
 use crate::error::quote_path;
 use crate::folders::{make_folder, random_name};
 use crate::staging::{Staging, link_or_copy};
-use crate::tree::walk;
+use crate::tree::{remove_tree, walk};
 use crate::{Cache, FetchError, Keep, Owner, Result, apart, fingerprint, locked};
 
 impl Cache {
@@ -31,8 +31,16 @@ impl Cache {
             cache.find_room(tree.bytes, &*owner, &Keep::default()).await?;
             tokio::task::block_in_place(|| cache.copy_for(job, &tree))
         });
-        let path = path.await?;
-        Ok(path.strip_prefix(self.root()).map_or(path.clone(), |within| self.folders.engine_root.join(within)))
+        Ok(self.as_engine_sees(&path.await?))
+    }
+
+    pub fn as_engine_sees(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(self.root()).map_or(path.into(), |within| self.folders.engine_root.join(within))
+    }
+
+    /// A folder that outlasts its job, until whoever gave the job has its content.
+    pub fn task_of(&self, job: &str) -> PathBuf {
+        self.root().join("tasks").join(job)
     }
 
     fn merge(self: &Arc<Self>, mut trees: Vec<Tree>, mount_points: &[String], job: Option<&str>) -> Result<Tree> {
@@ -78,10 +86,7 @@ impl Cache {
     }
 
     pub fn remove_work_of(&self, job: &str) -> Result<()> {
-        match fs::remove_dir_all(self.work_of(job)) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(FetchError::io(&self.work_of(job))(cause)),
-            _ => Ok(()),
-        }
+        remove_tree(&self.work_of(job)).map_err(FetchError::io(&self.work_of(job)))
     }
 }
 

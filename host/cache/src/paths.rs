@@ -34,7 +34,7 @@ pub fn check(path: &str) -> Result<()> {
 }
 
 /// A link may climb and then descend. One that climbed later could do so out of another link.
-pub(crate) fn check_link(path: &str, target: &str) -> Result<()> {
+pub fn check_link(path: &str, target: &str) -> Result<()> {
     let segments = || target.split('/').filter(|segment| !matches!(*segment, "" | "."));
     let climbs = segments().take_while(|segment| *segment == "..").count();
     let stays =

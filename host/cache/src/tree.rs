@@ -2,7 +2,7 @@
 
 use std::fs::{self, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use crate::folders::is_sealed;
@@ -48,4 +48,56 @@ pub fn disk_usage(root: &Path) -> u64 {
         }
     }
     bytes
+}
+
+/// Removes what a job wrote, once nothing of the job runs: however deep it goes, and whatever modes it has.
+pub fn remove_tree(root: &Path) -> io::Result<()> {
+    const LONGEST_PATH: usize = 2048;
+    let mut folders = Vec::from_iter(root.try_exists()?.then(|| root.to_owned()));
+    while let Some(folder) = folders.last().cloned() {
+        let waiting = folders.len();
+        for entry in fs::read_dir(&folder)? {
+            let (entry, mut path) = entry.map(|entry| (entry.metadata(), entry.path()))?;
+            let found = entry?;
+            if !found.is_dir() {
+                fs::remove_file(path)?;
+                continue;
+            }
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).ok();
+            if path.as_os_str().len() > LONGEST_PATH {
+                let nearer = root.join(format!("deep-{}", found.ino()));
+                fs::rename(std::mem::replace(&mut path, nearer.clone()), nearer)?;
+            }
+            folders.push(path);
+        }
+        if folders.len() == waiting {
+            fs::remove_dir(folder)?;
+            folders.pop();
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::{Mode, OFlags, mkdirat, openat, symlinkat};
+
+    use super::*;
+
+    #[test]
+    fn a_tree_deeper_than_any_path_goes_and_what_it_links_to_stays() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (root, outside) = (scratch.path().join("root"), scratch.path().join("outside"));
+        [&root, &outside].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
+        fs::write(outside.join("file"), "kept").unwrap();
+        let mut here = rustix::fd::OwnedFd::from(fs::File::open(&root).unwrap());
+        for _ in 0..300 {
+            let name = "n".repeat(100);
+            mkdirat(&here, &name, Mode::RWXU).and(symlinkat(&outside, &here, "link")).unwrap();
+            here = openat(&here, &name, OFlags::DIRECTORY, Mode::empty()).unwrap();
+        }
+        mkdirat(&here, "closed", Mode::empty()).unwrap();
+        remove_tree(&root).unwrap();
+        assert_eq!((root.exists(), fs::read_to_string(outside.join("file")).unwrap()), (false, "kept".into()));
+    }
 }

@@ -8,6 +8,7 @@ use berth_engine::EngineError;
 use berth_node::plugins::InstallError;
 use berth_node::{ConfigError, NodeError};
 use berth_sandbox::{Failure, SetupError};
+use berth_sources::SourceError;
 use berth_store::StoreError;
 use serde_json::json;
 
@@ -100,6 +101,16 @@ impl From<EngineError> for Refusal {
             _ => "start Docker or `podman system service`, or name its socket with --docker or --podman",
         };
         Self::new(error, help)
+    }
+}
+
+impl From<SourceError> for Refusal {
+    fn from(error: SourceError) -> Self {
+        match error {
+            SourceError::Denied { message, help } => Self::new(message, help),
+            SourceError::Unreachable(message) => Self::new(message, "check the address, and that the server runs"),
+            other => NodeError::Refused(other.to_string()).into(),
+        }
     }
 }
 

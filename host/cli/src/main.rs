@@ -5,19 +5,18 @@ mod commands;
 mod display;
 mod exit;
 mod job_file;
+mod logging;
 mod prompt;
 mod publish;
 mod setup;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::Parser;
 use tokio::runtime::Builder;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 use crate::args::{Cli, Command, Plugin};
+use crate::commands::fleet;
 use crate::exit::{Exit, Refusal};
 
 /// The node waits on the engine; it has no use for a thread on each of a GPU server's cores.
@@ -25,25 +24,19 @@ const MOST_THREADS: usize = 4;
 
 fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-    let level =
-        Targets::new().with_target("berth", if global.verbose { LevelFilter::DEBUG } else { LevelFilter::INFO });
-    match &command {
-        Command::Serve(options) if options.log_json || global.json || !std::io::stderr().is_terminal() => {
-            tracing_subscriber::registry().with(lines.json().flatten_event(true)).with(level).init();
-        }
-        _ if global.verbose || matches!(command, Command::Serve(_)) => {
-            tracing_subscriber::registry().with(lines).with(level).init()
-        }
-        _ => {
-            // A plugin may hide that its secret could not be read, and the operator must know.
-            let level = Targets::new().with_target("berth_node::plugins", LevelFilter::WARN);
-            tracing_subscriber::registry().with(lines.without_time().with_target(false)).with(level).init();
-        }
-    }
+    logging::begin(&global, &command);
     let outcome = match &command {
         Command::Run(options) => block_on(commands::run(&global, options)),
         Command::Serve(options) => block_on(commands::serve(&global, options)),
+        Command::Work(options) => block_on(commands::work(&global, options)),
+        Command::Doctor(options) => block_on(commands::doctor(&global, options)),
+        Command::Login(options) => block_on(commands::login(&global, options)),
+        Command::Logout(options) => commands::logout(&global, options),
+        Command::Nodes(options) => block_on(fleet::nodes(&global, options)),
+        Command::Submit(options) if options.fleet.nats.is_some() => block_on(fleet::submit(&global, options)),
+        Command::Jobs(options) if options.fleet.nats.is_some() => block_on(fleet::jobs(&global, options)),
+        Command::Logs(options) if options.fleet.nats.is_some() => block_on(fleet::logs(&global, options)),
+        Command::Stop(options) if options.fleet.nats.is_some() => block_on(fleet::stop(&global, options)),
         Command::Submit(options) => block_on(commands::submit(&global, options)),
         Command::Drain => block_on(commands::drain(&global)),
         Command::Stop(options) => block_on(commands::stop(&global, options)),
@@ -60,6 +53,8 @@ fn main() -> ExitCode {
         Command::Gpus => commands::gpus(&global),
         Command::Jobs(options) => commands::jobs(&global, options),
         Command::Logs(options) => commands::logs(&global, options),
+        Command::Probe => display::print_line(&serde_json::json!(berth_node::doctor::probe::look()).to_string())
+            .map(|()| Exit::Success),
         Command::MatchResults => Ok(berth_node::results::serve().map_or(Exit::Failed, |()| Exit::Success)),
     };
     outcome.unwrap_or_else(|refusal| refusal.report(global.json)).into()

@@ -49,6 +49,11 @@ fn engine_address(global: &Global) -> Result<Address, Refusal> {
     }
 }
 
+/// `node` labels all that is made through it.
+pub async fn engine(global: &Global, node: &str) -> Result<Engine, Refusal> {
+    Ok(Engine::connect(engine_address(global)?, node).await?)
+}
+
 impl Setup {
     pub fn load(global: &Global) -> Result<Self, Refusal> {
         let home = home(global)?;
@@ -90,14 +95,19 @@ impl Setup {
             return Err(trouble.into());
         }
         (self.config.ingress, self.config.tunnel) = (old.config.ingress.clone(), old.config.tunnel.clone());
+        self.config.work = old.config.work.clone();
         let stock = Stock::open(&self.home, &self.config, old.store.clone(), plugins).await?;
         Ok(Node { config: self.config, client: self.client, stock, inventory: Default::default(), ..old.clone() })
     }
 
     pub async fn node(&self, global: &Global, stock: Arc<Stock>) -> Result<Arc<Node>, Refusal> {
+        let engine = engine(global, stock.store.node_id()).await?;
+        self.node_on(global, stock, engine)
+    }
+
+    pub fn node_on(&self, global: &Global, stock: Arc<Stock>, engine: Engine) -> Result<Arc<Node>, Refusal> {
         let (home, config, store) = (self.home.clone(), self.config.clone(), stock.store.clone());
         let key = global.wallet.as_deref().map_or_else(|| NodeKey::of_node(&home), NodeKey::from_wallet)?;
-        let engine = Engine::connect(engine_address(global)?, store.node_id()).await?;
         tracing::debug!("using {} at {}, as node {}", engine.kind(), engine.address(), key.address());
         // On Linux this is the running program even after an upgrade has replaced its file.
         let program = if cfg!(target_os = "linux") {

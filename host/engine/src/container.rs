@@ -27,6 +27,11 @@ pub struct Exit {
 }
 
 impl Exit {
+    /// From its start to its end.
+    pub fn duration(&self) -> Option<Duration> {
+        self.time()?.checked_sub(crate::log::parse_time(text(&self.state, "/StartedAt")?)?)
+    }
+
     /// Since the Unix epoch, by the engine's clock.
     pub fn time(&self) -> Option<Duration> {
         crate::log::parse_time(text(&self.state, "/FinishedAt")?)

@@ -6,7 +6,7 @@ use berth_job::image::ImageRef;
 use bollard::auth::DockerCredentials;
 use bollard::models::CreateImageInfo;
 use bollard::query_parameters::CreateImageOptions;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use http::Method;
 use secrecy::ExposeSecret;
 use serde_json::Value;
@@ -31,6 +31,15 @@ impl Engine {
             }
         }
         Ok(None)
+    }
+
+    /// Makes an image with no files.
+    pub async fn import_empty(&self, image: &ImageRef) -> Result<()> {
+        let options =
+            CreateImageOptions { from_src: Some("-".into()), repo: Some(image.to_string()), ..Default::default() };
+        let end_of_tar = bollard::body_full(vec![0; 1024].into());
+        let updates = self.docker.create_image(Some(options), Some(end_of_tar), None);
+        updates.try_for_each(async |_| Ok(())).await.map_err(|cause| self.error(cause))
     }
 
     pub async fn pull_image(

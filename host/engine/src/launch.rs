@@ -9,10 +9,12 @@ use bollard::models::{
 };
 use bollard::query_parameters::CreateContainerOptions;
 use http::Method;
+use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 
 use crate::connect::text;
 use crate::gpu::GpuRequest;
+use crate::policy::{HARDENED_FILES, HARDENED_TMP};
 use crate::{ContainerPolicy, Engine, EngineError, Kind, Result};
 
 const LOOPBACK: &str = "127.0.0.1";
@@ -22,7 +24,8 @@ pub struct Launch<'a> {
     pub job: &'a str,
     /// The image that was checked, since a name may have moved since.
     pub image_id: &'a str,
-    pub network: &'a str,
+    /// `None` is loopback alone.
+    pub network: Option<&'a str>,
     pub mounts: &'a [Mount],
     pub spec: &'a ContainerSpec,
     pub policy: &'a ContainerPolicy,
@@ -88,7 +91,7 @@ impl Launch<'_> {
             attach_stderr: Some(true),
             exposed_ports: Some(ports().collect()),
             host_config: Some(HostConfig {
-                network_mode: Some(self.network.into()),
+                network_mode: Some(self.network.unwrap_or("none").into()),
                 mounts: Some(self.mounts.iter().map(mount).collect()),
                 port_bindings: Some(ports().map(|port| (port, Some(vec![binding.clone()]))).collect()),
                 device_requests: self.gpus.map(|gpus| vec![gpus.for_docker()]),
@@ -96,9 +99,10 @@ impl Launch<'_> {
                 log_config: Some(self.log_config()),
                 ..self.policy.host_config(spec.shared_memory)
             }),
-            networking_config: Some(NetworkingConfig {
-                endpoints_config: Some([(self.network.into(), endpoint)].into()),
-            }),
+            networking_config: self
+                .network
+                .map(|network| NetworkingConfig { endpoints_config: Some([(network.into(), endpoint)].into()) }),
+            user: self.policy.hardened_as.map(|user| user.to_string()),
             ..Default::default()
         }
     }
@@ -115,6 +119,13 @@ impl Launch<'_> {
             volumes.into_iter().map(|it| json!({"Name": it.source, "Dest": it.target, "Options": [access(it)]}));
         let ports = self.published.iter().map(|port| json!({"host_ip": LOOPBACK, "container_port": port}));
         let devices = self.gpus.into_iter().flat_map(GpuRequest::ids).map(|name| json!({"path": name}));
+        let user = self.policy.hardened_as;
+        let scratch =
+            user.map(|_| json!({"type": "tmpfs", "source": "tmpfs", "destination": "/tmp", "options": HARDENED_TMP}));
+        // Naming one limit drops Podman's configured others, and its own for processes is more than it may be allowed to set.
+        let processes = getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX).min(1 << 20);
+        let rlimits = [("nofile", HARDENED_FILES.unsigned_abs()), ("nproc", processes)];
+        let is_engines_user = user.zip(engine.peer).is_some_and(|(user, peer)| user.id == peer.uid());
         json!({
             "name": self.name,
             "image": self.image_id,
@@ -125,10 +136,14 @@ impl Launch<'_> {
             "work_dir": spec.work_dir,
             "create_working_dir": true,
             "labels": engine.labels(Some(self.job)),
-            "netns": {"nsmode": "bridge"},
-            "Networks": {self.network: {"aliases": spec.aliases}},
+            "netns": {"nsmode": if self.network.is_some() { "bridge" } else { "none" }},
+            "Networks": self.network.map(|network| json!({network: {"aliases": spec.aliases}})),
+            "user": user.map(|user| user.to_string()),
+            // Or a rootless engine would give the user's files an owner whom the node cannot act for.
+            "userns": is_engines_user.then(|| json!({"nsmode": "keep-id"})),
+            "r_limits": user.map(|_| rlimits.map(|(name, most)| json!({"type": name, "soft": most, "hard": most}))),
             "portmappings": Vec::from_iter(ports),
-            "mounts": Vec::from_iter(binds),
+            "mounts": Vec::from_iter(binds.chain(scratch)),
             "volumes": Vec::from_iter(volumes),
             "devices": Vec::from_iter(devices),
             "oci_runtime": self.runtime,

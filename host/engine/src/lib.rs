@@ -27,7 +27,7 @@ pub use image::LocalImage;
 pub use launch::{Launch, Mount};
 pub use log::Logged;
 pub use network::{Network, NetworkSettings, host_routes};
-pub use policy::ContainerPolicy;
+pub use policy::{ContainerPolicy, User};
 pub use reach::Reach;
 pub use usage::Usage;
 

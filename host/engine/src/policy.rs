@@ -1,8 +1,15 @@
 //! What every container gets, whatever its plugin asks: the `[containers]` table of `berth.toml`.
 
 use berth_job::units::{Size, Span};
-use bollard::models::HostConfig;
+use bollard::models::{HostConfig, ResourcesUlimits};
+use rustix::process::{getgid, getuid};
 use serde::Deserialize;
+
+/// The user of FlashML's published images.
+const STAND_IN_FOR_ROOT: u32 = 10_001;
+const HARDENED_PIDS: u32 = 512;
+pub(crate) const HARDENED_FILES: i64 = 1024;
+pub(crate) const HARDENED_TMP: [&str; 5] = ["rw", "noexec", "nosuid", "size=256m", "mode=1777"];
 
 /// Docker's defaults, less raw sockets (spoofing), device nodes and the audit log.
 const CAPABILITIES: [&str; 11] = [
@@ -35,6 +42,36 @@ pub struct ContainerPolicy {
     pub stop_grace: Span,
     /// The OCI runtime for ops that ask for a trusted execution environment.
     pub trusted_execution_runtime: Option<String>,
+    /// Runs as this user, with no network, few open files and a small `/tmp`. Only [`Self::hardened`] sets it.
+    #[serde(skip)]
+    pub(crate) hardened_as: Option<User>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct User {
+    pub id: u32,
+    pub group: u32,
+}
+
+impl User {
+    /// One whose files this process can read and remove, and never root.
+    pub fn unprivileged() -> Self {
+        match (getuid().as_raw(), getgid().as_raw()) {
+            (0, _) => Self { id: STAND_IN_FOR_ROOT, group: STAND_IN_FOR_ROOT },
+            (id, group) => Self { id, group },
+        }
+    }
+
+    /// Makes a file of this process's the user's, which it is already unless the process is root's.
+    pub fn give(self, path: &std::path::Path) -> std::io::Result<()> {
+        std::os::unix::fs::lchown(path, Some(self.id), Some(self.group))
+    }
+}
+
+impl std::fmt::Display for User {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.id, self.group)
+    }
 }
 
 impl Default for ContainerPolicy {
@@ -49,6 +86,7 @@ impl Default for ContainerPolicy {
             capabilities: CAPABILITIES.map(String::from).into(),
             stop_grace: Span::seconds(10),
             trusted_execution_runtime: None,
+            hardened_as: None,
         }
     }
 }
@@ -58,12 +96,37 @@ fn signed(bytes: u64) -> i64 {
 }
 
 impl ContainerPolicy {
+    /// For a task that needs nothing but its own folder. No limit is wider than the operator's own.
+    pub fn hardened(&self, cpus: f64, memory: Size) -> Self {
+        // An engine refuses more CPUs than there are.
+        let cpus = cpus.min(std::thread::available_parallelism().map_or(cpus, |count| count.get() as f64));
+        Self {
+            pids: if self.pids == 0 { HARDENED_PIDS } else { self.pids.min(HARDENED_PIDS) },
+            read_only_root: true,
+            cpus: Some(self.cpus.map_or(cpus, |own| own.min(cpus))),
+            memory: Some(self.memory.map_or(memory, |own| own.min(memory))),
+            no_new_privileges: true,
+            capabilities: Vec::new(),
+            hardened_as: Some(User::unprivileged()),
+            ..self.clone()
+        }
+    }
+
+    /// `None` is the image's own.
+    pub fn user(&self) -> Option<User> {
+        self.hardened_as
+    }
+
     pub(crate) fn host_config(&self, shared_memory: Option<u64>) -> HostConfig {
         const CPU_PERIOD: i64 = 100_000;
         let memory = self.memory.map(|size| signed(size.0));
         #[expect(clippy::cast_possible_truncation, reason = "saturating is right")]
         let cpu_quota = self.cpus.map(|cpus| (cpus * CPU_PERIOD as f64) as i64);
+        let files =
+            ResourcesUlimits { name: Some("nofile".into()), soft: Some(HARDENED_FILES), hard: Some(HARDENED_FILES) };
         HostConfig {
+            tmpfs: self.hardened_as.map(|_| [("/tmp".into(), HARDENED_TMP.join(","))].into()),
+            ulimits: self.hardened_as.map(|_| vec![files]),
             shm_size: Some(signed(shared_memory.unwrap_or(self.shared_memory.0))),
             ipc_mode: Some("private".into()),
             pids_limit: Some(if self.pids == 0 { -1 } else { self.pids.into() }),

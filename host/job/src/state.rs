@@ -246,9 +246,13 @@ impl FlowState {
 
 impl OpState {
     pub fn waiting(op: &Op) -> Self {
+        Self::fresh(&op.id, op.group())
+    }
+
+    pub fn fresh(id: &str, group: &str) -> Self {
         Self {
-            operation_id: op.id.clone(),
-            group: op.group().into(),
+            operation_id: id.into(),
+            group: group.into(),
             provider_id: Some(None),
             status: Status::Init,
             outcome: None,

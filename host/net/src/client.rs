@@ -167,6 +167,26 @@ impl Client {
 
     /// Follows no redirect.
     pub async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError> {
+        self.exchange(policy, request, None).await
+    }
+
+    /// Sends `length` bytes from `pieces` in place of the request's body. Follows no redirect.
+    pub async fn upload(
+        &self,
+        policy: &Policy,
+        request: Request,
+        length: u64,
+        pieces: impl futures_util::Stream<Item = std::io::Result<Bytes>> + Send + 'static,
+    ) -> Result<Response, NetError> {
+        self.exchange(policy, request, Some((length, reqwest::Body::wrap_stream(pieces)))).await
+    }
+
+    async fn exchange(
+        &self,
+        policy: &Policy,
+        request: Request,
+        stream: Option<(u64, reqwest::Body)>,
+    ) -> Result<Response, NetError> {
         let Request { method, url, mut headers, body } = request;
         // These would let a request name another host than the one checked, or hide a second request in its body.
         for name in
@@ -174,6 +194,8 @@ impl Client {
         {
             headers.remove(name);
         }
+        headers.extend(stream.as_ref().map(|(length, _)| (header::CONTENT_LENGTH, (*length).into())));
+        let body = stream.map_or(body.into(), |(_, body)| body);
         let pool = self.pool(self.route(policy, &url).await?, url.scheme() == "https")?;
         let sent = pool.request(method, url.clone()).headers(headers).body(body).send().await;
         sent.map_err(|cause| failure(&url, cause)).map(|response| Response(response, url))
@@ -251,7 +273,7 @@ impl Client {
     }
 }
 
-pub(crate) fn install_tls_provider() {
+pub fn install_tls_provider() {
     // Fails only if it is installed already.
     #[expect(deprecated, reason = "the other provider needs cmake and takes minutes to build")]
     rustls::crypto::ring::default_provider().install_default().ok();

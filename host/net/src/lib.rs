@@ -10,7 +10,7 @@ mod policy;
 mod settings;
 
 pub use bytes::Bytes;
-pub use client::{Client, MOST_REDIRECTS, Request, Response, follow_redirects};
+pub use client::{Client, MOST_REDIRECTS, Request, Response, follow_redirects, install_tls_provider};
 pub use oci::{Artifact, ArtifactError, Login, is_oci_reference};
 pub use policy::{Pattern, Policy, is_plainly_private};
 pub use settings::Settings;

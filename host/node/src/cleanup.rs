@@ -67,7 +67,7 @@ impl Node {
     }
 
     /// Gives the ids of the jobs that it swept.
-    pub(crate) async fn sweep(&self) -> Result<Vec<String>, NodeError> {
+    pub async fn sweep(&self) -> Result<Vec<String>, NodeError> {
         let mut suspects: BTreeSet<String> = self.store.uncleaned_jobs(&self.engine_key())?.into_iter().collect();
         // The engine may finish a create after the process that asked for it has died and been swept.
         suspects.extend(self.engine.owned_containers(None).await?.into_iter().map(|container| container.job));
@@ -110,6 +110,19 @@ impl Node {
         }
         self.remove_containers(job).await?;
         self.release(job).await.map(|()| was_dead)
+    }
+
+    /// Removes a job that no process holds, with its logs. One that is unknown is no error.
+    pub async fn forget(&self, job: &str) -> Result<(), NodeError> {
+        if self.home.is_job_alive(job) || self.store.job(job)?.is_some_and(|record| record.is_daemons) {
+            return Err(NodeError::Refused(format!("job {job} is another process's")));
+        }
+        if self.store.uncleaned_jobs(&self.engine_key())?.iter().any(|other| other == job) {
+            self.sweep_job(job).await?;
+        }
+        let removed = berth_cache::remove_tree(&self.home.job(job));
+        removed.map_err(|cause| NodeError::Refused(format!("cannot remove the logs of job {job}: {cause}")))?;
+        Ok(self.store.forget_jobs(&[job.into()])?)
     }
 
     /// Sweeps, removes the pool's idle networks with their firewall rules, and evicts all that nothing uses.

@@ -21,10 +21,11 @@ use crate::images::ImageSettings;
 use crate::logs::LogSettings;
 use crate::plugins::Surroundings;
 use crate::stock::RequiredSettings;
+use crate::work_settings::{FlashMlSettings, NatsSettings, WorkSettings};
 
 const MOST_BYTES: u64 = 1 << 20;
 const KEYS_HELP: &str = "docs/configuration.md describes every key";
-const READ_ONCE: [&str; 8] = [
+const READ_ONCE: [&str; 10] = [
     "serve.listen",
     "serve.certificate",
     "serve.key",
@@ -33,6 +34,8 @@ const READ_ONCE: [&str; 8] = [
     "serve.requests-per-second",
     "ingress",
     "tunnel",
+    "work",
+    "nats",
 ];
 
 #[derive(Clone, Default, Deserialize)]
@@ -49,6 +52,9 @@ pub struct Config {
     pub tunnel: Option<TunnelSettings>,
     pub logs: LogSettings,
     pub serve: ServeSettings,
+    pub work: WorkSettings,
+    pub flashml: FlashMlSettings,
+    pub nats: NatsSettings,
     pub http: berth_net::Settings,
     pub plugins: BTreeMap<String, PluginConfig>,
 }
@@ -100,10 +106,16 @@ impl Config {
             position: error.position,
             ..ConfigError::new(home, error.message, error.suggestion.unwrap_or(KEYS_HELP.into()))
         })?;
-        let Self { http, ingress, serve, .. } = &mut config;
+        let Self { http, ingress, serve, nats, flashml, .. } = &mut config;
         let paths =
             [&mut http.ca_file, &mut ingress.certificate, &mut ingress.key, &mut serve.certificate, &mut serve.key];
-        paths.into_iter().flatten().for_each(|path| *path = home.path().join(&path));
+        let of_nats = [&mut nats.credentials, &mut nats.ca_file, &mut nats.certificate, &mut nats.key];
+        paths
+            .into_iter()
+            .chain(of_nats)
+            .flatten()
+            .chain(flashml.local_data.values_mut())
+            .for_each(|path| *path = home.path().join(&path));
         config.take_proxy_from_environment();
         if let Some(key) = config.health.zero() {
             return Err(ConfigError::new(
@@ -113,6 +125,11 @@ impl Config {
             ));
         }
         config.fault().map_or(Ok(config), |(message, help)| Err(ConfigError::new(home, message, help)))
+    }
+
+    /// Changes the defaults that suit only the operator's own jobs.
+    pub fn guard_against_strangers(&mut self) {
+        self.images.registries.get_or_insert(vec![berth_net::Pattern::Public]);
     }
 
     fn take_proxy_from_environment(&mut self) {
@@ -149,7 +166,7 @@ impl Config {
         } else if self.tunnel.is_some() && self.ingress.token.is_some() {
             Some(("`ingress.token` would not guard the tunnel's URLs", "remove `ingress.token` or `[tunnel]`"))
         } else {
-            self.serve.fault()
+            self.serve.fault().or(self.work_fault())
         }
     }
 

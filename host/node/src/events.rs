@@ -27,7 +27,7 @@ struct Queue {
 
 impl Events {
     /// With no watcher.
-    pub(crate) fn unwatched() -> Self {
+    pub fn unwatched() -> Self {
         let events = Self::default();
         events.close();
         events
@@ -43,7 +43,7 @@ impl Events {
     }
 
     /// What is sent through the result goes to `listener` first, which must be quick.
-    pub(crate) fn with(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+    pub fn with(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         self.1.insert(0, Arc::new(listener));
         self
     }

@@ -59,6 +59,11 @@ impl Fetch<'_> {
         }
     }
 
+    /// Asks the registry, whatever the engine has.
+    pub async fn pull_anew(&self) -> Result<LocalImage, NodeError> {
+        self.pull_public(self.node.engine.find_image(self.image).await?.as_ref().map(|local| &*local.id)).await
+    }
+
     async fn reuse(&self, local: LocalImage) -> Result<LocalImage, NodeError> {
         let (store, engine) = (&self.node.store, self.node.engine_key());
         let prior = Some(local.id.as_str());

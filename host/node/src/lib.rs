@@ -7,6 +7,7 @@ mod allow_list;
 mod cleanup;
 mod config;
 pub mod daemon;
+pub mod doctor;
 mod events;
 mod exposure;
 mod gpus;
@@ -21,8 +22,11 @@ pub mod results;
 mod routes;
 mod run;
 mod stock;
+pub mod stop_pipe;
 mod validate;
 mod verdict;
+mod wants;
+mod work_settings;
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -32,17 +36,23 @@ use berth_engine::{Engine, EngineError};
 use berth_job::state::{ErrorEvent, OpError};
 use berth_store::{Home, NodeKey, Store, StoreError};
 
+pub use allow_list::ImagePattern;
 pub use cleanup::{Pruned, abandon, awaits_daemon};
 pub use config::{Config, ConfigError};
 pub use events::Events;
 pub use exposure::{IngressSettings, Published, listen_address};
 pub use gpus::GpuSelection;
 pub use routes::Routes;
-pub use run::{Admitted, Control, Finished, Inside, Operations, Progress, RunHandle, RunOptions, Steer, SteerError};
+pub use run::{
+    Admitted, Commission, Confinement, Control, Finished, Inside, Operations, Progress, RunHandle, RunOptions, Steer,
+    SteerError,
+};
 pub use stock::{Planned, Stock, plan_from_text};
 use validate::CheckedOp;
 pub use validate::{Job, Purpose, validate};
 pub use verdict::{Placed, Verdict};
+pub use wants::Wants;
+pub use work_settings::{FlashMlSettings, NatsSettings, WorkSettings, is_label};
 
 #[derive(Clone)]
 pub struct Node {
@@ -93,6 +103,6 @@ pub fn random_text(length: usize, radix: u32) -> Result<String, NodeError> {
     text.map_err(|cause| NodeError::Refused(format!("the system gave no random bytes: {cause}")))
 }
 
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

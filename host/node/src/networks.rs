@@ -6,6 +6,8 @@ use berth_store::PooledNetwork;
 
 use crate::{Events, Node, NodeError, random_text};
 
+pub(crate) const FIREWALL_FIX: &str = "run Berth as root, on the engine's machine, with nftables or iptables installed";
+
 impl Node {
     /// The lease ends when the job is marked as cleaned.
     pub(crate) async fn lease_network(&self, job: &str) -> Result<Network, NodeError> {
@@ -79,7 +81,7 @@ impl Node {
             return Ok(());
         }
         let Err(cause) = self.engine.guard_network(network, settings).await else { return Ok(()) };
-        let fix = "run Berth as root, on the engine's machine, with nftables or iptables installed";
+        let fix = FIREWALL_FIX;
         if settings.firewall == Mode::Require {
             return Err(NodeError::Refused(format!("`network.firewall` is \"require\", but {cause}\nhelp: {fix}")));
         }

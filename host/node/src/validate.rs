@@ -25,7 +25,7 @@ const MOST_FAULTS: usize = 3;
 pub struct Job {
     pub definition: Definition,
     /// The definition as it was written.
-    pub(crate) document: Value,
+    pub document: Value,
     pub(crate) plan: Plan,
     pub(crate) ops: Vec<CheckedOp>,
     /// JSON.
@@ -51,6 +51,8 @@ impl Job {
 
 pub(crate) struct CheckedOp {
     pub plugin: Arc<Plugin>,
+    /// Its own, and those of its resources and health checks.
+    pub types: Vec<(Kind, String)>,
     /// The ports written out in the definition.
     pub exposed: Vec<Exposed>,
     pub has_image: bool,
@@ -117,7 +119,11 @@ pub async fn validate(plugins: &Plugins, document: &Document, purpose: Purpose) 
         [("logistics", definition.logistics != Default::default()), ("ssh", !definition.ssh_keys.is_empty())];
     for (key, _) in only_for_daemon.into_iter().filter(|(_, is_there)| *is_there && purpose == Purpose::Run) {
         let help = "submit the job to `berth serve`";
-        problems.push(Problem::warning(format!("/{key}"), format!("`{key}` has no effect in `berth run`"), help));
+        problems.push(Problem::warning(
+            format!("/{key}"),
+            format!("`{key}` has an effect only in the daemon's queue"),
+            help,
+        ));
     }
     let ops = ops.into_iter().collect::<Option<Vec<_>>>().filter(|_| !problems.iter().any(Problem::is_error));
     (ops.map(|ops| Job { definition, document: document.value.clone(), plan, ops, global }), problems)
@@ -139,12 +145,15 @@ impl Checker<'_> {
             Some(&MOST_FAULTS) => Needs::default(),
             _ => plugin.check_op(Arc::new(input)).await.unwrap_or_else(|failure| self.needs_after(&plugin, failure)),
         };
-        let Examined { resources, problems, .. } = needs::examine(self.plugins, &needs, &unresolved).await;
+        let Examined { resources, checks, problems } = needs::examine(self.plugins, &needs, &unresolved).await;
         self.problems.extend(problems.into_iter().map(|problem| problem.under(&at)));
         let exposed = needs.exposed.iter().map(|exposed| exposed.need).collect();
         let known = needs.images.iter().filter(|image| image.need.login.is_none() || unresolved.is_empty());
         let images = known.filter_map(|it| Some((it.need.reference.parse().ok()?, it.need.login.clone()))).collect();
+        let of_resources = resources.iter().map(|it| (Kind::Resource, it.want.type_name.clone()));
+        let of_checks = checks.into_iter().map(|it| (Kind::Health, it.type_name));
         Some(CheckedOp {
+            types: of_resources.chain(of_checks).chain([(Kind::Operation, type_name.clone())]).collect(),
             plugin,
             exposed,
             has_image: !needs.images.is_empty(),

@@ -7,7 +7,7 @@ use crate::bindings::exports::berth::plugin::manifest as wit;
 
 const MOST_BYTES: usize = 64 << 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Operation,

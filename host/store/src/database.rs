@@ -67,6 +67,14 @@ impl Store {
         &self.node_id
     }
 
+    /// Fails unless a change can be stored. With `whole`, reads all of the file for damage too.
+    pub fn check(&self, whole: bool) -> Result<()> {
+        if whole {
+            check_whole(&self.connection.lock().unwrap_or_else(PoisonError::into_inner), &self.path)?;
+        }
+        self.change("UPDATE node SET id = id", [])
+    }
+
     pub(crate) fn with<T>(&self, query: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
         let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
         query(&mut connection).map_err(|cause| classify(&self.path, &cause))
@@ -126,12 +134,19 @@ fn verify(connection: &Connection, path: &Path) -> Result<()> {
         return Err(StoreError::Newer { path: path.into(), found, known });
     }
     if path.metadata().is_ok_and(|file| file.len() <= MOST_BYTES_TO_CHECK) {
-        let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)).map_err(failed)?;
-        if verdict != "ok" {
-            return damaged(verdict.lines().last().unwrap_or_default());
-        }
+        check_whole(connection, path)?;
     }
     Ok(())
+}
+
+fn check_whole(connection: &Connection, path: &Path) -> Result<()> {
+    let verdict = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
+    match &*verdict.map_err(|cause| classify(path, &cause))? {
+        "ok" => Ok(()),
+        faults => {
+            Err(StoreError::Damaged { path: path.into(), cause: faults.lines().last().unwrap_or_default().into() })
+        }
+    }
 }
 
 fn classify(path: &Path, error: &rusqlite::Error) -> StoreError {

@@ -111,7 +111,12 @@ impl Home {
 
     /// `None` if a daemon runs on this folder.
     pub fn lock_for_daemon(&self) -> Result<Option<JobLock>> {
-        let path = self.0.join("daemon.lock");
+        self.lock_role("daemon")
+    }
+
+    /// `None` if another process has this role on the folder. The role is part of a file's name.
+    pub fn lock_role(&self, role: &str) -> Result<Option<JobLock>> {
+        let path = self.0.join(format!("{role}.lock"));
         let file = create_private_dir(&self.0).and_then(|()| open_lock(&path)).map_err(StoreError::io(&path))?;
         try_lock(file, path)
     }

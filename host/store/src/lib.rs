@@ -4,6 +4,7 @@
 //! that this version cannot use is never written to; job definitions, which hold passwords, are kept only
 //! for the daemon, and encrypted.
 
+mod assignments;
 mod database;
 mod gpus;
 pub mod history;

@@ -10,7 +10,6 @@ mod sockets;
 
 use std::fs::{self, File};
 use std::net::TcpStream;
-use std::path::PathBuf;
 use std::process::Command;
 
 use ed25519_dalek::{Signer, SigningKey};
@@ -18,7 +17,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tungstenite::{Message, WebSocket};
 
-use crate::support::{Node, Process, Ran, eventually, script};
+use crate::support::{Node, Process, Ran, eventually, script, tools};
 
 const SETTINGS: &str = "containers.stop-grace = 0\nserve.ssh = 0\n";
 /// The address of the key whose bytes are all 7.
@@ -27,10 +26,6 @@ const HOLD: &str = "echo holding; until [ -e /tmp/go ]; do sleep 0.1; done; echo
 
 fn node(more: &str) -> Node {
     Node::new().with(format!("{SETTINGS}{more}"))
-}
-
-fn tools() -> PathBuf {
-    std::env::var_os("BERTH_TEST_TOOLS").expect("run this test with `cargo xtask test`").into()
 }
 
 fn sign(key: u8, message: &str) -> [u8; 64] {

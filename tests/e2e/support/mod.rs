@@ -24,6 +24,11 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
 }
 
+/// The folder of the clients and servers that come from PyPI and npm.
+pub fn tools() -> PathBuf {
+    std::env::var_os("BERTH_TEST_TOOLS").expect("run this test with `cargo xtask test`").into()
+}
+
 pub fn free_address() -> String {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }
@@ -130,6 +135,11 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         Self { child: Some(command.spawn().unwrap()), heard: String::new() }
+    }
+
+    /// Stands in for one that has been taken away.
+    pub fn none() -> Self {
+        Self { child: None, heard: String::new() }
     }
 
     pub fn child(&mut self) -> &mut Child {

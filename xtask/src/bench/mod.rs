@@ -6,6 +6,7 @@ mod object_server;
 mod plugins;
 mod resources;
 mod services;
+mod work;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -29,7 +30,7 @@ pub struct Options {
     /// Rounds for each case, after one to warm up
     #[arg(long, default_value_t = 11)]
     rounds: usize,
-    /// Only the cases with this in their names; `jobs`, `resources`, `services`, `plugins` and `daemon` name all of a kind
+    /// Only the cases with this in their names; `jobs`, `resources`, `services`, `plugins`, `daemon` and `work` name all of a kind
     #[arg(default_value = "")]
     filter: String,
     #[arg(long, hide = true)]
@@ -56,6 +57,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let berth = build(&["build", "--release", "-p", "berth"], "berth")?;
     plugins::measure_calls(options)?;
+    options.wants("work", work::CASE).then(crate::tools::install_clients).transpose()?;
     let rounds = options.rounds.to_string();
     let args = ["measure", "--rounds", &rounds, &options.filter, "--berth"].map(OsString::from);
     engine::run_beside(options.engine, &[&[std::env::current_exe()?.into()], &args[..], &[berth.into()]].concat())
@@ -85,6 +87,7 @@ pub fn measure(options: &Options) -> Result<()> {
         .and_then(|()| services::measure(options, berth))
         .and_then(|()| plugins::measure(options, berth))
         .and_then(|()| daemon::measure(options, berth))
+        .and_then(|()| work::measure(options, berth))
 }
 
 fn verdict(is_met: bool) -> &'static str {

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use berth_job::units::Span;
 use clap::Args;
 
+use super::Fleet;
+
 #[derive(Args)]
 pub struct Serve {
     /// The API's address, or a port on loopback [default: 127.0.0.1:5001]
@@ -44,6 +46,11 @@ pub struct Submit {
     /// When an op fails, stop the others and start no more
     #[arg(long)]
     pub fail_fast: bool,
+    #[command(flatten)]
+    pub fleet: Fleet,
+    /// Only for the fleet's nodes that are in this pool
+    #[arg(long, value_name = "NAME", value_parser = super::work::label, requires = "nats")]
+    pub pool: Option<String>,
 }
 
 #[derive(Args)]
@@ -53,6 +60,8 @@ pub struct Stop {
     /// Give its containers no time to end
     #[arg(long)]
     pub kill: bool,
+    #[command(flatten)]
+    pub fleet: Fleet,
 }
 
 #[derive(Args)]

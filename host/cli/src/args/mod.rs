@@ -2,6 +2,7 @@
 
 mod daemon;
 mod plugin;
+mod work;
 
 use std::path::PathBuf;
 
@@ -11,9 +12,10 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use self::daemon::{Exec, Serve, Stop, Submit};
 pub use self::plugin::{AddPlugin, NewPlugin, Plugin, Secret, TestPlugin};
+pub use self::work::{Coordinator, Doctor, Fleet, Login, Work};
 use crate::publish::Publish;
 
-const EXIT_CODES: &str = "Exit codes: 0 success; 1 the job, build or test failed; 2 bad input or configuration, or no engine; 130 interrupted.";
+const EXIT_CODES: &str = "Exit codes: 0 success; 1 the job, check, build or test failed; 2 bad input or configuration, or no engine; 130 interrupted.";
 
 #[derive(Parser)]
 #[command(name = "berth", version, about, after_help = EXIT_CODES)]
@@ -77,10 +79,20 @@ pub enum Command {
     },
     /// Run the daemon: a queue of jobs, the node's API and an SSH gateway
     Serve(Serve),
-    /// Queue a job with the daemon, and print its id
+    /// Queue a job with the daemon or a fleet, and print its id
     Submit(Submit),
     /// Let the daemon finish its running jobs and exit, and wait for that
     Drain,
+    /// Take tasks from a FlashML coordinator, or jobs from a NATS queue
+    Work(Work),
+    /// Get this node a token for a FlashML coordinator
+    Login(Login),
+    /// Forget this node's token for a FlashML coordinator
+    Logout(Coordinator),
+    /// List the nodes that work a NATS queue
+    Nodes(Fleet),
+    /// Check that this machine can run jobs, and say what to fix
+    Doctor(Doctor),
     /// List jobs, or show one
     Jobs(Jobs),
     /// Print a job's whole output
@@ -108,6 +120,8 @@ pub enum Command {
     Secret(Secret),
     #[command(hide = true)]
     MatchResults,
+    #[command(hide = true)]
+    Probe,
 }
 
 #[derive(Subcommand)]
@@ -154,6 +168,8 @@ pub struct Jobs {
     /// How many of the newest jobs to list
     #[arg(short = 'n', long, default_value_t = 20)]
     pub limit: u32,
+    #[command(flatten)]
+    pub fleet: Fleet,
 }
 
 #[derive(Args)]
@@ -166,4 +182,6 @@ pub struct Logs {
     /// Only this op's output
     #[arg(long, value_name = "ID")]
     pub op: Option<String>,
+    #[command(flatten)]
+    pub fleet: Fleet,
 }

@@ -3,9 +3,10 @@
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
+use berth_job::state::OpState;
 use berth_job::{quote, suggest};
+use berth_store::Home;
 use berth_store::log::{Chunk, Cursor, Merged, OpEntry};
-use berth_store::{Home, Store};
 
 use super::jobs::{is_active, open};
 use crate::args::{Global, Logs};
@@ -17,23 +18,42 @@ use crate::setup;
 pub const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn logs(global: &Global, options: &Logs) -> Result<Exit, Refusal> {
-    let home = setup::home(global)?;
-    let mut source = Source::open(&home, options)?;
-    let printed = if global.json { source.print_as_json() } else { source.print(false) };
-    printed.or_else(output_failure).map(|()| Exit::Success)
+    Source::open(&setup::home(global)?, options)?.print_as_asked(global)
 }
 
+/// Waits for what may come, and tells whether more may come after that. It may begin the logs anew.
+type Refill<'a> = Box<dyn FnMut(&mut Merged) -> io::Result<bool> + 'a>;
+
 pub struct Source<'a> {
-    home: &'a Home,
-    store: Store,
-    job: String,
     /// Of the chosen ops.
     ids: Vec<String>,
     logs: Merged,
-    follow: bool,
+    /// `None` once all is there.
+    refill: Option<Refill<'a>>,
+}
+
+/// The ids of the ops that `wanted` leaves, and their logs.
+pub fn choose(
+    home: &Home,
+    job: &str,
+    ops: &[OpState],
+    wanted: Option<&String>,
+) -> Result<(Vec<String>, Merged), Refusal> {
+    let ids: Vec<String> = ops.iter().map(|op| op.operation_id.clone()).collect();
+    if let Some(unknown) = wanted.filter(|wanted| !ids.contains(wanted)) {
+        return Err(Refusal::new(format!("job {job} has no op {}", quote(unknown)), suggest(unknown, &ids)));
+    }
+    let chosen = ids.into_iter().enumerate().filter(|(_, id)| wanted.is_none_or(|wanted| wanted == id));
+    let (cursors, ids): (Vec<Cursor>, Vec<String>) =
+        chosen.map(|(op, id)| (Cursor::new(home.log(job, op), 0), id)).unzip();
+    Ok((ids, Merged::new(cursors.into_iter().enumerate())))
 }
 
 impl<'a> Source<'a> {
+    pub fn new((ids, logs): (Vec<String>, Merged), refill: Option<Refill<'a>>) -> Self {
+        Self { ids, logs, refill }
+    }
+
     pub fn open(home: &'a Home, options: &Logs) -> Result<Self, Refusal> {
         let (store, record) = open(home, &options.id)?;
         let job = record.flow.id;
@@ -41,28 +61,31 @@ impl<'a> Source<'a> {
         while options.follow && store.ops(&job)?.is_empty() && is_active(home, &store, &job) {
             std::thread::sleep(FOLLOW_INTERVAL);
         }
-        let ids: Vec<String> = store.ops(&job)?.into_iter().map(|op| op.operation_id).collect();
-        if let Some(unknown) = options.op.as_ref().filter(|wanted| !ids.contains(wanted)) {
-            return Err(Refusal::new(format!("job {job} has no op {}", quote(unknown)), suggest(unknown, &ids)));
-        }
-        let chosen =
-            ids.into_iter().enumerate().filter(|(_, id)| options.op.as_ref().is_none_or(|wanted| wanted == id));
-        let (cursors, ids): (Vec<Cursor>, Vec<String>) =
-            chosen.map(|(op, id)| (Cursor::new(home.log(&job, op), 0), id)).unzip();
-        Ok(Self { home, store, job, ids, logs: Merged::new(cursors.into_iter().enumerate()), follow: options.follow })
+        let (may_grow, chosen) = (
+            options.follow && is_active(home, &store, &job),
+            choose(home, &job, &store.ops(&job)?, options.op.as_ref())?,
+        );
+        let refill = move |_: &mut Merged| {
+            std::thread::sleep(FOLLOW_INTERVAL);
+            Ok(is_active(home, &store, &job))
+        };
+        Ok(Self::new(chosen, may_grow.then(|| Box::new(refill) as _)))
+    }
+
+    pub fn print_as_asked(mut self, global: &Global) -> Result<Exit, Refusal> {
+        let printed = if global.json { self.print_as_json() } else { self.print(false) };
+        printed.or_else(output_failure).map(|()| Exit::Success)
     }
 
     fn each_chunk(&mut self, mut show: impl FnMut(usize, &Chunk) -> io::Result<()>) -> io::Result<()> {
         loop {
-            // Asked first, so that the last pass sees everything.
-            let may_grow = self.follow && is_active(self.home, &self.store, &self.job);
             while let Some((op, chunk, _)) = self.logs.next_chunk()? {
                 show(op, &chunk)?;
             }
-            if !may_grow {
-                return Ok(());
+            let Some(refill) = &mut self.refill else { return Ok(()) };
+            if !refill(&mut self.logs)? {
+                self.refill = None;
             }
-            std::thread::sleep(FOLLOW_INTERVAL);
         }
     }
 

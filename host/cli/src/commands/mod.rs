@@ -1,9 +1,12 @@
 //! A module for each command.
 
+mod doctor;
 mod exec;
+pub mod fleet;
 mod gpus;
 mod interrupts;
 mod jobs;
+mod login;
 mod logs;
 mod plugin;
 mod resource;
@@ -12,16 +15,19 @@ mod secret;
 mod serve;
 mod stop;
 mod submit;
+mod work;
 
 use std::path::PathBuf;
 
 use berth_node::Purpose;
 use serde_json::json;
 
+pub use self::doctor::doctor;
 pub use self::exec::exec;
 pub use self::gpus::gpus;
 use self::interrupts::Interrupts;
 pub use self::jobs::jobs;
+pub use self::login::{login, logout};
 pub use self::logs::logs;
 pub use self::plugin::{plugin, test_plugin};
 pub use self::resource::{prune, resource};
@@ -30,6 +36,7 @@ pub use self::secret::secret;
 pub use self::serve::{drain, serve};
 pub use self::stop::stop;
 pub use self::submit::submit;
+pub use self::work::work;
 use crate::args::Global;
 use crate::display::{print_json, print_line, print_problems, printable, verdict_line};
 use crate::exit::{Exit, Refusal};

@@ -48,9 +48,8 @@ pub async fn run_file(
     };
     let published = options.publish.iter().map(|publish| publish.open(&job, &doors)).collect::<Result<_, _>>()?;
     let owner = options.owner.clone().unwrap_or_else(|| node.key.address());
-    let run_options = RunOptions { owner, timeout, fail_fast: options.fail_fast, site, published };
+    let run_options = RunOptions { owner, timeout, fail_fast: options.fail_fast, site, published, commission: None };
     let admitted = node.admit(job, &file.name, run_options, control.clone(), events.clone()).await?;
-    super::stop::listen(&node.home, admitted.id(), control.clone());
     display::print_error_stream(&format!("job {} on {}", admitted.id(), node.engine.kind()));
     let watching =
         Watcher::new(&node.home, admitted.id(), &op_ids, global.json || options.spares_stdout, control.stop.clone())

@@ -10,8 +10,11 @@ use berth_store::{Home, JobLock};
 use sd_notify::NotifyState;
 use serde_json::{Value, json};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::logs::FOLLOW_INTERVAL;
+use super::work::{Origin, work_for_daemon};
 use crate::args::{Global, Serve};
 use crate::display::{counted, print_error_stream, report};
 use crate::exit::{Exit, Refusal};
@@ -19,6 +22,8 @@ use crate::setup::{self, Setup};
 
 /// A daemon that was killed may take a moment to let go.
 const LOCK_TRIES: usize = 20;
+/// What was taken from a coordinator or a queue.
+const TIME_TO_HAND_BACK: Duration = Duration::from_secs(15);
 
 fn load(global: &Global, options: &Serve) -> Result<Setup, Refusal> {
     let mut setup = Setup::load(global)?;
@@ -49,9 +54,15 @@ fn listen(kind: SignalKind) -> Result<Signal, Refusal> {
 pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Refusal> {
     let hangups = listen(SignalKind::hangup())?;
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let (work, stopping) = (TaskTracker::new(), CancellationToken::new());
+    work.close();
     let serving = async {
         let daemon = start(global, options).await?;
-        tokio::select! { () = daemon.dispatch() => {}, () = reload_on(hangups, &daemon, global, options) => {} }
+        if Origin::of(&daemon.node(), &daemon.site)?.is_some() {
+            work.spawn(work_for_daemon(daemon.clone(), stopping.clone()));
+        }
+        let drained = async { tokio::join!(daemon.dispatch(), work.wait()).0 };
+        tokio::select! { () = drained => {}, () = reload_on(hangups, &daemon, global, options) => {} }
         // The reply to a drain of nothing is still on its way.
         tokio::time::sleep(FOLLOW_INTERVAL).await;
         Ok::<_, Refusal>("drained")
@@ -63,6 +74,8 @@ pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Refusal> {
     };
     tracing::info!("{reason}");
     sd_notify::notify(&[NotifyState::Stopping]).ok();
+    stopping.cancel();
+    tokio::time::timeout(TIME_TO_HAND_BACK, work.wait()).await.ok();
     // With no task dropped, no job can take this for its own end.
     std::process::exit(Exit::Success as i32)
 }

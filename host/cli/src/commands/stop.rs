@@ -1,13 +1,10 @@
-//! `berth stop`, and the pipe through which it reaches a job of `berth run`.
+//! `berth stop`.
 
 use berth_api::call_daemon;
 use berth_job::state::{EarlyEnd, Outcome};
-use berth_node::Control;
+use berth_node::stop_pipe;
 use berth_store::Home;
-use rustix::fs::{CWD, Mode};
 use serde_json::json;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::unix::pipe::OpenOptions;
 
 use super::jobs::{find, is_active, open};
 use super::logs::FOLLOW_INTERVAL;
@@ -17,32 +14,12 @@ use crate::display::report;
 use crate::exit::{Exit, Refusal};
 use crate::setup;
 
-const STOP: u8 = b's';
-const KILL: u8 = b'k';
 /// A job is listed a moment before it has its pipe.
 const MOST_TRIES: usize = 20;
 
-/// Where no pipe can be made, only signals stop the job.
-pub fn listen(home: &Home, job: &str, control: Control) {
-    let path = home.stop_pipe(job);
-    rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR).ok();
-    let Ok(mut pipe) = OpenOptions::new().read_write(true).open_receiver(path) else { return };
-    tokio::spawn(async move {
-        while let Ok(order) = pipe.read_u8().await {
-            control.stop.cancel();
-            if order == KILL {
-                control.kill.cancel();
-            }
-        }
-    });
-}
-
 async fn tell_process(home: &Home, job: &str, kill: bool) -> Result<(), Refusal> {
     for _ in 0..MOST_TRIES {
-        let told = async {
-            OpenOptions::new().open_sender(home.stop_pipe(job))?.write_u8(if kill { KILL } else { STOP }).await
-        };
-        if told.await.is_ok() || !home.is_job_alive(job) {
+        if stop_pipe::tell(home, job, kill).await.is_ok() || !home.is_job_alive(job) {
             return Ok(());
         }
         tokio::time::sleep(FOLLOW_INTERVAL).await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_api::call_daemon;
-use berth_job::state::Outcome;
+use berth_job::state::{FlowState, OpState, Outcome};
 use berth_node::{Verdict, random_text};
 use berth_store::{FlowReport, Home};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -39,11 +39,14 @@ async fn send(home: &Home, target: &str, definition: &[u8]) -> Result<(u16, Valu
     Err(lost.into())
 }
 
+/// The end of a long name says most, and has its format.
+pub fn shortened(name: &str) -> String {
+    name.chars().skip(name.chars().count().saturating_sub(MOST_SOURCE_CHARACTERS)).collect()
+}
+
 fn target(id: &str, name: &str, options: &Submit) -> String {
-    // The end of a long name says most, and has its format.
-    let source = name.chars().skip(name.chars().count().saturating_sub(MOST_SOURCE_CHARACTERS)).collect();
     let timeout = options.timeout.map(|span| span.0.as_secs_f64().to_string());
-    let terms = [("source", Some(source)), ("owner", options.owner.clone()), ("timeout", timeout)];
+    let terms = [("source", Some(shortened(name))), ("owner", options.owner.clone()), ("timeout", timeout)];
     let term = |(key, value): (&str, Option<String>)| {
         Some(format!("&{key}={}", utf8_percent_encode(&value?, NON_ALPHANUMERIC)))
     };
@@ -77,12 +80,17 @@ pub async fn submit(global: &Global, options: &Submit) -> Result<Exit, Refusal> 
 }
 
 fn follow(home: &Home, id: String, as_json: bool) -> Result<Exit, Refusal> {
-    let options = Logs { id, follow: true, op: None };
+    let options = Logs { id, follow: true, op: None, fleet: Default::default() };
     Source::open(home, &options)?.print(as_json).or_else(output_failure)?;
     let (flow, ops) = find(home, &options.id)?;
-    print_error_stream(&display::summary(&flow, &ops, display::Stream::Error));
+    conclude(home, &flow, &ops, as_json)
+}
+
+/// Ends as `berth run` does.
+pub fn conclude(home: &Home, flow: &FlowState, ops: &[OpState], as_json: bool) -> Result<Exit, Refusal> {
+    print_error_stream(&display::summary(flow, ops, display::Stream::Error));
     if as_json {
-        print_json(&FlowReport::new(home, &flow, &ops)?)?;
+        print_json(&FlowReport::new(home, flow, ops)?)?;
     }
     Ok(match flow.outcome {
         Some(Outcome::Succeeded) => Exit::Success,

@@ -1,5 +1,7 @@
 //! Everything that the user sees. A job's or a plugin's text passes through [`printable`] before it joins Berth's own.
 
+pub mod board;
+mod checks;
 mod live;
 mod log_printer;
 mod progress;
@@ -14,6 +16,7 @@ use berth_job::units::{Size, Span};
 use console::Style;
 use serde::Serialize;
 
+pub use self::checks::checks;
 pub use self::log_printer::LogPrinter;
 pub use self::progress::Progress;
 pub use self::summary::{elapsed, job_outcome, summary};

@@ -8,6 +8,7 @@ use nvml_wrapper::{Device, Nvml};
 use serde::Serialize;
 
 const MIG_ENABLED: u32 = 1;
+const NO_DRIVER: &str = "found no NVIDIA driver";
 
 /// What can be given to a container: a whole GPU, or one MIG instance of a GPU that is cut up.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -41,10 +42,14 @@ impl Inventory {
         let mut inventory = Self::default();
         let read = Nvml::builder().lib_path(library.as_os_str()).init().and_then(|nvml| inventory.fill(&nvml));
         inventory.problems.extend(read.err().map(|cause| match cause {
-            NvmlError::LibloadingError(_) => format!("found no NVIDIA driver: cannot load {}", library.display()),
+            NvmlError::LibloadingError(_) => format!("{NO_DRIVER}: cannot load {}", library.display()),
             other => format!("the NVIDIA driver does not work: {other}"),
         }));
         inventory
+    }
+
+    pub fn lacks_driver(&self) -> bool {
+        self.problems.iter().any(|problem| problem.starts_with(NO_DRIVER))
     }
 
     fn fill(&mut self, nvml: &Nvml) -> Result<(), NvmlError> {
@@ -88,7 +93,7 @@ fn units_of(device: &Device<'_>, index: u32) -> Result<Vec<Gpu>, NvmlError> {
     (0..device.mig_device_count()?).filter_map(instance).collect()
 }
 
-fn machine_mebibytes() -> u64 {
+pub fn machine_mebibytes() -> u64 {
     let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
     let kibibytes = |line: &str| line.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse::<u64>().ok();
     text.lines().find_map(kibibytes).unwrap_or(0) >> 10

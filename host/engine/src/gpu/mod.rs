@@ -4,6 +4,6 @@ mod inventory;
 mod meter;
 mod request;
 
-pub use inventory::{Gpu, Inventory};
+pub use inventory::{Gpu, Inventory, machine_mebibytes};
 pub use meter::{GpuUse, Meter};
 pub use request::{GpuDriver, GpuRequest};

@@ -159,6 +159,7 @@ impl Conductor {
             fail_fast: content.fail_fast,
             site: self.daemon.site.clone(),
             published: Vec::new(),
+            commission: None,
         };
         let (signals, durable) = (
             (self.live.control.clone(), self.events.clone()),

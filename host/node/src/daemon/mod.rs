@@ -20,7 +20,6 @@ use std::sync::{Arc, Mutex};
 use berth_job::endpoint::Site;
 use berth_job::state::EarlyEnd;
 use berth_job::units::now_ms;
-use berth_net::Pattern;
 use berth_store::{JobLock, Order, Stage, create_private_dir};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
@@ -53,7 +52,7 @@ pub struct Daemon {
 
 /// The node as the daemon's jobs get it.
 fn for_strangers(mut node: Node) -> Result<Arc<Node>, NodeError> {
-    node.config.images.registries.get_or_insert(vec![Pattern::Public]);
+    node.config.guard_against_strangers();
     let (folder, mut stock) = (node.home.kept_plugins(), Stock::clone(&node.stock));
     let kept = create_private_dir(&folder).and_then(|()| stock.plugins.keep_in(&folder));
     kept.map_err(|cause| NodeError::Refused(format!("cannot keep the plugins in {}: {cause}", folder.display())))?;

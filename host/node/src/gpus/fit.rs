@@ -4,7 +4,7 @@ use berth_engine::gpu::Gpu;
 use berth_sandbox::{Gpus, Needs};
 
 /// What one op asks, or a whole job of all its GPUs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Demand {
     /// `None` takes all that the job holds.
     pub count: Option<usize>,

@@ -47,7 +47,7 @@ fn refused(message: impl std::fmt::Display, help: &str) -> NodeError {
 
 impl GpuSettings {
     /// Sorted by size, and never empty.
-    fn allowed(&self, inventory: &Inventory) -> Result<Vec<Gpu>, NodeError> {
+    pub(crate) fn allowed(&self, inventory: &Inventory) -> Result<Vec<Gpu>, NodeError> {
         if inventory.gpus.is_empty() {
             let why: String = inventory.problems.iter().map(|problem| format!(" ({problem})")).collect();
             let help = "run it on a node with an NVIDIA GPU, or try it on the CPU with --gpu none";
@@ -127,6 +127,19 @@ impl Node {
         settings.claim(self.gpus().await, of_ops, of_job).map(Some)
     }
 
+    pub(crate) async fn has_free_gpus(&self, of_ops: &[Demand], of_job: Requirements) -> bool {
+        let (Ok(Some(claim)), Ok(mut held)) = (self.claim_gpus(of_ops, of_job).await, self.store.gpu_leases()) else {
+            return false;
+        };
+        // A dead job is swept by whoever waits for its GPUs.
+        held.retain(|lease| lease.engine != self.engine_key() || self.is_at_work(&lease.job));
+        claim.choose(&held, self.config.gpus.assign == Assign::Shared).is_some()
+    }
+
+    fn is_at_work(&self, job: &str) -> bool {
+        self.home.is_job_alive(job) || self.store.job(job).map_or(true, |it| it.is_some_and(|it| awaits_daemon(&it)))
+    }
+
     /// Waits until the claim can be met, and tells `waiting` whenever those in the way change. Sorted by size.
     pub(crate) async fn lease_gpus(
         &self,
@@ -148,7 +161,7 @@ impl Node {
             for ((job, engine), mut indices) in by_job {
                 indices.sort_unstable();
                 let holder = format!("GPU {} held by job {job}", indices.join(","));
-                if self.home.is_job_alive(job) || self.store.job(job)?.is_some_and(|it| awaits_daemon(&it)) {
+                if self.is_at_work(job) {
                     holders.push(holder);
                 } else if *engine == self.engine_key() {
                     self.sweep_job(job).await?;

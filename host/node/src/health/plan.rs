@@ -10,6 +10,7 @@ const ENVELOPE: [&str; 2] = ["type", "continuous"];
 #[derive(Clone)]
 pub struct Check {
     pub port: u16,
+    pub type_name: String,
     pub probe: Probe,
     /// Whether it goes on once it has passed.
     pub is_continuous: bool,
@@ -28,13 +29,13 @@ pub async fn plan(plugins: &Plugins, check: &HealthCheck, unresolved: Vec<String
     if let Some(fields) = spec.as_object_mut() {
         fields.retain(|key, _| !ENVELOPE.contains(&&**key));
     }
-    let probe = Probe::new(plugin, SpecInput { type_name, fields: spec.to_string(), unresolved });
+    let probe = Probe::new(plugin, SpecInput { type_name: type_name.clone(), fields: spec.to_string(), unresolved });
     let findings = probe.check().await.unwrap_or_else(|Failure { message, help, .. }| CheckFindings {
         problems: vec![Problem { help, ..Problem::error("", message, "") }],
         status_path: None,
     });
     problems.extend(findings.problems);
-    (Some(Check { port: check.port, probe, is_continuous, status_path: findings.status_path }), problems)
+    (Some(Check { port: check.port, type_name, probe, is_continuous, status_path: findings.status_path }), problems)
 }
 
 fn read_envelope(spec: &Value, unresolved: &[String]) -> (Option<(String, bool)>, Vec<Problem>) {

@@ -100,8 +100,12 @@ impl Run {
     }
 
     async fn create_plain(&self, op: usize, spec: &ContainerSpec, image_id: &str) -> Option<String> {
-        let network = self.prepare_network().leased.clone().await.ok()?;
-        self.node.engine.create_container(&self.launch(&self.host_name(op), image_id, &network, spec)).await.ok()
+        let network = self.network().await.ok()?;
+        self.node
+            .engine
+            .create_container(&self.launch(&self.host_name(op), image_id, network.as_ref(), spec))
+            .await
+            .ok()
     }
 
     async fn settle_ahead(&self, op: usize) -> Option<Made> {

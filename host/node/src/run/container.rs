@@ -209,6 +209,7 @@ impl Supervised {
         let run = &self.host.run;
         let (provisions, ports) = (self.host.provisions.get(), self.service().map(Service::ports).unwrap_or_default());
         let is_plain = ports.is_empty()
+            && run.confinement().is_none()
             && locked(&self.host.resources).is_empty()
             && provisions.is_none_or(|provisions| provisions.gpus.is_none() && provisions.runtime.is_none());
         if self.is_first
@@ -217,19 +218,20 @@ impl Supervised {
             return Ok((id, None));
         }
         let mut mounts = run.volume_mounts(spec).await?;
-        if spec.mounts_resources {
+        mounts.extend(run.confinement().into_iter().flat_map(|it| it.mounts.clone()));
+        if spec.mounts_resources || run.confinement().is_some() {
             let resources = locked(&self.host.resources).clone();
             let mounting = self.stop.run_until_cancelled(run.mounts(self.host.index, &resources, &mounts)).await;
             mounts.extend(mounting.unwrap_or_else(|| Err(stopped_early()))?);
         }
-        let network = run.prepare_network().leased.clone().await?;
+        let network = run.network().await?;
         let reach = self.reach_ports().await?;
         let launch = Launch {
             mounts: &mounts,
             published: if reach == Some(Reach::Published) { &ports } else { &[] },
             gpus: provisions.and_then(|provisions| provisions.gpus.as_ref()),
             runtime: provisions.and_then(|provisions| provisions.runtime.as_deref()),
-            ..run.launch(name, &image.id, &network, spec)
+            ..run.launch(name, &image.id, network.as_ref(), spec)
         };
         let created = run.create_container(&launch).await.map(|id| (id, reach));
         created.map_err(failed("create the container")).map_err(|mut error| {
@@ -253,7 +255,7 @@ impl Supervised {
         if !is_adopted {
             attachment =
                 Some(run.patience.insist(|| self.engine().attach(id)).await.map_err(failed("start the container"))?);
-            run.prepare_network().guarded.clone().await?;
+            run.guard().await?;
             if self.stop.is_cancelled() {
                 return Err(stopped_early());
             }
@@ -315,7 +317,7 @@ impl Supervised {
             }
             Ok::<_, NodeError>(false)
         };
-        run.prepare_network().guarded.clone().await?;
+        run.guard().await?;
         run.patience.insist(ensure).await.map_err(failed("start the container"))
     }
 

@@ -94,6 +94,21 @@ fn progress(state: &OpState, turn: Turn, is_current: bool, has_container: bool) 
 }
 
 impl RunHandle {
+    /// It may not be cleaned up after yet.
+    pub fn has_ended(&self) -> bool {
+        locked(&self.0.flow).outcome.is_some()
+    }
+
+    pub fn state(&self) -> super::Finished {
+        let ops = locked(&self.0.ops);
+        super::Finished { flow: locked(&self.0.flow).clone(), ops: ops.clone() }
+    }
+
+    /// The engine's id of an image that the job has used.
+    pub fn image_id(&self) -> Option<String> {
+        locked(&self.0.images).values().find_map(|image| Some(image.get()?.id.clone()))
+    }
+
     fn members(&self, group: &str) -> Vec<usize> {
         self.0.job.definition.ops.iter().enumerate().filter(|(_, op)| op.group() == group).map(|(at, _)| at).collect()
     }

@@ -1,6 +1,7 @@
 //! The runner: takes a job from its first record to its last cleanup.
 
 mod ahead;
+mod commission;
 mod container;
 mod gpus;
 mod handle;
@@ -26,10 +27,11 @@ use berth_job::units::now_ms;
 use berth_store::{JobLock, NewJob};
 use tokio_util::sync::CancellationToken;
 
+pub use self::commission::{Commission, Confinement};
 pub use self::handle::{Inside, Operations, Progress, RunHandle, Steer, SteerError};
 pub(crate) use self::op::expiry;
 use self::shared::Run;
-use crate::{Events, Job, Node, NodeError, Published, locked, random_text};
+use crate::{Events, Job, Node, NodeError, Published, locked, random_text, stop_pipe};
 
 pub struct RunOptions {
     /// Whose job it is. Only jobs of one owner share a deployment's URL.
@@ -39,6 +41,7 @@ pub struct RunOptions {
     /// Where the job's URLs are served.
     pub site: Site,
     pub published: Vec<Published>,
+    pub commission: Option<Commission>,
 }
 
 #[derive(Clone, Default)]
@@ -93,7 +96,8 @@ impl Node {
         events: Events,
     ) -> Result<Admitted, NodeError> {
         self.claim_gpus(&job.gpu_demands(), job.definition.requirements).await?;
-        let flow = FlowState::started(random_text(32, 36)?, now_ms());
+        let id = options.commission.as_ref().map_or_else(|| random_text(32, 36), |it| Ok(it.id.clone()))?;
+        let flow = FlowState::started(id, now_ms());
         let lock =
             self.home.lock_job(&flow.id)?.ok_or_else(|| NodeError::Refused("the new job's id is taken".into()))?;
         let ops: Vec<OpState> = job.definition.ops.iter().map(OpState::waiting).collect();
@@ -128,13 +132,14 @@ impl Admitted {
         &self.run.id
     }
 
-    pub(crate) fn handle(&self) -> RunHandle {
+    pub fn handle(&self) -> RunHandle {
         RunHandle(self.run.clone())
     }
 
     pub async fn run(self) -> Finished {
         let run = &self.run;
-        if run.job.ops.iter().any(|op| op.has_image) {
+        let _listening = (!run.is_durable()).then(|| stop_pipe::listen(&run.node.home, &run.id, run.control.clone()));
+        if run.job.ops.iter().any(|op| op.has_image) && run.confinement().is_none() {
             run.prepare_network();
         }
         let own_job = async {
@@ -148,7 +153,7 @@ impl Admitted {
         };
         // The daemon does this for all its jobs at once.
         let chores = async {
-            if run.is_durable() {
+            if run.is_durable() || run.options.commission.is_some() {
                 return;
             }
             let required = run.control.stop.run_until_cancelled(run.node.prefetch_required(&run.events));
@@ -163,8 +168,7 @@ impl Admitted {
         if let Err(cause) = run.node.stock.tidy(Some(&run.node.engine), None).await {
             run.events.warn(None, format!("cannot evict old resources and images: {cause}"));
         }
-        let ops = locked(&run.ops).clone();
-        Finished { flow: locked(&run.flow).clone(), ops }
+        self.handle().state()
     }
 }
 

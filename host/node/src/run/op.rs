@@ -185,7 +185,8 @@ async fn work(host: &Arc<OpHost>, op: &Op, plugin: &Arc<Plugin>) -> Result<Endin
     let exposed = needs.exposed.iter().map(|exposed| exposed.need);
     let service = Service::new(run, host.index, exposed, &checks, host.reporter.clone());
     let images = try_join_all(needs.images.iter().map(|image| host.fetch_image(&image.need)));
-    let resources = try_join_all(resources.into_iter().map(|resource| host.fetch_resource(resource)));
+    let resources = resources.into_iter().chain(run.confinement().into_iter().flat_map(|it| it.resources.clone()));
+    let resources = try_join_all(resources.map(|resource| host.fetch_resource(resource)));
     let (_, _, tunnel_image) = tokio::try_join!(images, resources, host.fetch_tunnel(&service))?;
     // Only now, so that no GPU stands idle for a download.
     let gpus = match demand.zip(claim) {

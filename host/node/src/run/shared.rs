@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::ahead::Ahead;
-use super::{Control, Durable, Finished, RunOptions};
+use super::{Confinement, Control, Durable, Finished, RunOptions};
 use crate::images::Fetch;
 use crate::patience::Patience;
 use crate::{Events, Job, Node, NodeError, locked, random_text};
@@ -81,7 +81,7 @@ pub(super) struct Run {
     pub gpus: OnceCell<Vec<Gpu>>,
     pub ahead: Mutex<HashMap<usize, Ahead>>,
     network: OnceLock<JobNetwork>,
-    images: Mutex<HashMap<ImageRef, Arc<OnceCell<LocalImage>>>>,
+    pub images: Mutex<HashMap<ImageRef, Arc<OnceCell<LocalImage>>>>,
     volumes: Mutex<HashMap<String, Pending<String>>>,
 }
 
@@ -127,6 +127,23 @@ impl Run {
 
     pub fn is_durable(&self) -> bool {
         self.durable.is_some()
+    }
+
+    pub fn confinement(&self) -> Option<&Confinement> {
+        self.options.commission.as_ref()?.confinement.as_ref()
+    }
+
+    /// `None` for a job that is to have none.
+    pub async fn network(&self) -> Result<Option<Network>, OpError> {
+        match self.confinement() {
+            Some(_) => Ok(None),
+            None => self.prepare_network().leased.clone().await.map(Some),
+        }
+    }
+
+    /// A container may start once this has ended.
+    pub async fn guard(&self) -> Result<(), OpError> {
+        if self.confinement().is_some() { Ok(()) } else { self.prepare_network().guarded.clone().await }
     }
 
     pub fn is_resumed(&self) -> bool {
@@ -226,10 +243,12 @@ impl Run {
         &'a self,
         name: &'a str,
         image_id: &'a str,
-        network: &'a Network,
+        network: Option<&'a Network>,
         spec: &'a ContainerSpec,
     ) -> Launch<'a> {
-        let (job, network, policy) = (&self.id, &network.name, &self.node.config.containers);
+        let (job, network) = (&self.id, network.map(|network| &*network.name));
+        let (spec, policy) =
+            self.confinement().map_or((spec, &self.node.config.containers), |it| (&it.spec, &it.policy));
         let engine_log = self.is_durable().then(|| self.engine_log_bytes());
         Launch {
             engine_log,

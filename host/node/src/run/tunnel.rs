@@ -118,7 +118,7 @@ impl Client {
         let (run, over) = (&self.host.run, &self.host.over);
         let failed = |cause: NodeError| cause.during(ErrorEvent::ContainerRuntime, "run the tunnel's client");
         let (engine, network) = (&run.node.engine, run.prepare_network().leased.clone().await?);
-        let launch = Launch { engine_log: None, ..run.launch(&self.name, &self.image.id, &network, &self.spec) };
+        let launch = Launch { engine_log: None, ..run.launch(&self.name, &self.image.id, Some(&network), &self.spec) };
         let id = run.create_container(&launch).await.map_err(failed)?;
         run.prepare_network().guarded.clone().await?;
         let mut delay = *RESTART_DELAYS.start();

@@ -69,7 +69,8 @@ impl Node {
 
     async fn written_by(&self, job: &str, disk: &Path) -> Result<u64, NodeError> {
         let is_on_disk = |path: &Path| device(path) == device(disk);
-        let (mut folders, mut bytes): (Vec<PathBuf>, _) = (vec![self.home.job(job), self.stock.cache.work_of(job)], 0);
+        let (mut folders, mut bytes): (Vec<PathBuf>, _) =
+            (vec![self.home.job(job), self.stock.cache.work_of(job), self.stock.cache.task_of(job)], 0);
         if self.engine.storage_root().await.is_some_and(is_on_disk) {
             let (in_containers, volumes) =
                 self.engine.writes_of(job, &self.stock.store.journalled_volumes(job)?).await?;

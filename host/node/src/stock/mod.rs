@@ -25,7 +25,7 @@ use crate::{Config, ConfigError, Events, NodeError};
 pub struct Stock {
     pub store: Arc<Store>,
     pub plugins: Plugins,
-    pub(crate) cache: Arc<Cache>,
+    pub cache: Arc<Cache>,
     pub(crate) required: Required,
     pub(crate) settings: CacheSettings,
 }

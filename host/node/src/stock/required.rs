@@ -75,7 +75,7 @@ impl Node {
     }
 
     /// Fetches what is required and has never been had. A failure is only a warning.
-    pub(crate) async fn prefetch_required(&self, events: &Events) {
+    pub async fn prefetch_required(&self, events: &Events) {
         let is_missing =
             |resource: &&Planned| self.stock.store.resource(&resource.want.key).is_ok_and(|known| known.is_none());
         let pull = async |resource: &Planned| {

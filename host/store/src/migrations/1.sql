@@ -167,3 +167,14 @@ CREATE TABLE ssh_keys (
     PRIMARY KEY (job, blob)
 ) STRICT;
 CREATE INDEX ssh_keys_by_blob ON ssh_keys (blob);
+
+-- Work taken from a coordinator or a queue. A row is written before anything is made for it, so before its job's own.
+-- `ticket` and `result` are the source's JSON, and hold no secret. `settled_at` is set once the source has answered.
+CREATE TABLE assignments (
+    job TEXT PRIMARY KEY,
+    source TEXT NOT NULL,
+    ticket TEXT NOT NULL,
+    result TEXT,
+    settled_at INTEGER
+) STRICT;
+CREATE INDEX assignments_by_end ON assignments (settled_at);

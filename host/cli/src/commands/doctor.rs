@@ -1,0 +1,47 @@
+//! `berth doctor`.
+
+use std::sync::Arc;
+
+use berth_node::doctor::{Finding, Fitness, Parts, Pull, Report, Scope};
+use berth_node::{Node, Stock};
+use berth_store::Store;
+use serde_json::{Value, json};
+
+use crate::args::{Doctor, Global};
+use crate::display::{Stream, checks, print_json, print_line};
+use crate::exit::{Exit, Refusal};
+use crate::setup::{self, Setup};
+
+/// The node; or, if its engine or its database cannot be opened, the checks of all the rest.
+pub async fn open(global: &Global, setup: &Setup, scope: Scope<'_>) -> Result<Result<Arc<Node>, Report>, Refusal> {
+    let (plugins, store) =
+        (setup.plugins_quietly().await?, Store::open(&setup.home).map(Arc::new).map_err(Refusal::from));
+    let engine = setup::engine(global, store.as_ref().map_or("", |store| store.node_id())).await;
+    if let (Ok(store), Ok(engine)) = (&store, &engine) {
+        let stock = Stock::open(&setup.home, &setup.config, store.clone(), plugins).await?;
+        return setup.node_on(global, stock, engine.clone()).map(Ok);
+    }
+    let failed = |refusal: &Refusal| Finding::fail(&refusal.message, refusal.help.as_deref().unwrap_or_default());
+    let (store, engine) = (store.as_deref().map_err(failed), engine.as_ref().map_err(failed));
+    Ok(Err(Parts { home: &setup.home, config: &setup.config, plugins: &plugins, store, engine, node: None }
+        .examine(scope)
+        .await))
+}
+
+pub fn as_json(report: &Report) -> Value {
+    json!({"ok": report.fitness() == Fitness::Fit, "fitness": report.fitness(), "checks": report.checks})
+}
+
+pub async fn doctor(global: &Global, options: &Doctor) -> Result<Exit, Refusal> {
+    let scope = Scope::Everything(if options.offline {
+        Pull::Nothing
+    } else {
+        options.image.as_ref().map_or(Pull::Any, Pull::Named)
+    });
+    let report = match open(global, &Setup::load(global)?, scope).await? {
+        Ok(node) => node.examine(scope).await,
+        Err(report) => report,
+    };
+    if global.json { print_json(&as_json(&report)) } else { print_line(&checks(&report, Stream::Output, |_| true)) }?;
+    Ok(if report.fitness() == Fitness::Fit { Exit::Success } else { Exit::Failed })
+}

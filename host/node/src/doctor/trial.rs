@@ -1,0 +1,179 @@
+//! Runs the probe in containers. They belong to a job of their own, so a crash leaves nothing that a sweep would miss.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use berth_engine::gpu::GpuRequest;
+use berth_engine::{ContainerPolicy, Launch, Mount};
+use berth_job::container::ContainerSpec;
+use berth_job::image::ImageRef;
+use berth_job::state::FlowState;
+use berth_job::units::now_ms;
+use berth_store::{JobLock, NewJob, create_private_dir};
+use futures_util::TryStreamExt;
+
+use super::probe::{FILES, Sight};
+use crate::{Node, NodeError, random_text};
+
+const OWN_PROGRAM: &str = "/proc/self/exe";
+const LONGEST_RUN: Duration = Duration::from_secs(60);
+
+pub(super) struct Trial<'a> {
+    pub node: &'a Node,
+    pub job: String,
+    lock: JobLock,
+}
+
+/// An image and a command that run the probe.
+pub(super) struct Kit {
+    image_id: String,
+    spec: ContainerSpec,
+}
+
+pub(super) struct Setting<'a> {
+    pub name: &'a str,
+    pub policy: &'a ContainerPolicy,
+    pub network: Option<&'a str>,
+    pub gpus: Option<&'a GpuRequest>,
+}
+
+fn refused(doing: &str, path: &Path) -> impl FnOnce(io::Error) -> NodeError + use<> {
+    let doing = format!("cannot {doing} {}", path.display());
+    move |cause| {
+        NodeError::Refused(format!("{doing}: {cause}\nhelp: check `cache.folder`, its permissions and its free space"))
+    }
+}
+
+/// Copies this program and its libraries, and gives the command that runs it from `/probe`.
+fn copy_program(folder: &Path) -> io::Result<Vec<String>> {
+    let open_to_all = |path: &Path| fs::set_permissions(path, Permissions::from_mode(0o755));
+    let copy = |from: &str, name: &str| fs::copy(from, folder.join(name)).and_then(|_| open_to_all(&folder.join(name)));
+    create_private_dir(folder).and_then(|()| open_to_all(folder)).and_then(|()| copy(OWN_PROGRAM, "berth"))?;
+    // The loader lists the libraries in place of running the program. A static one lists none.
+    let listed = Command::new(OWN_PROGRAM).arg("--version").env("LD_TRACE_LOADED_OBJECTS", "1").output()?.stdout;
+    let mut command = Vec::new();
+    for line in String::from_utf8_lossy(&listed).lines() {
+        let library = line.rsplit_once(" (").map_or("", |(library, _)| library.trim());
+        match library.split_once(" => ") {
+            Some((name, path)) if !name.contains('/') => copy(path, name)?,
+            _ if library.starts_with('/') => {
+                copy(library.split(" => ").next().unwrap_or(library), "loader")?;
+                command = vec!["/probe/loader", "--library-path", "/probe"];
+            }
+            _ => {}
+        }
+    }
+    Ok(command.into_iter().chain(["/probe/berth", "probe"]).map(String::from).collect())
+}
+
+impl<'a> Trial<'a> {
+    pub fn begin(node: &'a Node) -> Result<Self, NodeError> {
+        let flow = FlowState::started(random_text(32, 36)?, now_ms());
+        let lock =
+            node.home.lock_job(&flow.id)?.ok_or_else(|| NodeError::Refused("the new job's id is taken".into()))?;
+        node.store.add_job(&NewJob {
+            flow: &flow,
+            ops: &[],
+            source: "the doctor",
+            engine: &node.engine_key(),
+            plugins: &[],
+        })?;
+        Ok(Self { node, job: flow.id, lock })
+    }
+
+    pub async fn kit(&self) -> Result<Kit, NodeError> {
+        let folder = self.node.stock.cache.work_of(&self.job).join("program");
+        let failed = refused("write to", &folder);
+        let (command, image_id) =
+            tokio::join!(tokio::task::spawn_blocking(move || copy_program(&folder)), self.empty_image());
+        let command = Some(command.map_err(io::Error::other).flatten().map_err(failed)?);
+        Ok(Kit {
+            image_id: image_id?,
+            spec: ContainerSpec { command, work_dir: Some("/work".into()), ..Default::default() },
+        })
+    }
+
+    /// It is recorded as a pulled image is, so it is evicted as one is.
+    async fn empty_image(&self) -> Result<String, NodeError> {
+        let Node { engine, store, .. } = self.node;
+        let image = format!("localhost/berth-probe:{}", store.node_id()).parse::<ImageRef>();
+        let image = image.map_err(|cause| NodeError::Refused(cause.to_string()))?;
+        store.pin_image(&self.job, &image.to_string())?;
+        let local = match engine.find_image(&image).await? {
+            Some(local) => Some(local),
+            None => engine.import_empty(&image).await.and(engine.find_image(&image).await)?,
+        };
+        let id =
+            local.ok_or_else(|| NodeError::Refused("the engine imported an image, and does not have it".into()))?.id;
+        store.record_pull(&self.node.engine_key(), &image.to_string(), &id, now_ms())?;
+        Ok(id)
+    }
+
+    /// Fails unless the probe has read a file of the host's, and written one back.
+    pub async fn run(
+        &self,
+        kit: &Kit,
+        Setting { name, policy, network, gpus }: Setting<'_>,
+    ) -> Result<Sight, NodeError> {
+        let (cache, [there, back]) = (&self.node.stock.cache, FILES);
+        let [program, work] = ["program", name].map(|name| cache.work_of(&self.job).join(name));
+        let prepare = || {
+            fs::create_dir(&work).and_then(|()| fs::write(work.join(there), &self.job))?;
+            let owner = policy.user();
+            [work.join(there), work.clone()].iter().try_for_each(|path| match owner {
+                Some(user) => user.give(path),
+                // Root in a container may be anyone on the host. The folder above is private.
+                None => fs::set_permissions(path, Permissions::from_mode(0o777)),
+            })
+        };
+        prepare().map_err(refused("write to", &work))?;
+        let mounts = [(&program, "/probe"), (&work, "/work")].map(|(path, target)| Mount {
+            source: cache.as_engine_sees(path).to_string_lossy().into(),
+            target: target.into(),
+            read_only: *path == program,
+        });
+        let launch = Launch {
+            name: &format!("{}-{name}", self.job),
+            job: &self.job,
+            image_id: &kit.image_id,
+            network,
+            mounts: &mounts,
+            spec: &kit.spec,
+            policy,
+            published: &[],
+            gpus,
+            runtime: None,
+            engine_log: None,
+        };
+        let late = |_| NodeError::Refused("the container did not end in a minute".into());
+        let printed = tokio::time::timeout(LONGEST_RUN, self.output_of(&launch)).await.map_err(late)??;
+        let sight = printed.lines().find_map(|line| serde_json::from_str(line).ok());
+        let sight =
+            sight.ok_or_else(|| NodeError::Refused(format!("the container failed: {:.500}", printed.trim())))?;
+        if fs::read_to_string(work.join(back)).is_ok_and(|text| text == self.job) {
+            return Ok(sight);
+        }
+        Err(NodeError::Refused(format!("the container cannot both read and write {}", work.display())))
+    }
+
+    async fn output_of(&self, launch: &Launch<'_>) -> Result<String, NodeError> {
+        let engine = &self.node.engine;
+        let id = engine.create_container(launch).await?;
+        let output = engine.attach(&id).await?.map_ok(|(_, bytes)| bytes.to_vec()).try_concat();
+        let (printed, ()) = tokio::try_join!(output, engine.start_container(&id))?;
+        Ok(String::from_utf8_lossy(&printed).into())
+    }
+
+    pub async fn end(self) {
+        drop(self.lock);
+        // A later sweep tries again.
+        self.node
+            .forget(&self.job)
+            .await
+            .unwrap_or_else(|cause| tracing::debug!("cannot clean up after the checks: {cause}"));
+    }
+}

@@ -1,0 +1,220 @@
+//! The coordinator's HTTP API, v1alpha1.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use berth_job::units::Size;
+use berth_net::{Client, NetError, Pattern, Policy, Request, Response, Url};
+use berth_node::locked;
+use futures_util::TryStreamExt;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderName, HeaderValue, Method};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::Notify;
+use tokio_util::io::ReaderStream;
+
+use crate::{Result, SourceError};
+
+const LONGEST_CALL: Duration = Duration::from_secs(15);
+/// In a transfer.
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+const MOST_REPLY_BYTES: usize = 32 << 20;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+const PIECE_BYTES: usize = 256 << 10;
+
+pub(super) struct Api {
+    client: Arc<Client>,
+    base: Url,
+    /// With no slash at its end.
+    pub name: String,
+    policy: Policy,
+    pub token: Option<SecretString>,
+}
+
+pub(super) struct Reply {
+    pub status: u16,
+    pub body: Value,
+    from: String,
+}
+
+/// A stored file.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Part {
+    pub key: String,
+    pub sha256: String,
+    pub size_bytes: u64,
+}
+
+fn failed(error: NetError) -> SourceError {
+    match error {
+        NetError::Unreachable { .. } => SourceError::Unreachable(error.to_string()),
+        other => SourceError::Rejected(other.to_string()),
+    }
+}
+
+pub(super) fn secret_header(name: HeaderName, text: &str) -> Result<(HeaderName, HeaderValue)> {
+    let malformed =
+        |_| SourceError::denied(format!("the secret for `{name}` has a line break or the like"), "set it again");
+    let mut value = HeaderValue::from_str(text.trim()).map_err(malformed)?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}
+
+impl Reply {
+    pub fn detail(&self) -> String {
+        let detail = self.body.get("detail").map(|it| it.as_str().map_or_else(|| it.to_string(), String::from));
+        format!("{:.300}", detail.unwrap_or("no reason given".into()))
+    }
+
+    /// Its body, if all went well.
+    pub fn ok(self) -> Result<Value> {
+        let message = format!("{} answered {}: {}", self.from, self.status, self.detail());
+        match self.status {
+            200..300 => Ok(self.body),
+            401 => Err(SourceError::denied(
+                message,
+                format!("get a token with `berth login {0}`, or store one with `berth login --token {0}`", self.from),
+            )),
+            408 | 429 | 500.. => Err(SourceError::Unreachable(message)),
+            _ => Err(SourceError::Rejected(message)),
+        }
+    }
+
+    /// For a call that only the holder of a lease may make.
+    pub fn under_lease(self) -> Result<Value> {
+        if matches!(self.status, 403 | 410) { Err(SourceError::Lost) } else { self.ok() }
+    }
+}
+
+impl Api {
+    pub fn new(client: Arc<Client>, url: &str) -> Result<Self> {
+        let help = "give its address alone, such as https://coordinator.example.org; `berth login` stores a token";
+        let base = berth_net::parse_url(url)
+            .map_err(|cause| SourceError::denied(format!("the coordinator: {cause}"), help))?;
+        if base.as_str() != berth_net::redacted(&base) {
+            return Err(SourceError::denied("the coordinator's URL has a user, a password or a query", help));
+        }
+        // It may send a download on to a store, but not into this node's own networks.
+        let policy = Policy::new(vec![Pattern::Origin(base.clone()), Pattern::Public]);
+        Ok(Self { client, name: base.as_str().trim_end_matches('/').into(), base, policy, token: None })
+    }
+
+    pub fn request<'a>(&self, method: Method, path: impl IntoIterator<Item = &'a str>) -> Result<Request> {
+        let (mut request, path) = (Request { method, ..Request::get(self.base.clone()) }, Vec::from_iter(path));
+        if path.iter().any(|part| matches!(*part, "" | "." | "..")) {
+            return Err(SourceError::Rejected(format!("{:.300} has an empty, `.` or `..` part", path.join("/"))));
+        }
+        let encoded = path.iter().map(|part| format!("/{}", utf8_percent_encode(part, RESERVED)));
+        request.url.set_path(&format!(
+            "{}/v1alpha1{}",
+            self.base.path().trim_end_matches('/'),
+            String::from_iter(encoded)
+        ));
+        let token = self
+            .token
+            .as_ref()
+            .map(|it| secret_header(AUTHORIZATION, &format!("Bearer {}", it.expose_secret().trim())));
+        request.headers.extend(token.transpose()?);
+        Ok(request)
+    }
+
+    fn silent(&self) -> SourceError {
+        SourceError::Unreachable(format!("{} does not answer", self.name))
+    }
+
+    async fn read(&self, mut response: Response) -> Result<Reply> {
+        let body = tokio::time::timeout(LONGEST_CALL, response.body(MOST_REPLY_BYTES)).await;
+        let body = serde_json::from_slice(&body.map_err(|_| self.silent())?.map_err(failed)?).unwrap_or_default();
+        Ok(Reply { status: response.status().as_u16(), body, from: self.name.clone() })
+    }
+
+    pub async fn send(&self, mut request: Request, body: Option<&Value>) -> Result<Reply> {
+        if let Some(body) = body {
+            request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            request.body = body.to_string().into();
+        }
+        let response = tokio::time::timeout(LONGEST_CALL, self.client.send_once(&self.policy, request)).await;
+        self.read(response.map_err(|_| self.silent())?.map_err(failed)?).await
+    }
+
+    pub async fn post(&self, path: &[&str], body: Option<&Value>) -> Result<Reply> {
+        self.send(self.request(Method::POST, path.iter().copied())?, body).await
+    }
+
+    fn artifact(&self, method: Method, key: &str) -> Result<Request> {
+        self.request(method, ["artifacts"].into_iter().chain(key.split('/')))
+    }
+
+    pub async fn download(&self, key: &str, to: &Path, most: Size) -> Result<Part> {
+        let response =
+            tokio::time::timeout(LONGEST_SILENCE, self.client.send(&self.policy, self.artifact(Method::GET, key)?))
+                .await;
+        let mut response = response.map_err(|_| self.silent())?.map_err(failed)?;
+        if response.status() != 200 {
+            let reply = self.read(response).await?;
+            return Err(reply.ok().err().unwrap_or(SourceError::Rejected(format!("{} gave no content", self.name))));
+        }
+        let (mut file, mut hash, mut size_bytes) = (File::create(to)?, Sha256::new(), 0);
+        while let Some(piece) =
+            tokio::time::timeout(LONGEST_SILENCE, response.chunk()).await.map_err(|_| self.silent())?.map_err(failed)?
+        {
+            size_bytes += piece.len() as u64;
+            if size_bytes > most.0 {
+                return Err(SourceError::Rejected("it does not fit in this node's `flashml.max-disk`".into()));
+            }
+            hash.update(&piece);
+            tokio::task::block_in_place(|| file.write_all(&piece))?;
+        }
+        Ok(Part { key: key.into(), sha256: hex::encode(hash.finalize()), size_bytes })
+    }
+
+    /// Fails unless the coordinator has stored the very bytes that were read.
+    pub async fn upload(&self, key: &str, content: impl AsyncRead + Send + 'static, size_bytes: u64) -> Result<Part> {
+        let mut request = self.artifact(Method::PUT, key)?;
+        request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
+        let progress = Arc::new((Mutex::new(Sha256::new()), Notify::new()));
+        let counted = progress.clone();
+        let pieces = ReaderStream::with_capacity(content.take(size_bytes), PIECE_BYTES).inspect_ok(move |piece| {
+            locked(&counted.0).update(piece);
+            counted.1.notify_one();
+        });
+        let response = tokio::select! {
+            response = self.client.upload(&self.policy, request, size_bytes, pieces) => response.map_err(failed)?,
+            () = async { while tokio::time::timeout(LONGEST_SILENCE, progress.1.notified()).await.is_ok() {} } => return Err(self.silent()),
+        };
+        let stored = self.read(response).await?.under_lease()?;
+        let sha256 = hex::encode(locked(&progress.0).clone().finalize());
+        if stored.get("sha256").and_then(Value::as_str).is_some_and(|theirs| theirs != sha256) {
+            return Err(SourceError::Unreachable(format!("{} stored other bytes than were sent", self.name)));
+        }
+        Ok(Part { key: key.into(), sha256, size_bytes })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_key_stays_one_path_below_the_artifacts(key in r"([a./%?#\\ é\t\n]|%2e|\.\./){1,10}") {
+            let api = Api::new(Arc::new(Client::new(Default::default())), "http://host.example/base/").unwrap();
+            if let Ok(Request { url, .. }) = api.artifact(Method::GET, &key) {
+                let rest = url.as_str().strip_prefix("http://host.example/base/v1alpha1/artifacts/").unwrap();
+                prop_assert_eq!((url.query(), url.fragment()), (None, None));
+                prop_assert_eq!(percent_encoding::percent_decode_str(rest).decode_utf8().unwrap(), key);
+            }
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Connects with the node's credentials, and makes the streams that are missing.
+
+use std::io::Read;
+use std::time::Duration;
+
+use async_nats::jetstream::stream::{Config, RetentionPolicy};
+use async_nats::{ConnectErrorKind, ConnectOptions, ServerAddr};
+use berth_net::Url;
+use berth_node::NatsSettings;
+use berth_store::{Store, secret_in_environment};
+use percent_encoding::percent_decode_str;
+use secrecy::ExposeSecret;
+
+use super::Fleet;
+use crate::{Result, SourceError};
+
+/// A node that has been silent for this long is no longer listed.
+const PRESENCE: Duration = Duration::from_secs(20);
+const LONGEST_CALL: Duration = Duration::from_secs(5);
+const CREDENTIALS_HELP: &str =
+    "store NATS_TOKEN, or NATS_USER and NATS_PASSWORD, with `berth secret set`; or set `nats.credentials`";
+
+/// A user and a password, or a token alone.
+type Login = (String, Option<String>);
+
+/// The servers' addresses without credentials, and the user and password in the first that has any.
+pub(super) fn parse_servers(text: &str) -> Result<(Vec<String>, Option<Login>)> {
+    let (mut servers, mut login) = (Vec::new(), None);
+    for part in text.split(',').map(str::trim) {
+        let url = Url::parse(&if part.contains("://") { part.into() } else { format!("nats://{part}") }).ok();
+        let Some((url, host)) = url
+            .as_ref()
+            .filter(|url| ["nats", "tls"].contains(&url.scheme()))
+            .and_then(|url| Some((url, url.host_str()?)))
+        else {
+            return Err(SourceError::denied(
+                "that is no address of a NATS server",
+                "write nats://HOST:4222 or tls://HOST:4222, or several with commas",
+            ));
+        };
+        servers.push(format!("{}://{host}:{}", url.scheme(), url.port().unwrap_or(4222)));
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        login = login.or((!url.username().is_empty()).then(|| (decode(url.username()), url.password().map(decode))));
+    }
+    Ok((servers, login))
+}
+
+fn with_credentials(options: ConnectOptions, path: &std::path::Path) -> Result<ConnectOptions> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        SourceError::denied(
+            format!("cannot use {}: {cause}", path.display()),
+            "`nats.credentials` names a .creds file, or a file with an NKey's seed",
+        )
+    };
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(1 << 20).read_to_end(&mut bytes))
+        .map_err(|cause| unusable(&cause))?;
+    let text = berth_job::text::decode(&bytes).map_err(|cause| unusable(&cause))?;
+    match text.trim() {
+        seed if seed.starts_with("SU") => Ok(options.nkey(seed.lines().next().unwrap_or(seed).trim().into())),
+        _ => options.credentials(&text).map_err(|_| unusable(&"it has no JWT and seed")),
+    }
+}
+
+fn options(settings: &NatsSettings, store: Option<&Store>, login: Option<Login>) -> Result<ConnectOptions> {
+    let secret = |name| {
+        let found = store.map_or_else(|| Ok(secret_in_environment(name)), |store| store.secret(name));
+        found.map(|it| it.map(|it| it.expose_secret().to_owned()))
+    };
+    let stored = secret("NATS_USER")?
+        .zip(secret("NATS_PASSWORD")?.map(Some))
+        .or(secret("NATS_TOKEN")?.map(|token| (token, None)));
+    let mut options =
+        ConnectOptions::new().name("berth").request_timeout(Some(LONGEST_CALL)).ping_interval(LONGEST_CALL * 2);
+    options = match login.or(stored) {
+        Some((user, Some(password))) => options.user_and_password(user, password),
+        Some((token, None)) => options.token(token),
+        None => options,
+    };
+    for path in [&settings.ca_file, &settings.certificate, &settings.key].into_iter().flatten() {
+        std::fs::File::open(path).map_err(|cause| {
+            SourceError::denied(format!("cannot read {}: {cause}", path.display()), "correct `[nats]` in berth.toml")
+        })?;
+        options = options.require_tls(true);
+    }
+    if let Some(path) = &settings.ca_file {
+        options = options.add_root_certificates(path.clone());
+    }
+    if let Some((certificate, key)) = settings.certificate.clone().zip(settings.key.clone()) {
+        options = options.add_client_certificate(certificate, key);
+    }
+    match &settings.credentials {
+        Some(path) => with_credentials(options, path),
+        None => Ok(options),
+    }
+}
+
+impl Fleet {
+    /// Once it has connected, it connects again by itself whenever it must.
+    pub async fn connect(url: &str, settings: &NatsSettings, store: Option<&Store>) -> Result<Self> {
+        berth_net::install_tls_provider();
+        let (servers, login) = parse_servers(url)?;
+        let (name, addresses) =
+            (servers.join(","), Vec::from_iter(servers.iter().flat_map(|server| server.parse::<ServerAddr>())));
+        let client = options(settings, store, login)?.connect(addresses).await.map_err(|error| {
+            let message = format!("cannot connect to {name}: {error}");
+            match error.kind() {
+                ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+                    SourceError::denied(message, CREDENTIALS_HELP)
+                }
+                kind if kind == ConnectErrorKind::Tls || message.to_lowercase().contains("certificate") => {
+                    SourceError::denied(
+                        message,
+                        "check `nats.ca-file`, `nats.certificate` and `nats.key` in berth.toml",
+                    )
+                }
+                _ => SourceError::Unreachable(message),
+            }
+        })?;
+        if !client.server_info().jetstream {
+            return Err(SourceError::denied(
+                format!("{name} runs without JetStream"),
+                "start nats-server with `-js`, and `-sd FOLDER` for its data",
+            ));
+        }
+        let mut context = async_nats::jetstream::new(client.clone());
+        context.set_timeout(LONGEST_CALL);
+        let stream = async |stream: &str, subjects: &str, config: Config| {
+            let config = Config {
+                name: stream.into(),
+                subjects: vec![subjects.into()],
+                num_replicas: settings.replicas.get(),
+                ..config
+            };
+            context.get_or_create_stream(config).await.map_err(|cause| {
+                SourceError::Unreachable(format!("cannot open the stream {stream} on {name}: {cause}"))
+            })
+        };
+        let kept =
+            |max_age, max_messages_per_subject| Config { max_age, max_messages_per_subject, ..Config::default() };
+        let queue = stream(
+            "BERTH_QUEUE",
+            "berth.queue.*",
+            Config { retention: RetentionPolicy::WorkQueue, ..Config::default() },
+        )
+        .await?;
+        let jobs = stream("BERTH_JOBS", "berth.job.*", kept(settings.keep.0, 1)).await?;
+        let logs = stream("BERTH_LOGS", "berth.log.*.*", kept(settings.keep.0, -1)).await?;
+        let nodes = stream("BERTH_NODES", "berth.node.*", kept(PRESENCE, 1)).await?;
+        Ok(Self { name, client, context, queue, jobs, logs, nodes })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_has_no_credentials() {
+        let (servers, login) = parse_servers("a.example, tls://me:p%40ss@[::1]:1").unwrap();
+        assert_eq!(
+            (servers.join(" "), login),
+            ("nats://a.example:4222 tls://[::1]:1".into(), Some(("me".into(), Some("p@ss".into()))))
+        );
+        assert!(
+            ["http://secret@a.example", "", "nats://"]
+                .iter()
+                .all(|text| parse_servers(text).is_err_and(|it| !it.to_string().contains("secret")))
+        );
+    }
+}

@@ -1,0 +1,272 @@
+//! A node's side of the queue: takes jobs, holds their leases, and answers for them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use berth_job::endpoint::Site;
+use berth_job::state::{EarlyEnd, FlowState, OpState};
+use berth_job::units::now_ms;
+use berth_node::daemon::is_job_id;
+use berth_node::doctor::Scope;
+use berth_node::{NatsSettings, Node};
+use berth_store::Store;
+use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::{Mutex, OnceCell};
+
+use super::connect::parse_servers;
+use super::queue::{Class, Envelope, NEWS};
+use super::run::Outcome;
+use super::{Fleet, Member, Order, Record};
+use crate::attempt::Attempt;
+use crate::source::{Ending, Station, Ticket};
+use crate::{Activity, Result, Source, SourceError, Status};
+
+pub struct Worker {
+    url: String,
+    name: String,
+    pub(super) settings: NatsSettings,
+    store: Arc<Store>,
+    /// Where its jobs' URLs are served.
+    pub(super) site: Site,
+    fleet: OnceCell<(Fleet, Mutex<async_nats::Subscriber>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Delivery {
+    pub(super) id: String,
+    pub(super) attempt: u32,
+    pub(super) order: Order,
+    /// Where its acknowledgements go.
+    pub(super) reply: String,
+    lease: Duration,
+    pub(super) wants_gpus: bool,
+    #[serde(skip)]
+    pub(super) definition: Value,
+    /// How much of each op's log the server has.
+    #[serde(skip)]
+    pub(super) sent: Mutex<BTreeMap<usize, u64>>,
+}
+
+impl Ticket for Delivery {
+    fn job(&self) -> &str {
+        &self.id
+    }
+
+    fn label(&self) -> String {
+        self.id.clone()
+    }
+
+    fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    fn renewal(&self) -> Duration {
+        (self.lease / 4).clamp(Duration::from_millis(250), Duration::from_secs(5))
+    }
+
+    fn wants_gpus(&self) -> bool {
+        self.wants_gpus
+    }
+}
+
+impl Worker {
+    pub fn new(node: &Node, url: &str, site: Site) -> Result<Self> {
+        let (name, settings) = (parse_servers(url)?.0.join(","), node.config.nats.clone());
+        Ok(Self { url: url.into(), name, settings, store: node.store.clone(), site, fleet: OnceCell::new() })
+    }
+
+    pub(super) async fn fleet(&self) -> Result<&Fleet> {
+        let connect = || async {
+            let fleet = Fleet::connect(&self.url, &self.settings, Some(&self.store)).await?;
+            let news = fleet.client.subscribe(NEWS).await.map_err(|cause| fleet.trouble(cause))?;
+            Ok::<_, SourceError>((fleet, Mutex::new(news)))
+        };
+        Ok(&self.fleet.get_or_try_init(connect).await?.0)
+    }
+
+    /// Changes the record if this delivery still holds the job. Gives the record as it then is.
+    pub(super) async fn amend_own(&self, delivery: &Delivery, change: impl Fn(&mut Record)) -> Result<Option<Record>> {
+        let changed = |old: Option<&Record>| {
+            // The server drops a record that has not changed for as long as it keeps results.
+            let renewed = || self.taken(delivery.order.queued(&delivery.id, Vec::new()), delivery.attempt);
+            let mut record =
+                Some(old.cloned().unwrap_or_else(renewed)).filter(|record| self.holds(delivery, record))?;
+            change(&mut record);
+            Some(record)
+        };
+        self.fleet().await?.amend(&delivery.id, changed).await
+    }
+
+    fn holds(&self, delivery: &Delivery, record: &Record) -> bool {
+        record.attempt == delivery.attempt
+            && record.node.as_deref() == Some(self.store.node_id())
+            && !record.flow.is_queued()
+    }
+
+    fn taken(&self, record: Record, attempt: u32) -> Record {
+        Record {
+            flow: FlowState::started(record.flow.id.clone(), now_ms()),
+            node: Some(self.store.node_id().into()),
+            attempt,
+            ..record
+        }
+    }
+
+    /// What a delivery makes of a record that has no outcome.
+    fn take_over(&self, old: Option<&Record>, envelope: &Envelope) -> Record {
+        let mut record = old.cloned().unwrap_or_else(|| envelope.order.queued(&envelope.id, Vec::new()));
+        record.losses = record.losses.saturating_add((!record.flow.is_queued()).into());
+        if record.losses < envelope.deliveries {
+            let attempt = record.attempt.saturating_add(1);
+            return self.taken(record, attempt);
+        }
+        record.flow.errors.push(format!(
+            "given up after {} deliveries, each to a node that fell silent or could not start it",
+            record.losses
+        ));
+        record.end(EarlyEnd::Quit);
+        record
+    }
+
+    async fn take_from(&self, consumer: &str, class: &Class, status: &Status) -> Result<Option<Delivery>> {
+        let fleet = self.fleet().await?;
+        while let Some(message) = fleet.pull(consumer).await? {
+            let reply = message.reply.as_deref().unwrap_or_default().to_owned();
+            let Some(envelope) =
+                serde_json::from_slice::<Envelope>(&message.payload).ok().filter(|it| is_job_id(&it.id))
+            else {
+                tracing::warn!(subject = %message.subject, "dropping a message that is no job");
+                fleet.acknowledge(&reply, "+ACK").await?;
+                continue;
+            };
+            // Its lease ran out while the server was away, and this node is still at it.
+            if status.running.contains_key(&envelope.id) {
+                continue;
+            }
+            match fleet.amend(&envelope.id, |old| Some(self.take_over(old, &envelope))).await? {
+                Some(Record { flow, attempt, .. }) if flow.outcome.is_none() => {
+                    let (Envelope { id, order, definition, .. }, wants_gpus) = (envelope, class.wants.has_gpus());
+                    return Ok(Some(Delivery {
+                        id,
+                        attempt,
+                        order,
+                        reply,
+                        lease: class.lease,
+                        wants_gpus,
+                        definition,
+                        sent: Mutex::default(),
+                    }));
+                }
+                _ => fleet.acknowledge(&reply, "+ACK").await?,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Puts the job back in the queue, for any node to take at once.
+    pub(super) async fn requeue(&self, delivery: &Delivery, is_loss: bool) -> Result<()> {
+        let queued = |record: &mut Record| {
+            let waiting = |op: &OpState| OpState::fresh(&op.operation_id, &op.group);
+            let fresh = delivery.order.queued(&delivery.id, record.ops.iter().map(waiting).collect());
+            *record = Record { attempt: record.attempt, losses: record.losses.saturating_add(is_loss.into()), ..fresh };
+        };
+        let record = self.amend_own(delivery, queued).await?;
+        record
+            .filter(|record| record.flow.is_queued() && record.attempt == delivery.attempt)
+            .ok_or(SourceError::Lost)?;
+        let fleet = self.fleet().await?;
+        fleet.acknowledge(&delivery.reply, "-NAK").await?;
+        fleet.spread_news().await;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Source for Worker {
+    type Ticket = Delivery;
+    type Outcome = Outcome;
+    const SCOPE: Scope<'static> = Scope::Jobs;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn announce(&self, Station { node, report }: &Station, status: &Status) -> Result<String> {
+        let member = Member {
+            id: self.store.node_id().into(),
+            host_name: crate::host_name(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            is_draining: status.activity == Activity::Draining,
+            slots: status.slots,
+            running: status.running.keys().cloned().collect(),
+            pools: node.config.work.pools.clone(),
+            gpus: report.gpus.iter().map(|gpu| gpu.name.clone()).collect(),
+            accepted: status.accepted,
+            failed: status.failed,
+        };
+        self.fleet().await?.show(&member).await.map(|()| member.id)
+    }
+
+    async fn claim(&self, Station { node, report }: &Station, status: &Status) -> Result<Option<Delivery>> {
+        // A job leases its GPUs only after its downloads, and until then they look free.
+        let leases = node.store.gpu_leases().unwrap_or_default();
+        let are_gpus_promised =
+            status.running.iter().any(|(job, it)| it.wants_gpus && !leases.iter().any(|lease| lease.job == *job));
+        for (consumer, class) in self.fleet().await?.busy_classes().await? {
+            if class.pool.as_ref().is_none_or(|pool| node.config.work.pools.contains(pool))
+                && !(class.wants.has_gpus() && are_gpus_promised)
+                && node.has_room_for(&class.wants, report).await
+                && let Some(delivery) = self.take_from(&consumer, &class, status).await?
+            {
+                return Ok(Some(delivery));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn news(&self) {
+        let Some((_, news)) = self.fleet.get() else { return std::future::pending().await };
+        // One look at the queue answers all that have come.
+        if (&mut *news.lock().await).ready_chunks(65_536).next().await.is_none() {
+            std::future::pending().await
+        }
+    }
+
+    /// The record comes first, or a node that has lost the job would keep up its new holder's lease.
+    async fn renew(&self, delivery: &Delivery) -> Result<()> {
+        let record = self.amend_own(delivery, |_| {}).await?;
+        record
+            .filter(|record| self.holds(delivery, record) && record.flow.outcome.is_none())
+            .ok_or(SourceError::Lost)?;
+        self.fleet().await?.acknowledge(&delivery.reply, "+WPI").await
+    }
+
+    async fn perform(&self, delivery: &Delivery, attempt: &Attempt) -> Outcome {
+        self.run_job(delivery, attempt)
+            .await
+            .unwrap_or_else(|cause| Outcome::NotRun { reason: cause.to_string(), is_loss: true })
+    }
+
+    async fn deliver(&self, delivery: &Delivery, outcome: &Outcome, attempt: &Attempt) -> Result<Ending> {
+        match outcome {
+            Outcome::Ended { flow, ops } => self.send_result(delivery, flow, ops, &attempt.node).await,
+            Outcome::NotRun { reason, is_loss } => {
+                self.requeue(delivery, *is_loss).await.map(|()| Ending::Failed(reason.clone()))
+            }
+        }
+    }
+
+    async fn hand_back(&self, delivery: &Delivery, has_crashed: bool, _: &Attempt) -> Result<()> {
+        self.requeue(delivery, has_crashed).await
+    }
+
+    async fn leave(&self) {
+        if let Some((fleet, _)) = self.fleet.get() {
+            fleet.hide(self.store.node_id()).await.ok();
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! A fleet's queue on NATS.
+
+use std::collections::BTreeMap;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::nats_server::Nats;
+use super::{HOLD, holder, release};
+use crate::gpus::with_gpus;
+use crate::support::{Node, Process, engine, eventually, job, log_of, repository, script, shell};
+
+fn id_of(working: &super::Working) -> Value {
+    working.logged("working")["node"].clone()
+}
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn a_job_is_followed_and_read_from_a_machine_that_has_no_engine() {
+    let (nats, node) = (Nats::start("", "max_payload: 64KB"), Node::new().with("nats.log-cap = \"1MiB\""));
+    nats.berth(&["jobs"]).exits(0).prints("no jobs yet");
+    nats.berth(&["logs", "abc"]).exits(2).says("has no job `abc`");
+    nats.try_submit(&json!({"ops": [{"type": "container/rnu", "id": "a", "args": {}}]}), &[])
+        .exits(2)
+        .says("container/run");
+    nats.try_submit(&script(&"#".repeat(70_000)), &[]).exits(2).says("max_payload");
+    let id = nats
+        .submit(&job([shell("a", HOLD, json!({})), shell("b", "seq 30000", json!({"results": {"all": ".+"}}))]), &[]);
+    nats.berth(&["jobs"]).prints(&format!("{id}  queued"));
+    let following =
+        Process::spawn(&mut nats.client.command(&["logs", "-f", &id[..6], "--op", "a", "--nats", &nats.url]));
+    let working = nats.worker(&node, &["--max-tasks", "4"]);
+    eventually("the live log", || (nats.berth(&["logs", &id]).stdout == "a | holding\n").then_some(()));
+    assert_eq!(nats.berth(&["nodes", "--json"]).json()[0]["id"], id_of(&working));
+    release(&node, &id);
+    assert_eq!(following.finish().exits(0).stdout, "holding\n");
+    let (there, here) = (nats.ended(&id), node.berth(&["jobs", &id, "--json"]).json());
+    assert!(there["opStates"] == here["opStates"] && there["opStates"][1]["results"]["all"][9999] == "10000");
+
+    assert_eq!(
+        nats.try_submit(&script("echo out; echo err >&2; exit 3"), &["-f"]).exits(1).says("exit code 3").stdout,
+        "out\n"
+    );
+    assert_eq!(
+        nats.try_submit(&script("sleep 99"), &["-f", "--json", "--timeout", "1"]).exits(1).json()["outcome"],
+        "expired"
+    );
+    nats.try_submit(&script("seq 400000"), &["-f"]).exits(0).says("nats.log-cap");
+    working.finish().exits(0);
+    nats.berth(&["nodes"]).prints("no nodes");
+}
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn a_job_reaches_only_a_node_that_can_run_it_now() {
+    let plugin = format!("plugins.listed.source = {:?}", repository().join("tests/plugins/dist/listed.wasm"));
+    let (nats, plain, rich) =
+        (Nats::start(&plugin, ""), Node::new().with("gpus.library = \"/absent.so\""), with_gpus(Node::new(), &[], ""));
+    let asking = |text: &str, args: Value| nats.submit(&job([shell("main", text, json!({"args": args}))]), &[]);
+    let unfit = [
+        asking("true", json!({"gpu": 3})),
+        asking("true", json!({"gpu": true, "required_vram": 100})),
+        asking("true", json!({"resources": [{"type": "listed", "target": "/a", "files": []}]})),
+        nats.submit(&script("true"), &["--pool", "nobody"]),
+    ];
+    let [first, second] = [HOLD, "true"].map(|text| asking(text, json!({"gpu": true})));
+    let (pooled, any) = (nats.submit(&script("true"), &["--pool", "lab"]), nats.submit(&script("true"), &[]));
+    let on_plain = nats.worker(&plain, &["--slots", "4"]);
+    assert_eq!(nats.ended(&any)["node"], id_of(&on_plain));
+    let on_rich = nats.worker(&rich, &["--slots", "4", "--pool", "lab"]);
+    assert_eq!((holder(&rich), &nats.ended(&pooled)["node"]), (first.clone(), &id_of(&on_rich)));
+    assert_eq!(nats.state(&second)["attempt"], 0);
+    release(&rich, &first);
+    assert_eq!(nats.ended(&second)["opStates"][0]["gpus"], json!(["GPU-a", "GPU-b"]));
+    assert_eq!(unfit.map(|job| nats.state(&job)["attempt"].clone()), [0; 4]);
+}
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn a_late_result_never_replaces_the_accepted_one() {
+    let (mut nats, [slow, quick]) = (Nats::start("nats.lease = 3", ""), [(); 2].map(|()| Node::new()));
+    let (id, working) = (nats.submit(&script(HOLD), &[]), nats.worker(&slow, &[]));
+    holder(&slow);
+    nats.go_down();
+    release(&slow, &id);
+    working.logged("the result is kept");
+    working.end(Signal::KILL);
+    nats.come_up();
+    let other = nats.worker(&quick, &["--max-tasks", "1"]);
+    release(&quick, &holder(&quick));
+    other.finish().exits(0);
+    let accepted = nats.ended(&id);
+    let working = nats.worker(&slow, &[]);
+    working.logged("lease lost");
+    assert_eq!((&accepted["attempt"], nats.state(&id)), (&json!(2), accepted.clone()));
+
+    // With no other node, the result that was kept is the accepted one.
+    let id = nats.submit(&script(HOLD), &[]);
+    holder(&slow);
+    nats.go_down();
+    release(&slow, &id);
+    working.logged("the result is kept");
+    working.end(Signal::KILL);
+    nats.come_up();
+    nats.worker(&slow, &["--max-tasks", "1"]).finish().exits(0);
+    let state = nats.state(&id);
+    assert_eq!(
+        json!([state["attempt"], state["outcome"], log_of(&state["opStates"][0])]),
+        json!([1, "succeeded", "holding\n"])
+    );
+}
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn handing_back_is_free_and_redelivery_is_bounded_and_a_stop_kills() {
+    let (nats, node) = (Nats::start("nats.deliveries = 2", ""), Node::new());
+    let id = nats.submit(&script(HOLD), &[]);
+    let running = |attempt: u8| {
+        let working = nats.worker(&node, &[]);
+        eventually("the attempt", || (nats.state(&id)["attempt"] == attempt).then_some(()));
+        (working, holder(&node)).0
+    };
+    let mut working = running(1);
+    working.process.signal(Signal::TERM);
+    working.logged("draining");
+    working.end(Signal::TERM).exits(130);
+    assert_eq!(nats.state(&id)["status"], "init");
+    [2, 3].into_iter().for_each(|attempt| drop(running(attempt).end(Signal::KILL)));
+    let working = nats.worker(&node, &[]);
+    crate::support::assert_has(nats.ended(&id)["errors"][0].as_str().unwrap(), "given up after 2 deliveries");
+
+    let [running, queued] = [(); 2].map(|()| nats.submit(&script(HOLD), &[]));
+    assert_eq!(holder(&node), running);
+    [&queued, &running]
+        .into_iter()
+        .for_each(|job| drop(nats.berth(&["stop", job]).exits(0).prints("has ended: stopped")));
+    working.logged("lease lost");
+    nats.try_submit(&script("true"), &["-f"]).exits(0);
+    assert_eq!((nats.state(&queued)["attempt"].clone(), engine::remains_of(&running)), (json!(0), vec![]));
+}
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn a_node_that_has_broken_gives_its_job_back_and_stops() {
+    let (nats, node) = (Nats::start("nats.deliveries = 1", ""), Node::new());
+    let working = nats.worker(&node, &["--max-consecutive-failures", "2"]);
+    working.logged("working");
+    // No network can be leased now.
+    let database = rusqlite::Connection::open(node.home().join("berth.db")).unwrap();
+    database
+        .execute_batch("CREATE TRIGGER broken BEFORE UPDATE ON networks BEGIN SELECT RAISE(FAIL, 'broken'); END")
+        .unwrap();
+    let id = nats.submit(&script("true"), &[]);
+    working.finish().exits(2).says("job networks");
+    database.execute_batch("DROP TRIGGER broken").unwrap();
+    nats.worker(&node, &["--max-tasks", "1"]).finish().exits(0);
+    assert_eq!(nats.state(&id)["outcome"], "succeeded");
+}
+
+#[test]
+#[ignore = "needs an engine to itself, and nats-server"]
+fn alone_three_nodes_give_100_jobs_one_result_each_though_one_dies_and_the_server_restarts() {
+    let (mut nats, nodes) = (Nats::start("nats.lease = 5", ""), [(); 3].map(|()| Node::new()));
+    let ids = Vec::from_iter((0..100).map(|number| nats.submit(&script(&format!("echo {number}")), &[])));
+    let mut workers = Vec::from_iter(nodes.iter().map(|node| nats.worker(node, &["--slots", "2"])));
+    let results = |nats: &Nats, least: usize| {
+        eventually("more results", || {
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            let all = nats.berth(&["jobs", "--json", "-n", "200"]).json();
+            let ended = all.as_array()?.iter().filter(|job| !job["outcome"].is_null());
+            Some(BTreeMap::from_iter(ended.map(|job| (job["id"].to_string(), job.clone()))))
+                .filter(|it| it.len() >= least)
+        })
+    };
+    results(&nats, 15);
+    let mut logs = workers.remove(0).end(Signal::KILL).stderr;
+    let early = results(&nats, 40);
+    nats.go_down();
+    workers[0].logged("cannot use");
+    nats.come_up();
+    let all = (results(&nats, 70), results(&nats, 100)).1;
+    assert!(early.iter().all(|(id, result)| all[id] == *result));
+    logs.extend(workers.into_iter().map(|working| working.end(Signal::TERM).exits(0).stderr));
+    let accepted = Vec::from_iter(logs.lines().filter(|line| line.contains("\"message\":\"accepted\"")));
+    for (number, id) in ids.iter().enumerate() {
+        let state = nats.state(id);
+        assert_eq!(
+            (&state["outcome"], log_of(&state["opStates"][0])),
+            (&json!("succeeded"), format!("{number}\n")),
+            "{state}"
+        );
+        let claims = Vec::from_iter(accepted.iter().filter(|line| line.contains(id)));
+        assert!(
+            claims.len() <= 1 && claims.iter().all(|line| line.contains(&format!("\"attempt\":{}", state["attempt"]))),
+            "{claims:?}"
+        );
+    }
+    // The node that died may not have logged its last two.
+    assert!(accepted.len() >= 98, "{}", accepted.len());
+}
