@@ -102,6 +102,8 @@ impl Launch<'_> {
             networking_config: self
                 .network
                 .map(|network| NetworkingConfig { endpoints_config: Some([(network.into(), endpoint)].into()) }),
+            // Docker then sets up no sandbox, which takes a third of a start. It writes no /etc/hosts either.
+            network_disabled: Some(self.network.is_none()),
             user: self.policy.hardened_as.map(|user| user.to_string()),
             ..Default::default()
         }

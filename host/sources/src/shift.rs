@@ -142,7 +142,7 @@ impl Shift {
 
     async fn examine<S: Source>(&self) {
         let before = std::mem::replace(&mut locked(&self.status).activity, Activity::Checking);
-        let report = Arc::new(self.node().examine(S::SCOPE).await);
+        let report = Arc::new(self.node().examine(S::SCOPE, &self.background).await);
         let fitness = report.fitness();
         for check in report.failures().filter(|_| fitness == Fitness::Reduced) {
             tracing::warn!(fix = check.finding.fix, "working without {}: {}", check.title(), check.finding.detail);

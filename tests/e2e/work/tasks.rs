@@ -18,12 +18,12 @@ fn an_argv_task_runs_hardened_with_its_text_untouched() {
     let script = format!(
         "echo $(id -u) $(ulimit -n) $(ls /sys/class/net) $(awk '/CapBnd|NoNewPrivs/ {{print $2}}' /proc/self/status) $PWD \"$A\" \"$NOSANA_ID\"
          cd /sys/fs/cgroup; cat pids.max memory.max 2>/dev/null || cat pids/pids.max memory/memory.limit_in_bytes; cd /work
-         cp /bin/busybox /tmp/true; /tmp/true || touch /file || echo refused; {DONE}"
+         cp /bin/busybox /tmp/true; /tmp/true || touch /file || echo refused; httpd -p 8080 -h /etc; wget -qO- localhost:8080/hosts; {DONE}"
     );
     let job = coordinator.submit(&command(&script, json!({"env": {"A": "%%global.job%% __spread__"}})));
     let summary = coordinator.worker(&node, &["--max-tasks", "1", "--json"]).finish().exits(0).json();
     coordinator.succeeds(&job);
-    let wanted = "10001 1024 lo 0000000000000000 1 /work %%global.job%% __spread__ \n512\n2147483648\nrefused\n";
+    let wanted = "10001 1024 lo 0000000000000000 1 /work %%global.job%% __spread__ \n512\n2147483648\nrefused\n127.0.0.1 localhost\n::1 localhost\n";
     assert_eq!(
         (coordinator.output(&job, "logs/stdout.txt").unwrap(), &summary["accepted"]),
         (wanted.into(), &json!(1))
@@ -146,8 +146,8 @@ fn gpus_are_leased_and_what_fails_its_check_is_withdrawn() {
 #[test]
 #[ignore = "needs an engine"]
 fn a_device_login_gives_the_token_and_evidence_is_the_containers_own() {
-    let load = "cp /bin/busybox ./busybox; printf '#!/bin/sh\\nsleep 2; :' > gpu-load; chmod +x gpu-load; ./gpu-load";
-    let payloads = [json!([load, 1]), json!(["timeout 2 yes > /dev/null", 0])];
+    let load = "printf '#!/bin/sh\\nsleep 4; :' > gpu-load; chmod +x gpu-load; ./gpu-load";
+    let payloads = [json!([load, 1]), json!(["timeout 4 yes > /dev/null", 0])];
     let (left, polls) = (Arc::new(Mutex::new(Vec::from(payloads))), Mutex::new(0));
     let server = Server::start(move |request| {
         let (body, path) = (

@@ -111,6 +111,7 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     let round = |_| Ok((seconds((0..TASKS).map(bare))? / f64::from(TASKS), theirs()?, own("1")?, own("4")?));
     let rounds = (0..=options.rounds.min(MOST_ROUNDS)).map(round).collect::<Result<Vec<_>>>()?.split_off(1);
     let of = |figure: fn(&Round) -> f64| median(rounds.iter().map(figure).collect());
+    println!("\n| Case | Berth | Target |\n|---|---|---|");
     let (bare, ratio, peer) = (of(|it| it.0), of(|it| it.2[1] / it.0), of(|it| it.1[1] / it.0));
     println!(
         "| a task, one slot | {ratio:.2}× a bare run of {bare:.3} s; flashnode {peer:.2}× | 1.1×, {} |",

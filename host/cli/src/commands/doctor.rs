@@ -6,6 +6,7 @@ use berth_node::doctor::{Finding, Fitness, Parts, Pull, Report, Scope};
 use berth_node::{Node, Stock};
 use berth_store::Store;
 use serde_json::{Value, json};
+use tokio_util::task::TaskTracker;
 
 use crate::args::{Doctor, Global};
 use crate::display::{Stream, checks, print_json, print_line};
@@ -24,7 +25,7 @@ pub async fn open(global: &Global, setup: &Setup, scope: Scope<'_>) -> Result<Re
     let failed = |refusal: &Refusal| Finding::fail(&refusal.message, refusal.help.as_deref().unwrap_or_default());
     let (store, engine) = (store.as_deref().map_err(failed), engine.as_ref().map_err(failed));
     Ok(Err(Parts { home: &setup.home, config: &setup.config, plugins: &plugins, store, engine, node: None }
-        .examine(scope)
+        .examine(scope, &TaskTracker::new())
         .await))
 }
 
@@ -38,10 +39,13 @@ pub async fn doctor(global: &Global, options: &Doctor) -> Result<Exit, Refusal> 
     } else {
         options.image.as_ref().map_or(Pull::Any, Pull::Named)
     });
+    let cleaning = TaskTracker::new();
     let report = match open(global, &Setup::load(global)?, scope).await? {
-        Ok(node) => node.examine(scope).await,
+        Ok(node) => node.examine(scope, &cleaning).await,
         Err(report) => report,
     };
+    cleaning.close();
+    cleaning.wait().await;
     if global.json { print_json(&as_json(&report)) } else { print_line(&checks(&report, Stream::Output, |_| true)) }?;
     Ok(if report.fitness() == Fitness::Fit { Exit::Success } else { Exit::Failed })
 }

@@ -6,6 +6,7 @@ use berth_engine::firewall::Mode;
 use berth_engine::gpu::Gpu;
 use berth_engine::{ContainerPolicy, User};
 use berth_job::units::Size;
+use tokio_util::task::TaskTracker;
 
 use super::probe::Sight;
 use super::trial::{Kit, Setting, Trial};
@@ -26,7 +27,12 @@ pub(super) struct Inside {
 }
 
 /// `gpus` is `None` if their own check has failed.
-pub(super) async fn check(node: Result<&Node, Topic>, scope: Scope<'_>, gpus: Option<&Vec<Gpu>>) -> Inside {
+pub(super) async fn check(
+    node: Result<&Node, Topic>,
+    scope: Scope<'_>,
+    gpus: Option<&Vec<Gpu>>,
+    cleaning: &TaskTracker,
+) -> Inside {
     let trial =
         node.map_err(Finding::skip).and_then(|node| Trial::begin(node).map_err(|it| Finding::of_error(it, MOUNT_FIX)));
     let kit = match &trial {
@@ -62,7 +68,7 @@ pub(super) async fn check(node: Result<&Node, Topic>, scope: Scope<'_>, gpus: Op
     };
     let (networks, gpus) = tokio::join!(networks, gpus);
     if let Ok(trial) = trial {
-        trial.end().await;
+        cleaning.spawn(trial.end());
     }
     Inside { mounts, hardening, networks, gpus }
 }

@@ -12,6 +12,7 @@ use berth_engine::Engine;
 use berth_job::image::ImageRef;
 use berth_sandbox::Plugins;
 use berth_store::{Home, Store};
+use tokio_util::task::TaskTracker;
 
 pub use self::report::{Check, Finding, Fitness, Report, Status, Topic};
 use crate::{Config, Node};
@@ -46,23 +47,24 @@ pub struct Parts<'a> {
 }
 
 impl Node {
-    pub async fn examine(&self, scope: Scope<'_>) -> Report {
+    /// Its containers are removed through `cleaning`, which the process should wait for before it exits.
+    pub async fn examine(&self, scope: Scope<'_>, cleaning: &TaskTracker) -> Report {
         let Self { home, config, stock, store, engine, .. } = self;
         Parts { home, config, plugins: &stock.plugins, store: Ok(store), engine: Ok(engine), node: Some(self) }
-            .examine(scope)
+            .examine(scope, cleaning)
             .await
     }
 }
 
 impl Parts<'_> {
-    pub async fn examine(&self, scope: Scope<'_>) -> Report {
+    pub async fn examine(&self, scope: Scope<'_>, cleaning: &TaskTracker) -> Report {
         let (engine, database) = (self.check_engine().await, self.check_database(scope));
         let (found_gpus, mut gpus) = self.check_gpus();
         let needed = if engine.passes() { Topic::Database } else { Topic::Engine };
         let node = self.node.filter(|_| engine.passes() && database.passes()).ok_or(needed);
         let (pull, inside, disk, plugins) = tokio::join!(
             machine::check_pull(node, scope),
-            containers::check(node, scope, found_gpus.passes().then_some(&gpus)),
+            containers::check(node, scope, found_gpus.passes().then_some(&gpus), cleaning),
             self.check_disks(),
             self.check_plugins(),
         );

@@ -15,6 +15,8 @@ use berth_job::state::FlowState;
 use berth_job::units::now_ms;
 use berth_store::{JobLock, NewJob, create_private_dir};
 use futures_util::TryStreamExt;
+use futures_util::future::join_all;
+use rustix::fs::{AtFlags, CWD, linkat};
 
 use super::probe::{FILES, Sight};
 use crate::{Node, NodeError, random_text};
@@ -52,7 +54,11 @@ fn refused(doing: &str, path: &Path) -> impl FnOnce(io::Error) -> NodeError + us
 fn copy_program(folder: &Path) -> io::Result<Vec<String>> {
     let open_to_all = |path: &Path| fs::set_permissions(path, Permissions::from_mode(0o755));
     let copy = |from: &str, name: &str| fs::copy(from, folder.join(name)).and_then(|_| open_to_all(&folder.join(name)));
-    create_private_dir(folder).and_then(|()| open_to_all(folder)).and_then(|()| copy(OWN_PROGRAM, "berth"))?;
+    create_private_dir(folder).and_then(|()| open_to_all(folder))?;
+    let is_open = fs::metadata(OWN_PROGRAM).is_ok_and(|found| found.permissions().mode() & 0o005 == 0o005);
+    if !is_open || linkat(CWD, OWN_PROGRAM, CWD, folder.join("berth"), AtFlags::SYMLINK_FOLLOW).is_err() {
+        copy(OWN_PROGRAM, "berth")?;
+    }
     // The loader lists the libraries in place of running the program. A static one lists none.
     let listed = Command::new(OWN_PROGRAM).arg("--version").env("LD_TRACE_LOADED_OBJECTS", "1").output()?.stdout;
     let mut command = Vec::new();
@@ -163,17 +169,33 @@ impl<'a> Trial<'a> {
     async fn output_of(&self, launch: &Launch<'_>) -> Result<String, NodeError> {
         let engine = &self.node.engine;
         let id = engine.create_container(launch).await?;
-        let output = engine.attach(&id).await?.map_ok(|(_, bytes)| bytes.to_vec()).try_concat();
-        let (printed, ()) = tokio::try_join!(output, engine.start_container(&id))?;
+        let (mut frames, mut printed) = (engine.attach(&id).await?, Vec::new());
+        // The probe's line is its last act, and the engine takes a while longer to report the exit.
+        let output = async {
+            while !printed.ends_with(b"}\n")
+                && let Some((_, bytes)) = frames.try_next().await?
+            {
+                printed.extend(bytes);
+            }
+            Ok(())
+        };
+        tokio::try_join!(output, engine.start_container(&id))?;
         Ok(String::from_utf8_lossy(&printed).into())
     }
 
-    pub async fn end(self) {
-        drop(self.lock);
-        // A later sweep tries again.
-        self.node
-            .forget(&self.job)
-            .await
-            .unwrap_or_else(|cause| tracing::debug!("cannot clean up after the checks: {cause}"));
+    /// Work need not wait for this.
+    pub fn end(self) -> impl Future<Output = ()> + use<> {
+        let (node, job, lock) = (self.node.clone(), self.job, self.lock);
+        async move {
+            let containers = node.engine.owned_containers(Some(&job)).await.unwrap_or_default();
+            // Removing one that is just ending takes an engine longer than waiting for it.
+            let exits = join_all(containers.iter().map(|container| node.engine.wait_for_exit(&container.id)));
+            tokio::time::timeout(Duration::from_secs(2), exits).await.ok();
+            drop(lock);
+            // A later sweep tries again.
+            node.forget(&job)
+                .await
+                .unwrap_or_else(|cause| tracing::debug!("cannot clean up after the checks: {cause}"));
+        }
     }
 }

@@ -38,19 +38,19 @@ impl Evidence {
         loop {
             tokio::time::sleep(interval).await;
             for inside in launched.run.insides() {
-                for container in &inside.containers {
-                    // One that has just ended reads as nothing.
-                    if let Some(usage) = node.engine.usage(container).await.ok().filter(|usage| !usage.cpu.is_zero()) {
-                        self.cpu_percent_mean = percent(usage.cpu.as_secs_f64() / began.elapsed().as_secs_f64() / cpus);
-                    }
-                }
                 let mut share = |uuid: &String| {
                     meter
                         .get_or_insert_with(|| Meter::open(&node.config.gpus.library))
                         .as_ref()?
                         .share(uuid, &inside.containers)
                 };
-                for used in inside.gpus.iter().filter_map(|uuid| tokio::task::block_in_place(|| share(uuid))) {
+                let shares =
+                    Vec::from_iter(inside.gpus.iter().filter_map(|uuid| tokio::task::block_in_place(|| share(uuid))));
+                // One that has ended reads as nothing, and then its GPUs were idle for that reason alone.
+                let usage = async { node.engine.usage(inside.containers.first()?).await.ok() };
+                let Some(usage) = usage.await.filter(|usage| !usage.cpu.is_zero()) else { continue };
+                self.cpu_percent_mean = percent(usage.cpu.as_secs_f64() / began.elapsed().as_secs_f64() / cpus);
+                for used in shares {
                     busy_seconds += f64::from(used.percent) / 100.0 * interval.as_secs_f64();
                     seconds += interval.as_secs_f64();
                     self.gpu_util_percent_mean = percent(busy_seconds / seconds);

@@ -17,6 +17,8 @@ use super::{Coordinator, patiently, unpack};
 use crate::{Result, SourceError};
 
 pub(super) const RESUME: &str = "inputs/resume.json";
+/// A container with no network gets none from Docker.
+const HOSTS: &str = "127.0.0.1 localhost\n::1 localhost\n";
 
 /// Where each input goes, by its name, relative to the work folder.
 fn places(payload: &Payload) -> Result<BTreeMap<&str, String>> {
@@ -68,7 +70,11 @@ impl Coordinator {
         let (folder, settings, mut places) = (Folder::of(node, lease), &node.config.flashml, places(payload)?);
         let (work, private) = (&folder.0, node.stock.cache.task_of(&lease.job));
         let mut mounts = vec![mount(&node.stock.cache.as_engine_sees(work), WORK.into(), false)?];
-        create_private_dir(&private)?;
+        let hosts = private.join("hosts");
+        create_private_dir(&private)
+            .and_then(|()| fs::write(&hosts, HOSTS))
+            .and_then(|()| User::unprivileged().give(&hosts))?;
+        mounts.push(mount(&node.stock.cache.as_engine_sees(&hosts), "/etc/hosts".into(), true)?);
         // The engine would make a missing mount point as root.
         let mut folders = vec!["out".into(), "inputs".into()];
         folders.extend(payload.datasets.iter().map(|dataset| format!("data/{}", dataset.name)));

@@ -63,7 +63,7 @@ impl Worker {
         };
         let may_be_nodes = ops.iter().flat_map(|op| &op.errors).find(|error| error.event != ErrorEvent::Operation);
         if let Some(error) = may_be_nodes.filter(|_| !attempt.control.stop.is_cancelled()) {
-            let report = node.examine(Self::SCOPE).await;
+            let report = node.examine(Self::SCOPE, &attempt.background).await;
             if report.fitness() == Fitness::Unfit || (delivery.wants_gpus && report.gpus.is_empty()) {
                 return Ok(Outcome::NotRun { reason: error.message.clone(), is_loss: false });
             }
