@@ -12,7 +12,10 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use crate::connect::{items, text};
-use crate::{Engine, Kind, Result, found};
+use crate::{Engine, EngineError, Kind, Result, found};
+
+/// Podman says nothing while it unpacks a layer, which may be of many gigabytes.
+const LONGEST_SILENCE: std::time::Duration = std::time::Duration::from_secs(15 * 60);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct LocalImage {
@@ -67,7 +70,9 @@ impl Engine {
         }
         let docker = self.patient();
         let mut updates = std::pin::pin!(docker.create_image(Some(options), None, credentials));
-        while let Some(update) = updates.next().await {
+        let stalled =
+            |_| EngineError::Refused { status: None, message: "the pull has made no progress for 15 minutes".into() };
+        while let Some(update) = tokio::time::timeout(LONGEST_SILENCE, updates.next()).await.map_err(stalled)? {
             layer_progress(update.map_err(|cause| self.error(cause))?).map(&mut progress);
         }
         Ok(())

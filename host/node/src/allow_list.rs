@@ -10,6 +10,8 @@ use wildmatch::WildMatch;
 pub struct ImagePattern {
     registry: WildMatch,
     rest: WildMatch,
+    /// The rest without its tag or digest.
+    path: WildMatch,
 }
 
 impl From<String> for ImagePattern {
@@ -22,11 +24,17 @@ impl From<String> for ImagePattern {
         };
         let is_official = registry == "docker.io" && !rest.contains('/') && rest != "*";
         let rest = if is_official { format!("library/{rest}") } else { rest.into() };
-        Self { registry: WildMatch::new(registry), rest: WildMatch::new(&rest) }
+        let path = WildMatch::new(rest.split([':', '@']).next().unwrap_or_default());
+        Self { registry: WildMatch::new(registry), rest: WildMatch::new(&rest), path }
     }
 }
 
 impl ImagePattern {
+    /// Whether it admits some tag of this repository.
+    pub(crate) fn covers(&self, registry: &str, path: &str) -> bool {
+        self.registry.matches(registry) && self.path.matches(path)
+    }
+
     /// A pattern with no tag admits every tag.
     pub fn admits(&self, image: &ImageRef) -> bool {
         let versioned = format!("{}{}{}", image.path, if image.is_pinned() { '@' } else { ':' }, image.version());

@@ -14,6 +14,8 @@ use crate::{Job, Node};
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Wants {
     types: BTreeSet<(Kind, String)>,
+    /// Of its images. Tags are left out, or there would be a kind of job for each.
+    repositories: BTreeSet<(String, String)>,
     gpus: BTreeSet<Demand>,
     gpu_mebibytes: u64,
     least_cuda: Option<(u32, u32)>,
@@ -25,6 +27,12 @@ impl Wants {
         let Requirements { mebibytes, least_cuda } = job.definition.requirements;
         Self {
             types: job.ops.iter().flat_map(|op| op.types.clone()).collect(),
+            repositories: job
+                .ops
+                .iter()
+                .flat_map(|op| &op.images)
+                .map(|(it, _)| (it.registry.clone(), it.path.clone()))
+                .collect(),
             gpus: job.gpu_demands().into_iter().collect(),
             gpu_mebibytes: mebibytes,
             least_cuda: least_cuda.map(|version| (version.major, version.minor)),
@@ -47,11 +55,15 @@ impl Node {
         let has_type = |(kind, name): &(Kind, String)| {
             self.stock.plugins.require(*kind, name).is_ok_and(|plugin| !report.has_withdrawn(&plugin.name))
         };
+        let may_allow = |(registry, path): &(String, String)| {
+            self.config.images.allow.as_ref().is_none_or(|all| all.iter().any(|pattern| pattern.covers(registry, path)))
+        };
         let has_runtime = !wants.trusted_execution || self.config.containers.trusted_execution_runtime.is_some();
         let least_cuda = wants.least_cuda.map(|(major, minor)| CudaVersion { major, minor });
         let (of_ops, of_job) =
             (Vec::from_iter(wants.gpus.clone()), Requirements { mebibytes: wants.gpu_mebibytes, least_cuda });
         wants.types.iter().all(has_type)
+            && wants.repositories.iter().all(may_allow)
             && has_runtime
             && (of_ops.is_empty() || (!report.gpus.is_empty() && self.has_free_gpus(&of_ops, of_job).await))
     }

@@ -55,7 +55,8 @@ pub struct NatsSettings {
     pub ca_file: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
-    /// These two count when the streams are first made.
+    /// These three count when the streams are first made.
+    pub max_logs: Size,
     pub replicas: NonZeroUsize,
     pub keep: Span,
     /// These two count where a job is submitted.
@@ -101,6 +102,7 @@ impl Default for NatsSettings {
             ca_file,
             certificate,
             key,
+            max_logs: Size::mebibytes(4096),
             replicas: NonZeroUsize::MIN,
             keep: WEEK,
             lease: Span::seconds(30),

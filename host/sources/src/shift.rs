@@ -21,8 +21,6 @@ use crate::{Activity, Result, Running, Source, SourceError, Status};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
-/// Longer than a poll, so that another node gets the next try at what has just failed here.
-const REST_AFTER_FAILURE: Duration = Duration::from_millis(1500);
 const CHORE_INTERVAL: Duration = Duration::from_secs(600);
 const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
 
@@ -166,11 +164,11 @@ impl Shift {
 
     /// Says once that the source is in trouble, and once that it is back.
     fn note<T>(&self, answer: Result<T>) -> Option<T> {
-        let trouble = answer.as_ref().err().map(ToString::to_string);
-        let before = std::mem::replace(&mut locked(&self.status).trouble, trouble.clone());
+        let before =
+            std::mem::replace(&mut locked(&self.status).trouble, answer.as_ref().err().map(ToString::to_string));
         match &answer {
             Err(denied @ SourceError::Denied { .. }) => self.stop_for(Stoppage::Source(denied.clone())),
-            Err(cause) if before != trouble => tracing::warn!("{cause}; trying again"),
+            Err(cause) if before.is_none() => tracing::warn!("{cause}; trying again"),
             Ok(_) if before.is_some() => tracing::info!("the source answers again"),
             _ => {}
         }
@@ -219,7 +217,7 @@ impl Shift {
 
     fn begin<S: Source>(
         self: &Arc<Self>,
-        tasks: &mut JoinSet<bool>,
+        tasks: &mut JoinSet<()>,
         source: &Arc<S>,
         ticket: S::Ticket,
         past: Past<S::Outcome>,
@@ -232,25 +230,23 @@ impl Shift {
             "{}",
             if matches!(past, Past::Claimed) { "claimed" } else { "left by an earlier start" }
         );
-        let running = Running { label, attempt, since: Instant::now(), wants_gpus: ticket.wants_gpus() };
+        let running = Running { label, attempt, since: Instant::now(), gpus: ticket.gpus() };
         locked(&self.status).running.insert(job.clone(), running);
         let (shift, source) = (self.clone(), source.clone());
         tasks.spawn(async move {
             let attending = std::panic::AssertUnwindSafe(shift.attend(&*source, &ticket, past)).catch_unwind();
             let ending = attending.await.unwrap_or(Ending::Kept);
             locked(&shift.status).count(&job, &ending);
-            matches!(ending, Ending::Failed(_))
         });
     }
 
     async fn take_work<S: Source>(self: &Arc<Self>, source: &Arc<S>) {
-        // Each task gives whether its work has failed, and may come round again.
         let mut tasks = JoinSet::new();
         let left = self.note(self.node().store.unsettled_assignments(source.name()).map_err(Into::into));
         left.into_iter()
             .flatten()
             .for_each(|(ticket, outcome)| self.begin(&mut tasks, source, ticket, Past::Left(outcome)));
-        let (mut idle, mut errors, mut rested_at) = (Backoff::while_idle(), Backoff::after_errors(), Instant::now());
+        let (mut idle, mut errors) = (Backoff::while_idle(), Backoff::after_errors());
         loop {
             let status = self.status();
             if self.drain.is_cancelled() || status.concluded >= self.most_tasks {
@@ -264,7 +260,8 @@ impl Shift {
             }
             let has_room = tasks.len() < status.slots
                 && status.concluded.saturating_add(status.running.len() as u64) < self.most_tasks;
-            let rest = rested_at.saturating_duration_since(Instant::now());
+            let rest =
+                status.rest.as_ref().map_or(Duration::ZERO, |rest| rest.length.saturating_sub(rest.since.elapsed()));
             let (pause, is_idle) = match () {
                 () if !has_room => (CHORE_INTERVAL, false),
                 () if !rest.is_zero() => (rest, false),
@@ -294,11 +291,7 @@ impl Shift {
             };
             tokio::select! {
                 biased;
-                Some(has_failed) = tasks.join_next() => {
-                    if has_failed.unwrap_or(true) {
-                        rested_at = Instant::now() + REST_AFTER_FAILURE;
-                    }
-                }
+                Some(_) = tasks.join_next() => {}
                 () = self.drain.cancelled() => {}
                 () = source.news(), if is_idle => {}
                 () = tokio::time::sleep(pause) => {}

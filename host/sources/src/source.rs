@@ -67,7 +67,8 @@ pub trait Ticket: Serialize + DeserializeOwned + Send + Sync + 'static {
     fn attempt(&self) -> u32;
     /// The time between renewals.
     fn renewal(&self) -> Duration;
-    fn wants_gpus(&self) -> bool;
+    /// How many it takes at least.
+    fn gpus(&self) -> u64;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

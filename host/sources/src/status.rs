@@ -7,6 +7,17 @@ use serde::Serialize;
 
 use crate::source::Ending;
 
+/// The first is longer than a poll, so that another node gets the next try at what has just failed here.
+const RESTS: [Duration; 2] = [Duration::from_millis(1500), Duration::from_secs(30)];
+
+/// No claims, after a failure. It doubles each time that the same work fails again.
+#[derive(Debug, Clone)]
+pub(crate) struct Rest {
+    label: String,
+    pub since: Instant,
+    pub length: Duration,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Activity {
@@ -23,7 +34,7 @@ pub struct Running {
     pub label: String,
     pub attempt: u32,
     pub since: Instant,
-    pub wants_gpus: bool,
+    pub gpus: u64,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -59,6 +70,8 @@ pub struct Status {
     /// Failures since the last success, or the last checks.
     #[serde(skip)]
     pub(crate) streak: u32,
+    #[serde(skip)]
+    pub(crate) rest: Option<Rest>,
 }
 
 impl Status {
@@ -86,8 +99,34 @@ impl Status {
         } += 1;
         self.concluded += u64::from(matches!(ending, Ending::Accepted | Ending::FailedForGood(_)));
         self.streak = self.streak.saturating_add(matches!(ending, Ending::Failed(_) | Ending::FailedForGood(_)).into());
-        if *ending == Ending::Accepted {
+        if matches!(ending, Ending::Failed(_)) {
+            let ([first, longest], last) = (RESTS, self.rest.take().filter(|rest| rest.label == label));
+            self.rest = Some(Rest {
+                label,
+                since: Instant::now(),
+                length: last.map_or(first, |last| longest.min(last.length * 2)),
+            });
+        } else if *ending == Ending::Accepted {
             (self.streak, self.last_accepted) = (0, Some((label, since.elapsed())));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_failures_add_to_the_streak_and_only_a_repeated_one_to_the_rest() {
+        let (mut status, failed) = (Status::default(), Ending::Failed(String::new()));
+        let endings = [("a", &failed), ("a", &failed), ("b", &Ending::Lost), ("b", &failed), ("c", &Ending::Accepted)];
+        let seen = endings.map(|(label, ending)| {
+            status
+                .running
+                .insert("job".into(), Running { label: label.into(), attempt: 1, since: Instant::now(), gpus: 0 });
+            status.count("job", ending);
+            (status.streak, status.rest.as_ref().unwrap().length.as_millis())
+        });
+        assert_eq!(seen, [(1, 1500), (2, 3000), (2, 3000), (3, 1500), (0, 1500)]);
     }
 }

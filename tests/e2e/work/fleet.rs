@@ -62,17 +62,18 @@ fn a_job_reaches_only_a_node_that_can_run_it_now() {
         asking("true", json!({"gpu": true, "required_vram": 100})),
         asking("true", json!({"resources": [{"type": "listed", "target": "/a", "files": []}]})),
         nats.submit(&script("true"), &["--pool", "nobody"]),
+        asking("true", json!({"image": "unlisted/app"})),
     ];
     let [first, second] = [HOLD, "true"].map(|text| asking(text, json!({"gpu": true})));
     let (pooled, any) = (nats.submit(&script("true"), &["--pool", "lab"]), nats.submit(&script("true"), &[]));
-    let on_plain = nats.worker(&plain, &["--slots", "4"]);
+    let on_plain = nats.worker(&plain, &["--slots", "4", "--allow-image", "local/busybox:1"]);
     assert_eq!(nats.ended(&any)["node"], id_of(&on_plain));
-    let on_rich = nats.worker(&rich, &["--slots", "4", "--pool", "lab"]);
+    let on_rich = nats.worker(&rich, &["--slots", "4", "--pool", "lab", "--allow-image", "local/*"]);
     assert_eq!((holder(&rich), &nats.ended(&pooled)["node"]), (first.clone(), &id_of(&on_rich)));
     assert_eq!(nats.state(&second)["attempt"], 0);
     release(&rich, &first);
     assert_eq!(nats.ended(&second)["opStates"][0]["gpus"], json!(["GPU-a", "GPU-b"]));
-    assert_eq!(unfit.map(|job| nats.state(&job)["attempt"].clone()), [0; 4]);
+    assert_eq!(unfit.map(|job| nats.state(&job)["attempt"].clone()), [0; 5]);
 }
 
 #[test]
@@ -147,14 +148,53 @@ fn a_node_that_has_broken_gives_its_job_back_and_stops() {
     working.logged("working");
     // No network can be leased now.
     let database = rusqlite::Connection::open(node.home().join("berth.db")).unwrap();
-    database
-        .execute_batch("CREATE TRIGGER broken BEFORE UPDATE ON networks BEGIN SELECT RAISE(FAIL, 'broken'); END")
-        .unwrap();
+    let trigger =
+        |deed| format!("CREATE TRIGGER no_{deed} BEFORE {deed} ON networks BEGIN SELECT RAISE(FAIL, 'broken'); END;");
+    database.execute_batch(&["UPDATE", "INSERT"].map(trigger).concat()).unwrap();
     let id = nats.submit(&script("true"), &[]);
     working.finish().exits(2).says("job networks");
-    database.execute_batch("DROP TRIGGER broken").unwrap();
+    database.execute_batch("DROP TRIGGER no_UPDATE; DROP TRIGGER no_INSERT").unwrap();
     nats.worker(&node, &["--max-tasks", "1"]).finish().exits(0);
     assert_eq!(nats.state(&id)["outcome"], "succeeded");
+}
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn a_frozen_nodes_job_is_taken_over_even_on_the_same_engine() {
+    let (nats, [frozen, other]) = (Nats::start("nats.lease = 3", ""), [(); 2].map(|()| Node::new()));
+    let (id, mut first) = (nats.submit(&script(HOLD), &[]), nats.worker(&frozen, &[]));
+    holder(&frozen);
+    first.process.signal(Signal::STOP);
+    let (second, held) = (nats.worker(&other, &["--max-tasks", "1"]), holder(&other));
+    first.process.signal(Signal::CONT);
+    first.logged("lease lost");
+    release(&other, &held);
+    second.finish().exits(0);
+    let state = nats.state(&id);
+    assert_eq!(
+        json!([state["id"], state["outcome"], log_of(&state["opStates"][0])]),
+        json!([id, "succeeded", "holding\n"])
+    );
+}
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn neither_logs_that_pass_the_store_nor_an_emptied_store_stop_the_fleet() {
+    let (mut nats, node) = (Nats::start("", "max_payload: 4KB"), Node::new());
+    let config = std::fs::read_to_string(nats.client.path("nats.conf")).unwrap();
+    nats.client.write("nats.conf", config.replace("store_dir", "max_file_store: 5MB, store_dir"));
+    let (running, _working) = (nats.submit(&script(HOLD), &[]), nats.worker(&node, &[]));
+    holder(&node);
+    nats.go_down();
+    std::fs::remove_dir_all(nats.client.path("streams")).unwrap();
+    nats.come_up();
+    // It gets the first one's place in the queue, and waits while that ends.
+    let next = nats.submit(&script("seq 1500000"), &[]);
+    release(&node, &running);
+    assert_eq!([&next, &running].map(|id| nats.ended(id)["outcome"].clone()), ["succeeded"; 2]);
+    let tail = nats.berth(&["logs", &next]).exits(0).says("no longer has the start").stdout;
+    let first: usize = tail.lines().next().unwrap().parse().unwrap();
+    assert!(first > 1 && tail == String::from_iter((first..=1_500_000).map(|number| format!("{number}\n"))));
 }
 
 #[test]

@@ -96,6 +96,25 @@ fn a_task_and_its_result_outlast_restarts_of_the_coordinator_and_the_node() {
 }
 
 #[test]
+#[ignore = "needs an engine and the FlashML coordinator"]
+fn a_checkpoint_that_a_restart_made_the_coordinator_forget_reaches_the_attempt_after_next() {
+    let (node, mut coordinator) = (Node::new(), Coordinator::start(&[]));
+    let script = format!(
+        "cat inputs/resume.json || {{ mkdir out/ckpt; echo [NaN] > out/ckpt/step-1.json; exit 3; }}; {HOLD}; test ! -e /tmp/fail; {DONE}"
+    );
+    let job = coordinator
+        .submit(&command(&script, json!({"checkpoint": {}, "spec": {"retryPolicy": {"maxTaskAttempts": 3}}})));
+    let (working, second) = (coordinator.worker(&node, &["--max-tasks", "1"]), holder(&node));
+    coordinator.go_down();
+    node.berth(&["exec", &second, "touch", "/tmp/fail", "/tmp/go"]);
+    working.logged("the result is kept");
+    coordinator.come_up();
+    release(&node, &holder(&node));
+    working.finish().exits(0);
+    assert_eq!(coordinator.output(&job, "logs/stdout.txt").unwrap(), "[NaN]\nholding\n");
+}
+
+#[test]
 #[ignore = "needs an engine to itself, and the FlashML coordinator"]
 fn alone_a_node_whose_engine_has_gone_claims_nothing_and_stops() {
     let (node, coordinator) = (Node::new(), Coordinator::start(&[]));

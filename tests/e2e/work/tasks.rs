@@ -121,12 +121,19 @@ fn gpus_are_leased_and_what_fails_its_check_is_withdrawn() {
             json!({"spec": {"resources": {"gpuPerTask": gpus}}}),
         ))
     };
-    let (working, first) = (coordinator.worker(&node, &["--slots", "3", "--max-tasks", "3"]), with(1, HOLD));
+    let (working, first) = (coordinator.worker(&node, &["--slots", "3"]), with(1, HOLD));
     let (held, [second, both]) = (holder(&node), [1, 2].map(|gpus| with(gpus, "true")));
     coordinator.succeeds(&second);
-    assert_eq!(coordinator.output(&both, "metrics.json"), None);
+    eventually("the claim", || (coordinator.get(&format!("jobs/{both}/tasks"))[0]["attempts"] == 1).then_some(()));
+    let spared = with(1, "true");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert_eq!(
+        (coordinator.output(&both, "metrics.json"), &coordinator.get(&format!("jobs/{spared}/tasks"))[0]["attempts"]),
+        (None, &json!(0))
+    );
+    coordinator.post(&format!("jobs/{spared}/cancel"), &json!({}));
     release(&node, &held);
-    working.finish().exits(0);
+    working.end(Signal::TERM).exits(0);
     let seen = [&first, &second, &both].map(|job| coordinator.output(job, "logs/stdout.txt").unwrap());
     assert_eq!(seen, ["holding\nGPU-a\n", "GPU-b\n", "GPU-a GPU-b\n"]);
 

@@ -56,10 +56,10 @@ async fn connect(Setup { home, config, .. }: &Setup, options: &args::Fleet) -> R
 async fn mirror<'a>(fleet: &'a Fleet, id: &str) -> Result<Mirror<'a>, Refusal> {
     let mut mirror = Mirror::new(fleet, fleet.find(id).await?).map_err(SourceError::from)?;
     mirror.refresh().await?;
-    if mirror.has_gaps {
+    if mirror.has_gaps() {
         print_error_stream(&notice(
             Level::Warning,
-            "the server no longer has the start of this job's logs, so they are left out",
+            "the server no longer has the start of this job's logs; see `nats.keep` and `nats.max-logs`",
         ));
     }
     Ok(mirror)

@@ -69,8 +69,8 @@ pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Refusal> {
     };
     let reason = tokio::select! {
         served = serving => served?,
-        _ = terminate.recv() => "stopping; running jobs go on, and the next start takes them up",
-        _ = interrupt.recv() => "stopping; running jobs go on, and the next start takes them up",
+        _ = terminate.recv() => "stopping; running jobs of the queue go on, and the next start takes them up",
+        _ = interrupt.recv() => "stopping; running jobs of the queue go on, and the next start takes them up",
     };
     tracing::info!("{reason}");
     sd_notify::notify(&[NotifyState::Stopping]).ok();

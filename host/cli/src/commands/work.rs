@@ -114,7 +114,12 @@ pub async fn work(global: &Global, options: &Work) -> Result<Exit, Refusal> {
     tracing::info!(accepted, failed, lost, handed_back, kept, "stopped");
     match outcome {
         Err(Stoppage::Unfit(report)) => unfit(global, options, &report),
-        Err(Stoppage::Source(error)) => Err(error.into()),
+        Err(Stoppage::Source(error)) if is_watched(global, options) || global.json => Err(error.into()),
+        Err(Stoppage::Source(error)) => {
+            let Refusal { message, help, .. } = error.into();
+            tracing::error!(help, "{message}");
+            Ok(Exit::BadInput)
+        }
         Ok(()) => {
             global.json.then(|| print_json(&status)).transpose()?;
             Ok(if shift.hand_back.is_cancelled() { Exit::Interrupted } else { Exit::Success })

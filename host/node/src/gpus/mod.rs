@@ -46,6 +46,10 @@ fn refused(message: impl std::fmt::Display, help: &str) -> NodeError {
 }
 
 impl GpuSettings {
+    pub fn are_shared(&self) -> bool {
+        self.assign == Assign::Shared
+    }
+
     /// Sorted by size, and never empty.
     pub(crate) fn allowed(&self, inventory: &Inventory) -> Result<Vec<Gpu>, NodeError> {
         if inventory.gpus.is_empty() {
@@ -133,7 +137,7 @@ impl Node {
         };
         // A dead job is swept by whoever waits for its GPUs.
         held.retain(|lease| lease.engine != self.engine_key() || self.is_at_work(&lease.job));
-        claim.choose(&held, self.config.gpus.assign == Assign::Shared).is_some()
+        claim.choose(&held, self.config.gpus.are_shared()).is_some()
     }
 
     fn is_at_work(&self, job: &str) -> bool {
@@ -147,7 +151,7 @@ impl Node {
         claim: &Claim,
         waiting: impl Fn(String),
     ) -> Result<Vec<Gpu>, NodeError> {
-        let (is_shared, mut told) = (self.config.gpus.assign == Assign::Shared, String::new());
+        let (is_shared, mut told) = (self.config.gpus.are_shared(), String::new());
         loop {
             if let Some(uuids) = self.store.lease_gpus(job, is_shared, |held| {
                 claim.choose(held, false).or_else(|| claim.choose(held, is_shared))

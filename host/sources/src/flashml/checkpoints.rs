@@ -1,7 +1,7 @@
 //! Relays a task's checkpoints, and fetches the last one for its next attempt.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Seek};
+use std::io::{BufReader, Read, Seek};
 use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
@@ -10,13 +10,12 @@ use berth_job::units::Size;
 use berth_node::locked;
 use http::Method;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::json;
 
+use super::Coordinator;
 use super::client::Part;
 use super::folder::{Folder, is_file};
 use super::lease::Lease;
-use super::{Coordinator, patiently};
 use crate::{Result, SourceError};
 
 const FOLDER: &str = "out/ckpt";
@@ -24,15 +23,23 @@ const FOLDER: &str = "out/ckpt";
 const SETTLING: Duration = Duration::from_secs(2);
 /// Of the newest ones, which is enough to pass over those that are not whole yet.
 const MOST_LOOKED_AT: usize = 4;
+const MOST_BYTES: u64 = 4 << 30;
 
-/// The version of the file that was last relayed.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Default)]
 pub(super) struct Relayed {
+    /// Of the file that was last sent.
+    version: Option<Version>,
+    /// The latest step that the coordinator has stored, in this attempt or an earlier one.
+    stored: Option<(u64, Part)>,
+    /// When that was committed. A coordinator that restarts forgets both its nodes and its commits, and keeps its files.
+    registrations: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Version {
     step: u64,
     size: u64,
     modified: SystemTime,
-    /// A coordinator that restarts forgets both its nodes and its checkpoints.
-    registrations: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,16 +50,23 @@ pub(super) enum Writer {
     Gone,
 }
 
-/// `None` if it is not JSON, so that its content cannot tell.
-fn is_whole_json(file: &File) -> Option<bool> {
-    let mut input = BufReader::new(file);
-    if input.fill_buf().ok()?.trim_ascii_start().first().is_some_and(|first| !b"{[".contains(first)) {
-        return None;
+/// Whether its brackets close, which also judges Python's JSON with its `NaN`. `None` if it starts with no bracket.
+fn is_whole_json(input: impl Read) -> Option<bool> {
+    let mut bytes = BufReader::new(input).bytes().map_while(|byte| byte.ok()).skip_while(u8::is_ascii_whitespace);
+    let (mut depth, mut is_text) = (0_u64, false);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' if is_text => drop(bytes.next()),
+            b'"' if depth > 0 => is_text = !is_text,
+            _ if is_text => {}
+            b'{' | b'[' => depth += 1,
+            _ if depth == 0 => return None,
+            b'}' | b']' if depth == 1 => return Some(true),
+            b'}' | b']' => depth -= 1,
+            _ => {}
+        }
     }
-    match serde_json::from_reader::<_, IgnoredAny>(input) {
-        Ok(_) => Some(true),
-        Err(cause) => cause.is_eof().then_some(false),
-    }
+    Some(false)
 }
 
 fn steps(folder: &Folder) -> Result<Vec<(u64, String)>> {
@@ -72,15 +86,19 @@ impl Coordinator {
     /// Whether there is one, and it is now at `to`.
     pub(super) async fn fetch_checkpoint(&self, lease: &Lease, to: &Path, room: Size) -> Result<bool> {
         let path = ["jobs", &lease.job_id, "tasks", &lease.task_id, "checkpoints", "latest"];
-        let latest = patiently(|| async {
+        let registrations = self.registrations.load(Ordering::SeqCst);
+        let latest = self.insist(lease, || async {
             let reply = self.api.send(self.api.request(Method::GET, path)?, None).await?;
             if reply.status == 404 { Ok(None) } else { reply.ok().map(Some) }
         });
-        let Some(part) = latest.await?.and_then(|it| Part::deserialize(it.pointer("/parts/0")?).ok()) else {
-            return Ok(false);
-        };
-        let fault = match patiently(|| self.api.download(&part.key, to, room)).await {
-            Ok(found) if found.sha256.eq_ignore_ascii_case(&part.sha256) => return Ok(true),
+        let read =
+            |it: serde_json::Value| Some((it.get("step")?.as_u64()?, Part::deserialize(it.pointer("/parts/0")?).ok()?));
+        let Some((step, part)) = latest.await?.and_then(read) else { return Ok(false) };
+        let fault = match self.insist(lease, || self.api.download(&part.key, to, room)).await {
+            Ok(found) if found.sha256.eq_ignore_ascii_case(&part.sha256) => {
+                *locked(&lease.relayed) = Relayed { version: None, stored: Some((step, found)), registrations };
+                return Ok(true);
+            }
             Ok(_) => "its digest is not the one that was committed".into(),
             Err(SourceError::Rejected(cause)) => cause,
             Err(other) => return Err(other),
@@ -90,66 +108,95 @@ impl Coordinator {
         Ok(false)
     }
 
-    fn newest_unrelayed(
-        &self,
-        lease: &Lease,
-        folder: &Folder,
-        writer: Writer,
-    ) -> Result<Option<(Relayed, String, File)>> {
-        let (relayed, registrations) = (*locked(&lease.relayed), self.registrations.load(Ordering::SeqCst));
-        for (position, (step, name)) in steps(folder)?.into_iter().enumerate() {
-            let Some(mut file) = folder.open(&format!("{FOLDER}/{name}"))? else { continue };
-            let found = file.metadata()?;
-            let version = Relayed { step, size: found.len(), modified: found.modified()?, registrations };
-            if relayed.is_some_and(|relayed| relayed == version || relayed.step > step) {
-                break;
-            }
-            let has_settled = writer == Writer::Running && version.modified.elapsed().is_ok_and(|age| age > SETTLING);
-            if is_whole_json(&file).unwrap_or(position > 0 || has_settled || writer == Writer::Finished) {
-                return Ok(file.rewind().map(|()| Some((version, name, file)))?);
-            }
-        }
-        Ok(None)
-    }
-
     /// Sends the newest whole checkpoint, unless that has been sent. Only the newest is ever resumed from.
     pub(super) async fn relay_checkpoint(&self, lease: &Lease, folder: &Folder, writer: Writer) -> Result<()> {
-        let newest =
-            lease.has_checkpoints.then(|| tokio::task::block_in_place(|| self.newest_unrelayed(lease, folder, writer)));
-        let Some((version @ Relayed { step, size, modified, .. }, name, file)) = newest.transpose()?.flatten() else {
+        if !lease.has_checkpoints {
             return Ok(());
-        };
-        let committed = async {
-            // An open coordinator takes an upload from anyone, and another attempt may have this key by now.
-            crate::Source::renew(self, lease).await?;
-            let part = self
-                .api
-                .upload(&format!("{}ckpt/{name}", lease.prefix), tokio::fs::File::from(file.try_clone()?), size)
-                .await?;
-            if file.metadata().and_then(|now| Ok((now.len(), now.modified()?)))? != (size, modified) {
-                return Ok(());
+        }
+        let (mut relayed, registrations) = (locked(&lease.relayed).clone(), self.registrations.load(Ordering::SeqCst));
+        let newest = tokio::task::block_in_place(|| newest_after(relayed.version, folder, writer))?;
+        let sent = async {
+            let mut is_new = false;
+            if let Some((version, name, file)) = newest {
+                relayed.version = Some(version);
+                if let Some(part) = self.store_checkpoint(lease, version, &name, file).await? {
+                    (relayed.stored, is_new) = (Some((version.step, part)), true);
+                }
             }
-            let path = |last| ["jobs", &lease.job_id, "tasks", &lease.task_id, "checkpoints", last];
-            self.api
-                .post(&path("parts"), Some(&json!({"attempt_id": lease.id, "step": step, "part": part})))
-                .await?
-                .under_lease()?;
-            let place = format!("artifact://{}ckpt/{step}/", lease.prefix);
-            let manifest =
-                json!({"attempt_id": lease.id, "step": step, "expected_parts": [part], "storage_prefix": place});
-            self.api
-                .post(&path("commit"), Some(&manifest))
-                .await?
-                .under_lease()
-                .map(|_| tracing::debug!(job = lease.job, step, "checkpoint relayed"))
-        };
-        match committed.await {
-            Err(SourceError::Rejected(cause)) => {
-                tracing::warn!(job = lease.job, step, "a checkpoint was refused: {cause}")
+            // The node may not have learnt of a restart yet, and after a failure there is no later chance.
+            let is_due = is_new || relayed.registrations != registrations || writer == Writer::Gone;
+            match relayed.stored.as_ref().filter(|_| is_due) {
+                Some((step, part)) => self.commit_checkpoint(lease, *step, part).await,
+                None => Ok(()),
             }
+        };
+        match sent.await {
+            Err(SourceError::Rejected(cause)) => tracing::warn!(job = lease.job, "a checkpoint was refused: {cause}"),
             other => other?,
         }
-        *locked(&lease.relayed) = Some(version);
+        *locked(&lease.relayed) = Relayed { registrations, ..relayed };
         Ok(())
+    }
+
+    /// `None` if the task has changed it meanwhile.
+    async fn store_checkpoint(&self, lease: &Lease, version: Version, name: &str, file: File) -> Result<Option<Part>> {
+        // An open coordinator takes an upload from anyone, and another attempt may have this key by now.
+        crate::Source::renew(self, lease).await?;
+        let (key, content) = (format!("{}ckpt/{name}", lease.prefix), tokio::fs::File::from(file.try_clone()?));
+        let part = self.api.upload(&key, content, version.size).await?;
+        Ok((Version::of(version.step, &file)? == version).then_some(part))
+    }
+
+    async fn commit_checkpoint(&self, lease: &Lease, step: u64, part: &Part) -> Result<()> {
+        let place = format!("artifact://{}ckpt/{step}/", lease.prefix);
+        let calls = [
+            ("parts", json!({"attempt_id": lease.id, "step": step, "part": part})),
+            (
+                "commit",
+                json!({"attempt_id": lease.id, "step": step, "expected_parts": [part], "storage_prefix": place}),
+            ),
+        ];
+        for (call, body) in calls {
+            let path = ["jobs", &lease.job_id, "tasks", &lease.task_id, "checkpoints", call];
+            self.api.post(&path, Some(&body)).await?.under_lease()?;
+        }
+        tracing::debug!(job = lease.job, step, "checkpoint relayed");
+        Ok(())
+    }
+}
+
+impl Version {
+    fn of(step: u64, file: &File) -> std::io::Result<Self> {
+        file.metadata().and_then(|found| Ok(Self { step, size: found.len(), modified: found.modified()? }))
+    }
+}
+
+/// The newest whole checkpoint with its name, unless that is `sent` or older.
+fn newest_after(sent: Option<Version>, folder: &Folder, writer: Writer) -> Result<Option<(Version, String, File)>> {
+    for (position, (step, name)) in steps(folder)?.into_iter().enumerate() {
+        let Some(mut file) = folder.open(&format!("{FOLDER}/{name}"))? else { continue };
+        let version = Version::of(step, &file)?;
+        if sent.is_some_and(|sent| sent == version || sent.step > step) {
+            break;
+        }
+        let has_settled = writer == Writer::Running && version.modified.elapsed().is_ok_and(|age| age > SETTLING);
+        // A sparse file may be endless, and cost its task nothing.
+        let is_whole = || is_whole_json((&file).take(MOST_BYTES)).unwrap_or(position > 0 || has_settled);
+        if version.size <= MOST_BYTES && (writer == Writer::Finished || is_whole()) {
+            return Ok(file.rewind().map(|()| Some((version, name, file)))?);
+        }
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_is_whole_only_at_its_last_bracket() {
+        let whole = br#" {"best": Infinity, "text": "]}\"\\", "w": [NaN, [1]]}"#;
+        assert!((0..whole.len()).all(|length| is_whole_json(&whole[..length]) == Some(false)));
+        assert_eq!([&whole[..], b"PK\x03\x04{}"].map(is_whole_json), [Some(true), None]);
     }
 }

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::folder::Folder;
 use super::lease::{Lease, Payload, WORK, refuse};
-use super::{Coordinator, patiently, unpack};
+use super::{Coordinator, unpack};
 use crate::{Result, SourceError};
 
 pub(super) const RESUME: &str = "inputs/resume.json";
@@ -82,6 +82,11 @@ impl Coordinator {
             let Some(source) = settings.local_data.get(label) else {
                 return refuse(format!("this node has no local dataset {label}"));
             };
+            if !source.is_dir() {
+                return refuse(format!(
+                    "the local dataset {label} has gone from this node; see its `flashml.local-data`"
+                ));
+            }
             mounts.push(mount(source, format!("{WORK}/inputs/{label}"), true)?);
             folders.push(format!("inputs/{label}"));
         }
@@ -97,7 +102,7 @@ impl Coordinator {
                 }
                 other => other,
             };
-            let size = patiently(|| self.api.download(key, &download, room)).await.map_err(about)?.size_bytes;
+            let size = self.insist(lease, || self.api.download(key, &download, room)).await.map_err(about)?.size_bytes;
             if payload.unpack_inputs.contains(name) {
                 let unpacked = tokio::task::block_in_place(|| {
                     unpack::unpack(&download, &private.join("staging"), &place, settings.max_unpacked.min(room))

@@ -36,7 +36,7 @@ pub struct Lease {
     #[serde(skip)]
     payload: Value,
     #[serde(skip)]
-    pub(super) relayed: Mutex<Option<Relayed>>,
+    pub(super) relayed: Mutex<Relayed>,
     #[serde(skip)]
     pub(super) has_upload_failed: AtomicBool,
 }
@@ -90,10 +90,6 @@ impl Lease {
     pub(super) fn payload(&self) -> Result<Payload> {
         Payload::deserialize(&self.payload).or_else(|cause| refuse(format!("the task is malformed: {cause}")))
     }
-
-    pub(super) fn gpus(&self) -> u64 {
-        self.payload.get("gpus").and_then(Value::as_u64).unwrap_or(0)
-    }
 }
 
 impl Ticket for Lease {
@@ -113,8 +109,8 @@ impl Ticket for Lease {
         self.renewal
     }
 
-    fn wants_gpus(&self) -> bool {
-        self.gpus() > 0
+    fn gpus(&self) -> u64 {
+        self.payload.get("gpus").and_then(Value::as_u64).unwrap_or(0)
     }
 }
 

@@ -122,6 +122,23 @@ impl Coordinator {
         Ok(registered.insert((id, about)).0.clone())
     }
 
+    /// Outlasts any time for which the coordinator is away, but not a call that keeps failing while it is there.
+    async fn insist<T, F: Future<Output = Result<T>>>(&self, lease: &Lease, call: impl Fn() -> F) -> Result<T> {
+        // Once may be a restart that has just ended.
+        let mut has_failed_before = false;
+        loop {
+            match patiently(&call).await {
+                Err(SourceError::Unreachable(cause)) => match self.renew(lease).await {
+                    Ok(()) if has_failed_before => return Err(SourceError::Unreachable(cause)),
+                    Ok(()) => has_failed_before = true,
+                    Err(SourceError::Unreachable(_)) => {}
+                    Err(other) => return Err(other),
+                },
+                other => return other,
+            }
+        }
+    }
+
     /// Makes the call that `build` gives for the node's id, and again if the coordinator no longer knows the node.
     async fn as_node(
         &self,
@@ -159,7 +176,12 @@ impl Source for Coordinator {
         reply.ok().map(|_| id)
     }
 
-    async fn claim(&self, station: &Station, _: &Status) -> Result<Option<Lease>> {
+    async fn claim(&self, station: &Station, status: &Status) -> Result<Option<Lease>> {
+        // A task cannot be declined, so one may have to wait for GPUs. A second would only be kept from other nodes.
+        let promised = status.running.values().fold(0_u64, |sum, task| sum.saturating_add(task.gpus));
+        if promised > station.report.gpus.len() as u64 && !station.node.config.gpus.are_shared() {
+            return Ok(None);
+        }
         let (job, (_, reply)) = (
             random_text(32, 36)?,
             self.as_node(station, |id| (vec!["leases", "claim"], json!({"node_id": id}))).await?,

@@ -1,21 +1,19 @@
-//! Connects with the node's credentials, and makes the streams that are missing.
+//! Connects with the node's credentials.
 
 use std::io::Read;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use async_nats::jetstream::stream::{Config, RetentionPolicy};
-use async_nats::{ConnectErrorKind, ConnectOptions, ServerAddr};
+use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use berth_net::Url;
-use berth_node::NatsSettings;
+use berth_node::{NatsSettings, locked};
 use berth_store::{Store, secret_in_environment};
 use percent_encoding::percent_decode_str;
 use secrecy::ExposeSecret;
 
-use super::Fleet;
+use super::{Fleet, streams};
 use crate::{Result, SourceError};
 
-/// A node that has been silent for this long is no longer listed.
-const PRESENCE: Duration = Duration::from_secs(20);
 const LONGEST_CALL: Duration = Duration::from_secs(5);
 const CREDENTIALS_HELP: &str =
     "store NATS_TOKEN, or NATS_USER and NATS_PASSWORD, with `berth secret set`; or set `nats.credentials`";
@@ -103,7 +101,20 @@ impl Fleet {
         let (servers, login) = parse_servers(url)?;
         let (name, addresses) =
             (servers.join(","), Vec::from_iter(servers.iter().flat_map(|server| server.parse::<ServerAddr>())));
-        let client = options(settings, store, login)?.connect(addresses).await.map_err(|error| {
+        let refusal = Arc::new(Mutex::new(None));
+        let heard = refusal.clone();
+        let options = options(settings, store, login)?.event_callback(move |event| {
+            match event {
+                Event::Connected => *locked(&heard) = None,
+                Event::ServerError(error) => *locked(&heard) = Some(error.to_string()),
+                Event::ClientError(error) if error.to_string().contains("uthoriz") => {
+                    *locked(&heard) = Some(error.to_string())
+                }
+                _ => {}
+            }
+            async {}
+        });
+        let client = options.connect(addresses).await.map_err(|error| {
             let message = format!("cannot connect to {name}: {error}");
             match error.kind() {
                 ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
@@ -126,29 +137,10 @@ impl Fleet {
         }
         let mut context = async_nats::jetstream::new(client.clone());
         context.set_timeout(LONGEST_CALL);
-        let stream = async |stream: &str, subjects: &str, config: Config| {
-            let config = Config {
-                name: stream.into(),
-                subjects: vec![subjects.into()],
-                num_replicas: settings.replicas.get(),
-                ..config
-            };
-            context.get_or_create_stream(config).await.map_err(|cause| {
-                SourceError::Unreachable(format!("cannot open the stream {stream} on {name}: {cause}"))
-            })
-        };
-        let kept =
-            |max_age, max_messages_per_subject| Config { max_age, max_messages_per_subject, ..Config::default() };
-        let queue = stream(
-            "BERTH_QUEUE",
-            "berth.queue.*",
-            Config { retention: RetentionPolicy::WorkQueue, ..Config::default() },
-        )
-        .await?;
-        let jobs = stream("BERTH_JOBS", "berth.job.*", kept(settings.keep.0, 1)).await?;
-        let logs = stream("BERTH_LOGS", "berth.log.*.*", kept(settings.keep.0, -1)).await?;
-        let nodes = stream("BERTH_NODES", "berth.node.*", kept(PRESENCE, 1)).await?;
-        Ok(Self { name, client, context, queue, jobs, logs, nodes })
+        let [queue, jobs, logs, nodes] = streams::open(&context, settings)
+            .await
+            .map_err(|cause| SourceError::Unreachable(format!("cannot open the streams on {name}: {cause}")))?;
+        Ok(Self { name, client, context, queue, jobs, logs, nodes, refusal })
     }
 }
 

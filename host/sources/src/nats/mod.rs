@@ -5,10 +5,12 @@
 
 mod connect;
 mod logs;
+mod mirror;
 mod nodes;
 mod queue;
 mod records;
 mod run;
+mod streams;
 mod worker;
 
 use std::fmt::Display;
@@ -16,7 +18,7 @@ use std::fmt::Display;
 use async_nats::jetstream::Context;
 use async_nats::jetstream::stream::Stream;
 
-pub use self::logs::Mirror;
+pub use self::mirror::Mirror;
 pub use self::nodes::Member;
 pub use self::queue::Order;
 pub use self::records::Record;
@@ -32,11 +34,18 @@ pub struct Fleet {
     jobs: Stream,
     logs: Stream,
     nodes: Stream,
+    /// What the server has said since the last connection, to a client whose calls only time out.
+    refusal: std::sync::Arc<std::sync::Mutex<Option<String>>>,
 }
 
 impl Fleet {
     fn trouble(&self, cause: impl Display) -> SourceError {
-        SourceError::Unreachable(format!("cannot use {}: {cause}", self.name))
+        let (cause, refusal) = (cause.to_string(), berth_node::locked(&self.refusal).clone());
+        let is_full = cause
+            .contains("insufficient")
+            .then(|| "its store is full; raise `max_file_store`, or purge BERTH_LOGS".into());
+        let more = refusal.or(is_full).map(|more: String| format!(" ({more})")).unwrap_or_default();
+        SourceError::Unreachable(format!("cannot use {}: {cause}{more}", self.name))
     }
 
     /// What a message may hold, less room for its headers.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
 use async_nats::jetstream::message::PublishMessage;
@@ -63,6 +64,7 @@ impl Order {
             node: None,
             attempt: 0,
             losses: 0,
+            place: 0,
         }
     }
 }
@@ -116,9 +118,9 @@ impl Fleet {
             // With its id, sending it again after a lost reply makes no second job.
             let message = PublishMessage::build().payload(envelope.clone().into()).message_id(&id);
             let stored = async { self.context.send_publish(consumer.filter_subject.clone(), message).await?.await };
-            stored.await.map_err(|cause| self.trouble(cause))?;
+            let place = stored.await.map_err(|cause| self.trouble(cause))?.sequence;
             // Second, or a crash here could leave a record that waits for ever. A node may have made it already.
-            self.amend(&id, |old| old.is_none().then(|| record.clone())).await
+            self.amend(&id, |old| old.is_none().then(|| Record { place, ..record.clone() })).await
         };
         let mut outcome = enqueue().await;
         for _ in 1..MOST_TRIES {
@@ -158,6 +160,12 @@ impl Fleet {
         let pulled =
             tokio::time::timeout(LONGEST_PULL, pulled).await.map_err(|_| self.trouble("it does not answer"))?;
         pulled.map_err(|cause| self.trouble(cause))
+    }
+
+    /// A store that was emptied counts from 1 again, and then a job's old place is another's.
+    pub(super) async fn is_at(&self, place: u64, job: &str) -> Result<bool> {
+        let message = if place == 0 { None } else { self.found(self.queue.get_raw_message(place).await)? };
+        Ok(message.is_some_and(|it| it.headers.get(NATS_MESSAGE_ID).is_some_and(|id| id.as_str() == job)))
     }
 
     /// `word` is one of JetStream's own, such as `+ACK`.

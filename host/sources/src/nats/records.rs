@@ -32,6 +32,8 @@ pub struct Record {
     pub attempt: u32,
     /// Attempts whose node fell silent, or could not start it.
     pub(super) losses: u32,
+    /// Of its message in the queue.
+    pub(super) place: u64,
 }
 
 impl Record {
@@ -151,6 +153,13 @@ impl Fleet {
             record.end(EarlyEnd::Stopped);
             Some(record)
         };
-        self.amend(id, stopped).await
+        let record = self.amend(id, stopped).await?;
+        // Or a job that no node fits could outlast its record there, and then run.
+        if let Some(Record { place, .. }) = record
+            && self.is_at(place, id).await?
+        {
+            self.queue.delete_message(place).await.ok();
+        }
+        Ok(record)
     }
 }

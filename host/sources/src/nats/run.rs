@@ -9,6 +9,7 @@ use berth_node::doctor::Fitness;
 use berth_node::{Commission, Finished, Node, NodeError, Purpose, RunOptions, Verdict};
 use serde::{Deserialize, Serialize};
 
+use super::logs::subject;
 use super::worker::{Delivery, Worker};
 use crate::attempt::{Attempt, Launched};
 use crate::source::Ending;
@@ -30,9 +31,16 @@ pub enum Outcome {
     },
 }
 
+/// Under the fleet's id for the job.
+fn renamed(mut flow: FlowState, id: &str) -> FlowState {
+    let endpoints = flow.secrets.remove(&std::mem::replace(&mut flow.id, id.into()));
+    flow.secrets.extend(endpoints.map(|endpoints| (id.into(), endpoints)));
+    flow
+}
+
 impl Worker {
     pub(super) async fn run_job(&self, delivery: &Delivery, attempt: &Attempt) -> Result<Outcome, NodeError> {
-        let (node, Delivery { id, order, .. }) = (&attempt.node, delivery);
+        let (node, Delivery { id, job: own_id, order, .. }) = (&attempt.node, delivery);
         let (job, verdict) =
             Verdict::on("job.json", delivery.definition.to_string().as_bytes(), &node.stock.plugins, Purpose::Queue)
                 .await;
@@ -41,20 +49,13 @@ impl Worker {
             flow.finish(&[], Some(EarlyEnd::Quit), now_ms());
             return Ok(Outcome::Ended { flow: FlowState { status: Status::ValidationError, ..flow }, ops: Vec::new() });
         };
-        // An earlier attempt on this node had the same id, and may still be being cleaned up after.
-        while delivery.attempt > 1 && node.home.is_job_alive(id) && !attempt.control.stop.is_cancelled() {
-            tokio::time::sleep(LEAST_PAUSE).await;
-        }
-        if delivery.attempt > 1 {
-            node.forget(id).await?;
-        }
         let options = RunOptions {
             owner: order.owner.clone().unwrap_or_else(|| node.key.address()),
             timeout: order.timeout,
             fail_fast: order.fail_fast,
             site: self.site.clone(),
             published: Vec::new(),
-            commission: Some(Commission { id: id.clone(), confinement: None }),
+            commission: Some(Commission { id: own_id.clone(), confinement: None }),
         };
         let launched = attempt.launch(job, &format!("NATS {:.200}", order.source), options).await?;
         let Finished { flow, ops } = tokio::select! {
@@ -68,7 +69,7 @@ impl Worker {
                 return Ok(Outcome::NotRun { reason: error.message.clone(), is_loss: false });
             }
         }
-        Ok(Outcome::Ended { flow, ops })
+        Ok(Outcome::Ended { flow: renamed(flow, id), ops })
     }
 
     /// Whatever fails here is sent with the result.
@@ -78,6 +79,7 @@ impl Worker {
             tokio::time::sleep(LEAST_PAUSE).await;
             changes.mark_unchanged();
             let Finished { flow, ops } = launched.run.state();
+            let flow = renamed(flow, &delivery.id);
             let sent = async {
                 self.send_logs(delivery, node, ops.len()).await?;
                 if flow.outcome.is_none() && last.as_ref().is_none_or(|(was, were)| (was, were) != (&flow, &ops)) {
@@ -92,9 +94,13 @@ impl Worker {
         }
     }
 
-    async fn send_logs(&self, delivery: &Delivery, node: &Node, ops: usize) -> Result<Vec<usize>> {
-        let (sent, attempt) = (&mut *delivery.sent.lock().await, (&*delivery.id, delivery.attempt));
-        self.fleet().await?.send_logs(&node.home, attempt, ops, sent, self.settings.log_cap.0).await
+    async fn send_logs(&self, delivery: &Delivery, node: &Node, ops: usize) -> Result<Vec<u32>> {
+        let (sent, logs) =
+            (&mut *delivery.sent.lock().await, (0..ops).map(|op| node.home.log(&delivery.job, op)).collect());
+        self.fleet()
+            .await?
+            .send_logs(&subject(&delivery.id, delivery.attempt), logs, sent, self.settings.log_cap.0)
+            .await
     }
 
     pub(super) async fn send_result(
@@ -105,13 +111,13 @@ impl Worker {
         node: &Node,
     ) -> Result<Ending> {
         let (fleet, mut ops) = (self.fleet().await?, ops.to_vec());
-        let whole = format!("`berth logs` on node {} has all of it", node.store.node_id());
+        let whole = format!("`berth logs {}` on node {} has all of it", delivery.job, node.store.node_id());
         // The logs go first, so that whoever finds the result finds all of them.
         match self.send_logs(delivery, node, ops.len()).await {
             Ok(capped) => {
                 let warning = format!("its log was cut at `nats.log-cap` of {}; {whole}", self.settings.log_cap);
-                ops.iter_mut()
-                    .enumerate()
+                (0..)
+                    .zip(&mut ops)
                     .filter(|(op, _)| capped.contains(op))
                     .for_each(|(_, op)| op.warnings.push(warning.clone()));
             }
@@ -121,7 +127,7 @@ impl Worker {
             Err(other) => return Err(other),
         }
         if fleet.is_too_large(&ops) {
-            fleet.send_states((&delivery.id, delivery.attempt), &ops).await?;
+            fleet.send_states(&subject(&delivery.id, delivery.attempt), &ops).await?;
         }
         let record = self
             .amend_own(delivery, |record| {
@@ -130,7 +136,7 @@ impl Worker {
             .await?;
         record.filter(|record| record.flow == *flow && record.attempt == delivery.attempt).ok_or(SourceError::Lost)?;
         // Without this the job is only delivered once more, to a node that finds its result.
-        fleet.acknowledge(&delivery.reply, "+ACK").await.ok();
+        self.settle(delivery, "+ACK").await.ok();
         let failed = ops.iter().find(|op| op.is_failure()).map(|op| match op.errors.first() {
             Some(error) => format!("op {}: {}", op.operation_id, error.message),
             None => format!("op {} exited {}", op.operation_id, op.exit_code.unwrap_or_default()),

@@ -38,22 +38,29 @@ pub struct Worker {
 #[derive(Serialize, Deserialize)]
 pub struct Delivery {
     pub(super) id: String,
+    /// Its id on this node. A later attempt has its own, since an earlier one's containers may be on the same engine.
+    pub(super) job: String,
+    /// In the queue.
+    place: u64,
     pub(super) attempt: u32,
     pub(super) order: Order,
     /// Where its acknowledgements go.
-    pub(super) reply: String,
+    reply: String,
     lease: Duration,
     pub(super) wants_gpus: bool,
     #[serde(skip)]
     pub(super) definition: Value,
     /// How much of each op's log the server has.
     #[serde(skip)]
-    pub(super) sent: Mutex<BTreeMap<usize, u64>>,
+    pub(super) sent: Mutex<BTreeMap<u32, u64>>,
+    /// As it was last written.
+    #[serde(skip)]
+    record: Mutex<Option<Record>>,
 }
 
 impl Ticket for Delivery {
     fn job(&self) -> &str {
-        &self.id
+        &self.job
     }
 
     fn label(&self) -> String {
@@ -68,8 +75,8 @@ impl Ticket for Delivery {
         (self.lease / 4).clamp(Duration::from_millis(250), Duration::from_secs(5))
     }
 
-    fn wants_gpus(&self) -> bool {
-        self.wants_gpus
+    fn gpus(&self) -> u64 {
+        self.wants_gpus.into()
     }
 }
 
@@ -90,15 +97,28 @@ impl Worker {
 
     /// Changes the record if this delivery still holds the job. Gives the record as it then is.
     pub(super) async fn amend_own(&self, delivery: &Delivery, change: impl Fn(&mut Record)) -> Result<Option<Record>> {
+        let mut last = delivery.record.lock().await;
         let changed = |old: Option<&Record>| {
             // The server drops a record that has not changed for as long as it keeps results.
             let renewed = || self.taken(delivery.order.queued(&delivery.id, Vec::new()), delivery.attempt);
-            let mut record =
-                Some(old.cloned().unwrap_or_else(renewed)).filter(|record| self.holds(delivery, record))?;
+            let mut record = Some(old.or(last.as_ref()).cloned().unwrap_or_else(renewed))
+                .filter(|record| self.holds(delivery, record))?;
             change(&mut record);
             Some(record)
         };
-        self.fleet().await?.amend(&delivery.id, changed).await
+        let record = self.fleet().await?.amend(&delivery.id, changed).await?;
+        last.clone_from(&record);
+        Ok(record)
+    }
+
+    /// Ends the delivery with one of JetStream's words.
+    pub(super) async fn settle(&self, delivery: &Delivery, word: &'static str) -> Result<()> {
+        let fleet = self.fleet().await?;
+        if fleet.is_at(delivery.place, &delivery.id).await? {
+            fleet.acknowledge(&delivery.reply, word).await
+        } else {
+            Ok(())
+        }
     }
 
     fn holds(&self, delivery: &Delivery, record: &Record) -> bool {
@@ -144,13 +164,18 @@ impl Worker {
                 continue;
             };
             // Its lease ran out while the server was away, and this node is still at it.
-            if status.running.contains_key(&envelope.id) {
+            if status.running.values().any(|running| running.label == envelope.id) {
                 continue;
             }
-            match fleet.amend(&envelope.id, |old| Some(self.take_over(old, &envelope))).await? {
-                Some(Record { flow, attempt, .. }) if flow.outcome.is_none() => {
+            let place = message.info().map_or(0, |info| info.stream_sequence);
+            match fleet.amend(&envelope.id, |old| Some(Record { place, ..self.take_over(old, &envelope) })).await? {
+                Some(record) if record.flow.outcome.is_none() => {
+                    let attempt = record.attempt;
                     let (Envelope { id, order, definition, .. }, wants_gpus) = (envelope, class.wants.has_gpus());
                     return Ok(Some(Delivery {
+                        job: if attempt == 1 { id.clone() } else { format!("{id:.24}{attempt:08x}") },
+                        place,
+                        record: Mutex::new(Some(record)),
                         id,
                         attempt,
                         order,
@@ -172,15 +197,19 @@ impl Worker {
         let queued = |record: &mut Record| {
             let waiting = |op: &OpState| OpState::fresh(&op.operation_id, &op.group);
             let fresh = delivery.order.queued(&delivery.id, record.ops.iter().map(waiting).collect());
-            *record = Record { attempt: record.attempt, losses: record.losses.saturating_add(is_loss.into()), ..fresh };
+            *record = Record {
+                place: record.place,
+                attempt: record.attempt,
+                losses: record.losses.saturating_add(is_loss.into()),
+                ..fresh
+            };
         };
         let record = self.amend_own(delivery, queued).await?;
         record
             .filter(|record| record.flow.is_queued() && record.attempt == delivery.attempt)
             .ok_or(SourceError::Lost)?;
-        let fleet = self.fleet().await?;
-        fleet.acknowledge(&delivery.reply, "-NAK").await?;
-        fleet.spread_news().await;
+        self.settle(delivery, "-NAK").await?;
+        self.fleet().await?.spread_news().await;
         Ok(())
     }
 }
@@ -202,20 +231,26 @@ impl Source for Worker {
             version: env!("CARGO_PKG_VERSION").into(),
             is_draining: status.activity == Activity::Draining,
             slots: status.slots,
-            running: status.running.keys().cloned().collect(),
+            running: status.running.values().map(|running| running.label.clone()).collect(),
             pools: node.config.work.pools.clone(),
             gpus: report.gpus.iter().map(|gpu| gpu.name.clone()).collect(),
             accepted: status.accepted,
             failed: status.failed,
         };
-        self.fleet().await?.show(&member).await.map(|()| member.id)
+        let fleet = self.fleet().await?;
+        let shown = fleet.show(&member).await;
+        // The server may have come back without its store.
+        if shown.is_err() && super::streams::open(&fleet.context, &self.settings).await.is_ok() {
+            return fleet.show(&member).await.map(|()| member.id);
+        }
+        shown.map(|()| member.id)
     }
 
     async fn claim(&self, Station { node, report }: &Station, status: &Status) -> Result<Option<Delivery>> {
         // A job leases its GPUs only after its downloads, and until then they look free.
         let leases = node.store.gpu_leases().unwrap_or_default();
         let are_gpus_promised =
-            status.running.iter().any(|(job, it)| it.wants_gpus && !leases.iter().any(|lease| lease.job == *job));
+            status.running.iter().any(|(job, it)| it.gpus > 0 && !leases.iter().any(|lease| lease.job == *job));
         for (consumer, class) in self.fleet().await?.busy_classes().await? {
             if class.pool.as_ref().is_none_or(|pool| node.config.work.pools.contains(pool))
                 && !(class.wants.has_gpus() && are_gpus_promised)
