@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tungstenite::Message;
+use tungstenite::{ClientRequestBuilder, Message};
 
 use super::{Options, median, seconds, verdict};
 use crate::image;
@@ -101,7 +101,10 @@ impl Daemon {
     }
 
     fn count_lines(&self, job: &str) -> Result<usize> {
-        let (mut socket, mut count) = (tungstenite::connect(format!("ws://{ADDRESS}/"))?.0, 0);
+        // All come from one address, and only the operator's token is exempt from its rate.
+        let request = ClientRequestBuilder::new(format!("ws://{ADDRESS}/").parse()?)
+            .with_header("authorization", &self.authorization);
+        let (mut socket, mut count) = (tungstenite::connect(request)?.0, 0);
         let body = json!({"jobAddress": job, "type": "container"});
         socket.send(Message::text(json!({"path": "/flog", "header": self.authorization, "body": body}).to_string()))?;
         while let Ok(message) = socket.read() {
@@ -112,6 +115,10 @@ impl Daemon {
 }
 
 fn idle(berth: &Path, home: &Path) -> Result<()> {
+    // As after a boot. The linker leaves the file cached in large blocks, each of which counts whole once it is touched.
+    let program = File::open(berth)?;
+    program.sync_all()?;
+    rustix::fs::fadvise(&program, 0, None, rustix::fs::Advice::DontNeed)?;
     let daemon = Daemon::start(berth, home, 4)?;
     for (name, jobs) in [("idle", 0), ("idle after a job", 1)] {
         (0..jobs).try_for_each(|_| daemon.submit("echo hello").and_then(|_| daemon.finish(1)))?;
@@ -120,7 +127,10 @@ fn idle(berth: &Path, home: &Path) -> Result<()> {
         std::thread::sleep(REST);
         let (mebibytes, percent) = (daemon.mebibytes("VmRSS")?, (daemon.cpu_time()? - before) / REST.as_secs_f64());
         let verdict = verdict(mebibytes < MOST_IDLE_MEBIBYTES);
-        println!("| {name} | {mebibytes:.1} MiB, {percent:.1}% of a CPU | {MOST_IDLE_MEBIBYTES} MiB, {verdict} |");
+        let own = daemon.mebibytes("RssAnon")?;
+        println!(
+            "| {name} | {mebibytes:.1} MiB, of which {own:.1} are no file's; {percent:.1}% of a CPU | {MOST_IDLE_MEBIBYTES} MiB, {verdict} |"
+        );
     }
     Ok(())
 }
