@@ -131,8 +131,9 @@ fn a_port_may_come_from_a_variable_and_yaml_may_end_with_a_marker() {
 
 #[test]
 fn the_examples_are_valid() {
-    for example in std::fs::read_dir(repository().join("examples")).unwrap() {
-        let ran = Node::offline().berth(&["validate", example.unwrap().path().to_str().unwrap()]).exits(0);
+    let examples = std::fs::read_dir(repository().join("examples")).unwrap().map(|entry| entry.unwrap().path());
+    for example in examples.filter(|path| path.is_file()) {
+        let ran = Node::offline().berth(&["validate", example.to_str().unwrap()]).exits(0);
         assert_eq!(ran.stderr, "");
     }
 }

@@ -101,13 +101,16 @@ impl Setup {
     }
 
     pub async fn node(&self, global: &Global, stock: Arc<Stock>) -> Result<Arc<Node>, Refusal> {
-        let engine = engine(global, stock.store.node_id()).await?;
-        self.node_on(global, stock, engine)
+        let (key, engine) = (self.key(global)?, engine(global, stock.store.node_id()).await?);
+        self.node_on(stock, key, engine)
     }
 
-    pub fn node_on(&self, global: &Global, stock: Arc<Stock>, engine: Engine) -> Result<Arc<Node>, Refusal> {
+    pub fn key(&self, global: &Global) -> Result<NodeKey, Refusal> {
+        Ok(global.wallet.as_deref().map_or_else(|| NodeKey::of_node(&self.home), NodeKey::from_wallet)?)
+    }
+
+    pub fn node_on(&self, stock: Arc<Stock>, key: NodeKey, engine: Engine) -> Result<Arc<Node>, Refusal> {
         let (home, config, store) = (self.home.clone(), self.config.clone(), stock.store.clone());
-        let key = global.wallet.as_deref().map_or_else(|| NodeKey::of_node(&home), NodeKey::from_wallet)?;
         tracing::debug!("using {} at {}, as node {}", engine.kind(), engine.address(), key.address());
         // On Linux this is the running program even after an upgrade has replaced its file.
         let program = if cfg!(target_os = "linux") {

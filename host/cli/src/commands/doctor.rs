@@ -20,7 +20,7 @@ pub async fn open(global: &Global, setup: &Setup, scope: Scope<'_>) -> Result<Re
     let engine = setup::engine(global, store.as_ref().map_or("", |store| store.node_id())).await;
     if let (Ok(store), Ok(engine)) = (&store, &engine) {
         let stock = Stock::open(&setup.home, &setup.config, store.clone(), plugins).await?;
-        return setup.node_on(global, stock, engine.clone()).map(Ok);
+        return setup.node_on(stock, setup.key(global)?, engine.clone()).map(Ok);
     }
     let failed = |refusal: &Refusal| Finding::fail(&refusal.message, refusal.help.as_deref().unwrap_or_default());
     let (store, engine) = (store.as_deref().map_err(failed), engine.as_ref().map_err(failed));
