@@ -38,6 +38,7 @@ fn main() -> ExitCode {
         Command::Logs(options) if options.fleet.nats.is_some() => block_on(fleet::logs(&global, options)),
         Command::Stop(options) if options.fleet.nats.is_some() => block_on(fleet::stop(&global, options)),
         Command::Submit(options) => block_on(commands::submit(&global, options)),
+        Command::Dashboard => block_on(commands::dashboard(&global)),
         Command::Drain => block_on(commands::drain(&global)),
         Command::Stop(options) => block_on(commands::stop(&global, options)),
         Command::Exec(options) => block_on(commands::exec(&global, options)),

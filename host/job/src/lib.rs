@@ -22,6 +22,7 @@ pub mod settings;
 pub mod ssh;
 pub mod state;
 pub mod text;
+pub mod timeline;
 pub mod units;
 
 pub use berth_fields::{Problem, Severity, child_pointer, quote, suggest};

@@ -9,7 +9,7 @@ use berth_cache::Keep;
 use berth_engine::Engine;
 use berth_job::state::{EarlyEnd, FlowState, OpState};
 use berth_job::units::now_ms;
-use berth_store::JobRecord;
+use berth_store::{Home, JobRecord, Store, StoreError};
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
@@ -148,4 +148,24 @@ impl Node {
         }
         Ok(Pruned { jobs, networks, ..self.stock.prune(Some(&self.engine), false).await? })
     }
+}
+
+/// A job whose process has died is not shown as running, though nothing has swept it yet.
+pub fn as_it_is(home: &Home, store: &Store, record: JobRecord) -> Result<(FlowState, Vec<OpState>), StoreError> {
+    let mut flow = record.flow;
+    let is_ownerless = flow.outcome.is_none() && !record.is_daemons && !home.is_job_alive(&flow.id);
+    if is_ownerless {
+        // It may have ended in good order just now.
+        flow = store.job(&flow.id)?.map_or(flow, |record| record.flow);
+    }
+    let mut ops = store.ops(&flow.id)?;
+    if is_ownerless {
+        abandon(&mut flow, &mut ops, now_ms());
+    }
+    Ok((flow, ops))
+}
+
+/// [`as_it_is`] for a list, where most jobs have ended and their ops need not be read.
+pub fn flow_as_it_is(home: &Home, store: &Store, record: JobRecord) -> Result<FlowState, StoreError> {
+    if record.flow.outcome.is_some() { Ok(record.flow) } else { Ok(as_it_is(home, store, record)?.0) }
 }

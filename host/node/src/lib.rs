@@ -37,7 +37,7 @@ use berth_job::state::{ErrorEvent, OpError};
 use berth_store::{Home, NodeKey, Store, StoreError};
 
 pub use allow_list::ImagePattern;
-pub use cleanup::{Pruned, abandon, awaits_daemon};
+pub use cleanup::{Pruned, abandon, as_it_is, awaits_daemon, flow_as_it_is};
 pub use config::{Config, ConfigError};
 pub use events::Events;
 pub use exposure::{IngressSettings, Published, listen_address};

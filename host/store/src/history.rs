@@ -5,6 +5,8 @@ use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use berth_job::state::{FlowState, OpState};
+use berth_job::timeline::{self, Stretch};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -41,5 +43,12 @@ impl Reader {
                 return Some(value);
             }
         }
+    }
+}
+
+impl crate::Home {
+    pub fn timeline(&self, flow: &FlowState, ops: &[OpState]) -> Vec<Stretch> {
+        let (mut reader, ids) = (Reader::new(self.history(&flow.id)), ops.iter().map(|op| &*op.operation_id));
+        timeline::of(std::iter::from_fn(|| reader.read()), &ids.collect::<Vec<_>>(), flow.end_time)
     }
 }

@@ -6,14 +6,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::{FromRequestParts, Request, State, WebSocketUpgrade};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Router};
 use berth_node::Node;
 use berth_node::daemon::Daemon;
 use governor::{DefaultKeyedRateLimiter, Quota};
-use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
 use http::{Method, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -26,6 +26,7 @@ use tokio_rustls::TlsAcceptor;
 use tower_http::cors::{Any, CorsLayer};
 use tower_service::Service;
 
+use super::dashboard::{self, SignIns};
 use super::failure::Failure;
 use super::{auth, sockets};
 use crate::doors::{Visitor, bind};
@@ -47,6 +48,7 @@ pub struct Entrances {
     local: UnixListener,
     pub url: String,
     pub for_ingress: ForDaemon,
+    pub sign_ins: Arc<SignIns>,
 }
 
 #[derive(Clone, Default)]
@@ -86,31 +88,37 @@ impl Entrances {
                 "check its permissions",
             )
         })?;
-        let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let reachable =
+            if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address };
+        let (url, sign_ins) = (format!("{scheme}://{address}"), SignIns::new(format!("{scheme}://{reachable}")));
         Ok(Self {
             public,
             tls,
             inner,
             local,
             url,
+            sign_ins,
             for_ingress: ForDaemon { api: [inner_address].into(), store: node.store.clone() },
         })
     }
 
     /// For as long as the process lives.
     pub fn serve(self, daemon: &Arc<Daemon>) {
-        let (Self { public, tls, inner, local, .. }, settings) = (self, daemon.node().config.serve.clone());
+        let (Self { public, tls, inner, local, sign_ins, .. }, settings) = (self, daemon.node().config.serve.clone());
         let rates = DefaultKeyedRateLimiter::keyed(Quota::per_second(settings.requests_per_second));
         let methods = [Method::GET, Method::POST, Method::DELETE];
         let router = Router::from(super::routes())
             .fallback(async || Failure::not_found("there is no such route; /openapi.json lists them"))
             .with_state(daemon.clone())
+            .layer(Extension(sign_ins))
             .layer(from_fn_with_state(Arc::new(Gate { daemon: daemon.clone(), rates }), admit))
             .layer(
                 CorsLayer::new().allow_origin(Any).allow_methods(methods).allow_headers([AUTHORIZATION, CONTENT_TYPE]),
             );
         for (listener, tls, is_forwarded) in [(public, tls, false), (inner, None, true)] {
-            let router = router.clone();
+            let router = if is_forwarded { router.clone() } else { router.clone().merge(dashboard::files()) };
+            let router = router.layer(map_response(async |it: Response| ([(X_CONTENT_TYPE_OPTIONS, "nosniff")], it)));
             let greet = move |Visitor { stream, peer, place }| {
                 let client = Client { address: Some(peer.ip()), is_forwarded, _place: Some(Arc::new(place)) };
                 let (router, tls) = (router.clone(), tls.clone());

@@ -1,6 +1,7 @@
 //! The node's API: Nosana's routes and sockets for a job's owner, and a few more for the operator.
 
 mod auth;
+mod dashboard;
 mod entrances;
 mod failure;
 mod frames;
@@ -8,6 +9,8 @@ mod grant;
 mod keys;
 mod machine;
 mod operator;
+mod overview;
+mod progress;
 mod sockets;
 mod state;
 mod stats;
@@ -25,7 +28,7 @@ pub use self::entrances::Entrances;
 
 type Shared = axum::extract::State<Arc<Daemon>>;
 
-const PUBLIC: [&str; 3] = ["/", "/node/info", "/openapi.json"];
+const PUBLIC: [&str; 4] = ["/", "/node/info", "/openapi.json", "/sign-in"];
 
 fn routes() -> OpenApiRouter<Arc<Daemon>> {
     let all = [
@@ -56,6 +59,16 @@ fn routes() -> OpenApiRouter<Arc<Daemon>> {
         routes!(operator::stop),
         routes!(operator::drain),
         routes!(operator::metrics),
+        routes!(progress::show),
+        routes!(overview::status),
+        routes!(overview::usage),
+        routes!(overview::last_report, overview::new_report),
+        routes!(overview::validate),
+        routes!(overview::plugins),
+        routes!(overview::cache),
+        routes!(overview::prune),
+        routes!(dashboard::new_link),
+        routes!(dashboard::sign_in),
     ];
     all.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::routes)
 }

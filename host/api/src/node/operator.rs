@@ -82,7 +82,8 @@ pub(super) async fn list(State(daemon): Shared, _: Operator, Query(page): Query<
     let (node, mut listed) = (daemon.node(), Vec::new());
     for job in node.store.recent_jobs(page.limit.unwrap_or(100).min(MOST_LISTED), page.before.as_deref())? {
         let owner = node.store.order(&job.flow.id)?.map(|order| order.owner);
-        listed.push(Listed { flow: job.flow, source: job.source, owner });
+        let source = job.source.clone();
+        listed.push(Listed { flow: berth_node::flow_as_it_is(&node.home, &node.store, job)?, source, owner });
     }
     Ok(Json(listed))
 }

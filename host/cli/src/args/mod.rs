@@ -79,6 +79,8 @@ pub enum Command {
     },
     /// Run the daemon: a queue of jobs, the node's API and an SSH gateway
     Serve(Serve),
+    /// Print a link that signs in to the daemon's dashboard
+    Dashboard,
     /// Queue a job with the daemon or a fleet, and print its id
     Submit(Submit),
     /// Let the daemon finish its running jobs and exit, and wait for that

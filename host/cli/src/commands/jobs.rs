@@ -2,7 +2,7 @@
 
 use berth_job::quote;
 use berth_job::state::{FlowState, OpState};
-use berth_job::units::now_ms;
+use berth_node::as_it_is;
 use berth_store::{FlowReport, Home, JobRecord, Store};
 use serde::Serialize;
 
@@ -24,7 +24,10 @@ pub fn jobs(global: &Global, options: &Jobs) -> Result<Exit, Refusal> {
         Some(id) if global.json => {
             find(&home, id).and_then(|(flow, ops)| print_json(&FlowReport::new(&home, &flow, &ops)?))
         }
-        Some(id) => find(&home, id).and_then(|(flow, ops)| print_line(&display::summary(&flow, &ops, Stream::Output))),
+        Some(id) => find(&home, id).and_then(|(flow, ops)| {
+            let timeline = display::timeline(&home.timeline(&flow, &ops)).map(|text| format!("\n\n{text}"));
+            print_line(&(display::summary(&flow, &ops, Stream::Output) + &timeline.unwrap_or_default()))
+        }),
         None => list(&home, options.limit, global.json),
     }
     .map(|()| Exit::Success)
@@ -36,7 +39,7 @@ pub fn find(home: &Home, prefix: &str) -> Result<(FlowState, Vec<OpState>), Refu
     let unknown = || refusal(format!("{} has no job {}", home.path().display(), quote(prefix)));
     let store = Store::open_existing(home)?.ok_or_else(unknown)?;
     match <[JobRecord; 1]>::try_from(store.jobs_starting_with(prefix)?) {
-        Ok([record]) => as_it_is(home, &store, record),
+        Ok([record]) => Ok(as_it_is(home, &store, record)?),
         Err(none) if none.is_empty() => Err(unknown()),
         Err(_) => Err(refusal(format!("several jobs start with {}", quote(prefix)))),
     }
@@ -55,28 +58,12 @@ pub fn is_active(home: &Home, store: &Store, job: &str) -> bool {
     store.job(job).is_ok_and(|record| record.as_ref().is_some_and(berth_node::awaits_daemon)) || home.is_job_alive(job)
 }
 
-/// A job whose process has died is not shown as running, though nothing has swept it yet.
-fn as_it_is(home: &Home, store: &Store, record: JobRecord) -> Result<(FlowState, Vec<OpState>), Refusal> {
-    let mut flow = record.flow;
-    let is_ownerless = flow.outcome.is_none() && !record.is_daemons && !home.is_job_alive(&flow.id);
-    if is_ownerless {
-        // It may have ended in good order just now.
-        flow = store.job(&flow.id)?.map_or(flow, |record| record.flow);
-    }
-    let mut ops = store.ops(&flow.id)?;
-    if is_ownerless {
-        berth_node::abandon(&mut flow, &mut ops, now_ms());
-    }
-    Ok((flow, ops))
-}
-
 fn list(home: &Home, limit: u32, as_json: bool) -> Result<(), Refusal> {
     let mut jobs = Vec::new();
     if let Some(store) = Store::open_existing(home)? {
         for record in store.recent_jobs(limit, None)? {
             let source = record.source.clone();
-            let flow = if record.flow.outcome.is_some() { record.flow } else { as_it_is(home, &store, record)?.0 };
-            jobs.push(Listed { flow, source });
+            jobs.push(Listed { flow: berth_node::flow_as_it_is(home, &store, record)?, source });
         }
     }
     if as_json {

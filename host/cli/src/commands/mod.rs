@@ -33,7 +33,7 @@ pub use self::plugin::{plugin, test_plugin};
 pub use self::resource::{prune, resource};
 pub use self::run::run;
 pub use self::secret::secret;
-pub use self::serve::{drain, serve};
+pub use self::serve::{dashboard, drain, serve};
 pub use self::stop::stop;
 pub use self::submit::submit;
 pub use self::work::work;

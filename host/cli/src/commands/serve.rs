@@ -1,4 +1,4 @@
-//! `berth serve` and `berth drain`.
+//! `berth serve`, `berth drain` and `berth dashboard`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use super::logs::FOLLOW_INTERVAL;
 use super::work::{Origin, work_for_daemon};
 use crate::args::{Global, Serve};
-use crate::display::{counted, print_error_stream, report};
+use crate::display::{counted, print_error_stream, print_line, report};
 use crate::exit::{Exit, Refusal};
 use crate::setup::{self, Setup};
 
@@ -98,9 +98,12 @@ async fn start(global: &Global, options: &Serve) -> Result<Arc<Daemon>, Refusal>
     }
     let daemon = Daemon::start(node, site, lock)?;
     let (ssh, host_key) = gateway.as_ref().map(|it| (it.address.to_string(), it.fingerprint.clone())).unzip();
+    let link = entrances.sign_ins.link()?;
     entrances.serve(&daemon);
     gateway.into_iter().for_each(|gateway| gateway.serve(&daemon));
     let token_file = setup.home.path().join("api-token").display().to_string();
+    // It signs in, so it stays out of the log.
+    print_line(&if global.json { json!({"dashboard": link}).to_string() } else { format!("dashboard: {link}") }).ok();
     tracing::info!(api, ingress, ssh, host_key, node = address, token_file, "ready");
     sd_notify::notify(&[NotifyState::Ready]).ok();
     Ok(daemon)
@@ -150,4 +153,10 @@ pub async fn drain(global: &Global) -> Result<Exit, Refusal> {
         tokio::time::sleep(Duration::from_millis(250)).await;
     }
     report(global.json, &json!({"drained": true}), "the daemon has exited").map(|()| Exit::Success)
+}
+
+pub async fn dashboard(global: &Global) -> Result<Exit, Refusal> {
+    let home = setup::home(global)?;
+    let reply = accepted(call_daemon(&home, "/sign-in/links", &[]).await?.ok_or_else(|| no_daemon(&home))?)?;
+    report(global.json, &reply, reply.get("url").and_then(Value::as_str).unwrap_or_default()).map(|()| Exit::Success)
 }

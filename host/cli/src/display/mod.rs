@@ -6,6 +6,7 @@ mod live;
 mod log_printer;
 mod progress;
 mod summary;
+mod timeline;
 mod verdict;
 mod watcher;
 
@@ -20,6 +21,7 @@ pub use self::checks::checks;
 pub use self::log_printer::LogPrinter;
 pub use self::progress::Progress;
 pub use self::summary::{elapsed, job_outcome, summary};
+pub use self::timeline::timeline;
 pub use self::verdict::{print_problems, verdict_line};
 pub use self::watcher::Watcher;
 use crate::exit::Refusal;

@@ -90,12 +90,10 @@ impl Daemon {
         let held =
             gpus.iter().map(|gpu| (gpu.uuid.clone(), leases.iter().filter(|it| it.uuid == gpu.uuid).count() as u64));
         all.register("gpu_leases", "Jobs that hold each GPU", gauges("uuid", held));
-        let read =
-            || gpus.iter().filter_map(|gpu| Some((gpu.uuid.clone(), self.gpu_meter()?.whole(&gpu.uuid)?))).collect();
-        let used: Vec<_> = tokio::task::block_in_place(read);
-        let busy = used.iter().map(|(uuid, it)| (uuid.clone(), it.percent.into()));
+        let used = self.read_gpus().await;
+        let busy = used.iter().map(|it| (it.uuid.clone(), it.percent.into()));
         all.register("gpu_busy_percent", "How busy each GPU is", gauges("uuid", busy));
-        let memory = used.iter().map(|(uuid, it)| (uuid.clone(), it.memory));
+        let memory = used.iter().map(|it| (it.uuid.clone(), it.memory_used));
         all.register("gpu_memory_used_bytes", "Memory in use on each GPU", gauges("uuid", memory));
 
         let mut text = String::new();

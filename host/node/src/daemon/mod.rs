@@ -12,6 +12,7 @@ mod metrics;
 mod settings;
 mod stats;
 mod submit;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
@@ -47,6 +48,7 @@ pub struct Daemon {
     pub started_at: i64,
     metrics: metrics::Metrics,
     gpu_meter: std::sync::OnceLock<Option<berth_engine::gpu::Meter>>,
+    readings: usage::Readings,
     _lock: JobLock,
 }
 
@@ -63,7 +65,7 @@ impl Daemon {
     /// Takes up the jobs that the last daemon left. `lock` is the folder's.
     pub fn start(node: Node, site: Site, lock: JobLock) -> Result<Arc<Self>, NodeError> {
         let node = for_strangers(node)?;
-        let (live, roster, wake, untidy, draining, metrics, gpu_meter) = Default::default();
+        let (live, roster, wake, untidy, draining, metrics, gpu_meter, readings) = Default::default();
         let (current, started_at) = (Mutex::new(node.clone()), now_ms());
         let daemon = Arc::new(Self {
             node: current,
@@ -76,6 +78,7 @@ impl Daemon {
             started_at,
             metrics,
             gpu_meter,
+            readings,
             _lock: lock,
         });
         for stage in [Stage::Awaiting, Stage::Running, Stage::Delivering] {
@@ -93,6 +96,7 @@ impl Daemon {
             }
         }
         tokio::spawn(daemon.clone().do_chores());
+        tokio::spawn(daemon.clone().watch_usage());
         Ok(daemon)
     }
 

@@ -153,7 +153,8 @@ impl Stock {
         Ok(self.store.trees()?.into_iter().filter(is_idle).map(|(tree, _)| tree).collect())
     }
 
-    async fn idle_images(&self, engine: &Engine, is_dry_run: bool) -> Result<Vec<(IdleImage, u64)>, NodeError> {
+    /// The images that Berth pulled and no job uses now, with their sizes.
+    pub async fn idle_images(&self, engine: &Engine, is_dry_run: bool) -> Result<Vec<(IdleImage, u64)>, NodeError> {
         let (key, mut idle) = (engine.address().to_string(), Vec::new());
         let required: Vec<String> = self.required.images.iter().map(ToString::to_string).collect();
         for image in self.store.idle_images(&key)?.into_iter().filter(|image| !required.contains(&image.reference)) {

@@ -1,0 +1,188 @@
+//! Where a job's time went, worked out from its history.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::history::{Note, What};
+
+/// An op that restarts for ever has no end of them.
+const MOST_STRETCHES: usize = 10_000;
+const NEVER_PASSED: &str = "no probe passed";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    Queue,
+    Pull,
+    Download,
+    Gpus,
+    Start,
+    /// From the container's start until one of its ports passes its checks.
+    FirstHealthy,
+    Run,
+    Stop,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queue => "queue",
+            Self::Pull => "pull",
+            Self::Download => "download",
+            Self::Gpus => "wait for GPUs",
+            Self::Start => "start",
+            Self::FirstHealthy => "first healthy",
+            Self::Run => "run",
+            Self::Stop => "stop",
+        }
+    }
+
+    fn delays_the_start(self) -> bool {
+        matches!(self, Self::Pull | Self::Download | Self::Gpus)
+    }
+}
+
+/// Times are Unix milliseconds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Stretch {
+    /// The op's id. `None` is the whole job.
+    pub op: Option<String>,
+    pub phase: Phase,
+    /// An image, a resource or a URL.
+    pub detail: String,
+    pub start: i64,
+    /// `None` while it goes on.
+    pub end: Option<i64>,
+}
+
+/// One op's stretches, or the job's own.
+#[derive(Default)]
+struct Lane {
+    open: Vec<Stretch>,
+    closed: Vec<Stretch>,
+    is_preparing: bool,
+    /// The URLs that have had their first probe in this run.
+    probed: Vec<String>,
+}
+
+impl Lane {
+    fn begin(&mut self, phase: Phase, detail: &str, start: i64) {
+        if !self.open.iter().any(|it| it.phase == phase && it.detail == detail) {
+            self.open.push(Stretch { op: None, phase, detail: detail.into(), start, end: None });
+        }
+    }
+
+    fn finish(&mut self, time: i64, is_over: impl Fn(&Stretch) -> bool) {
+        let over = self.open.extract_if(.., |it| is_over(it));
+        self.closed.extend(over.map(|it| Stretch { end: Some(time.max(it.start)), ..it }));
+    }
+
+    fn finish_all(&mut self, time: i64) {
+        self.open
+            .iter_mut()
+            .filter(|it| it.phase == Phase::FirstHealthy)
+            .for_each(|it| it.detail = NEVER_PASSED.into());
+        self.is_preparing = false;
+        self.probed.clear();
+        self.finish(time, |_| true);
+    }
+
+    fn hear(&mut self, &Note { time, what, ref detail, .. }: &Note) {
+        let is = |phase| move |it: &Stretch| it.phase == phase && it.detail == *detail;
+        match what {
+            What::Queued => self.begin(Phase::Queue, "", time),
+            What::Pulling => self.begin(Phase::Pull, detail, time),
+            What::Pulled => self.finish(time, is(Phase::Pull)),
+            What::Fetching => self.begin(Phase::Download, detail, time),
+            What::Fetched => self.finish(time, is(Phase::Download)),
+            What::WaitingForGpus => self.begin(Phase::Gpus, "", time),
+            What::Preparing => {
+                self.is_preparing = true;
+                self.finish(time, |it| it.phase == Phase::Gpus);
+            }
+            What::Running => {
+                self.is_preparing = false;
+                self.finish(time, |it| !matches!(it.phase, Phase::Run | Phase::FirstHealthy));
+                self.begin(Phase::Run, "", time);
+            }
+            What::Online | What::Offline => {
+                let run = self.open.iter().find(|it| it.phase == Phase::Run).map(|run| run.start);
+                if let Some(start) = run.filter(|_| !self.probed.contains(detail)) {
+                    self.probed.push(detail.clone());
+                    self.begin(Phase::FirstHealthy, detail, start);
+                }
+                self.finish(time, |it| what == What::Online && is(Phase::FirstHealthy)(it));
+            }
+            What::Started | What::Ended | What::Restarting | What::Stopping => {
+                self.finish_all(time);
+                self.is_preparing = what == What::Restarting;
+                if what == What::Stopping {
+                    self.begin(Phase::Stop, "", time);
+                }
+            }
+            What::AwaitingDefinition | What::AwaitingResult | What::Resumed | What::Exposed | What::Warning => {}
+        }
+        // The start is what is left of the preparation once all that it waits for has come.
+        if self.open.iter().any(|it| it.phase.delays_the_start()) {
+            self.open.retain(|it| it.phase != Phase::Start);
+        } else if self.is_preparing {
+            self.begin(Phase::Start, "", time);
+        }
+    }
+}
+
+/// By op, and then by time. `ended` closes what a process that died left open.
+pub fn of(notes: impl Iterator<Item = Note>, op_ids: &[&str], ended: Option<i64>) -> Vec<Stretch> {
+    let mut lanes = BTreeMap::<Option<usize>, Lane>::new();
+    for note in notes.take(MOST_STRETCHES * 2) {
+        lanes.entry(note.op).or_default().hear(&note);
+    }
+    let stretches = |(op, mut lane): (Option<usize>, Lane)| {
+        ended.into_iter().for_each(|time| lane.finish_all(time));
+        let (mut all, op) = ([lane.closed, lane.open].concat(), op.and_then(|op| op_ids.get(op)));
+        all.sort_by_key(|it| (it.start, it.phase == Phase::Run));
+        all.into_iter().map(move |it| Stretch { op: op.map(|id| (*id).into()), ..it })
+    };
+    lanes.into_iter().flat_map(stretches).take(MOST_STRETCHES).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The notes come 10 ms apart.
+    fn shown(notes: &[(Option<usize>, What, &str)], ended: Option<i64>) -> String {
+        let notes = (0..).zip(notes).map(|(at, &(op, what, it))| Note { time: at * 10, op, what, detail: it.into() });
+        let line = |it: Stretch| format!("{:?} {}-{} {}", it.phase, it.start, it.end.unwrap_or(-1), it.detail);
+        of(notes, &["web"], ended).into_iter().map(|it| line(it).trim().to_owned()).collect::<Vec<_>>().join(", ")
+    }
+
+    #[test]
+    fn the_start_follows_all_that_it_waited_for() {
+        let op = Some(0);
+        let notes = [
+            (None, What::Queued, ""),
+            (None, What::Started, ""),
+            (op, What::Preparing, ""),
+            (op, What::Pulling, "nginx"),
+            (op, What::Fetching, "hf://a/b"),
+            (op, What::Pulled, "nginx"),
+            (op, What::Fetched, "hf://a/b"),
+            (op, What::Running, ""),
+            (op, What::Offline, "u"),
+            (op, What::Online, "u"),
+            (op, What::Offline, "u"),
+        ];
+        let wanted =
+            "Queue 0-10, Pull 30-50 nginx, Download 40-60 hf://a/b, Start 60-70, FirstHealthy 70-90 u, Run 70--1";
+        assert_eq!(shown(&notes, None), wanted);
+    }
+
+    #[test]
+    fn a_restart_and_a_dead_process_end_what_was_open() {
+        let notes = [What::Preparing, What::Running, What::Offline, What::Restarting, What::Running];
+        let wanted = "Start 0-10, FirstHealthy 10-30 no probe passed, Run 10-30, Start 30-40, Run 40-99";
+        assert_eq!(shown(&notes.map(|what| (Some(0), what, "")), Some(99)), wanted);
+    }
+}
