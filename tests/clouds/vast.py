@@ -1,31 +1,22 @@
 """Vast.ai: the search for offers, and instances, whose state follows a wish only after some looks."""
 
-import operator
 import re
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from .catalogue import VAST_OFFERS
 from .shape import POSITIVE, TEXT
+from .vast_filters import condition, matches, rank
 from .vendor import DIGITS, Resource, Vendor, World
 from .wire import Json, Reply, Request, parsed
 
 KEY = "vast-test-key"
 CODES = {400: "invalid_args", 401: "auth_error", 403: "forbidden", 404: "not_found", 429: "rate_limit_exceeded"}
-OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
-    **{"eq": operator.eq, "neq": operator.ne, "in": lambda a, b: a in b, "notin": lambda a, b: a not in b},
-    **{"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le},
-}
 PORT_KEY = re.compile(r"-p (\d+):(\d+)(/udp|/tcp)?")
 
 
-def condition(kind: type) -> Json:
-    return {name: [kind] if name.endswith("in") else kind for name in OPERATORS}
-
-
-FILTERS = {name: condition(float if type(v) is int else type(v)) for name, v in VAST_OFFERS["4100"].items()}
+FILTERS = {name: condition(type(value)) for name, value in VAST_OFFERS["4100"].items()}
 SEARCH: Json = FILTERS | {"type": {"ondemand", "on-demand", "bid", "reserved"}, "order": [[str]], "limit": POSITIVE}
 SEARCH |= {"allocated_storage": float, "disable_bundling": bool}
 # Computed columns, such as the price, cannot be filtered in a listing.
@@ -46,18 +37,6 @@ CREATE = {
     **dict.fromkeys(["extra", "jupyter_dir", "template_hash_id"], (str, None)),
     **dict.fromkeys(["cancel_unavail", "force", "vm", "python_utf8", "lang_utf8", "use_jupyter_lab"], bool),
 }
-
-
-def matches(row: Json, filters: Json) -> bool:
-    def holds(value: Any, name: str, operand: Any) -> bool:
-        return name in ("neq", "notin") if value is None else OPERATORS[name](value, operand)
-
-    row = row | {"geolocation": row["geolocation"][-2:]}
-    return all(holds(row[column], *test) for column, tests in filters.items() for test in tests.items())
-
-
-def rank(column: str, row: Json) -> tuple[bool, Any]:
-    return row[column] is not None, row[column]
 
 
 class Vast(Vendor):
