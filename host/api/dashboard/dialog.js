@@ -10,8 +10,8 @@ import { button } from "./parts.js";
  * @returns {Promise<boolean>} */
 export function ask({ title, body, verb, signal }) {
   if (signal.aborted) return Promise.resolve(false);
-  /** @returns {void} */
   const cancel = () => dialog.close();
+  /** @type {HTMLDialogElement} */
   const dialog = make("dialog", { "aria-labelledby": "question", "aria-describedby": "consequence" },
     h("h2", { id: "question" }, title),
     h("div.dialog-body", { id: "consequence" }, body),
