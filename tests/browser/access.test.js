@@ -81,7 +81,7 @@ test("the dashboard is neither at a job's URL nor on the ingress", async () => {
 });
 
 test("a job's own page gets no token, no opener and no frame of the dashboard", async () => {
-  const { id, url } = await serviceUrl();
+  const { id } = await serviceUrl();
   const page = await open(`#/jobs/${id}`);
   const endpoint = region(page, "Endpoints").getByRole("link");
   assert.equal(await endpoint.getAttribute("rel"), "noopener noreferrer");

@@ -6,7 +6,9 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { eventually, HOLD, job, listedPlugin, serve, shell } from "./daemon.js";
-import { assertNotInjected, becomes, button, hasFocus, HOSTILE, link, region, setUp, shows, survey } from "./support.js";
+import {
+  assertNotInjected, becomes, button, hasFocus, HOSTILE, link, region, setUp, shows, survey,
+} from "./support.js";
 
 const MIB = 1 << 20;
 let finishDownload;
@@ -53,19 +55,23 @@ test("a job shows its download, graph, probes, timeline and results as it goes",
   await survey(page, "job");
 });
 
-test("an op and a group restart, whatever their names, and an ended job runs again", async () => {
+test("an op and a group with odd names restart, and an ended job runs again", async () => {
   const [name, group] = ["a/b?c#%d", "x/y?"];
   const script = "echo began; sleep 600";
-  const id = await daemon.submit(job(...[name, "other"].map((it) => shell(it, script, { execution: { group } }))));
+  const id = await daemon.submit(job(...[name, ".."].map((it) => shell(it, script, { execution: { group } }))));
   const page = await open(`#/jobs/${id}`);
   const starts = async () => (await page.locator(".row-op").allInnerTexts()).toSorted();
-  await becomes(starts, [name, "other"]);
+  await becomes(starts, ["..", name]);
+  // A browser would resolve the dots, and so restart the whole group.
+  await button(page, "Restart ..").click();
+  await button(page, "Restart").click();
+  await shows(page.getByRole("alert"), "Nothing was restarted");
   await button(page, `Restart ${name}`).click();
   await button(page, "Restart").click();
-  await becomes(starts, [name, name, "other"]);
+  await becomes(starts, ["..", name, name]);
   await button(page, `Restart the group ${group}`).click();
   await button(page, "Restart").click();
-  await becomes(starts, [name, name, name, "other", "other"]);
+  await becomes(starts, ["..", "..", name, name, name]);
 
   await button(page, "Stop").click();
   await button(page, "Cancel").click();
@@ -110,7 +116,8 @@ test("a job of `berth run` is shown but not steered, and an unknown one is named
   writeFileSync(join(daemon.home, "job.json"), JSON.stringify(job(shell("main", "echo beside; sleep 600"))));
   const running = daemon.spawn("run", "job.json");
   context.after(() => running.kill() && once(running, "exit"));
-  const id = await eventually(async () => (await daemon.call("GET", "/jobs")).find((it) => !it.outcome).id);
+  const isIt = ({ source }) => source.endsWith("job.json");
+  const id = await eventually(async () => (await daemon.call("GET", "/jobs")).find(isIt).id);
   const page = await open(`#/jobs/${id}`, { expected: /404/ });
   await shows(page.getByRole("main"), "cannot be steered", "Running", "beside");
   assert.equal(await page.getByRole("button", { name: /Stop|Restart|Run again/ }).count(), 0);
@@ -155,7 +162,6 @@ test("a job is submitted with its terms, and stopped, with the keyboard alone", 
     }
     assert.equal(await target.evaluate((element) => getComputedStyle(element).outlineStyle), "solid");
   }
-  await page.reload();
   await page.getByRole("navigation").waitFor();
   await keyboard.press("Tab");
   assert.equal(await hasFocus(link(page, "Skip to the content")), true);

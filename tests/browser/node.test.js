@@ -3,7 +3,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { HOLD, job, listedPlugin, serve, shell } from "./daemon.js";
-import { assertNotInjected, becomes, button, hasFocus, HOSTILE, link, region, setUp, shows, survey } from "./support.js";
+import {
+  assertNotInjected, becomes, button, hasFocus, HOSTILE, link, region, setUp, shows, survey,
+} from "./support.js";
 
 const files = await serve((_, response) => response.end(Buffer.alloc(3 << 20)));
 const { daemon, open } = setUp({ settings: `serve.slots = 1\n${listedPlugin(files)}`, hasGpus: true });
@@ -12,13 +14,13 @@ const row = (page, text) => page.getByRole("row").filter({ hasText: text });
 const answer = (page, path, reply) => page.route(daemon.origin + path, (route) => route.fulfill(reply));
 
 test("a new node's pages say that they are empty", async () => {
-  const page = await open();
-  await shows(region(page, "Recent jobs"), "No jobs yet");
-  await link(page, "Cache").click();
+  const page = await open("#/cache");
   await shows(page.getByRole("main"), "No resources", "No images");
   await button(page, "Prune…").click();
   await shows(page.getByRole("main"), "There is nothing to prune");
   await survey(page, "cache-empty");
+  await link(page, "Overview").click();
+  await shows(region(page, "Recent jobs"), "No jobs yet");
   await page.goto(`${daemon.origin}/dashboard/#/nowhere`);
   await shows(page.getByRole("main"), "no such page");
 });
@@ -36,7 +38,7 @@ test("the overview shows slots, the queue, charts, and jobs by pages", async () 
   assert.match(await chart.locator(".line").getAttribute("d"), /^M[\d. L]+h0/);
   await chart.hover();
   await shows(region(page, "Memory"), /at \d\d:\d\d:\d\d/);
-  await shows(region(page, "Doctor"), "Passed");
+  await shows(region(page, "Doctor"), /\d+ checks passed/);
   await survey(page, "overview");
 
   const listed = () => region(page, "Recent jobs").getByRole("link").allInnerTexts();
@@ -54,7 +56,9 @@ test("the overview shows slots, the queue, charts, and jobs by pages", async () 
 test("the doctor checks again, and shows a failure first, with its fix", async () => {
   const page = await open();
   const first = await daemon.call("GET", "/node/doctor");
-  await shows(region(page, "Doctor"), ...first.checks.map((check) => check.title));
+  await region(page, "Doctor").getByText("checks passed").click();
+  await becomes(() => region(page, "Doctor").getByRole("listitem").count(), first.checks.length);
+  await shows(region(page, "Doctor"), /Engine Passed \w+ at /);
   await button(page, "Check again").click();
   await becomes(async () => {
     const shown = await region(page, "Doctor").locator("time").getAttribute("datetime");
@@ -119,9 +123,13 @@ test("workers show their rate and cost, summed by currency", async () => {
   await shows(page.getByRole("main"), "No workers", "berth worker provision");
 });
 
-test("a page says why it cannot be read", async () => {
+test("a page says why it cannot be read, and a banner that the node drains", async () => {
   const prepare = (tab) => answer(tab, "/plugins", { status: 500, json: { error: "the database is locked" } });
-  await shows((await open("#/plugins", { prepare, expected: /500/ })).getByRole("alert"), "the database is locked");
+  const page = await open("#/plugins", { prepare, expected: /500/ });
+  await shows(page.getByRole("alert"), "the database is locked");
+  await answer(page, "/node/status", { json: { ...(await daemon.call("GET", "/node/status")), draining: true } });
+  await link(page, "Cache").click();
+  await shows(page.locator(".banner"), "The node is draining");
 });
 
 test("the theme follows the system until it is toggled, and the choice is kept", async () => {

@@ -54,11 +54,11 @@ export function setUp({ settings = "", hasGpus = false } = {}) {
       console.error(`${event.violatedDirective} was violated`);
     }));
     await prepare?.(page);
-    if (signedIn) {
-      await page.goto((await daemon.call("POST", "/sign-in/links")).url);
-      await page.getByRole("navigation").waitFor();
-    }
+    // A link would lead through the overview, whose doctor adds an image to the cache.
+    const keep = (token) => sessionStorage.setItem("berth.token", token);
+    const signIn = signedIn ? await page.addInitScript(keep, daemon.token) : undefined;
     await page.goto(`${daemon.origin}/dashboard/${hash}`);
+    await signIn?.dispose();
     return page;
   }
   return { daemon, open };

@@ -30,6 +30,10 @@ export class Action {
     this.#changed();
   }
 
+  forget() {
+    this.#failure = this.#success = "";
+  }
+
   /** The status is always there, since screen readers only speak changes to one that they know. */
   outcome() {
     return [

@@ -4,6 +4,7 @@ import { Action } from "./action.js";
 import { get, post } from "./api.js";
 import { h } from "./dom.js";
 import { Feed } from "./feed.js";
+import { counted } from "./format.js";
 import { icon } from "./icons.js";
 import { badge, button, card, loaded, prose, when } from "./parts.js";
 
@@ -28,17 +29,22 @@ const VERDICTS = {
 function item({ name, title, status, detail, fix }) {
   const { word, tone } = VERDICTS[status];
   return h("li.check", { key: name, class: tone }, icon(tone), h("div", {},
-    h("div.spread", {}, h("strong", {}, title), h("span.verdict", {}, word)),
+    h("div.spread", {}, h("strong.check-title", {}, title), h("span.verdict", {}, word)),
     h("p.muted", {}, prose(detail)),
-    fix && h("p.fix", {}, h("strong", {}, "Fix: "), prose(fix))));
+    fix && h("p.fix", {}, status === "fail" && h("strong", {}, "Fix: "), prose(fix))));
 }
 
 /** @param {Diagnosis} diagnosis */
 function view({ checks, checkedAt, fitness }) {
-  const failuresFirst = checks.toSorted((a, b) => Number(b.status === "fail") - Number(a.status === "fail"));
+  /** @param {Check["status"]} status */
+  const only = (status) => checks.filter((check) => check.status === status).map(item);
+  const passed = only("ok");
   return [
     h("div.spread.summary", {}, badge(FITNESS[fitness]), h("span.muted", {}, "Checked ", when(checkedAt))),
-    h("ul.checks", {}, failuresFirst.map(item)),
+    h("ul", {}, only("fail"), only("skip"), only("info")),
+    passed.length > 0 && h("details.passed", {},
+      h("summary", {}, `${counted(passed.length, "check")} passed`),
+      h("ul", {}, passed)),
   ];
 }
 

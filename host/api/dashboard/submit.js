@@ -99,6 +99,7 @@ export function submitPage({ root, signal }) {
     Object.assign(terms, { timeout: timeout.value, failFast: failFast.checked });
     if (target !== editor.area) return;
     draft.set(editor.area.value);
+    action.forget();
     void check();
   }
 

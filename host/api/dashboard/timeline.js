@@ -47,7 +47,7 @@ function row(op, spans, zero, length) {
   });
   const totals = [...Map.groupBy(spans, (span) => span.phase)].map(([phase, same]) =>
     h("span.key", { "data-phase": phase }, `${nameOf(phase)} `,
-      h("b", {}, duration(covered(same)), same.some((span) => span.isOpen) && "…")));
+      h("b", {}, duration(covered(same))), same.some((span) => span.isOpen) && " so far"));
   return h("li", { key: JSON.stringify(op) },
     op === null ? h("span.muted", {}, "Whole job") : h("strong.clipped", { title: op }, op),
     h("div", {},

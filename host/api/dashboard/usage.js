@@ -50,7 +50,7 @@ function gauges(samples, shown, axis) {
       [h("span.key.first", {}, "Busy"), h("span.key.second", {}, amount(gpu), at)],
       chart(`Load and memory of GPU ${index} over time`, [series((sample) => same(sample)?.percent), memory], axis));
   });
-  const none = empty("info", "No GPU", "The node sees no NVIDIA GPU that jobs may use.");
+  const none = empty("info", "No GPU", "This node has no NVIDIA GPU for its jobs.");
   return h("div.gauges", { class: gpus.length % 4 === 2 && "even" },
     gpus.length > 0 ? gpus : h("section.card.gauge", { "aria-label": "GPU" }, h("h2", {}, "GPU"), none),
     gauge("CPU", percent(shown.cpuPercent), `All cores${at}`,

@@ -15,7 +15,8 @@ const RATE_DIGITS = 4;
 /** Currencies are never converted. @param {Worker[]} workers @param {"hourlyRate" | "cost"} field */
 function total(workers, field) {
   const digits = field === "cost" ? 2 : RATE_DIGITS;
-  return [...Map.groupBy(workers, (worker) => worker.currency)]
+  const costly = workers.filter((worker) => worker[field] > 0);
+  return [...Map.groupBy(costly.length > 0 ? costly : workers.slice(0, 1), (worker) => worker.currency)]
     .map(([currency, same]) => money(sum(same.map((worker) => worker[field])), currency, digits))
     .join(" + ");
 }
