@@ -8,7 +8,14 @@ import { PluginError, fromHost } from "./errors.js";
 /** @typedef {{ headers?: Record<string, string>, body?: string | Uint8Array, json?: unknown }} Options */
 
 /** @type {Record<number, string>} */
-const KINDS = { 401: "unauthorized", 403: "unauthorized", 404: "not-found", 410: "not-found", 429: "rate-limited" };
+const KINDS = {
+  401: "unauthorized",
+  402: "no-funds",
+  403: "unauthorized",
+  404: "not-found",
+  410: "not-found",
+  429: "rate-limited",
+};
 
 export class Response {
   /** @param {WitResponse} response */

@@ -11,13 +11,15 @@
  * @param {string[]} [plugin.operations]
  * @param {string[]} [plugin.resources]
  * @param {string[]} [plugin.healthChecks]
+ * @param {string[]} [plugin.providers]
  * @param {string[]} [plugin.http] The origins that it asks to reach.
  * @param {string[]} [plugin.secrets] The secrets that it asks to read.
  * @param {Record<string, string>} [plugin.settings] Each with its description.
  * @returns {{ describe(): Description }}
  */
-export function describe({ name, version, summary, operations, resources, healthChecks, http, secrets, settings }) {
-  /** @type {(tag: "operation" | "resource" | "health", names?: string[]) => Provided[]} */
+export function describe(plugin) {
+  const { name, version, summary, operations, resources, healthChecks, providers, http, secrets, settings } = plugin;
+  /** @type {(tag: "operation" | "resource" | "health" | "provider", names?: string[]) => Provided[]} */
   const provided = (tag, names = []) => names.map((each) => ({ kind: { tag }, name: each }));
   /** @type {(tag: "http" | "secret", values?: string[]) => Grant[]} */
   const asked = (tag, values = []) => values.map((val) => ({ tag, val }));
@@ -26,7 +28,12 @@ export function describe({ name, version, summary, operations, resources, health
       name,
       version,
       summary,
-      provides: [provided("operation", operations), provided("resource", resources), provided("health", healthChecks)].flat(),
+      provides: [
+        ...provided("operation", operations),
+        ...provided("resource", resources),
+        ...provided("health", healthChecks),
+        ...provided("provider", providers),
+      ],
       grants: [...asked("http", http), ...asked("secret", secrets)],
       settings: Object.entries(settings ?? {}).map(([key, description]) => ({ name: key, description })),
     }),

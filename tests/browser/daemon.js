@@ -6,7 +6,7 @@ import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as pause } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -18,7 +18,7 @@ const LINK = /http:\/\/\S+\/dashboard\/#code=\S+/;
 const binary = process.env.BERTH_BINARY ?? assert.fail("BERTH_BINARY must name the berth to test");
 const run = promisify(execFile);
 
-export const inRepository = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
+const inRepository = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
 export const job = (...ops) => ({ version: "0.1", type: "container", ops });
 export const shell = (id, cmd, { args, ...more } = {}) =>
   ({ type: "container/run", id, args: { image: "local/busybox:1", cmd, ...args }, ...more });
@@ -54,10 +54,16 @@ export class Daemon {
   #process;
   #jobs = [];
 
+  /** Makes a shared library of a C file of the repository, and gives its path. */
+  async compile(source) {
+    const library = join(this.home, `${basename(source, ".c")}.so`);
+    await run("cc", ["-shared", "-fPIC", "-Wall", "-Werror", inRepository(source), "-o", library]);
+    return library;
+  }
+
   /** With `hasGpus`, a stand-in for NVIDIA's library gives it two. */
   async configure(settings, hasGpus) {
-    const library = join(this.home, "nvml.so");
-    if (hasGpus) await run("cc", ["-shared", "-fPIC", inRepository("tests/stand-ins/nvml.c"), "-o", library]);
+    const library = hasGpus ? await this.compile("tests/stand-ins/nvml.c") : join(this.home, "absent.so");
     const base = `containers.stop-grace = 0\nserve.ssh = false\ngpus.library = ${JSON.stringify(library)}\n`;
     writeFileSync(join(this.home, "berth.toml"), base + settings);
   }

@@ -22,9 +22,10 @@ export function setUp({ settings = "", hasGpus = false } = {}) {
   let browser;
 
   before(async () => {
-    const launched = chromium.launch({ executablePath: executablePath ?? assert.fail("found no chromium on PATH") });
+    assert.ok(executablePath, "found no chromium on PATH");
+    const env = { ...process.env, LD_PRELOAD: await daemon.compile("tests/browser/steady-network.c") };
+    browser = await chromium.launch({ executablePath, env });
     await daemon.configure(settings, hasGpus);
-    browser = await launched;
     await daemon.start();
   });
   afterEach(async () => {

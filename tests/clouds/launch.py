@@ -11,13 +11,13 @@ if TYPE_CHECKING:
 
 STAND_INS = {
     "mkdir": "exit 0",
-    "docker": 'case $1 in run) printf "%s\\0" "$@" > "$HOME/argv" ;; start | inspect) exit 1 ;; esac',
+    "docker": 'case $1 in run) printf "%s\\0" "$@" > "$HOME/argv"; /usr/bin/env -0 > "$HOME/env" ;; *) exit 1 ;; esac',
 }
 # Every other option of `docker run` takes a value.
 SWITCHES = {"-d", "--detach", "--rm", "--init", "--privileged", "--read-only", "-i", "-t", "-it"}
 
 
-def environment(argv: list[str]) -> dict[str, str]:
+def environment(argv: list[str], inherited: dict[str, str]) -> dict[str, str]:
     """The variables that `docker run` would set. Words after the image belong to the container."""
     variables = {}
     words = iter(argv[1:])
@@ -27,9 +27,9 @@ def environment(argv: list[str]) -> dict[str, str]:
         option, joined, value = word.partition("=")
         if not joined and option not in SWITCHES:
             value = next(words, "")
-        if option in ("-e", "--env") and "=" in value:
-            name, value = value.split("=", 1)
-            variables[name] = value
+        name, has_value, value = value.partition("=")
+        if option in ("-e", "--env") and (has_value or name in inherited):
+            variables[name] = value if has_value else inherited[name]
     return variables
 
 
@@ -48,9 +48,10 @@ class Launcher:
         import subprocess
 
         try:
-            if script and (argv := self.run_script(machine, script)):
-                self.launches.append({"id": machine, "argv": argv})
-                self.containers[disk] = environment(argv)
+            argv, inherited = self.run_script(machine, script)
+            if argv:
+                self.containers[disk] = environment(argv, dict(pair.split("=", 1) for pair in inherited))
+                self.launches.append({"id": machine, "argv": argv, "env": self.containers[disk]})
             # A kept disk brings its container back even without a script, as a restart policy does.
             if self.command and disk in self.containers:
                 self.children[machine] = subprocess.Popen(
@@ -62,7 +63,8 @@ class Launcher:
         except (OSError, ValueError, subprocess.TimeoutExpired) as error:
             self.world.violations.append(f"verda {machine}: could not run: {error}")
 
-    def run_script(self, machine: str, script: str) -> list[str]:
+    def run_script(self, machine: str, script: str) -> list[list[str]]:
+        """The arguments and the environment of its `docker run`."""
         import subprocess
         from pathlib import Path
         from tempfile import TemporaryDirectory
@@ -73,14 +75,16 @@ class Launcher:
                 (home / name).write_text(f"#!/bin/sh\n{text}\n")
                 (home / name).chmod(0o700)
             (home / "startup").write_bytes(script.encode())
-            (home / "argv").touch()
+            records = [home / "argv", home / "env"]
+            for record in records:
+                record.touch()
             # PATH holds nothing else, so a command without a stand-in fails instead of changing this computer.
             env = {"PATH": folder, "HOME": folder}
             done = subprocess.run(["/bin/sh", "startup"], cwd=home, env=env, input=b"", capture_output=True, timeout=10)
             if done.returncode or done.stderr:
                 problem = done.stderr.decode(errors="replace").strip()
                 self.world.violations.append(f"verda {machine}: the script ended with {done.returncode}: {problem}")
-            return (home / "argv").read_bytes().decode().split("\0")[:-1]
+            return [record.read_bytes().decode().split("\0")[:-1] for record in records]
 
     def end(self, machine: str) -> None:
         if child := self.children.pop(machine, None):

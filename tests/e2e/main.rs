@@ -22,3 +22,4 @@ mod support;
 mod terminal;
 mod validation;
 mod work;
+mod workers;

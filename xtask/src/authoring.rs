@@ -59,7 +59,8 @@ impl Workshop {
         self.command("oxlint", &["--deny-warnings"]).run()?;
         self.command("mypy", &["--cache-dir=build/mypy", "plugin.py"]).current_dir(example("file-browser")).run()?;
         self.command("npm", &["run", "--silent", "check"]).current_dir(example("json-status")).run()?;
-        let templates = ["operation", "resource", "health"].map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));
+        let templates =
+            ["operation", "resource", "health", "provider"].map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));
         command("rustfmt", &["--check", "--edition=2024", "examples/plugins/container-map/src/lib.rs"])
             .args(templates)
             .run()?;

@@ -29,6 +29,8 @@ const TEST_NEEDS: [Need; 12] = [
 const TOOLCHAINS: &str = "toolchains::";
 /// These stop the engine, so no other test can run beside them.
 const ALONE: &str = "::alone_";
+/// Which engine runs is nothing to these.
+const ON_ONE_ENGINE: [&str; 2] = ["workers::", "dashboard::"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -55,6 +57,12 @@ pub fn run(options: &Options) -> Result<()> {
         say("BERTH_NOSANA_CORPUS names no folder of Nosana's published jobs, so the tests of those are left out");
         words.extend(["--skip".into(), "published::".into()]);
     }
+    if std::env::var_os("BERTH_PROVIDER_SPECS").is_none() {
+        say(
+            "BERTH_PROVIDER_SPECS names no folder of RunPod's and Vast's API documents, so the test of those is left out",
+        );
+        words.extend(["--skip".into(), "::specified_".into()]);
+    }
     if !packages::install_servers()? {
         say(
             "MinIO, s5cmd and Ollama are missing, and so is micromamba to install them; the tests of those are left out",
@@ -68,8 +76,11 @@ pub fn run(options: &Options) -> Result<()> {
         } else {
             &options.filter[..]
         };
+        let is_repeat = kind != Kind::Docker && options.filter.is_empty();
+        let skipped = [ALONE].into_iter().chain(is_repeat.then_some(ON_ONE_ENGINE).into_iter().flatten());
+        let skips = Vec::from_iter(skipped.flat_map(|name| ["--skip".into(), name.into()]));
         if !filter.iter().any(|it| it == ALONE) {
-            engine::run_beside(kind, &[&words, filter, &["--skip".into(), ALONE.into()]].concat())?;
+            engine::run_beside(kind, &[&words, filter, &skips].concat())?;
         }
         if filter.is_empty() || filter.iter().any(|it| it == ALONE) {
             engine::run_beside(kind, &[&words[..], &[ALONE.into(), "--test-threads=1".into()]].concat())?;

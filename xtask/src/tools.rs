@@ -14,6 +14,10 @@ const JAVASCRIPT: [&str; 3] = ["@bytecodealliance/jco@1.42.0", "oxlint@1.99.0", 
 const FLASHML: [&str; 5] =
     ["flashruntime[service]==0.6.1", "flashnode==0.4.1", "fastapi==0.168.4", "uvicorn==0.58.0", "pydantic==2.14.4"];
 
+const CLOUD_SDKS: [&str; 4] = ["runpod==2.0.0rc2", "verda==1.25.0", "jsonschema==4.26.0", "pyparsing==3.3.4"];
+/// It pins a `cryptography` that RunPod's SDK refuses, and the check does not need that.
+const VAST_SDK: &str = "vastai==1.9.1";
+
 /// Runs `install` unless the folder has these packages already.
 fn keep(name: &str, packages: &[&str], install: impl FnOnce(&PathBuf) -> Result<()>) -> Result<()> {
     let (folder, wanted) = (tools_folder().join(name), packages.join(" "));
@@ -53,5 +57,11 @@ pub fn install() -> Result<String> {
 pub fn install_clients() -> Result<PathBuf> {
     with_pip("schemathesis", &["schemathesis==4.32.5"])?;
     with_pip("flashml", &FLASHML)?;
+    with_pip("clouds", &CLOUD_SDKS)?;
+    keep("clouds/vast", &[VAST_SDK], |_| {
+        let pip = tools_folder().join("clouds/bin/pip");
+        command(pip, &["install", "--quiet", "--disable-pip-version-check", "--no-deps", VAST_SDK]).run()
+    })?;
+    with_npm("browser", &["playwright-core@1.64.1"])?;
     with_npm("nosana", &["@nosana/authorization@2.1.8", "tweetnacl@1.0.3"]).map(|()| tools_folder())
 }

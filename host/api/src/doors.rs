@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::workers::Workers;
+use crate::threads::Threads;
 
 /// On each port. More wait in the kernel's queue.
 const MOST_CONNECTIONS: usize = 10_000;
@@ -25,7 +25,7 @@ pub struct Doors {
     pub(crate) closing: CancellationToken,
     pub(crate) tasks: TaskTracker,
     /// Started by the first connection.
-    workers: Arc<OnceLock<Workers>>,
+    threads: Arc<OnceLock<Threads>>,
     /// With this, connections are served on the caller's runtime, and so many at most.
     own_limit: Option<usize>,
 }
@@ -76,7 +76,7 @@ impl Doors {
                         };
                         match self.own_limit {
                             Some(_) => self.tasks.spawn(serving),
-                            None => self.tasks.spawn_on(serving, &self.workers.get_or_init(Workers::start).next()),
+                            None => self.tasks.spawn_on(serving, &self.threads.get_or_init(Threads::start).next()),
                         };
                     }
                     Err(cause) => {

@@ -11,8 +11,8 @@ mod node;
 mod publish;
 mod shell;
 mod ssh;
+mod threads;
 mod tls;
-mod workers;
 
 pub use doors::Doors;
 pub use ingress::ForDaemon;

@@ -12,6 +12,8 @@ include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
 /// Stands for the plugin's name in the templates.
 const NAME: &str = "plugin-name";
 const KIND: &str = "plugin-kind";
+/// Stands for the command that first uses the plugin.
+const TRIAL: &str = "plugin-trial";
 
 /// The embedded files below `folder`, by their paths from there.
 fn files_below(folder: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -43,10 +45,14 @@ pub fn scaffold(parent: &Path, name: &str, kind: Kind, language: Language) -> Re
     if folder.read_dir().map_or(folder.exists(), |mut entries| entries.next().is_some()) {
         return Err(AuthoringError::new(format!("{} is there already", folder.display()), "choose another name"));
     }
+    let trial = if kind == Kind::Provider { "berth worker offers --cloud plugin-name" } else { "berth run job.yaml" };
     let (own, kind) = (language.folder(), kind.to_string());
     for template in [format!("any/{kind}"), format!("{own}/any"), format!("{own}/{kind}")] {
         for (path, text) in files_below(&format!("sdk/templates/{template}")) {
-            write_file(&folder.join(real_name(path)), text.replace(KIND, &kind).replace(NAME, name))?;
+            write_file(
+                &folder.join(real_name(path)),
+                text.replace(TRIAL, trial).replace(KIND, &kind).replace(NAME, name),
+            )?;
         }
     }
     supply_missing_sdk(&folder, language).map(|()| folder)

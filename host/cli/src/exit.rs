@@ -10,6 +10,7 @@ use berth_node::{ConfigError, NodeError};
 use berth_sandbox::{Failure, SetupError};
 use berth_sources::SourceError;
 use berth_store::StoreError;
+use berth_workers::WorkerError;
 use serde_json::json;
 
 use crate::display::{Level, notice, print_error_stream, print_json};
@@ -43,6 +44,10 @@ impl Refusal {
     /// For work that was begun, and failed.
     pub fn into_failure(self) -> Self {
         Self { exit: Exit::Failed, ..self }
+    }
+
+    pub fn into_interruption(self) -> Self {
+        Self { exit: Exit::Interrupted, ..self }
     }
 
     pub fn report(self, as_json: bool) -> Exit {
@@ -124,6 +129,15 @@ impl From<NodeError> for Refusal {
                 Some((message, help)) => Self::new(message, help),
                 None => Self { message: text, help: None, exit: Exit::BadInput },
             },
+        }
+    }
+}
+
+impl From<WorkerError> for Refusal {
+    fn from(error: WorkerError) -> Self {
+        match error {
+            WorkerError::Refused { .. } | WorkerError::Store(_) => Self::new(&error, error.help()),
+            _ => Self::new(&error, error.help()).into_failure(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::history::{Note, What};
 
@@ -10,7 +10,7 @@ use crate::history::{Note, What};
 const MOST_STRETCHES: usize = 10_000;
 const NEVER_PASSED: &str = "no probe passed";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
     Queue,
@@ -44,7 +44,7 @@ impl Phase {
 }
 
 /// Times are Unix milliseconds.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stretch {
     /// The op's id. `None` is the whole job.
     pub op: Option<String>,

@@ -260,6 +260,9 @@ impl Client {
         };
         let builder = match &self.settings.ca_file {
             _ if !is_tls && route != Route::Proxy => builder.tls_certs_only([]),
+            _ if let Some(pem) = &self.settings.pinned => {
+                builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default())
+            }
             Some(path) => {
                 let pem = std::fs::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
                 let certificates = reqwest::Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());

@@ -19,6 +19,9 @@ pub struct Settings {
     pub hosts: BTreeMap<String, SocketAddr>,
     /// Certificates to trust beside the system's, as PEM.
     pub ca_file: Option<PathBuf>,
+    /// The one certificate to trust, as PEM, for a client of a server that Berth itself set up.
+    #[serde(skip)]
+    pub pinned: Option<String>,
 }
 
 pub(crate) fn literal_address(url: &Url) -> Option<IpAddr> {

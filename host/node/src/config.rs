@@ -22,6 +22,7 @@ use crate::logs::LogSettings;
 use crate::plugins::Surroundings;
 use crate::stock::RequiredSettings;
 use crate::work_settings::{FlashMlSettings, NatsSettings, WorkSettings};
+use crate::worker_settings::WorkerSettings;
 
 const MOST_BYTES: u64 = 1 << 20;
 const KEYS_HELP: &str = "docs/configuration.md describes every key";
@@ -55,6 +56,7 @@ pub struct Config {
     pub work: WorkSettings,
     pub flashml: FlashMlSettings,
     pub nats: NatsSettings,
+    pub workers: WorkerSettings,
     pub http: berth_net::Settings,
     pub plugins: BTreeMap<String, PluginConfig>,
 }
@@ -166,7 +168,7 @@ impl Config {
         } else if self.tunnel.is_some() && self.ingress.token.is_some() {
             Some(("`ingress.token` would not guard the tunnel's URLs", "remove `ingress.token` or `[tunnel]`"))
         } else {
-            self.serve.fault().or(self.work_fault())
+            self.serve.fault().or(self.work_fault()).or(self.workers.fault())
         }
     }
 

@@ -27,6 +27,7 @@ mod validate;
 mod verdict;
 mod wants;
 mod work_settings;
+mod worker_settings;
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -53,6 +54,7 @@ pub use validate::{Job, Purpose, validate};
 pub use verdict::{Placed, Verdict};
 pub use wants::Wants;
 pub use work_settings::{FlashMlSettings, NatsSettings, WorkSettings, is_label};
+pub use worker_settings::WorkerSettings;
 
 #[derive(Clone)]
 pub struct Node {

@@ -22,8 +22,11 @@ pub(crate) const BUNDLED: &[Bundled] = &[
     bundled!("http", ""),
     bundled!("huggingface", include_str!("../../../plugins/huggingface/defaults.toml")),
     bundled!("ollama", include_str!("../../../plugins/ollama/defaults.toml")),
+    bundled!("runpod", include_str!("../../../plugins/runpod/defaults.toml")),
     bundled!("s3", include_str!("../../../plugins/s3/defaults.toml")),
     bundled!("tcp", ""),
+    bundled!("vast", include_str!("../../../plugins/vast/defaults.toml")),
+    bundled!("verda", include_str!("../../../plugins/verda/defaults.toml")),
     bundled!("volume", ""),
     bundled!("websocket", ""),
 ];

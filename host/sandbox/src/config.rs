@@ -49,13 +49,18 @@ fn digest<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, 
     hex.map(|hex| Some(hex.into())).ok_or_else(|| de::Error::custom("expected \"sha256:\" and 64 hex digits"))
 }
 
-/// What is absent is denied.
+/// What is absent is denied. A list replaces that which a bundled plugin comes with.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Grants {
-    /// A list replaces that which a bundled plugin comes with.
     pub http: Option<Vec<HttpGrant>>,
-    pub secrets: Vec<String>,
+    pub secrets: Option<Vec<String>>,
+}
+
+impl Grants {
+    pub fn secrets(&self) -> &[String] {
+        self.secrets.as_deref().unwrap_or_default()
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -109,6 +114,7 @@ impl PluginConfig {
 
     pub(crate) fn complete(mut self, defaults: Self) -> Self {
         self.grants.http = self.grants.http.or(defaults.grants.http);
+        self.grants.secrets = self.grants.secrets.or(defaults.grants.secrets);
         for (setting, variable) in self.settings_from_env.iter().chain(&defaults.settings_from_env) {
             if let Some(value) = std::env::var(variable).ok().filter(|value| !value.is_empty()) {
                 self.settings.entry(setting.clone()).or_insert(value.into());

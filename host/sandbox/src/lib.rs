@@ -16,6 +16,7 @@ mod needs;
 mod operation;
 mod outside;
 mod plugin;
+pub mod provider;
 mod registry;
 mod resource;
 mod runtime;
@@ -28,6 +29,7 @@ mod bindings {
             include berth:plugin/operation-plugin@0.1.0;
             include berth:plugin/resource-plugin@0.1.0;
             include berth:plugin/health-plugin@0.1.0;
+            include berth:plugin/provider-plugin@0.1.0;
         }",
         imports: {
             "berth:plugin/http.send": async | trappable,
@@ -60,6 +62,6 @@ pub use needs::{Declared, Exposed, Gpus, HealthCheck, Image, Needs};
 pub use operation::{Container, JobHost, OpInput, Started};
 pub use outside::Outside;
 pub use plugin::{CallCounts, Plugin, Sandbox};
-pub use registry::{Entry, Plugins, SetupError, State};
+pub use registry::{Entry, Plugins, SetupError, State, completed};
 pub use resource::{Findings, ResourceSource, SpecInput};
 pub use source::{MOST_COMPONENT_BYTES, digest_of};

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio::sync::OnceCell;
 use wasmtime::component::{Component, InstancePre};
 
-use crate::bindings::exports::berth::plugin::{health, manifest, operation, resolver};
+use crate::bindings::exports::berth::plugin::{health, manifest, operation, provider, resolver};
 use crate::call::{Access, Call};
 use crate::compiled::{Cache, Indexed};
 use crate::failure::Unloadable;
@@ -47,6 +47,8 @@ pub struct Plugin {
     pub(crate) outside: Arc<dyn Outside>,
     pub(crate) policy: berth_net::Policy,
     pub(crate) memo: Memo,
+    /// Held for each call to a provider.
+    pub(crate) turn: tokio::sync::Mutex<()>,
     source: Source,
     linked: Arc<OnceCell<InstancePre<Call>>>,
 }
@@ -98,10 +100,10 @@ impl Sandbox {
         config: PluginConfig,
         outside: Arc<dyn Outside>,
     ) -> Result<Arc<Plugin>, Failure> {
-        let (manifest, contract, digest, memo, linked) = Default::default();
+        let (manifest, contract, digest, memo, turn, linked) = Default::default();
         let (name, shared, policy) = (name.into(), self.clone(), config.policy());
         let mut plugin =
-            Plugin { name, manifest, contract, digest, config, shared, outside, policy, memo, source, linked };
+            Plugin { name, manifest, contract, digest, config, shared, outside, policy, memo, turn, source, linked };
         let key = plugin.source.index_key().map_err(|cause| plugin.unloadable(cause))?;
         if let Some(Indexed { digest, manifest, contract }) = self.cache.indexed(&key) {
             plugin.check_pin(&digest)?;
@@ -160,6 +162,7 @@ impl Plugin {
             outside: self.outside.clone(),
             policy: self.policy.clone(),
             memo: Memo::default(),
+            turn: Default::default(),
             source: self.source.clone(),
             linked: self.linked.clone(),
         }
@@ -211,7 +214,7 @@ impl Plugin {
             Kind::Operation => operation::GuestIndices::new(linked).map(drop).map_err(|_| self.lacks("operation")),
             Kind::Resource => resolver::GuestIndices::new(linked).map(drop).map_err(|_| self.lacks("resolver")),
             Kind::Health => health::GuestIndices::new(linked).map(drop).map_err(|_| self.lacks("health")),
-            Kind::Provider => Err(self.lacks("provider")),
+            Kind::Provider => provider::GuestIndices::new(linked).map(drop).map_err(|_| self.lacks("provider")),
         })
     }
 

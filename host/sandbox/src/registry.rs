@@ -62,16 +62,11 @@ impl Plugins {
         sandbox: Arc<Sandbox>,
         outside: Arc<dyn Outside>,
     ) -> Result<Self, SetupError> {
-        let mut all: BTreeMap<&str, PluginConfig> = BUNDLED.iter().map(|it| (it.name, Default::default())).collect();
-        all.extend(configs.iter().map(|(name, config)| (name.as_str(), config.clone())));
         let mut plugins = Self { sandbox, outside, entries: Vec::new() };
-        let loading = all.into_iter().map(async |(name, config)| {
-            let source = source(name, &config, node_folder)?;
-            // Another component under a bundled plugin's name does not get its grants.
-            let defaults = bundled(name).filter(|_| config.source.is_none()).map_or("", |bundled| bundled.defaults);
-            let config = config.complete(toml::from_str(defaults).unwrap_or_default());
-            let mut entry = Entry { name: name.into(), config, state: State::Off(String::new()), source };
-            entry.state = match why_off(name, configs) {
+        let loading = completed(configs).into_iter().map(async |(name, config)| {
+            let source = source(&name, &config, node_folder)?;
+            let mut entry = Entry { name, config, state: State::Off(String::new()), source };
+            entry.state = match why_off(&entry.name, configs) {
                 Some(reason) => State::Off(reason),
                 None => plugins.load_entry(&entry).await.map_or_else(State::Broken, State::On),
             };
@@ -220,6 +215,16 @@ impl Plugin {
     pub fn shared_type(&self, other: &Self) -> Option<&str> {
         self.manifest.provides.iter().find(|it| other.manifest.provides.contains(it)).map(|(_, name)| name.as_str())
     }
+}
+
+/// The operator's tables and those of the bundled plugins, each with what it comes with.
+pub fn completed(configs: &BTreeMap<String, PluginConfig>) -> BTreeMap<String, PluginConfig> {
+    let complete = |(name, config): (String, PluginConfig)| {
+        // Another component under a bundled plugin's name does not get its grants.
+        let defaults = bundled(&name).filter(|_| config.source.is_none()).map_or("", |bundled| bundled.defaults);
+        (name, config.complete(toml::from_str(defaults).unwrap_or_default()))
+    };
+    BUNDLED.iter().map(|it| (it.name.into(), PluginConfig::default())).chain(configs.clone()).map(complete).collect()
 }
 
 fn conflict(one: &Plugin, other: &Plugin, name: &str) -> Failure {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use berth_job::units::now_ms;
 use berth_node::doctor::{Fitness, Report};
 use berth_node::{Events, Node, NodeError, WorkSettings, locked};
-use berth_store::JobLock;
+use berth_store::Lock;
 use futures_util::FutureExt;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -130,7 +130,7 @@ impl Shift {
     }
 
     /// With it, whatever is stored for this source is this process's to answer for.
-    fn lock(&self, source: &str) -> Result<JobLock> {
+    fn lock(&self, source: &str) -> Result<Lock> {
         let home = &self.node().home;
         home.lock_role(&format!("work-{:.16}", berth_cache::fingerprint([source])))?.ok_or_else(|| {
             let message = format!("another process on {} works for {source} already", home.path().display());

@@ -13,10 +13,10 @@ use crate::{Result, StoreError, random_bytes};
 #[derive(Debug, Clone)]
 pub struct Home(PathBuf);
 
-/// Held for as long as a process owns a job, or is the folder's daemon.
+/// Held for as long as a process owns a job or a worker, or is the folder's daemon.
 /// The kernel lets go of it when the process dies, however it dies.
 #[derive(Debug)]
-pub struct JobLock(#[expect(dead_code, reason = "held for its lock")] File);
+pub struct Lock(#[expect(dead_code, reason = "held for its lock")] File);
 
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
@@ -26,9 +26,9 @@ fn open_lock(path: &Path) -> io::Result<File> {
     OpenOptions::new().append(true).create(true).mode(0o600).open(path)
 }
 
-fn try_lock(file: File, path: PathBuf) -> Result<Option<JobLock>> {
+fn try_lock(file: File, path: PathBuf) -> Result<Option<Lock>> {
     match file.try_lock() {
-        Ok(()) => Ok(Some(JobLock(file))),
+        Ok(()) => Ok(Some(Lock(file))),
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(cause)) => Err(StoreError::Io { path, cause }),
     }
@@ -97,25 +97,43 @@ impl Home {
         }
     }
 
+    /// Writes a private file whole, in place of any that is there, and gives its path.
+    pub fn replace(&self, name: &str, content: &[u8]) -> Result<PathBuf> {
+        let path = self.0.join(name);
+        let write = || {
+            let mut file = create_private_dir(&self.0).and_then(|()| tempfile::NamedTempFile::new_in(&self.0))?;
+            file.write_all(content).and_then(|()| file.as_file().sync_all())?;
+            file.persist(&path).map(drop).map_err(|failure| failure.error)
+        };
+        write().map_err(StoreError::io(&path)).map(|()| path)
+    }
+
     pub fn job(&self, job: &str) -> PathBuf {
         self.0.join("jobs").join(job)
     }
 
     /// Takes the job, unless a live process has it.
-    pub fn lock_job(&self, job: &str) -> Result<Option<JobLock>> {
+    pub fn lock_job(&self, job: &str) -> Result<Option<Lock>> {
         let folder = self.job(job);
         let open = |()| open_lock(&folder.join("lock"));
         let file = create_private_dir(&folder).and_then(open).map_err(StoreError::io(&folder))?;
         try_lock(file, folder)
     }
 
+    /// `None` if it is held, even by this process. The id is part of a file's name.
+    pub fn lock_worker(&self, id: &str) -> Result<Option<Lock>> {
+        let (folder, path) = (self.0.join("workers"), self.0.join(format!("workers/{id}.lock")));
+        let file = create_private_dir(&folder).and_then(|()| open_lock(&path)).map_err(StoreError::io(&path))?;
+        try_lock(file, path)
+    }
+
     /// `None` if a daemon runs on this folder.
-    pub fn lock_for_daemon(&self) -> Result<Option<JobLock>> {
+    pub fn lock_for_daemon(&self) -> Result<Option<Lock>> {
         self.lock_role("daemon")
     }
 
     /// `None` if another process has this role on the folder. The role is part of a file's name.
-    pub fn lock_role(&self, role: &str) -> Result<Option<JobLock>> {
+    pub fn lock_role(&self, role: &str) -> Result<Option<Lock>> {
         let path = self.0.join(format!("{role}.lock"));
         let file = create_private_dir(&self.0).and_then(|()| open_lock(&path)).map_err(StoreError::io(&path))?;
         try_lock(file, path)

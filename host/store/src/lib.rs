@@ -22,12 +22,13 @@ mod routes;
 mod seal;
 mod secrets;
 mod ssh_keys;
+mod workers;
 
 use std::path::{Path, PathBuf};
 
 pub use database::Store;
 pub use gpus::GpuLease;
-pub use home::{Home, JobLock, create_private_dir};
+pub use home::{Home, Lock, create_private_dir};
 pub use images::{IdleImage, PulledImage};
 pub use jobs::{JobRecord, NewJob};
 pub use journal::{Attempt, JournalEntry};
@@ -38,6 +39,7 @@ pub use report::FlowReport;
 pub use resources::{Blob, CachedResource, Claim, Tree};
 pub use routes::Route;
 pub use secrets::secret_in_environment;
+pub use workers::{WorkerRow, WorkerState};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -85,7 +87,7 @@ impl StoreError {
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
-fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
+pub fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map(|()| bytes).map_err(|cause| std::io::Error::other(cause.to_string()))
 }

@@ -136,6 +136,12 @@ impl Store {
         })
     }
 
+    pub fn last_order_end(&self) -> Result<Option<i64>> {
+        self.with(|db| {
+            db.query_one("SELECT max(ended_at) FROM orders WHERE ended_at IS NOT NULL", [], |row| row.get(0))
+        })
+    }
+
     pub fn order_content(&self, job: &str) -> Result<String> {
         let sealed: Vec<u8> =
             self.with(|db| db.query_one("SELECT sealed FROM orders WHERE job = ?", [job], |row| row.get(0)))?;

@@ -17,12 +17,10 @@ pub struct Hub {
 
 impl Hub {
     pub fn new(spec: &HubSpec) -> Self {
-        let endpoint =
-            berth_sdk::setting("endpoint").and_then(|it| Some(it.as_str()?.trim_end_matches('/').to_owned()));
         // Being refused the operator's token only means going without.
         let token =
             spec.token.clone().or_else(|| secrets::get(OPERATORS_TOKEN).ok()?).filter(|token| !token.is_empty());
-        Self { endpoint: endpoint.unwrap_or_else(|| HUB.into()), token }
+        Self { endpoint: berth_sdk::url_setting("endpoint", HUB), token }
     }
 
     pub fn with_token(&self, request: Request) -> Request {

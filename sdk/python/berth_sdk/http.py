@@ -10,7 +10,14 @@ from wit_world.imports import http as wit
 from .errors import PluginError, from_host
 
 Request = wit.Request
-_KINDS = {401: "unauthorized", 403: "unauthorized", 404: "not-found", 410: "not-found", 429: "rate-limited"}
+_KINDS = {
+    401: "unauthorized",
+    402: "no-funds",
+    403: "unauthorized",
+    404: "not-found",
+    410: "not-found",
+    429: "rate-limited",
+}
 
 
 @dataclass

@@ -14,6 +14,7 @@ def manifest(
     operations: Sequence[str] = (),
     resources: Sequence[str] = (),
     health_checks: Sequence[str] = (),
+    providers: Sequence[str] = (),
     http: Sequence[str] = (),
     secrets: Sequence[str] = (),
     settings: Mapping[str, str] | None = None,
@@ -23,6 +24,7 @@ def manifest(
         *(wit.Provided(wit.Kind_Operation(), each) for each in operations),
         *(wit.Provided(wit.Kind_Resource(), each) for each in resources),
         *(wit.Provided(wit.Kind_Health(), each) for each in health_checks),
+        *(wit.Provided(wit.Kind_Provider(), each) for each in providers),
     ]
     grants: list[wit.Grant] = [*map(wit.Grant_Http, http), *map(wit.Grant_Secret, secrets)]
     declared = [wit.Setting(key, description) for key, description in (settings or {}).items()]

@@ -27,6 +27,11 @@ impl Request {
         Self { body: body.into(), ..self }
     }
 
+    /// Sets the body, and its type.
+    pub fn json(self, body: &Value) -> Self {
+        self.header("content-type", "application/json").body(body.to_string())
+    }
+
     /// Sends it, following redirects. Any status is a response.
     pub fn send(&self) -> Result<Response> {
         crate::bindings::berth::plugin::http::send(self)
@@ -49,6 +54,7 @@ impl Response {
     pub fn error(&self, reason: Option<&str>) -> Error {
         let kind = match self.status {
             401 | 403 => ErrorKind::Unauthorized,
+            402 => ErrorKind::NoFunds,
             404 | 410 => ErrorKind::NotFound,
             429 => ErrorKind::RateLimited,
             408 | 500.. => ErrorKind::Unavailable,
@@ -64,12 +70,27 @@ impl Response {
     /// The message in a JSON error, or a line of plain text.
     fn complaint(&self) -> Option<String> {
         let text = match self.json() {
-            Ok(json) => {
-                ["/error", "/message", "/errors/0/message"].iter().find_map(|at| json.pointer(at)?.as_str())?.into()
-            }
+            Ok(json) => ["/error", "/message", "/detail", "/errors/0/message"]
+                .iter()
+                .find_map(|at| json.pointer(at)?.as_str())?
+                .into(),
             Err(_) => String::from_utf8(self.body.clone()).ok().filter(|text| !text.contains(['<', '?']))?,
         };
         text.lines().next().map(|line| line.chars().take(300).collect())
+    }
+
+    /// Itself if the status is 2xx, and else [`Response::error`].
+    pub fn ok(self) -> Result<Self> {
+        if self.is_success() { Ok(self) } else { Err(self.error(None)) }
+    }
+
+    /// The body as a `T`. The error does not quote the body, which may hold secrets.
+    pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.body).map_err(|cause| {
+            let detail = Some(cause.to_string()).filter(|text| text.starts_with("missing field"));
+            let detail = detail.unwrap_or_else(|| format!("see line {} column {}", cause.line(), cause.column()));
+            Error::unavailable(format!("the server's reply has an unexpected shape: {detail}"))
+        })
     }
 
     /// The body as JSON.

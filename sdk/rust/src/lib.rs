@@ -38,6 +38,7 @@ pub mod http;
 mod input;
 mod manifest;
 pub mod operation;
+pub mod provider;
 pub mod resource;
 
 #[doc(hidden)]
@@ -64,6 +65,18 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// The operator's value for a setting that the manifest declares.
 pub fn setting(name: &str) -> Option<Value> {
     serde_json::from_str(&bindings::berth::plugin::settings::get(name)?).ok()
+}
+
+/// The URL in a setting, or else `usual`, with no slash at its end.
+pub fn url_setting(name: &str, usual: &str) -> String {
+    setting(name).as_ref().and_then(Value::as_str).unwrap_or(usual).trim_end_matches('/').into()
+}
+
+/// A granted secret, without the white space around it. Fails with `unauthorized` if it is not set.
+pub fn secret(name: &str) -> Result<String> {
+    let unset = || Error::new(ErrorKind::Unauthorized, format!("the secret {name} is not set"));
+    let value = secrets::get(name)?.ok_or_else(|| unset().with_help(format!("run `berth secret set {name}`")))?;
+    Ok(value.trim().into())
 }
 
 /// Sends a panic's message to the log, since a bare trap says nothing.

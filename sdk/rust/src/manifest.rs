@@ -33,6 +33,11 @@ impl Manifest {
         self.provide(Kind::Health, name)
     }
 
+    /// Provides a cloud to rent machines from.
+    pub fn provider(self, name: &str) -> Self {
+        self.provide(Kind::Provider, name)
+    }
+
     /// Asks to reach an origin, a `*.` suffix or `public`.
     pub fn wants_http(mut self, pattern: &str) -> Self {
         self.grants.push(Grant::Http(pattern.into()));

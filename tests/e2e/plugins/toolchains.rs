@@ -38,7 +38,10 @@ impl Started {
         self.berth(&["plugin", "build"]).exits(0).prints("built plugin `my-plugin` 0.1.0: plugin.wasm");
         self.berth(&["plugin", "test"]).exits(0).prints("ok    cases/");
         self.berth(&["plugin", "add", "--yes", "plugin.wasm"]).exits(0);
-        self.berth(&["validate", "job.yaml"]).exits(0);
+        match self.0.path("my-plugin/job.yaml").exists() {
+            true => self.berth(&["validate", "job.yaml"]).exits(0),
+            false => self.berth(&["worker", "providers"]).exits(0).prints("`berth secret set CLOUD_API_KEY`"),
+        };
         self
     }
 
@@ -78,6 +81,7 @@ fn a_new_plugin_overwrites_nothing() {
 #[ignore = "needs Rust with a WebAssembly target"]
 fn the_rust_templates_work() {
     Started::new("resource", "rust").builds_and_passes();
+    Started::new("provider", "rust").builds_and_passes();
     let health = Started::new("health", "rust");
     health.builds_and_passes().edit("src/lib.rs", "spec.check_fields", "spec.misspelt");
     health.berth(&["plugin", "build"]).exits(1).says("misspelt").says("cargo failed");
@@ -88,6 +92,7 @@ fn the_rust_templates_work() {
 #[ignore = "needs componentize-py"]
 fn the_python_templates_work_and_show_tracebacks() {
     Started::new("operation", "python").builds_and_passes().run("mypy", &["plugin.py"]).exits(0);
+    Started::new("provider", "python").builds_and_passes().run("mypy", &["plugin.py"]).exits(0);
     let health = Started::new("health", "python");
     let check = "        read(spec, findings)\n";
     health.edit("plugin.py", check, "        if read(spec, findings) == \"crash\":\n            int(\"many\")\n");
@@ -101,6 +106,7 @@ fn the_python_templates_work_and_show_tracebacks() {
 #[ignore = "needs jco"]
 fn the_javascript_templates_work_and_show_stacks() {
     Started::new("operation", "js").builds_and_passes().run("npm", &["run", "check"]).exits(0);
+    Started::new("provider", "js").builds_and_passes().run("npm", &["run", "check"]).exits(0);
     let health = Started::new("health", "js");
     health.edit(
         "plugin.js",

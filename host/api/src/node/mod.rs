@@ -16,6 +16,7 @@ mod state;
 mod stats;
 mod steer;
 mod terminal;
+mod workers;
 
 use std::sync::Arc;
 
@@ -67,6 +68,8 @@ fn routes() -> OpenApiRouter<Arc<Daemon>> {
         routes!(overview::plugins),
         routes!(overview::cache),
         routes!(overview::prune),
+        routes!(workers::list),
+        routes!(workers::touch),
         routes!(dashboard::new_link),
         routes!(dashboard::sign_in),
     ];

@@ -35,11 +35,15 @@ pub(super) fn with<const N: usize>(mut value: Value, more: [(&str, Value); N]) -
 #[utoipa::path(get, path = "/node/status", responses((status = 200, body = Object)))]
 pub(super) async fn status(State(daemon): Shared, _: Operator) -> Answer {
     let node = daemon.node();
+    // In this order, a job that moves on meanwhile is counted at least once.
+    let (queued, running) = (node.store.count_orders(Stage::Queued)?, daemon.running().len());
+    let last_work = node.store.last_order_end()?.unwrap_or(0).max(daemon.started_at);
+    let idle = if queued == 0 && running == 0 { now_ms().saturating_sub(last_work).max(0) } else { 0 };
     Ok(Json(json!({
         "version": env!("CARGO_PKG_VERSION"), "address": node.key.address(), "startedAt": daemon.started_at,
         "engine": {"kind": node.engine.kind().to_string(), "address": node.engine.address().to_string()},
         "draining": daemon.draining.is_cancelled(), "slots": node.config.serve.slots,
-        "running": daemon.running().len(), "queued": node.store.count_orders(Stage::Queued)?,
+        "running": running, "queued": queued, "idleMs": idle,
     })))
 }
 

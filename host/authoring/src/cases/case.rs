@@ -25,6 +25,13 @@ pub enum Call {
     Explain,
     FromShortForm,
     Probe,
+    Offers,
+    Create,
+    Read,
+    List,
+    Stop,
+    Resume,
+    Terminate,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -160,10 +167,11 @@ impl Case {
     /// The type that it is about.
     pub fn subject(&self, manifest: &Manifest) -> Result<(Kind, String), String> {
         let fitting = manifest.provides.iter().filter(|(kind, _)| match self.call {
-            Call::Check => true,
+            Call::Check => *kind != Kind::Provider,
             Call::Run => *kind == Kind::Operation,
             Call::Probe => *kind == Kind::Health,
             Call::Resolve | Call::Authorize | Call::Explain | Call::FromShortForm => *kind == Kind::Resource,
+            _ => *kind == Kind::Provider,
         });
         let names: Vec<&String> = fitting.clone().map(|(_, name)| name).collect();
         let found = fitting.clone().find(|(_, name)| self.type_name.as_ref().is_none_or(|wanted| wanted == name));
@@ -183,7 +191,7 @@ impl Case {
         }
         let http = manifest.wants_http.iter().filter_map(|text| HttpGrant::try_from(text.clone()).ok()).collect();
         let grants =
-            self.grants.clone().unwrap_or(Grants { http: Some(http), secrets: manifest.wants_secrets.clone() });
+            self.grants.clone().unwrap_or(Grants { http: Some(http), secrets: Some(manifest.wants_secrets.clone()) });
         Ok(PluginConfig { settings: self.settings.clone(), grants, limits: self.limits, ..PluginConfig::default() })
     }
 }

@@ -22,15 +22,27 @@ const CLIMBING: [&str; 3] = ["../up", "/etc/passwd", "a/../../up"];
 type Trial = (Case, Message);
 
 pub async fn conform(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> {
+    let mut verdicts = vec![Verdict::new("a sound manifest", manifest_faults(plugin).await, Vec::new())];
+    if plugin.manifest.provides.iter().any(|(kind, _)| *kind != Kind::Provider) {
+        verdicts.extend(conform_for_jobs(plugin, cases).await);
+    }
+    if plugin.manifest.names(Kind::Provider).next().is_some() {
+        verdicts.extend(super::provider::conform(plugin, cases).await);
+    }
+    verdicts
+}
+
+pub(super) fn odd_values() -> [Value; 8] {
+    [json!(null), json!(true), json!(-1), json!(1e300), json!(""), json!("é\0\n%"), json!([null]), json!({"": {}})]
+}
+
+async fn conform_for_jobs(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> {
     let seeds = seeds(plugin, cases);
-    let odd =
-        [json!(null), json!(true), json!(-1), json!(1e300), json!(""), json!("é\0\n%"), json!([null]), json!({"": {}})];
-    let bad_input = [spoilt(&seeds, &odd), unresolved(&seeds), odd_short_forms(plugin)].concat();
+    let bad_input = [spoilt(&seeds, &odd_values()), unresolved(&seeds), odd_short_forms(plugin)].concat();
     let climbing = spoilt(&seeds, &CLIMBING.map(Value::from));
     let crash_or_path = |outcome: &Value| crash(outcome).or_else(|| unsafe_path(outcome));
     let refused = |outcome: &Value| crash(outcome).or_else(|| refusal(plugin, outcome));
     vec![
-        Verdict::new("a sound manifest", manifest_faults(plugin).await, Vec::new()),
         try_all(plugin, "errors, not crashes, on bad input", bad_input, refused).await,
         try_all(plugin, "errors, not crashes, on bad replies", bad_replies(plugin, &seeds), crash).await,
         try_all(plugin, "safe paths", climbing, |it| crash_or_path(it).or_else(|| refusal(plugin, it))).await,
@@ -76,7 +88,8 @@ fn seeds(plugin: &Plugin, cases: &[Case]) -> Vec<Case> {
         let call = match kind {
             Kind::Operation => Call::Run,
             Kind::Health => Call::Probe,
-            _ => Call::Resolve,
+            Kind::Resource => Call::Resolve,
+            Kind::Provider => return None,
         };
         // Tighter limits than a node's are for the case that sets them.
         let deepened = Case { call, unresolved: Vec::new(), limits: Default::default(), ..case };
@@ -114,7 +127,7 @@ fn with_each(seed: &Case, value: &Value) -> Vec<(Case, String)> {
     places(&input, "").into_iter().filter_map(replace).collect()
 }
 
-fn spoilt(seeds: &[Case], values: &[Value]) -> Vec<Trial> {
+pub(super) fn spoilt(seeds: &[Case], values: &[Value]) -> Vec<Trial> {
     let changed = seeds.iter().flat_map(|seed| values.iter().flat_map(|value| with_each(seed, value)));
     let shortened = seeds.iter().flat_map(|seed| {
         seed.input.keys().map(|key| Case {
@@ -144,13 +157,21 @@ fn odd_short_forms(plugin: &Plugin) -> Vec<Trial> {
     texts.into_iter().filter(|_| is_resource).map(trial).collect()
 }
 
+pub(super) fn failing_replies() -> Vec<Message> {
+    let reply = |(status, body): (u16, &[u8])| Message {
+        status: Some(status),
+        exit_code: Some(137),
+        ..Message::of_bytes(body)
+    };
+    let garbled = [&b""[..], b"{}", b"[null]", b"null", b"\xff\xfe<html>"].map(|body| (200, body));
+    let refusals = [(401, &b"{}"[..]), (429, b"null"), (503, b"\xff<html>")];
+    garbled.into_iter().chain(refusals).map(reply).chain([Message::failure("connection refused")]).collect()
+}
+
 /// Each seed, with the host going wrong at each of its calls.
-fn bad_replies(plugin: &Plugin, seeds: &[Case]) -> Vec<Trial> {
-    let reply = |status, body: &[u8]| Message { status: Some(status), exit_code: Some(137), ..Message::of_bytes(body) };
-    let bodies: [&[u8]; 5] = [b"", b"{}", b"[null]", b"null", b"\xff\xfe<html>"];
-    let refusals = [reply(401, b"{}"), reply(429, b"null"), reply(503, b"\xff<html>")];
-    let replies =
-        [&bodies.map(|body| reply(200, body))[..], &refusals, &[Message::failure("connection refused")]].concat();
+pub(super) fn bad_replies(plugin: &Plugin, seeds: &[Case]) -> Vec<Trial> {
+    let replies = failing_replies();
+    let refusals = Vec::from_iter(replies.iter().filter(|reply| reply.status >= Some(400)).cloned());
     let mut trials = Vec::new();
     for seed in seeds {
         for answered in 0..seed.host.len().max(1) {
@@ -167,7 +188,12 @@ fn bad_replies(plugin: &Plugin, seeds: &[Case]) -> Vec<Trial> {
     trials
 }
 
-async fn try_all(plugin: &Plugin, name: &str, trials: Vec<Trial>, judge: impl Fn(&Value) -> Option<String>) -> Verdict {
+pub(super) async fn try_all(
+    plugin: &Plugin,
+    name: &str,
+    trials: Vec<Trial>,
+    judge: impl Fn(&Value) -> Option<String>,
+) -> Verdict {
     let stride = trials.len().div_ceil(MOST_TRIALS).max(1);
     for (case, fallback) in trials.into_iter().step_by(stride) {
         let script = Script::lenient(&case, fallback.clone());
@@ -186,7 +212,7 @@ async fn try_all(plugin: &Plugin, name: &str, trials: Vec<Trial>, judge: impl Fn
     Verdict::new(name, Vec::new(), Vec::new())
 }
 
-fn crash(outcome: &Value) -> Option<String> {
+pub(super) fn crash(outcome: &Value) -> Option<String> {
     let error = outcome.get("error").filter(|error| error.get("kind").is_some_and(|kind| kind == CRASH))?;
     Some(error.get("message").and_then(Value::as_str).unwrap_or(CRASH).into())
 }

@@ -9,6 +9,7 @@ use super::record::tidy;
 const BYTES: &str = "body json body-base64";
 const REQUEST: &str = "method url headers body json body-base64";
 const RESPONSE: &str = "status headers body json body-base64";
+const ITEM: &str = "id mark kind status detail price urls";
 
 fn of_outcome(call: Call) -> &'static str {
     match call {
@@ -22,6 +23,11 @@ fn of_outcome(call: Call) -> &'static str {
         Call::Explain => "",
         Call::FromShortForm => "spec",
         Call::Probe => "healthy",
+        Call::Offers => "offers",
+        Call::Create | Call::Resume => "id",
+        Call::Read => ITEM,
+        Call::List => "items",
+        Call::Stop | Call::Terminate => "done",
     }
 }
 
@@ -50,6 +56,8 @@ fn below(key: &str) -> Option<&'static str> {
         "files" => {
             Some("path archive size sha256 git-blob etag source context method url headers body json body-base64")
         }
+        "offers" => Some("id gpu gpu-count gpu-memory-gb region price stopped-price"),
+        "items" => Some(ITEM),
         "volumes" => Some("name path read-only"),
         _ => None,
     }

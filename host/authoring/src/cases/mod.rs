@@ -5,6 +5,7 @@ mod compare;
 mod conformance;
 mod keys;
 mod perform;
+mod provider;
 mod record;
 mod script;
 mod scrub;

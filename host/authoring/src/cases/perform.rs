@@ -33,7 +33,7 @@ pub(super) async fn perform_with(
         Kind::Operation => operation(plugin, case, input, script).await,
         Kind::Health => health(&Probe::new(plugin, input), case, port).await,
         Kind::Resource => resource(plugin, &plugin.source(input), case).await?,
-        Kind::Provider => return Err("providers have no cases".into()),
+        Kind::Provider => super::provider::perform(plugin, case).await?,
     };
     Ok(outcome.unwrap_or_else(|failure| shapes::failure(&failure)))
 }

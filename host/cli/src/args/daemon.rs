@@ -8,6 +8,7 @@ use berth_job::units::Span;
 use clap::Args;
 
 use super::Fleet;
+use super::worker::Remote;
 
 #[derive(Args)]
 pub struct Serve {
@@ -48,6 +49,8 @@ pub struct Submit {
     pub fail_fast: bool,
     #[command(flatten)]
     pub fleet: Fleet,
+    #[command(flatten)]
+    pub remote: Remote,
     /// Only for the fleet's nodes that are in this pool
     #[arg(long, value_name = "NAME", value_parser = super::work::label, requires = "nats")]
     pub pool: Option<String>,
@@ -62,6 +65,8 @@ pub struct Stop {
     pub kill: bool,
     #[command(flatten)]
     pub fleet: Fleet,
+    #[command(flatten)]
+    pub remote: Remote,
 }
 
 #[derive(Args)]

@@ -3,6 +3,7 @@
 mod daemon;
 mod plugin;
 mod work;
+pub mod worker;
 
 use std::path::PathBuf;
 
@@ -13,6 +14,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 pub use self::daemon::{Exec, Serve, Stop, Submit};
 pub use self::plugin::{AddPlugin, NewPlugin, Plugin, Secret, TestPlugin};
 pub use self::work::{Coordinator, Doctor, Fleet, Login, Work};
+use self::worker::{Remote, Worker};
 use crate::publish::Publish;
 
 const EXIT_CODES: &str = "Exit codes: 0 success; 1 the job, check, build or test failed; 2 bad input or configuration, or no engine; 130 interrupted.";
@@ -81,7 +83,7 @@ pub enum Command {
     Serve(Serve),
     /// Print a link that signs in to the daemon's dashboard
     Dashboard,
-    /// Queue a job with the daemon or a fleet, and print its id
+    /// Queue a job with the daemon, a worker or a fleet, and print its id
     Submit(Submit),
     /// Let the daemon finish its running jobs and exit, and wait for that
     Drain,
@@ -93,6 +95,9 @@ pub enum Command {
     Logout(Coordinator),
     /// List the nodes that work a NATS queue
     Nodes(Fleet),
+    /// Rent, pause and destroy cloud GPU machines
+    #[command(subcommand)]
+    Worker(Worker),
     /// Check that this machine can run jobs, and say what to fix
     Doctor(Doctor),
     /// List jobs, or show one
@@ -172,6 +177,8 @@ pub struct Jobs {
     pub limit: u32,
     #[command(flatten)]
     pub fleet: Fleet,
+    #[command(flatten)]
+    pub remote: Remote,
 }
 
 #[derive(Args)]
@@ -186,4 +193,6 @@ pub struct Logs {
     pub op: Option<String>,
     #[command(flatten)]
     pub fleet: Fleet,
+    #[command(flatten)]
+    pub remote: Remote,
 }

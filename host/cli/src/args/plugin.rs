@@ -77,6 +77,8 @@ pub enum Kind {
     Resource,
     /// A type of health check
     Health,
+    /// A cloud to rent machines from
+    Provider,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -128,6 +130,7 @@ impl From<Kind> for berth_sandbox::Kind {
             Kind::Operation => Self::Operation,
             Kind::Resource => Self::Resource,
             Kind::Health => Self::Health,
+            Kind::Provider => Self::Provider,
         }
     }
 }

@@ -167,13 +167,7 @@ pub async fn stop(global: &Global, options: &Stop) -> Result<Exit, Refusal> {
     let fleet = connect(&Setup::load(global)?, &options.fleet).await?;
     let before = fleet.find(&options.id).await?.flow;
     let outcome = fleet.stop(&before.id).await?.and_then(|record| record.flow.outcome);
-    let text = format!(
-        "job {} {} ended: {}",
-        before.id,
-        if before.outcome.is_some() { "had" } else { "has" },
-        outcome.map_or("", |it| it.name())
-    );
-    report(global.json, &json!({"id": before.id, "outcome": outcome}), &text).map(|()| Exit::Success)
+    super::stop::report_end(global, &before, outcome)
 }
 
 pub async fn nodes(global: &Global, options: &args::Fleet) -> Result<Exit, Refusal> {

@@ -2,19 +2,20 @@
 
 use berth_job::quote;
 use berth_job::state::{FlowState, OpState};
+use berth_job::timeline::Stretch;
 use berth_node::as_it_is;
 use berth_store::{FlowReport, Home, JobRecord, Store};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::args::{Global, Jobs};
 use crate::display::{self, Stream, print_json, print_line, printable};
 use crate::exit::{Exit, Refusal};
 use crate::setup;
 
-#[derive(Serialize)]
-struct Listed {
+#[derive(Serialize, Deserialize)]
+pub struct Listed {
     #[serde(flatten)]
-    flow: FlowState,
+    pub flow: FlowState,
     source: String,
 }
 
@@ -24,13 +25,15 @@ pub fn jobs(global: &Global, options: &Jobs) -> Result<Exit, Refusal> {
         Some(id) if global.json => {
             find(&home, id).and_then(|(flow, ops)| print_json(&FlowReport::new(&home, &flow, &ops)?))
         }
-        Some(id) => find(&home, id).and_then(|(flow, ops)| {
-            let timeline = display::timeline(&home.timeline(&flow, &ops)).map(|text| format!("\n\n{text}"));
-            print_line(&(display::summary(&flow, &ops, Stream::Output) + &timeline.unwrap_or_default()))
-        }),
+        Some(id) => find(&home, id).and_then(|(flow, ops)| print_job(&flow, &ops, &home.timeline(&flow, &ops))),
         None => list(&home, options.limit, global.json),
     }
     .map(|()| Exit::Success)
+}
+
+pub fn print_job(flow: &FlowState, ops: &[OpState], timeline: &[Stretch]) -> Result<(), Refusal> {
+    let timeline = display::timeline(timeline).map(|text| format!("\n\n{text}"));
+    print_line(&(display::summary(flow, ops, Stream::Output) + &timeline.unwrap_or_default()))
 }
 
 /// The job whose id starts with `prefix`.
@@ -66,6 +69,10 @@ fn list(home: &Home, limit: u32, as_json: bool) -> Result<(), Refusal> {
             jobs.push(Listed { flow: berth_node::flow_as_it_is(home, &store, record)?, source });
         }
     }
+    print_list(&jobs, as_json)
+}
+
+pub fn print_list(jobs: &[Listed], as_json: bool) -> Result<(), Refusal> {
     if as_json {
         return print_json(&jobs);
     }
@@ -76,6 +83,6 @@ fn list(home: &Home, limit: u32, as_json: bool) -> Result<(), Refusal> {
     jobs.iter().try_for_each(|Listed { flow, source }| {
         let (outcome, started) = (display::job_outcome(flow, Stream::Output), display::time(flow.start_time));
         let took = display::elapsed(flow.start_time, flow.end_time);
-        print_line(&format!("{}  {outcome:9}  {started}  {took:>8}  {}", flow.id, printable(source)))
+        print_line(&format!("{}  {outcome:9}  {started}  {took:>8}  {}", printable(&flow.id), printable(source)))
     })
 }

@@ -9,6 +9,7 @@ mod jobs;
 mod login;
 mod logs;
 mod plugin;
+pub mod remote;
 mod resource;
 mod run;
 mod secret;
@@ -16,6 +17,7 @@ mod serve;
 mod stop;
 mod submit;
 mod work;
+mod worker;
 
 use std::path::PathBuf;
 
@@ -37,6 +39,7 @@ pub use self::serve::{dashboard, drain, serve};
 pub use self::stop::stop;
 pub use self::submit::submit;
 pub use self::work::work;
+pub use self::worker::worker;
 use crate::args::Global;
 use crate::display::{print_json, print_line, print_problems, printable, verdict_line};
 use crate::exit::{Exit, Refusal};

@@ -69,8 +69,15 @@ fn list(global: &Global) -> Result<(), Refusal> {
     let store = Store::open_existing(&home)?;
     let stored = stored(store.as_ref())?;
     let mut readers: BTreeMap<&String, Vec<String>> = stored.keys().map(|name| (name, Vec::new())).collect();
-    for (plugin, config) in &config.plugins {
-        config.grants.secrets.iter().for_each(|name| readers.entry(name).or_default().push(plugin.clone()));
+    let plugins = berth_sandbox::completed(&config.plugins);
+    for (plugin, completed) in &plugins {
+        // A bundled plugin's own grants are worth a line once they are in use.
+        let is_written = config.plugins.get(plugin).is_some_and(|it| it.grants.secrets.is_some());
+        let is_shown =
+            |name: &&String| is_written || stored.contains_key(*name) || secret_in_environment(name).is_some();
+        for name in completed.grants.secrets().iter().filter(is_shown) {
+            readers.entry(name).or_default().push(plugin.clone());
+        }
     }
     let describe = |(name, granted_to): (&String, Vec<String>)| {
         let set_at = stored.get(name).copied();

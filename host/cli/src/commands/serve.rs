@@ -6,8 +6,9 @@ use std::time::Duration;
 use berth_api::{Doors, Entrances, Gateway, call_daemon};
 use berth_node::daemon::Daemon;
 use berth_node::{Config, Events, Node};
-use berth_store::{Home, JobLock};
+use berth_store::{Home, Lock, secret_in_environment};
 use sd_notify::NotifyState;
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -25,15 +26,33 @@ const LOCK_TRIES: usize = 20;
 /// What was taken from a coordinator or a queue.
 const TIME_TO_HAND_BACK: Duration = Duration::from_secs(15);
 
+/// For a node in a container, which is given variables and no files.
+const TOKEN_VARIABLE: &str = "BERTH_API_TOKEN";
+const TLS_VARIABLE: &str = "BERTH_TLS_PEM";
+const TLS_FILE: &str = "api-tls.pem";
+
+fn store_variables(home: &Home) -> Result<(), Refusal> {
+    for (variable, file) in [(TOKEN_VARIABLE, "api-token"), (TLS_VARIABLE, TLS_FILE)] {
+        if let Some(value) = secret_in_environment(variable) {
+            home.replace(file, value.expose_secret().as_bytes())?;
+        }
+    }
+    Ok(())
+}
+
 fn load(global: &Global, options: &Serve) -> Result<Setup, Refusal> {
     let mut setup = Setup::load(global)?;
     let settings = &mut setup.config.serve;
     (settings.listen, settings.slots) =
         (options.listen.unwrap_or(settings.listen), options.slots.unwrap_or(settings.slots));
+    if std::env::var_os(TLS_VARIABLE).is_some_and(|pem| !pem.is_empty()) {
+        settings.certificate = Some(setup.home.path().join(TLS_FILE));
+        settings.key = settings.certificate.clone();
+    }
     Ok(setup)
 }
 
-async fn lock(home: &Home) -> Result<JobLock, Refusal> {
+async fn lock(home: &Home) -> Result<Lock, Refusal> {
     for _ in 0..LOCK_TRIES {
         match home.lock_for_daemon()? {
             Some(lock) => return Ok(lock),
@@ -61,6 +80,7 @@ pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Refusal> {
         if Origin::of(&daemon.node(), &daemon.site)?.is_some() {
             work.spawn(work_for_daemon(daemon.clone(), stopping.clone()));
         }
+        tokio::spawn(berth_workers::reap_for_daemon(daemon.clone()));
         let drained = async { tokio::join!(daemon.dispatch(), work.wait()).0 };
         tokio::select! { () = drained => {}, () = reload_on(hangups, &daemon, global, options) => {} }
         // The reply to a drain of nothing is still on its way.
@@ -84,6 +104,7 @@ async fn start(global: &Global, options: &Serve) -> Result<Arc<Daemon>, Refusal>
     setup::allow_all_files();
     let setup = load(global, options)?;
     let (lock, plugins) = (lock(&setup.home).await?, setup.plugins_quietly().await?);
+    store_variables(&setup.home)?;
     plugins.troubles().iter().for_each(|trouble| tracing::warn!("{trouble}"));
     let node = Node::clone(&*setup.node(global, setup.stock(plugins).await?).await?);
     node.home.api_token()?;

@@ -1,7 +1,7 @@
 //! `berth stop`.
 
 use berth_api::call_daemon;
-use berth_job::state::{EarlyEnd, Outcome};
+use berth_job::state::{EarlyEnd, FlowState, Outcome};
 use berth_node::stop_pipe;
 use berth_store::Home;
 use serde_json::json;
@@ -43,11 +43,12 @@ pub async fn stop(global: &Global, options: &Stop) -> Result<Exit, Refusal> {
     while is_active(&home, &store, job) {
         tokio::time::sleep(FOLLOW_INTERVAL).await;
     }
-    let outcome = find(&home, job)?.0.outcome;
-    let text = format!(
-        "job {job} {} ended: {}",
-        if record.flow.outcome.is_some() { "had" } else { "has" },
-        outcome.map_or("", Outcome::name)
-    );
-    report(global.json, &json!({"id": job, "outcome": outcome}), &text).map(|()| Exit::Success)
+    report_end(global, &record.flow, find(&home, job)?.0.outcome)
+}
+
+/// `before` is the job as it was when the stop was asked for.
+pub fn report_end(global: &Global, before: &FlowState, outcome: Option<Outcome>) -> Result<Exit, Refusal> {
+    let tense = if before.outcome.is_some() { "had" } else { "has" };
+    let text = format!("job {} {tense} ended: {}", before.id, outcome.map_or("", Outcome::name));
+    report(global.json, &json!({"id": before.id, "outcome": outcome}), &text).map(|()| Exit::Success)
 }

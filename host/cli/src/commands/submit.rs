@@ -1,9 +1,11 @@
 //! `berth submit`.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use berth_api::call_daemon;
 use berth_job::state::{FlowState, OpState, Outcome};
+use berth_net::Client;
 use berth_node::{Verdict, random_text};
 use berth_store::{FlowReport, Home};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -54,11 +56,25 @@ fn target(id: &str, name: &str, options: &Submit) -> String {
 }
 
 pub async fn submit(global: &Global, options: &Submit) -> Result<Exit, Refusal> {
-    let (Setup { home, client, .. }, id) = (Setup::load(global)?, random_text(32, 36)?);
-    let file = JobFile::named(&client, options.file.as_deref(), options.url.as_deref()).await;
+    let Setup { home, client, .. } = Setup::load(global)?;
+    match queue(global, options, &client, async |target, definition| send(&home, target, definition).await).await? {
+        Continue(id) => tokio::task::block_in_place(|| follow(&home, id, global.json)),
+        Break(exit) => Ok(exit),
+    }
+}
+
+/// Hands the job to a node through `send`. Gives its id if it is to be followed.
+pub async fn queue(
+    global: &Global,
+    options: &Submit,
+    client: &Client,
+    send: impl AsyncFnOnce(&str, &[u8]) -> Result<(u16, Value), Refusal>,
+) -> Result<ControlFlow<Exit, String>, Refusal> {
+    let (id, file) =
+        (random_text(32, 36)?, JobFile::named(client, options.file.as_deref(), options.url.as_deref()).await);
     let verdict = match file.bytes() {
         Ok(definition) => {
-            let reply = send(&home, &target(&id, &file.name, options), definition).await?;
+            let reply = send(&target(&id, &file.name, options), definition).await?;
             match reply.1.get("verdict").and_then(|verdict| Verdict::deserialize(verdict).ok()) {
                 Some(verdict) => verdict,
                 None => {
@@ -70,17 +86,17 @@ pub async fn submit(global: &Global, options: &Submit) -> Result<Exit, Refusal> 
     };
     print_problems(&verdict);
     if !verdict.valid {
-        return if global.json { print_json(&verdict).map(|()| Exit::BadInput) } else { Ok(Exit::BadInput) };
+        return global.json.then(|| print_json(&verdict)).transpose().map(|_| Break(Exit::BadInput));
     }
     if !options.follow {
-        return report(global.json, &json!({"id": id}), &id).map(|()| Exit::Success);
+        return report(global.json, &json!({"id": id}), &id).map(|()| Break(Exit::Success));
     }
     print_error_stream(&format!("job {id}; Ctrl-C leaves it running"));
-    tokio::task::block_in_place(|| follow(&home, id, global.json))
+    Ok(Continue(id))
 }
 
 fn follow(home: &Home, id: String, as_json: bool) -> Result<Exit, Refusal> {
-    let options = Logs { id, follow: true, op: None, fleet: Default::default() };
+    let options = Logs { id, follow: true, op: None, fleet: Default::default(), remote: Default::default() };
     Source::open(home, &options)?.print(as_json).or_else(output_failure)?;
     let (flow, ops) = find(home, &options.id)?;
     conclude(home, &flow, &ops, as_json)
@@ -92,9 +108,13 @@ pub fn conclude(home: &Home, flow: &FlowState, ops: &[OpState], as_json: bool) -
     if as_json {
         print_json(&FlowReport::new(home, flow, ops)?)?;
     }
-    Ok(match flow.outcome {
+    Ok(exit_of(flow))
+}
+
+pub fn exit_of(flow: &FlowState) -> Exit {
+    match flow.outcome {
         Some(Outcome::Succeeded) => Exit::Success,
         Some(Outcome::Stopped) => Exit::Interrupted,
         _ => Exit::Failed,
-    })
+    }
 }

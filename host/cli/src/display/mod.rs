@@ -9,6 +9,7 @@ mod summary;
 mod timeline;
 mod verdict;
 mod watcher;
+pub mod workers;
 
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 
@@ -103,6 +104,10 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
 
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn warn(text: &str) {
+    print_error_stream(&notice(Level::Warning, text));
 }
 
 /// There is nowhere to report that this failed.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use berth_job::history::What;
 use berth_job::state::{EarlyEnd, FlowState, Outcome, Status};
 use berth_job::units::now_ms;
-use berth_store::{JobLock, Order, Stage};
+use berth_store::{Lock, Order, Stage};
 
 use super::{Daemon, Live};
 use crate::patience::Patience;
@@ -128,7 +128,7 @@ impl Conductor {
     }
 
     /// Others take it for a moment, to see whether the job lives.
-    async fn lock(&self) -> Result<JobLock, NodeError> {
+    async fn lock(&self) -> Result<Lock, NodeError> {
         loop {
             match self.node.home.lock_job(&self.live.id)? {
                 Some(lock) => return Ok(lock),

@@ -21,7 +21,7 @@ use std::sync::{Arc, Mutex};
 use berth_job::endpoint::Site;
 use berth_job::state::EarlyEnd;
 use berth_job::units::now_ms;
-use berth_store::{JobLock, Order, Stage, create_private_dir};
+use berth_store::{Lock, Order, Stage, create_private_dir};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -49,7 +49,7 @@ pub struct Daemon {
     metrics: metrics::Metrics,
     gpu_meter: std::sync::OnceLock<Option<berth_engine::gpu::Meter>>,
     readings: usage::Readings,
-    _lock: JobLock,
+    _lock: Lock,
 }
 
 /// The node as the daemon's jobs get it.
@@ -63,7 +63,7 @@ fn for_strangers(mut node: Node) -> Result<Arc<Node>, NodeError> {
 
 impl Daemon {
     /// Takes up the jobs that the last daemon left. `lock` is the folder's.
-    pub fn start(node: Node, site: Site, lock: JobLock) -> Result<Arc<Self>, NodeError> {
+    pub fn start(node: Node, site: Site, lock: Lock) -> Result<Arc<Self>, NodeError> {
         let node = for_strangers(node)?;
         let (live, roster, wake, untidy, draining, metrics, gpu_meter, readings) = Default::default();
         let (current, started_at) = (Mutex::new(node.clone()), now_ms());

@@ -13,7 +13,7 @@ use berth_job::container::ContainerSpec;
 use berth_job::image::ImageRef;
 use berth_job::state::FlowState;
 use berth_job::units::now_ms;
-use berth_store::{JobLock, NewJob, create_private_dir};
+use berth_store::{Lock, NewJob, create_private_dir};
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 use rustix::fs::{AtFlags, CWD, linkat};
@@ -27,7 +27,7 @@ const LONGEST_RUN: Duration = Duration::from_secs(60);
 pub(super) struct Trial<'a> {
     pub node: &'a Node,
     pub job: String,
-    lock: JobLock,
+    lock: Lock,
 }
 
 /// An image and a command that run the probe.

@@ -72,7 +72,7 @@ impl Report {
             |source: &String| berth_net::parse_url(source).map_or(source.clone(), |url| berth_net::redacted(&url));
         let setting =
             |(name, description): (String, _)| Setting { set: config.settings.contains_key(&name), name, description };
-        let secrets = grants("secret", &manifest.wants_secrets, &config.grants.secrets);
+        let secrets = grants("secret", &manifest.wants_secrets, config.grants.secrets());
         Self {
             name: name.into(),
             state: if plugin.is_some() { "on" } else { "broken" },

@@ -24,7 +24,7 @@ use berth_job::event::Event;
 use berth_job::history::What;
 use berth_job::state::{EarlyEnd, FlowState, OpState, Outcome};
 use berth_job::units::now_ms;
-use berth_store::{JobLock, NewJob};
+use berth_store::{Lock, NewJob};
 use tokio_util::sync::CancellationToken;
 
 pub use self::commission::{Commission, Confinement};
@@ -82,7 +82,7 @@ pub struct Finished {
 /// A job that is recorded and locked, and has not begun.
 pub struct Admitted {
     run: Arc<Run>,
-    _lock: Option<JobLock>,
+    _lock: Option<Lock>,
 }
 
 impl Node {

@@ -18,6 +18,8 @@ use crate::call::{Access, Call};
 
 impl types::Host for Call {}
 
+impl crate::bindings::berth::plugin::machines::Host for Call {}
+
 impl ops::Host for Call {}
 
 impl settings::Host for Call {

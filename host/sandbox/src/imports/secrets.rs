@@ -15,7 +15,7 @@ pub(super) fn grant_help(plugin: &str, key: &str, granted: impl Iterator<Item = 
 
 impl secrets::Host for Call {
     fn get(&mut self, name: String) -> wasmtime::Result<Result<Option<String>, types::Error>> {
-        let granted = &self.plugin.config.grants.secrets;
+        let granted = self.plugin.config.grants.secrets();
         let refusal = self.refusal(FailureKind::Denied, format!("may not read the secret {}", quote(&name)));
         Ok(if self.access < Access::Grants {
             Err(refusal

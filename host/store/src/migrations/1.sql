@@ -178,3 +178,21 @@ CREATE TABLE assignments (
     settled_at INTEGER
 ) STRICT;
 CREATE INDEX assignments_by_end ON assignments (settled_at);
+
+-- What to rent, as JSON. It names secrets, and holds none.
+CREATE TABLE worker_profiles (name TEXT PRIMARY KEY, profile TEXT NOT NULL) STRICT;
+
+-- One attempt to rent a machine. A row is written before the request, and outlasts the machine.
+-- Only the holder of the worker's lock writes `state` and `facts`, which is JSON. Anyone may set `is_doomed`.
+-- `sealed` holds the machine's secret variables, encrypted as a secret is, until it is terminated.
+CREATE TABLE workers (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    state TEXT NOT NULL,
+    is_doomed INTEGER NOT NULL,
+    is_attached INTEGER NOT NULL,
+    last_activity_at INTEGER NOT NULL,
+    facts TEXT NOT NULL,
+    sealed BLOB
+) STRICT;
+CREATE UNIQUE INDEX workers_by_name ON workers (name) WHERE state NOT IN ('"terminating"', '"terminated"');

@@ -86,6 +86,7 @@ impl Operation for Unruly {
             .operation("test/unruly")
             .resource("unruly")
             .health("unruly")
+            .provider("unruly")
             .setting("greeting", "Printed on request")
     }
 

@@ -1,6 +1,8 @@
-//! The same deeds, done by a resource in `resolve` and by a health check in `probe`. Each reports by failing.
+//! The same deeds, done by a resource in `resolve`, a health check in `probe` and a provider in `offers`.
+//! Each reports by failing.
 
 use berth_sdk::http::{Request, Response};
+use berth_sdk::provider::{self, Handle, Item, Offer, Order, Page, Query};
 use berth_sdk::{Error, Result, health, resource, serde_json};
 
 struct OtherKinds;
@@ -42,6 +44,38 @@ impl health::bindings::exports::berth::plugin::health::Guest for OtherKinds {
     }
 }
 
+impl provider::bindings::exports::berth::plugin::provider::Guest for OtherKinds {
+    fn offers(query: Query) -> Result<Vec<Offer>> {
+        misbehave(&query.gpu.unwrap_or_default())
+    }
+
+    fn create(order: Order) -> Result<String> {
+        misbehave(&order.offer)
+    }
+
+    fn read(machine: Handle) -> Result<Item> {
+        Ok(Item::gone(&machine))
+    }
+
+    fn list(_: Option<String>) -> Result<Page> {
+        Ok(Page { items: Vec::new(), next: Some("the same again".into()) })
+    }
+
+    fn stop(machine: Handle) -> Result<()> {
+        misbehave(&machine.id)
+    }
+
+    fn resume(machine: Handle, _: Order) -> Result<String> {
+        misbehave(&machine.id)
+    }
+
+    fn terminate(target: Handle) -> Result<()> {
+        misbehave(&target.id)
+    }
+}
+
+#[cfg(target_family = "wasm")]
+provider::bindings::export_provider!(OtherKinds with_types_in provider::bindings);
 #[cfg(target_family = "wasm")]
 resource::bindings::export_resolver!(OtherKinds with_types_in resource::bindings);
 #[cfg(target_family = "wasm")]

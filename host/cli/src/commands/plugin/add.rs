@@ -43,7 +43,7 @@ pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Refusal> 
     Setup::load(global)?.plugins().await?;
     let mut text = format!("added [plugins.{}] to {}", proposal.name, setup.home.config().display());
     let stored = Store::open_existing(&setup.home)?.map(|store| store.secret_names()).transpose()?.unwrap_or_default();
-    for name in proposal.config.grants.secrets.iter().filter(|name| !stored.iter().any(|(it, _)| it == *name)) {
+    for name in proposal.config.grants.secrets().iter().filter(|name| !stored.iter().any(|(it, _)| it == *name)) {
         text += &format!("\nto give it the secret {name}, run `berth secret set {name}`");
     }
     report(global.json, &described, &text).map(|()| Exit::Success)

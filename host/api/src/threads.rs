@@ -9,13 +9,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 const MOST_THREADS: usize = 4;
 
-pub(crate) struct Workers {
+pub(crate) struct Threads {
     runtimes: Vec<Handle>,
     turn: AtomicUsize,
     _ends_them: DropGuard,
 }
 
-impl Workers {
+impl Threads {
     pub fn start() -> Self {
         let ended = CancellationToken::new();
         let start = |_| {

@@ -1,0 +1,207 @@
+//! `berth worker`.
+
+mod profile;
+mod provision;
+
+use std::sync::Arc;
+
+use berth_store::Store;
+use berth_workers::{Findings, Manager, Profile, Roll, Summary, Topic, Worker, WorkerError, WorkerState};
+use futures_util::future::join_all;
+use serde_json::json;
+
+use super::Interrupts;
+use crate::args::Global;
+use crate::args::worker::{Chosen, Named, Worker as Command};
+use crate::display::{Level, notice, print_error_stream, printable, report, warn, workers as text};
+use crate::exit::{Exit, Refusal};
+use crate::setup::{self, Setup};
+
+fn roll(global: &Global) -> Result<Roll, Refusal> {
+    Ok(Roll(Arc::new(Store::open(&setup::home(global)?)?)))
+}
+
+async fn manager(global: &Global) -> Result<Manager, Refusal> {
+    let setup = Setup::load(global)?;
+    let mut manager =
+        Manager::new(&setup.home, &setup.config, Arc::new(Store::open(&setup.home)?), setup.plugins().await?);
+    manager.listener = Box::new(|worker, news| print_error_stream(&printable(&format!("{worker}: {news}"))));
+    Ok(manager)
+}
+
+fn show(global: &Global, worker: Worker) -> Result<(), Refusal> {
+    let summary = Summary::from(worker);
+    report(global.json, &summary, &text::worker(&summary))
+}
+
+fn say(global: &Global, worker: Worker, news: &str) -> Result<(), Refusal> {
+    let text = format!("{} {news}", worker.name);
+    report(global.json, &Summary::from(worker), &text)
+}
+
+/// The first interrupt has the work undone, and the second leaves that to the reaper.
+async fn undoably<T>(manager: &Manager, work: impl Future<Output = Result<T, WorkerError>>) -> Result<T, Refusal> {
+    let mut interrupts = Interrupts::listen()?;
+    let interrupted = async {
+        interrupts.next().await;
+        manager.cancel.cancel();
+        print_error_stream("undoing it; another Ctrl-C leaves that to `berth worker reap`");
+        interrupts.next().await;
+        Refusal::new("a machine may still be billed", "run `berth worker reap`")
+    };
+    let outcome = tokio::select! { done = work => done.map_err(Into::into), left = interrupted => Err(left) };
+    outcome.map_err(|refusal| if manager.cancel.is_cancelled() { refusal.into_interruption() } else { refusal })
+}
+
+/// One that fails holds up no other.
+fn report_each(global: &Global, outcomes: Vec<Result<Worker, WorkerError>>, none: &str) -> Result<Exit, Refusal> {
+    let (mut done, mut errors) = (Vec::new(), Vec::new());
+    for outcome in outcomes {
+        outcome.map_or_else(|error| errors.push(error), |worker| done.push(Summary::from(worker)));
+    }
+    if done.is_empty() && errors.len() == 1 {
+        return Err(errors.swap_remove(0).into());
+    }
+    errors.iter().for_each(|it| print_error_stream(&notice(Level::Error, &format!("{it}\nhelp: {}", it.help()))));
+    let lines = Vec::from_iter(done.iter().map(|it| format!("{} is {}", it.name, it.state)));
+    let failures = Vec::from_iter(errors.iter().map(|it| json!({"message": it.to_string(), "help": it.help()})));
+    let text = if lines.is_empty() && errors.is_empty() { none.into() } else { lines.join("\n") };
+    report(global.json, &json!({"workers": done, "errors": failures}), &text)?;
+    Ok(if errors.is_empty() { Exit::Success } else { Exit::Failed })
+}
+
+async fn stop_all(global: &Global) -> Result<Exit, Refusal> {
+    use WorkerState::{Provisioning, Resuming, Running, Stopping};
+    let manager = manager(global).await?;
+    let mut all = manager.roll.all()?;
+    all.retain(|it| matches!(it.state, Provisioning | Running | Stopping | Resuming) && !it.is_doomed);
+    report_each(global, join_all(all.iter().map(|it| manager.stop(it))).await, "no worker runs")
+}
+
+async fn terminate(global: &Global, names: &[String], forget: bool) -> Result<Exit, Refusal> {
+    let manager = manager(global).await?;
+    let mut chosen = if names.is_empty() { manager.roll.all()? } else { Vec::new() };
+    chosen.retain(|it| it.state != WorkerState::Terminated);
+    for name in names {
+        chosen.push(manager.find_to_terminate(name).await?);
+    }
+    let end = async |it: &Worker| if forget { manager.forget(it).await } else { manager.terminate(it).await };
+    report_each(global, join_all(chosen.iter().map(end)).await, "there is no worker to terminate")
+}
+
+/// A kept disk, and what the reaper did, need nothing of the user.
+fn report_findings(global: &Global, all: &Findings, none: &str) -> Result<Exit, Refusal> {
+    report(global.json, all, &if all.findings.is_empty() { none.into() } else { text::findings(&all.findings) })?;
+    let is_well = all.findings.iter().all(|it| matches!(it.topic, Topic::KeptDisk | Topic::Reaped));
+    Ok(if is_well { Exit::Success } else { Exit::Failed })
+}
+
+async fn reap(global: &Global, watch: bool) -> Result<Exit, Refusal> {
+    let manager = manager(global).await?;
+    if !watch {
+        return report_findings(global, &manager.reap().await?, "no worker is past a limit");
+    }
+    print_error_stream("enforcing the workers' limits until interrupted");
+    loop {
+        match manager.reap().await {
+            Ok(all) if all.findings.is_empty() => {}
+            Ok(all) => report_findings(global, &all, "").map(drop)?,
+            Err(error) => warn(&format!("{error}\nhelp: {}", error.help())),
+        }
+        manager.wait_for_next_pass().await;
+    }
+}
+
+fn list(global: &Global, with_terminated: bool) -> Result<(), Refusal> {
+    let mut all = Vec::from_iter(roll(global)?.all()?.into_iter().map(Summary::from));
+    all.retain(|it| with_terminated || it.state != WorkerState::Terminated);
+    let none = "no workers; rent one with `berth worker provision PROFILE`";
+    report(global.json, &all, &if all.is_empty() { none.into() } else { text::workers(&all) })
+}
+
+fn warn_of_plain_http(worker: &Worker) {
+    let url = worker.facts.url.as_deref().and_then(|url| berth_net::parse_url(url).ok());
+    if url.is_some_and(|url| url.scheme() == "http" && !berth_net::is_plainly_private(&url)) {
+        warn(&format!(
+            "{} has a public address without TLS, so anyone on the way can read a token sent to it",
+            worker.name
+        ));
+    }
+}
+
+fn attach(roll: &Roll, name: &str) -> Result<Worker, Refusal> {
+    let worker = roll.attach(name)?;
+    if !worker.facts.profile.is_node {
+        warn(&format!("{} does not run a Berth node, so `berth submit` cannot use it", worker.name));
+    }
+    Ok(worker)
+}
+
+pub async fn worker(global: &Global, command: &Command) -> Result<Exit, Refusal> {
+    match command {
+        Command::Providers => {
+            let clouds = manager(global).await?.cloud_reports();
+            report(global.json, &clouds, &text::clouds(&clouds))
+        }
+        Command::Offers { needs, limit } => {
+            let wish = Profile { clouds: needs.cloud.clone(), query: needs.query(), ..Profile::default() };
+            provision::offers(global, &wish, *limit).await
+        }
+        Command::Profile(command) => profile::profile(global, command).await,
+        Command::Provision { profile, name, attach, yes } => {
+            provision::provision(global, profile, name.as_deref(), *attach, *yes).await
+        }
+        Command::List { all } => list(global, *all),
+        Command::Status(Chosen { name }) => {
+            let manager = manager(global).await?;
+            let stored = manager.roll.find_or_attached(name.as_deref())?;
+            let asked = manager.status(stored.clone()).await;
+            if let Err(error) = &asked {
+                warn(&format!("this is what was last known, because {error}\nhelp: {}", error.help()));
+            }
+            let exit = if asked.is_ok() { Exit::Success } else { Exit::Failed };
+            return show(global, asked.or_else(|_| manager.roll.find(&stored.id))?).map(|()| exit);
+        }
+        Command::Attach(Named { name }) => {
+            let worker = attach(&roll(global)?, name)?;
+            warn_of_plain_http(&worker);
+            say(global, worker, "is attached")
+        }
+        Command::Detach => match roll(global)?.detach()? {
+            Some(worker) => say(global, Worker { is_attached: false, ..worker }, "is detached, and goes on running"),
+            None => report(global.json, &json!(null), "no worker was attached"),
+        },
+        Command::Token(Chosen { name }) => {
+            let roll = roll(global)?;
+            let worker = roll.find_or_attached(name.as_deref())?;
+            let token = roll.token(&worker)?;
+            warn_of_plain_http(&worker);
+            report(global.json, &json!({"token": token}), &token)
+        }
+        Command::Touch(Chosen { name }) => {
+            let roll = roll(global)?;
+            say(global, roll.touch(roll.find_or_attached(name.as_deref())?)?, "counts as active from now")
+        }
+        Command::Stop(Named { name }) => {
+            let manager = manager(global).await?;
+            let worker = manager.stop(&manager.roll.find(name)?).await?;
+            let news = format!(
+                "is stopped; its disk costs {} an hour until it is terminated",
+                text::dollars(worker.facts.rate)
+            );
+            say(global, worker, &news)
+        }
+        Command::Resume(Named { name }) => {
+            let manager = manager(global).await?;
+            show(global, undoably(&manager, manager.resume(&manager.roll.find(name)?)).await?)
+        }
+        Command::StopAll => return stop_all(global).await,
+        Command::Terminate { names, forget, .. } => return terminate(global, names, *forget).await,
+        Command::Reconcile => {
+            let all = manager(global).await?.reconcile().await?;
+            return report_findings(global, &all, &format!("the workers agree with {}", all.checked.join(", ")));
+        }
+        Command::Reap { watch } => return reap(global, *watch).await,
+    }
+    .map(|()| Exit::Success)
+}

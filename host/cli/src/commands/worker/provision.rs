@@ -1,0 +1,90 @@
+//! `berth worker offers` and `berth worker provision`.
+
+use berth_job::units::Span;
+use berth_workers::{Manager, Profile, Quote};
+
+use super::{attach, manager, show, undoably, warn_of_plain_http};
+use crate::args::Global;
+use crate::display::{print_error_stream, printable, report, warn, workers as text};
+use crate::exit::Refusal;
+use crate::prompt;
+
+const NO_OFFER: &str = "no cloud offers such a machine now";
+
+async fn quotes(manager: &Manager, profile: &Profile) -> Result<Vec<Quote>, Refusal> {
+    let market = manager.offers(profile).await?;
+    market.failures.iter().for_each(|error| warn(&format!("one cloud's offers are missing: {error}")));
+    Ok(market.quotes)
+}
+
+pub async fn offers(global: &Global, wish: &Profile, limit: usize) -> Result<(), Refusal> {
+    let mut quotes = quotes(&manager(global).await?, wish).await?;
+    let hidden = quotes.drain(limit.min(quotes.len())..).count();
+    let more = if hidden > 0 { format!("\nand {hidden} more; --limit shows them") } else { String::new() };
+    let text = if quotes.is_empty() && hidden == 0 { NO_OFFER.into() } else { text::quotes(&quotes) + &more };
+    report(global.json, &quotes, &text)
+}
+
+fn explain_limits(profile: &Profile, name: &str) {
+    if let Some(idle) = profile.idle_seconds.map(Span::seconds) {
+        print_error_stream(&match profile.is_node {
+            true => format!("it is stopped after {idle} without a job"),
+            false => format!(
+                "it is stopped after {idle} unless `berth worker touch {name}` or POST /workers/{name}/touch says that \
+                 it is in use: Berth cannot see what this image does"
+            ),
+        });
+    }
+    if let Some(lifetime) = profile.lifetime_seconds.map(Span::seconds) {
+        print_error_stream(&format!("it is terminated, with its disk, after {lifetime}"));
+    }
+    print_error_stream(match profile.idle_seconds.or(profile.lifetime_seconds) {
+        Some(_) => "limits hold only while `berth serve` or `berth worker reap --watch` runs on this folder",
+        None => "it has no idle or lifetime limit, and is billed until you terminate it",
+    });
+}
+
+pub async fn provision(
+    global: &Global,
+    profile: &str,
+    name: Option<&str>,
+    attaches: bool,
+    yes: bool,
+) -> Result<(), Refusal> {
+    let manager = manager(global).await?;
+    let profile = manager.roll.profile(profile)?;
+    let (name, quotes) = (manager.new_name(&profile, name)?, quotes(&manager, &profile).await?);
+    if quotes.is_empty() {
+        let help = if profile.is_node { "a node needs a cloud of virtual machines; " } else { "" };
+        return Err(Refusal::new(NO_OFFER, format!("{help}`berth worker offers` shows what there is")).into_failure());
+    }
+    let (mut agreed, mut unheard) = (None, None);
+    let agree = async |quote: &Quote| {
+        print_error_stream(&printable(&format!("{name}: {}", text::quote(quote))));
+        if agreed.is_none() {
+            explain_limits(&profile, &name);
+        }
+        if !yes && agreed.is_none_or(|price| quote.offer.price > price) {
+            let asking = tokio::task::spawn_blocking(|| prompt::confirm("Rent it?"));
+            match manager.cancel.run_until_cancelled(asking).await {
+                Some(Ok(Ok(true))) => {}
+                answer => {
+                    unheard = answer.and_then(Result::ok).and_then(Result::err);
+                    return false;
+                }
+            }
+        }
+        agreed = Some(quote.offer.price);
+        true
+    };
+    let Some(worker) = undoably(&manager, manager.provision(&profile, &name, &quotes, agree)).await? else {
+        let declined = Refusal::new("nothing was rented", "`berth worker offers` shows what there is");
+        return Err(unheard.unwrap_or(if manager.cancel.is_cancelled() {
+            declined.into_interruption()
+        } else {
+            declined.into_failure()
+        }));
+    };
+    warn_of_plain_http(&worker);
+    show(global, if attaches { attach(&manager.roll, &worker.id)? } else { worker })
+}

@@ -1,0 +1,103 @@
+//! Offers, profiles and workers as text.
+
+use berth_job::units::Span;
+use berth_workers::{CloudReport, Finding, Profile, Quote, Summary, Topic};
+
+use super::{table, time};
+
+/// A kept disk costs fractions of a cent.
+pub fn dollars(amount: f64) -> String {
+    if amount > 0.0 && amount < 0.1 { format!("${amount:.4}") } else { format!("${amount:.2}") }
+}
+
+pub fn gpus(count: u32, model: &str) -> String {
+    if count > 1 { format!("{count} x {model}") } else { model.into() }
+}
+
+fn limit(seconds: Option<u64>) -> String {
+    seconds.map_or("none".into(), |seconds| Span::seconds(seconds).to_string())
+}
+
+fn headed<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    table(&Vec::from_iter([heading.map(String::from)].into_iter().chain(rows))).join("\n")
+}
+
+pub fn clouds(clouds: &[CloudReport]) -> String {
+    let row = |it: &CloudReport| {
+        [it.name.clone(), if it.usable { "yes" } else { "no" }.into(), it.help.clone().unwrap_or_default()]
+    };
+    headed(["CLOUD", "USABLE", ""], clouds.iter().map(row))
+}
+
+pub fn quotes(quotes: &[Quote]) -> String {
+    let row = |Quote { provider, offer }: &Quote| {
+        let (model, memory) = (gpus(offer.gpu_count, &offer.gpu), format!("{} GB", offer.gpu_memory_gb));
+        [provider.clone(), model, memory, offer.region.clone(), dollars(offer.price), dollars(offer.stopped_price)]
+    };
+    headed(["CLOUD", "GPU", "MEMORY", "REGION", "HOURLY", "STOPPED"], quotes.iter().map(row))
+}
+
+pub fn quote(Quote { provider, offer }: &Quote) -> String {
+    let (model, region) = (gpus(offer.gpu_count, &offer.gpu), &offer.region);
+    let (price, stopped) = (dollars(offer.price), dollars(offer.stopped_price));
+    format!("{model} ({} GB) on {provider} in {region}: {price} an hour, {stopped} while stopped", offer.gpu_memory_gb)
+}
+
+pub fn profiles(profiles: &[Profile]) -> String {
+    let row = |it: &Profile| {
+        [
+            it.name.clone(),
+            it.image.clone() + if it.is_node { " (node)" } else { "" },
+            if it.clouds.is_empty() { "any".into() } else { it.clouds.join(",") },
+            gpus(it.query.gpu_count, it.query.gpu.as_deref().unwrap_or("any")),
+            it.query.max_price.map_or("none".into(), dollars),
+            limit(it.idle_seconds),
+            limit(it.lifetime_seconds),
+        ]
+    };
+    headed(["NAME", "IMAGE", "CLOUD", "GPU", "MAX PRICE", "IDLE", "LIFETIME"], profiles.iter().map(row))
+}
+
+fn state(worker: &Summary) -> String {
+    format!("{}{}", worker.state, if worker.attached { ", attached" } else { "" })
+}
+
+pub fn workers(workers: &[Summary]) -> String {
+    let row = |it: &Summary| {
+        let (model, url) = (gpus(it.gpu_count, &it.gpu), it.url.clone().unwrap_or_default());
+        [it.name.clone(), state(it), it.provider.clone(), model, dollars(it.hourly_rate), dollars(it.cost), url]
+    };
+    let sum = |part: fn(&Summary) -> f64| dollars(workers.iter().map(part).sum());
+    let table = headed(["NAME", "STATE", "CLOUD", "GPU", "HOURLY", "COST", "URL"], workers.iter().map(row));
+    format!("{table}\n\nin all {} an hour, and about {} so far", sum(|it| it.hourly_rate), sum(|it| it.cost))
+}
+
+pub fn worker(it: &Summary) -> String {
+    let fields = [
+        ("name", Some(it.name.clone())),
+        ("state", Some(state(it))),
+        ("note", it.note.clone()),
+        ("url", it.url.clone()),
+        ("machine", Some(format!("{} on {} in {}", gpus(it.gpu_count, &it.gpu), it.provider, it.region))),
+        ("vendor's id", it.machine.clone()),
+        ("mark", Some(it.mark.clone())),
+        ("cost", Some(format!("{} an hour, and about {} so far", dollars(it.hourly_rate), dollars(it.cost)))),
+        ("rented", Some(format!("{}; lifetime: {}", time(it.created_at), limit(it.lifetime_seconds)))),
+        ("last active", Some(format!("{}; idle limit: {}", time(it.last_activity_at), limit(it.idle_seconds)))),
+    ];
+    table(&Vec::from_iter(fields.into_iter().filter_map(|(key, value)| Some([key.into(), value?])))).join("\n")
+}
+
+pub fn findings(findings: &[Finding]) -> String {
+    let row = |it: &Finding| {
+        let topic = match it.topic {
+            Topic::Orphan => "orphan",
+            Topic::KeptDisk => "kept disk",
+            Topic::Disagreement => "disagrees",
+            Topic::Reaped => "reaped",
+            Topic::Failure => "failed",
+        };
+        [topic.into(), it.provider.clone(), it.worker.clone(), it.message.clone()]
+    };
+    table(&Vec::from_iter(findings.iter().map(row))).join("\n")
+}

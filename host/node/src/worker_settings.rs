@@ -1,0 +1,39 @@
+//! The `[workers]` table of `berth.toml`.
+
+use berth_job::units::Span;
+use serde::Deserialize;
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct WorkerSettings {
+    pub poll_interval: Span,
+    pub boot_timeout: Span,
+    pub resume_timeout: Span,
+    /// With a cloud that keeps failing, and with another command that has the worker.
+    pub patience: Span,
+    /// How long a machine may take to be listed after a request that got no clear answer.
+    pub unknown_outcome_wait: Span,
+    pub reap_interval: Span,
+}
+
+impl Default for WorkerSettings {
+    fn default() -> Self {
+        Self {
+            poll_interval: Span::seconds(5),
+            boot_timeout: Span::seconds(20 * 60),
+            resume_timeout: Span::seconds(10 * 60),
+            patience: Span::seconds(120),
+            unknown_outcome_wait: Span::seconds(60),
+            reap_interval: Span::seconds(60),
+        }
+    }
+}
+
+impl WorkerSettings {
+    pub(crate) fn fault(&self) -> Option<(&'static str, &'static str)> {
+        let Self { poll_interval, boot_timeout, resume_timeout, patience, unknown_outcome_wait, reap_interval } = self;
+        let times = [poll_interval, boot_timeout, resume_timeout, patience, unknown_outcome_wait, reap_interval];
+        let fault = ("a time in `[workers]` is 0", "give a time above 0, or remove the key");
+        times.iter().any(|time| time.0.is_zero()).then_some(fault)
+    }
+}

@@ -1,0 +1,129 @@
+//! Calls to provider plugins. None is repeated here: whether that is safe is the caller's to know.
+
+mod convert;
+mod types;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+pub use self::types::{Cuda, Handle, Item, ItemKind, Offer, Order, Query, Status};
+use crate::bindings::exports::berth::plugin::provider::{Guest, GuestIndices};
+use crate::call::{Access, Call};
+use crate::{Failure, FailureKind, Plugin};
+
+const MOST_PAGES: usize = 1000;
+const MOST_ITEMS: usize = 100_000;
+/// A shorter value, such as `1`, is no secret, and hiding it would garble every message.
+const SHORTEST_SECRET: usize = 8;
+
+#[derive(Clone)]
+pub struct Provider {
+    pub plugin: Arc<Plugin>,
+    hidden: Vec<String>,
+}
+
+/// Calls one export of a fresh instance, and checks its answer.
+macro_rules! call {
+    ($provider:expr, $export:ident($($argument:expr),*), $check:expr) => {{
+        let Provider { plugin, hidden } = $provider;
+        let (linked, _turn) = (plugin.linked().await?, plugin.turn.lock().await);
+        let mut store = Call::store(plugin, Access::Grants);
+        hidden.iter().for_each(|secret| store.data().log.hide(secret));
+        let calling = async {
+            let instance = linked.instantiate_async(&mut store).await?;
+            let guest: Guest = GuestIndices::new(linked)?.load(&mut store, &instance)?;
+            guest.$export(&mut store, $($argument),*).await
+        };
+        let outcome = plugin.bounded(true, calling).await;
+        checked(store.data(), outcome, $check)
+    }};
+}
+
+fn checked<T, U>(
+    call: &Call,
+    outcome: wasmtime::Result<Result<T, crate::bindings::berth::plugin::types::Error>>,
+    check: impl FnOnce(T, &Call) -> Result<U, &'static str>,
+) -> Result<U, Failure> {
+    check(call.conclude(outcome)?, call).map_err(|fault| call.refusal(FailureKind::Fault, format!("gave {fault}")))
+}
+
+impl Failure {
+    /// Whether, as the answer to `create`, it promises that no machine was made.
+    pub fn rules_out_a_machine(&self) -> bool {
+        use FailureKind::{Denied, Invalid, NoCapacity, NoFunds, RateLimited, Unauthorized, Unsupported};
+        matches!(self.kind, NoCapacity | RateLimited | Invalid | Unsupported | Denied | Unauthorized | NoFunds)
+    }
+}
+
+impl Provider {
+    pub fn new(plugin: &Arc<Plugin>) -> Self {
+        Self { plugin: plugin.clone(), hidden: Vec::new() }
+    }
+
+    /// Keeps these out of all that the plugin says, since a vendor may echo a machine's environment.
+    pub fn hiding<'a>(&self, secrets: impl IntoIterator<Item = &'a String>) -> Self {
+        let hidden = secrets.into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET).cloned().collect();
+        Self { plugin: self.plugin.clone(), hidden }
+    }
+
+    /// The secrets that it asks for, and that `berth.toml` does not grant.
+    pub fn ungranted_secrets(&self) -> Vec<&String> {
+        let Plugin { manifest, config, .. } = &*self.plugin;
+        manifest.wants_secrets.iter().filter(|name| !config.grants.secrets().contains(name)).collect()
+    }
+
+    /// Changes when its settings do, or any of `secrets`: it may then be speaking to another account.
+    pub fn fingerprint(&self, secrets: &[String]) -> String {
+        let settings = serde_json::to_string(&self.plugin.config.settings).unwrap_or_default();
+        berth_cache::fingerprint([&settings, &secrets.join("\n")])
+    }
+
+    pub async fn offers(&self, query: &Query) -> Result<Vec<Offer>, Failure> {
+        call!(self, call_offers(&convert::query(query)), |all, _| all.into_iter().map(convert::offer).collect())
+    }
+
+    pub async fn create(&self, order: &Order) -> Result<String, Failure> {
+        call!(self, call_create(&convert::order(order)), |id, _| convert::id(id))
+    }
+
+    pub async fn read(&self, machine: &Handle) -> Result<Item, Failure> {
+        call!(self, call_read(&convert::handle(machine)), |item, call| convert::item(item, &call.log))
+    }
+
+    pub async fn page(&self, cursor: Option<String>) -> Result<(Vec<Item>, Option<String>), Failure> {
+        call!(self, call_list(cursor.as_deref()), |page, call| {
+            let items = page.items.into_iter().map(|item| convert::item(item, &call.log));
+            Ok((items.collect::<Result<_, _>>()?, page.next))
+        })
+    }
+
+    /// Everything in the account, or an error: never a part of it. `page` is [`Self::page`], with the caller's retries.
+    pub async fn list<F>(&self, page: impl Fn(Option<String>) -> F) -> Result<Vec<Item>, Failure>
+    where
+        F: Future<Output = Result<(Vec<Item>, Option<String>), Failure>>,
+    {
+        let (mut all, mut cursor, mut seen) = (Vec::new(), None, HashSet::new());
+        loop {
+            let (items, next) = page(cursor).await?;
+            all.extend(items);
+            let Some(next) = next else { return Ok(all) };
+            if !seen.insert(berth_cache::fingerprint([&next])) || seen.len() >= MOST_PAGES || all.len() > MOST_ITEMS {
+                let deed = "repeats a page, or has more than 1,000 pages or 100,000 items";
+                return Err(Failure::new(FailureKind::Fault, format!("the listing of {} {deed}", self.plugin)));
+            }
+            cursor = Some(next);
+        }
+    }
+
+    pub async fn stop(&self, machine: &Handle) -> Result<(), Failure> {
+        call!(self, call_stop(&convert::handle(machine)), |(), _| Ok(()))
+    }
+
+    pub async fn resume(&self, machine: &Handle, order: &Order) -> Result<String, Failure> {
+        call!(self, call_resume(&convert::handle(machine), &convert::order(order)), |id, _| convert::id(id))
+    }
+
+    pub async fn terminate(&self, target: &Handle) -> Result<(), Failure> {
+        call!(self, call_terminate(&convert::handle(target)), |(), _| Ok(()))
+    }
+}

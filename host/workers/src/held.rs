@@ -1,0 +1,226 @@
+//! A worker that this process has the lock of, and the changes of its state.
+
+use std::time::{Duration, Instant};
+
+use berth_job::units::now_ms;
+use berth_sandbox::provider::{Handle, Item, Status};
+use berth_store::Lock;
+use berth_store::WorkerState::{self, Provisioning, Resuming, Running, Stopped, Stopping, Terminated, Terminating};
+
+use crate::clouds::{Cloud, Pace};
+use crate::worker::unfit;
+use crate::{Manager, Result, Worker, WorkerError};
+
+const LOCK_INTERVAL: Duration = Duration::from_millis(50);
+const UNFINISHED: &str =
+    "it may still be billed: run the command again, or `berth worker reap`; `berth serve` does that by itself";
+
+pub(crate) struct Held<'a> {
+    pub manager: &'a Manager,
+    pub cloud: Cloud,
+    pub row: Worker,
+    /// Its row cannot be written, and what was begun is being undone all the same.
+    is_off_record: bool,
+    _lock: Lock,
+}
+
+pub(crate) fn time_since(time: i64) -> Duration {
+    Duration::from_millis(now_ms().saturating_sub(time).try_into().unwrap_or(0))
+}
+
+impl Manager {
+    /// `None` if another has it, or its row is no more.
+    pub(crate) fn try_hold(&self, id: &str) -> Result<Option<Held<'_>>> {
+        let Some(lock) = self.home.lock_worker(id)? else { return Ok(None) };
+        self.store().worker(id)?.map(|row| Held::new(self, row, lock)).transpose()
+    }
+
+    /// Gives `None` if its row is no more.
+    pub(crate) async fn lock(&self, worker: &Worker) -> Result<Option<(Worker, Lock)>> {
+        let (start, mut has_said) = (Instant::now(), false);
+        while start.elapsed() < self.settings.patience.0 {
+            if let Some(lock) = self.home.lock_worker(&worker.id)? {
+                return Ok(self.store().worker(&worker.id)?.map(|row| (row, lock)));
+            }
+            if start.elapsed() > 10 * LOCK_INTERVAL && !std::mem::replace(&mut has_said, true) {
+                (self.listener)(&worker.name, "waiting for another command that is busy with it");
+            }
+            tokio::time::sleep(LOCK_INTERVAL).await;
+        }
+        let message = format!("another command is busy with {}", worker.name);
+        Err(WorkerError::failed(message, "see `berth worker list`, and try again"))
+    }
+
+    pub(crate) async fn hold(&self, worker: &Worker) -> Result<Held<'_>> {
+        let never = || WorkerError::failed(format!("{} was never rented", worker.name), "see `berth worker list`");
+        self.lock(worker).await?.ok_or_else(never).and_then(|(row, lock)| Held::new(self, row, lock))
+    }
+}
+
+/// The row as it is after the change, with its cost brought up to now.
+pub(crate) fn changed(row: &Worker, state: WorkerState, note: Option<String>) -> Result<Worker> {
+    if !row.state.may_become(state) {
+        return Err(unfit(row, "change"));
+    }
+    let (mut next, now) = (Worker { state, is_attached: row.is_attached && state == Running, ..row.clone() }, now_ms());
+    let facts = &mut next.facts;
+    (facts.spent, facts.changed_at, facts.note) = (facts.cost_at(now), now, note);
+    match state {
+        Running | Resuming => facts.rate = facts.offer.price,
+        Stopped => (facts.rate, facts.url) = (facts.offer.stopped_price, None),
+        Terminated => (facts.rate, facts.url) = (0.0, None),
+        Provisioning | Stopping | Terminating => {}
+    }
+    if state == Terminated && facts.machine.is_none() {
+        facts.spent = 0.0;
+    }
+    Ok(next)
+}
+
+impl<'a> Held<'a> {
+    pub fn new(manager: &'a Manager, row: Worker, lock: Lock) -> Result<Self> {
+        let mut cloud = manager.cloud(&row.facts.cloud)?;
+        // A key that no longer opens its secrets must not keep it from being destroyed.
+        cloud.provider = cloud.provider.hiding(manager.roll.secrets(&row).unwrap_or_default().values());
+        Ok(Self { manager, cloud, row, is_off_record: false, _lock: lock })
+    }
+
+    pub fn tell(&self, news: &str) {
+        (self.manager.listener)(&self.row.name, news);
+    }
+
+    fn write(&self, row: &Worker) -> Result<()> {
+        match self.manager.store().save_worker(row) {
+            Err(error) if !self.is_off_record => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn save(&self) -> Result<()> {
+        self.write(&self.row)
+    }
+
+    pub fn enter(&mut self, state: WorkerState, note: Option<String>) -> Result<()> {
+        let mut next = changed(&self.row, state, note)?;
+        if state == Running {
+            next.last_activity_at = next.facts.changed_at;
+            self.manager.store().touch_worker(&next.id, next.last_activity_at)?;
+        }
+        self.write(&next).map(|()| self.row = next)
+    }
+
+    /// Moves on, and keeps the reason.
+    pub fn arrive(&mut self, state: WorkerState) -> Result<()> {
+        self.enter(state, self.row.facts.note.clone())
+    }
+
+    /// Gives up a rent or a resume.
+    pub fn undo(&mut self, reason: impl ToString) -> Result<()> {
+        self.enter(if self.row.state == Resuming { Stopping } else { Terminating }, Some(reason.to_string()))
+    }
+
+    /// The account has it, so these are the credentials to go by.
+    pub fn saw(&mut self, machine: Option<&str>) -> Result<()> {
+        let facts = &mut self.row.facts;
+        if facts.account == self.cloud.account && machine.is_none_or(|id| facts.machine.as_deref() == Some(id)) {
+            return Ok(());
+        }
+        facts.account.clone_from(&self.cloud.account);
+        if let Some(id) = machine {
+            (facts.machine, facts.unanswered_since) = (Some(id.into()), None);
+        }
+        self.save()
+    }
+
+    /// Another account would not have it either.
+    pub fn trust_absence(&self) -> Result<()> {
+        if self.row.facts.account == self.cloud.account {
+            return Ok(());
+        }
+        let (name, cloud) = (&self.row.name, &self.cloud.name);
+        Err(WorkerError::failed(
+            format!("{cloud} does not show {name}, but its secrets or settings have changed since it last did"),
+            format!(
+                "restore them; or, if the vendor's console shows it gone, run `berth worker terminate {name} --forget`"
+            ),
+        ))
+    }
+
+    pub fn handle(&self) -> Result<Handle> {
+        self.row.facts.handle(&self.row.id).ok_or_else(|| unfit(&self.row, "find"))
+    }
+
+    pub async fn read(&mut self) -> Result<Item> {
+        let item = self.cloud.provider.read(&self.handle()?).await?;
+        if item.status == Status::Gone { self.trust_absence() } else { self.saw(Some(&item.handle.id)) }.map(|()| item)
+    }
+
+    /// What other processes and the user have asked for meanwhile.
+    pub fn heed(&mut self) -> Result<()> {
+        let stored = self.manager.store().worker::<serde::de::IgnoredAny>(&self.row.id).ok().flatten();
+        self.row.is_doomed |= stored.is_some_and(|row| row.is_doomed);
+        match self.row.state {
+            Provisioning | Resuming if self.manager.cancel.is_cancelled() => self.undo("it was interrupted"),
+            Terminating | Terminated => Ok(()),
+            _ if self.row.is_doomed => self.enter(Terminating, Some("it was terminated on request".into())),
+            _ => Ok(()),
+        }
+    }
+
+    async fn drive_on_record(&mut self) -> Result<()> {
+        let (settings, start) = (&self.manager.settings, Instant::now());
+        let (mut pace, mut told) = (Pace::new(settings), String::new());
+        loop {
+            let state = self.heed().map(|()| self.row.state)?;
+            if matches!(state, Running | Stopped | Terminated) {
+                return Ok(());
+            }
+            let awaited = match self.step().await {
+                Ok(Some(awaited)) => awaited,
+                Ok(None) => continue,
+                Err(error) => {
+                    pace.after_failure(error).await?;
+                    continue;
+                }
+            };
+            let waited = time_since(self.row.facts.changed_at).min(start.elapsed());
+            if matches!(state, Stopping | Terminating) && waited > settings.patience.0 + settings.unknown_outcome_wait.0
+            {
+                return Err(WorkerError::failed(awaited, UNFINISHED));
+            }
+            if told != awaited {
+                self.tell(&format!("{state}: {awaited}"));
+                told = awaited;
+            }
+            pace.after_answer().await;
+        }
+    }
+
+    /// Nobody could account for a machine that started now, so it must not.
+    pub async fn undo_off_record(&mut self, cause: WorkerError) -> WorkerError {
+        self.is_off_record = true;
+        let undone = async {
+            self.undo("its row could not be written")?;
+            self.drive_on_record().await
+        };
+        let end = match undone.await {
+            Ok(()) => format!("so {} was {}", self.row.name, self.row.state),
+            Err(error) => format!("and {} may still be billed, as {}: {error}", self.row.name, self.row.id),
+        };
+        WorkerError::failed(format!("{cause}, {end}"), cause.help())
+    }
+
+    /// Until it is running, stopped or terminated. After an error its row says what is left to do.
+    pub async fn drive(&mut self) -> Result<()> {
+        match self.drive_on_record().await {
+            Err(cause @ WorkerError::Store(_)) if matches!(self.row.state, Provisioning | Resuming) => {
+                Err(self.undo_off_record(cause).await)
+            }
+            Err(cause) => {
+                let help = if cause.passes_after().is_some() { UNFINISHED } else { cause.help() };
+                Err(WorkerError::failed(format!("{} is still {}: {cause}", self.row.name, self.row.state), help))
+            }
+            Ok(()) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Rented machines. The provider plugins know the vendors; nothing here does.
+//!
+//! Invariants: a row with the machine's mark is on the disk before any request that could make it; a create whose
+//! outcome is unknown is never repeated; a row is terminated only on the vendor's word that nothing has its mark; every
+//! passing state can be taken up by any process; nothing without this node's mark is touched.
+
+mod clouds;
+mod control;
+mod error;
+mod held;
+mod launch;
+mod link;
+mod offers;
+mod profile;
+mod provision;
+mod reap;
+mod reconcile;
+mod steps;
+mod worker;
+
+use std::sync::Arc;
+
+use berth_node::{Config, Node, WorkerSettings};
+use berth_sandbox::Plugins;
+pub use berth_sandbox::provider::{Cuda, Offer, Query};
+pub use berth_store::WorkerState;
+use berth_store::{Home, Store};
+use tokio_util::sync::CancellationToken;
+
+pub use self::clouds::CloudReport;
+pub use self::error::{Result, WorkerError};
+pub use self::link::Link;
+pub use self::offers::{Market, Quote};
+pub use self::profile::{NODE_PORT, Profile};
+pub use self::reap::reap_for_daemon;
+pub use self::reconcile::{Finding, Findings, Topic};
+pub use self::worker::{Roll, Summary, Worker};
+
+/// Hears a worker's name, and what is being awaited or done.
+pub type Listener = Box<dyn Fn(&str, &str) + Send + Sync>;
+
+pub struct Manager {
+    pub roll: Roll,
+    /// Undoes a rent or a resume that is under way.
+    pub cancel: CancellationToken,
+    pub listener: Listener,
+    home: Home,
+    plugins: Plugins,
+    settings: WorkerSettings,
+    http: berth_net::Settings,
+}
+
+impl Manager {
+    pub fn new(home: &Home, config: &Config, store: Arc<Store>, plugins: Plugins) -> Self {
+        Self {
+            roll: Roll(store),
+            cancel: CancellationToken::new(),
+            listener: Box::new(|worker, news| tracing::debug!(worker, "{news}")),
+            home: home.clone(),
+            plugins,
+            settings: config.workers.clone(),
+            http: config.http.clone(),
+        }
+    }
+
+    fn of_node(node: &Node) -> Self {
+        Self::new(&node.home, &node.config, node.store.clone(), node.stock.plugins.clone())
+    }
+
+    fn store(&self) -> &Store {
+        &self.roll.0
+    }
+
+    /// What every mark of this node starts with.
+    fn mark_prefix(&self) -> String {
+        format!("berth-{}-", self.store().node_id())
+    }
+}

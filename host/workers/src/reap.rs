@@ -1,0 +1,124 @@
+//! Enforces the idle and lifetime limits, and finishes what a command that died had begun.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_job::units::{Span, now_ms};
+use berth_node::daemon::Daemon;
+use berth_store::WorkerState::{Provisioning, Resuming, Running, Stopped, Stopping, Terminated, Terminating};
+use futures_util::future::join_all;
+
+use crate::held::{Held, time_since};
+use crate::reconcile::explained;
+use crate::worker::is_ending;
+use crate::{Finding, Findings, Manager, Result, Topic, Worker};
+
+/// A cloud is still listed this long after its last worker ended, in case something of that turns up late.
+const WATCHED_AFTER_THE_END: Duration = Duration::from_secs(24 * 3600);
+
+fn passed(limit: Option<u64>, since: i64) -> Option<Span> {
+    limit.map(Span::seconds).filter(|limit| time_since(since) >= limit.0)
+}
+
+fn outlived(worker: &Worker) -> Option<Span> {
+    passed(worker.facts.profile.lifetime_seconds, worker.facts.created_at).filter(|_| !is_ending(worker))
+}
+
+fn idled(worker: &Worker) -> Option<Span> {
+    passed(worker.facts.profile.idle_seconds, worker.last_activity_at).filter(|_| worker.state == Running)
+}
+
+impl Held<'_> {
+    /// A node that stays silent counts as idle.
+    async fn idleness(&mut self) -> Result<Option<String>> {
+        let (manager, mut silence) = (self.manager, String::new());
+        if idled(&self.row).is_some() && self.row.facts.profile.is_node {
+            let row = &self.row;
+            match manager.patiently(|| async { manager.roll.link(row, &manager.http).await?.idle_time().await }).await {
+                Ok(idle) => manager.store().touch_worker(&row.id, now_ms().saturating_sub(idle))?,
+                Err(error) => silence = format!(", and {error}"),
+            }
+            self.row.last_activity_at = manager.roll.find(&row.id)?.last_activity_at;
+        }
+        Ok(idled(&self.row).map(|limit| format!("it was idle for {limit}{silence}")))
+    }
+
+    async fn tend(&mut self) -> Result<()> {
+        self.heed()?;
+        if let Some(limit) = outlived(&self.row) {
+            self.enter(Terminating, Some(format!("it reached its lifetime of {limit}")))?;
+        } else if let Some(reason) = self.idleness().await? {
+            self.enter(Stopping, Some(reason))?;
+        }
+        // A boot may take many minutes, and the next pass looks again.
+        while matches!(self.row.state, Provisioning | Resuming) {
+            if self.step().await?.is_some() {
+                return Ok(());
+            }
+        }
+        self.drive().await
+    }
+}
+
+impl Manager {
+    async fn tend(&self, worker: &Worker) -> Result<Option<String>> {
+        if outlived(worker).is_some() && self.home.lock_worker(&worker.id)?.is_none() {
+            self.store().doom_worker(&worker.id)?;
+        }
+        let Some(mut held) = self.try_hold(&worker.id)? else { return Ok(None) };
+        let before = held.row.state;
+        held.tend().await?;
+        let reason = held.row.facts.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+        Ok((held.row.state != before).then(|| format!("{}{reason}", held.row.state)))
+    }
+
+    async fn tend_all(&self) -> Result<Vec<Finding>> {
+        let is_due = |it: &Worker| match it.state {
+            Running | Stopped => it.is_doomed || outlived(it).or(idled(it)).is_some(),
+            state => state != Terminated,
+        };
+        let (due, mut found) = (Vec::from_iter(self.roll.all()?.into_iter().filter(is_due)), Vec::new());
+        for (worker, outcome) in due.iter().zip(join_all(due.iter().map(|worker| self.tend(worker))).await) {
+            match outcome {
+                Ok(deed) => found.extend(deed.map(|deed| Finding::of(worker, Topic::Reaped, deed))),
+                Err(error) => found.push(Finding::of(worker, Topic::Failure, explained(&error))),
+            }
+        }
+        Ok(found)
+    }
+
+    /// One pass. A row that fails is a finding, and holds up no other.
+    pub async fn reap(&self) -> Result<Findings> {
+        let is_watched =
+            |it: &Worker| it.state != Terminated || time_since(it.facts.changed_at) < WATCHED_AFTER_THE_END;
+        // The limits come first, so that a cloud that cannot be listed does not delay them.
+        let mut reaped = self.tend_all().await?;
+        let clouds = self.roll.all()?.into_iter().filter(is_watched).map(|it| it.facts.cloud).collect();
+        let Findings { checked, mut findings } = self.reconcile_these(clouds).await;
+        findings.retain(|it| it.topic != Topic::KeptDisk);
+        if findings.iter().any(|it| it.topic == Topic::Disagreement) {
+            findings.extend(self.tend_all().await?);
+        }
+        reaped.extend(findings);
+        Ok(Findings { checked, findings: reaped })
+    }
+
+    pub async fn wait_for_next_pass(&self) {
+        tokio::time::sleep(self.settings.reap_interval.0).await;
+    }
+}
+
+/// Never ends. Each pass has the plugins and settings of its time.
+pub async fn reap_for_daemon(daemon: Arc<Daemon>) {
+    loop {
+        let manager = Manager::of_node(&daemon.node());
+        let pass = manager.reap().await.inspect_err(|error| tracing::error!("cannot reap: {}", explained(error)));
+        for Finding { topic, provider, worker, message } in pass.unwrap_or_default().findings {
+            match topic {
+                Topic::Reaped => tracing::info!(provider, worker, "{message}"),
+                _ => tracing::warn!(provider, worker, "{message}"),
+            }
+        }
+        manager.wait_for_next_pass().await;
+    }
+}

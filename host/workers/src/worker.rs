@@ -1,0 +1,193 @@
+//! What is known of the workers without asking a cloud.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_job::units::now_ms;
+use berth_job::{quote, suggest};
+use berth_sandbox::provider::{Handle, Offer};
+use berth_store::{Store, WorkerRow, WorkerState};
+use serde::{Deserialize, Serialize};
+
+use crate::{Profile, Result, WorkerError};
+
+const MILLISECONDS_IN_AN_HOUR: f64 = 3_600_000.0;
+
+/// Its id is the mark that all of it carries in the cloud.
+pub type Worker = WorkerRow<Facts>;
+
+/// Times are Unix milliseconds, and money is US dollars.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Facts {
+    pub profile: Profile,
+    pub cloud: String,
+    /// Stands for the credentials with which the machine was last seen. Only with those does its absence count.
+    pub account: String,
+    pub offer: Offer,
+    /// The vendor's id.
+    pub machine: Option<String>,
+    pub url: Option<String>,
+    /// A node's, as PEM.
+    pub certificate: Option<String>,
+    pub created_at: i64,
+    /// When it entered its state.
+    pub changed_at: i64,
+    /// Until `changed_at`.
+    pub spent: f64,
+    /// For an hour, since `changed_at`.
+    pub rate: f64,
+    /// A request to make it may still take effect.
+    pub unanswered_since: Option<i64>,
+    /// Why it is as it is.
+    pub note: Option<String>,
+}
+
+impl Facts {
+    pub(crate) fn cost_at(&self, time: i64) -> f64 {
+        self.spent + self.rate * time.saturating_sub(self.changed_at).max(0) as f64 / MILLISECONDS_IN_AN_HOUR
+    }
+
+    pub(crate) fn into_row(self, mark: &str, name: &str, state: WorkerState) -> Worker {
+        let (id, name, last_activity_at) = (mark.into(), name.into(), self.created_at);
+        Worker { id, name, state, is_doomed: false, is_attached: false, last_activity_at, facts: self }
+    }
+
+    pub(crate) fn handle(&self, mark: &str) -> Option<Handle> {
+        self.machine.clone().map(|id| Handle { id, mark: mark.into() })
+    }
+}
+
+/// A worker as commands and the API show it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub name: String,
+    pub mark: String,
+    pub profile: String,
+    pub provider: String,
+    pub machine: Option<String>,
+    pub state: WorkerState,
+    pub attached: bool,
+    pub is_node: bool,
+    pub gpu: String,
+    pub gpu_count: u32,
+    pub region: String,
+    pub url: Option<String>,
+    currency: &'static str,
+    pub hourly_rate: f64,
+    pub cost: f64,
+    pub created_at: i64,
+    pub last_activity_at: i64,
+    pub idle_seconds: Option<u64>,
+    pub lifetime_seconds: Option<u64>,
+    pub note: Option<String>,
+}
+
+impl From<Worker> for Summary {
+    fn from(Worker { id, name, state, is_doomed, is_attached, last_activity_at, facts }: Worker) -> Self {
+        Self {
+            cost: facts.cost_at(now_ms()),
+            name,
+            mark: id,
+            profile: facts.profile.name,
+            provider: facts.cloud,
+            machine: facts.machine,
+            state: if is_doomed && state != WorkerState::Terminated { WorkerState::Terminating } else { state },
+            attached: is_attached,
+            is_node: facts.profile.is_node,
+            gpu: facts.offer.gpu,
+            gpu_count: facts.offer.gpu_count,
+            region: facts.offer.region,
+            url: facts.url,
+            currency: "USD",
+            hourly_rate: facts.rate,
+            created_at: facts.created_at,
+            last_activity_at,
+            idle_seconds: facts.profile.idle_seconds,
+            lifetime_seconds: facts.profile.lifetime_seconds,
+            note: facts.note,
+        }
+    }
+}
+
+pub(crate) fn is_ending(worker: &Worker) -> bool {
+    worker.is_doomed || matches!(worker.state, WorkerState::Terminating | WorkerState::Terminated)
+}
+
+/// For what cannot be done in its state.
+pub(crate) fn unfit(worker: &Worker, deed: &str) -> WorkerError {
+    let Summary { name, state, .. } = worker.clone().into();
+    let help = match state {
+        WorkerState::Stopped | WorkerState::Stopping => format!("first run `berth worker resume {name}`"),
+        WorkerState::Terminating | WorkerState::Terminated => "rent another with `berth worker provision`".into(),
+        _ => format!("wait until it runs; `berth worker status {name}` shows how far it is"),
+    };
+    WorkerError::refused(format!("cannot {deed} {name}: it is {state}"), help)
+}
+
+/// The stored workers and profiles.
+pub struct Roll(pub Arc<Store>);
+
+impl Roll {
+    /// Oldest first.
+    pub fn all(&self) -> Result<Vec<Worker>> {
+        Ok(self.0.workers()?)
+    }
+
+    /// By name or mark. A name is free again once its worker is ending, and then means the newest that had it.
+    pub fn find(&self, name: &str) -> Result<Worker> {
+        let all = self.all()?;
+        let help = match Vec::from_iter(all.iter().filter(|it| !is_ending(it)).map(|it| &it.name)) {
+            none if none.is_empty() => "`berth worker list --all` shows the names".into(),
+            names => suggest(name, &names),
+        };
+        let named = all.into_iter().filter(|it| it.name == name || it.id == name);
+        let unknown = || WorkerError::refused(format!("there is no worker {}", quote(name)), help);
+        named.max_by_key(|it| (!is_ending(it), it.state != WorkerState::Terminated)).ok_or_else(unknown)
+    }
+
+    pub fn attached(&self) -> Result<Option<Worker>> {
+        Ok(self.all()?.into_iter().find(|it| it.is_attached))
+    }
+
+    pub fn find_or_attached(&self, name: Option<&str>) -> Result<Worker> {
+        let none = || WorkerError::refused("no worker is attached", "name one, or run `berth worker attach NAME`");
+        name.map_or_else(|| self.attached()?.ok_or_else(none), |name| self.find(name))
+    }
+
+    pub fn attach(&self, name: &str) -> Result<Worker> {
+        let worker = self.find(name)?;
+        if worker.state != WorkerState::Running || worker.is_doomed {
+            return Err(unfit(&worker, "attach"));
+        }
+        self.0.attach_worker(Some(&worker.id))?;
+        self.touch(self.find(&worker.id)?)
+    }
+
+    /// Gives the one that was attached.
+    pub fn detach(&self) -> Result<Option<Worker>> {
+        let attached = self.attached()?;
+        self.0.attach_worker(None)?;
+        Ok(attached)
+    }
+
+    /// Starts its idle time anew.
+    pub fn touch(&self, worker: Worker) -> Result<Worker> {
+        if is_ending(&worker) || matches!(worker.state, WorkerState::Stopping | WorkerState::Stopped) {
+            return Err(unfit(&worker, "touch"));
+        }
+        let now = now_ms();
+        self.0.touch_worker(&worker.id, now)?;
+        Ok(Worker { last_activity_at: now, ..worker })
+    }
+
+    /// The variables that it was given, and that only the sealed part of its row holds.
+    pub(crate) fn secrets(&self, worker: &Worker) -> Result<BTreeMap<String, String>> {
+        Ok(self.0.worker_secrets(&worker.id)?.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default())
+    }
+
+    pub fn token(&self, worker: &Worker) -> Result<String> {
+        self.secrets(worker)?.remove(&worker.facts.profile.token_env).ok_or_else(|| unfit(worker, "give the token of"))
+    }
+}
