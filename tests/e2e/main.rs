@@ -6,6 +6,8 @@
 mod configuration;
 mod containment;
 mod daemon;
+mod dashboard;
+mod drift;
 mod execution;
 mod golden;
 mod gpus;

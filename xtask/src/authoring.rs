@@ -58,6 +58,9 @@ impl Workshop {
         self.command("ruff", &["format", "--check", "--no-cache"]).run()?;
         self.command("oxlint", &["--deny-warnings"]).run()?;
         self.command("mypy", &["--cache-dir=build/mypy", "plugin.py"]).current_dir(example("file-browser")).run()?;
+        let mut mypy = self.command("mypy", &["--strict", "--cache-dir=target/tmp/mypy", "--ignore-missing-imports"]);
+        mypy.args(["tests/clouds", "tests/schemas"]).run()?;
+        self.command("tsc", &["-p", "tests/browser/jsconfig.json"]).run()?;
         self.command("npm", &["run", "--silent", "check"]).current_dir(example("json-status")).run()?;
         let templates =
             ["operation", "resource", "health", "provider"].map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));

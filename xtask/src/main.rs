@@ -3,6 +3,7 @@
 mod authoring;
 mod bench;
 mod demo;
+mod dist;
 mod engine;
 mod image;
 mod inference;
@@ -32,6 +33,8 @@ enum Task {
     },
     /// Run the linters and every test, on private Docker and Podman engines
     Test(test::Options),
+    /// Build a tarball and a Debian package in target/dist
+    Dist,
     /// Measure a release build against the engine's own command line
     Bench(bench::Options),
     /// Rebuild the committed plugin components with the pinned compiler
@@ -66,6 +69,7 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Dist => dist::run(),
         Task::Demo => demo::run(),
         Task::Inference { engine } => inference::run(engine),
         Task::Ask { berth, home, servers } => inference::ask(&berth, &home, &servers),

@@ -7,10 +7,11 @@ use anyhow::Result;
 use crate::authoring::Workshop;
 use crate::engine::{self, Kind};
 use crate::packages::{self, Need};
-use crate::shell::{Run, build, cargo, command, say};
-use crate::{plugins, tools};
+use crate::shell::{Run, build, cargo, command, say, target_folder};
+use crate::{dist, plugins, tools};
 
-const TEST_NEEDS: [Need; 12] = [
+const TEST_NEEDS: [Need; 13] = [
+    ("chromium", "chromium"),
     ("nats-server", "nats-server"),
     ("xz", "xz-utils"),
     ("ssh", "openssh-client"),
@@ -30,7 +31,7 @@ const TOOLCHAINS: &str = "toolchains::";
 /// These stop the engine, so no other test can run beside them.
 const ALONE: &str = "::alone_";
 /// Which engine runs is nothing to these.
-const ON_ONE_ENGINE: [&str; 2] = ["workers::", "dashboard::"];
+const ON_ONE_ENGINE: [&str; 3] = ["workers::", "dashboard::", "drift::"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -68,6 +69,9 @@ pub fn run(options: &Options) -> Result<()> {
             "MinIO, s5cmd and Ollama are missing, and so is micromamba to install them; the tests of those are left out",
         );
         words.extend(["--skip".into(), "served::".into()]);
+    }
+    if options.filter.is_empty() && engines.contains(&Kind::Docker) {
+        dist::check(&target_folder().join("debug/berth"))?;
     }
     engines.into_iter().try_for_each(|kind| {
         // What differs without root is how ports are reached; limits and the firewall do not exist there.

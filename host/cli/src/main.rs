@@ -59,6 +59,8 @@ fn perform(global: &Global, command: &Command) -> Result<Exit, Refusal> {
         }
         Command::Plugin(command) => block_on(commands::plugin(global, command)),
         Command::Secret(command) => commands::secret(global, command),
+        Command::Completions { shell } => commands::completions(*shell),
+        Command::Manual { man_folder } => commands::manual(man_folder.as_deref()),
         Command::Gpus => commands::gpus(global),
         Command::Jobs(options) => commands::jobs(global, options),
         Command::Logs(options) => commands::logs(global, options),

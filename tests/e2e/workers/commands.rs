@@ -28,7 +28,7 @@ fn a_bad_profile_is_refused_with_its_fix() {
     for (line, wanted) in [
         ("p --image app", "exists already"),
         ("../q --image app", "cannot be a name"),
-        ("q --image app --cloud runpd", "did you mean \"runpod\"?"),
+        ("q --image app --cloud runpd", "did you mean `runpod`?"),
         ("q --image app --env A;B=1", "cannot be a variable's name"),
         ("q --image app --env A=1 --secret-env A", "is set twice"),
         ("q --image app --idle 0", "leave the option out"),

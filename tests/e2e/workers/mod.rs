@@ -77,8 +77,10 @@ impl Account {
     fn control(&self, method: &str, path: &str, body: Value) -> Value {
         let mut stream = TcpStream::connect(&self.urls["control"].as_str().unwrap()["http://".len()..]).unwrap();
         let (body, mut reply) = (body.to_string(), String::new());
-        let head =
-            format!("{method} {path} HTTP/1.0\r\ncontent-type: application/json\r\ncontent-length: {}", body.len());
+        let head = format!(
+            "{method} {path} HTTP/1.1\r\nconnection: close\r\ncontent-type: application/json\r\ncontent-length: {}",
+            body.len()
+        );
         stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
         stream.read_to_string(&mut reply).unwrap();
         assert!(reply[9..].starts_with("20"), "{reply}");

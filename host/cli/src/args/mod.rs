@@ -125,6 +125,11 @@ pub enum Command {
     /// Keep secrets for plugins
     #[command(subcommand)]
     Secret(Secret),
+    /// Print a script that completes Berth's commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the command reference as Markdown, or write it as man pages
+    #[command(hide = true)]
+    Manual { man_folder: Option<PathBuf> },
     #[command(hide = true)]
     MatchResults,
     #[command(hide = true)]

@@ -1,0 +1,19 @@
+//! What is kept beside the binary must say what the binary does.
+
+use std::process::Command;
+
+use crate::support::{Node, Ran, repository, tools};
+
+#[test]
+fn the_command_reference_is_current() {
+    let kept = std::fs::read_to_string(repository().join("docs/reference.md")).unwrap();
+    assert!(Node::cold().berth(&["manual"]).exits(0).stdout == kept, "run `berth manual > docs/reference.md`");
+}
+
+#[test]
+#[ignore = "needs Python's jsonschema"]
+fn the_schemas_and_the_sample_are_current() {
+    let mut check = Command::new(tools().join("clouds/bin/python"));
+    check.arg(repository().join("tests/schemas/check.py")).arg(env!("CARGO_BIN_EXE_berth"));
+    Ran::of(check.args(std::env::var_os("BERTH_NOSANA_CORPUS"))).exits(0);
+}
