@@ -12,13 +12,6 @@ use crate::api::{Instance, Outcome, accepted, number, request};
 
 struct Vast;
 
-/// `null` is Vast's word for gone, and a reply without the key is not.
-#[derive(Deserialize)]
-struct One {
-    #[serde(deserialize_with = "Option::deserialize")]
-    instances: Option<Instance>,
-}
-
 #[derive(Deserialize)]
 struct Many {
     instances: Vec<Instance>,
@@ -70,7 +63,10 @@ impl Provider for Vast {
         if reply.status == 404 && Outcome::of(&reply).is_gone() {
             return Ok(Item::gone(machine));
         }
-        Ok(accepted(reply)?.parse::<One>()?.instances.map_or_else(|| Item::gone(machine), Instance::item))
+        // `null` is Vast's word for gone, and a reply without the key is not.
+        let instance = accepted(reply)?.json()?.get("instances").map(Option::<Instance>::deserialize);
+        let instance = instance.and_then(Result::ok).ok_or_else(|| Error::unavailable("the reply has no instance"))?;
+        Ok(instance.map_or_else(|| Item::gone(machine), Instance::item))
     }
 
     fn list(cursor: Option<&str>) -> Result<Page> {
