@@ -10,8 +10,9 @@ use crate::packages::{self, Need};
 use crate::shell::{Run, build, cargo, command, say, target_folder};
 use crate::{dist, plugins, tools};
 
-const TEST_NEEDS: [Need; 13] = [
+const TEST_NEEDS: [Need; 14] = [
     ("chromium", "chromium"),
+    ("faketime", "faketime"),
     ("nats-server", "nats-server"),
     ("xz", "xz-utils"),
     ("ssh", "openssh-client"),
@@ -31,7 +32,8 @@ const TOOLCHAINS: &str = "toolchains::";
 /// These stop the engine, so no other test can run beside them.
 const ALONE: &str = "::alone_";
 /// Which engine runs is nothing to these.
-const ON_ONE_ENGINE: [&str; 3] = ["workers::", "dashboard::", "drift::"];
+const ON_ONE_ENGINE: [&str; 7] =
+    ["::a_hung_engine", "workers::", "dashboard::", "drift::", "faults::disk", "faults::clock", "limits::"];
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -41,14 +41,13 @@ type Result<T, E = AuthoringError> = std::result::Result<T, E>;
 
 /// As an editor saved it.
 fn read_text(path: &Path) -> Result<String> {
-    use std::io::Read;
     const MOST_BYTES: u64 = 32 << 20;
-    let (mut bytes, fault) = (Vec::new(), |cause: &dyn std::fmt::Display| format!("{}: {cause}", path.display()));
-    let read = std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(AuthoringError::io(path))? as u64 > MOST_BYTES {
-        return Err(AuthoringError::new(fault(&"it is larger than the limit of 32 MiB"), "make it shorter"));
-    }
-    berth_job::text::decode(&bytes).map_err(|cause| AuthoringError::new(fault(&cause), "it must be text"))
+    let fault = |cause: &dyn std::fmt::Display, help| AuthoringError::new(format!("{}: {cause}", path.display()), help);
+    let bytes = berth_store::read_file(path, MOST_BYTES).map_err(|cause| match cause.kind() {
+        std::io::ErrorKind::FileTooLarge => fault(&cause, "make it shorter"),
+        _ => AuthoringError::io(path)(cause),
+    })?;
+    berth_job::text::decode(&bytes).map_err(|cause| fault(&cause, "it must be text"))
 }
 
 fn write_file(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {

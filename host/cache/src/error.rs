@@ -63,7 +63,15 @@ impl FetchError {
     }
 
     pub(crate) fn io(path: &Path) -> impl Fn(std::io::Error) -> Self {
-        move |cause| Self::refused(format!("cannot use {}: {cause}", path.display()))
+        move |cause| {
+            let error = Self::refused(format!("cannot use {}: {cause}", path.display()));
+            match cause.kind() {
+                std::io::ErrorKind::StorageFull => {
+                    error.with_help("free some space, or set `cache.folder` in berth.toml to a larger disk")
+                }
+                _ => error,
+            }
+        }
     }
 }
 

@@ -101,7 +101,7 @@ impl From<EngineError> for Refusal {
         let help = match &error {
             EngineError::Refused { .. } => "see the engine's own log",
             EngineError::Unreachable { cause, .. } if cause.contains("ermission denied") => {
-                "run Berth as root, or as a user who may use that socket"
+                "run Berth as root, or as a member of the socket's group"
             }
             _ => "start Docker or `podman system service`, or name its socket with --docker or --podman",
         };

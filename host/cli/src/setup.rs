@@ -97,7 +97,15 @@ impl Setup {
         (self.config.ingress, self.config.tunnel) = (old.config.ingress.clone(), old.config.tunnel.clone());
         self.config.work = old.config.work.clone();
         let stock = Stock::open(&self.home, &self.config, old.store.clone(), plugins).await?;
-        Ok(Node { config: self.config, client: self.client, stock, inventory: Default::default(), ..old.clone() })
+        let engine = old.engine.clone().with_timeout(self.config.containers.engine_timeout.0);
+        Ok(Node {
+            config: self.config,
+            client: self.client,
+            stock,
+            engine,
+            inventory: Default::default(),
+            ..old.clone()
+        })
     }
 
     pub async fn node(&self, global: &Global, stock: Arc<Stock>) -> Result<Arc<Node>, Refusal> {
@@ -111,6 +119,7 @@ impl Setup {
 
     pub fn node_on(&self, stock: Arc<Stock>, key: NodeKey, engine: Engine) -> Result<Arc<Node>, Refusal> {
         let (home, config, store) = (self.home.clone(), self.config.clone(), stock.store.clone());
+        let engine = engine.with_timeout(config.containers.engine_timeout.0);
         tracing::debug!("using {} at {}, as node {}", engine.kind(), engine.address(), key.address());
         // On Linux this is the running program even after an upgrade has replaced its file.
         let program = if cfg!(target_os = "linux") {

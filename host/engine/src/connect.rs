@@ -20,7 +20,7 @@ use tokio::net::{TcpStream, UnixStream};
 use crate::{Engine, EngineError, Result};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
-const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+pub(crate) const USUAL_TIMEOUT: Duration = Duration::from_secs(120);
 const MOST_REPLY_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -149,8 +149,8 @@ impl Engine {
         let theirs = theirs.ok_or_else(|| address.unreachable(&std::io::Error::other("it is not Docker or Podman")))?;
         let version = if theirs < *API_DEFAULT_VERSION { &theirs } else { API_DEFAULT_VERSION };
         let docker = match &address {
-            Address::Unix(path) => Docker::connect_with_unix(&path.to_string_lossy(), CALL_TIMEOUT.as_secs(), version),
-            Address::Tcp(host) => Docker::connect_with_http(host, CALL_TIMEOUT.as_secs(), version),
+            Address::Unix(path) => Docker::connect_with_unix(&path.to_string_lossy(), USUAL_TIMEOUT.as_secs(), version),
+            Address::Tcp(host) => Docker::connect_with_http(host, USUAL_TIMEOUT.as_secs(), version),
         };
         let kind = if ping.headers().contains_key("libpod-api-version") { Kind::Podman } else { Kind::Docker };
         Ok(Self {
@@ -163,6 +163,11 @@ impl Engine {
         })
     }
 
+    /// How long a call may take, unless it waits for a job.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { docker: self.docker.with_timeout(timeout), ..self }
+    }
+
     pub async fn answers(&self) -> bool {
         let ping = self.address.exchange(Method::GET, "/_ping", Bytes::new(), PING_TIMEOUT).await;
         ping.is_ok_and(|(reply, _)| reply.status().is_success())
@@ -171,7 +176,7 @@ impl Engine {
     /// For Podman's own API, and for replies in which Podman uses words that bollard's types refuse.
     pub(crate) async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
         let body = body.map(|body| Bytes::from(body.to_string())).unwrap_or_default();
-        let (reply, _) = self.address.exchange(method, path, body, CALL_TIMEOUT).await?;
+        let (reply, _) = self.address.exchange(method, path, body, self.docker.timeout()).await?;
         let json = serde_json::from_slice::<Value>(reply.body()).unwrap_or_default();
         if reply.status().is_success() {
             return Ok(json);

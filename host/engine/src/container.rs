@@ -139,7 +139,8 @@ impl Engine {
     pub async fn stop_container(&self, id: &str, grace: Duration) -> Result<()> {
         let seconds = i32::try_from(grace.as_millis().div_ceil(1000)).unwrap_or(i32::MAX);
         let options = StopContainerOptions { t: Some(seconds), signal: None };
-        found(self.patient().stop_container(id, Some(options)).await.map_err(|cause| self.error(cause))).map(drop)
+        let docker = self.docker.clone().with_timeout(self.docker.timeout().saturating_add(grace));
+        found(docker.stop_container(id, Some(options)).await.map_err(|cause| self.error(cause))).map(drop)
     }
 
     pub async fn kill_container(&self, id: &str) -> Result<()> {

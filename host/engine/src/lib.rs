@@ -62,6 +62,11 @@ impl EngineError {
         matches!(self, Self::Refused { message, .. } if message.contains("already in use"))
     }
 
+    /// Podman gives no 404 for a container that goes while it is being looked at.
+    pub fn is_gone(&self) -> bool {
+        matches!(self, Self::Refused { status, message } if *status == Some(404) || message.ends_with("no such container"))
+    }
+
     pub fn status(&self) -> Option<u16> {
         if let Self::Refused { status, .. } = self { *status } else { None }
     }
@@ -72,7 +77,7 @@ pub type Result<T, E = EngineError> = std::result::Result<T, E>;
 /// Turns "no such thing" into `None`.
 fn found<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
-        Err(error) if error.status() == Some(404) => Ok(None),
+        Err(error) if error.is_gone() => Ok(None),
         other => other.map(Some),
     }
 }
@@ -107,6 +112,7 @@ impl Engine {
                 EngineError::Refused { status: Some(status_code), message: message.trim().into() }
             }
             Error::DockerStreamError { error } => EngineError::Refused { status: None, message: error },
+            Error::RequestTimeoutError => self.address.unreachable(&std::io::Error::other("it does not answer")),
             other => self.address.unreachable(&other),
         }
     }

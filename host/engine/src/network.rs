@@ -9,8 +9,9 @@ use ipnet::Ipv4Net;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::connect::{items, text};
 use crate::firewall::{Allowed, Mode};
-use crate::{Engine, Kind, Reach, Result, found};
+use crate::{Engine, Kind, NODE_LABEL, Reach, Result, found};
 
 const SUBNET_PREFIX: u8 = 24;
 const USUAL_MTU: u16 = 1500;
@@ -87,9 +88,8 @@ impl Engine {
     pub async fn network_fits(&self, network: &Network, settings: &NetworkSettings) -> Result<Option<bool>> {
         let record = found(self.call(Method::GET, &format!("/networks/{}", network.name), None).await)?;
         let mtu = settings.mtu().to_string();
-        Ok(record.map(|record| {
-            crate::connect::text(&record, "/Labels/berth.mtu") == Some(&mtu) && settings.range.contains(&network.subnet)
-        }))
+        Ok(record
+            .map(|record| text(&record, "/Labels/berth.mtu") == Some(&mtu) && settings.range.contains(&network.subnet)))
     }
 
     /// `false` if the engine has given the subnet to something else.
@@ -125,6 +125,14 @@ impl Engine {
             }
             other => other.map(|()| true),
         }
+    }
+
+    /// The names of this node's networks.
+    pub async fn owned_networks(&self) -> Result<Vec<String>> {
+        let list = self.call(Method::GET, "/networks", None).await?;
+        let label = format!("/Labels/{NODE_LABEL}");
+        let own = items(&list, "").filter(|network| text(network, &label) == Some(&self.node));
+        Ok(own.filter_map(|network| text(network, "/Name").map(String::from)).collect())
     }
 
     pub async fn remove_network(&self, name: &str) -> Result<()> {

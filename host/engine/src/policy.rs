@@ -40,6 +40,8 @@ pub struct ContainerPolicy {
     pub capabilities: Vec<String>,
     /// The time between asking a container to end and killing it.
     pub stop_grace: Span,
+    /// After this long without a reply the engine counts as unreachable.
+    pub engine_timeout: Span,
     /// The OCI runtime for ops that ask for a trusted execution environment.
     pub trusted_execution_runtime: Option<String>,
     /// Runs as this user, with no network, few open files and a small `/tmp`. Only [`Self::hardened`] sets it.
@@ -85,6 +87,7 @@ impl Default for ContainerPolicy {
             no_new_privileges: true,
             capabilities: CAPABILITIES.map(String::from).into(),
             stop_grace: Span::seconds(10),
+            engine_timeout: Span(crate::connect::USUAL_TIMEOUT),
             trusted_execution_runtime: None,
             hardened_as: None,
         }

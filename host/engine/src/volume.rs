@@ -6,6 +6,9 @@ use bollard::query_parameters::RemoveVolumeOptions;
 use crate::connect::{items, text};
 use crate::{Engine, JOB_LABEL, NODE_LABEL, Result, found};
 
+/// A volume may hold millions of them.
+const SLOWER_FOR_FILES: u32 = 10;
+
 impl Engine {
     /// One that exists already is no error.
     pub async fn create_volume(&self, name: &str, job: &str) -> Result<()> {
@@ -27,7 +30,8 @@ impl Engine {
 
     /// One that is gone already is no error.
     pub async fn remove_volume(&self, name: &str) -> Result<()> {
-        let removed = self.patient().remove_volume(name, None::<RemoveVolumeOptions>).await;
+        let docker = self.docker.clone().with_timeout(self.docker.timeout().saturating_mul(SLOWER_FOR_FILES));
+        let removed = docker.remove_volume(name, None::<RemoveVolumeOptions>).await;
         found(removed.map_err(|cause| self.error(cause))).map(drop)
     }
 }

@@ -146,6 +146,13 @@ impl Node {
             }
             networks.push(idle.name);
         }
+        // The engine may finish a create whose reply was lost after that network has been given up.
+        for name in self.engine.owned_networks().await? {
+            if !self.store.has_network(&name)? {
+                self.retire_network(&name).await?;
+                networks.push(name);
+            }
+        }
         Ok(Pruned { jobs, networks, ..self.stock.prune(Some(&self.engine), false).await? })
     }
 }

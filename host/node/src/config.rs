@@ -1,7 +1,7 @@
 //! `berth.toml`. A node with no such file runs on the defaults.
 
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -83,16 +83,15 @@ impl Config {
 
     /// Empty if there is no file.
     pub(crate) fn text(home: &Home) -> Result<String, ConfigError> {
-        let mut bytes = Vec::new();
-        match std::fs::File::open(home.config()).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
+        let bytes = match berth_store::read_file(home.config(), MOST_BYTES) {
+            Ok(bytes) => bytes,
             // A link to nothing must not pass for "no limits wanted".
-            Err(cause) if cause.kind() == ErrorKind::NotFound && !home.config().is_symlink() => {}
-            Err(cause) => return Err(ConfigError::new(home, cause, "check the path and its permissions")),
-            Ok(length) if length as u64 > MOST_BYTES => {
-                return Err(ConfigError::new(home, "the file is larger than the limit of 1 MiB", KEYS_HELP));
+            Err(cause) if cause.kind() == ErrorKind::NotFound && !home.config().is_symlink() => Vec::new(),
+            Err(cause) if cause.kind() == ErrorKind::FileTooLarge => {
+                return Err(ConfigError::new(home, cause, KEYS_HELP));
             }
-            Ok(_) => {}
-        }
+            Err(cause) => return Err(ConfigError::new(home, cause, "check the path and its permissions")),
+        };
         text::decode(&bytes).map_err(|cause| ConfigError::new(home, cause, "berth.toml is TOML text"))
     }
 
@@ -157,6 +156,8 @@ impl Config {
                 "`containers.memory` must be at least 6 MiB",
                 "give a unit, as in \"8GiB\", or remove it for no limit",
             ))
+        } else if self.containers.engine_timeout.0.as_secs() == 0 {
+            Some(("`containers.engine-timeout` must be at least a second", "remove it for 2 minutes"))
         } else if self.cache.engine_folder.as_ref().is_some_and(|folder| folder.is_relative()) {
             Some(("`cache.engine-folder` is not an absolute path", "give the cache's folder as the engine sees it"))
         } else if self.cache.stall_timeout.0.is_zero() {

@@ -168,6 +168,10 @@ impl OpLog {
         self.written_bytes
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
     /// Gives a warning if the cap was reached, and an error if the log could not be written.
     pub fn close(&mut self) -> Result<Option<String>, String> {
         self.flush();

@@ -1,7 +1,7 @@
 //! Where a plugin's component is, and whether those bytes can be one.
 
 use std::borrow::Cow;
-use std::io::Read;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -47,19 +47,17 @@ impl Source {
             Self::Bundled(bytes) => return Ok(Cow::Borrowed(bytes)),
             Self::File(path) => path,
         };
-        let (mut bytes, most) = (Vec::new(), MOST_COMPONENT_BYTES as u64 + 1);
-        let read = std::fs::File::open(path).and_then(|file| file.take(most).read_to_end(&mut bytes));
-        read.map_err(|cause| unreadable(path, cause))?;
+        let bytes = berth_store::read_file(path, MOST_COMPONENT_BYTES as u64).map_err(|cause| match cause.kind() {
+            ErrorKind::FileTooLarge => Unloadable::new(cause.to_string(), "build it without debug information"),
+            _ => unreadable(path, cause),
+        })?;
         let (fault, fix) = match bytes[..] {
-            _ if bytes.len() > MOST_COMPONENT_BYTES => {
-                (format!("is larger than {} MiB", MOST_COMPONENT_BYTES >> 20), "build it without debug information")
-            }
             [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => (
-                "is a core WebAssembly module, not a component".into(),
+                "is a core WebAssembly module, not a component",
                 "build it with `berth plugin build`, or wrap it with `wasm-tools component new`",
             ),
             [0, b'a', b's', b'm', ..] => return Ok(bytes.into()),
-            _ => ("is not a WebAssembly component".into(), "name the .wasm file that `berth plugin build` makes"),
+            _ => ("is not a WebAssembly component", "name the .wasm file that `berth plugin build` makes"),
         };
         Err(Unloadable::new(format!("its file {fault}"), fix))
     }

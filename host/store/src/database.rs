@@ -151,9 +151,12 @@ fn check_whole(connection: &Connection, path: &Path) -> Result<()> {
 
 fn classify(path: &Path, error: &rusqlite::Error) -> StoreError {
     let (path, cause) = (path.into(), error.to_string());
-    let is_damage = matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
-        || matches!(error, rusqlite::Error::FromSqlConversionFailure(..));
-    if is_damage { StoreError::Damaged { path, cause } } else { StoreError::Database { path, cause } }
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => StoreError::Full { path },
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => StoreError::Damaged { path, cause },
+        _ if matches!(error, rusqlite::Error::FromSqlConversionFailure(..)) => StoreError::Damaged { path, cause },
+        _ => StoreError::Database { path, cause },
+    }
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> rusqlite::Result<String> {

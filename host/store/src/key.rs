@@ -1,7 +1,5 @@
 //! The node's Ed25519 key, in the format of a Solana wallet: the 32 secret bytes, then the 32 public ones.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use ed25519_dalek::{Signer, SigningKey};
@@ -15,10 +13,7 @@ pub struct NodeKey(SigningKey);
 
 impl NodeKey {
     pub fn from_wallet(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MOST_BYTES).read_to_end(&mut bytes))
-            .map_err(StoreError::io(path))?;
+        let bytes = crate::read_file(path, MOST_BYTES).map_err(StoreError::io(path))?;
         let invalid = |cause: String| StoreError::Wallet { path: path.into(), cause };
         let text = berth_job::text::decode(&bytes).map_err(|cause| invalid(cause.to_string()))?;
         // The parser's own message would quote the key.

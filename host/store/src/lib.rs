@@ -51,6 +51,8 @@ pub enum StoreError {
     Damaged { path: PathBuf, cause: String },
     #[error("the database {} failed: {cause}", .path.display())]
     Database { path: PathBuf, cause: String },
+    #[error("cannot write {}: the disk is full", .path.display())]
+    Full { path: PathBuf },
     #[error("{} is not a wallet: {cause}", .path.display())]
     Wallet { path: PathBuf, cause: String },
     #[error("the key {} cannot be used: {cause}", .path.display())]
@@ -65,6 +67,7 @@ impl StoreError {
     pub fn help(&self) -> &'static str {
         match self {
             Self::Io { .. } | Self::Database { .. } => "check the path, its permissions and the free space",
+            Self::Full { .. } => "free some space on that disk; `berth prune` empties the cache",
             Self::Newer { .. } => "upgrade Berth, or choose another folder with --config; the file was not changed",
             Self::Damaged { .. } => {
                 "restore it from a backup, or move it away to start afresh; the file was not changed"
@@ -81,11 +84,26 @@ impl StoreError {
     }
 
     fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
-        move |cause| Self::Io { path: path.into(), cause }
+        move |cause| match cause.kind() {
+            std::io::ErrorKind::StorageFull => Self::Full { path: path.into() },
+            _ => Self::Io { path: path.into(), cause },
+        }
     }
 }
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+/// A whole file. One of over `most_bytes` is an error, and is not read.
+pub fn read_file(path: impl AsRef<Path>, most_bytes: u64) -> std::io::Result<Vec<u8>> {
+    use std::io::{Error, ErrorKind, Read};
+    let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
+    // A pipe states no length.
+    if file.metadata()?.len() > most_bytes || file.take(most_bytes + 1).read_to_end(&mut bytes)? as u64 > most_bytes {
+        let message = format!("it is larger than the limit of {}", berth_job::units::Size(most_bytes));
+        return Err(Error::new(ErrorKind::FileTooLarge, message));
+    }
+    Ok(bytes)
+}
 
 pub fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
     let mut bytes = [0; N];

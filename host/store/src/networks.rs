@@ -38,6 +38,10 @@ impl Store {
         self.rows("SELECT name FROM networks WHERE engine = ? AND job IS NULL", [engine], |row| row.get(0))
     }
 
+    pub fn has_network(&self, name: &str) -> Result<bool> {
+        Ok(!self.rows("SELECT 1 FROM networks WHERE name = ?", [name], |_| Ok(()))?.is_empty())
+    }
+
     pub fn return_network(&self, engine: &str, network: &PooledNetwork) -> Result<()> {
         self.change("INSERT OR IGNORE INTO networks VALUES (?, ?, ?, NULL)", [engine, &network.name, &network.subnet])
     }

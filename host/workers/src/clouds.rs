@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use berth_job::{quote, suggest};
 use berth_node::WorkerSettings;
+use berth_sandbox::FailureKind;
 use berth_sandbox::Kind;
 use berth_sandbox::provider::{Item, Provider, Status};
 use secrecy::ExposeSecret;
@@ -12,6 +13,8 @@ use serde::Serialize;
 
 use crate::{Manager, Result, WorkerError};
 
+/// A plugin that has crashed or passed a limit this often in a row will do so again.
+const MOST_CRASHES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
@@ -37,11 +40,12 @@ pub(crate) struct Pace<'a> {
     settings: &'a WorkerSettings,
     pause: Duration,
     failing_since: Option<Instant>,
+    crashes: u32,
 }
 
 impl<'a> Pace<'a> {
     pub fn new(settings: &'a WorkerSettings) -> Self {
-        Self { settings, pause: FIRST_PAUSE, failing_since: None }
+        Self { settings, pause: FIRST_PAUSE, failing_since: None, crashes: 0 }
     }
 
     async fn sleep(&mut self, least: Duration) {
@@ -51,14 +55,16 @@ impl<'a> Pace<'a> {
     }
 
     pub async fn after_answer(&mut self) {
-        self.failing_since = None;
+        (self.failing_since, self.crashes) = (None, 0);
         self.sleep(Duration::ZERO).await;
     }
 
     /// Gives the error back if it will not pass, or has not in time.
     pub async fn after_failure(&mut self, error: WorkerError) -> Result<()> {
         let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
-        let wait = error.passes_after().filter(|wait| failing_for.saturating_add(*wait) < self.settings.patience.0);
+        self.crashes += u32::from(matches!(&error, WorkerError::Cloud(it) if it.kind == FailureKind::Fault));
+        let is_in_time = |wait: &Duration| failing_for.saturating_add(*wait) < self.settings.patience.0;
+        let wait = error.passes_after().filter(|wait| is_in_time(wait) && self.crashes < MOST_CRASHES);
         tracing::debug!("{error}");
         self.sleep(wait.ok_or(error)?).await;
         Ok(())
@@ -89,7 +95,7 @@ impl Manager {
         let page = |cursor: Option<String>| async move {
             self.patiently(|| provider.page(cursor.clone())).await.map_err(|error| match error {
                 WorkerError::Cloud(failure) => failure,
-                other => berth_sandbox::Failure::new(berth_sandbox::FailureKind::Fault, other.to_string()),
+                other => berth_sandbox::Failure::new(FailureKind::Fault, other.to_string()),
             })
         };
         Ok(provider.list(page).await?.into_iter().filter(|item| item.status != Status::Gone).collect())

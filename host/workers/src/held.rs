@@ -21,6 +21,7 @@ pub(crate) struct Held<'a> {
     pub row: Worker,
     /// Its row cannot be written, and what was begun is being undone all the same.
     is_off_record: bool,
+    taken_at: Instant,
     _lock: Lock,
 }
 
@@ -82,7 +83,12 @@ impl<'a> Held<'a> {
         let mut cloud = manager.cloud(&row.facts.cloud)?;
         // A key that no longer opens its secrets must not keep it from being destroyed.
         cloud.provider = cloud.provider.hiding(manager.roll.secrets(&row).unwrap_or_default().values());
-        Ok(Self { manager, cloud, row, is_off_record: false, _lock: lock })
+        Ok(Self { manager, cloud, row, is_off_record: false, taken_at: Instant::now(), _lock: lock })
+    }
+
+    /// A time that is ahead of the clock, which was set back, must not make a wait endless.
+    pub fn waited_since(&self, time: i64) -> Duration {
+        if time > now_ms() { self.taken_at.elapsed() } else { time_since(time) }
     }
 
     pub fn tell(&self, news: &str) {
@@ -183,7 +189,7 @@ impl<'a> Held<'a> {
                     continue;
                 }
             };
-            let waited = time_since(self.row.facts.changed_at).min(start.elapsed());
+            let waited = self.waited_since(self.row.facts.changed_at).min(start.elapsed());
             if matches!(state, Stopping | Terminating) && waited > settings.patience.0 + settings.unknown_outcome_wait.0
             {
                 return Err(WorkerError::failed(awaited, UNFINISHED));

@@ -5,7 +5,7 @@ use berth_sandbox::FailureKind;
 use berth_sandbox::provider::{Item, ItemKind, Status};
 use berth_store::WorkerState::{Provisioning, Resuming, Running, Stopped, Stopping, Terminated, Terminating};
 
-use crate::held::{Held, time_since};
+use crate::held::Held;
 use crate::{Link, Result, WorkerError, launch};
 
 /// What is awaited. `None` if the row has moved on.
@@ -34,7 +34,7 @@ impl Held<'_> {
     /// Ask before a listing, since only one that began after the wait shows that nothing came.
     fn may_yet_appear(&self) -> bool {
         let wait = self.manager.settings.unknown_outcome_wait.0;
-        self.row.facts.unanswered_since.is_some_and(|time| time_since(time) < wait)
+        self.row.facts.unanswered_since.is_some_and(|time| self.waited_since(time) < wait)
     }
 
     async fn look_for_mark(&mut self) -> Step {
@@ -85,7 +85,7 @@ impl Held<'_> {
     async fn come_up(&mut self) -> Step {
         let (item, settings) = (self.read().await?, &self.manager.settings);
         let limit = if self.row.state == Resuming { settings.resume_timeout } else { settings.boot_timeout };
-        let is_late = time_since(self.row.facts.changed_at) > limit.0;
+        let is_late = self.waited_since(self.row.facts.changed_at) > limit.0;
         let lack = match item.status {
             Status::Gone => return self.enter(Terminating, Some(described(&item))).map(|()| None),
             Status::Stopped if self.row.state == Resuming && !is_late => return self.ask_to_resume().await,

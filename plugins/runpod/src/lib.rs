@@ -104,7 +104,7 @@ impl Provider for RunPod {
         if is_gone(&reply) { Ok(Item::gone(machine)) } else { accepted(reply)?.parse::<Pod>()?.item() }
     }
 
-    fn list(cursor: Option<&str>) -> Result<Page> {
+    fn list_page(cursor: Option<&str>) -> Result<Page> {
         let path = cursor.map_or("/pods".into(), |cursor| format!("/pods?cursor={}", encode(cursor)));
         let Pods { pods, pagination } = accepted(request("GET", &path)?.send()?)?.parse()?;
         let lost = || Error::unavailable("the list of pods goes on, and has no cursor");

@@ -69,7 +69,7 @@ impl Provider for Vast {
         Ok(instance.map_or_else(|| Item::gone(machine), Instance::item))
     }
 
-    fn list(cursor: Option<&str>) -> Result<Page> {
+    fn list_page(cursor: Option<&str>) -> Result<Page> {
         let after = cursor.map(|token| format!("&after_token={}", encode(token))).unwrap_or_default();
         let page: Many = accepted(request("GET", &format!("/v1/instances/?limit=25{after}"))?.send()?)?.parse()?;
         Ok(Page { items: page.instances.into_iter().map(Instance::item).collect(), next: page.next_token })

@@ -75,7 +75,7 @@ impl Provider for Verda {
         })
     }
 
-    fn list(cursor: Option<&str>) -> Result<Page> {
+    fn list_page(cursor: Option<&str>) -> Result<Page> {
         let stored = |kind: &str, all: Vec<startup::Stored>| {
             let item = |it: startup::Stored| Item::new(format!("{kind}:{}", it.id), it.name, Status::Stopped);
             all.into_iter().map(|it| Item { kind: ItemKind::Other(kind.into()), ..item(it) }).collect()

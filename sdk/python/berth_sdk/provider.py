@@ -50,7 +50,7 @@ def rent(unsent: http.Request, read_id: Callable[[http.Response], str]) -> str:
 class ProviderPlugin(Exports):
     """Derive a class called `Provider` from it in plugin.py."""
 
-    _exported = ("offers", "create", "read", "list", "stop", "resume", "terminate")
+    _exported = ("offers", "create", "read", "list_page", "stop", "resume", "terminate")
 
     def offers(self, query: Query) -> list[Offer]:
         """What can be rented now."""
@@ -76,6 +76,6 @@ class ProviderPlugin(Exports):
         """Asks that it go for good. One that is gone already is a success."""
         raise NotImplementedError
 
-    def list(self, cursor: str | None) -> Page:
+    def list_page(self, cursor: str | None) -> Page:
         """One page of everything in the account."""
         raise NotImplementedError

@@ -40,7 +40,7 @@ pub trait Provider {
     fn read(machine: &Handle) -> Result<Item>;
 
     /// One page of everything in the account.
-    fn list(cursor: Option<&str>) -> Result<Page>;
+    fn list_page(cursor: Option<&str>) -> Result<Page>;
 
     /// Asks that the GPU's charge end and the disk stay.
     fn stop(machine: &Handle) -> Result<()>;
@@ -124,9 +124,9 @@ macro_rules! provider_plugin {
                     <$plugin as Provider>::read(&machine)
                 }
 
-                fn list(cursor: Option<String>) -> $crate::Result<Page> {
+                fn list_page(cursor: Option<String>) -> $crate::Result<Page> {
                     $crate::log_panics();
-                    <$plugin as Provider>::list(cursor.as_deref())
+                    <$plugin as Provider>::list_page(cursor.as_deref())
                 }
 
                 fn stop(machine: Handle) -> $crate::Result<()> {

@@ -19,10 +19,10 @@ use tungstenite::{Message, WebSocket};
 
 use crate::support::{Node, Process, Ran, eventually, script, tools};
 
-const SETTINGS: &str = "containers.stop-grace = 0\nserve.ssh = 0\n";
+pub const SETTINGS: &str = "containers.stop-grace = 0\nserve.ssh = 0\n";
 /// The address of the key whose bytes are all 7.
 const OWNER: &str = "GmaDrppBC7P5ARKV8g3djiwP89vz1jLK23V2GBjuAEGB";
-const HOLD: &str = "echo holding; until [ -e /tmp/go ]; do sleep 0.1; done; echo released";
+pub const HOLD: &str = "echo holding; until [ -e /tmp/go ]; do sleep 0.1; done; echo released";
 
 fn node(more: &str) -> Node {
     Node::new().with(format!("{SETTINGS}{more}"))
@@ -40,7 +40,7 @@ fn in_seconds(seconds: u64) -> String {
     humantime::format_rfc3339_millis(std::time::SystemTime::now() + std::time::Duration::from_secs(seconds)).to_string()
 }
 
-struct Daemon<'a> {
+pub struct Daemon<'a> {
     node: &'a Node,
     process: Process,
     /// The fields of its `ready` line.
@@ -48,11 +48,11 @@ struct Daemon<'a> {
 }
 
 impl<'a> Daemon<'a> {
-    fn start(node: &'a Node) -> Self {
+    pub fn start(node: &'a Node) -> Self {
         Self::of(node, &mut node.command(&["serve", "--listen", "0"]))
     }
 
-    fn of(node: &'a Node, command: &mut Command) -> Self {
+    pub fn of(node: &'a Node, command: &mut Command) -> Self {
         let process = Process::spawn(command.stderr(File::create(node.path("daemon.log")).unwrap()));
         let mut daemon = Self { node, process, ready: Value::Null };
         daemon.ready = daemon.logged("ready");
@@ -70,7 +70,12 @@ impl<'a> Daemon<'a> {
         })
     }
 
-    fn end(mut self, signal: Signal) -> Ran {
+    /// The process alone, which does not borrow the node.
+    pub fn detach(self) -> Process {
+        self.process
+    }
+
+    pub fn end(mut self, signal: Signal) -> Ran {
         self.process.signal(signal);
         self.process.finish()
     }
@@ -163,34 +168,34 @@ impl Node {
     }
 
     #[track_caller]
-    fn submit(&self, job: &Value, args: &[&str]) -> String {
+    pub fn submit(&self, job: &Value, args: &[&str]) -> String {
         self.try_submit(job, &[&["--owner", OWNER], args].concat()).exits(0).stdout.trim().into()
     }
 
-    fn state(&self, job: &str) -> Value {
+    pub fn state(&self, job: &str) -> Value {
         self.berth(&["jobs", job, "--json"]).exits(0).json()
     }
 
     #[track_caller]
-    fn ended(&self, job: &str) -> Value {
+    pub fn ended(&self, job: &str) -> Value {
         eventually("the job's end", || Some(self.state(job)).filter(|state| !state["outcome"].is_null()))
     }
 
     #[track_caller]
-    fn printed(&self, job: &str, text: &str) {
+    pub fn printed(&self, job: &str, text: &str) {
         eventually(text, || self.berth(&["logs", job]).stdout.contains(text).then_some(()));
     }
 
     /// A job that runs until it is released.
     #[track_caller]
-    fn hold(&self) -> String {
+    pub fn hold(&self) -> String {
         let job = self.submit(&script(HOLD), &[]);
         self.printed(&job, "holding");
         job
     }
 
     #[track_caller]
-    fn release(&self, job: &str) -> Value {
+    pub fn release(&self, job: &str) -> Value {
         // The container may end before the command is seen to.
         self.berth(&["exec", job, "touch", "/tmp/go"]);
         self.ended(job)

@@ -71,6 +71,29 @@ fn a_resource_is_contained() {
 }
 
 #[test]
+fn a_provider_is_contained() {
+    let stranger = Server::saying("private");
+    let others = ["runpod", "vast", "verda"].map(|name| format!("plugins.{name}.enabled = false\n")).concat();
+    let plugin = format!("[plugins.unruly]\nsource = {:?}\nlimits.cpu = \"1s\"", component("unruly"));
+    let node =
+        Node::offline().with(format!("{others}{plugin}\ngrants = {{ http = [\"public\"], secrets = [\"MINE\"] }}"));
+    for name in ["MINE", "OTHER"] {
+        node.berth_with_input(&["secret", "set", name], "a value").exits(0);
+    }
+    for (deed, wanted) in [
+        (json!({"do": "http", "url": stranger.origin()}), "may not connect to"),
+        (json!({"do": "secret", "name": "OTHER"}), "may not read the secret `OTHER`"),
+        (json!({"do": "loop"}), "used more than 1s of CPU time"),
+        (json!({"do": "memory"}), "used more than 128 MiB of memory"),
+    ] {
+        node.berth(&["worker", "offers", "--gpu-model", &deed.to_string()]).exits(1).says(wanted);
+    }
+    assert!(stranger.requests().is_empty());
+    // Its every page names the same next page.
+    node.berth(&["worker", "reconcile"]).exits(1).prints("page");
+}
+
+#[test]
 #[ignore = "needs an engine"]
 fn a_health_check_is_contained() {
     let exposed = |deed| json!({"args": {"expose": [{"port": 80, "health_checks": [typed(deed)]}]}});

@@ -230,8 +230,12 @@ impl Node {
         Self::offline().on_engine()
     }
 
-    pub fn on_engine(mut self) -> Self {
-        self.socket = engine::socket();
+    pub fn on_engine(self) -> Self {
+        self.on_socket(engine::socket())
+    }
+
+    pub fn on_socket(mut self, socket: String) -> Self {
+        self.socket = socket;
         self
     }
 

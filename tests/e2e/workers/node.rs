@@ -23,7 +23,7 @@ impl Account {
 #[test]
 #[ignore = "needs an engine, and Python for the cloud doubles"]
 fn a_rented_node_runs_jobs_over_tls_and_is_idle_only_without_one() {
-    let (account, machine) = (Account::on(Node::new()), Node::new());
+    let (account, machine) = (Account::on(Node::new()), Node::new().with("serve.ssh = false"));
     let (home, socket) = (machine.home(), crate::support::engine::socket());
     let serve = json!([
         env!("CARGO_BIN_EXE_berth"),

@@ -120,3 +120,22 @@ fn a_listing_that_fails_or_lacks_a_page_is_not_an_empty_one() {
     account.configure(json!({}));
     account.ends_clean();
 }
+
+#[test]
+#[ignore = "needs Python, for the cloud doubles"]
+fn a_clock_that_was_set_back_makes_no_wait_endless() {
+    let account = Account::new();
+    account.profile("w", "--cloud vast");
+    account.fault("vast", super::create_route("vast"), json!({"fault": "status", "status": 502, "times": -1}));
+    account.configure(json!({"unknown-outcome-wait": "1h"}));
+    let renting = account.start("provision w --name w --yes");
+    crate::support::eventually("the create", || account.creates("vast").pop());
+    drop(renting);
+    account.sql(
+        "UPDATE workers SET facts = json_set(facts, '$.changedAt', facts->>'changedAt' + 86400000,
+         '$.unansweredSince', facts->>'unansweredSince' + 86400000)",
+    );
+    account.configure(json!({}));
+    account.ends_clean();
+    account.is("w", "terminated");
+}

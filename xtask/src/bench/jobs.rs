@@ -1,6 +1,7 @@
 //! Jobs, against the `docker` command on the same engine.
 
 use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -20,22 +21,27 @@ struct Case {
     baseline: Vec<Vec<Vec<String>>>,
 }
 
+fn op(id: usize, cmd: &[&str], group: usize) -> Value {
+    let args = json!({"image": image::NAME, "cmd": cmd});
+    json!({"type": "container/run", "id": format!("op{id}"), "args": args, "execution": {"group": format!("g{group}")}})
+}
+
+fn counter(lines: usize) -> Value {
+    let mut counter = op(0, &["seq", "1", &lines.to_string()], 0);
+    counter.as_object_mut().map(|op| op.insert("results".into(), json!({"last": format!("^{lines}")})));
+    counter
+}
+
 fn cases() -> Vec<Case> {
-    let op = |id: usize, cmd: &[&str], group: usize| {
-        let args = json!({"image": image::NAME, "cmd": cmd});
-        json!({"type": "container/run", "id": format!("op{id}"), "args": args, "execution": {"group": format!("g{group}")}})
-    };
     let docker_run = |cmd: &[&str]| ["run", "--rm", image::NAME].iter().chain(cmd).map(|word| (*word).into()).collect();
     let (echo, last) = (["echo", "hello"], LINES.to_string());
     let (echo_run, count): (Vec<String>, _) = (docker_run(&echo), ["seq", "1", &last]);
-    let mut counter = op(0, &count, 0);
-    counter.as_object_mut().map(|op| op.insert("results".into(), json!({"last": format!("^{LINES}")})));
     let run = |name, target, ops, baseline| Case { name, target, verb: "run", ops, baseline };
     vec![
-        run("one `echo` op", 1.15, vec![op(0, &echo, 0)], vec![vec![echo_run.clone()]]),
-        run("chain of 10 ops", 1.0, (0..10).map(|id| op(id, &echo, id)).collect(), vec![vec![echo_run.clone()]; 10]),
+        run("one `echo` op", 1.0, vec![op(0, &echo, 0)], vec![vec![echo_run.clone()]]),
+        run("chain of 10 ops", 0.85, (0..10).map(|id| op(id, &echo, id)).collect(), vec![vec![echo_run.clone()]; 10]),
         run("10 parallel ops", 1.05, (0..10).map(|id| op(id, &echo, 0)).collect(), vec![vec![echo_run; 10]]),
-        run("1,000,000 log lines", 1.2, vec![counter], vec![vec![docker_run(&count)]]),
+        run("1,000,000 log lines", 1.2, vec![counter(LINES)], vec![vec![docker_run(&count)]]),
         Case {
             verb: "validate",
             ..run("`berth validate`", 1.5, vec![op(0, &echo, 0)], vec![vec![vec!["--help".into()]]])
@@ -79,6 +85,32 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
         if name.contains("log lines") {
             check_log_case(berth, home.path(), &job)?;
         }
+    }
+    measure_growth(options, berth, home.path())
+}
+
+/// Single runs, at a case's size and at ten times that.
+fn measure_growth(options: &Options, berth: &Path, home: &Path) -> Result<()> {
+    let chain = |count| Vec::from_iter((0..count).map(|id| op(id, &["echo", "hello"], id)));
+    let parallel = |count| Vec::from_iter((0..count).map(|id| op(id, &["echo", "hello"], 0)));
+    let cases = [
+        ("tenfold: a chain of 100 ops", [10, 100].map(chain)),
+        ("tenfold: 100 parallel ops", [10, 100].map(parallel)),
+        ("tenfold: 10,000,000 lines", [LINES, 10 * LINES].map(|lines| vec![counter(lines)])),
+    ];
+    for (name, [small, large]) in cases.into_iter().filter(|(name, _)| options.wants("jobs", name)) {
+        let run = |ops: &[Value]| {
+            let job = home.join("job.json");
+            std::fs::write(&job, json!({"ops": ops}).to_string())?;
+            let started = Instant::now();
+            let (_, peak) = with_peak_mebibytes(command(berth, &["run", "--json"]).arg(job).env("BERTH_HOME", home))?;
+            anyhow::Ok((started.elapsed().as_secs_f64() * 1000.0, peak))
+        };
+        let ((before, small_peak), (after, large_peak)) = (run(&small).and_then(|_| run(&small))?, run(&large)?);
+        let (ratio, verdict) = (after / before, verdict(after <= 10.0 * before && large_peak <= 10 * small_peak));
+        println!(
+            "| {name} | {before:.0} ms, {small_peak} MiB | {after:.0} ms, {large_peak} MiB | {ratio:.1}× | 10×, {verdict} | |"
+        );
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Times a release build against its peers, turn and turn about, beside a private engine.
 
+mod cold;
 mod daemon;
 mod jobs;
 mod object_server;
@@ -49,6 +50,7 @@ pub fn run(options: &Options) -> Result<()> {
         ("/usr/bin/time", "time"),
         ("openssl", "openssl"),
         ("curl", "curl"),
+        ("docker-registry", "docker-registry"),
         ("nginx", "nginx-light"),
         ("wrk", "wrk"),
     ])?;
@@ -83,6 +85,7 @@ pub fn measure(options: &Options) -> Result<()> {
     let berth = Path::new(options.berth.as_ref().context("--berth is missing")?);
     command("docker", &["network", "create", OWN_NETWORK]).read()?;
     jobs::measure(options, berth)
+        .and_then(|()| cold::measure(options, berth))
         .and_then(|()| resources::measure(options, berth))
         .and_then(|()| services::measure(options, berth))
         .and_then(|()| plugins::measure(options, berth))

@@ -53,13 +53,17 @@ impl IntoResponse for Failure {
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
-        Self::internal(format!("{error}; {}", error.help()))
+        let failure = Self::internal(format!("{error}; {}", error.help()));
+        match error {
+            StoreError::Full { .. } => Self::new(StatusCode::INSUFFICIENT_STORAGE, "the node's disk is full"),
+            _ => failure,
+        }
     }
 }
 
 impl From<NodeError> for Failure {
     fn from(error: NodeError) -> Self {
-        Self::internal(error)
+        if let NodeError::Store(error) = error { error.into() } else { Self::internal(error) }
     }
 }
 

@@ -51,7 +51,7 @@ mod tests {
         let signature = "7dH7yd/5LG2afayiIRetGy+dMGq/XHgXQ9CHw8UxYRrI1SqVKaCflWMMccmM9onv5pTnMPb2Jdm/vSmN1eA7Cg==";
         let (key, signature) =
             ("GmaDrppBC7P5ARKV8g3djiwP89vz1jLK23V2GBjuAEGB", BASE64_STANDARD.decode(signature).unwrap());
-        assert!(crate::node::auth::is_signed_by(key, &text, &signature));
+        assert!(crate::node::signed::is_signed_by(key, &text, &signature));
         assert_eq!(check(&(text.replace('\n', "\r\n") + "\r\nop: a:b"), JOB, NODE, EXPIRY - 300_000), Ok(Some("a:b")));
         for (text, job, node, now) in [
             (text.clone(), JOB, NODE, EXPIRY),

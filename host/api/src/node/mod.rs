@@ -11,6 +11,7 @@ mod machine;
 mod operator;
 mod overview;
 mod progress;
+mod signed;
 mod sockets;
 mod state;
 mod stats;

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
 use super::sockets::{Closing, pings, sent};
-use super::{auth, grant};
+use super::{grant, signed};
 use crate::shell;
 
 #[derive(Default, Deserialize)]
@@ -38,9 +38,9 @@ fn granted<'a>(node: &Node, job: &str, asked: &'a Asked) -> Result<Option<&'a st
         (node.store.order(job).map_err(Closing::internal)?, BASE64_STANDARD.decode(&asked.signature));
     if !order
         .zip(signature.ok())
-        .is_some_and(|(order, signature)| auth::is_signed_by(&order.owner, &asked.message, &signature))
+        .is_some_and(|(order, signature)| signed::is_signed_by(&order.owner, &asked.message, &signature))
     {
-        return Err(Closing::unauthorized(auth::Denial::Wrong));
+        return Err(Closing::unauthorized(signed::Denial::Wrong));
     }
     let limit = grant::check(&asked.message, job, &node.key.address(), now_ms()).map_err(Closing::unauthorized)?;
     match (limit, asked.op.as_deref()) {

@@ -8,12 +8,14 @@ use std::time::Duration;
 use berth_job::history::What;
 use berth_job::state::{EarlyEnd, FlowState, Outcome, Status};
 use berth_job::units::now_ms;
-use berth_store::{Lock, Order, Stage};
+use berth_store::{Lock, Order, Stage, StoreError};
 
 use super::{Daemon, Live};
 use crate::patience::Patience;
 use crate::run::Durable;
-use crate::{Events, Node, NodeError, Purpose, RunOptions, Stock, Verdict, locked};
+use crate::{Events, Finished, Node, NodeError, Purpose, RunOptions, Stock, Verdict, locked};
+
+const LOOK_FOR_ROOM: Duration = Duration::from_secs(1);
 
 /// Why a job ends without its runner: it cannot run, with its status and errors; or it was ended.
 pub(super) type Unrun = Result<(Status, Vec<String>), EarlyEnd>;
@@ -168,7 +170,30 @@ impl Conductor {
         let admitted = node.take_up((job, node.flow_of(id)?), options, signals, durable)?;
         self.live.run.send_replace(Some(admitted.handle()));
         self.live.changed.send_replace(());
-        tokio::select! { _ = admitted.run() => Ok(None), never = self.daemon.keep_samples(&self.live) => match never {} }
+        let samples = self.daemon.keep_samples(&self.live);
+        let finished = tokio::select! { finished = admitted.run() => finished, never = samples => match never {} };
+        if node.flow_of(id)?.outcome.is_none() {
+            self.record_late(&finished).await?;
+        }
+        Ok(None)
+    }
+
+    /// For an end that the runner could not store. Only this process knows it, so the job keeps its slot until there is room.
+    async fn record_late(&self, Finished { flow, ops }: &Finished) -> Result<(), NodeError> {
+        let store = &self.node.store;
+        tracing::error!(job = flow.id, "the job has ended, and waits for room on the disk to say so");
+        loop {
+            let saved = ops.iter().enumerate().try_for_each(|(position, op)| store.save_op(&flow.id, position, op));
+            match saved.and_then(|()| store.save_flow(flow)) {
+                Err(StoreError::Full { .. }) => tokio::time::sleep(LOOK_FOR_ROOM).await,
+                Ok(()) => break,
+                Err(cause) => return Err(cause.into()),
+            }
+        }
+        let released =
+            async { self.node.remove_containers(&flow.id).await.and(self.node.release(&flow.id).await) }.await;
+        released.unwrap_or_else(|cause| tracing::warn!(job = flow.id, "cannot clean up: {cause}"));
+        Ok(())
     }
 
     /// The node with the plugins that the job began with.

@@ -1,6 +1,5 @@
 //! Gets a component's bytes from a file, a URL or a registry.
 
-use std::io::Read;
 use std::time::Duration;
 
 use berth_net::{Client, Login, NetError, Policy, Request};
@@ -46,9 +45,8 @@ pub async fn fetch(
     if source.contains("://") {
         return Err(InstallError::new("no plugin can be fetched from that kind of URL", forms));
     }
-    let (mut component, most) = (Vec::new(), MOST_COMPONENT_BYTES as u64 + 1);
-    match std::fs::File::open(source).and_then(|file| file.take(most).read_to_end(&mut component)) {
-        Ok(_) => Ok(Fetched { component, remote: None }),
+    match berth_store::read_file(source, MOST_COMPONENT_BYTES as u64) {
+        Ok(component) => Ok(Fetched { component, remote: None }),
         Err(cause) => Err(InstallError::new(format!("cannot read {source}: {cause}"), forms)),
     }
 }

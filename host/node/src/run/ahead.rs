@@ -117,7 +117,13 @@ impl Run {
     /// The id of the container that was made ahead, if it is the one `wanted`. Any other is removed, to free its name.
     pub(super) async fn adopt(&self, op: usize, wanted: Option<(&ContainerSpec, &str)>) -> Option<String> {
         let Made { spec, image_id, id } = self.settle_ahead(op).await?;
-        let id = id.filter(|_| wanted == Some((&spec, &image_id)));
+        let mut id = id.filter(|_| wanted == Some((&spec, &image_id)));
+        // `docker container prune` takes a waiting container for a stopped one.
+        if let Some(made) = &id
+            && matches!(self.node.engine.find_container(made).await, Ok(None))
+        {
+            id = None;
+        }
         if id.is_none() && self.node.engine.remove_container(&self.host_name(op)).await.is_err() {
             self.has_strays.store(true, std::sync::atomic::Ordering::SeqCst);
         }

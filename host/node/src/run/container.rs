@@ -279,10 +279,13 @@ impl Supervised {
             self.announce(Phase::Running);
             let exit = async {
                 is_drained.await.ok();
-                run.patience
-                    .insist(|| self.engine().wait_for_exit(id))
-                    .await
-                    .map_err(failed("learn how the container ended"))
+                run.patience.insist(|| self.engine().wait_for_exit(id)).await.map_err(|cause| match cause {
+                    NodeError::Engine(cause) if cause.is_gone() => OpError::new(
+                        ErrorEvent::ContainerRuntime,
+                        "the container was removed by something other than Berth",
+                    ),
+                    cause => failed("learn how the container ended")(cause),
+                })
             };
             let attending = async {
                 if let Some((service, reach)) = self.service().zip(reach) {

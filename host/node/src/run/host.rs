@@ -106,6 +106,10 @@ impl OpHost {
         let mut log = locked(&self.log);
         let outcome = write(&mut log);
         let size = log.flush();
+        if log.has_failed() {
+            // The op fails for its lost output, so it must not hold its GPUs for hours first.
+            self.over.cancel();
+        }
         if locked(&self.log_size).as_ref().is_some_and(|sender| sender.send_replace(size) != size) {
             self.run.events.send(Event::Output { op: self.index });
         }

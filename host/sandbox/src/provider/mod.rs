@@ -91,7 +91,7 @@ impl Provider {
     }
 
     pub async fn page(&self, cursor: Option<String>) -> Result<(Vec<Item>, Option<String>), Failure> {
-        call!(self, call_list(cursor.as_deref()), |page, call| {
+        call!(self, call_list_page(cursor.as_deref()), |page, call| {
             let items = page.items.into_iter().map(|item| convert::item(item, &call.log));
             Ok((items.collect::<Result<_, _>>()?, page.next))
         })

@@ -1,6 +1,5 @@
 //! Connects with the node's credentials.
 
-use std::io::Read;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -50,10 +49,7 @@ fn with_credentials(options: ConnectOptions, path: &std::path::Path) -> Result<C
             "`nats.credentials` names a .creds file, or a file with an NKey's seed",
         )
     };
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(1 << 20).read_to_end(&mut bytes))
-        .map_err(|cause| unusable(&cause))?;
+    let bytes = berth_store::read_file(path, 1 << 20).map_err(|cause| unusable(&cause))?;
     let text = berth_job::text::decode(&bytes).map_err(|cause| unusable(&cause))?;
     match text.trim() {
         seed if seed.starts_with("SU") => Ok(options.nkey(seed.lines().next().unwrap_or(seed).trim().into())),

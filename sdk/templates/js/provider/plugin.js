@@ -60,7 +60,7 @@ export const provider = exported({
     return reply.status === 404 ? machine(handle.id, handle.mark, "gone") : item(reply.ok().json());
   },
 
-  list() {
+  listPage() {
     return { items: allOf("machines").map(item) };
   },
 

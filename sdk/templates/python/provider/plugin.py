@@ -70,5 +70,5 @@ class Provider(ProviderPlugin):
         if reply.status != 404:
             reply.ok()
 
-    def list(self, cursor: str | None) -> Page:
+    def list_page(self, cursor: str | None) -> Page:
         return Page([item(it) for it in all_of("machines")], None)

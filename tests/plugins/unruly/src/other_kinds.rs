@@ -57,7 +57,7 @@ impl provider::bindings::exports::berth::plugin::provider::Guest for OtherKinds 
         Ok(Item::gone(&machine))
     }
 
-    fn list(_: Option<String>) -> Result<Page> {
+    fn list_page(_: Option<String>) -> Result<Page> {
         Ok(Page { items: Vec::new(), next: Some("the same again".into()) })
     }
 

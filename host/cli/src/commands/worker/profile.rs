@@ -1,6 +1,5 @@
 //! `berth worker profile`.
 
-use std::io::Read;
 use std::path::Path;
 
 use berth_workers::{NODE_PORT, Profile};
@@ -18,9 +17,7 @@ const MOST_KEY_BYTES: u64 = 16 << 10;
 fn public_key(path: &Path) -> Result<String, Refusal> {
     let refusal =
         |cause| Refusal::new(format!("cannot use {}: {cause}", path.display()), "name a file such as id_ed25519.pub");
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MOST_KEY_BYTES).read_to_end(&mut bytes));
-    read.map_err(|cause| refusal(cause.to_string()))?;
+    let bytes = berth_store::read_file(path, MOST_KEY_BYTES).map_err(|cause| refusal(cause.to_string()))?;
     let text = berth_job::text::decode(&bytes).map_err(|cause| refusal(cause.to_string()))?;
     let is_key = |line: &&str| {
         ["ssh-", "ecdsa-", "sk-"].iter().any(|it| line.starts_with(it)) && !line.contains(char::is_control)

@@ -64,7 +64,7 @@ impl Provider for Plugin {
         if reply.status == 404 { Ok(Item::gone(machine)) } else { item(&reply.ok()?.json()?) }
     }
 
-    fn list(_cursor: Option<&str>) -> Result<Page> {
+    fn list_page(_cursor: Option<&str>) -> Result<Page> {
         let reply = request("GET", "/machines")?.send()?.ok()?.json()?;
         let items = field(&reply, "machines", Value::as_array)?.iter().map(item).collect::<Result<_>>()?;
         Ok(Page { items, next: None })

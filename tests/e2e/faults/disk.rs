@@ -1,0 +1,114 @@
+//! The disk is full, with no floor to keep it from that.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use crate::daemon::{Daemon, HOLD, SETTINGS};
+use crate::resources::{config, listed};
+use crate::support::engine::{docker, remains_of, sh};
+use crate::support::server::{Reply, Server};
+use crate::support::{Node, assert_has, eventually, job, log_of, script, shell};
+
+const NO_FLOOR: &str = "cache.min-free = 0\n";
+const FULL: &str = "No space left on device";
+
+/// Takes a folder's place, with what was in it.
+struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    fn at(folder: PathBuf, mebibytes: u32) -> Self {
+        sh(&format!(
+            "f={}; mkdir -p $f; mv $f $f.old; mkdir $f; mount -t tmpfs -o size={mebibytes}m,mode=700 tmpfs $f; cp -a $f.old/. $f",
+            folder.display()
+        ));
+        Self(folder)
+    }
+
+    fn fill(&self) {
+        sh(&format!("! cat /dev/zero > {}/ballast", self.0.display()));
+    }
+
+    fn free(&self) {
+        fs::remove_file(self.0.join("ballast")).unwrap();
+    }
+
+    fn grow(&self) {
+        sh(&format!("mount -o remount,size=256m {}", self.0.display()));
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        sh(&format!("umount --lazy {}", self.0.display()));
+    }
+}
+
+#[test]
+#[ignore = "needs an engine, and a mount namespace of its own"]
+fn during_logs_the_op_fails_and_keeps_what_was_written() {
+    let node = Node::new().with(format!("{SETTINGS}{NO_FLOOR}"));
+    let disk = SmallDisk::at(node.home().join("jobs"), 2);
+    let ran = node.run(&script("seq 1 3000000; sleep 600")).exits(1).says(FULL);
+    let id = ran.json()["id"].as_str().unwrap().to_owned();
+    let kept = node.berth(&["logs", &id]).exits(0).stdout;
+    assert!(kept.lines().count() > 10_000 && kept.lines().zip(1..).all(|(line, number)| line == format!("{number}")));
+    assert_eq!(remains_of(&id), [""; 0]);
+    disk.grow();
+    assert_eq!(log_of(&node.run(&script("echo again")).exits(0).ops()[0]), "again\n");
+}
+
+#[test]
+#[ignore = "needs an engine, and a mount namespace of its own"]
+fn during_a_download_nothing_half_is_kept_and_the_next_try_is_whole() {
+    let server = Server::start(|_| Reply::new(200, vec![7; 12 << 20]).with(|reply| reply.hides_length = true));
+    let node = Node::new().with(config(&[&server], NO_FLOOR));
+    let disk = SmallDisk::at(node.home().join("cache"), 8);
+    let spec = listed([json!({"path": "weights", "url": format!("{}/weights", server.origin())})]).to_string();
+    node.berth(&["resource", "pull", &spec]).exits(1).says(FULL).says("help:");
+    assert_eq!(node.berth(&["resource", "list", "--json"]).json(), json!([]));
+    assert_eq!(sh(&format!("find {} -type f -size +0", disk.0.display())), "");
+    disk.grow();
+    let folder = node.berth(&["resource", "pull", "--json", &spec]).exits(0).json()["path"].take();
+    assert!(fs::read(format!("{}/weights", folder.as_str().unwrap())).unwrap() == vec![7; 12 << 20]);
+}
+
+#[test]
+#[ignore = "needs an engine, and a mount namespace of its own"]
+fn during_a_database_write_a_foreground_job_fails_and_is_swept_later() {
+    let node = Node::new().with(format!("{SETTINGS}{NO_FLOOR}"));
+    let disk = SmallDisk::at(node.home(), 64);
+    let earlier = node.run(&script("echo earlier")).exits(0).json()["id"].take();
+    let quiet = "echo holding; until [ -e /tmp/go ]; do sleep 0.1; done";
+    let running = node.start(&job([shell("a", quiet, json!({})), shell("b", "true", json!({}))]), &[]);
+    let id = node.job_that_printed("holding");
+    disk.fill();
+    docker(&["exec", "--detach", &format!("{id}-0"), "touch", "/tmp/go"]);
+    running.finish().exits(1).says("disk is full");
+    assert_ne!(node.run(&script("true")).says("disk is full").code, 0);
+    disk.free();
+    node.run(&script("true")).exits(0);
+    assert_eq!((remains_of(&id), node.state(&id)["outcome"].is_null()), (vec![], false));
+    node.berth(&["logs", earlier.as_str().unwrap()]).prints("earlier");
+}
+
+#[test]
+#[ignore = "needs an engine, and a mount namespace of its own"]
+fn a_daemon_refuses_jobs_that_it_cannot_record_and_goes_on_once_it_can() {
+    let node = Node::new().with(format!("{SETTINGS}{NO_FLOOR}"));
+    let disk = SmallDisk::at(node.home(), 64);
+    let _daemon = Daemon::start(&node);
+    let (ending, lasting) = (node.submit(&script(HOLD), &[]), node.hold());
+    node.printed(&ending, "holding");
+    disk.fill();
+    let refused = node.berth_with_input(&["submit", "-"], script("echo never").to_string());
+    assert_ne!(refused.says("the node's disk is full").code, 0);
+    docker(&["exec", "--detach", &format!("{ending}-0"), "touch", "/tmp/go"]);
+    eventually("its container's removal", || remains_of(&ending).is_empty().then_some(()));
+    disk.free();
+    assert_has(&node.ended(&ending).to_string(), "disk is full");
+    assert_eq!(node.release(&lasting)["outcome"], "succeeded");
+    assert_eq!(node.ended(&node.submit(&script("true"), &[]))["outcome"], "succeeded");
+    assert_eq!(node.berth(&["jobs", "--json"]).json().as_array().unwrap().len(), 3);
+}

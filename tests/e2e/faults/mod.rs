@@ -1,0 +1,7 @@
+//! The machine lets Berth down: its engine, its disk, its clock, or its other users.
+
+mod clock;
+mod disk;
+mod engine;
+mod line;
+mod meddling;
