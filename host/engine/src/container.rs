@@ -130,7 +130,7 @@ impl Engine {
         Ok(record.and_then(|record| Some((text(&record, "/Id")?.into(), life(record.get("State")?)))))
     }
 
-    pub async fn container_state(&self, id: &str) -> Result<Value> {
+    pub(crate) async fn container_state(&self, id: &str) -> Result<Value> {
         let mut record = self.call(Method::GET, &format!("/containers/{id}/json"), None).await?;
         Ok(record.get_mut("State").map(Value::take).unwrap_or_default())
     }

@@ -81,7 +81,7 @@ impl<'a> Literal<'a> {
     }
 
     /// The log entry of a Nosana node for a literal that has no value.
-    pub fn unresolved_message(&self) -> String {
+    pub(crate) fn unresolved_message(&self) -> String {
         let (id, path) = match self.target {
             Target::Op { id, path } => (id, path),
             _ => self.text.trim_matches('%').split_once('.').unwrap_or_default(),

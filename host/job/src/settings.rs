@@ -4,10 +4,11 @@ use serde::de::DeserializeOwned;
 
 use crate::{quote, suggest, text};
 
+#[derive(Debug)]
 pub struct SettingsError {
     pub position: Option<(usize, usize)>,
     pub message: String,
-    /// The nearest key, for an unknown one.
+    /// Such as the nearest key, for an unknown one.
     pub suggestion: Option<String>,
 }
 
@@ -18,7 +19,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, SettingsError> {
         let mut names = said.split('`').skip(1).step_by(2);
         let (message, suggestion) = match names.next().filter(|_| said.starts_with("unknown field")) {
             Some(key) => (format!("unknown key {}", quote(key)), Some(suggest(key, &names.collect::<Vec<_>>()))),
-            None => (said.trim().into(), None),
+            None => (said.trim().into(), position.and_then(|(line, _)| text::paste_hint(text, line))),
         };
         SettingsError { position, message, suggestion }
     })

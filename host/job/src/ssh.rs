@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_fields::Field;
 
 /// For one job.
-pub const MOST_KEYS: usize = 10;
+pub(crate) const MOST_KEYS: usize = 10;
 pub const MOST_BYTES: usize = 65_536;
 const MOST_LINE_CHARACTERS: usize = 8192;
 const ALGORITHMS: [&str; 7] = [

@@ -35,6 +35,17 @@ pub fn position(text: &str, offset: usize) -> (usize, usize) {
     (before.matches('\n').count() + 1, before.chars().rev().take_while(|c| *c != '\n').count() + 1)
 }
 
+/// For a syntax error on `line`: what pasting from a web page or a chat leaves, which a parser's words do not name.
+pub(crate) fn paste_hint(text: &str, line: usize) -> Option<String> {
+    let lines = || text.lines().zip(1..).take(line);
+    if let Some((_, number)) = lines().find(|(its, _)| its.starts_with("```")) {
+        return Some(format!("line {number} is a Markdown fence; remove the fences"));
+    }
+    // YAML notices only on the next line.
+    let (_, number) = lines().skip(line.saturating_sub(2)).find(|(its, _)| its.contains('\u{A0}'))?;
+    Some(format!("line {number} has a no-break space, which only looks like a space; type it anew"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -50,6 +61,15 @@ mod tests {
                 assert_eq!(decode(bytes).unwrap(), "{\n\"é😀\"\n}");
             }
         }
+    }
+
+    #[test]
+    fn what_a_paste_leaves_is_named() {
+        let help = |text: &str| crate::document::Document::parse("job", text.as_bytes()).unwrap_err().help;
+        assert!(help("a: 1\nb:\u{A0}2\nc: 3\n").starts_with("line 2 has a no-break space"));
+        assert!(help("```json\n{}\n```\n").starts_with("line 1 is a Markdown fence"));
+        let refusal = crate::settings::parse::<toml::Table>("a =\u{A0}1").unwrap_err();
+        assert!(refusal.suggestion.unwrap().starts_with("line 1 has a no-break space"));
     }
 
     #[test]

@@ -27,7 +27,7 @@ struct Queue {
 
 impl Events {
     /// With no watcher.
-    pub fn unwatched() -> Self {
+    pub(crate) fn unwatched() -> Self {
         let events = Self::default();
         events.close();
         events

@@ -7,7 +7,7 @@ use wasmtime::component::Component;
 use crate::failure::Unloadable;
 
 /// The version of `berth:plugin` that this Berth offers.
-pub const WIT_VERSION: &str = "0.1.0";
+pub(crate) const WIT_VERSION: &str = "0.1.0";
 const PACKAGE: &str = "berth:plugin/";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

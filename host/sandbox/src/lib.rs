@@ -54,7 +54,8 @@ mod bindings {
 
 pub use bindings::berth::plugin::http::{Request as PortRequest, Response as PortResponse};
 pub use config::{Grants, HttpGrant, Limits, PluginConfig};
-pub use contract::{Contract, WIT_VERSION};
+pub use contract::Contract;
+use contract::WIT_VERSION;
 pub use failure::{Failure, FailureKind};
 pub use health::{CheckFindings, Port, Probe, Probed, Target};
 pub use manifest::{Kind, Manifest, is_plugin_name};

@@ -105,7 +105,7 @@ pub fn read_file(path: impl AsRef<Path>, most_bytes: u64) -> std::io::Result<Vec
     Ok(bytes)
 }
 
-pub fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
+pub(crate) fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map(|()| bytes).map_err(|cause| std::io::Error::other(cause.to_string()))
 }

@@ -64,10 +64,14 @@ impl Document {
             _ => text.trim_start().starts_with(['{', '[']),
         };
         let mut tally = Tally::default();
+        let hinted = |error: SyntaxError| SyntaxError {
+            help: error.position.and_then(|(line, _)| text::paste_hint(&text, line)).unwrap_or(error.help),
+            ..error
+        };
         let (value, places) = if is_json {
-            (json::parse(&text, &mut tally)?, Places::Json(text))
+            (json::parse(&text, &mut tally).map_err(hinted)?, Places::Json(text))
         } else {
-            let (value, place) = yaml::parse(&text, &mut tally)?;
+            let (value, place) = yaml::parse(&text, &mut tally).map_err(hinted)?;
             (value, Places::Yaml(place))
         };
         Ok(Self { value, warnings: tally.warnings, places })

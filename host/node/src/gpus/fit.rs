@@ -18,12 +18,12 @@ fn nominal_mebibytes(gpu: &Gpu) -> u64 {
     if rounded - gpu.mebibytes <= rounded / 100 { rounded } else { gpu.mebibytes }
 }
 
-pub fn total_mebibytes(gpus: &[Gpu]) -> u64 {
+pub(crate) fn total_mebibytes(gpus: &[Gpu]) -> u64 {
     gpus.iter().map(nominal_mebibytes).sum()
 }
 
 /// Smallest first. Of equal ones, the first stays first.
-pub fn by_size(mut gpus: Vec<Gpu>) -> Vec<Gpu> {
+pub(crate) fn by_size(mut gpus: Vec<Gpu>) -> Vec<Gpu> {
     gpus.sort_by_key(nominal_mebibytes);
     gpus
 }
@@ -43,7 +43,7 @@ impl Demand {
         held.get(held.len().saturating_sub(self.count.unwrap_or(usize::MAX))..).unwrap_or_default()
     }
 
-    pub fn is_met_by(self, held: &[Gpu]) -> bool {
+    pub(crate) fn is_met_by(self, held: &[Gpu]) -> bool {
         held.len() >= self.count.unwrap_or(1) && total_mebibytes(self.share(held)) >= self.mebibytes
     }
 }
