@@ -89,6 +89,19 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     measure_growth(options, berth, home.path())
 }
 
+/// The same ops through `docker run`, on a network like Berth's.
+fn bare(ops: &[Value]) -> Result<f64> {
+    let docker_run = |op: &Value| {
+        let mut docker = command("docker", &["run", "--rm", "--network", OWN_NETWORK, image::NAME]);
+        docker.args(op.pointer("/args/cmd").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str));
+        docker
+    };
+    seconds(
+        ops.chunk_by(|a, b| a.get("execution") == b.get("execution"))
+            .map(|group| group.iter().map(docker_run).collect()),
+    )
+}
+
 /// Single runs, at a case's size and at ten times that.
 fn measure_growth(options: &Options, berth: &Path, home: &Path) -> Result<()> {
     let chain = |count| Vec::from_iter((0..count).map(|id| op(id, &["echo", "hello"], id)));
@@ -108,8 +121,9 @@ fn measure_growth(options: &Options, berth: &Path, home: &Path) -> Result<()> {
         };
         let ((before, small_peak), (after, large_peak)) = (run(&small).and_then(|_| run(&small))?, run(&large)?);
         let (ratio, verdict) = (after / before, verdict(after <= 10.0 * before && large_peak <= 10 * small_peak));
+        let engines = bare(&large)? / bare(&small)?;
         println!(
-            "| {name} | {before:.0} ms, {small_peak} MiB | {after:.0} ms, {large_peak} MiB | {ratio:.1}× | 10×, {verdict} | |"
+            "| {name} | {before:.0} ms, {small_peak} MiB | {after:.0} ms, {large_peak} MiB | {ratio:.1}× | 10×, {verdict} | the engine's own: {engines:.1}× |"
         );
     }
     Ok(())
