@@ -41,7 +41,8 @@ fn closing_the_terminal_stops_the_job_in_good_order() {
     let node = Node::new();
     let file =
         node.write("job.json", script("trap 'sleep 1; echo bye; exit 3' TERM; echo up; sleep 120 & wait").to_string());
-    let line = format!("exec {} run {file}", env!("CARGO_BIN_EXE_berth"));
+    // Under `nohup` the tests ignore a hang-up, and so would Berth.
+    let line = format!("exec env --default-signal=HUP {} run {file}", env!("CARGO_BIN_EXE_berth"));
     let mut terminal = Process::spawn(node.program("script").args(["-qc", &line, "/dev/null"]).env("TERM", "xterm"));
     let id = node.job_that_printed("up");
     terminal.signal(rustix::process::Signal::KILL);

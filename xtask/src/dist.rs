@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::engine::{self, Kind};
-use crate::shell::{Run, build, command, root, say, target_folder};
+use crate::shell::{Run, command, release_binary, root, say, target_folder};
 use crate::{image, packages};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -68,10 +68,9 @@ fn debian_package(tree: &Path, output: &Path, compression: &str) -> Result<PathB
     Ok(package)
 }
 
-pub fn run() -> Result<()> {
+pub fn run(binary: Option<&Path>) -> Result<()> {
     packages::install_missing(&[("dpkg-deb", "dpkg"), ("xz", "xz-utils")])?;
-    let (binary, output) =
-        (build(&["build", "--release", "--package", "berth"], "berth")?, target_folder().join("dist"));
+    let (binary, output) = (release_binary(binary)?, target_folder().join("dist"));
     let (scratch, name) = (tempfile::tempdir()?, format!("berth-{VERSION}-{}-linux", std::env::consts::ARCH));
     let (tree, tarball) = (scratch.path().join(&name), output.join(format!("{name}.tar.gz")));
     fs::create_dir_all(&output)?;

@@ -18,8 +18,8 @@ use crate::shell::{Run, as_root, command, root, say, search_path};
 
 pub const SOCKET: &str = "/run/berth-private-engine.sock";
 const START_LIMIT: Duration = Duration::from_secs(90);
-/// Where the published Nosana job definitions are, for the tests that run them.
-const CORPUS_VARIABLE: &str = "BERTH_NOSANA_CORPUS";
+/// The variables that outlast `sudo`, by how their names start.
+const PASSED_ON: [&str; 4] = ["BERTH_NOSANA_CORPUS", "BERTH_PROVIDER_SPECS", "BERTH_TEST_", "SSL_CERT"];
 /// For the one test that fetches a real model.
 const KEEP_A_WAY_OUT: &str =
     "cp -L /etc/resolv.conf $0/; touch $0/network; mount --bind /proc/self/ns/net $0/network; exec \"$@\"";
@@ -67,8 +67,7 @@ pub fn run_beside(kind: Kind, words: &[OsString]) -> Result<()> {
     let folder = tempfile::Builder::new().prefix("berth-engine-").tempdir_in("/var/tmp")?.keep();
     say(format!("starting a private {} in {}", kind.name(), folder.display()));
     let mut inside = as_root(&[]);
-    let is_passed_on =
-        |name: &str| name == CORPUS_VARIABLE || ["SSL_CERT", "BERTH_TEST_"].iter().any(|it| name.starts_with(it));
+    let is_passed_on = |name: &str| PASSED_ON.iter().any(|it| name.starts_with(it));
     inside.args(std::env::vars().filter(|(name, _)| is_passed_on(name)).map(|(name, value)| format!("{name}={value}")));
     inside.args(["unshare", "--mount", "sh", "-ec", KEEP_A_WAY_OUT]).arg(&folder);
     inside.args(["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]);

@@ -34,7 +34,11 @@ enum Task {
     /// Run the linters and every test, on private Docker and Podman engines
     Test(test::Options),
     /// Build a tarball and a Debian package in target/dist
-    Dist,
+    Dist {
+        /// Package this binary instead of building one
+        #[arg(long)]
+        berth: Option<std::path::PathBuf>,
+    },
     /// Measure a release build against the engine's own command line
     Bench(bench::Options),
     /// Rebuild the committed plugin components with the pinned compiler
@@ -69,7 +73,7 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
-        Task::Dist => dist::run(),
+        Task::Dist { berth } => dist::run(berth.as_deref()),
         Task::Demo => demo::run(),
         Task::Inference { engine } => inference::run(engine),
         Task::Ask { berth, home, servers } => inference::ask(&berth, &home, &servers),

@@ -96,3 +96,10 @@ pub fn build(args: &[&str], name: &str) -> Result<PathBuf> {
     let executable = named.find_map(|message| message.get("executable")?.as_str().map(PathBuf::from));
     executable.with_context(|| format!("cargo built no executable called {name}"))
 }
+
+pub fn release_binary(given: Option<&Path>) -> Result<PathBuf> {
+    match given {
+        Some(path) => path.canonicalize().with_context(|| format!("cannot find {}", path.display())),
+        None => build(&["build", "--release", "--package", "berth"], "berth"),
+    }
+}

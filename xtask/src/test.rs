@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use crate::authoring::Workshop;
 use crate::engine::{self, Kind};
@@ -32,8 +32,20 @@ const TOOLCHAINS: &str = "toolchains::";
 /// These stop the engine, so no other test can run beside them.
 const ALONE: &str = "::alone_";
 /// Which engine runs is nothing to these.
-const ON_ONE_ENGINE: [&str; 7] =
-    ["::a_hung_engine", "workers::", "dashboard::", "drift::", "faults::disk", "faults::clock", "limits::"];
+const ON_ONE_ENGINE: [&str; 12] = [
+    "::a_hung_engine",
+    "daemon::access",
+    "dashboard::",
+    "drift::",
+    "faults::clock",
+    "faults::disk",
+    "limits::",
+    "plugins::",
+    "resources::served",
+    "work::fleet",
+    "work::leases",
+    "workers::",
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -48,7 +60,12 @@ pub fn run(options: &Options) -> Result<()> {
     let engines = options.engine.map_or(Kind::ALL.into(), |kind| vec![kind]);
     packages::install_missing(&engines.iter().flat_map(|kind| kind.needs()).chain(TEST_NEEDS).collect::<Vec<_>>())?;
     if options.engine.is_none() && options.filter.is_empty() {
-        check_without_engine().and_then(|()| check_authoring())?;
+        lint()?;
+        // Both leave a core idle for most of their time.
+        let installing = std::thread::spawn(|| tools::install().and_then(|_| tools::install_clients()));
+        let (rebuilt, installed) = (plugins::rebuild(true), installing.join());
+        rebuilt.and(installed.map_err(|_| anyhow!("installing the tools panicked"))?)?;
+        cargo(&["test", "--workspace", "--locked", "--", &test_threads()]).run().and_then(|()| check_authoring())?;
     } else if options.filter.is_empty() || options.filter.iter().any(|it| it.to_string_lossy().starts_with("plugins")) {
         Workshop::open()?.build_examples()?;
     }
@@ -86,7 +103,7 @@ pub fn run(options: &Options) -> Result<()> {
         let skipped = [ALONE].into_iter().chain(is_repeat.then_some(ON_ONE_ENGINE).into_iter().flatten());
         let skips = Vec::from_iter(skipped.flat_map(|name| ["--skip".into(), name.into()]));
         if !filter.iter().any(|it| it == ALONE) {
-            engine::run_beside(kind, &[&words, filter, &skips].concat())?;
+            engine::run_beside(kind, &[&words, filter, &skips, &[test_threads().into()]].concat())?;
         }
         if filter.is_empty() || filter.iter().any(|it| it == ALONE) {
             engine::run_beside(kind, &[&words[..], &[ALONE.into(), "--test-threads=1".into()]].concat())?;
@@ -95,7 +112,13 @@ pub fn run(options: &Options) -> Result<()> {
     })
 }
 
-fn check_without_engine() -> Result<()> {
+/// The tests spend half of their time waiting.
+fn test_threads() -> String {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    format!("--test-threads={}", cores.max(4))
+}
+
+fn lint() -> Result<()> {
     for (tool, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
         if cargo(&[tool, "--version"]).read().is_err() {
             say(format!("installing {component} with rustup"));
@@ -103,9 +126,7 @@ fn check_without_engine() -> Result<()> {
         }
     }
     cargo(&["fmt", "--all", "--check"]).run()?;
-    cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"]).run()?;
-    plugins::rebuild(true)?;
-    cargo(&["test", "--workspace", "--locked"]).run()
+    cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"]).run()
 }
 
 pub fn check_authoring() -> Result<()> {
@@ -113,6 +134,6 @@ pub fn check_authoring() -> Result<()> {
     let (tests, workshop) = (build(&["test", "--workspace", "--no-run"], "e2e")?, Workshop::open()?);
     workshop.build_examples()?;
     workshop.lint()?;
-    workshop.command(tests, &["--ignored", TOOLCHAINS]).run()?;
+    workshop.command(tests, &["--ignored", TOOLCHAINS, &test_threads()]).run()?;
     workshop.follow_tutorials()
 }

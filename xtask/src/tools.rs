@@ -17,6 +17,8 @@ const FLASHML: [&str; 5] =
 const CLOUD_SDKS: [&str; 4] = ["runpod==2.0.0rc2", "verda==1.25.0", "jsonschema==4.26.0", "pyparsing==3.3.4"];
 /// It pins a `cryptography` that RunPod's SDK refuses, and the check does not need that.
 const VAST_SDK: &str = "vastai==1.9.1";
+/// Most of these packages' modules are never imported, and compiling them all takes a minute.
+const PIP_INSTALL: [&str; 4] = ["install", "--quiet", "--disable-pip-version-check", "--no-compile"];
 
 /// Runs `install` unless the folder has these packages already.
 fn keep(name: &str, packages: &[&str], install: impl FnOnce(&PathBuf) -> Result<()>) -> Result<()> {
@@ -35,7 +37,7 @@ fn with_pip(name: &str, packages: &[&str]) -> Result<()> {
             packages::install(vec!["python3-venv"])?;
         }
         command("python3", &["-m", "venv"]).arg(folder).run()?;
-        command(folder.join("bin/pip"), &["install", "--quiet", "--disable-pip-version-check"]).args(packages).run()
+        command(folder.join("bin/pip"), &PIP_INSTALL).args(packages).run()
     })
 }
 
@@ -60,7 +62,7 @@ pub fn install_clients() -> Result<PathBuf> {
     with_pip("clouds", &CLOUD_SDKS)?;
     keep("clouds/vast", &[VAST_SDK], |_| {
         let pip = tools_folder().join("clouds/bin/pip");
-        command(pip, &["install", "--quiet", "--disable-pip-version-check", "--no-deps", VAST_SDK]).run()
+        command(pip, &PIP_INSTALL).args(["--no-deps", VAST_SDK]).run()
     })?;
     with_npm("browser", &["playwright-core@1.64.1"])?;
     with_npm("nosana", &["@nosana/authorization@2.1.8", "tweetnacl@1.0.3"]).map(|()| tools_folder())

@@ -46,7 +46,8 @@ impl Coordinator {
 
     pub fn come_up(&mut self) {
         let mut uvicorn = Command::new(tools().join("flashml/bin/uvicorn"));
-        uvicorn.args([
+        // Its packages are installed uncompiled.
+        uvicorn.env_remove("PYTHONDONTWRITEBYTECODE").args([
             "flashruntime.service.app:app",
             "--host",
             "127.0.0.1",

@@ -78,12 +78,12 @@ fn play(seed: u64) {
     assert_eq!((account.ledger().len(), account.all("/violations")), (VENDORS.len(), vec![]), "seed {seed}");
 }
 
-/// `BERTH_CHAOS_SEEDS=1000` runs more, and `=700..701` one.
+/// `BERTH_TEST_CHAOS_SEEDS=1000` runs more, and `=700..701` one.
 #[test]
 #[ignore = "needs Python, for the cloud doubles"]
 fn nothing_on_the_ledger_is_unknown_and_all_of_it_can_be_ended() {
     const LANES: usize = 4;
-    let seeds = std::env::var("BERTH_CHAOS_SEEDS").unwrap_or("50".into());
+    let seeds = std::env::var("BERTH_TEST_CHAOS_SEEDS").unwrap_or("50".into());
     let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
     std::thread::scope(|scope| {

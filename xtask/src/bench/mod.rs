@@ -10,7 +10,7 @@ mod services;
 mod work;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
@@ -18,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::engine::{self, Kind};
 use crate::packages;
-use crate::shell::{Run, build, command, say};
+use crate::shell::{Run, command, release_binary, say};
 
 const MOST_MEBIBYTES: u64 = 64;
 /// Berth gives each job a network of its own, which costs the engine more than its default one.
@@ -34,8 +34,9 @@ pub struct Options {
     /// Only the cases with this in their names; `jobs`, `resources`, `services`, `plugins`, `daemon` and `work` name all of a kind
     #[arg(default_value = "")]
     filter: String,
-    #[arg(long, hide = true)]
-    berth: Option<OsString>,
+    /// Measure this binary instead of building one
+    #[arg(long)]
+    berth: Option<PathBuf>,
 }
 
 impl Options {
@@ -57,7 +58,7 @@ pub fn run(options: &Options) -> Result<()> {
     if !packages::install_servers()? {
         say("MinIO and s5cmd are missing, and so is micromamba to install them; their cases are left out");
     }
-    let berth = build(&["build", "--release", "-p", "berth"], "berth")?;
+    let berth = release_binary(options.berth.as_deref())?;
     plugins::measure_calls(options)?;
     options.wants("work", work::CASE).then(crate::tools::install_clients).transpose()?;
     let rounds = options.rounds.to_string();
@@ -82,7 +83,7 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 pub fn measure(options: &Options) -> Result<()> {
-    let berth = Path::new(options.berth.as_ref().context("--berth is missing")?);
+    let berth = options.berth.as_deref().context("--berth is missing")?;
     command("docker", &["network", "create", OWN_NETWORK]).read()?;
     jobs::measure(options, berth)
         .and_then(|()| cold::measure(options, berth))
