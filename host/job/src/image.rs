@@ -93,21 +93,20 @@ impl FromStr for ImageRef {
             _ => (DOCKER_HUB.into(), name),
         };
         require(is_registry(&registry), "the registry is not a host name")?;
-        require(
-            name.len() <= 255 && path.split('/').all(is_component),
-            "the name may hold letters, digits and `._-/`",
-        )?;
+        require(path.split('/').all(is_component), "the name may hold letters, digits and `._-/`")?;
         require(!path.contains(|c: char| c.is_ascii_uppercase()), "the name must be in lower case")?;
         require(tag.len() <= 128 && made_of(tag, b"._-") && !tag.starts_with(['.', '-']), "the tag is malformed")?;
         let is_digest = |digest: &str| digest.strip_prefix("sha256:").is_some_and(is_hex_id);
         require(digest.is_none_or(is_digest), "a digest is `sha256:` and 64 hex digits")?;
         let is_hub = ["index.docker.io", "registry-1.docker.io", "registry.hub.docker.com", DOCKER_HUB]
             .contains(&registry.as_str());
-        Ok(Self {
+        let image = Self {
             registry: if is_hub { DOCKER_HUB.into() } else { registry },
             path: if is_hub && !path.contains('/') { format!("library/{path}") } else { path.into() },
             version: digest.map_or_else(|| format!(":{tag}"), |digest| format!("@{digest}")),
-        })
+        };
+        require(image.repository().len() <= 255, "the name, with its registry, is longer than 255 characters")?;
+        Ok(image)
     }
 }
 
@@ -137,6 +136,13 @@ mod tests {
         for text in ["", "Ubuntu", "a b", "a/../b", "a?x=1", "a:", "https://a.b/c", "a@sha256:1", &id, "sha256:abc"] {
             assert!(text.parse::<ImageRef>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn the_length_that_counts_is_the_full_names() {
+        let longest: ImageRef = "x".repeat(237).parse().unwrap();
+        assert_eq!((longest.repository().len(), longest.to_string().parse()), (255, Ok(longest)));
+        assert!("x".repeat(238).parse::<ImageRef>().unwrap_err().cause.contains("longer than 255"));
     }
 
     proptest! {
