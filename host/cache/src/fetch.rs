@@ -150,7 +150,7 @@ impl Fetch {
                 None if files.is_empty() => "it has no files",
                 None => return Ok((files, is_public)),
                 Some(next) if !seen.insert(fingerprint([next])) => "its listing repeats a page",
-                Some(_) if seen.len() > MOST_PAGES || bytes > MOST_LISTING_BYTES => {
+                Some(_) if seen.len() >= MOST_PAGES || bytes > MOST_LISTING_BYTES => {
                     "its listing passes 100,000 pages or 512 MiB"
                 }
                 Some(_) => continue,
@@ -204,5 +204,74 @@ impl Cache {
         }
         tracing::warn!("{} was changed or lost, and is made again", self.path_of(&tree).display());
         Ok(self.store.disown_tree(&tree.folder).map(|()| None)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use async_trait::async_trait;
+    use berth_net::{Request, Response};
+    use berth_store::{Home, Store};
+
+    use super::*;
+    use crate::{CacheSettings, Page};
+
+    /// So many files on the first page, and then empty pages.
+    struct Paged {
+        files: usize,
+        pages: usize,
+    }
+
+    #[async_trait]
+    impl Source for Paged {
+        fn plugin(&self) -> &str {
+            "paged"
+        }
+
+        async fn page(&self, cursor: Option<&str>) -> Result<Page> {
+            let number = cursor.map_or(1, |it| it.parse().unwrap());
+            let file = |name| RemoteFile { path: format!("{name}"), content: Content::Inline(vec![]), archive: None };
+            let files = (0..if number == 1 { self.files } else { 0 }).map(file).collect();
+            Ok(Page { files, next: (number < self.pages).then(|| (number + 1).to_string()), ..Page::default() })
+        }
+
+        async fn authorize(&self, _: &str, request: Request) -> Result<Request> {
+            Ok(request)
+        }
+
+        async fn explain(&self, _: &str, _: &Response, _: Vec<u8>) -> FetchError {
+            FetchError::refused("no reply is due")
+        }
+
+        async fn send(&self, _: Request, _: Option<String>) -> Result<Response> {
+            Err(FetchError::refused("no request is due"))
+        }
+    }
+
+    #[async_trait]
+    impl Owner for Paged {
+        fn job(&self) -> Option<&str> {
+            None
+        }
+
+        fn report(&self, _: Transfer) {}
+
+        async fn make_room(&self, _: u64, _: &Keep) {}
+    }
+
+    #[tokio::test]
+    async fn a_listing_may_reach_its_limits_and_not_pass_them() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::new(folder.path().to_owned());
+        let cache = Cache::new(&home, Arc::new(Store::open(&home).unwrap()), CacheSettings::default());
+        let list = async |files, pages| {
+            let owner = Arc::new(Paged { files, pages });
+            let want = Want { key: "k".into(), type_name: "t".into(), name: "n".into(), source: owner.clone() };
+            let fetch = Fetch { cache: cache.clone(), want, owner, progress: Arc::default(), earlier: None };
+            fetch.list().await.map(|(files, _)| files.len()).map_err(|error| error.message)
+        };
+        assert_eq!(list(500_000, 100_000).await, Ok(500_000));
+        assert!(list(500_001, 1).await.unwrap_err().contains("more than 500000 files"));
+        assert!(list(1, 100_001).await.unwrap_err().contains("100,000 pages"));
     }
 }

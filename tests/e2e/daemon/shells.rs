@@ -1,6 +1,7 @@
 //! The SSH gateway, with OpenSSH as its client, and the web terminal.
 
-use std::io::Write;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -174,6 +175,27 @@ fn a_strict_node_wants_the_job_named_and_a_connection_ends_with_its_job() {
     daemon.logged("an SSH key was accepted");
     node.release(&id);
     idle.finish().exits(255);
+}
+
+#[test]
+#[ignore = "needs an engine and OpenSSH"]
+fn a_connection_has_64_channels_at_most() {
+    let node = node("");
+    let (daemon, key) = (Daemon::start(&node), make_key(&node, "key", "ed25519"));
+    let greeter = format!("nc -ll -p 80 -e sh -c 'echo hello; cat' & sleep 1; {HOLD}");
+    let id = node.submit(&with_key(job([shell("a", &greeter, json!({"args": {"expose": 80}}))]), &key), &[]);
+    node.printed(&id, "holding");
+    let client = Process::spawn(&mut daemon.ssh("key", &["-N", "-L", "./forward:localhost:80", "nosana@127.0.0.1"]));
+    let open = || {
+        let mut stream = eventually("the forward", || UnixStream::connect(node.path("forward")).ok());
+        stream.read_exact(&mut [0; 6]).ok().map(|()| stream)
+    };
+    let mut held = Vec::from_iter((0..64).map(|_| open().unwrap()));
+    assert!(open().is_none());
+    held.pop();
+    eventually("a free channel", open);
+    node.release(&id);
+    client.finish().exits(255);
 }
 
 #[test]

@@ -102,17 +102,9 @@ impl Provider {
     where
         F: Future<Output = Result<(Vec<Item>, Option<String>), Failure>>,
     {
-        let (mut all, mut cursor, mut seen) = (Vec::new(), None, HashSet::new());
-        loop {
-            let (items, next) = page(cursor).await?;
-            all.extend(items);
-            let Some(next) = next else { return Ok(all) };
-            if !seen.insert(berth_cache::fingerprint([&next])) || seen.len() >= MOST_PAGES || all.len() > MOST_ITEMS {
-                let deed = "repeats a page, or has more than 1,000 pages or 100,000 items";
-                return Err(Failure::new(FailureKind::Fault, format!("the listing of {} {deed}", self.plugin)));
-            }
-            cursor = Some(next);
-        }
+        let deed = "repeats a page, or has more than 1,000 pages or 100,000 items";
+        let fault = || Failure::new(FailureKind::Fault, format!("the listing of {} {deed}", self.plugin));
+        all_pages(page).await?.ok_or_else(fault)
     }
 
     pub async fn stop(&self, machine: &Handle) -> Result<(), Failure> {
@@ -125,5 +117,42 @@ impl Provider {
 
     pub async fn terminate(&self, target: &Handle) -> Result<(), Failure> {
         call!(self, call_terminate(&convert::handle(target)), |(), _| Ok(()))
+    }
+}
+
+/// `None` if the listing goes in a circle or passes a limit.
+async fn all_pages<T, F>(page: impl Fn(Option<String>) -> F) -> Result<Option<Vec<T>>, Failure>
+where
+    F: Future<Output = Result<(Vec<T>, Option<String>), Failure>>,
+{
+    let (mut all, mut cursor, mut seen) = (Vec::new(), None, HashSet::new());
+    loop {
+        let (items, next) = page(cursor).await?;
+        all.extend(items);
+        cursor = match next {
+            _ if all.len() > MOST_ITEMS => return Ok(None),
+            None => return Ok(Some(all)),
+            Some(next) if seen.insert(berth_cache::fingerprint([&next])) && seen.len() < MOST_PAGES => Some(next),
+            Some(_) => return Ok(None),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_listing_may_reach_its_limits_and_not_pass_them() {
+        let list = async |pages: usize, items_each: usize| {
+            let page = async |cursor: Option<String>| {
+                let number = cursor.map_or(1, |it| it.parse().unwrap());
+                Ok((vec![(); items_each], (number < pages).then(|| (number + 1).to_string())))
+            };
+            all_pages(page).await.unwrap().map(|all| all.len())
+        };
+        assert_eq!(list(1000, 100).await, Some(100_000));
+        assert_eq!(list(1001, 1).await, None);
+        assert_eq!(list(1, 100_001).await, None);
     }
 }
