@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use berth_job::units::now_ms;
+use berth_job::units::{Span, now_ms};
 use berth_sandbox::provider::{Handle, Item, Status};
 use berth_store::Lock;
 use berth_store::WorkerState::{self, Provisioning, Resuming, Running, Stopped, Stopping, Terminated, Terminating};
@@ -27,6 +27,16 @@ pub(crate) struct Held<'a> {
 
 pub(crate) fn time_since(time: i64) -> Duration {
     Duration::from_millis(now_ms().saturating_sub(time).try_into().unwrap_or(0))
+}
+
+pub(crate) fn passed(limit: Option<u64>, since: i64) -> Option<Span> {
+    limit.map(Span::seconds).filter(|limit| time_since(since) >= limit.0)
+}
+
+/// The reason to end a worker that is past its lifetime.
+pub(crate) fn old_age(worker: &Worker) -> Option<String> {
+    let limit = passed(worker.facts.profile.lifetime_seconds, worker.facts.created_at)?;
+    Some(format!("it reached its lifetime of {limit}"))
 }
 
 impl Manager {
@@ -168,7 +178,11 @@ impl<'a> Held<'a> {
         match self.row.state {
             Provisioning | Resuming if self.manager.cancel.is_cancelled() => self.undo("it was interrupted"),
             Terminating | Terminated => Ok(()),
-            _ if self.row.is_doomed => self.enter(Terminating, Some("it was terminated on request".into())),
+            _ if self.row.is_doomed => {
+                // The reaper also dooms a row, when another process holds it.
+                let reason = old_age(&self.row).unwrap_or_else(|| "it was terminated on request".into());
+                self.enter(Terminating, Some(reason))
+            }
             _ => Ok(()),
         }
     }

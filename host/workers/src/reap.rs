@@ -8,7 +8,7 @@ use berth_node::daemon::Daemon;
 use berth_store::WorkerState::{Provisioning, Resuming, Running, Stopped, Stopping, Terminated, Terminating};
 use futures_util::future::join_all;
 
-use crate::held::{Held, time_since};
+use crate::held::{Held, old_age, passed, time_since};
 use crate::reconcile::explained;
 use crate::worker::is_ending;
 use crate::{Finding, Findings, Manager, Result, Topic, Worker};
@@ -16,12 +16,8 @@ use crate::{Finding, Findings, Manager, Result, Topic, Worker};
 /// A cloud is still listed this long after its last worker ended, in case something of that turns up late.
 const WATCHED_AFTER_THE_END: Duration = Duration::from_secs(24 * 3600);
 
-fn passed(limit: Option<u64>, since: i64) -> Option<Span> {
-    limit.map(Span::seconds).filter(|limit| time_since(since) >= limit.0)
-}
-
-fn outlived(worker: &Worker) -> Option<Span> {
-    passed(worker.facts.profile.lifetime_seconds, worker.facts.created_at).filter(|_| !is_ending(worker))
+fn outlived(worker: &Worker) -> Option<String> {
+    old_age(worker).filter(|_| !is_ending(worker))
 }
 
 fn idled(worker: &Worker) -> Option<Span> {
@@ -45,8 +41,8 @@ impl Held<'_> {
 
     async fn tend(&mut self) -> Result<()> {
         self.heed()?;
-        if let Some(limit) = outlived(&self.row) {
-            self.enter(Terminating, Some(format!("it reached its lifetime of {limit}")))?;
+        if let Some(reason) = outlived(&self.row) {
+            self.enter(Terminating, Some(reason))?;
         } else if let Some(reason) = self.idleness().await? {
             self.enter(Stopping, Some(reason))?;
         }
@@ -74,7 +70,7 @@ impl Manager {
 
     async fn tend_all(&self) -> Result<Vec<Finding>> {
         let is_due = |it: &Worker| match it.state {
-            Running | Stopped => it.is_doomed || outlived(it).or(idled(it)).is_some(),
+            Running | Stopped => it.is_doomed || outlived(it).is_some() || idled(it).is_some(),
             state => state != Terminated,
         };
         let (due, mut found) = (Vec::from_iter(self.roll.all()?.into_iter().filter(is_due)), Vec::new());

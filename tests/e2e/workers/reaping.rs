@@ -38,6 +38,17 @@ fn one_failing_row_stops_no_other() {
 
 #[test]
 #[ignore = "needs Python, for the cloud doubles"]
+fn a_row_that_another_reaper_doomed_names_its_lifetime() {
+    let account = Account::new();
+    account.rent("old", "--cloud vast --lifetime 30m");
+    pass_an_hour(&account);
+    account.sql("UPDATE workers SET is_doomed = 1");
+    account.worker("reap").exits(0).prints("terminated: it reached its lifetime of 30m");
+    account.is_clean();
+}
+
+#[test]
+#[ignore = "needs Python, for the cloud doubles"]
 fn limits_outlast_their_profile_and_end_a_paused_disk() {
     let account = Account::new();
     for vendor in VENDORS {
