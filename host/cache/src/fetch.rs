@@ -147,12 +147,11 @@ impl Fetch {
             files.extend(page.files);
             cursor = page.next;
             let fault = match &cursor {
+                _ if bytes > MOST_LISTING_BYTES => "its listing passes 512 MiB",
                 None if files.is_empty() => "it has no files",
                 None => return Ok((files, is_public)),
                 Some(next) if !seen.insert(fingerprint([next])) => "its listing repeats a page",
-                Some(_) if seen.len() >= MOST_PAGES || bytes > MOST_LISTING_BYTES => {
-                    "its listing passes 100,000 pages or 512 MiB"
-                }
+                Some(_) if seen.len() >= MOST_PAGES => "its listing passes 100,000 pages",
                 Some(_) => continue,
             };
             return Err(FetchError::refused(fault));
@@ -220,6 +219,7 @@ mod tests {
     struct Paged {
         files: usize,
         pages: usize,
+        bytes_per_page: usize,
     }
 
     #[async_trait]
@@ -232,7 +232,8 @@ mod tests {
             let number = cursor.map_or(1, |it| it.parse().unwrap());
             let file = |name| RemoteFile { path: format!("{name}"), content: Content::Inline(vec![]), archive: None };
             let files = (0..if number == 1 { self.files } else { 0 }).map(file).collect();
-            Ok(Page { files, next: (number < self.pages).then(|| (number + 1).to_string()), ..Page::default() })
+            let next = (number < self.pages).then(|| (number + 1).to_string());
+            Ok(Page { files, next, bytes: self.bytes_per_page, ..Page::default() })
         }
 
         async fn authorize(&self, _: &str, request: Request) -> Result<Request> {
@@ -264,14 +265,16 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let home = Home::new(folder.path().to_owned());
         let cache = Cache::new(&home, Arc::new(Store::open(&home).unwrap()), CacheSettings::default());
-        let list = async |files, pages| {
-            let owner = Arc::new(Paged { files, pages });
+        let list = async |files, pages, bytes_per_page| {
+            let owner = Arc::new(Paged { files, pages, bytes_per_page });
             let want = Want { key: "k".into(), type_name: "t".into(), name: "n".into(), source: owner.clone() };
             let fetch = Fetch { cache: cache.clone(), want, owner, progress: Arc::default(), earlier: None };
             fetch.list().await.map(|(files, _)| files.len()).map_err(|error| error.message)
         };
-        assert_eq!(list(500_000, 100_000).await, Ok(500_000));
-        assert!(list(500_001, 1).await.unwrap_err().contains("more than 500000 files"));
-        assert!(list(1, 100_001).await.unwrap_err().contains("100,000 pages"));
+        assert_eq!(list(500_000, 100_000, 0).await, Ok(500_000));
+        assert!(list(500_001, 1, 0).await.unwrap_err().contains("more than 500000 files"));
+        assert!(list(1, 100_001, 0).await.unwrap_err().contains("100,000 pages"));
+        assert_eq!(list(1, 2, 256 << 20).await, Ok(1));
+        assert!(list(1, 2, (256 << 20) + 1).await.unwrap_err().contains("512 MiB"));
     }
 }
