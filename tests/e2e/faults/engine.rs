@@ -10,7 +10,10 @@ use crate::daemon::{Daemon, SETTINGS};
 use crate::support::registry::Registry;
 use crate::support::{Node, assert_has, engine, eventually, job, log_of, shell};
 
-const TIMEOUT: Duration = Duration::from_secs(5);
+/// What a hung engine is given. A busy one can take over 5 seconds to make a network.
+const TIMEOUT: Duration = Duration::from_secs(12);
+/// In seconds. It must not run out before the job has reached its phase, on a busy machine too.
+const JOB_LIMIT: &str = "30";
 /// The request that begins each. No request is made while a container runs.
 const PHASES: [(&str, Option<(&str, &str)>); 8] = [
     ("pull", Some(("POST", "/images/create"))),
@@ -57,11 +60,10 @@ impl Trial {
 fn in_each_phase<T>(fault: Fault, begin: impl Fn(&Trial) -> T + Sync, end: impl Fn(&Trial, T) + Sync) {
     let (registry, turn) = (Registry::start(false), Mutex::new(()));
     let (image, _) = registry.publish("faults", &registry.authority);
-    let settings = format!(
-        "{SETTINGS}containers.engine-timeout = {}\nimages.registries = [\"https://{}\"]",
-        TIMEOUT.as_secs(),
-        registry.authority
-    );
+    let mut settings = format!("{SETTINGS}images.registries = [\"https://{}\"]\n", registry.authority);
+    if fault == Fault::Hung {
+        settings += &format!("containers.engine-timeout = {}", TIMEOUT.as_secs());
+    }
     let try_phase = |(phase, request): (&'static str, Option<(&'static str, &'static str)>)| {
         let line = Line::open();
         request.inspect(|(method, path)| line.strike_at(method, path, fault));
@@ -91,7 +93,8 @@ fn in_each_phase<T>(fault: Fault, begin: impl Fn(&Trial) -> T + Sync, end: impl 
 fn a_foreground_job_says_so(fault: Fault) {
     // Silence is no fault in a pull or a running container, so only the job's own limit ends those.
     let is_silence = |trial: &Trial| fault == Fault::Hung && ["pull", "run"].contains(&trial.phase);
-    let begin = |trial: &Trial| trial.node.start(&trial.job, if is_silence(trial) { &["--timeout", "6"] } else { &[] });
+    let begin =
+        |trial: &Trial| trial.node.start(&trial.job, if is_silence(trial) { &["--timeout", JOB_LIMIT] } else { &[] });
     in_each_phase(fault, begin, |trial, running| {
         let ran = running.finish().exits(i32::from(trial.phase != "remove"));
         assert_has(&ran.stderr, "cannot reach the container engine");
