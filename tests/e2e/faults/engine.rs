@@ -10,7 +10,7 @@ use crate::daemon::{Daemon, SETTINGS};
 use crate::support::registry::Registry;
 use crate::support::{Node, assert_has, engine, eventually, job, log_of, shell};
 
-/// What a hung engine is given. A busy one can take over 5 seconds to make a network.
+/// What a hung engine is given. A busy one that still works must answer within it.
 const TIMEOUT: Duration = Duration::from_secs(12);
 /// In seconds. It must not run out before the job has reached its phase, on a busy machine too.
 const JOB_LIMIT: &str = "30";
