@@ -107,12 +107,16 @@ pub fn inside_namespaces(kind: Kind, folder: &Path, words: &[OsString]) -> Resul
         command.env("BERTH_TEST_OUTSIDE", folder);
         command.env("BERTH_TEST_SOCKET", SOCKET).env("BERTH_TEST_ENGINE", kind.name());
         let (work, mut is_down) = (std::thread::spawn(move || command.run()), false);
+        let exited = folder.join("engine-exited");
         while !work.is_finished() || is_down {
-            // A test has the engine stopped for as long as it keeps this file.
+            // A test has the engine stopped for as long as it keeps this file. The other tells it of the exit.
             let is_wanted_down = folder.join("engine-down").exists() && !work.is_finished();
             match (std::mem::replace(&mut is_down, is_wanted_down), is_wanted_down) {
-                (false, true) => drop(stop(&mut running)?),
-                (true, false) => running = start()?,
+                (false, true) => stop(&mut running).and_then(|_| fs::write(&exited, ""))?,
+                (true, false) => {
+                    fs::remove_file(&exited)?;
+                    running = start()?;
+                }
                 _ => std::thread::sleep(Duration::from_millis(100)),
             }
         }

@@ -226,21 +226,27 @@ fn a_crash_at_any_instant_changes_no_result() {
     }
 }
 
+/// The job prints before, during and after the outage, but not as the engine exits: Docker drops what it has just read.
 #[test]
 #[ignore = "needs an engine to itself"]
 fn alone_a_restart_of_the_engine_costs_a_job_nothing() {
     let node = node("");
     let _daemon = Daemon::start(&node);
-    let counting = node.submit(&script(COUNT), &[]);
+    let pausing = "case $i in 30) until [ -e /tmp/down ]; do usleep 5000; done;; 60) touch /tmp/sixty;; esac; usleep";
+    let counting = node.submit(&script(&COUNT.replace("usleep", pausing)), &[]);
+    let container = format!("{counting}-0");
     node.printed(&counting, "\n30\n");
-    // Whatever started the engine stops it while this file is there.
-    let request = PathBuf::from(std::env::var_os("BERTH_TEST_OUTSIDE").unwrap()).join("engine-down");
-    std::fs::write(&request, "").unwrap();
-    let is_up = || engine::try_docker(&["version"]).code == 0;
-    eventually("the engine to stop", || (!is_up()).then_some(()));
-    let meanwhile = node.submit(&script("echo late"), &[]);
-    std::fs::remove_file(request).unwrap();
-    eventually("the engine to start", || is_up().then_some(()));
+    eventually("the engine to log it", || {
+        let logged = engine::try_docker(&["logs", &container]);
+        (logged.stdout.ends_with("\n30\n") && logged.stderr.ends_with("\ne30\n")).then_some(())
+    });
+    let process = engine::docker(&["inspect", "--format", "{{.State.Pid}}", &container]);
+    let its_tmp = PathBuf::from(format!("/proc/{process}/root/tmp"));
+    let meanwhile = engine::while_down(|| {
+        std::fs::write(its_tmp.join("down"), "").unwrap();
+        eventually("output with no engine", || its_tmp.join("sixty").exists().then_some(()));
+        node.submit(&script("echo late"), &[])
+    });
     assert_eq!(log_of(&node.ended(&meanwhile)["opStates"][0]), "late\n");
     assert_counted(&node.release(&counting));
 }

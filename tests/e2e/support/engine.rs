@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use super::{IMAGE, Ran};
+use super::{IMAGE, Ran, eventually};
 
 fn variable(name: &str) -> String {
     std::env::var(name).expect("run this test with `cargo xtask test`, which starts an engine for it")
@@ -30,6 +30,18 @@ pub fn docker(args: &[&str]) -> String {
 #[track_caller]
 pub fn sh(script: &str) -> String {
     Ran::of(Command::new("sh").args(["-ec", script])).exits(0).stdout
+}
+
+/// Has whatever started the engine stop it, does `meanwhile` once its process has gone, and waits for the next one.
+pub fn while_down<T>(meanwhile: impl FnOnce() -> T) -> T {
+    let [request, exited] =
+        ["engine-down", "engine-exited"].map(|it| Path::new(&variable("BERTH_TEST_OUTSIDE")).join(it));
+    fs::write(&request, "").unwrap();
+    eventually("the engine to stop", || exited.exists().then_some(()));
+    let outcome = meanwhile();
+    fs::remove_file(request).unwrap();
+    eventually("the engine to start", || (try_docker(&["version"]).code == 0).then_some(()));
+    outcome
 }
 
 /// The containers and volumes that carry a job's label.

@@ -120,12 +120,10 @@ fn alone_a_node_whose_engine_has_gone_claims_nothing_and_stops() {
     let (node, coordinator) = (Node::new(), Coordinator::start(&[]));
     let working = coordinator.worker(&node, &["--max-consecutive-failures", "2"]);
     working.logged("working");
-    let request = std::path::PathBuf::from(std::env::var_os("BERTH_TEST_OUTSIDE").unwrap()).join("engine-down");
-    std::fs::write(&request, "").unwrap();
-    working.logged("the engine does not answer");
-    let (job, ran) = (coordinator.submit(&command(DONE, json!({}))), working.finish());
-    std::fs::remove_file(request).unwrap();
-    eventually("the engine to start", || (engine::try_docker(&["version"]).code == 0).then_some(()));
+    let (job, ran) = engine::while_down(|| {
+        working.logged("the engine does not answer");
+        (coordinator.submit(&command(DONE, json!({}))), working.finish())
+    });
     ran.exits(2).says("fix: start ");
     assert_eq!(coordinator.get(&format!("jobs/{job}/tasks"))[0]["attempts"], 0);
 }
