@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use rustix::process::Signal;
+
 use super::Working;
 use crate::gpus::with_gpus;
 use crate::support::registry::Registry;
-use crate::support::{Node, Ran, assert_has, engine, free_address};
+use crate::support::{Node, Process, Ran, assert_has, engine, eventually, free_address};
 
 /// The checks that are not `ok`, each with its status.
 fn others(ran: &Ran) -> String {
@@ -58,6 +60,32 @@ fn a_sound_node_passes_with_no_image_of_anyones_and_leaves_nothing() {
     assert_eq!(node.berth(&["jobs", "--json"]).json(), serde_json::json!([]));
     assert_eq!(node.home().join("cache/work").read_dir().unwrap().count(), 0);
     node.berth(&["prune"]).exits(0).prints("berth-probe");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn an_interrupted_doctor_cleans_up_and_a_killed_one_is_cleaned_up_by_the_next() {
+    let node = Node::new().with(NO_GPUS);
+    // A registry that never answers keeps the doctor from ending by itself.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let image = format!("{}/never:1", silent.local_addr().unwrap());
+    let entries = |folder: &str| {
+        let entries = node.home().join(folder).read_dir().into_iter().flatten();
+        Vec::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()))
+    };
+    for signal in [Signal::INT, Signal::KILL] {
+        let mut examining = Process::spawn(&mut node.command(&["doctor", "--image", &image]));
+        let job = eventually("the doctor's files", || entries("cache/work").pop());
+        examining.signal(signal);
+        let ran = examining.finish();
+        if signal == Signal::KILL {
+            doctor(&node).exits(0);
+        } else {
+            ran.exits(130);
+        }
+        assert_eq!([entries("cache/work"), entries("jobs"), engine::remains_of(&job)].concat(), [""; 0]);
+        assert_eq!(node.berth(&["jobs", "--json"]).json(), serde_json::json!([]));
+    }
 }
 
 #[test]

@@ -8,8 +8,9 @@ use berth_store::Store;
 use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
+use super::Interrupts;
 use crate::args::{Doctor, Global};
-use crate::display::{Stream, checks, print_json, print_line};
+use crate::display::{Level, Stream, checks, notice, print_error_stream, print_json, print_line};
 use crate::exit::{Exit, Refusal};
 use crate::setup::{self, Setup};
 
@@ -33,19 +34,40 @@ pub fn as_json(report: &Report) -> Value {
     json!({"ok": report.fitness() == Fitness::Fit, "fitness": report.fitness(), "checks": report.checks})
 }
 
+/// Runs the checks, and cleans up after them. `None` if a signal ended them; a further one ends the cleaning too.
+async fn examine(node: &Node, scope: Scope<'_>) -> Result<Option<Report>, Refusal> {
+    let mut interrupts = Interrupts::listen()?;
+    let cleaning = TaskTracker::new();
+    let mut report = tokio::select! {
+        report = node.examine(scope, &cleaning) => Some(report),
+        () = interrupts.next() => None,
+    };
+    cleaning.close();
+    loop {
+        if report.is_none() {
+            print_error_stream(&notice(Level::Warning, "cleaning up; press Ctrl-C again to leave that for later"));
+        }
+        tokio::select! {
+            () = cleaning.wait() => return Ok(report),
+            () = interrupts.next() => {}
+        }
+        if report.take().is_none() {
+            return Ok(None);
+        }
+    }
+}
+
 pub async fn doctor(global: &Global, options: &Doctor) -> Result<Exit, Refusal> {
     let scope = Scope::Everything(if options.offline {
         Pull::Nothing
     } else {
         options.image.as_ref().map_or(Pull::Any, Pull::Named)
     });
-    let cleaning = TaskTracker::new();
     let report = match open(global, &Setup::load(global)?, scope).await? {
-        Ok(node) => node.examine(scope, &cleaning).await,
-        Err(report) => report,
+        Ok(node) => examine(&node, scope).await?,
+        Err(report) => Some(report),
     };
-    cleaning.close();
-    cleaning.wait().await;
+    let Some(report) = report else { return Ok(Exit::Interrupted) };
     if global.json { print_json(&as_json(&report)) } else { print_line(&checks(&report, Stream::Output, |_| true)) }?;
     Ok(if report.fitness() == Fitness::Fit { Exit::Success } else { Exit::Failed })
 }

@@ -27,14 +27,34 @@ pub(super) struct Inside {
 }
 
 /// `gpus` is `None` if their own check has failed.
+///
+/// The checks are a task of `cleaning`, so that a caller who gives up on them leaves nothing half made.
 pub(super) async fn check(
     node: Result<&Node, Topic>,
     scope: Scope<'_>,
     gpus: Option<&Vec<Gpu>>,
     cleaning: &TaskTracker,
 ) -> Inside {
-    let trial =
-        node.map_err(Finding::skip).and_then(|node| Trial::begin(node).map_err(|it| Finding::of_error(it, MOUNT_FIX)));
+    let scope = if matches!(scope, Scope::Tasks) { Scope::Tasks } else { Scope::Jobs };
+    let checking = cleaning.spawn(run_checks(node.cloned(), scope, gpus.cloned(), cleaning.clone()));
+    checking.await.unwrap_or_else(|cause| {
+        let failed = Finding::fail(format!("the check did not finish: {cause}"), "run `berth doctor` again");
+        Inside { mounts: failed.clone(), hardening: failed.clone(), networks: failed.clone(), gpus: failed }
+    })
+}
+
+async fn run_checks(
+    node: Result<Node, Topic>,
+    scope: Scope<'static>,
+    gpus: Option<Vec<Gpu>>,
+    cleaning: TaskTracker,
+) -> Inside {
+    let node = node.as_ref().map_err(|needed| *needed);
+    let gpus = gpus.as_ref();
+    let trial = match node {
+        Ok(node) => Trial::begin(node).await.map_err(|error| Finding::of_error(error, MOUNT_FIX)),
+        Err(needed) => Err(Finding::skip(needed)),
+    };
     let kit = match &trial {
         Ok(trial) => trial.kit().await.map_err(|error| Finding::of_error(error, MOUNT_FIX)),
         Err(finding) => Err(finding.clone()),

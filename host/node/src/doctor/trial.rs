@@ -12,7 +12,7 @@ use berth_engine::{ContainerPolicy, Launch, Mount};
 use berth_job::container::ContainerSpec;
 use berth_job::image::ImageRef;
 use berth_job::state::FlowState;
-use berth_job::units::now_ms;
+use berth_job::units::{Size, now_ms};
 use berth_store::{Lock, NewJob, create_private_dir};
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
@@ -23,6 +23,10 @@ use crate::{Node, NodeError, random_text};
 
 const OWN_PROGRAM: &str = "/proc/self/exe";
 const LONGEST_RUN: Duration = Duration::from_secs(60);
+/// What the job of a trial is recorded as coming from.
+const SOURCE: &str = "the doctor";
+/// A copy must leave this much of the disk free.
+const MIN_FREE_BYTES: u64 = 16 << 20;
 
 pub(super) struct Trial<'a> {
     pub node: &'a Node,
@@ -50,10 +54,21 @@ fn refused(doing: &str, path: &Path) -> impl FnOnce(io::Error) -> NodeError + us
     }
 }
 
+/// Refuses a copy that would fill the disk, on which jobs may be running.
+fn copy_if_room(from: &str, to: &Path) -> io::Result<u64> {
+    let needed = fs::metadata(from)?.len().saturating_add(MIN_FREE_BYTES);
+    if let Some(free) = berth_cache::free_bytes(to).filter(|free| *free < needed) {
+        let message = format!("the check needs {} of free space, and there is {}", Size(needed), Size(free));
+        return Err(io::Error::new(io::ErrorKind::StorageFull, message));
+    }
+    fs::copy(from, to)
+}
+
 /// Copies this program and its libraries, and gives the command that runs it from `/probe`.
 fn copy_program(folder: &Path) -> io::Result<Vec<String>> {
     let open_to_all = |path: &Path| fs::set_permissions(path, Permissions::from_mode(0o755));
-    let copy = |from: &str, name: &str| fs::copy(from, folder.join(name)).and_then(|_| open_to_all(&folder.join(name)));
+    let copy =
+        |from: &str, name: &str| copy_if_room(from, &folder.join(name)).and_then(|_| open_to_all(&folder.join(name)));
     create_private_dir(folder).and_then(|()| open_to_all(folder))?;
     let is_open = fs::metadata(OWN_PROGRAM).is_ok_and(|found| found.permissions().mode() & 0o005 == 0o005);
     if !is_open || linkat(CWD, OWN_PROGRAM, CWD, folder.join("berth"), AtFlags::SYMLINK_FOLLOW).is_err() {
@@ -76,18 +91,29 @@ fn copy_program(folder: &Path) -> io::Result<Vec<String>> {
     Ok(command.into_iter().chain(["/probe/berth", "probe"]).map(String::from).collect())
 }
 
+/// Removes what the trials of processes that were killed have left.
+async fn forget_killed_trials(node: &Node) -> Result<(), NodeError> {
+    for job in node.store.uncleaned_jobs(&node.engine_key())? {
+        let is_trial = node.store.job(&job)?.is_some_and(|record| record.source == SOURCE && !record.is_daemons);
+        if is_trial && !node.home.is_job_alive(&job) {
+            node.forget(&job).await?;
+        }
+    }
+    Ok(())
+}
+
 impl<'a> Trial<'a> {
-    pub fn begin(node: &'a Node) -> Result<Self, NodeError> {
+    pub async fn begin(node: &'a Node) -> Result<Self, NodeError> {
+        forget_killed_trials(node).await.unwrap_or_else(|cause| tracing::debug!("cannot clean up: {cause}"));
         let flow = FlowState::started(random_text(32, 36)?, now_ms());
         let lock =
             node.home.lock_job(&flow.id)?.ok_or_else(|| NodeError::Refused("the new job's id is taken".into()))?;
-        node.store.add_job(&NewJob {
-            flow: &flow,
-            ops: &[],
-            source: "the doctor",
-            engine: &node.engine_key(),
-            plugins: &[],
-        })?;
+        let job = NewJob { flow: &flow, ops: &[], source: SOURCE, engine: &node.engine_key(), plugins: &[] };
+        if let Err(cause) = node.store.add_job(&job) {
+            // No sweep would find the folder of a job that was never recorded.
+            berth_cache::remove_tree(&node.home.job(&flow.id)).ok();
+            return Err(cause.into());
+        }
         Ok(Self { node, job: flow.id, lock })
     }
 
@@ -191,6 +217,8 @@ impl<'a> Trial<'a> {
             // Removing one that is just ending takes an engine longer than waiting for it.
             let exits = join_all(containers.iter().map(|container| node.engine.wait_for_exit(&container.id)));
             tokio::time::timeout(Duration::from_secs(2), exits).await.ok();
+            // The files go first: that needs neither the engine nor room for the database, as all else here does.
+            tokio::task::block_in_place(|| node.stock.cache.remove_work_of(&job)).ok();
             drop(lock);
             // A later sweep tries again.
             node.forget(&job)
