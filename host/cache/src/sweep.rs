@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use berth_store::Tree;
+use berth_store::{StoreError, Tree};
 
 use crate::digest::is_hex;
 use crate::folders::try_lock;
@@ -60,10 +60,20 @@ impl<'a> Sweep<'a> {
 
     /// Gives the bytes freed, or `None` if a job has pinned the tree meanwhile.
     pub fn remove_tree(&mut self, tree: &Tree) -> Result<Option<u64>> {
-        if !self.is_dry_run && !self.cache.store.forget_tree(&tree.folder)? {
-            return Ok(None);
+        let cache = self.cache;
+        let folder = cache.folders.trees.join(&tree.folder);
+        let forgotten = if self.is_dry_run { Ok(true) } else { cache.store.forget_tree(&tree.folder) };
+        match forgotten {
+            Ok(true) => self.remove_folder(&folder, true).map(Some),
+            Ok(false) => Ok(None),
+            // The files must go before their record can. A record that outlasts them is found out at its next use.
+            Err(StoreError::Full { .. }) => {
+                let freed = cache.store.unless_tree_is_pinned(&tree.folder, || self.remove_folder(&folder, true))?;
+                cache.store.forget_tree(&tree.folder).map(drop).or_else(StoreError::unless_full)?;
+                freed.transpose()
+            }
+            Err(other) => Err(other.into()),
         }
-        self.remove_folder(&self.cache.folders.trees.join(&tree.folder), true).map(Some)
     }
 
     fn remove_folder(&mut self, folder: &Path, with_blobs: bool) -> Result<u64> {
@@ -133,6 +143,7 @@ impl<'a> Sweep<'a> {
         if self.is_dry_run {
             return Ok(());
         }
-        Ok(self.cache.store.retain_claims(|sha256| self.cache.folders.blobs.join(sha256).exists())?)
+        let retained = self.cache.store.retain_claims(|sha256| self.cache.folders.blobs.join(sha256).exists());
+        Ok(retained.or_else(StoreError::unless_full)?)
     }
 }

@@ -30,8 +30,46 @@ pub struct Store {
     node_id: String,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sharing {
+    Shared,
+    /// SQLite then keeps in memory the index that it otherwise shares through a file.
+    Exclusive,
+}
+
 impl Store {
     pub fn open(home: &Home) -> Result<Self> {
+        let store = Self::connect(home, Sharing::Shared).map_err(|error| match error {
+            // SQLite reports a plain I/O error when it has no room for its shared index.
+            StoreError::Database { path, .. } if home.is_disk_full() => StoreError::Full { path },
+            other => other,
+        })?;
+        home.refill_reserve();
+        Ok(store)
+    }
+
+    /// For commands that only look: `None` if no job has ever run here. They work on a full disk.
+    pub fn open_existing(home: &Home) -> Result<Option<Self>> {
+        let path = home.database();
+        if !path.try_exists().map_err(StoreError::io(&path))? {
+            return Ok(None);
+        }
+        match Self::open(home) {
+            Err(StoreError::Full { .. }) if home.draw_on_reserve() => Self::open(home).map(Some),
+            opened => opened.map(Some),
+        }
+    }
+
+    /// For a short command that frees space. If there is none even for opening, other processes must wait for its end.
+    pub fn open_to_free_space(home: &Home) -> Result<Self> {
+        home.draw_on_reserve();
+        match Self::open(home) {
+            Err(StoreError::Full { .. }) => Self::connect(home, Sharing::Exclusive),
+            opened => opened,
+        }
+    }
+
+    fn connect(home: &Home, sharing: Sharing) -> Result<Self> {
         let path = home.database();
         create_private_dir(home.path()).map_err(StoreError::io(home.path()))?;
         // SQLite does not wait its turn to switch a new file to WAL, so openers queue here.
@@ -44,6 +82,9 @@ impl Store {
         let failed = |cause| classify(&path, &cause);
         let mut connection = Connection::open(&path).map_err(failed)?;
         connection.busy_timeout(Duration::from_secs(30)).map_err(failed)?;
+        if sharing == Sharing::Exclusive {
+            connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE").map_err(failed)?;
+        }
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(failed)?;
         verify(&connection, &path)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(failed)?;
@@ -56,10 +97,8 @@ impl Store {
         Ok(Self { connection: Mutex::new(connection), home: home.clone(), path, node_id })
     }
 
-    /// For commands that only look: `None` if no job has ever run here.
-    pub fn open_existing(home: &Home) -> Result<Option<Self>> {
-        let path = home.database();
-        path.try_exists().map_err(StoreError::io(&path))?.then(|| Self::open(home)).transpose()
+    pub fn home(&self) -> &Home {
+        &self.home
     }
 
     /// Labels what this node makes on an engine.
@@ -71,6 +110,10 @@ impl Store {
     pub fn check(&self, whole: bool) -> Result<()> {
         if whole {
             check_whole(&self.connection.lock().unwrap_or_else(PoisonError::into_inner), &self.path)?;
+        }
+        // The update below changes no page, so it needs no space.
+        if self.home.is_disk_full() {
+            return Err(StoreError::Full { path: self.path.clone() });
         }
         self.change("UPDATE node SET id = id", [])
     }

@@ -17,6 +17,7 @@ pub mod log;
 mod networks;
 mod orders;
 mod report;
+mod reserve;
 mod resources;
 mod routes;
 mod seal;
@@ -81,6 +82,11 @@ impl StoreError {
                 "a wallet is a JSON list of 64 numbers, as `solana-keygen` and the Nosana CLI write it"
             }
         }
+    }
+
+    /// Passes over a full disk, for a record that does no harm if it is missing or comes later.
+    pub fn unless_full(self) -> Result<()> {
+        if matches!(self, Self::Full { .. }) { Ok(()) } else { Err(self) }
     }
 
     fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {

@@ -125,6 +125,15 @@ impl Store {
         })
     }
 
+    /// Runs `work` unless the tree is pinned, and keeps jobs from pinning it meanwhile. It needs no space on the disk,
+    /// but every other writer waits for it, and `work` must not use the store.
+    pub fn unless_tree_is_pinned<T>(&self, folder: &str, work: impl FnOnce() -> T) -> Result<Option<T>> {
+        self.write(|db| {
+            let is_pinned = db.prepare_cached("SELECT 1 FROM pins WHERE item = ?")?.exists([folder])?;
+            Ok((!is_pinned).then(work))
+        })
+    }
+
     /// Each with whether it is pinned.
     pub fn trees(&self) -> Result<Vec<(Tree, bool)>> {
         self.rows(&format!("SELECT {TREE}, folder IN (SELECT item FROM pins) FROM trees"), [], |row| {

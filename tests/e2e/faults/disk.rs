@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::PathBuf;
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::daemon::{Daemon, HOLD, SETTINGS};
-use crate::resources::{config, listed};
+use crate::resources::{config, described, listed};
 use crate::support::engine::{docker, remains_of, sh};
 use crate::support::server::{Reply, Server};
 use crate::support::{Node, assert_has, eventually, job, log_of, script, shell};
@@ -27,7 +28,18 @@ impl SmallDisk {
     }
 
     fn fill(&self) {
-        sh(&format!("! cat /dev/zero > {}/ballast", self.0.display()));
+        sh(&format!("! cat /dev/zero >> {}/ballast", self.0.display()));
+    }
+
+    /// Fills all but this much.
+    fn leave(&self, mebibytes: u32) {
+        self.fill();
+        sh(&format!("truncate --size -{mebibytes}M {}/ballast", self.0.display()));
+    }
+
+    /// Fills it so that the node's reserve is no help, as when root has taken the part of a disk that is root's alone.
+    fn fill_beyond_the_reserve(&self) {
+        sh(&format!("cd {}; : > reserve; ! cat /dev/zero >> ballast", self.0.display()));
     }
 
     fn free(&self) {
@@ -111,4 +123,94 @@ fn a_daemon_refuses_jobs_that_it_cannot_record_and_goes_on_once_it_can() {
     assert_eq!(node.release(&lasting)["outcome"], "succeeded");
     assert_eq!(node.ended(&node.submit(&script("true"), &[]))["outcome"], "succeeded");
     assert_eq!(node.berth(&["jobs", "--json"]).json().as_array().unwrap().len(), 3);
+}
+
+#[test]
+#[ignore = "needs an engine, and a mount namespace of its own"]
+fn the_doctor_neither_fills_the_disk_nor_leaves_anything_on_it() {
+    let node = Node::new().with(format!("{SETTINGS}{NO_FLOOR}"));
+    let disk = SmallDisk::at(node.home(), 96);
+    node.run(&script("true")).exits(0);
+    let files = || sh(&format!("cd {}; find jobs cache/work -mindepth 1 | sort", disk.0.display()));
+    fs::create_dir_all(node.home().join("cache/work")).unwrap();
+    let before = files();
+    // The program is on another disk, so it would have to be copied.
+    disk.leave(20);
+    node.berth(&["doctor", "--offline"]).exits(1).prints("[fail] bind mounts").prints("of free space");
+    assert_eq!(files(), before);
+    assert_eq!(node.berth(&["jobs", "--json"]).json().as_array().unwrap().len(), 1);
+    node.run(&script("true")).exits(0);
+    let before = files();
+    disk.fill();
+    node.berth(&["doctor", "--offline"]).exits(1).prints("[fail] database").prints("the disk is full");
+    assert_eq!(files(), before);
+}
+
+#[test]
+#[ignore = "needs an engine, and a mount namespace of its own"]
+fn stop_works_on_a_full_disk_with_a_daemon_and_without() {
+    let node = Node::new().with(format!("{SETTINGS}{NO_FLOOR}serve.slots = 3"));
+    let disk = SmallDisk::at(node.home(), 96);
+    let stop = |id: &str| {
+        disk.fill();
+        node.berth(&["stop", "--json", id])
+    };
+    let running = node.start(&script(HOLD), &[]);
+    let foreground = node.job_that_printed("holding");
+    assert_eq!(stop(&foreground).exits(0).json()["outcome"], "stopped");
+    running.finish().exits(130);
+    assert_eq!(remains_of(&foreground), [""; 0]);
+    disk.free();
+
+    let daemon = Daemon::start(&node);
+    let [recorded, unattended, unrecorded] = [(); 3].map(|()| node.hold());
+    let queued = node.submit(&script("echo never"), &[]);
+    for id in [&queued, &recorded] {
+        assert_eq!(stop(id).exits(0).json()["outcome"], "stopped");
+        assert_eq!(remains_of(id), [""; 0]);
+    }
+    daemon.end(Signal::TERM);
+    stop(&unattended).exits(1).says("stops only when `berth serve` next starts");
+    disk.free();
+
+    let _daemon = Daemon::start(&node);
+    assert_eq!(node.ended(&unattended)["outcome"], "stopped");
+    disk.fill_beyond_the_reserve();
+    stop(&unrecorded).exits(0);
+    eventually("its container's removal", || remains_of(&unrecorded).is_empty().then_some(()));
+    disk.free();
+    assert_ne!(node.ended(&unrecorded)["outcome"], "succeeded");
+}
+
+#[test]
+#[ignore = "needs an engine, and a mount namespace of its own"]
+fn prune_works_on_a_full_disk_with_a_daemon_and_without() {
+    let weights = vec![7; 3 << 20];
+    let server = Server::saying(weights.clone());
+    let node = Node::new().with(config(&[&server], &format!("{SETTINGS}{NO_FLOOR}")));
+    let disk = SmallDisk::at(node.home(), 96);
+    let spec = listed([described(&server, "weights", &weights)]).to_string();
+    for (has_daemon, has_reserve) in [(false, true), (false, false), (true, true), (true, false)] {
+        let _daemon = has_daemon.then(|| Daemon::start(&node));
+        node.berth(&["resource", "pull", &spec]).exits(0);
+        assert_eq!(node.home().join("reserve").metadata().unwrap().len(), 8 << 20);
+        if has_reserve {
+            disk.fill()
+        } else {
+            disk.fill_beyond_the_reserve()
+        }
+        let pruned = node.berth(&["prune", "--json"]).exits(0).json();
+        assert_eq!(pruned["resources"], json!([{"name": "listed", "bytes": weights.len()}]));
+        assert_eq!(sh(&format!("find {}/cache -type f -size +1k", disk.0.display())), "");
+        assert_eq!(node.berth(&["resource", "list", "--json"]).exits(0).json(), json!([]));
+        disk.free();
+    }
+
+    let mut running = node.start(&script(HOLD), &[]);
+    let dead = node.job_that_printed("holding");
+    running.signal(Signal::KILL);
+    running.finish();
+    disk.fill();
+    assert_eq!(node.berth(&["prune", "--json"]).exits(0).json()["jobs"], json!([dead]));
+    assert_eq!(remains_of(&dead), [""; 0]);
 }

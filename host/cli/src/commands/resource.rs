@@ -1,9 +1,11 @@
 //! `berth resource` and `berth prune`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use berth_job::units::Size;
-use berth_node::{Events, Planned, plan_from_text};
+use berth_node::{Events, Planned, Stock, plan_from_text};
+use berth_store::Store;
 use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::json;
@@ -116,7 +118,9 @@ async fn list(global: &Global) -> Result<Exit, Refusal> {
 
 pub async fn prune(global: &Global, is_dry_run: bool) -> Result<Exit, Refusal> {
     let setup = Setup::load(global)?;
-    let stock = setup.stock(setup.plugins().await?).await?;
+    let plugins = setup.plugins().await?;
+    let store = Arc::new(Store::open_to_free_space(&setup.home)?);
+    let stock = Stock::open(&setup.home, &setup.config, store, plugins).await?;
     let pruned = match setup.node(global, stock.clone()).await {
         Ok(node) => node.prune(is_dry_run).await?,
         Err(refusal) => {

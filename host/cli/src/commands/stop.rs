@@ -1,5 +1,7 @@
 //! `berth stop`.
 
+use std::time::{Duration, Instant};
+
 use berth_api::call_daemon;
 use berth_job::state::{EarlyEnd, FlowState, Outcome};
 use berth_node::stop_pipe;
@@ -16,6 +18,8 @@ use crate::setup;
 
 /// A job is listed a moment before it has its pipe.
 const MOST_TRIES: usize = 20;
+/// How often to make sure, while the job ends, that there is room to record that.
+const DISK_INTERVAL: Duration = Duration::from_secs(1);
 
 async fn tell_process(home: &Home, job: &str, kill: bool) -> Result<(), Refusal> {
     for _ in 0..MOST_TRIES {
@@ -31,6 +35,7 @@ pub async fn stop(global: &Global, options: &Stop) -> Result<Exit, Refusal> {
     let home = setup::home(global)?;
     let (store, record) = open(&home, &options.id)?;
     let job = &record.flow.id;
+    home.draw_on_reserve();
     if !record.is_daemons {
         tell_process(&home, job, options.kill).await?;
     } else if let Some(reply) = call_daemon(&home, &format!("/jobs/{job}/stop?kill={}", options.kill), &[]).await? {
@@ -40,8 +45,18 @@ pub async fn stop(global: &Global, options: &Stop) -> Result<Exit, Refusal> {
         let message = format!("no daemon runs, so job {job} stops only when `berth serve` next starts");
         return Err(Refusal::new(message, "start it").into_failure());
     }
+    let mut last_look = Instant::now();
     while is_active(&home, &store, job) {
         tokio::time::sleep(FOLLOW_INTERVAL).await;
+        if last_look.elapsed() < DISK_INTERVAL {
+            continue;
+        }
+        last_look = Instant::now();
+        // The daemon keeps a job until it has recorded its end, and that may be never.
+        if !home.draw_on_reserve() && record.is_daemons {
+            let text = format!("job {job} is stopping; the disk is full, so its end is recorded once there is room");
+            return report(global.json, &json!({"id": job, "outcome": null}), &text).map(|()| Exit::Success);
+        }
     }
     report_end(global, &record.flow, find(&home, job)?.0.outcome)
 }

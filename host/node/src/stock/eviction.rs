@@ -9,7 +9,7 @@ use std::time::Duration;
 use berth_cache::{Keep, Sweep};
 use berth_engine::Engine;
 use berth_job::units::now_ms;
-use berth_store::{IdleImage, Tree};
+use berth_store::{IdleImage, StoreError, Tree};
 use serde::Serialize;
 use tokio::task::block_in_place;
 
@@ -55,6 +55,16 @@ enum Candidate<'a> {
 /// Of the disk that holds `path`, or would.
 pub(super) fn device(path: &Path) -> Option<u64> {
     path.ancestors().find_map(|folder| folder.metadata().ok()).map(|found| found.dev())
+}
+
+impl Evicted {
+    /// Both together.
+    pub(crate) fn and(mut self, more: Self) -> Self {
+        self.resources.extend(more.resources);
+        self.images.extend(more.images);
+        self.freed_bytes += more.freed_bytes;
+        self
+    }
 }
 
 impl Goal {
@@ -142,6 +152,7 @@ impl Stock {
             evicted.freed_bytes += remove_leftovers(&mut sweep, i64::MAX)?;
         }
         block_in_place(|| sweep.finish())?;
+        self.store.home().refill_reserve();
         Ok(evicted)
     }
 
@@ -162,7 +173,7 @@ impl Stock {
                 Some(bytes) => idle.push((image, bytes)),
                 None if is_dry_run => {}
                 // The operator has removed it, or made the name their own.
-                None => self.store.forget_image(&key, &image.reference)?,
+                None => self.store.forget_image(&key, &image.reference).or_else(StoreError::unless_full)?,
             }
         }
         Ok(idle)
@@ -173,7 +184,7 @@ impl Stock {
         let is_still_idle = self.store.idle_images(&key)?.iter().any(|idle| idle.reference == image.reference);
         let is_removed = is_still_idle && engine.remove_image(&image.reference).await?;
         if is_removed {
-            self.store.forget_image(&key, &image.reference)?;
+            self.store.forget_image(&key, &image.reference).or_else(StoreError::unless_full)?;
         }
         Ok(is_removed)
     }

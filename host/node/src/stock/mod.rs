@@ -2,6 +2,7 @@
 
 mod eviction;
 mod floor;
+mod full_disk;
 mod plan;
 mod required;
 
