@@ -104,12 +104,18 @@ impl Node {
         let Some(mut flow) = self.store.job(job)?.map(|record| record.flow) else { return Ok(false) };
         let mut ops = self.store.ops(job)?;
         let was_dead = abandon(&mut flow, &mut ops, now_ms());
-        if was_dead {
+        let record_end = || {
             ops.iter().enumerate().try_for_each(|(position, op)| self.store.save_op(job, position, op))?;
-            self.store.save_flow(&flow)?;
-        }
+            self.store.save_flow(&flow)
+        };
+        // On a full disk, what the job has left may have to go before its end can be recorded.
+        let is_unrecorded = was_dead && record_end().is_err();
         self.remove_containers(job).await?;
-        self.release(job).await.map(|()| was_dead)
+        let released = self.release(job).await;
+        if is_unrecorded {
+            record_end()?;
+        }
+        released.map(|()| was_dead)
     }
 
     /// Removes a job that no process holds, with its logs. One that is unknown is no error.
@@ -136,6 +142,7 @@ impl Node {
             });
             return Ok(Pruned { jobs, networks, ..self.stock.prune(Some(&self.engine), true).await? });
         }
+        let evicted_first = self.stock.make_room_to_record(&self.engine).await?;
         let (jobs, mut networks) = (self.sweep().await?, Vec::new());
         self.sweep_volumes().await?;
         // Taking it out of the pool first keeps a job that starts now from leasing it.
@@ -153,7 +160,8 @@ impl Node {
                 networks.push(name);
             }
         }
-        Ok(Pruned { jobs, networks, ..self.stock.prune(Some(&self.engine), false).await? })
+        let evicted = evicted_first.and(self.stock.prune(Some(&self.engine), false).await?.evicted);
+        Ok(Pruned { jobs, networks, evicted })
     }
 }
 

@@ -21,7 +21,7 @@ use std::sync::{Arc, Mutex};
 use berth_job::endpoint::Site;
 use berth_job::state::EarlyEnd;
 use berth_job::units::now_ms;
-use berth_store::{Lock, Order, Stage, create_private_dir};
+use berth_store::{Lock, Order, Stage, StoreError, create_private_dir};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -150,12 +150,17 @@ impl Daemon {
         Ok(())
     }
 
-    /// It is stored when this returns, and then carried out. `false` if the job has ended already.
+    /// It is stored when this returns, if the disk has room, and then carried out. `false` if the job has ended already.
     pub fn stop(self: &Arc<Self>, job: &str, cause: EarlyEnd, kill: bool) -> Result<bool, NodeError> {
         let (node, mut live) = (self.node(), locked(&self.live));
         let has_ended = node.store.job(job)?.is_none_or(|record| record.flow.outcome.is_some());
         let Some(order) = node.store.order(job)?.filter(|_| !has_ended) else { return Ok(false) };
-        node.store.end_order(job, cause)?;
+        node.home.draw_on_reserve();
+        match node.store.end_order(job, cause) {
+            // It may be this very job that fills the disk.
+            Err(StoreError::Full { .. }) if live.contains_key(job) => {}
+            stored => stored?,
+        }
         if let Some(live) = live.get(job) {
             live.control.end(cause);
             if kill {
