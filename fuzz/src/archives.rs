@@ -1,4 +1,4 @@
-//! The two unpackers. Nothing that they make may lie, or lead, outside its folder.
+//! The unpacker, with each of its destinations. Nothing that it makes may lie, or lead, outside its folder.
 
 use std::fs;
 use std::path::Path;
@@ -6,7 +6,8 @@ use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
 use berth_cache::{
-    Archive, Cache, CacheSettings, Content, FetchError, Keep, Owner, Page, RemoteFile, Result, Source, Want,
+    Archive, Cache, CacheSettings, Content, FetchError, Keep, Owner, Page, RemoteFile, Result, Source, UnpackLimits,
+    Want,
 };
 use berth_job::event::Transfer;
 use berth_job::units::Size;
@@ -91,8 +92,9 @@ pub fn task_archive(bytes: &[u8]) {
     let scratch = tempfile::tempdir().unwrap();
     let [archive, staging, to] = ["archive", "staging", "to"].map(|name| scratch.path().join(name));
     fs::write(&archive, bytes).unwrap();
-    if crate::task_unpack::unpack(&archive, &staging, &to, Size::mebibytes(1)).is_ok() {
+    let limits = UnpackLimits { max_bytes: 1 << 20, max_entries: 20_000, too_large: FetchError::refused("too large") };
+    if berth_cache::unpack_to_folder(&archive, &staging, &to, &limits).is_ok() {
         assert_contained(&to, &to.canonicalize().unwrap());
     }
-    assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 2, "something was made beside the folder");
+    assert!(fs::read_dir(scratch.path()).unwrap().count() <= 2, "something was made beside the folder");
 }

@@ -17,8 +17,6 @@ mod hub_spec;
 mod model_name;
 #[path = "../../host/api/src/node/signed.rs"]
 mod signed;
-#[path = "../../host/sources/src/flashml/unpack.rs"]
-mod task_unpack;
 
 /// What `address` takes from the S3 plugin's module of this name.
 mod bucket {

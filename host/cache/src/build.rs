@@ -67,7 +67,8 @@ impl Build {
         let _when_dropped = abandoned.clone().drop_guard();
         tokio::task::spawn_blocking(move || {
             for (place, format, path) in archives {
-                unpack::unpack(&self.staging, &place, format, &path, &abandoned).map_err(|error| error.about(&path))?;
+                unpack::unpack_to_tree(&self.staging, &place, format, &path, &abandoned)
+                    .map_err(|error| error.about(&path))?;
             }
             self.staging.publish(&id, self.owner.job())
         })

@@ -40,6 +40,7 @@ pub use settings::CacheSettings;
 pub use source::{Archive, Content, Keep, Owner, Page, Remote, RemoteFile, Source};
 pub use sweep::Sweep;
 pub use tree::{disk_usage, remove_tree};
+pub use unpack::{UnpackLimits, unpack_to_folder};
 
 pub type Result<T, E = FetchError> = std::result::Result<T, E>;
 

@@ -6,6 +6,11 @@ use std::path::PathBuf;
 use berth_job::units::{Size, Span};
 use serde::Deserialize;
 
+use crate::FetchError;
+
+/// What anything may unpack to, however small it is.
+const MIN_UNPACK_LIMIT_BYTES: u64 = 64 << 20;
+
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct CacheSettings {
@@ -38,6 +43,13 @@ impl Default for CacheSettings {
 }
 
 impl CacheSettings {
+    /// How large `what` may become when it is unpacked, and the refusal beyond that.
+    pub(crate) fn unpack_limit(&self, what: &str, packed_bytes: u64) -> (u64, FetchError) {
+        let max_bytes = packed_bytes.saturating_mul(self.unpack_ratio.into()).max(MIN_UNPACK_LIMIT_BYTES);
+        let refusal = FetchError::refused(format!("{what} unpacks to more than {}", Size(max_bytes)));
+        (max_bytes, refusal.with_help("if that is expected, raise `cache.unpack-ratio` in berth.toml"))
+    }
+
     pub(crate) fn connections_in_all(&self) -> usize {
         2 * usize::from(self.connections.get())
     }

@@ -88,8 +88,7 @@ impl Staging {
     /// `spend` is asked before each piece is written.
     pub fn write(&self, place: &Path, content: &mut dyn Read, spend: &mut dyn FnMut(u64) -> Result<()>) -> Result<()> {
         let (mut file, mut hasher, mut buffer) = (self.create(place)?, Hasher::new(None, None), Vec::new());
-        let unreadable = |cause| FetchError::refused(format!("the archive is damaged: {cause}"));
-        while content.take(256 << 10).read_to_end(&mut buffer).map_err(unreadable)? > 0 {
+        while content.take(256 << 10).read_to_end(&mut buffer).map_err(crate::unpack::damaged)? > 0 {
             spend(buffer.len() as u64)?;
             file.write_all(&buffer).map_err(FetchError::io(place))?;
             hasher.update(&buffer);

@@ -48,7 +48,9 @@ fn inputs_archives_and_local_datasets_are_where_a_task_expects_them() {
     engine::sh(&format!(
         "cd {}; mkdir top named unnamed; echo local > named/file; echo 'echo ran' > top/run; chmod +x top/run; ln -s run top/link
          tar -cf tar top; tar -czf gzip top; tar -cJf xz top; busybox bzip2 < tar > bzip2; python3 -m zipfile -c zip top/run
-         ln -s /etc top/out; tar -cf bad top",
+         ln -s /etc top/out; tar -cf bad top
+         python3 -c \"import tarfile; t = tarfile.open('long', 'w:gz', format=tarfile.GNU_FORMAT); \
+             t.addfile(tarfile.TarInfo('n' * (8 << 20))); t.close()\"",
         node.path("").display()
     ));
     let store = |name: &str| {
@@ -62,8 +64,9 @@ fn inputs_archives_and_local_datasets_are_where_a_task_expects_them() {
     );
     let good = coordinator
         .submit(&command(&script, json!({"inputs": inputs, "unpack_inputs": formats, "local_inputs": ["named"]})));
-    let bad = coordinator
-        .submit(&command(DONE, json!({"inputs": Value::from_iter([store("bad")]), "unpack_inputs": ["bad"]})));
+    let [bad, long] = ["bad", "long"].map(|name| {
+        coordinator.submit(&command(DONE, json!({"inputs": Value::from_iter([store(name)]), "unpack_inputs": [name]})))
+    });
     let _working = coordinator.worker(&node, &["--local-data", "named=named", "--local-data", "unnamed=unnamed"]);
     coordinator.succeeds(&good);
     let listing = "a b.txt bzip2 gzip named tar xz zip bzip2/run gzip/run named/file tar/run xz/run zip/run";
@@ -73,6 +76,7 @@ fn inputs_archives_and_local_datasets_are_where_a_task_expects_them() {
     );
     assert!(coordinator.output(&good, "logs/stderr.txt").unwrap().contains("Read-only"));
     coordinator.fails_with(&bad, "`top/out` links to the outside");
+    coordinator.fails_with(&long, "headers pass 1 MiB");
 }
 
 #[test]

@@ -4,21 +4,37 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use berth_cache::{FetchError, UnpackLimits, unpack_to_folder};
 use berth_engine::{Mount, User};
 use berth_job::quote;
 use berth_job::units::Size;
-use berth_node::{Node, is_label};
+use berth_node::{FlashMlSettings, Node, is_label};
 use berth_store::create_private_dir;
 use serde_json::json;
 
+use super::Coordinator;
 use super::folder::Folder;
 use super::lease::{Lease, Payload, WORK, refuse};
-use super::{Coordinator, unpack};
 use crate::{Result, SourceError};
 
 pub(super) const RESUME: &str = "inputs/resume.json";
 /// A container with no network gets none from Docker.
 const HOSTS: &str = "127.0.0.1 localhost\n::1 localhost\n";
+const MAX_ARCHIVE_ENTRIES: usize = 20_000;
+
+/// `room` is what the task's folder may still take.
+fn unpack_limits(settings: &FlashMlSettings, room: Size) -> UnpackLimits {
+    let (key, setting) = if room < settings.max_unpacked {
+        ("max-disk", settings.max_disk)
+    } else {
+        ("max-unpacked", settings.max_unpacked)
+    };
+    UnpackLimits {
+        max_bytes: settings.max_unpacked.min(room).0,
+        max_entries: MAX_ARCHIVE_ENTRIES,
+        too_large: FetchError::refused(format!("unpacked, it passes this node's `flashml.{key}` of {setting}")),
+    }
+}
 
 /// Where each input goes, by its name, relative to the work folder.
 fn places(payload: &Payload) -> Result<BTreeMap<&str, String>> {
@@ -105,9 +121,9 @@ impl Coordinator {
             let size = self.insist(lease, || self.api.download(key, &download, room)).await.map_err(about)?.size_bytes;
             if payload.unpack_inputs.contains(name) {
                 let unpacked = tokio::task::block_in_place(|| {
-                    unpack::unpack(&download, &private.join("staging"), &place, settings.max_unpacked.min(room))
+                    unpack_to_folder(&download, &private.join("staging"), &place, &unpack_limits(settings, room))
                 });
-                unpacked.map_err(SourceError::Rejected).map_err(about)?;
+                unpacked.map_err(|error| SourceError::Rejected(error.to_string())).map_err(about)?;
                 room = Size(room.0.saturating_sub(berth_cache::disk_usage(&place)));
                 fs::remove_file(&download)?;
             } else {

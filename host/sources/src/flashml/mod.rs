@@ -14,7 +14,6 @@ mod lease;
 mod login;
 mod logs;
 mod task;
-mod unpack;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;

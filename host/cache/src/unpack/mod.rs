@@ -1,0 +1,180 @@
+//! The one unpacker, for resources and for the inputs of tasks. A [`Destination`] decides what becomes of each entry.
+//!
+//! Invariants: every name passes [`paths`] before a destination sees it; no owner, time or device is taken over; and no
+//! size that an archive states is believed, so memory stays within fixed bounds.
+
+mod folder;
+mod rationed;
+mod tar;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod zip;
+mod zstd;
+
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+pub use self::folder::unpack_to_folder;
+pub(crate) use self::tree::unpack_to_tree;
+use crate::{FetchError, Result, paths};
+
+/// How much earlier output a decompressor may keep in memory.
+const MAX_WINDOW_BYTES: u32 = 128 << 20;
+/// About what an entry takes on disk beside its content.
+const ENTRY_BYTES: u64 = 4096;
+
+pub struct UnpackLimits {
+    /// Of all files together.
+    pub max_bytes: u64,
+    pub max_entries: usize,
+    /// The refusal beyond `max_bytes`, which names the setting to raise.
+    pub too_large: FetchError,
+}
+
+#[derive(Clone, Copy)]
+enum Compression {
+    None,
+    Gzip,
+    Bzip2,
+    Xz,
+    Zstd,
+}
+
+#[derive(Clone, Copy)]
+enum Format<'a> {
+    Zip,
+    Tar(Compression),
+    /// One compressed file, which gets this name.
+    Single(Compression, &'a str),
+}
+
+enum Entry<'a> {
+    Folder,
+    File {
+        content: &'a mut dyn Read,
+        is_program: bool,
+    },
+    Symlink {
+        target: &'a [u8],
+    },
+    HardLink {
+        target: &'a [u8],
+    },
+    /// A device, a pipe or a kind that is not known.
+    Special,
+}
+
+/// Is told the size of each piece of a file before that is written, and may refuse it.
+type Spend<'a> = &'a mut dyn FnMut(u64) -> Result<()>;
+
+/// Where entries go. Paths are relative to the archive's top, and have passed [`paths::check`].
+trait Destination {
+    fn add_folder(&mut self, path: &str) -> Result<()>;
+    fn add_file(&mut self, path: &str, is_program: bool, content: &mut dyn Read, spend: Spend<'_>) -> Result<()>;
+    /// `target` is as the archive has it, unchecked.
+    fn add_symlink(&mut self, path: &str, target: &str) -> Result<()>;
+    fn add_hard_link(&mut self, path: &str, earlier: &str) -> Result<()>;
+}
+
+struct Unpacker<'a> {
+    destination: &'a mut dyn Destination,
+    limits: &'a UnpackLimits,
+    /// Hears of all disk space that is about to be taken.
+    take_space: Spend<'a>,
+    bytes: u64,
+    entries: usize,
+}
+
+pub(crate) fn damaged(cause: impl std::fmt::Display) -> FetchError {
+    FetchError::refused(format!("the archive is damaged: {cause:.300}", cause = cause.to_string()))
+}
+
+fn too_many(limits: &UnpackLimits) -> FetchError {
+    FetchError::refused(format!("the archive has more than {} files and folders", limits.max_entries))
+}
+
+/// The checked path of an entry. `None` for the archive's own top folder.
+fn path_of(name: &[u8]) -> Result<Option<String>> {
+    let name = str::from_utf8(name).map_err(|_| damaged("an entry's name is not UTF-8"))?;
+    if name.starts_with('/') {
+        paths::check(name)?;
+    }
+    let path = Vec::from_iter(name.split('/').filter(|part| !matches!(*part, "" | "."))).join("/");
+    if path.is_empty() {
+        return Ok(None);
+    }
+    paths::check(&path)?;
+    Ok(Some(path))
+}
+
+impl Compression {
+    fn reader(self, input: BufReader<File>) -> Box<dyn Read> {
+        match self {
+            Self::None => Box::new(input),
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
+            Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
+            Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, MAX_WINDOW_BYTES >> 10)),
+            Self::Zstd => Box::new(zstd::Zstd::new(input)),
+        }
+    }
+}
+
+/// Blocks.
+fn unpack(
+    archive: &Path,
+    format: Format<'_>,
+    limits: &UnpackLimits,
+    destination: &mut dyn Destination,
+    take_space: Spend<'_>,
+) -> Result<()> {
+    let open = || File::open(archive).map(BufReader::new).map_err(FetchError::io(archive));
+    let mut unpacker = Unpacker { destination, limits, take_space, bytes: 0, entries: 0 };
+    match format {
+        Format::Zip => zip::read(open()?, open()?, &mut unpacker),
+        Format::Tar(compression) => tar::read(compression.reader(open()?), &mut unpacker),
+        Format::Single(compression, name) => {
+            unpacker.add(name.as_bytes(), Entry::File { content: &mut compression.reader(open()?), is_program: false })
+        }
+    }
+}
+
+impl Unpacker<'_> {
+    fn count_entry(&mut self) -> Result<()> {
+        self.entries += 1;
+        if self.entries > self.limits.max_entries {
+            return Err(too_many(self.limits));
+        }
+        (self.take_space)(ENTRY_BYTES)
+    }
+
+    fn add(&mut self, name: &[u8], entry: Entry<'_>) -> Result<()> {
+        self.count_entry()?;
+        let Some(path) = path_of(name)? else { return Ok(()) };
+        match entry {
+            Entry::Folder => self.destination.add_folder(&path),
+            Entry::File { content, is_program } => {
+                let mut spend = |bytes: u64| {
+                    self.bytes = self.bytes.saturating_add(bytes);
+                    if self.bytes > self.limits.max_bytes {
+                        return Err(self.limits.too_large.clone());
+                    }
+                    (self.take_space)(bytes)
+                };
+                self.destination.add_file(&path, is_program, content, &mut spend)
+            }
+            Entry::Symlink { target } => {
+                let target = str::from_utf8(target).map_err(|_| damaged("a link is not UTF-8"))?;
+                self.destination.add_symlink(&path, target)
+            }
+            Entry::HardLink { target } => {
+                let earlier = path_of(target)?.ok_or_else(|| damaged("a hard link names the top folder"))?;
+                self.destination.add_hard_link(&path, &earlier)
+            }
+            Entry::Special => {
+                Err(FetchError::refused(format!("{} is a device or a pipe", crate::error::quote_path(&path))))
+            }
+        }
+    }
+}
