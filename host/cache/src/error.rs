@@ -38,7 +38,9 @@ pub(crate) enum Hint {
     /// Ask the file's own URL for a new signed one.
     Expired,
     /// Use one stream.
-    RangesIgnored,
+    NoRanges,
+    /// Find out whether an encoding or the listing is why the size differs.
+    OtherSize,
 }
 
 impl FetchError {

@@ -138,6 +138,7 @@ impl Fetch {
             };
             for file in &page.files {
                 match file.archive {
+                    None if may_mark_folder(file) => paths::check(&file.path)?,
                     None | Some(Archive::Gzip | Archive::Zstd) => drop(paths.add_file(&file.path)?),
                     Some(_) if file.path.is_empty() => {}
                     Some(_) => paths::check(&file.path)?,
@@ -148,8 +149,9 @@ impl Fetch {
             cursor = page.next;
             let fault = match &cursor {
                 _ if bytes > MOST_LISTING_BYTES => "its listing passes 512 MiB",
+                _ if files.len() > paths::MOST_ENTRIES => return Err(paths::too_many()),
                 None if files.is_empty() => "it has no files",
-                None => return Ok((files, is_public)),
+                None => return Ok((without_folder_markers(files, &mut paths)?, is_public)),
                 Some(next) if !seen.insert(fingerprint([next])) => "its listing repeats a page",
                 Some(_) if seen.len() >= MOST_PAGES => "its listing passes 100,000 pages",
                 Some(_) => continue,
@@ -184,6 +186,24 @@ impl Fetch {
         let keep = Keep { tree: self.earlier.as_ref().map(|earlier| earlier.tree.clone()), ..Keep::default() };
         Build::new(access, &self.owner, &self.progress)?.run(&files, known, keep).await
     }
+}
+
+/// Hadoop, s3fs and others mark a folder in a bucket with an empty object of its name.
+fn may_mark_folder(file: &RemoteFile) -> bool {
+    file.archive.is_none() && matches!(&file.content, Content::Remote(remote) if remote.size == Some(0))
+}
+
+/// Leaves out each empty file whose path is another file's folder. `paths` has all but the empty files.
+fn without_folder_markers(mut files: Vec<RemoteFile>, paths: &mut PathSet) -> Result<Vec<RemoteFile>> {
+    // A path sorts after its folders, so in reverse all that is within a marker comes before it.
+    files.sort_by(|a, b| a.path.cmp(&b.path));
+    for file in files.iter().rev().filter(|file| may_mark_folder(file)) {
+        if !paths.has_folder(&file.path) {
+            paths.add_file(&file.path)?;
+        }
+    }
+    files.retain(|file| !(may_mark_folder(file) && paths.has_folder(&file.path)));
+    Ok(files)
 }
 
 /// The same files make the same tree, whatever they came from.

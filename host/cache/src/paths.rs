@@ -16,6 +16,10 @@ fn refuse<T>(path: &str, cause: &str) -> Result<T> {
     Err(FetchError::refused(format!("the path {} {cause}", quote_path(path))))
 }
 
+pub(crate) fn too_many() -> FetchError {
+    FetchError::refused(format!("it has more than {MOST_ENTRIES} files and folders, or 128 MiB of names"))
+}
+
 pub fn check(path: &str) -> Result<()> {
     match path {
         _ if path.starts_with('/') => refuse(path, "is absolute"),
@@ -88,9 +92,7 @@ impl PathSet {
     fn count(&mut self, path: &str) -> Result<()> {
         self.bytes += path.len();
         if self.files.len() + self.folders.len() >= MOST_ENTRIES || self.bytes > MOST_BYTES {
-            return Err(FetchError::refused(format!(
-                "it has more than {MOST_ENTRIES} files and folders, or 128 MiB of names"
-            )));
+            return Err(too_many());
         }
         Ok(())
     }

@@ -31,6 +31,8 @@ pub struct Remote {
     pub size: Option<u64>,
     pub digest: Option<Digest>,
     pub etag: Option<String>,
+    /// The size and the ETag are a promise about the content, so no server's habits excuse a difference.
+    pub is_exact: bool,
     /// What vouches for the digest or the ETag, if not just this request.
     pub source: Option<Arc<str>>,
     /// The plugin's own text. With one, every request is authorized.

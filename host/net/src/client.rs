@@ -50,8 +50,9 @@ impl Request {
     /// Becomes the request that `response` redirects to, and tells whether it does redirect.
     pub fn follow(&mut self, response: &Response) -> Result<bool, NetError> {
         let status = response.status();
-        let Some(location) = response.header("location").filter(|_| matches!(status.as_u16(), 301..=303 | 307 | 308))
-        else {
+        // Servers do put unencoded UTF-8 there, and browsers follow it.
+        let location = response.headers().get(header::LOCATION).and_then(|value| str::from_utf8(value.as_bytes()).ok());
+        let Some(location) = location.filter(|_| matches!(status.as_u16(), 301..=303 | 307 | 308)) else {
             return Ok(false);
         };
         let to = self.url.join(location).ok().and_then(|url| parse_url(url.as_str()).ok());

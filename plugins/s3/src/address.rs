@@ -68,7 +68,7 @@ impl Address {
     pub fn parse(url: &str, hints: &Hints<'_>) -> Result<Self, &'static str> {
         let (scheme, rest) = url.split_once("://").ok_or("has no scheme")?;
         let readings = match scheme.to_ascii_lowercase().as_str() {
-            "s3" => vec![of_s3_scheme(rest, hints)?],
+            "s3" => return Ok(Self::Buckets(vec![of_s3_scheme(rest, hints)?])),
             scheme @ ("http" | "https") => {
                 let rest = rest.split('#').next().unwrap_or_default();
                 if let Some((path, _)) = rest.split_once('?') {
@@ -81,7 +81,7 @@ impl Address {
             }
             _ => return Err("does not start with s3://, https:// or http://"),
         };
-        // An HTTP client would fold these away, and fetch another object.
+        // In a web address these may be meant as part of the key, or to be folded away.
         let has_dots = readings.iter().any(|(_, key)| key.split('/').any(|part| matches!(part, "." | "..")));
         if has_dots { Err("has a `.` or `..` part") } else { Ok(Self::Buckets(readings)) }
     }
@@ -156,6 +156,7 @@ mod tests {
     fn every_spelling_gives_its_bucket_region_and_key() {
         for (url, expected) in [
             ("s3://b/a?c#d%20", "https://b.s3.us-east-1.amazonaws.com us-east-1 a?c#d%20"),
+            ("s3://b/./k", "https://b.s3.us-east-1.amazonaws.com us-east-1 ./k"),
             ("s3://b.c/k", "https://s3.us-east-1.amazonaws.com/b.c us-east-1 k"),
             ("s3://nos-ai-models-qllsn32u/ollama/x", "https://models.nosana.io us-east-1 ollama/x"),
             ("https://b.s3.eu-west-1.amazonaws.com/a%20b+c", "https://b.s3.eu-west-1.amazonaws.com eu-west-1 a b+c"),

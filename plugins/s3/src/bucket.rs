@@ -1,10 +1,11 @@
 //! Requests to one bucket.
 
-use berth_sdk::http::{Request, Response, encode, encode_path};
+use berth_sdk::http::{Request, Response, encode};
 use berth_sdk::resource::{File, Listing};
 use berth_sdk::{Error, Result};
 
 use crate::address::{AwsHost, is_region};
+use crate::key::{file_path, is_folder_marker, url_path};
 use crate::listing::{self, error_field};
 use crate::sign::Credentials;
 
@@ -97,7 +98,7 @@ impl Bucket {
     }
 
     fn url(root: &str, key: &str) -> String {
-        format!("{root}/{}", encode_path(key))
+        format!("{root}/{}", url_path(key))
     }
 
     /// Adds one page of the files below `prefix`. Gives their number, and the token of the next page.
@@ -108,7 +109,7 @@ impl Bucket {
         login: Option<&Credentials>,
         listing: &Listing,
     ) -> Result<(usize, Option<String>)> {
-        let from = token.map(|token| format!("continuation-token={}&", encode(token))).unwrap_or_default();
+        let from = token.map(|token| format!("{token}&")).unwrap_or_default();
         let reply = self.send(login, |root| {
             let slash = if root.matches('/').count() == 2 { "/" } else { "" };
             Request::get(format!("{root}{slash}?{from}encoding-type=url&list-type=2&prefix={}", encode(prefix)))
@@ -117,10 +118,10 @@ impl Bucket {
             return Err(refusal(&reply));
         }
         let (page, context) = (listing::page(&reply.body, prefix)?, login.map(|login| login.context(&self.region)));
-        let files = page.objects.iter().filter(|object| !(object.key.ends_with('/') && object.size == 0));
+        let files = page.objects.iter().filter(|object| !is_folder_marker(&object.key, object.size));
         let added = files.filter_map(|object| {
-            let (path, url) = (object.key.strip_prefix(prefix)?, Self::url(&self.root, &object.key));
-            add(listing, path, &url, Some(object.size), object.etag.as_deref(), context.as_deref());
+            let (path, url) = (file_path(object.key.strip_prefix(prefix)?), Self::url(&self.root, &object.key));
+            add(listing, &path, &url, Some(object.size), object.etag.as_deref(), context.as_deref());
             Some(())
         });
         Ok((added.count(), page.token))

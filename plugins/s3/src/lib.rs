@@ -2,6 +2,7 @@
 
 mod address;
 mod bucket;
+mod key;
 mod listing;
 mod sign;
 mod spec;

@@ -1,6 +1,6 @@
 //! Reads S3's XML.
 
-use berth_sdk::http::decode;
+use berth_sdk::http::{decode, encode};
 use berth_sdk::{Error, ErrorKind, Result};
 use roxmltree::{Document, Node};
 
@@ -12,6 +12,7 @@ pub struct Object {
 
 pub struct Page {
     pub objects: Vec<Object>,
+    /// The parameter of a query, with its value, that asks for the next page.
     pub token: Option<String>,
 }
 
@@ -40,12 +41,15 @@ pub fn page(body: &[u8], prefix: &str) -> Result<Page> {
         let etag = text(node, "ETag").filter(|etag| !etag.is_empty()).map(String::from);
         Some(Object { key: decoded(text(node, "Key")?)?, size: text(node, "Size")?.parse().ok()?, etag })
     };
-    let objects: Option<_> = root.children().filter(|node| node.has_tag_name("Contents")).map(object).collect();
-    let token = match text(root, "IsTruncated") {
-        Some("true") => {
-            Some(text(root, "NextContinuationToken").filter(|token| !token.is_empty()).ok_or_else(broken)?.into())
-        }
-        _ => None,
+    let objects: Option<Vec<_>> = root.children().filter(|node| node.has_tag_name("Contents")).map(object).collect();
+    let objects = objects.ok_or_else(broken)?;
+    if !text(root, "IsTruncated").is_some_and(|flag| flag.trim().eq_ignore_ascii_case("true")) {
+        return Ok(Page { objects, token: None });
+    }
+    let token = match text(root, "NextContinuationToken").filter(|token| !token.is_empty()) {
+        Some(token) => format!("continuation-token={}", encode(token)),
+        // A store that knows only the first version of this call goes on from a key.
+        None => format!("marker={}", encode(&objects.last().ok_or_else(broken)?.key)),
     };
-    Ok(Page { objects: objects.ok_or_else(broken)?, token })
+    Ok(Page { objects, token: Some(token) })
 }

@@ -41,6 +41,8 @@ impl Credentials {
         let address = request.url.split_once("://").map_or("", |(_, address)| address);
         let (address, query) = address.split_once('?').unwrap_or((address, ""));
         let (host, path) = address.split_once('/').unwrap_or((address, ""));
+        // A store checks the signature against its own spelling of the key, which has plain slashes.
+        let path = path.replace("%2F", "/");
         let mut query: Vec<&str> = query.split('&').collect();
         query.sort_by_key(|pair| pair.split('=').next());
         let mut headers: Vec<(&str, &str)> =

@@ -1,6 +1,7 @@
 //! Resources. Most tests use `berth resource pull`, which needs no engine.
 
 mod archives;
+mod buckets;
 mod cache;
 mod downloads;
 mod eviction;

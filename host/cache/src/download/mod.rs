@@ -1,9 +1,11 @@
 //! Fetches one file: in parallel ranges where its version can be pinned, and otherwise in one stream.
 
+mod etag;
 mod ranged;
 mod request;
 mod resume;
 mod retry;
+mod stream;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -15,12 +17,10 @@ use berth_store::Blob;
 
 pub(crate) use self::request::Requester;
 pub(crate) use self::retry::Tries;
-use crate::digest::Hasher;
+use self::stream::Form;
+use crate::error::Hint;
 use crate::progress::Progress;
 use crate::{FetchError, FetchErrorKind, Result};
-
-/// A file of unknown size asks for room this often.
-const ROOM_STEP_BYTES: u64 = 16 << 20;
 
 pub(crate) struct Download {
     pub requester: Requester,
@@ -52,7 +52,11 @@ impl Download {
         };
         let outcome = match in_ranges {
             Some(outcome) => outcome,
-            None => self.in_one_stream().await,
+            None => self.in_one_stream(Form::AsListed).await,
+        };
+        let outcome = match outcome {
+            Err(mismatch) if mismatch.hint == Hint::OtherSize => self.in_another_form(mismatch).await,
+            other => other,
         };
         if outcome.as_ref().is_err_and(|error| matches!(error.kind, FetchErrorKind::Corrupt | FetchErrorKind::Changed))
         {
@@ -77,42 +81,5 @@ impl Download {
         self.progress.done.fetch_sub(self.counted.swap(0, Relaxed), Relaxed);
         self.forget_state();
         self.file.set_len(0).map_err(FetchError::io(&self.path))
-    }
-
-    async fn in_one_stream(&self) -> Result<Blob> {
-        let (mut tries, mut furthest) = (Tries::default(), 0);
-        loop {
-            self.start_over()?;
-            let error = match self.stream().await {
-                Err(error) => error,
-                done => return done,
-            };
-            // Every try begins at byte 0, so getting a little further than before is not yet progress.
-            furthest = Some(self.counted.load(Relaxed)).filter(|reached| *reached > 2 * furthest).unwrap_or(furthest);
-            tokio::time::sleep(tries.after(error, furthest)?).await;
-        }
-    }
-
-    async fn stream(&self) -> Result<Blob> {
-        let (Requester { remote, cache, .. }, mut reply) = (&self.requester, self.requester.whole().await?);
-        let mut hasher = Hasher::new(remote.digest.as_ref(), remote.size);
-        while let Some(chunk) = self.requester.chunk(&mut reply).await? {
-            let (start, end) = (hasher.bytes, hasher.bytes + chunk.len() as u64);
-            match remote.size {
-                Some(size) if end > size => {
-                    return Err(FetchError::refused(format!("it is larger than its listed {size} bytes")));
-                }
-                None if start / ROOM_STEP_BYTES != end / ROOM_STEP_BYTES => cache.require_room(ROOM_STEP_BYTES)?,
-                _ => {}
-            }
-            self.write(&chunk, start)?;
-            hasher.update(&chunk);
-        }
-        match remote.size {
-            Some(size) if hasher.bytes < size => {
-                Err(FetchError::down(format!("it ended after {} of {size} bytes", hasher.bytes)))
-            }
-            _ => hasher.finish(),
-        }
     }
 }

@@ -68,7 +68,7 @@ impl Download {
         };
         let (outcome, ()) = tokio::try_join!(fetching, ranges.keep_checkpointing(&done))?;
         match outcome {
-            Err(error) if error.hint == Hint::RangesIgnored => Ok(None),
+            Err(error) if error.hint == Hint::NoRanges => Ok(None),
             Err(error) if self.is_resumable => ranges.checkpoint().and(Err(error)),
             other => other.map(Some),
         }

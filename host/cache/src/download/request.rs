@@ -9,6 +9,7 @@ use http::{HeaderValue, Method, StatusCode, header};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::Tries;
+use super::etag::{self, Version, bare};
 use crate::error::Hint;
 use crate::{Cache, FetchError, FetchErrorKind, Remote, Result, Source};
 
@@ -33,8 +34,41 @@ pub(super) enum Location {
     Signed(Box<Request>),
 }
 
-fn bare(etag: &str) -> &str {
-    etag.trim_start_matches("W/").trim_matches('"')
+/// The content encoding that a request accepts.
+#[derive(Clone, Copy)]
+pub(super) enum Encoding {
+    Identity,
+    Gzip,
+}
+
+impl Reply {
+    pub fn length(&self) -> Option<u64> {
+        self.response.header("content-length")?.parse().ok()
+    }
+
+    /// Whether the body's end can be told from a dropped connection.
+    pub fn marks_its_end(&self) -> bool {
+        let is_chunked = |coding: &str| coding.eq_ignore_ascii_case("chunked");
+        self.length().is_some() || self.response.header("transfer-encoding").is_some_and(is_chunked)
+    }
+
+    pub fn is_gzip(&self) -> bool {
+        let coding = self.response.header("content-encoding").unwrap_or_default();
+        ["gzip", "x-gzip"].iter().any(|name| coding.eq_ignore_ascii_case(name))
+    }
+}
+
+pub(super) fn other_size(message: impl Into<String>) -> FetchError {
+    FetchError { hint: Hint::OtherSize, ..FetchError::new(FetchErrorKind::Changed, message) }
+}
+
+fn no_ranges() -> FetchError {
+    FetchError { hint: Hint::NoRanges, ..FetchError::refused("the server gives no ranges of the listed version") }
+}
+
+/// What a server answers that cannot take a range or its condition, whether or not the file has changed.
+fn refuses_range(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 405 | 412 | 416 | 501)
 }
 
 fn changed() -> FetchError {
@@ -55,7 +89,12 @@ impl Requester {
     }
 
     /// Gives the last reply, and the request that got it if that left the file's own origin.
-    async fn send(&self, location: &Location, range: Option<&Range<u64>>) -> Result<(Reply, Option<Request>)> {
+    async fn send(
+        &self,
+        location: &Location,
+        range: Option<&Range<u64>>,
+        encoding: Encoding,
+    ) -> Result<(Reply, Option<Request>)> {
         let connection = self.cache.connections.clone().acquire_owned().await.ok();
         let Remote { method, url, headers, body, context, digest, etag, .. } = &*self.remote;
         let invalid = |cause: berth_net::NetError| FetchError::refused(cause.to_string());
@@ -66,10 +105,14 @@ impl Requester {
         if let (Location::Stable, Some(context)) = (location, context) {
             request = self.source.authorize(context, request).await?;
         }
+        let accepted = match encoding {
+            Encoding::Identity => "identity",
+            Encoding::Gzip => "gzip",
+        };
         let (home, mut redirected_by) = (request.url.origin(), None);
         for _ in 0..=MOST_REDIRECTS {
             let mut hop = request.clone();
-            hop.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            hop.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static(accepted));
             let version = etag.as_ref().filter(|etag| digest.is_none() && range.is_some() && !etag.starts_with("W/"));
             let conditions = [
                 (header::RANGE, range.map(|range| format!("bytes={}-{}", range.start, range.end - 1))),
@@ -114,36 +157,52 @@ impl Requester {
     }
 
     /// With a digest, that decides: a CDN's ETag is its own.
-    fn check_version(&self, response: &Response) -> Result<()> {
-        let versions =
-            self.remote.etag.as_deref().zip(response.header("etag")).filter(|_| self.remote.digest.is_none());
-        if versions.is_some_and(|(listed, served)| bare(listed) != bare(served)) { Err(changed()) } else { Ok(()) }
-    }
-
-    fn check_whole(&self, reply: Reply) -> Result<Reply> {
-        self.check_version(&reply.response)?;
-        let served = reply.response.header("content-length").and_then(|length| length.parse::<u64>().ok());
-        match self.remote.size.zip(served) {
-            Some((listed, served)) if listed != served => Err(FetchError::new(
-                FetchErrorKind::Changed,
-                format!("it is listed with {listed} bytes and served with {served}"),
-            )),
-            _ => Ok(reply),
+    pub(super) fn version_of(&self, reply: &Reply) -> Version {
+        let listed = self.remote.etag.as_deref().filter(|_| self.remote.digest.is_none());
+        match etag::compare(listed, reply.response.header("etag")) {
+            Version::Incomparable if self.remote.is_exact => Version::Other,
+            version => version,
         }
     }
 
-    pub(super) async fn whole(&self) -> Result<Reply> {
-        match self.send(&Location::Stable, None).await? {
-            (reply, _) if matches!(reply.response.status().as_u16(), 200..=205) => self.check_whole(reply),
-            (reply, elsewhere) => Err(self.refusal(reply, elsewhere.is_some()).await),
+    fn check_version(&self, reply: &Reply) -> Result<()> {
+        if self.version_of(reply) == Version::Other { Err(changed()) } else { Ok(()) }
+    }
+
+    /// For a reply that is to be joined with others.
+    fn check_pinned(&self, reply: &Reply) -> Result<()> {
+        self.check_version(reply)?;
+        if self.version_of(reply) == Version::Incomparable { Err(no_ranges()) } else { Ok(()) }
+    }
+
+    /// For a reply that is the whole file.
+    pub(super) fn check_length(&self, reply: &Reply) -> Result<()> {
+        match self.remote.size.zip(reply.length()) {
+            Some((listed, served)) if listed != served => {
+                Err(other_size(format!("it is listed with {listed} bytes and served with {served}")))
+            }
+            _ => Ok(()),
         }
+    }
+
+    pub(super) async fn whole(&self, encoding: Encoding) -> Result<Reply> {
+        let (reply, elsewhere) = self.send(&Location::Stable, None, encoding).await?;
+        if !matches!(reply.response.status().as_u16(), 200..=205) {
+            return Err(self.refusal(reply, elsewhere.is_some()).await);
+        }
+        self.check_version(&reply).map(|()| reply)
     }
 
     /// Asks with no range, since a URL got with one may be signed for that range alone. The reply is the whole file.
     pub(super) async fn locate(&self) -> Result<(Location, Option<Reply>)> {
-        let (reply, elsewhere) = self.send(&Location::Stable, None).await?;
+        let (reply, elsewhere) = self.send(&Location::Stable, None, Encoding::Identity).await?;
         let reply = match reply.response.status() {
-            StatusCode::OK => Some(self.check_whole(reply)?),
+            StatusCode::OK => {
+                self.check_pinned(&reply)?;
+                self.check_length(&reply)?;
+                // A range stops at its end, so nothing would show that a reply of unstated length goes on.
+                Some(reply).filter(|reply| reply.length().is_some() || self.remote.digest.is_some())
+            }
             // A CDN may serve a very large file only in ranges.
             StatusCode::BAD_REQUEST if elsewhere.is_some() => None,
             _ => return Err(self.refusal(reply, elsewhere.is_some()).await),
@@ -152,31 +211,33 @@ impl Requester {
     }
 
     pub(super) async fn range(&self, location: &Location, range: Range<u64>, size: u64) -> Result<Reply> {
-        let (reply, elsewhere) = self.send(location, Some(&range)).await?;
+        let (reply, elsewhere) = self.send(location, Some(&range), Encoding::Identity).await?;
         let served = reply.response.header("content-range").and_then(|served| {
             let (span, total) = served.strip_prefix("bytes ")?.split_once('/')?;
             Some((span.split_once('-')?.0.parse::<u64>().ok()?, total.parse::<u64>().ok()?))
         });
-        match reply.response.status().as_u16() {
-            200 | 206 if served == Some((range.start, size)) => self.check_version(&reply.response).map(|()| reply),
-            206 if served.is_some_and(|(_, total)| total != size) => Err(changed()),
-            200 | 206 => {
-                Err(FetchError { hint: Hint::RangesIgnored, ..FetchError::refused("the server ignores ranges") })
-            }
-            412 | 416 => Err(changed()),
+        let status = reply.response.status();
+        match status.as_u16() {
+            200 | 206 if served == Some((range.start, size)) => self.check_pinned(&reply).map(|()| reply),
+            // The whole file's reply will show whether it has changed, and one stream cannot mix versions.
+            200 | 206 => Err(no_ranges()),
+            _ if refuses_range(status) => Err(no_ranges()),
             _ => Err(self.refusal(reply, elsewhere.is_some() || matches!(location, Location::Signed(_))).await),
         }
     }
 
-    /// Whether these credentials may read the file, at the cost of one byte.
+    /// Whether these credentials may read the file, at the cost of one byte, or of a reply that is left unread.
     pub async fn prove_access(&self) -> Result<()> {
-        let first_byte =
+        let mut first_byte =
             Some(&(0..1)).filter(|_| self.remote.method == Method::GET.as_str() && self.remote.size != Some(0));
         let mut tries = Tries::default();
         loop {
-            let error = match self.send(&Location::Stable, first_byte).await {
-                Ok((reply, _)) if reply.response.status().is_success() => return self.check_version(&reply.response),
-                Ok((reply, _)) if reply.response.status() == StatusCode::PRECONDITION_FAILED => changed(),
+            let error = match self.send(&Location::Stable, first_byte, Encoding::Identity).await {
+                Ok((reply, _)) if reply.response.status().is_success() => return self.check_version(&reply),
+                Ok((reply, _)) if first_byte.is_some() && refuses_range(reply.response.status()) => {
+                    first_byte = None;
+                    continue;
+                }
                 Ok((reply, elsewhere)) => self.refusal(reply, elsewhere.is_some()).await,
                 Err(error) => error,
             };

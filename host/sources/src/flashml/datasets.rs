@@ -64,6 +64,7 @@ impl Entry {
             size: Some(self.size),
             digest,
             etag,
+            is_exact: true,
             source,
             ..Remote::default()
         })
