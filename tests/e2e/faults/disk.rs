@@ -88,6 +88,25 @@ fn during_a_download_nothing_half_is_kept_and_the_next_try_is_whole() {
 
 #[test]
 #[ignore = "needs an engine, and a mount namespace of its own"]
+fn eviction_goes_on_until_the_disk_really_has_the_room() {
+    let content = |name: &str| name.repeat(3 << 20).into_bytes();
+    let server = Server::start(move |request| Reply::file(request, &content(&request.target[1..]), "e"));
+    let node = Node::new().with(config(&[&server], NO_FLOOR));
+    let _disk = SmallDisk::at(node.home().join("cache"), 10);
+    let pull = |name: &str| {
+        let spec = json!({"type": "listed", "name": name, "files": [described(&server, name, &content(name))]});
+        node.berth(&["resource", "pull", &spec.to_string()]).exits(0).stdout.trim().to_owned()
+    };
+    let [oldest, ..] = ["a", "b", "c"].map(pull);
+    // Removing an open file frees nothing, as removing an image whose layers are shared does not.
+    let _open = fs::File::open(format!("{oldest}/a")).unwrap();
+    pull("d");
+    let cached = node.berth(&["resource", "list", "--json"]).json();
+    assert_eq!(Vec::from_iter(cached.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap())), ["c", "d"]);
+}
+
+#[test]
+#[ignore = "needs an engine, and a mount namespace of its own"]
 fn during_a_database_write_a_foreground_job_fails_and_is_swept_later() {
     let node = Node::new().with(format!("{SETTINGS}{NO_FLOOR}"));
     let disk = SmallDisk::at(node.home(), 64);

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use berth_cache::{Keep, Sweep};
+use berth_cache::{Keep, Sweep, free_bytes};
 use berth_engine::Engine;
 use berth_job::units::now_ms;
 use berth_store::{IdleImage, StoreError, Tree};
@@ -72,7 +72,7 @@ impl Goal {
         Self { used_before: i64::MAX, is_dry_run, ..Self::default() }
     }
 
-    pub(crate) fn room(on: &Path, bytes: u64) -> Self {
+    fn room(on: &Path, bytes: u64) -> Self {
         Self { room: device(on).map(|device| (bytes, device)), ..Self::default() }
     }
 }
@@ -93,6 +93,27 @@ impl Stock {
             let goal = Goal { used_before, most_bytes: self.settings.max_size.map(|size| size.0), ..Goal::default() };
             self.evict(engine, &goal, &Keep { tree: spared.map(String::from), ..Keep::default() }).await?;
             std::fs::write(stamp, b"\n").ok();
+        }
+        Ok(())
+    }
+
+    /// Evicts until the disk that holds `path` has `bytes` more free, or nothing is left to evict.
+    pub(crate) async fn make_room(
+        &self,
+        engine: Option<&Engine>,
+        path: &Path,
+        bytes: u64,
+        keep: &Keep,
+    ) -> Result<(), NodeError> {
+        let wanted_free = free_bytes(path).unwrap_or(0).saturating_add(bytes);
+        let mut shortfall = bytes;
+        // Removing something may free less than its size: images share layers, and a file may be open.
+        while shortfall > 0 {
+            let evicted = self.evict(engine, &Goal::room(path, shortfall), keep).await?;
+            if evicted.resources.is_empty() && evicted.images.is_empty() {
+                break;
+            }
+            shortfall = free_bytes(path).map_or(0, |free| wanted_free.saturating_sub(free));
         }
         Ok(())
     }

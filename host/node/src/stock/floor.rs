@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use berth_cache::{Keep, disk_usage, free_bytes};
 use berth_job::units::Size;
 
-use super::Goal;
 use super::eviction::device;
 use crate::{Node, NodeError};
 
@@ -51,9 +50,8 @@ impl Node {
 
     /// What `job` has written, if eviction was not enough and no job has written more.
     async fn blame(&self, disk: &Path, job: &str) -> Result<Option<u64>, NodeError> {
-        // A full disk may be just what keeps eviction from writing to the database.
-        if let Err(cause) =
-            self.stock.evict(Some(&self.engine), &Goal::room(disk, self.shortfall(disk)), &Keep::default()).await
+        // The job must be stopped even if eviction fails.
+        if let Err(cause) = self.stock.make_room(Some(&self.engine), disk, self.shortfall(disk), &Keep::default()).await
         {
             tracing::warn!("cannot evict: {cause}");
         }

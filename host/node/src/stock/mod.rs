@@ -129,8 +129,7 @@ impl Owner for Wanter {
     }
 
     async fn make_room(&self, bytes: u64, keep: &Keep) {
-        let goal = Goal::room(self.stock.cache.root(), bytes);
-        if let Err(cause) = self.stock.evict(self.engine.as_ref(), &goal, keep).await {
+        if let Err(cause) = self.stock.make_room(self.engine.as_ref(), self.stock.cache.root(), bytes, keep).await {
             self.events.warn(self.op, format!("cannot make room: {cause}"));
         }
     }
