@@ -13,6 +13,7 @@ mod faults;
 mod golden;
 mod gpus;
 mod images;
+mod job_values;
 mod limits;
 mod logs;
 mod plugins;

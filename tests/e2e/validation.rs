@@ -112,6 +112,26 @@ fn what_only_may_go_wrong_is_a_warning() {
 }
 
 #[test]
+fn a_misspelt_literal_gets_its_real_name_and_other_percent_signs_no_word() {
+    let node = Node::offline();
+    let validate = |command: &str| {
+        let mut definition = script(command);
+        definition["global"] = json!({"variables": {"lr": 1}});
+        node.validate(&definition).exits(0)
+    };
+    validate("train %%global.variable.lr%%").says("did you mean `%%global.variables.lr%%`?").says("args.cmd");
+    assert_eq!(validate("printf '%d%% of %%s.%%d' ${n%%.*} %%global.variables.lr%%").stderr, "");
+}
+
+#[test]
+fn anchors_may_be_kept_under_a_top_level_x_key() {
+    let yaml = "x-base: &base {image: x}\nops: [{type: container/run, id: a, args: {<<: *base, cmd: 'true'}}]\n";
+    let node = Node::offline();
+    assert_eq!(node.berth(&["validate", node.write("job.yaml", yaml)]).exits(0).stderr, "");
+    node.berth(&["validate", node.write("job.yaml", yaml.replace("x-base", "base"))]).exits(2).says("unknown key");
+}
+
+#[test]
 fn a_mount_point_cannot_smuggle_options() {
     let volumes = json!({"args": {"volumes": [{"name": "v", "dest": "/x,type=bind,source=/etc"}, {"name": "../etc", "dest": "/y"}]}});
     Node::offline()

@@ -44,6 +44,8 @@ LOOSE_JOBS = [
     job_with(expose=[0, "8000-8010", {"port": 80, "health_checks": [{"type": "tcp", "continuous": LITERAL}]}]),
     job_with(resources=[{"type": LITERAL, "anything": 1}, {"type": "Ollama", "model": "llama3", "other": None}]),
     job_with(image=None) | {"global": {"image": "ubuntu"}},
+    job_with() | {"x-base": {"anything": [1]}},
+    {"ops": [job_with()["ops"][0] | {"results": {"none": {"regex": ".", "logType": []}, "absent": None}}]},
 ]
 # Berth takes these only with more plugins.
 FOREIGN_JOBS = [
@@ -55,6 +57,7 @@ WRONG_JOBS = [
     {},
     {"ops": [{"type": "container/run", "id": "a", "args": {}}]},
     job_with(imag="ubuntu"),
+    job_with(**{"x-base": 1}),
     job_with(gpu="yes"),
     job_with(expose=70000),
     job_with(volumes=[{"name": "data"}]),

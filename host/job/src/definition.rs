@@ -59,7 +59,10 @@ impl Definition {
         let reader = Reader::default();
         let keys = ["version", "type", "ops", "meta", "global", "deployment_id", "logistics", "ssh", "$schema"];
         let definition = reader.root(value).object(&keys).map(|top| Self::read_top(&top)).unwrap_or_default();
-        (definition, reader.take_problems())
+        let mut problems = reader.take_problems();
+        // As in Compose, a top-level `x-` key is the author's own: a place for YAML anchors.
+        problems.retain(|problem| !problem.at.starts_with("/x-"));
+        (definition, problems)
     }
 
     pub fn op_index(&self, id: &str) -> Option<usize> {
@@ -102,7 +105,7 @@ fn read_op(field: &Field<'_>) -> Option<Op> {
         // The stand-in is unique, so the op's other problems are still found.
         id: op.require("id").and_then(|id| name(&id)).unwrap_or_else(|| field.at().into()),
         type_name: args.and(type_name).map(String::from),
-        args: args.cloned().unwrap_or_default(),
+        args: args.cloned().map(without_null_env).unwrap_or_default(),
         results: op.get("results").map(|field| results::read(&field)),
         declared_group: setting("group").and_then(|group| name(&group)).filter(|group| !group.is_empty()),
         depends_on: setting("depends_on").iter().flat_map(Field::items).filter_map(|item| dependency(&item)).collect(),
@@ -153,7 +156,16 @@ fn read_global(field: &Field<'_>) -> Option<(Map<String, Value>, BTreeMap<String
     let variables = variables.filter_map(|(name, value)| Some((name.to_owned(), value.scalar_text()?))).collect();
     let mut defaults = field.value().as_object()?.clone();
     defaults.retain(|key, value| key != "variables" && !value.is_null());
-    Some((defaults, variables))
+    Some((without_null_env(defaults), variables))
+}
+
+/// A variable written as `null` is absent. A plugin could not tell it from a `null` that a result brings in later,
+/// which a Nosana node makes an empty variable.
+fn without_null_env(mut settings: Map<String, Value>) -> Map<String, Value> {
+    if let Some(Value::Object(env)) = settings.get_mut("env") {
+        env.retain(|_, value| !value.is_null());
+    }
+    settings
 }
 
 fn process_text(field: &Field<'_>) {
@@ -186,6 +198,20 @@ mod tests {
         assert_eq!(definition.variables["SIZE"], "7");
         assert_eq!(Value::from(definition.global), json!({"env": {"N": 1, "B": true}}));
         assert_eq!(definition.ops[0].timeout, Some(Duration::from_millis(1500)));
+    }
+
+    #[test]
+    fn a_null_variable_is_absent() {
+        let env = json!({"env": {"A": null, "B": ""}});
+        let (definition, _) = Definition::read(&json!({"global": env, "ops": [{"type": "t", "id": "a", "args": env}]}));
+        assert_eq!(definition.global["env"], json!({"B": ""}));
+        assert_eq!(definition.ops[0].args["env"], json!({"B": ""}));
+    }
+
+    #[test]
+    fn only_the_top_level_takes_x_keys() {
+        let value = json!({"x-base": {"any": 1}, "x-": null, "xbase": 1, "global": {"x-base": 1}, "ops": []});
+        assert_eq!(places(&value), ["/global/x-base", "/xbase"]);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The job format: parsing, validation, literals, results, the plan, the state and its events.
 //!
-//! Nothing here does I/O, and nothing here knows what an op's `args` mean.
+//! Nothing here does I/O. Of an op's `args` it knows only which places hold text and which numbers; what they mean is
+//! a plugin's business.
 
 pub mod container;
 pub mod definition;

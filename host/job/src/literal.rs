@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::path::Trail;
+use crate::path::{Trail, visit_texts};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Global {
@@ -112,22 +112,10 @@ pub fn all_in(mut text: &str) -> impl Iterator<Item = Literal<'_>> {
 }
 
 /// Calls `found` with each literal in the values of `args`.
-pub(crate) fn visit<'a>(
-    args: &'a Map<String, Value>,
-    trail: &Trail<'_>,
-    found: &mut impl FnMut(Literal<'a>, &Trail<'_>),
-) {
-    fn value<'a>(here: &'a Value, trail: &Trail<'_>, found: &mut impl FnMut(Literal<'a>, &Trail<'_>)) {
-        match here {
-            Value::String(text) => all_in(text).for_each(|literal| found(literal, trail)),
-            Value::Array(items) => {
-                items.iter().enumerate().for_each(|(index, item)| value(item, &Trail::Index(trail, index), found));
-            }
-            Value::Object(map) => visit(map, trail, found),
-            _ => {}
-        }
+pub(crate) fn visit<'a>(args: &'a Map<String, Value>, found: &mut impl FnMut(Literal<'a>)) {
+    for value in args.values() {
+        visit_texts(value, &Trail::Root, &mut |text, _| all_in(text).for_each(&mut *found));
     }
-    args.iter().for_each(|(key, here)| value(here, &Trail::Key(trail, key), found));
 }
 
 #[cfg(test)]

@@ -21,6 +21,24 @@ impl Trail<'_> {
     }
 }
 
+/// Calls `found` with each text in `value`, but for keys.
+pub(crate) fn visit_texts<'a>(value: &'a Value, trail: &Trail<'_>, found: &mut impl FnMut(&'a str, &Trail<'_>)) {
+    match value {
+        Value::String(text) => found(text, trail),
+        Value::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                visit_texts(item, &Trail::Index(trail, index), found);
+            }
+        }
+        Value::Object(object) => {
+            for (key, child) in object {
+                visit_texts(child, &Trail::Key(trail, key), found);
+            }
+        }
+        _ => {}
+    }
+}
+
 /// The keys and indices of a JSON Pointer.
 pub(crate) fn segments(pointer: &str) -> impl Iterator<Item = String> {
     pointer.split('/').skip(1).map(|segment| segment.replace("~1", "/").replace("~0", "~"))

@@ -6,7 +6,6 @@ use berth_fields::{Problem, quote, suggest};
 
 use crate::definition::{Definition, Op};
 use crate::literal::{self, OpPath, Target};
-use crate::path::Trail;
 
 /// One entry for each op, in the order of the definition.
 #[derive(Debug, Clone, Default)]
@@ -122,7 +121,7 @@ fn dependencies(definition: &Definition, op: &Op, problems: &mut Vec<Problem>) -
 
 fn reads_results_of_dependency(op: &Op) -> bool {
     let mut reads = false;
-    literal::visit(&op.args, &Trail::Root, &mut |literal, _| {
+    literal::visit(&op.args, &mut |literal| {
         if let Target::Op { id, path } = literal.target {
             reads |= matches!(OpPath::parse(path), Some(OpPath::Result { .. }))
                 && op.depends_on.iter().any(|dependency| dependency.id == id);

@@ -54,7 +54,8 @@ pub(crate) fn read(field: &Field<'_>) -> Vec<Pattern> {
         field.error(format!("an op may have at most {MOST_PATTERNS} results"), "print JSON, and match that once");
         return Vec::new();
     }
-    entries.iter().filter_map(|(name, field)| read_pattern(name, field)).collect()
+    let present = entries.iter().filter(|(_, field)| !field.value().is_null());
+    present.filter_map(|(name, field)| read_pattern(name, field)).collect()
 }
 
 fn read_pattern(name: &str, field: &Field<'_>) -> Option<Pattern> {
@@ -80,8 +81,9 @@ fn read_pattern(name: &str, field: &Field<'_>) -> Option<Pattern> {
 }
 
 fn read_streams(field: &Field<'_>) -> Vec<Stream> {
-    if field.value().as_array().is_some_and(Vec::is_empty) {
-        field.error("`logType` is empty, so nothing could match", "list `stdout`, `stderr` or `nodeerr`");
+    // A Nosana node knows `stdin` too, and logs nothing under it.
+    if field.value().as_array().is_some_and(|names| names.iter().all(|name| name == "stdin")) {
+        field.warn("`logType` names no output, so nothing will match", "list `stdout`, `stderr` or `nodeerr`");
     }
     let items = field.items();
     let names: Vec<&str> =
@@ -110,6 +112,16 @@ mod tests {
         assert_eq!(extract(r"\d+$"), json!([]));
         assert_eq!(extract("*"), json!(["", ""]));
         assert!(Matcher::new("(").err().unwrap().starts_with("SyntaxError: Invalid regular expression: /(/: "));
+    }
+
+    #[test]
+    fn a_result_with_no_stream_is_a_warning_and_a_null_one_is_absent() {
+        let reader = berth_fields::Reader::default();
+        let results = json!({"a": {"regex": ".", "logType": []}, "b": {"regex": ".", "logType": ["stdin"]}, "c": null});
+        let streams: Vec<usize> = read(&reader.root(&results)).iter().map(|pattern| pattern.streams.len()).collect();
+        assert_eq!(streams, [0, 0]);
+        let problems: Vec<_> = reader.take_problems().into_iter().map(|it| (it.is_error(), it.at)).collect();
+        assert_eq!(problems, [(false, "/a/logType".to_owned()), (false, "/b/logType".to_owned())]);
     }
 
     #[test]

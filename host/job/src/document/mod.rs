@@ -1,11 +1,13 @@
 //! Reads JSON or YAML into one value, within limits, and finds the line of any place in it.
 
 mod json;
+pub(crate) mod numbers;
 mod yaml;
 
 use berth_fields::{Problem, quote};
 use serde_json::Value;
 
+use self::numbers::Reading;
 use crate::text;
 
 pub const MOST_BYTES: usize = 4 << 20;
@@ -68,12 +70,14 @@ impl Document {
             help: error.position.and_then(|(line, _)| text::paste_hint(&text, line)).unwrap_or(error.help),
             ..error
         };
-        let (value, places) = if is_json {
+        let (mut value, places) = if is_json {
             (json::parse(&text, &mut tally).map_err(hinted)?, Places::Json(text))
         } else {
             let (value, place) = yaml::parse(&text, &mut tally).map_err(hinted)?;
             (value, Places::Yaml(place))
         };
+        // YAML's authors leave text unquoted, as in `revision: 1.10`; JSON's cannot.
+        numbers::settle(&mut value, if is_json { Reading::Number } else { Reading::Text });
         Ok(Self { value, warnings: tally.warnings, places })
     }
 
@@ -86,7 +90,7 @@ impl Document {
     }
 }
 
-/// Reads JSON from a job's output under a file's limits.
+/// Reads JSON from a job's output under a file's limits. Its [`numbers`] are not settled yet.
 pub(crate) fn parse_json(text: &str) -> Option<Value> {
     json::parse(text, &mut Tally::default()).ok()
 }

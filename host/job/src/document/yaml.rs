@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, Span, StrInput};
-use serde_json::{Map, Number, Value};
+use serde_json::{Map, Value};
 
-use super::{MOST_BYTES, MOST_DEPTH, SyntaxError, Tally};
+use super::{MOST_BYTES, MOST_DEPTH, SyntaxError, Tally, numbers};
 use crate::path::{Trail, segments};
 
 /// Where a value is written, and where its children are.
@@ -135,10 +135,13 @@ impl<'a> Builder<'a> {
             let (value, value_place) = self.node(event, span, &trail, depth + 1)?;
             if key == "<<" && style == ScalarStyle::Plain {
                 for source in if let Value::Array(sources) = value { sources } else { vec![value] } {
-                    let Value::Object(source) = source else {
-                        return Err(error(key_span, "`<<` merges only mappings", "give it the alias of a mapping"));
-                    };
-                    merged.extend(source);
+                    let is_number = numbers::spelling(&source).is_some();
+                    match source {
+                        Value::Object(source) if !is_number => merged.extend(source),
+                        _ => {
+                            return Err(error(key_span, "`<<` merges only mappings", "give it the alias of a mapping"));
+                        }
+                    }
                 }
                 continue;
             }
@@ -171,12 +174,12 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// A number counts as one only if it reads back the same, so `1.10` and `007` reach a container as written.
+/// Only what JSON takes for a number is one, so `007` and `0x1F` are text.
 fn plain_scalar(text: &str) -> Value {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "true" | "True" | "TRUE" => true.into(),
         "false" | "False" | "FALSE" => false.into(),
-        _ => text.parse::<Number>().ok().filter(|number| number.to_string() == text).map_or(text.into(), Value::Number),
+        _ => numbers::parse(text).unwrap_or_else(|| text.into()),
     }
 }

@@ -9,7 +9,7 @@ mod tests;
 use berth_fields::MERGE_MARKERS;
 use serde_json::{Map, Value};
 
-use crate::document::{MOST_BYTES, parse_json};
+use crate::document::{MOST_BYTES, numbers, parse_json};
 use crate::literal::{Literal, Target, split_first};
 use crate::path::Trail;
 pub use preview::preview;
@@ -50,6 +50,7 @@ pub fn expand(
     }
     let mut expanded = Expander { lookup, added_bytes: 0 }.object(&args, &Trail::Root)?;
     expanded.retain(|key, value| !(value.as_array().is_some_and(Vec::is_empty) && removable.contains(key)));
+    numbers::settle_args(&mut expanded);
     Ok(expanded)
 }
 
@@ -80,7 +81,7 @@ fn words(matches: Vec<String>) -> String {
     for text in matches {
         flatten(as_json(&text).filter(Value::is_array).unwrap_or(Value::String(text)), &mut flat);
     }
-    let word = |value| if let Value::String(text) = value { text } else { value.to_string() };
+    let word = |value| if let Value::String(text) = value { text } else { numbers::to_json(&value) };
     flat.into_iter().map(word).collect::<Vec<_>>().join(" ")
 }
 

@@ -12,6 +12,8 @@ const RESULTS: &[(&str, &[&str])] = &[
     ("ARR", &["[80,81]"]),
     ("CH", &["[8", "0,81]"]),
     ("PAIRS", &[r#"[{"key":"K","value":"1"},{"key":"E"}]"#]),
+    ("FIGURES", &["[3.10, 1e6, 12345678901234567890123, 7]"]),
+    ("SCORES", &[r#"{"loss": 0.10, "all": [1e6, "1e6"]}"#]),
     ("SLY", &["%%global.job%%", "__remove-if-empty__"]),
 ];
 
@@ -63,6 +65,27 @@ fn values_take_the_shape_of_their_place() {
         expanded(&json!({"x": [{"__spread__": "@NONE"}, "__remove-if-empty__"], "y": []})),
         Ok(json!({"y": []}))
     );
+}
+
+#[test]
+fn numbers_in_a_result_reach_a_process_as_they_were_printed() {
+    let words = json!(["3.10", "1e6", "12345678901234567890123", 7]);
+    let scores = r#"{"loss":0.10,"all":[1e6,"1e6"]}"#;
+    let by_key = json!({"loss": "0.10", "all": r#"[1e6,"1e6"]"#});
+    let cases = [
+        (json!({"cmd": "echo @FIGURES"}), json!({"cmd": "echo 3.10 1e6 12345678901234567890123 7"})),
+        (json!({"cmd": "@FIGURES"}), json!({"cmd": words})),
+        (json!({"cmd": ["@FIGURES"]}), json!({"cmd": words})),
+        (json!({"entrypoint": [{"__spread__": "@FIGURES"}]}), json!({"entrypoint": words})),
+        (json!({"cmd": ["@SCORES"]}), json!({"cmd": [scores]})),
+        (json!({"env": {"A": "@FIGURES"}}), json!({"env": {"A": "[3.10,1e6,12345678901234567890123,7]"}})),
+        (json!({"env": {"A": "@SCORES"}}), json!({"env": {"A": scores}})),
+        (json!({"env": {"__spread__": "@SCORES"}}), json!({"env": by_key})),
+        (json!({"other": "@SCORES"}), json!({"other": {"loss": 0.1, "all": [1e6, "1e6"]}})),
+    ];
+    for (input, expected) in cases {
+        assert_eq!(expanded(&input), Ok(expected), "{input}");
+    }
 }
 
 #[test]

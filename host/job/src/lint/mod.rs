@@ -1,11 +1,15 @@
-//! Warns of literals that cannot resolve. The op still starts and then fails, as on a Nosana node.
+//! Warns of literals that will not do what their author meant. The job still runs, as on a Nosana node: an op with a
+//! literal that cannot resolve starts and then fails, and text that is no literal reaches the container as it is.
+
+mod misspelling;
 
 use berth_fields::{Problem, quote, suggest};
 
+use self::misspelling::{Misspelling, Names};
 use crate::container::PortRange;
 use crate::definition::Definition;
 use crate::literal::{self, OpPath, Target};
-use crate::path::Trail;
+use crate::path::{Trail, visit_texts};
 use crate::plan::Plan;
 
 const MOST_WARNINGS: usize = 100;
@@ -13,18 +17,52 @@ const MOST_WARNINGS: usize = 100;
 /// `ports` holds, for each op, the ports written out in its definition; `may_expose`, whether it has or may get any.
 pub fn literals(definition: &Definition, plan: &Plan, ports: &[Vec<PortRange>], may_expose: &[bool]) -> Vec<Problem> {
     let job = Job { definition, plan, ports, may_expose };
-    let mut warnings = Vec::new();
+    let names = Names::of(definition);
+    let mut warnings = Warnings::default();
     for (index, op) in definition.ops.iter().enumerate() {
-        literal::visit(&op.args, &Trail::Root, &mut |literal, trail| {
-            if warnings.len() < MOST_WARNINGS
-                && let Some((cause, help)) = job.fault(index, literal.target)
-            {
-                let message = format!("{} cannot resolve: {cause}", quote(literal.text));
-                warnings.push(Problem::warning(format!("{}/args{}", op.at, trail.pointer()), message, help));
-            }
+        let place = format!("{}/args", op.at);
+        for (key, value) in &op.args {
+            visit_texts(value, &Trail::Key(&Trail::Root, key), &mut |text, trail| {
+                let unresolvable = literal::all_in(text).filter_map(|literal| {
+                    let (cause, help) = job.fault(index, literal.target)?;
+                    Some((format!("{} cannot resolve: {cause}", quote(literal.text)), help))
+                });
+                let misspelt = names.misspellings_in(text).map(|Misspelling { text, help }| {
+                    (format!("{} is not a literal, so it stays as it is written", quote(&text)), help)
+                });
+                warnings.add(&place, trail, unresolvable.chain(misspelt));
+            });
+        }
+    }
+    for (key, value) in &definition.global {
+        visit_texts(value, &Trail::Key(&Trail::Root, key), &mut |text, trail| {
+            warnings.add("/global", trail, unexpanded(text));
         });
     }
-    warnings
+    for (name, text) in &definition.variables {
+        warnings.add("/global/variables", &Trail::Key(&Trail::Root, name), unexpanded(text));
+    }
+    warnings.0
+}
+
+/// The message and help for each literal in a text of `global`.
+fn unexpanded(text: &str) -> impl Iterator<Item = (String, String)> {
+    literal::all_in(text).map(|literal| {
+        let message = format!("{} stays as it is written: literals in `global` are not expanded", quote(literal.text));
+        (message, "move it to the `args` of each op that needs it".into())
+    })
+}
+
+#[derive(Default)]
+struct Warnings(Vec<Problem>);
+
+impl Warnings {
+    /// Takes messages with their help until the limit is reached. `trail` starts at the pointer `place`.
+    fn add(&mut self, place: &str, trail: &Trail<'_>, found: impl Iterator<Item = (String, String)>) {
+        for (message, help) in found.take(MOST_WARNINGS.saturating_sub(self.0.len())) {
+            self.0.push(Problem::warning(format!("{place}{}", trail.pointer()), message, help));
+        }
+    }
 }
 
 struct Job<'a> {
@@ -78,6 +116,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn text_that_will_not_be_expanded_is_named_at_its_place() {
+        let (definition, _) = Definition::read(&json!({
+            "global": {"env": {"A": "%%global.job%%", "B": "5%%"}, "variables": {"V": "%%global.host%%"}},
+            "ops": [{"type": "t", "id": "a", "args": {"cmd": ["echo", "%%global.variable.V%%"]}}],
+        }));
+        let warnings = literals(&definition, &Plan::new(&definition).0, &[vec![]], &[false]);
+        let places: Vec<&str> = warnings.iter().map(|it| it.at.as_str()).collect();
+        assert_eq!(places, ["/ops/0/args/cmd/1", "/global/env/A", "/global/variables/V"]);
+    }
 
     #[test]
     fn only_literals_that_cannot_resolve_are_named() {
