@@ -30,3 +30,7 @@ pub(crate) const BUNDLED: &[Bundled] = &[
     bundled!("volume", ""),
     bundled!("websocket", ""),
 ];
+
+pub(crate) fn find(name: &str) -> Option<&'static Bundled> {
+    BUNDLED.iter().find(|bundled| bundled.name == name)
+}

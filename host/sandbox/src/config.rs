@@ -18,12 +18,20 @@ pub struct PluginConfig {
     /// What the component must hash to.
     #[serde(deserialize_with = "digest")]
     pub digest: Option<String>,
+    /// The file that `berth plugin add` copied the component from. Adding from there again is an upgrade.
+    #[serde(rename = "added-from")]
+    pub added_from: Option<String>,
+    /// Tells this plugin from others that have had its name. `berth plugin add` sets it, and an upgrade keeps it.
+    pub lineage: Option<String>,
     /// Plugins that are off while this one is enabled.
     pub replaces: Vec<String>,
     pub settings: BTreeMap<String, Value>,
     /// For each setting, the variable that gives it a value if `settings` does not.
     #[serde(rename = "settings-from-env")]
     pub settings_from_env: BTreeMap<String, String>,
+    /// The settings that did get their values from the environment, each with its variable.
+    #[serde(skip)]
+    pub taken_from_env: BTreeMap<String, String>,
     pub grants: Grants,
     pub limits: Limits,
 }
@@ -34,9 +42,12 @@ impl Default for PluginConfig {
             enabled: true,
             source: None,
             digest: None,
+            added_from: None,
+            lineage: None,
             replaces: Vec::new(),
             settings: BTreeMap::new(),
             settings_from_env: BTreeMap::new(),
+            taken_from_env: BTreeMap::new(),
             grants: Grants::default(),
             limits: Limits::default(),
         }
@@ -63,7 +74,7 @@ impl Grants {
     }
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum HttpGrant {
     Pattern(Pattern),
@@ -115,22 +126,39 @@ impl PluginConfig {
     pub(crate) fn complete(mut self, defaults: Self) -> Self {
         self.grants.http = self.grants.http.or(defaults.grants.http);
         self.grants.secrets = self.grants.secrets.or(defaults.grants.secrets);
-        for (setting, variable) in self.settings_from_env.iter().chain(&defaults.settings_from_env) {
-            if let Some(value) = std::env::var(variable).ok().filter(|value| !value.is_empty()) {
-                self.settings.entry(setting.clone()).or_insert(value.into());
+        for (setting, variable) in self.settings_from_env.clone().into_iter().chain(defaults.settings_from_env) {
+            let value = std::env::var(&variable).ok().filter(|value| !value.is_empty());
+            if let Some(value) = value.filter(|_| !self.settings.contains_key(&setting)) {
+                self.settings.insert(setting.clone(), value.into());
+                self.taken_from_env.insert(setting, variable);
             }
         }
         self
     }
 
+    /// What the plugin called `name` is known by in all that outlasts it, such as the cache's entries. It is the same
+    /// after an upgrade, and differs for another plugin that takes the name.
+    pub(crate) fn identity(&self, name: &str) -> String {
+        match (&self.source, &self.lineage) {
+            (Some(_), Some(lineage)) => format!("{name} {lineage}"),
+            (Some(_), None) if crate::bundled::find(name).is_some() => format!("{name} added"),
+            _ => name.into(),
+        }
+    }
+
     pub(crate) fn policy(&self) -> Policy {
+        Policy::new(self.http_patterns())
+    }
+
+    /// Where it may connect, with each `setting:NAME` resolved.
+    pub(crate) fn http_patterns(&self) -> Vec<Pattern> {
         let pattern = |grant: &HttpGrant| match grant {
             HttpGrant::Pattern(pattern) => Some(pattern.clone()),
             HttpGrant::Setting(name) => {
                 berth_net::parse_url(self.settings.get(name)?.as_str()?).ok().map(Pattern::Origin)
             }
         };
-        Policy::new(self.grants.http.iter().flatten().filter_map(pattern).collect())
+        self.grants.http.iter().flatten().filter_map(pattern).collect()
     }
 }
 

@@ -15,6 +15,7 @@ mod manifest;
 mod needs;
 mod operation;
 mod outside;
+mod pinned;
 mod plugin;
 pub mod provider;
 mod registry;

@@ -49,7 +49,7 @@ pub struct Plugin {
     pub(crate) memo: Memo,
     /// Held for each call to a provider.
     pub(crate) turn: tokio::sync::Mutex<()>,
-    source: Source,
+    pub(crate) source: Source,
     linked: Arc<OnceCell<InstancePre<Call>>>,
 }
 
@@ -173,6 +173,16 @@ impl Plugin {
         Arc::new(Self { name: self.manifest.name.clone(), policy: config.policy(), config, outside, ..self.copy() })
     }
 
+    /// The same component, as the table `[plugins.name]` would have it.
+    pub(crate) fn under_table(&self, name: &str, config: PluginConfig) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), policy: config.policy(), config, ..self.copy() })
+    }
+
+    /// Whether its manifest declares the setting `key`.
+    pub fn has_setting(&self, key: &str) -> bool {
+        self.manifest.settings.iter().any(|(known, _)| known == key)
+    }
+
     /// The same plugin, read from a copy in `folder` from now on, which outlasts an upgrade of it or of Berth.
     pub(crate) fn kept_in(&self, folder: &Path) -> std::io::Result<Arc<Self>> {
         let path = folder.join(format!("{}.wasm", self.digest));
@@ -190,7 +200,7 @@ impl Plugin {
         let Some(pinned) = self.config.digest.as_ref().filter(|pinned| *pinned != found) else { return Ok(()) };
         Err(self.unloadable(Unloadable::new(
             format!("its file has changed: berth.toml pins sha256:{pinned}, and it is now sha256:{found}"),
-            "put the old file back; or, if you trust the new one, install it with `berth plugin add`",
+            "put the old file back; or, if it is a new version that you trust, run `berth plugin add FILE --upgrade`",
         )))
     }
 

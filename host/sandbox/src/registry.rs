@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use berth_fields::{quote, suggest};
 
-use crate::bundled::{BUNDLED, Bundled};
+use crate::bundled::{self, BUNDLED};
 use crate::source::Source;
 use crate::{Failure, FailureKind, Kind, Outside, Plugin, PluginConfig, Sandbox, is_plugin_name};
 
@@ -41,7 +41,7 @@ pub struct Entry {
 pub struct Plugins {
     pub sandbox: Arc<Sandbox>,
     pub outside: Arc<dyn Outside>,
-    entries: Vec<Entry>,
+    pub(crate) entries: Vec<Entry>,
 }
 
 impl Entry {
@@ -108,42 +108,20 @@ impl Plugins {
     }
 
     /// Adds a plugin that `berth.toml` does not name, in place of all that provide any of its types.
-    pub fn prefer(&mut self, plugin: Arc<Plugin>, file: &Path) {
+    pub fn prefer(&mut self, plugin: Arc<Plugin>) {
         let is_rival = |other: &Arc<Plugin>| other.name == plugin.name || other.shared_type(&plugin).is_some();
         self.entries.retain(|entry| !entry.plugin().is_some_and(is_rival));
-        let (name, config) = (plugin.name.clone(), plugin.config.clone());
-        self.entries.push(Entry { name, config, state: State::On(plugin), source: Source::File(file.into()) });
+        let (name, config, source) = (plugin.name.clone(), plugin.config.clone(), plugin.source.clone());
+        self.entries.push(Entry { name, config, state: State::On(plugin), source });
     }
 
-    /// Copies each enabled plugin into `folder`, under its digest.
-    pub fn keep_in(&mut self, folder: &Path) -> std::io::Result<()> {
-        for entry in &mut self.entries {
-            if let State::On(plugin) = &mut entry.state {
-                *plugin = plugin.kept_in(folder)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Each enabled plugin's name and digest.
-    pub fn pins(&self) -> Vec<(String, String)> {
-        self.enabled().map(|plugin| (plugin.name.clone(), plugin.digest.clone())).collect()
-    }
-
-    /// The plugins that a job began with, from their copies in `folder`, under today's grants. One whose copy cannot be
-    /// loaded stays as it is today.
-    pub async fn as_pinned(&self, pins: &[(String, String)], folder: &Path) -> Self {
-        let (mut pinned, today) = (self.clone(), self.pins());
-        for (name, digest) in pins.iter().filter(|pin| !today.contains(pin)) {
-            let config = self.entries.iter().find(|entry| entry.name == *name).map(|entry| entry.config.clone());
-            let config = PluginConfig { digest: Some(digest.clone()), ..config.unwrap_or_default() };
-            let file = folder.join(format!("{digest}.wasm"));
-            match self.sandbox.load(name, Source::File(file.clone()), config, self.outside.clone()).await {
-                Ok(plugin) => pinned.prefer(plugin, &file),
-                Err(failure) => tracing::warn!("{}", failure.message),
-            }
-        }
-        pinned
+    /// The plugins as they would be with `plugin` installed under this table, if it can start within the table's limits.
+    pub async fn with_candidate(&self, name: &str, plugin: &Plugin, config: PluginConfig) -> Result<Self, Failure> {
+        let candidate = plugin.under_table(name, config.complete(PluginConfig::default()));
+        candidate.describe().await?;
+        let mut plugins = self.clone();
+        plugins.prefer(candidate);
+        Ok(plugins)
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -220,11 +198,16 @@ impl Plugin {
 /// The operator's tables and those of the bundled plugins, each with what it comes with.
 pub fn completed(configs: &BTreeMap<String, PluginConfig>) -> BTreeMap<String, PluginConfig> {
     let complete = |(name, config): (String, PluginConfig)| {
-        // Another component under a bundled plugin's name does not get its grants.
-        let defaults = bundled(&name).filter(|_| config.source.is_none()).map_or("", |bundled| bundled.defaults);
-        (name, config.complete(toml::from_str(defaults).unwrap_or_default()))
+        let config = with_defaults(&name, config);
+        (name, config)
     };
     BUNDLED.iter().map(|it| (it.name.into(), PluginConfig::default())).chain(configs.clone()).map(complete).collect()
+}
+
+pub(crate) fn with_defaults(name: &str, config: PluginConfig) -> PluginConfig {
+    // Another component under a bundled plugin's name does not get its grants.
+    let defaults = bundled::find(name).filter(|_| config.source.is_none()).map_or("", |bundled| bundled.defaults);
+    config.complete(toml::from_str(defaults).unwrap_or_default())
 }
 
 fn conflict(one: &Plugin, other: &Plugin, name: &str) -> Failure {
@@ -240,16 +223,12 @@ fn why_off(name: &str, configs: &BTreeMap<String, PluginConfig>) -> Option<Strin
     configs.iter().find(|(_, config)| replaces(config)).map(|(other, _)| format!("{} replaces it", quote(other)))
 }
 
-fn bundled(name: &str) -> Option<&'static Bundled> {
-    BUNDLED.iter().find(|bundled| bundled.name == name)
-}
-
 fn source(name: &str, config: &PluginConfig, folder: &Path) -> Result<Source, SetupError> {
     if !is_plugin_name(name) {
         let help = "use 1 to 64 lower-case letters, digits and `-`".into();
         return Err(SetupError { message: format!("{} cannot name a plugin", quote(name)), help });
     }
-    let bundled = || bundled(name).map(|bundled| Source::Bundled(bundled.component));
+    let bundled = || bundled::find(name).map(|bundled| Source::Bundled(bundled.component));
     // A misspelt name must not leave on a plugin that the operator meant to turn off.
     config.file(name, folder).map(Source::File).or_else(bundled).ok_or_else(|| {
         let names: Vec<&str> = BUNDLED.iter().map(|bundled| bundled.name).collect();

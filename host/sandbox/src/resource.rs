@@ -41,6 +41,8 @@ pub(crate) struct SpecScope {
 
 pub struct ResourceSource {
     plugin: Arc<Plugin>,
+    /// What the cache knows the plugin by, so that no other plugin of its name gets or spoils its files.
+    identity: String,
     input: Arc<SpecInput>,
     /// Stands for the spec with its credentials, and the plugin with its settings.
     pub key: String,
@@ -69,8 +71,9 @@ impl Plugin {
 
     pub fn source(self: &Arc<Self>, input: SpecInput) -> ResourceSource {
         let settings = serde_json::to_string(&self.config.settings).unwrap_or_default();
-        let key = berth_cache::fingerprint([&self.name, &settings, &input.type_name, &input.fields]);
-        ResourceSource { plugin: self.clone(), input: Arc::new(input), key }
+        let identity = self.config.identity(&self.name);
+        let key = berth_cache::fingerprint([&identity, &settings, &input.type_name, &input.fields]);
+        ResourceSource { plugin: self.clone(), identity, input: Arc::new(input), key }
     }
 }
 
@@ -136,7 +139,7 @@ impl From<Failure> for FetchError {
 #[async_trait]
 impl Source for ResourceSource {
     fn plugin(&self) -> &str {
-        &self.plugin.name
+        &self.identity
     }
 
     async fn page(&self, cursor: Option<&str>) -> Result<Page, FetchError> {

@@ -31,8 +31,14 @@ fn adding_asks_pins_and_precompiles_and_removing_undoes_it() {
 
     node.berth(&["plugin", "add", "--yes", "--digest", &digest("nosy"), &file]).exits(0).prints("added [plugins.nosy]");
     let hex = digest("nosy");
-    let table =
-        format!("source = \"plugins/nosy-{hex:.16}.wasm\"\r\ndigest = \"sha256:{hex}\"\r\ngrants.http = [\"public\"]");
+    let table = [
+        format!("source = \"plugins/nosy-{hex:.16}.wasm\""),
+        format!("digest = \"sha256:{hex}\""),
+        format!("added-from = {file:?}"),
+        format!("lineage = \"{hex:.32}\""),
+        "grants.http = [\"public\"]".into(),
+    ]
+    .join("\r\n");
     assert_eq!(node.config_text(), format!("{OPERATORS_OWN}\r\n[plugins.nosy]\r\n{table}\r\n"));
     let checked =
         job([shell("a", "true", json!({"args": {"expose": [{"port": 80, "health_checks": [{"type": "nosy"}]}]}}))]);
@@ -66,9 +72,9 @@ fn an_upgrade_keeps_the_operators_keys_and_drops_the_old_copy() {
     node.berth(&["plugin", "add", "--yes", &component("listed")]).exits(0);
     node.configure(node.config_text() + "grants.secrets = [\"MINE\"] # ours\n");
     let newer = node.write("newer.wasm", patched("listed", "A resource", "A RESOURCE"));
-    node.berth(&["plugin", "add", "--yes", newer])
+    node.berth(&["plugin", "add", "--yes", "--upgrade", newer])
         .exits(0)
-        .says("read the secret MINE (berth.toml grants this already)");
+        .says("read the secret MINE, or the variable of that name (berth.toml grants this already)");
     assert!(node.config_text().contains("# ours") && !node.config_text().contains(&digest("listed")));
     assert_eq!(fs::read_dir(node.home().join("plugins")).unwrap().count(), 1);
     node.validate(&needing_listed()).exits(0);

@@ -4,10 +4,12 @@ mod cases;
 mod examples;
 mod faults;
 mod hostile;
+mod in_flight;
 mod install;
 mod recording;
 mod secrets;
 mod toolchains;
+mod upgrades;
 
 use std::fs;
 
@@ -23,10 +25,22 @@ fn component(name: &str) -> String {
 /// A component with every `from` replaced by `to`, which must be as long.
 fn patched(name: &str, from: &str, to: &str) -> Vec<u8> {
     let mut bytes = fs::read(component(name)).unwrap();
-    let starts: Vec<usize> = (0..bytes.len()).filter(|start| bytes[*start..].starts_with(from.as_bytes())).collect();
-    assert!(!starts.is_empty());
-    starts.into_iter().for_each(|start| bytes[start..start + from.len()].copy_from_slice(to.as_bytes()));
+    assert!(replace_all(&mut bytes, from.as_bytes(), to.as_bytes()) > 0);
+    // The compiler may also write a word of eight bytes into the code, as a number in LEB128.
+    if let (Ok(from), Ok(to)) = (from.as_bytes().try_into(), to.as_bytes().try_into()) {
+        let leb128 = |word: [u8; 8]| -> [u8; 9] {
+            std::array::from_fn(|place| (u64::from_le_bytes(word) >> (7 * place)).to_le_bytes()[0] | 0x80)
+        };
+        replace_all(&mut bytes, &leb128(from), &leb128(to));
+    }
     bytes
+}
+
+/// Gives the number of places that it changed.
+fn replace_all(bytes: &mut [u8], from: &[u8], to: &[u8]) -> usize {
+    let starts: Vec<usize> = (0..bytes.len()).filter(|start| bytes[*start..].starts_with(from)).collect();
+    starts.iter().for_each(|&start| bytes[start..start + from.len()].copy_from_slice(to));
+    starts.len()
 }
 
 impl Node {

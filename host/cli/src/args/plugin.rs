@@ -44,12 +44,18 @@ pub struct AddPlugin {
     /// Refuse it unless the component has this digest
     #[arg(long, value_name = "sha256:HEX", requires = "source")]
     pub digest: Option<String>,
-    /// Use it in place of the plugins that provide its types now
+    /// Take it for a new version of the installed plugin, though it comes from another source
+    #[arg(long, requires = "source")]
+    pub upgrade: bool,
+    /// Use it in place of the plugins that have its name or its types, with none of their grants or settings
     #[arg(long, requires = "source")]
     pub replace: bool,
     /// Give one of its settings a value; may be repeated
     #[arg(long, value_name = "KEY=TEXT", value_parser = setting, requires = "source")]
     pub set: Vec<(String, String)>,
+    /// Take a setting of the installed version away; may be repeated
+    #[arg(long, value_name = "KEY", requires = "source")]
+    pub unset: Vec<String>,
     /// Log in to the registry; the password comes from a prompt or standard input [default: `docker login`'s]
     #[arg(long)]
     pub username: Option<String>,

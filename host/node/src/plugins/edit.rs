@@ -2,16 +2,21 @@
 
 use toml_edit::{Array, DocumentMut, Item, RawString, Table, TableLike, TomlError, Value};
 
-/// What `berth plugin add` writes. Grants are added to those that the table has.
+use super::grants::GrantChange;
+
+/// What `berth plugin add` writes.
 #[derive(Default)]
 pub(super) struct Addition {
     pub source: String,
     pub digest: String,
-    /// Empties the table first.
-    pub starts_afresh: bool,
+    pub added_from: Option<String>,
+    /// For a plugin that is no upgrade. The table is emptied first.
+    pub new_lineage: Option<String>,
     pub replaces: Vec<String>,
-    pub http: Vec<String>,
-    pub secrets: Vec<String>,
+    pub http: GrantChange,
+    pub secrets: GrantChange,
+    /// Settings to take out, before `settings` are put in.
+    pub unset: Vec<String>,
     pub settings: Vec<(String, String)>,
 }
 
@@ -55,6 +60,15 @@ fn extend(table: &mut dyn TableLike, key: &str, items: &[String]) -> Option<()> 
     Some(())
 }
 
+/// The next item moves into its place, so the list keeps its layout.
+fn remove_item(list: &mut Array, position: usize) {
+    let Some(decor) = list.get(position).map(|item| item.decor().clone()) else { return };
+    list.remove(position);
+    if let Some(next) = list.get_mut(position) {
+        next.decor_mut().set_prefix(raw(decor.prefix()));
+    }
+}
+
 /// `text` has been read as a configuration, so every key has its type.
 pub(super) fn add(text: &str, name: &str, addition: &Addition) -> Result<String, TomlError> {
     let mut document: DocumentMut = text.parse()?;
@@ -76,15 +90,31 @@ pub(super) fn add(text: &str, name: &str, addition: &Addition) -> Result<String,
 }
 
 fn fill(own: &mut dyn TableLike, addition: &Addition) -> Option<()> {
-    if addition.starts_afresh {
+    if addition.new_lineage.is_some() {
         own.clear();
     }
     set(own, "source", &addition.source);
     set(own, "digest", &format!("sha256:{}", addition.digest));
+    match &addition.added_from {
+        Some(path) => set(own, "added-from", path),
+        None => drop(own.remove("added-from")),
+    }
+    if let Some(lineage) = &addition.new_lineage {
+        set(own, "lineage", lineage);
+    }
     extend(own, "replaces", &addition.replaces)?;
-    for (key, items) in [("http", &addition.http), ("secrets", &addition.secrets)] {
-        if !items.is_empty() {
-            extend(table(own, "grants", dotted())?, key, items)?;
+    for (key, change) in [("http", &addition.http), ("secrets", &addition.secrets)] {
+        if !change.dropped.is_empty() {
+            let list = table(own, "grants", dotted())?.get_mut(key)?.as_array_mut()?;
+            change.dropped.iter().rev().for_each(|(position, _)| remove_item(list, *position));
+        }
+        if !change.added.is_empty() {
+            extend(table(own, "grants", dotted())?, key, &change.added)?;
+        }
+    }
+    for key in ["settings", "settings-from-env"] {
+        if let Some(settings) = own.get_mut(key).and_then(Item::as_table_like_mut) {
+            addition.unset.iter().for_each(|setting| drop(settings.remove(setting)));
         }
     }
     addition.settings.iter().try_for_each(|(key, value)| table(own, "settings", dotted()).map(|it| set(it, key, value)))
@@ -135,7 +165,8 @@ mod tests {
     use super::*;
 
     fn addition() -> Addition {
-        let (http, settings) = (vec!["public".into()], vec![("a b".into(), "\"\n".into())]);
+        let http = GrantChange { added: vec!["public".into()], dropped: Vec::new() };
+        let settings = vec![("a b".into(), "\"\n".into())];
         Addition { source: "z.wasm".into(), digest: "0".repeat(64), http, settings, ..Addition::default() }
     }
 
@@ -161,6 +192,29 @@ mod tests {
         let added = add("plugins = { s3 = { enabled = false } }\n", "zoo", &addition()).unwrap();
         let config = crate::Config::parse(&berth_store::Home::new("/"), &added).unwrap();
         assert_eq!(config.plugins["zoo"].grants.http.as_ref().unwrap()[0].to_string(), "public");
+    }
+
+    #[test]
+    fn dropping_and_starting_afresh_work_however_the_table_is_laid_out() {
+        for own in [
+            "grants.secrets = ['A', 'B', 'C']\nsettings.old = 1\nsettings-from-env.old = 'X'",
+            "grants = { secrets = ['A', 'B', 'C'] }\nsettings = { old = 1 }",
+            "[plugins.zoo.grants]\nsecrets = [\n  'A', # a\n  'B',\n  'C',\n]\n[plugins.zoo.settings]\nold = 1",
+        ] {
+            let table_after = |addition: Addition| {
+                let text = add(&format!("[plugins.zoo]\nadded-from = '/old'\n{own}\n"), "zoo", &addition).unwrap();
+                crate::Config::parse(&berth_store::Home::new("/"), &text).unwrap().plugins.remove("zoo").unwrap()
+            };
+            let secrets = GrantChange { added: Vec::new(), dropped: vec![(0, "A".into()), (2, "C".into())] };
+            let upgraded = table_after(Addition { secrets, unset: vec!["old".into()], ..addition() });
+            assert_eq!(upgraded.grants.secrets(), ["B"]);
+            let fresh = table_after(Addition { new_lineage: Some("1".into()), ..addition() });
+            assert!(fresh.grants.secrets().is_empty());
+            for table in [upgraded, fresh] {
+                assert_eq!(Vec::from_iter(table.settings.keys()), ["a b"]);
+                assert!(table.settings_from_env.is_empty() && table.added_from.is_none());
+            }
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Gets a component's bytes from a file, a URL or a registry.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use berth_net::{Client, Login, NetError, Policy, Request};
@@ -13,6 +14,33 @@ pub struct Fetched {
     pub component: Vec<u8>,
     /// Where it can be had again, without credentials. `None` for a file.
     pub remote: Option<String>,
+    /// Where its later versions would come from. `None` if that cannot be told again, as of a pipe.
+    pub(super) origin: Option<Origin>,
+}
+
+/// The place that a plugin comes from, whatever its version.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// Absolute, and through no link.
+    File(PathBuf),
+    /// A URL, or `oci://` and a repository.
+    Remote(String),
+}
+
+impl Origin {
+    pub(super) fn of_file(path: &Path) -> Option<Self> {
+        path.canonicalize().ok().filter(|path| path.is_file()).map(Self::File)
+    }
+
+    pub(super) fn of_remote(source: &str) -> Option<Self> {
+        if source.starts_with("oci://") {
+            let (parents, last) = source.split('@').next()?.rsplit_once('/')?;
+            return Some(Self::Remote(format!("{parents}/{}", last.split(':').next()?)));
+        }
+        // A query may be all that tells two plugins apart, and it is not stored.
+        let url = berth_net::parse_url(source).ok().filter(|url| url.query().is_none())?;
+        Some(Self::Remote(berth_net::redacted(&url)))
+    }
 }
 
 fn is_web_address(source: &str) -> bool {
@@ -34,7 +62,8 @@ pub async fn fetch(
         let pulled = client.pull_component(reference, login, MOST_COMPONENT_BYTES, on_progress).await;
         let pulled =
             pulled.map_err(|error| InstallError::new(format!("cannot pull the plugin: {error}"), error.help))?;
-        return Ok(Fetched { component: pulled.component, remote: Some(format!("oci://{}", pulled.pinned)) });
+        let pinned = format!("oci://{}", pulled.pinned);
+        return Ok(Fetched { component: pulled.component, origin: Origin::of_remote(&pinned), remote: Some(pinned) });
     }
     if is_web_address(source) {
         let help = "the URL must give the .wasm file itself";
@@ -46,7 +75,7 @@ pub async fn fetch(
         return Err(InstallError::new("no plugin can be fetched from that kind of URL", forms));
     }
     match berth_store::read_file(source, MOST_COMPONENT_BYTES as u64) {
-        Ok(component) => Ok(Fetched { component, remote: None }),
+        Ok(component) => Ok(Fetched { component, remote: None, origin: Origin::of_file(Path::new(source)) }),
         Err(cause) => Err(InstallError::new(format!("cannot read {source}: {cause}"), forms)),
     }
 }
@@ -72,5 +101,23 @@ async fn download(
         }
         on_progress(component.len(), length);
     }
-    Ok(Fetched { component, remote: Some(remote) })
+    Ok(Fetched { component, remote: Some(remote), origin: Origin::of_remote(source) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_of_one_repository_share_an_origin() {
+        let origin = |source: &str| Origin::of_remote(source);
+        let zoo = Some(Origin::Remote("oci://localhost:5000/team/zoo".into()));
+        for version in ["", ":1.2", "@sha256:00", ":1.2@sha256:00"] {
+            assert_eq!(origin(&format!("oci://localhost:5000/team/zoo{version}")), zoo);
+        }
+        assert_ne!(origin("oci://localhost:5000/other/zoo:1.2"), zoo);
+        assert_eq!(origin("https://me:key@a.example/zoo.wasm"), origin("https://a.example/zoo.wasm"));
+        assert_ne!(origin("https://a.example/team/zoo.wasm"), origin("https://a.example/other/zoo.wasm"));
+        assert_eq!(origin("https://a.example/download?id=1"), None);
+    }
 }

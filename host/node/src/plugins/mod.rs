@@ -2,8 +2,11 @@
 
 mod edit;
 mod fetch;
+mod grants;
 mod install;
+mod proposal;
 mod report;
+mod succession;
 
 use std::sync::{Arc, OnceLock};
 
@@ -14,8 +17,10 @@ use berth_store::{Home, Store, StoreError, secret_in_environment};
 use secrecy::{ExposeSecret, SecretString};
 
 pub use self::fetch::{Fetched, fetch, is_remote};
-pub use self::install::{Choices, Proposal, keep_copy, remove};
+pub use self::install::{keep_copy, remove};
+pub use self::proposal::{Choices, Proposal};
 pub use self::report::{Grant, Report};
+pub use self::succession::Succession;
 
 /// Why a plugin cannot be added or removed. Nothing has been changed.
 #[derive(Debug, thiserror::Error)]

@@ -30,6 +30,11 @@ impl RequiredSettings {
     pub fn has_images(&self) -> bool {
         !self.images.is_empty()
     }
+
+    /// The message and help with which every command would stop, if these were the node's plugins.
+    pub(crate) async fn fault(&self, plugins: &Plugins) -> Option<(String, String)> {
+        Required::plan(self, plugins).await.err()
+    }
 }
 
 impl Required {

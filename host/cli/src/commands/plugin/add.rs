@@ -27,14 +27,21 @@ pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Refusal> 
         |username: &String| prompt::secret("password").map(|password| Login { username: username.clone(), password });
     let login = options.username.as_ref().map(login).transpose()?;
     let Some(source) = &options.source else { return fetch_missing(global, &setup, login.as_ref()).await };
-    let (fetched, installed) = (fetch(&setup, source, login.as_ref()).await?, setup.plugins_quietly().await?);
-    let AddPlugin { name, digest, replace, set, .. } = options;
-    let choices = Choices { name: name.clone(), digest: digest.clone(), may_replace: *replace, settings: set.clone() };
+    let fetched = fetch(&setup, source, login.as_ref()).await?;
+    let installed = setup.plugins_quietly().await?;
+    let choices = Choices {
+        name: options.name.clone(),
+        digest: options.digest.clone(),
+        is_upgrade: options.upgrade,
+        may_replace: options.replace,
+        settings: options.set.clone(),
+        unset: options.unset.clone(),
+    };
     let progress = Progress::start("compiling the plugin");
     let proposal = Proposal::new(&setup.home, &installed, fetched, choices).await?;
     drop(progress);
     let described = Report::of(&proposal.name, &proposal.config, Ok(&proposal.plugin));
-    print_error_stream(&offer(&described, proposal.former.is_some()));
+    print_error_stream(&offer(&described, &proposal));
     if !options.yes && !prompt::confirm("Add it, with these grants?")? {
         return Err(Refusal::new("the plugin was not added", "nothing was changed").into_failure());
     }

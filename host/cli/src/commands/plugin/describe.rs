@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use berth_job::{quote, suggest};
-use berth_node::plugins::{Grant, Report};
+use berth_node::plugins::{Grant, Proposal, Report, Succession};
 use berth_sandbox::Kind;
 
 use super::{open, sandbox};
@@ -89,10 +89,10 @@ pub async fn inspect(global: &Global, wanted: &str) -> Result<Exit, Refusal> {
 }
 
 /// What the operator is asked to agree to.
-pub(super) fn offer(it: &Report, is_upgrade: bool) -> String {
+pub(super) fn offer(it: &Report, proposal: &Proposal) -> String {
     let meaning = |grant: &Grant| {
         let deed = match (grant.kind, grant.name.strip_prefix("setting:")) {
-            ("secret", _) => format!("read the secret {}", grant.name),
+            ("secret", _) => format!("read the secret {}, or the variable of that name", grant.name),
             (_, Some(setting)) => format!("connect to the URL that you give its setting {}", quote(setting)),
             _ if grant.name == "public" => "connect to ANY public address".into(),
             _ if grant.name.contains('*') => format!("connect to {}, at public addresses", grant.name),
@@ -106,12 +106,17 @@ pub(super) fn offer(it: &Report, is_upgrade: bool) -> String {
     let is_operation = it.types.iter().any(|it| it.kind == Kind::Operation);
     let containers = is_operation.then(|| "start containers for the jobs that use it, as `container/run` does".into());
     let deeds = it.grants.iter().filter(|grant| grant.given).map(meaning).chain(containers).collect();
-    let former = is_upgrade.then(|| format!("the plugin that is called {} now", quote(&it.name)));
+    let namesake = format!("the plugin that is called {} now", quote(&it.name));
+    let upgraded = (proposal.succession == Succession::Upgrade).then(|| format!("{namesake}, and keeps its settings"));
+    let former = (proposal.succession == Succession::Replacement)
+        .then(|| format!("{namesake}, and gets none of its grants or settings"));
     let fields = [
         ("digest", Vec::from_iter(it.digest.clone())),
         ("types", vec![types(it)]),
+        ("upgrades", Vec::from_iter(upgraded)),
         ("replaces", former.into_iter().chain(it.replaces.iter().map(|name| quote(name))).collect()),
         ("settings", settings(it)),
+        ("it loses", proposal.dropped_grants.clone()),
         (
             "it may",
             or_none(deeds)

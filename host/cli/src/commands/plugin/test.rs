@@ -97,7 +97,7 @@ async fn record(global: &Global, options: &TestPlugin, plugin: &Arc<Plugin>, pat
         let type_name = case.subject(&plugin.manifest).map(|(_, name)| name).unwrap_or_default();
         let job = json!({"global": case.global, "ops": [{"type": type_name, "id": "op", "args": case.input}]});
         let mut plugins = setup.plugins().await?;
-        plugins.prefer(recording.plugin.clone(), &options.component);
+        plugins.prefer(recording.plugin.clone());
         let (quiet, file) = (Global { json: false, ..global.clone() }, JobFile::of(&case.name, &job));
         let options = Run { spares_stdout: true, ..Run::default() };
         if !matches!(run_file(&quiet, &options, &setup, plugins, file).await?, Exit::Success | Exit::Failed) {
