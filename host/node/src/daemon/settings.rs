@@ -23,8 +23,10 @@ pub struct ServeSettings {
     pub ssh: Option<Option<SocketAddr>>,
     pub slots: NonZeroUsize,
     pub queue: usize,
-    /// An owner's header must be made for the job, and lately.
+    /// An owner's signature must cover a recent time as well as the job.
     pub strict_auth: bool,
+    /// An owner's signature of Nosana's fixed greeting, which names no job, reads logs and stops.
+    pub nosana_greeting: bool,
     pub connections: NonZeroUsize,
     /// For each client's address.
     pub requests_per_second: NonZeroU32,
@@ -45,6 +47,8 @@ impl ServeSettings {
     pub(crate) fn fault(&self) -> Option<(&'static str, &'static str)> {
         if self.certificate.is_some() != self.key.is_some() {
             Some(("`serve.certificate` and `serve.key` go together", "name both PEM files, or neither"))
+        } else if self.strict_auth && self.nosana_greeting {
+            Some(("`serve.strict-auth` wants a signed time, which `serve.nosana-greeting` lacks", "remove one of them"))
         } else {
             (self.stats_interval.0.as_secs() == 0).then_some(("`serve.stats-interval` is under 1s", "give 1s or more"))
         }
@@ -61,6 +65,7 @@ impl Default for ServeSettings {
             slots: NonZeroUsize::MIN.saturating_add(3),
             queue: 10_000,
             strict_auth: false,
+            nosana_greeting: false,
             connections: NonZeroUsize::MIN.saturating_add(2047),
             requests_per_second: NonZeroU32::MIN.saturating_add(99),
             keep: Span::seconds(7 * 24 * 3600),
