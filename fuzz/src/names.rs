@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::address::{Address, Hints};
 use crate::hub_spec::HubSpec;
 use crate::model_name::Name;
-use crate::signed::{Header, SHORT_AGE_MS, is_signed_by};
+use crate::signed::{Header, Message, is_signed_by};
 
 /// The address of a key that signed none of the seeds.
 const KEY: &str = "GmaDrppBC7P5ARKV8g3djiwP89vz1jLK23V2GBjuAEGB";
@@ -67,8 +67,12 @@ pub fn grant_pattern(bytes: &[u8]) {
 
 pub fn authorization(bytes: &[u8]) {
     let (text, now) = (String::from_utf8_lossy(bytes), 1_800_000_000_000);
-    if let Ok(header) = Header::parse(&text, now, SHORT_AGE_MS) {
-        assert!(header.check_binding("job", now).is_err() || header.message.starts_with("job "));
+    if let Ok(header) = Header::parse(&text) {
+        match header.message_for("job", now) {
+            Ok(Message::JobAndTime) => assert!(header.message.starts_with("job ")),
+            Ok(Message::Job) => assert_eq!(header.message, "job"),
+            Ok(Message::Greeting) | Err(_) => {}
+        }
         assert!(!is_signed_by(KEY, header.message, &header.signature), "a forged header passed");
     }
 }

@@ -4,10 +4,13 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
+use ed25519_dalek::SigningKey;
 use serde_json::{Value, json};
 
 use super::{Daemon, HOLD, header, node, tools};
-use crate::support::{Ran, job, script, shell, tls};
+use crate::support::{Node, Ran, job, script, shell, tls};
+
+const GREETING: &str = "Hello Nosana Node!";
 
 /// Made by Nosana's own package, with the time.
 fn nosana_header(key: u8, message: &str) -> String {
@@ -28,8 +31,10 @@ fn every_route_and_socket_takes_the_owners_header_and_no_other() {
     node.ended(&id);
     let (own, wrong) = (nosana_header(7, &id), nosana_header(8, &id));
     let strangers = node.try_submit(&script("true"), &[]).stdout.trim().to_owned();
-    let refused =
-        [wrong.as_str(), "", "Bearer 0123456789abcdef", "junk", &format!("{}:1700000000000", header(7, "old"))];
+    let expired = format!("{}:1700000000000", header(7, &id));
+    let [unrelated, greeting, of_another_job] =
+        ["Sign in to example.org", GREETING, &strangers].map(|it| header(7, it));
+    let refused = [&*wrong, "", "Bearer 0123456789abcdef", "junk", &expired, &unrelated, &greeting, &of_another_job];
     let (document, mut tried) = (daemon.call("GET", "/openapi.json", "", None).exits(200).json(), 0);
     for (template, item) in document["paths"].as_object().unwrap() {
         for method in ["get", "post", "delete"].into_iter().filter(|method| item.get(method).is_some()) {
@@ -39,7 +44,7 @@ fn every_route_and_socket_takes_the_owners_header_and_no_other() {
                 assert_eq!(status("", ""), 200);
                 continue;
             }
-            assert_eq!(refused.map(|header| status(&id, header)), [401; 5], "{method} {template}");
+            assert_eq!(refused.map(|header| status(&id, header)), [401; 8], "{method} {template}");
             assert_eq!([status(&strangers, &own), status("unknown", &own)], [401; 2], "{method} {template}");
             let owners = status(&id, &own);
             assert!(owners < 500 && (owners != 401) == template.starts_with("/job/"), "{method} {template}: {owners}");
@@ -74,6 +79,69 @@ fn the_strict_setting_wants_the_job_and_the_time_signed() {
 
 #[test]
 #[ignore = "needs an engine"]
+fn a_signature_counts_only_if_it_names_the_job() {
+    // A berth.toml from release 0.1 may have this line, which then let any signed text in.
+    let node = node("serve.strict-auth = false");
+    let daemon = Daemon::start(&node);
+    let id = node.submit(&job([]), &[]);
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis();
+    let read = |message: &str| daemon.call("GET", &format!("/job/{id}/job-definition"), &header(7, message), None);
+    read(&id).exits(200);
+    read(&format!("{id} {now}")).exits(200);
+    read(&format!("{id} {}", now - 400_000)).exits(401).prints("expired");
+    read(&format!("I have seen {id}")).exits(401).prints("sign the job's id");
+    read(GREETING).exits(401).prints("serve.nosana-greeting");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn the_greeting_once_admitted_opens_logs_and_stop_alone() {
+    let node = node("serve.nosana-greeting = true\nserve.requests-per-second = 10000");
+    std::fs::write(
+        node.path("wallet.json"),
+        json!(SigningKey::from_bytes(&[9; 32]).to_keypair_bytes()[..]).to_string(),
+    )
+    .unwrap();
+    let daemon = Daemon::of(&node, &mut node.command(&["serve", "--listen", "0", "--wallet", "wallet.json"]));
+    let id = node.hold();
+    let greeting = header(7, GREETING);
+    let document = daemon.call("GET", "/openapi.json", "", None).json();
+    let mut tried = 0;
+    for (template, item) in document["paths"].as_object().unwrap() {
+        let path = template.replace("{job}", &id).replace("{group}", "main").replace("{op}", "main");
+        for method in ["get", "post", "delete"].into_iter().filter(|method| item.get(method).is_some()) {
+            if template.starts_with("/job") && template != "/job/{job}/stop" {
+                assert_eq!(daemon.call(&method.to_uppercase(), &path, &greeting, None).code, 401, "{method} {path}");
+                tried += 1;
+            }
+        }
+    }
+    assert!(tried > 20, "{tried}");
+    for path in ["/status", "/terminal"] {
+        assert_eq!(daemon.feed(path, &id, &greeting).rest(), (vec![], 3000));
+    }
+    let stop = |job: &str, header: &str| daemon.call("POST", &format!("/job/{job}/stop"), header, None);
+    for path in ["/flog", "/log"] {
+        daemon.feed(path, &id, &greeting).wait_for("holding");
+    }
+    // The node's wallet signs the greeting for Nosana's backend, so that opens not even the node's own jobs.
+    let nodes_own = node.try_submit(&job([]), &[]).exits(0).stdout.trim().to_owned();
+    for (job, refused) in [(&id, header(8, GREETING)), (&id, header(7, "hello")), (&nodes_own, header(9, GREETING))] {
+        stop(job, &refused).exits(401);
+        assert_eq!(daemon.feed("/log", job, &refused).rest(), (vec![], 3000));
+    }
+    stop(&id, &greeting).exits(200);
+    assert_eq!(node.ended(&id)["outcome"], "stopped");
+}
+
+#[test]
+fn the_greeting_cannot_be_admitted_on_a_strict_node() {
+    let node = Node::cold().with("serve.strict-auth = true\nserve.nosana-greeting = true");
+    node.berth(&["gpus"]).exits(2).says("remove one of them");
+}
+
+#[test]
+#[ignore = "needs an engine"]
 fn bodies_rates_and_connections_are_limited_and_the_operator_still_gets_in() {
     let node = node("serve.requests-per-second = 2\nserve.connections = 2");
     let daemon = Daemon::start(&node);
@@ -101,7 +169,7 @@ fn tls_is_a_setting_and_a_job_has_its_own_address() {
     let daemon = Daemon::start(&node);
     let (id, port) = (node.submit(&job([]), &[]), daemon.field("api").rsplit(':').next().unwrap());
     let get = |url: String| {
-        Ran::of(daemon.request("GET", &url, &header(7, "hello")).arg("--cacert").arg(node.home().join("ca.pem"))).json()
+        Ran::of(daemon.request("GET", &url, &header(7, &id)).arg("--cacert").arg(node.home().join("ca.pem"))).json()
     };
     assert_eq!(get(format!("https://localhost:{port}/")), daemon.field("node"));
     for site in [format!("https://{id}.node.localhost:{port}"), daemon.field("ingress").replace('*', &id)] {

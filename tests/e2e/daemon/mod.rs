@@ -105,7 +105,7 @@ impl<'a> Daemon<'a> {
     }
 
     fn as_owner(&self, method: &str, job: &str, path: &str, body: Option<&Value>) -> Ran {
-        self.call(method, &format!("/job/{job}/{path}"), &header(7, "Hello Nosana Node!"), body)
+        self.call(method, &format!("/job/{job}/{path}"), &header(7, job), body)
     }
 
     fn socket(&self, greeting: &Value) -> Socket {

@@ -17,7 +17,7 @@ fn an_owner_stops_restarts_and_moves() {
     let op = |id, group| shell(id, &format!("echo {id} runs; sleep 600"), json!({"execution": {"group": group}}));
     let definition = job([op("a", "one"), op("b", "one"), op("c", "two")]);
     let id = node.submit(&definition, &[]);
-    let stream = Process::spawn(&mut daemon.request("GET", &format!("/job/{id}/info"), &header(7, "hello")));
+    let stream = Process::spawn(&mut daemon.request("GET", &format!("/job/{id}/info"), &header(7, &id)));
     let (get, post) = (|path| daemon.as_owner("GET", &id, path, None), |path| daemon.as_owner("POST", &id, path, None));
     let until = |ops: Value| {
         eventually(&ops.to_string(), || (serde_json::from_str::<Value>(&get("ops").stdout).ok()? == ops).then_some(()))
@@ -72,7 +72,7 @@ fn stats_come_from_the_engine_and_the_node_describes_itself() {
     node.printed(&id, "holding");
     assert!(about()["state"] == "RUNNING_JOB" && about()["info"]["ram_mb"].as_u64() > Some(100));
     let stream =
-        Process::spawn(&mut daemon.request("GET", &format!("/job/{id}/stats/stream?interval=1"), &header(7, "hello")));
+        Process::spawn(&mut daemon.request("GET", &format!("/job/{id}/stats/stream?interval=1"), &header(7, &id)));
     let samples = |query: &str| daemon.as_owner("GET", &id, &format!("stats?{query}"), None);
     let third = eventually("samples", || samples("").json().get(2).cloned());
     assert!(

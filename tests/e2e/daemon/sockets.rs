@@ -10,8 +10,8 @@ use crate::support::{job, script, shell};
 fn a_socket_replays_and_then_follows() {
     let node = node("");
     let daemon = Daemon::start(&node);
-    let (id, own) =
-        (node.submit(&job([shell("a", "seq 3", json!({})), shell("b", HOLD, json!({}))]), &[]), header(7, "hello"));
+    let id = node.submit(&job([shell("a", "seq 3", json!({})), shell("b", HOLD, json!({}))]), &[]);
+    let own = header(7, &id);
     node.printed(&id, "holding");
     let mut sockets = ["/flog", "/log", "/status"].map(|path| daemon.feed(path, &id, &own));
     sockets.iter_mut().for_each(|socket| socket.wait_for("data"));
@@ -40,7 +40,7 @@ fn a_reader_that_does_not_read_holds_up_no_job() {
     let node = node("");
     let daemon = Daemon::start(&node);
     let id = node.submit(&script("yes $(seq 100) | head -n 100000"), &[]);
-    let stalled = daemon.feed("/flog", &id, &header(7, "hello"));
+    let stalled = daemon.feed("/flog", &id, &header(7, &id));
     assert_eq!(node.berth(&["logs", "-f", &id]).stdout.lines().count(), 100_000);
     assert_eq!(stalled.rest().0.iter().filter(|frame| frame["type"] == "container").count(), 100_000);
 }

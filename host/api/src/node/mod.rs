@@ -106,8 +106,8 @@ pub fn openapi() -> Value {
         let parameter = |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}});
         item.insert("parameters".into(), names.map(parameter).collect());
     }
-    let owner =
-        json!({"type": "apiKey", "in": "header", "name": "authorization", "description": "MESSAGE:SIGNATURE[:TIME]"});
+    let form = "MESSAGE:SIGNATURE[:TIME], where MESSAGE is the job's id or `JOB UNIX-MS`";
+    let owner = json!({"type": "apiKey", "in": "header", "name": "authorization", "description": form});
     let schemes = json!({"operator": {"type": "http", "scheme": "bearer"}, "owner": owner});
     document
         .get_mut("components")

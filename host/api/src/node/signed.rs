@@ -1,9 +1,14 @@
 //! Nosana's `Authorization` header: `MESSAGE:SIGNATURE`, and perhaps `:TIME`.
+//!
+//! Only the message is signed, so only the message can tie a header to a job. A wallet signs many other texts, and
+//! whoever has seen one of those must gain nothing by it.
 
 use ed25519_dalek::{Signature, VerifyingKey};
 
-/// On sockets, and under the strict setting.
+/// How far a signed time may be from now, and how old a socket's header may be.
 pub(super) const SHORT_AGE_MS: u64 = 300_000;
+/// What nosana-cli signs to read a job's logs and to stop it.
+const GREETING: &str = "Hello Nosana Node!";
 /// Decoding base58 takes quadratic time.
 const MOST_SIGNATURE_CHARACTERS: usize = 88;
 
@@ -13,35 +18,63 @@ pub(super) enum Denial {
     Malformed,
     #[error("Unauthorized Request: Authorization has expired.")]
     Expired,
-    #[error("Unauthorized Request: this node wants the signed message `JOB UNIX-MILLISECONDS`.")]
+    #[error("Unauthorized Request: sign the job's id, or `JOB UNIX-MILLISECONDS`.")]
     Unbound,
+    #[error("Unauthorized Request: this node wants the signed message `JOB UNIX-MILLISECONDS`.")]
+    Untimed,
+    #[error(
+        "Unauthorized Request: sign the job's id. The greeting needs `serve.nosana-greeting`, and opens only logs and stop."
+    )]
+    Greeting,
     /// Also for a job that is unknown, so that no stranger learns which are here.
     #[error("Unauthorized Request")]
     Wrong,
 }
 
+/// The forms of message that can open a job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Message {
+    /// `JOB UNIX-MS`, with a time near now.
+    JobAndTime,
+    /// The job's id alone.
+    Job,
+    /// Nosana's fixed text, which names no job.
+    Greeting,
+}
+
 pub(super) struct Header<'a> {
     pub message: &'a str,
     pub signature: Vec<u8>,
+    /// The time after the signature, which is not signed. One that is no number is ignored, as by Nosana's own check.
+    time: Option<i64>,
 }
 
 impl<'a> Header<'a> {
-    /// The time is not signed, and one that is no number passes, as in Nosana's own check.
-    pub fn parse(text: &'a str, now: i64, most_age_ms: u64) -> Result<Self, Denial> {
+    pub fn parse(text: &'a str) -> Result<Self, Denial> {
         let mut parts = text.split(':');
         let (message, signature) = parts.next().zip(parts.next()).ok_or(Denial::Malformed)?;
         let signature =
             Some(signature).filter(|it| !message.is_empty() && (1..=MOST_SIGNATURE_CHARACTERS).contains(&it.len()));
         let signature = signature.and_then(|it| bs58::decode(it).into_vec().ok()).ok_or(Denial::Malformed)?;
-        match parts.next().and_then(|time| time.parse::<i64>().ok()) {
-            Some(time) if time <= now && now.abs_diff(time) >= most_age_ms => Err(Denial::Expired),
-            _ => Ok(Self { message, signature }),
-        }
+        Ok(Self { message, signature, time: parts.next().and_then(|time| time.parse().ok()) })
     }
 
-    pub fn check_binding(&self, job: &str, now: i64) -> Result<(), Denial> {
+    /// Whether its unsigned time is `age_ms` or more before `now`.
+    pub fn is_older_than(&self, age_ms: u64, now: i64) -> bool {
+        self.time.is_some_and(|time| time <= now && now.abs_diff(time) >= age_ms)
+    }
+
+    /// Which form its message has for `job`. The signature is the caller's to check.
+    pub fn message_for(&self, job: &str, now: i64) -> Result<Message, Denial> {
+        if self.message == GREETING {
+            return Ok(Message::Greeting);
+        }
+        if self.message == job {
+            return Ok(Message::Job);
+        }
         let time = self.message.strip_prefix(job).and_then(|rest| rest.strip_prefix(' ')?.parse::<i64>().ok());
-        if now.abs_diff(time.ok_or(Denial::Unbound)?) < SHORT_AGE_MS { Ok(()) } else { Err(Denial::Expired) }
+        let time = time.ok_or(Denial::Unbound)?;
+        if now.abs_diff(time) < SHORT_AGE_MS { Ok(Message::JobAndTime) } else { Err(Denial::Expired) }
     }
 }
 
@@ -64,7 +97,11 @@ mod tests {
     const NOW: i64 = 1_800_000_000_000;
 
     fn verdict(text: &str) -> Result<bool, Denial> {
-        Header::parse(text, NOW, SHORT_AGE_MS).map(|it| is_signed_by(KEY, it.message, &it.signature))
+        let header = Header::parse(text)?;
+        if header.is_older_than(SHORT_AGE_MS, NOW) {
+            return Err(Denial::Expired);
+        }
+        Ok(is_signed_by(KEY, header.message, &header.signature))
     }
 
     #[test]
@@ -79,10 +116,16 @@ mod tests {
 
     #[test]
     fn a_bound_message_names_this_job_and_about_now() {
-        let check = |message: &str| Header { message, signature: Vec::new() }.check_binding("job", NOW);
-        assert_eq!(check("job 1800000100000"), Ok(()));
-        assert_eq!([check("job 1700000000000"), check("job 1900000000000")], [Err(Denial::Expired); 2]);
-        assert_eq!([check("job"), check("jobs 1800000000000")], [Err(Denial::Unbound); 2]);
+        let read = |message: &str| Header { message, signature: Vec::new(), time: None }.message_for("job", NOW);
+        assert_eq!(read("job"), Ok(Message::Job));
+        assert_eq!(read("job 1800000100000"), Ok(Message::JobAndTime));
+        assert_eq!(read("Hello Nosana Node!"), Ok(Message::Greeting));
+        for message in ["job 1700000000000", "job 1900000000000", "job -9223372036854775808"] {
+            assert_eq!(read(message), Err(Denial::Expired), "{message}");
+        }
+        for message in ["jo", "jobs", "job ", "a job", "jobs 1800000000000", "job 1800000000000 more", "Hello"] {
+            assert_eq!(read(message), Err(Denial::Unbound), "{message}");
+        }
     }
 
     proptest! {

@@ -104,7 +104,7 @@ async fn serve(socket: &mut WebSocket, daemon: &Arc<Daemon>) -> Result<Closing, 
     let is_operator = auth::is_operator(&node, &header);
     let Some(feed) = feed else { return terminal::serve(socket, daemon, job, &body, is_operator).await };
     if !is_operator {
-        let channel = if feed == Feed::Status { Channel::StatusSocket } else { Channel::Socket };
+        let channel = if feed == Feed::Status { Channel::StatusSocket } else { Channel::LogSocket };
         auth::check_owner(&node, job, &header, channel).map_err(Closing::internal)?.map_err(Closing::unauthorized)?;
     }
     let record =

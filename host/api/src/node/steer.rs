@@ -11,7 +11,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::Shared;
-use super::auth::Owned;
+use super::auth::{Owned, Stoppable};
 use super::failure::{Answer, Failure};
 use super::operator::stop_daemons_job;
 
@@ -115,6 +115,6 @@ pub(super) async fn move_to_group(State(daemon): Shared, owned: Owned) -> Answer
 
 /// End the job, as its timeout would
 #[utoipa::path(post, path = "/job/{job}/stop", responses((status = 200, body = String)))]
-pub(super) async fn stop_job(State(daemon): Shared, Owned { job, .. }: Owned) -> Answer<&'static str> {
+pub(super) async fn stop_job(State(daemon): Shared, Stoppable(job): Stoppable) -> Answer<&'static str> {
     stop_daemons_job(&daemon, &job, EarlyEnd::Released, false).map(|_| "job stopped successfully")
 }
