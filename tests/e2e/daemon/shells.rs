@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{Daemon, HOLD, OWNER, in_seconds, node, sign};
+use super::{Daemon, HOLD, in_seconds, node, sign};
 use crate::support::server::Server;
 use crate::support::{Node, Process, Ran, eventually, job, shell};
 
@@ -16,6 +16,10 @@ use crate::support::{Node, Process, Ran, eventually, job, shell};
 fn make_key(node: &Node, name: &str, kind: &str) -> String {
     Ran::of(node.program("ssh-keygen").args(["-q", "-N", "", "-C", name, "-t", kind, "-f", name])).exits(0);
     std::fs::read_to_string(node.path(&format!("{name}.pub"))).unwrap().trim().into()
+}
+
+fn login(job: &str) -> String {
+    format!("nosana-{job}@127.0.0.1")
 }
 
 impl Daemon<'_> {
@@ -38,8 +42,8 @@ impl Daemon<'_> {
         ssh
     }
 
-    fn run(&self, key: &str, script: &str) -> Ran {
-        Ran::of(&mut self.ssh(key, &["nosana@127.0.0.1", script]))
+    fn run(&self, key: &str, job: &str, script: &str) -> Ran {
+        Ran::of(&mut self.ssh(key, &[&login(job), script]))
     }
 }
 
@@ -67,21 +71,16 @@ fn openssh_gets_a_shell_commands_and_the_jobs_own_ports() {
     ];
     let id = node.submit(&with_key(job(ops), &key), &[]);
     node.printed(&id, "holding");
-    let ran = daemon.run("key", "echo out; echo err >&2; exit 5");
+    let ran = daemon.run("key", &id, "echo out; echo err >&2; exit 5");
     assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (5, "out\n", "err\n"));
-    let echoed = fed(&mut daemon.ssh("key", &["nosana@127.0.0.1", "cat"]), vec![b'x'; 30 << 20]).exits(0);
+    let echoed = fed(&mut daemon.ssh("key", &[&login(&id), "cat"]), vec![b'x'; 30 << 20]).exits(0);
     assert_eq!(echoed.stdout.len(), 30 << 20);
-    fed(&mut daemon.ssh("key", &["-tt", "nosana@127.0.0.1"]), "tty; exit 6\n".into())
-        .exits(6)
-        .prints("/dev/pts/")
-        .says(&format!("this is job {id} of {OWNER}"));
+    fed(&mut daemon.ssh("key", &["-tt", &login(&id)]), "tty; exit 6\n".into()).exits(6).prints("/dev/pts/");
     // `script` gives the client a terminal, which changes its size while the command runs.
     let client = format!(
         "{:?}",
-        daemon.ssh(
-            "key",
-            &["-tt", "nosana@127.0.0.1", "stty size; touch /tmp/up; until stty size | grep 50; do sleep 1; done"]
-        )
+        daemon
+            .ssh("key", &["-tt", &login(&id), "stty size; touch /tmp/up; until stty size | grep 50; do sleep 1; done"])
     );
     let resize = format!(
         "until {} exec {id} test -e /tmp/up < /dev/null; do sleep 1; done; stty -F /dev/tty rows 50",
@@ -94,7 +93,7 @@ fn openssh_gets_a_shell_commands_and_the_jobs_own_ports() {
     terminal.finish().exits(0).prints("30 100").prints("50 100");
 
     let (outside, forward) = (Server::saying(""), |to: &str| {
-        fed(&mut daemon.ssh("key", &["-W", to, "nosana@127.0.0.1"]), "GET / HTTP/1.0\r\n\r\n".into())
+        fed(&mut daemon.ssh("key", &["-W", to, &login(&id)]), "GET / HTTP/1.0\r\n\r\n".into())
     });
     ["localhost:80", "first:80"].into_iter().for_each(|to| drop(forward(to).prints("page")));
     [&*outside.authority, "other:80"].into_iter().for_each(|to| drop(forward(to).exits(255)));
@@ -104,7 +103,7 @@ fn openssh_gets_a_shell_commands_and_the_jobs_own_ports() {
     node.printed(&id, "later\n");
     daemon.end(Signal::KILL);
     let daemon = Daemon::start(&node);
-    eventually("the later op", || (daemon.run("key", "cat /tmp/name").stdout == "later\n").then_some(()));
+    eventually("the later op", || (daemon.run("key", &id, "cat /tmp/name").stdout == "later\n").then_some(()));
     let proxy = format!("ProxyCommand=nc.openbsd -X connect -x {} %h %p", daemon.field("ssh"));
     let through =
         |host: String| Ran::of(&mut daemon.ssh("key", &["-o", &proxy, &format!("nosana@{host}"), "cat /tmp/name"]));
@@ -112,7 +111,7 @@ fn openssh_gets_a_shell_commands_and_the_jobs_own_ports() {
     through(format!("{id}-0-ssh.localhost")).exits(255).says("no running container");
     through("127.0.0.1".into()).exits(255).says("404");
     node.release(&id);
-    eventually("the key to go", || daemon.run("key", "true").stderr.contains("Permission denied").then_some(()));
+    eventually("the key to go", || daemon.run("key", &id, "true").stderr.contains("Permission denied").then_some(()));
 }
 
 #[test]
@@ -123,31 +122,28 @@ fn a_key_works_until_it_is_revoked_or_expires_and_only_for_its_job() {
     let (id, other) = (node.hold(), node.hold());
     let [rsa, brief] = [("rsa", "rsa"), ("brief", "ecdsa")].map(|(name, kind)| make_key(&node, name, kind));
     let authorize = |job: &str, body: Value| daemon.as_owner("POST", job, "ssh/authorize", Some(&body));
-    daemon.run("rsa", "true").exits(255).says("Permission denied");
+    daemon.run("rsa", &id, "true").exits(255).says("Permission denied");
     assert_eq!(
         authorize(&id, json!({"sshPublicKey": rsa})).exits(201).json(),
         json!({"job": id, "sshUser": "nosana", "authorized": true})
     );
-    daemon.run("rsa", "echo $NOSANA_ID").prints(&id);
-    let as_user = |user: String| Ran::of(&mut daemon.ssh("rsa", &[&format!("{user}@127.0.0.1"), "echo $NOSANA_ID"]));
-    ["root".into(), format!("nosana-{other}")]
-        .into_iter()
-        .for_each(|user| drop(as_user(user).says("Permission denied")));
+    daemon.run("rsa", &id, "echo $NOSANA_ID").prints(&id);
+    daemon.run("rsa", &other, "true").exits(255).says("Permission denied");
     authorize(&other, json!({"sshPublicKey": rsa})).exits(201);
-    daemon.run("rsa", "true").exits(255).says("several jobs");
-    as_user(format!("nosana-{other}")).prints(&other);
+    daemon.run("rsa", &other, "echo $NOSANA_ID").prints(&other);
+    daemon.run("rsa", &id, "echo $NOSANA_ID").prints(&id);
     node.release(&other);
 
     let expiry = in_seconds(8);
     authorize(&id, json!({"sshPublicKey": brief, "expiresAt": expiry})).exits(201).prints(&expiry);
-    daemon.run("brief", "true").exits(0);
+    daemon.run("brief", &id, "true").exits(0);
     let keys = || daemon.as_owner("GET", &id, "ssh/keys", None).json()["keys"].clone();
     assert_eq!(keys(), json!([{"sshPublicKey": rsa}, {"sshPublicKey": brief, "expiresAt": expiry}]));
     daemon
         .as_owner("DELETE", &id, "ssh/keys", Some(&json!({"sshPublicKey": rsa.replace(" rsa", " renamed")})))
         .exits(200);
     eventually("the expiry", || (keys() == json!([])).then_some(()));
-    ["rsa", "brief"].into_iter().for_each(|key| drop(daemon.run(key, "true").says("Permission denied")));
+    ["rsa", "brief"].into_iter().for_each(|key| drop(daemon.run(key, &id, "true").says("Permission denied")));
 
     for body in [
         json!({"sshPublicKey": format!("no-pty {rsa}")}),
@@ -165,12 +161,24 @@ fn a_key_works_until_it_is_revoked_or_expires_and_only_for_its_job() {
 
 #[test]
 #[ignore = "needs an engine and OpenSSH"]
-fn a_strict_node_wants_the_job_named_and_a_connection_ends_with_its_job() {
-    let node = node("serve.strict-auth = true");
+fn a_login_that_names_no_job_is_told_how_and_a_connection_ends_with_its_job() {
+    let node = node("");
     let (daemon, key) = (Daemon::start(&node), make_key(&node, "key", "ed25519"));
+    // Whoever owns this job, it lists the key, and no other job does.
     let id = node.submit(&with_key(crate::support::script(HOLD), &key), &[]);
     node.printed(&id, "holding");
-    daemon.run("key", "true").exits(255).says("Permission denied");
+    let proxy = format!("ProxyCommand=nc.openbsd -X connect -x {} %h %p", daemon.field("ssh"));
+    let two_jobs = format!("nosana-{}@{id}-0-ssh.localhost", "a".repeat(32));
+    for (args, advice) in [
+        (&["nosana@127.0.0.1", "touch /tmp/entered"][..], "ssh nosana-JOB@NODE"),
+        (&["-tt", "root@127.0.0.1", "touch /tmp/entered"], "ssh nosana-JOB@NODE"),
+        (&["-W", "localhost:80", "nosana@127.0.0.1"], "ssh nosana-JOB@NODE"),
+        (&["-o", &proxy, "nosana@node-ssh.localhost", "touch /tmp/entered"], "JOB-OP-ssh.DOMAIN"),
+        (&["-o", &proxy, &two_jobs, "touch /tmp/entered"], "different jobs"),
+    ] {
+        Ran::of(&mut daemon.ssh("key", args)).exits(255).says(advice);
+    }
+    node.berth(&["exec", &id, "test", "-e", "/tmp/entered"]).exits(1);
     let idle = Process::spawn(&mut daemon.ssh("key", &["-N", &format!("nosana-{id}@127.0.0.1")]));
     daemon.logged("an SSH key was accepted");
     node.release(&id);
@@ -185,7 +193,7 @@ fn a_connection_has_64_channels_at_most() {
     let greeter = format!("nc -ll -p 80 -e sh -c 'echo hello; cat' & sleep 1; {HOLD}");
     let id = node.submit(&with_key(job([shell("a", &greeter, json!({"args": {"expose": 80}}))]), &key), &[]);
     node.printed(&id, "holding");
-    let client = Process::spawn(&mut daemon.ssh("key", &["-N", "-L", "./forward:localhost:80", "nosana@127.0.0.1"]));
+    let client = Process::spawn(&mut daemon.ssh("key", &["-N", "-L", "./forward:localhost:80", &login(&id)]));
     let open = || {
         let mut stream = eventually("the forward", || UnixStream::connect(node.path("forward")).ok());
         stream.read_exact(&mut [0; 6]).ok().map(|()| stream)

@@ -12,7 +12,6 @@ use russh::{Channel, ChannelMsg, ChannelOpenFailure, ChannelWriteHalf};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::USER;
 use super::backlog::{Backlog, Inflow};
 use super::login::Target;
 use crate::doors::dial;
@@ -24,8 +23,7 @@ const STANDARD_ERROR: u32 = 1;
 
 pub(super) struct Way {
     pub daemon: Arc<Daemon>,
-    pub targets: Vec<Target>,
-    pub is_unnamed: bool,
+    pub target: Target,
     pub backlog: Backlog,
     pub _place: OwnedSemaphorePermit,
 }
@@ -33,21 +31,10 @@ pub(super) struct Way {
 impl Way {
     /// That of `op`, or else of the op that the client logged in to.
     async fn container(&self, op: Option<&str>) -> Result<(RunHandle, String), String> {
-        let mut running = self.targets.iter().filter(|target| self.daemon.live(&target.job).is_some());
-        match (running.next(), running.next()) {
-            (Some(Target { job, op: own }), None) => {
-                // A container's host name is `<job>-<position>`.
-                let op = op.map(|op| op.strip_prefix(&format!("{job}-")).unwrap_or(op));
-                shell::container(&self.daemon, job, op.or(own.as_deref())).await
-            }
-            (Some(_), Some(_)) => Err(format!("this key opens several jobs: name yours, as in `ssh {USER}-JOB@HOST`")),
-            (None, _) => Err("the job is not running".into()),
-        }
-    }
-
-    fn whose(&self) -> Option<String> {
-        let Target { job, .. } = self.targets.iter().find(|target| self.daemon.live(&target.job).is_some())?;
-        Some(format!("berth: this is job {job} of {}\r\n", self.daemon.node().store.order(job).ok()??.owner))
+        let Target { job, op: own } = &self.target;
+        // A container's host name is `<job>-<position>`.
+        let op = op.map(|op| op.strip_prefix(&format!("{job}-")).unwrap_or(op));
+        shell::container(&self.daemon, job, op.or(own.as_deref())).await
     }
 
     pub async fn forward(self, channel: Channel<Msg>, reply: ChannelOpenHandle, host: String, port: u32) {
@@ -98,9 +85,6 @@ impl Way {
         );
         let started = async {
             let (_, container) = self.container(None).await?;
-            if let Some(whose) = self.whose().filter(|_| self.is_unnamed && terminal.is_some()) {
-                said.extended_data_bytes(STANDARD_ERROR, whose).await.ok();
-            }
             engine.exec(&container, exec).await.map_err(|_| String::from("no shell can be started in the container"))
         };
         let code = match started.await {

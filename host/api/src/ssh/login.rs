@@ -1,12 +1,14 @@
-//! One SSH connection: which job its key opens, and what it may ask for.
+//! One SSH connection: which job it is for, whether its key opens that, and what it may ask for.
+//!
+//! Invariant: the client names the job. Any owner can list anyone's public key, so a key must never choose one.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use berth_job::units::now_ms;
 use berth_node::daemon::{Daemon, is_job_id};
 use russh::keys::PublicKey;
-use russh::server::{Auth, ChannelOpenHandle, Handler, Msg, PublicKeyOffer, Session, VerifiedPublicKey};
-use russh::{Channel, ChannelId, Error, Pty};
+use russh::server::{Auth, ChannelOpenHandle, Handle, Handler, Msg, PublicKeyOffer, Session, VerifiedPublicKey};
+use russh::{Channel, ChannelId, Disconnect, Error, Pty};
 use tokio::sync::{Semaphore, oneshot};
 
 use super::USER;
@@ -14,8 +16,10 @@ use super::backlog::Backlog;
 use super::channels::Way;
 
 const MOST_CHANNELS: usize = 64;
+const NAME_THE_JOB: &str = "berth: name your job in the user, as in `ssh nosana-JOB@NODE` or `ssh nosana-JOB-OP@NODE`";
+const TWO_JOBS: &str = "berth: the user and the host name different jobs; log in as `nosana`";
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Target {
     pub job: String,
     pub op: Option<String>,
@@ -27,46 +31,63 @@ impl Target {
         let (job, op) = text.split_once('-').map_or((text, None), |(job, op)| (job, Some(op.into())));
         is_job_id(job).then(|| Self { job: job.into(), op })
     }
+
+    /// What a login names by its user and by the host of its CONNECT request. The error tells the client how to.
+    fn of_login(user: &str, by_host: Option<&Self>) -> Result<Self, &'static str> {
+        let by_user = user.strip_prefix(USER).and_then(|rest| Self::parse(rest.strip_prefix('-')?));
+        match (by_user, by_host) {
+            (Some(by_user), None) => Ok(by_user),
+            (Some(by_user), Some(by_host)) if by_user.job == by_host.job => {
+                Ok(Self { job: by_user.job, op: by_host.op.clone().or(by_user.op) })
+            }
+            (Some(_), Some(_)) => Err(TWO_JOBS),
+            (None, Some(by_host)) if user == USER => Ok(by_host.clone()),
+            (None, _) => Err(NAME_THE_JOB),
+        }
+    }
 }
 
 pub(super) struct Login {
     daemon: Arc<Daemon>,
     /// What the CONNECT request named.
-    asked: Option<Target>,
+    by_host: Option<Target>,
     /// What the key opens, once it has been proved.
-    opened: Vec<Target>,
-    /// The client named no job, so its key alone chose one.
-    is_unnamed: bool,
-    /// Hears of the jobs that were opened.
-    accepted: Option<oneshot::Sender<Vec<Target>>>,
+    opened: Option<Target>,
+    /// Hears of the job that was opened.
+    accepted: Option<oneshot::Sender<String>>,
+    /// The connection's own session, set once that runs. It is the only way to tell a client why it is refused.
+    pub session: Arc<OnceLock<Handle>>,
     places: Arc<Semaphore>,
     backlog: Backlog,
 }
 
 impl Login {
-    pub fn new(daemon: Arc<Daemon>, asked: Option<Target>, accepted: oneshot::Sender<Vec<Target>>) -> Self {
+    pub fn new(daemon: Arc<Daemon>, by_host: Option<Target>, accepted: oneshot::Sender<String>) -> Self {
         Self {
             daemon,
-            asked,
-            opened: Vec::new(),
-            is_unnamed: false,
+            by_host,
+            opened: None,
             accepted: Some(accepted),
+            session: Arc::default(),
             backlog: Backlog::new(),
             places: Arc::new(Semaphore::new(MOST_CHANNELS)),
         }
     }
 
-    fn opened_by(&self, user: &str, key: &PublicKey) -> Vec<Target> {
-        let named = user.strip_prefix(USER).and_then(|rest| Target::parse(rest.strip_prefix('-')?));
-        let blob = key.to_bytes().ok().filter(|_| user == USER || named.is_some());
-        let jobs =
-            blob.and_then(|blob| self.daemon.node().store.jobs_opened_by(&blob, now_ms()).ok()).unwrap_or_default();
-        match self.asked.clone().or(named) {
-            Some(target) => Vec::from_iter(jobs.contains(&target.job).then_some(target)),
-            // Any owner can list anyone's public key, and so draw that person into their own job.
-            None if self.daemon.node().config.serve.strict_auth => Vec::new(),
-            None => jobs.into_iter().map(|job| Target { job, op: None }).collect(),
+    /// What the login names. One that names nothing is disconnected, with advice that `ssh` prints.
+    async fn named(&self, user: &str) -> Option<Target> {
+        let named = Target::of_login(user, self.by_host.as_ref());
+        if let (Err(advice), Some(session)) = (&named, self.session.get()) {
+            session.disconnect(Disconnect::IllegalUserName, (*advice).into(), "en".into()).await.ok();
         }
+        named.ok()
+    }
+
+    /// What the login names, if that job lists the key.
+    async fn opened_by(&self, user: &str, key: &PublicKey) -> Option<Target> {
+        let target = self.named(user).await?;
+        let jobs = self.daemon.node().store.jobs_opened_by(&key.to_bytes().ok()?, now_ms()).ok()?;
+        jobs.contains(&target.job).then_some(target)
     }
 
     /// `None` if the connection has too many channels.
@@ -74,34 +95,40 @@ impl Login {
         let place = self.places.clone().try_acquire_owned().ok()?;
         Some(Way {
             daemon: self.daemon.clone(),
-            targets: self.opened.clone(),
-            is_unnamed: self.is_unnamed,
+            target: self.opened.clone()?,
             backlog: self.backlog.clone(),
             _place: place,
         })
     }
 }
 
-fn verdict(opened: &[Target]) -> Auth {
-    if opened.is_empty() { Auth::reject() } else { Auth::Accept }
+fn verdict(opened: Option<&Target>) -> Auth {
+    if opened.is_some() { Auth::Accept } else { Auth::reject() }
 }
 
 impl Handler for Login {
     type Error = Error;
 
+    async fn auth_none(&mut self, user: &str) -> Result<Auth, Error> {
+        // Clients try this method first, so it is the earliest moment for the advice.
+        self.named(user).await;
+        Ok(Auth::reject())
+    }
+
     async fn auth_publickey_offered(&mut self, user: &str, offer: PublicKeyOffer<'_>) -> Result<Auth, Error> {
-        Ok(verdict(&self.opened_by(user, offer.public_key)))
+        Ok(verdict(self.opened_by(user, offer.public_key).await.as_ref()))
     }
 
     async fn auth_publickey(&mut self, user: &str, key: VerifiedPublicKey<'_>) -> Result<Auth, Error> {
-        self.opened = self.opened_by(user, key.public_key);
-        self.is_unnamed = user == USER && self.asked.is_none();
-        Ok(verdict(&self.opened))
+        self.opened = self.opened_by(user, key.public_key).await;
+        Ok(verdict(self.opened.as_ref()))
     }
 
     async fn auth_succeeded(&mut self, _: &mut Session) -> Result<(), Error> {
-        tracing::info!(jobs = ?Vec::from_iter(self.opened.iter().map(|it| &it.job)), "an SSH key was accepted");
-        self.accepted.take().map(|accepted| accepted.send(self.opened.clone()));
+        if let Some((Target { job, .. }, accepted)) = self.opened.clone().zip(self.accepted.take()) {
+            tracing::info!(job, "an SSH key was accepted");
+            accepted.send(job).ok();
+        }
         Ok(())
     }
 
@@ -169,5 +196,25 @@ impl Handler for Login {
         session: &mut Session,
     ) -> Result<(), Error> {
         session.channel_failure(id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_names_one_job_by_its_user_or_its_host() {
+        let [job, other] = ["a", "b"].map(|letter| letter.repeat(32));
+        let target = |op: Option<&str>| Target { job: job.clone(), op: op.map(Into::into) };
+        let by_host = target(Some("0"));
+        assert_eq!(Target::of_login(&format!("nosana-{job}"), None), Ok(target(None)));
+        assert_eq!(Target::of_login(&format!("nosana-{job}-my-op"), None), Ok(target(Some("my-op"))));
+        assert_eq!(Target::of_login("nosana", Some(&by_host)), Ok(by_host.clone()));
+        assert_eq!(Target::of_login(&format!("nosana-{job}"), Some(&by_host)), Ok(by_host.clone()));
+        assert_eq!(Target::of_login(&format!("nosana-{other}"), Some(&by_host)), Err(TWO_JOBS));
+        for user in ["nosana", "root", "nosana-", "nosana-abc", &job] {
+            assert_eq!(Target::of_login(user, None), Err(NAME_THE_JOB), "{user}");
+        }
     }
 }

@@ -31,6 +31,8 @@ const LONGEST_SILENCE: Duration = Duration::from_millis(500);
 /// From a job's end to that of its connections, for output and exit codes that are on their way.
 const LAST_WORDS: Duration = Duration::from_secs(5);
 const MOST_HEAD_BYTES: u64 = 8192;
+/// The advice is in the status line, since `nc` and `socat` show nothing else of a reply.
+const NO_JOB_NAMED: &str = "404 Name your job in the host, as in JOB-OP-ssh.DOMAIN\r\nContent-Length: 0";
 
 pub struct Gateway {
     listener: TcpListener,
@@ -91,14 +93,15 @@ async fn attend(Visitor { stream, place, .. }: Visitor, config: Arc<Config>, dae
         let is_proxied =
             first.is_ok_and(|bytes| bytes.is_ok_and(|bytes| bytes.first().is_some_and(|first| *first != b'S')));
         let target = if is_proxied { Some(connect(&mut stream).await?) } else { None };
-        let session = russh::server::run_stream(config, stream, Login::new(daemon.clone(), target, accepted)).await;
-        session.map_err(io::Error::other)?.await.map_err(io::Error::other)
+        let login = Login::new(daemon.clone(), target, accepted);
+        let handle = login.session.clone();
+        let session = russh::server::run_stream(config, stream, login).await.map_err(io::Error::other)?;
+        handle.set(session.handle()).ok();
+        session.await.map_err(io::Error::other)
     };
     let late = async {
-        if let Ok(Ok(targets)) = tokio::time::timeout(LONGEST_LOGIN, opened).await {
-            for Target { job, .. } in targets {
-                daemon.until_over(&job).await;
-            }
+        if let Ok(Ok(job)) = tokio::time::timeout(LONGEST_LOGIN, opened).await {
+            daemon.until_over(&job).await;
             tokio::time::sleep(LAST_WORDS).await;
         }
     };
@@ -116,7 +119,7 @@ async fn connect(stream: &mut BufReader<TcpStream>) -> io::Result<Target> {
     let is_connect = request.parse(&head).is_ok_and(|it| it.is_complete()) && request.method == Some("CONNECT");
     let label = request.path.filter(|_| is_connect).and_then(|host| host.split(['.', ':']).next());
     let target = label.and_then(|label| Target::parse(label.strip_suffix("-ssh")?));
-    let status = if target.is_some() { "200 OK" } else { "404 Not Found\r\nContent-Length: 0" };
+    let status = if target.is_some() { "200 OK" } else { NO_JOB_NAMED };
     stream.write_all(format!("HTTP/1.1 {status}\r\n\r\n").as_bytes()).await?;
     target.ok_or_else(|| io::Error::other("it asked for no job"))
 }
