@@ -2,6 +2,7 @@
 
 mod health;
 mod ingress;
+mod rude;
 mod tunnel;
 
 use std::process::Command;

@@ -5,6 +5,8 @@
 mod access;
 mod headers;
 mod proxy;
+mod service_stream;
+mod upload;
 mod upstream;
 
 use std::fs::File;

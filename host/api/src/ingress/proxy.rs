@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use http::header::{CONTENT_TYPE, HOST, HeaderValue, WWW_AUTHENTICATE};
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_TYPE, HOST, HeaderValue, WWW_AUTHENTICATE};
 use http::{Method, Request, Response, StatusCode, Uri, Version};
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
@@ -14,8 +15,12 @@ use hyper_util::rt::TokioIo;
 use secrecy::ExposeSecret;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::upstream::{Body, Upstreams};
+use super::upload::Upload;
+use super::upstream::Upstreams;
 use super::{Ingress, access, headers};
+
+/// The service's reply, or the ingress's own.
+type Body = Either<Incoming, Full<Bytes>>;
 
 pub(super) struct Client {
     ingress: Arc<Ingress>,
@@ -48,10 +53,17 @@ impl Client {
     }
 
     pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
-        Ok(self.forward(request).await.unwrap_or_else(Into::into))
+        let request = request.map(Upload::new);
+        let upload = request.body().state();
+        let mut response = self.forward(request).await.unwrap_or_else(Into::into);
+        // The rest of the body is not waited for without end, so the client must not count on this connection.
+        if upload.is_unfinished() {
+            response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
+        }
+        Ok(response)
     }
 
-    async fn forward(self: Arc<Self>, mut request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+    async fn forward(self: Arc<Self>, mut request: Request<Upload>) -> Result<Response<Body>, Refusal> {
         let ingress = &self.ingress;
         if ingress.token.as_ref().is_some_and(|token| !access::admit(request.headers_mut(), token.expose_secret())) {
             let how = "give this node's token as a bearer token, as the password, or in X-Berth-Token";
@@ -111,7 +123,7 @@ impl Client {
 }
 
 /// The host that the request is for. A target such as `http://host/path` names it, and is cut down to its path.
-fn take_host(request: &mut Request<Incoming>) -> Result<HeaderValue, Refusal> {
+fn take_host(request: &mut Request<Upload>) -> Result<HeaderValue, Refusal> {
     if request.method() == Method::CONNECT {
         return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "this is not a forward proxy".into()));
     }

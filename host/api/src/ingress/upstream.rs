@@ -1,40 +1,60 @@
 //! One client's connections to containers. No other client ever uses them, so a reply cannot go astray.
+//!
+//! A service may close a kept connection at any moment, and nothing then tells whether it saw the request that was on
+//! its way. So only a request that changes nothing and has no body goes on a kept connection, and is sent again if that
+//! fails. Every other request gets a connection of its own, as in nginx by default, and is never sent twice.
 
 use std::net::SocketAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use bytes::Bytes;
+use http::header::{CONNECTION, HeaderValue};
 use http::{Request, Response};
-use http_body_util::{Either, Full};
 use hyper::body::{Body as _, Incoming};
-use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
 
+use super::service_stream::ServiceStream;
+use super::upload::Upload;
 use crate::doors::dial;
 
 const MOST_KEPT: usize = 8;
 
-pub(super) type Body = Either<Incoming, Full<Bytes>>;
-
 #[derive(Default)]
-pub(super) struct Upstreams(Mutex<Vec<(SocketAddr, SendRequest<Body>)>>);
+pub(super) struct Upstreams(Mutex<Vec<(SocketAddr, SendRequest<Upload>)>>);
 
-/// A copy to send again, if that can do no harm.
-fn spare(request: &Request<Body>) -> Option<Request<Body>> {
-    (request.method().is_idempotent() && request.body().is_end_stream()).then(|| {
-        let mut copy = Request::new(Either::Right(Full::default()));
-        *copy.method_mut() = request.method().clone();
-        *copy.uri_mut() = request.uri().clone();
-        *copy.headers_mut() = request.headers().clone();
-        copy
-    })
+/// Whether sending it twice can do no harm.
+fn is_repeatable(request: &Request<Upload>) -> bool {
+    request.method().is_safe() && request.body().is_end_stream()
 }
 
-async fn connect(address: SocketAddr) -> Result<SendRequest<Body>, String> {
-    let stream = dial(address).await.map_err(|cause| format!("takes no connection: {}", cause.kind()))?;
-    let (sender, connection) = handshake(TokioIo::new(stream)).await.map_err(no_reply)?;
+/// For a request that has no body.
+fn copy_of(request: &Request<Upload>) -> Request<Upload> {
+    let mut copy = Request::new(Upload::default());
+    *copy.method_mut() = request.method().clone();
+    *copy.uri_mut() = request.uri().clone();
+    *copy.headers_mut() = request.headers().clone();
+    copy
+}
+
+async fn handshake(stream: ServiceStream) -> hyper::Result<SendRequest<Upload>> {
+    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)
+}
+
+async fn send_once(stream: TcpStream, mut request: Request<Upload>) -> hyper::Result<Response<Incoming>> {
+    // An upgrade has this header already.
+    request.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
+    let refusal = CancellationToken::new();
+    let mut sender = handshake(ServiceStream::single_use(stream, refusal.clone())).await?;
+    let response = sender.send_request(request).await?;
+    // After a success the service may still want the body, as when it answers while it reads.
+    if response.status().as_u16() >= 300 {
+        refusal.cancel();
+    }
+    Ok(response)
 }
 
 fn no_reply(cause: hyper::Error) -> String {
@@ -46,54 +66,60 @@ fn no_reply(cause: hyper::Error) -> String {
 }
 
 impl Upstreams {
-    fn kept(&self) -> MutexGuard<'_, Vec<(SocketAddr, SendRequest<Body>)>> {
+    fn kept(&self) -> MutexGuard<'_, Vec<(SocketAddr, SendRequest<Upload>)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn take(&self, address: SocketAddr) -> Option<SendRequest<Body>> {
+    fn take(&self, address: SocketAddr) -> Option<SendRequest<Upload>> {
         let mut kept = self.kept();
         let position = kept.iter().position(|(its, _)| *its == address)?;
         Some(kept.remove(position).1)
     }
 
-    fn keep(&self, address: SocketAddr, sender: SendRequest<Body>) {
+    fn keep(&self, address: SocketAddr, sender: SendRequest<Upload>) {
         let mut kept = self.kept();
         kept.insert(0, (address, sender));
         kept.truncate(MOST_KEPT);
+    }
+
+    async fn send_and_keep(
+        &self,
+        address: SocketAddr,
+        mut sender: SendRequest<Upload>,
+        request: Request<Upload>,
+    ) -> hyper::Result<Response<Incoming>> {
+        let response = sender.send_request(request).await?;
+        self.keep(address, sender);
+        Ok(response)
     }
 
     /// Sends the request to the first of `containers` that takes it. The error says what the last one did.
     pub async fn send(
         &self,
         containers: impl Iterator<Item = SocketAddr>,
-        request: Request<Incoming>,
+        request: Request<Upload>,
     ) -> Result<Response<Incoming>, String> {
-        let (mut request, mut refusal) = (request.map(Either::Left), String::new());
+        let is_repeatable = is_repeatable(&request);
+        let mut failure = String::new();
         for address in containers {
-            if let Some(mut sender) = self.take(address)
+            // A kept connection that is not used is closed, since a service may serve only one at a time.
+            if let Some(mut sender) = self.take(address).filter(|_| is_repeatable)
                 && sender.ready().await.is_ok()
             {
-                // A service may close an idle connection just as it is used.
-                let spare = spare(&request);
-                match sender.try_send_request(request).await {
-                    Ok(response) => {
-                        self.keep(address, sender);
-                        return Ok(response);
-                    }
-                    Err(mut error) => {
-                        request = error.take_message().or(spare).ok_or_else(|| no_reply(error.into_error()))?
-                    }
+                match self.send_and_keep(address, sender, copy_of(&request)).await {
+                    Err(cause) if !cause.is_parse() => {}
+                    outcome => return outcome.map_err(no_reply),
                 }
             }
-            match connect(address).await {
-                Ok(mut sender) => {
-                    let response = sender.send_request(request).await.map_err(no_reply)?;
-                    self.keep(address, sender);
-                    return Ok(response);
+            match dial(address).await {
+                Ok(stream) if is_repeatable => {
+                    let sender = handshake(ServiceStream::reusable(stream)).await.map_err(no_reply)?;
+                    return self.send_and_keep(address, sender, request).await.map_err(no_reply);
                 }
-                Err(cause) => refusal = cause,
+                Ok(stream) => return send_once(stream, request).await.map_err(no_reply),
+                Err(cause) => failure = format!("takes no connection: {}", cause.kind()),
             }
         }
-        Err(refusal)
+        Err(failure)
     }
 }

@@ -1,0 +1,87 @@
+//! A request's body on its way from the client to a service.
+//!
+//! A reply may come before the body has been read, from the service or from the ingress itself. Closing the client's
+//! connection then would reset it, and a client that sends all before it reads would never see the reply. So what is
+//! left of a body is read and thrown away, for as long as nginx does by default.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::runtime::Handle;
+use tokio::time::timeout;
+
+/// For throwing away the rest of a body.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
+/// For each piece of that rest.
+const DISCARD_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The default is an empty body.
+#[derive(Default)]
+pub(super) struct Upload {
+    /// `None` once all of it has been read.
+    rest: Option<(Incoming, Arc<AtomicBool>)>,
+}
+
+/// Tells whether the client is still sending an [`Upload`], wherever that has gone.
+pub(super) struct UploadState(Option<Arc<AtomicBool>>);
+
+impl UploadState {
+    pub fn is_unfinished(&self) -> bool {
+        self.0.as_ref().is_some_and(|is_finished| !is_finished.load(Ordering::Relaxed))
+    }
+}
+
+impl Upload {
+    pub fn new(body: Incoming) -> Self {
+        Self { rest: (!body.is_end_stream()).then(|| (body, Arc::default())) }
+    }
+
+    pub fn state(&self) -> UploadState {
+        UploadState(self.rest.as_ref().map(|(_, is_finished)| is_finished.clone()))
+    }
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some((body, is_finished)) = &mut self.rest else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(&mut *body).poll_frame(context));
+        let is_data = matches!(&frame, Some(Ok(frame)) if frame.is_data());
+        if !is_data || body.is_end_stream() {
+            is_finished.store(true, Ordering::Relaxed);
+            self.rest = None;
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.rest.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.rest.as_ref().map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some((body, _)) = self.rest.take()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            runtime.spawn(discard(body));
+        }
+    }
+}
+
+async fn discard(mut body: Incoming) {
+    let reading = async { while let Ok(Some(Ok(_))) = timeout(DISCARD_IDLE_TIMEOUT, body.frame()).await {} };
+    timeout(DISCARD_TIMEOUT, reading).await.ok();
+}
