@@ -96,6 +96,13 @@ pub fn now_ms() -> i64 {
     i64::try_from(since_epoch().as_millis()).unwrap_or(i64::MAX)
 }
 
+/// The moment of these Unix milliseconds, if it is in the years 1970 to 9999. Formatting any other would panic.
+pub fn printable_time(milliseconds: i64) -> Option<SystemTime> {
+    const YEAR_10000_MS: u64 = 253_402_300_800_000;
+    let milliseconds = u64::try_from(milliseconds).ok().filter(|it| *it < YEAR_10000_MS)?;
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(milliseconds))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
