@@ -73,8 +73,9 @@ pub(super) async fn list(State(daemon): Shared, Owned { job, .. }: Owned) -> Ans
     let node = daemon.node();
     require_active(&node, &job)?;
     let keys = node.store.ssh_keys(&job, now_ms())?.into_iter();
-    let keys =
-        Vec::from_iter(keys.map(|(ssh_public_key, expiry)| Key { ssh_public_key, expires_at: expiry.map(iso_time) }));
+    let keys = Vec::from_iter(
+        keys.map(|(ssh_public_key, expiry)| Key { ssh_public_key, expires_at: expiry.and_then(iso_time) }),
+    );
     Ok(Json(json!({"job": job, "sshUser": USER, "keys": keys})))
 }
 

@@ -6,6 +6,7 @@ use std::fs::read_to_string;
 use axum::Json;
 use axum::extract::State;
 use berth_engine::gpu::Gpu;
+use berth_job::units::printable_time;
 use berth_store::Stage;
 use http::HeaderMap;
 use serde_json::{Value, json};
@@ -13,10 +14,9 @@ use serde_json::{Value, json};
 use super::Shared;
 use super::failure::Answer;
 
-/// Unix milliseconds, as JavaScript writes them.
-pub(super) fn iso_time(milliseconds: i64) -> String {
-    let time = std::time::UNIX_EPOCH + std::time::Duration::from_millis(milliseconds.unsigned_abs());
-    humantime::format_rfc3339_millis(time).to_string()
+/// Unix milliseconds, as JavaScript writes them. `None` for a number that is no date.
+pub(super) fn iso_time(milliseconds: i64) -> Option<String> {
+    printable_time(milliseconds).map(|time| humantime::format_rfc3339_millis(time).to_string())
 }
 
 /// The node's address, or the job's id at `JOB.DOMAIN`

@@ -14,7 +14,7 @@ pub mod workers;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 
 use berth_job::event::Transfer;
-use berth_job::units::{Size, Span};
+use berth_job::units::{Size, Span, printable_time};
 use console::Style;
 use serde::Serialize;
 
@@ -75,10 +75,12 @@ pub fn indented(text: &str, indent: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join(&format!("\n{indent}"))
 }
 
-/// Unix milliseconds, in UTC.
+/// Unix milliseconds, in UTC. A record may hold any number, and one that is no date is shown as it is.
 pub fn time(milliseconds: i64) -> String {
-    let time = std::time::UNIX_EPOCH + std::time::Duration::from_millis(milliseconds.unsigned_abs());
-    humantime::format_rfc3339_seconds(time).to_string()
+    match printable_time(milliseconds) {
+        Some(time) => humantime::format_rfc3339_seconds(time).to_string(),
+        None => format!("invalid ({milliseconds})"),
+    }
 }
 
 fn transfer_figures(transfer: &Transfer) -> String {
@@ -148,5 +150,13 @@ mod tests {
     #[test]
     fn text_loses_what_would_steer_a_terminal() {
         assert_eq!(printable("a\x1B[2J\x1B]0;title\x07b\r\u{9B}c\u{202E}\td\né"), "abc d é");
+    }
+
+    #[test]
+    fn a_number_that_is_no_date_is_shown_as_it_is() {
+        assert_eq!([0, 253_402_300_799_999].map(time), ["1970-01-01T00:00:00Z", "9999-12-31T23:59:59Z"]);
+        for number in [253_402_300_800_000, i64::MAX, -1, i64::MIN] {
+            assert_eq!(time(number), format!("invalid ({number})"));
+        }
     }
 }
