@@ -12,7 +12,6 @@ mod setup;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use tokio::runtime::Builder;
 
 use crate::args::{Cli, Command, Global, Plugin};
@@ -23,7 +22,7 @@ use crate::exit::{Exit, Refusal};
 const MOST_THREADS: usize = 4;
 
 fn main() -> ExitCode {
-    let Cli { global, command } = Cli::parse();
+    let Cli { global, command } = args::parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
     logging::begin(&global, &command);
     perform(&global, &command).unwrap_or_else(|refusal| refusal.report(global.json)).into()
 }

@@ -4,6 +4,7 @@ mod coordinator;
 mod doctor;
 mod fleet;
 mod fleet_access;
+mod fleet_input;
 mod leases;
 mod nats_server;
 mod task_files;

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod daemon;
+mod optional_value;
 mod plugin;
 mod work;
 pub mod worker;
@@ -12,6 +13,7 @@ use berth_node::GpuSelection;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use self::daemon::{Exec, Serve, Stop, Submit};
+pub use self::optional_value::parse;
 pub use self::plugin::{AddPlugin, NewPlugin, Plugin, Secret, TestPlugin};
 pub use self::work::{Coordinator, Doctor, Fleet, Login, Work};
 use self::worker::{Remote, Worker};

@@ -124,9 +124,21 @@ pub async fn logs(global: &Global, options: &Logs) -> Result<Exit, Refusal> {
     tokio::task::block_in_place(|| logs_of(&mut mirror, options.op.as_ref(), options.follow)?.print_as_asked(global))
 }
 
+/// The id in `berth jobs --nats ID`. The command needs no id, so the word counts as one only if it looks like one and
+/// `work.nats` names the server.
+fn id_after_flag<'a>(setup: &Setup, options: &'a Jobs) -> Option<&'a String> {
+    let word = options.fleet.nats.as_ref()?.as_ref()?;
+    let looks_like_id = !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit() || byte.is_ascii_lowercase());
+    (options.id.is_none() && setup.config.work.nats.is_some() && looks_like_id).then_some(word)
+}
+
 pub async fn jobs(global: &Global, options: &Jobs) -> Result<Exit, Refusal> {
-    let fleet = connect(&Setup::load(global)?, &options.fleet).await?;
-    let Some(id) = &options.id else {
+    let setup = Setup::load(global)?;
+    let (id, fleet) = match id_after_flag(&setup, options) {
+        Some(id) => (Some(id), connect(&setup, &args::Fleet::default()).await?),
+        None => (options.id.as_ref(), connect(&setup, &options.fleet).await?),
+    };
+    let Some(id) = id else {
         return list(global, &fleet.recent(options.limit as usize).await?).map(|()| Exit::Success);
     };
     let Mirror { home, record, .. } = &mirror(&fleet, id).await?;
