@@ -119,8 +119,8 @@ export class Daemon {
     return response.json();
   }
 
-  async submit(definition, source = "a test") {
-    const { id } = await this.call("POST", `/jobs?source=${encodeURIComponent(source)}`, definition);
+  async submit(definition, source = "a test", terms = {}) {
+    const { id } = await this.call("POST", `/jobs?${new URLSearchParams({ source, ...terms })}`, definition);
     this.#jobs.push(id);
     return id;
   }

@@ -58,7 +58,9 @@ test("a job shows its download, graph, probes, timeline and results as it goes",
 test("an op and a group with odd names restart, and an ended job runs again", async () => {
   const [name, group] = ["a/b?c#%d", "x/y?"];
   const script = "echo began; sleep 600";
-  const id = await daemon.submit(job(...[name, ".."].map((it) => shell(it, script, { execution: { group } }))));
+  const owner = "GmaDrppBC7P5ARKV8g3djiwP89vz1jLK23V2GBjuAEGB";
+  const ops = [name, ".."].map((it) => shell(it, script, { execution: { group } }));
+  const id = await daemon.submit(job(...ops), "a test", { owner });
   const page = await open(`#/jobs/${id}`);
   const starts = async () => (await page.locator(".row-op").allInnerTexts()).toSorted();
   await becomes(starts, ["..", name]);
@@ -86,6 +88,7 @@ test("an op and a group with odd names restart, and an ended job runs again", as
   await shows(heading(page), "From dashboard");
   const definitionOf = (it) => daemon.call("GET", `/job/${it}/job-definition`);
   assert.deepEqual(await definitionOf(idIn(page)), await definitionOf(id));
+  assert.equal((await daemon.progress(idIn(page))).owner, owner);
   await daemon.call("POST", `/jobs/${idIn(page)}/stop?kill=true`);
   await daemon.ended(idIn(page));
 });

@@ -57,10 +57,11 @@ export function jobPage({ root, signal }, id) {
     });
   }
 
-  const runAgain = () => action.run("The job was not submitted again", async () => {
+  /** A stranger's job keeps its owner, or it would run with the operator's rights. @param {Progress} job */
+  const runAgain = (job) => action.run("The job was not submitted again", async () => {
     // As text, since parsing would round large numbers.
     const body = await (await request(path`/job/${id}/job-definition`, { signal })).text();
-    const made = await post("/jobs?source=dashboard", { body });
+    const made = await post(path`/jobs?source=dashboard&owner=${job.owner ?? ""}`, { body });
     if (!signal.aborted) location.hash = path`#/jobs/${made.id}`;
   });
 
@@ -86,7 +87,7 @@ export function jobPage({ root, signal }, id) {
     const job = isUnknown ? undefined : feed.value;
     const isOff = action.isBusy;
     const order = job?.isDaemons && (job.outcome
-      ? button([icon("restart"), "Run again"], runAgain, { isOff, key: "again" })
+      ? button([icon("restart"), "Run again"], () => runAgain(job), { isOff, key: "again" })
       : button([icon("stop"), "Stop"], stop, { isOff, key: "stop", class: "danger" }));
     const unknown = empty("info", "This node has no such job", "Old jobs are deleted after a while. ",
       h("a", { href: "#/" }, "See the recent ones"), ".");

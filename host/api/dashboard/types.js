@@ -23,8 +23,8 @@
  * @typedef {{op: string | null, name: string, activity: string, doneBytes: number, totalBytes: number | null,
  *   bytesPerSecond: number | null, secondsLeft: number | null}} Transfer
  * @typedef {{op: string | null, phase: string, detail: string | null, start: number, end: number | null}} Span
- * @typedef {Job & {isDaemons: boolean, now: number, currentGroup: string | null, ops: Op[], endpoints: Endpoint[],
- *   transfers: Transfer[], timeline: Span[]}} Progress
+ * @typedef {Job & {owner: string | null, isDaemons: boolean, now: number, currentGroup: string | null, ops: Op[],
+ *   endpoints: Endpoint[], transfers: Transfer[], timeline: Span[]}} Progress
  * @typedef {{operationId: string, log: string, type: string, timestamp: string}} Entry
  */
 

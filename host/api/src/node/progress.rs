@@ -35,6 +35,7 @@ fn describe(daemon: &Daemon, job: &str) -> Answer<Value> {
     let transfers = live.iter().flat_map(|live| live.transfers());
     let more = [
         ("source", source.into()),
+        ("owner", json!(node.store.order(job)?.map(|order| order.owner))),
         ("isDaemons", is_daemons.into()),
         ("now", now_ms().into()),
         ("currentGroup", json!(operations.as_ref().map(|it| &it.current_group))),
