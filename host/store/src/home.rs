@@ -77,6 +77,11 @@ impl Home {
         self.0.join("berth.db")
     }
 
+    /// `false` only if it is known to be absent.
+    pub fn has_database(&self) -> bool {
+        self.database().try_exists().unwrap_or(true)
+    }
+
     pub(crate) fn key(&self) -> PathBuf {
         self.0.join("node-key.json")
     }

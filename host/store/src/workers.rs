@@ -127,9 +127,10 @@ impl Store {
         self.write_durably(|db| db.execute(sql, params![id, to_json(&WorkerState::Running)?]).map(drop))
     }
 
+    /// Keeps a later time that is stored, unless that is in the future because the clock was set back.
     pub fn touch_worker(&self, id: &str, time: i64) -> Result<()> {
-        let sql = "UPDATE workers SET last_activity_at = max(last_activity_at, ?) WHERE id = ?";
-        self.change_durably(sql, params![time, id]).map(drop)
+        let sql = "UPDATE workers SET last_activity_at = max(min(last_activity_at, ?), ?) WHERE id = ?";
+        self.change_durably(sql, params![berth_job::units::now_ms(), time, id]).map(drop)
     }
 
     pub fn doom_worker(&self, id: &str) -> Result<()> {
