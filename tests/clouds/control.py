@@ -14,7 +14,7 @@ from .wire import Json, Reply, Request
 VENDOR = {"runpod", "vast", "verda"}
 SETTINGS = {
     **dict.fromkeys(["boot_looks", "boot_fails", "verda_token_seconds"], range(2**64)),
-    **dict.fromkeys(["no_funds", "gpu_taken", "zero_gpu_resume"], bool),
+    **dict.fromkeys(["no_funds", "gpu_taken", "zero_gpu_resume", "sends_date"], bool),
     "page_size": POSITIVE,
     "sold_out": [str],
     "verda_gone": {"discontinued", "404", "invalid-id"},

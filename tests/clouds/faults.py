@@ -1,6 +1,7 @@
 """The gate in front of the vendors: it records every request, and spoils those that a fault or chaos picks."""
 
 import re
+import time
 from random import Random
 
 from .vendor import Resource, Vendor, World
@@ -92,6 +93,8 @@ class Gate:
         reply = vendor.answer(request) if not fault or fault["fault"] in ACTING else None
         made = next((machine for id, machine in vendor.machines.items() if id not in before), None)
         answer = spoiled(fault, vendor, request, reply, made) if fault else reply
+        if answer and self.world.sends_date:
+            answer.headers.setdefault("date", time.strftime("%a, %d %b %Y %H:%M:%S GMT", time.gmtime()))
         vendor.settle()
         return answer
 

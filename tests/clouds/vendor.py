@@ -26,6 +26,7 @@ class World:
     verda_gone = "discontinued"
     vast_stopped = "stopped"
     ip = "192.0.2.9"
+    sends_date = True
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

@@ -10,6 +10,7 @@ use super::log::PluginLog;
 use super::secrets::grant_help;
 use crate::bindings::berth::plugin::{http, types};
 use crate::call::{Access, Call};
+use crate::provider::VendorClock;
 use crate::{Failure, FailureKind, Plugin};
 
 const MOST_IN_FLIGHT: usize = 8;
@@ -23,6 +24,8 @@ pub(crate) struct Outlet {
     pub(super) turns: Arc<Semaphore>,
     /// In bytes.
     pub(super) held_replies: Arc<Semaphore>,
+    /// In a call to a provider, this sees every reply.
+    pub vendor_clock: Option<VendorClock>,
 }
 
 impl Outlet {
@@ -34,6 +37,7 @@ impl Outlet {
             log: log.clone(),
             turns: Arc::new(Semaphore::new(MOST_IN_FLIGHT)),
             held_replies,
+            vendor_clock: None,
         }
     }
 
@@ -60,6 +64,9 @@ impl Outlet {
             let sent =
                 if follow_redirects { berth_net::follow_redirects(request, hop).await } else { hop(request).await };
             let mut response = sent?;
+            if let Some(clock) = &self.vendor_clock {
+                clock.read_from(&response);
+            }
             let Some(wanted) = wanted.filter(|_| response.status() == 200) else {
                 return response.body(self.most_bytes()).await.map(|body| (response, body));
             };

@@ -1,11 +1,13 @@
 //! Calls to provider plugins. None is repeated here: whether that is safe is the caller's to know.
 
+mod clock;
 mod convert;
 mod types;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
+pub(crate) use self::clock::VendorClock;
 pub use self::types::{Cuda, Handle, Item, ItemKind, Offer, Order, Query, Status};
 use crate::bindings::exports::berth::plugin::provider::{Guest, GuestIndices};
 use crate::call::{Access, Call};
@@ -20,15 +22,17 @@ const SHORTEST_SECRET: usize = 8;
 pub struct Provider {
     pub plugin: Arc<Plugin>,
     hidden: Vec<String>,
+    clock: VendorClock,
 }
 
 /// Calls one export of a fresh instance, and checks its answer.
 macro_rules! call {
     ($provider:expr, $export:ident($($argument:expr),*), $check:expr) => {{
-        let Provider { plugin, hidden } = $provider;
+        let Provider { plugin, hidden, clock } = $provider;
         let (linked, _turn) = (plugin.linked().await?, plugin.turn.lock().await);
         let mut store = Call::store(plugin, Access::Grants);
         hidden.iter().for_each(|secret| store.data().log.hide(secret));
+        store.data_mut().outlet.vendor_clock = Some(clock.clone());
         let calling = async {
             let instance = linked.instantiate_async(&mut store).await?;
             let guest: Guest = GuestIndices::new(linked)?.load(&mut store, &instance)?;
@@ -57,13 +61,19 @@ impl Failure {
 
 impl Provider {
     pub fn new(plugin: &Arc<Plugin>) -> Self {
-        Self { plugin: plugin.clone(), hidden: Vec::new() }
+        Self { plugin: plugin.clone(), hidden: Vec::new(), clock: VendorClock::default() }
     }
 
     /// Keeps these out of all that the plugin says, since a vendor may echo a machine's environment.
     pub fn hiding<'a>(&self, secrets: impl IntoIterator<Item = &'a String>) -> Self {
         let hidden = secrets.into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET).cloned().collect();
-        Self { plugin: self.plugin.clone(), hidden }
+        Self { plugin: self.plugin.clone(), hidden, clock: self.clock.clone() }
+    }
+
+    /// By how many milliseconds the vendor's clock is ahead of this machine's, by the `Date` header of its latest reply.
+    /// `None` until a call has had a reply with one.
+    pub fn clock_offset(&self) -> Option<i64> {
+        self.clock.offset()
     }
 
     /// The secrets that it asks for, and that `berth.toml` does not grant.
