@@ -193,6 +193,11 @@ impl Manager {
         Ok(usable.into_iter().map(|(cloud, _)| cloud).collect())
     }
 
+    /// The fingerprint of the settings and secrets with which this process reaches the cloud.
+    pub fn account_at(&self, cloud: &str) -> Result<String> {
+        Ok(self.cloud(cloud)?.account)
+    }
+
     pub(crate) fn cloud(&self, name: &str) -> Result<Cloud> {
         let none = || WorkerError::refused(format!("{name} is not usable"), "`berth worker providers` says why");
         self.clouds(&[name.into()], [])?.pop().ok_or_else(none)

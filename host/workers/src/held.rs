@@ -22,6 +22,8 @@ pub(crate) struct Held<'a> {
     /// Its row cannot be written, and what was begun is being undone all the same.
     is_off_record: bool,
     taken_at: Instant,
+    /// When it entered its state, if that was in this process.
+    pub entered_at: Option<Instant>,
     _lock: Lock,
 }
 
@@ -93,7 +95,7 @@ impl<'a> Held<'a> {
         let mut cloud = manager.cloud(&row.facts.cloud)?;
         // A key that no longer opens its secrets must not keep it from being destroyed.
         cloud.provider = cloud.provider.hiding(manager.roll.secrets(&row).unwrap_or_default().values());
-        Ok(Self { manager, cloud, row, is_off_record: false, taken_at: Instant::now(), _lock: lock })
+        Ok(Self { manager, cloud, row, is_off_record: false, taken_at: Instant::now(), entered_at: None, _lock: lock })
     }
 
     /// A time that is ahead of the clock, which was set back, must not make a wait endless.
@@ -122,7 +124,10 @@ impl<'a> Held<'a> {
             next.last_activity_at = next.facts.changed_at;
             self.manager.store().touch_worker(&next.id, next.last_activity_at)?;
         }
-        self.write(&next).map(|()| self.row = next)
+        self.write(&next)?;
+        self.row = next;
+        self.entered_at = Some(Instant::now());
+        Ok(())
     }
 
     /// Moves on, and keeps the reason.
@@ -168,6 +173,7 @@ impl<'a> Held<'a> {
 
     pub async fn read(&mut self) -> Result<Item> {
         let item = self.cloud.provider.read(&self.handle()?).await?;
+        self.follow_latest_reply()?;
         if item.status == Status::Gone { self.trust_absence() } else { self.saw(Some(&item.handle.id)) }.map(|()| item)
     }
 

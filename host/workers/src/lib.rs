@@ -2,8 +2,10 @@
 //!
 //! Invariants: a row with the machine's mark is on the disk before any request that could make it; a create whose
 //! outcome is unknown is never repeated; a row is terminated only on the vendor's word that nothing has its mark; every
-//! passing state can be taken up by any process; nothing without this node's mark is touched.
+//! passing state can be taken up by any process; nothing without this node's mark is touched; no limit is
+//! enforced on a clock that the vendor contradicts.
 
+mod clock;
 mod clouds;
 mod control;
 mod error;
@@ -32,7 +34,7 @@ pub use self::error::{Result, WorkerError};
 pub use self::link::Link;
 pub use self::offers::{Market, Quote};
 pub use self::profile::{NODE_PORT, Profile};
-pub use self::reap::reap_for_daemon;
+pub use self::reap::{needs_reaper, reap_for_daemon};
 pub use self::reconcile::{Finding, Findings, Topic};
 pub use self::worker::{Roll, Summary, Worker};
 

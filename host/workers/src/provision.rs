@@ -35,7 +35,10 @@ impl Held<'_> {
     async fn create(&mut self, secrets: BTreeMap<String, String>) -> Result<Option<Failure>> {
         let (order, mut pace) = (launch::order(&self.row, secrets), Pace::new(&self.manager.settings));
         loop {
-            let failure = match self.cloud.provider.create(&order).await {
+            let created = self.cloud.provider.create(&order).await;
+            // The row's times are new, so this is the offset that they go with.
+            self.row.facts.clock_offset = self.row.facts.clock_offset.or(self.cloud.provider.clock_offset());
+            let failure = match created {
                 Ok(id) => return self.saw(Some(&id)).map(|()| None),
                 Err(failure) => failure,
             };
@@ -96,7 +99,13 @@ impl Manager {
         }
     }
 
-    async fn attempt(&self, profile: &Profile, name: &str, quote: &Quote) -> Result<Attempt> {
+    async fn attempt(
+        &self,
+        profile: &Profile,
+        name: &str,
+        quote: &Quote,
+        start_reaper: &impl Fn(&Worker) -> Result<()>,
+    ) -> Result<Attempt> {
         let (id, cloud, now) = (self.mark_prefix() + &random_text(10, 16)?, self.cloud(&quote.provider)?, now_ms());
         let (secrets, certificate) = self.new_secrets(profile, &id)?;
         let facts = Facts {
@@ -117,6 +126,10 @@ impl Manager {
             .add_worker(&row, &serde_json::json!(secrets).to_string())?
             .then_some(())
             .ok_or_else(|| taken(name))?;
+        if let Err(error) = start_reaper(&row) {
+            self.store().forget_worker(&id)?;
+            return Err(error);
+        }
         // On the disk at once, since the request may hang and the user may not wait for it.
         let doom_on_cancel = async {
             self.cancel.cancelled().await;
@@ -128,12 +141,16 @@ impl Manager {
     }
 
     /// Tries the quotes in turn, each once `agree` has said yes to it. `None` if it said no.
+    ///
+    /// `start_reaper` is called between a row and its request, so that no crash leaves a machine without a reaper. If it
+    /// fails, nothing is rented.
     pub async fn provision(
         &self,
         profile: &Profile,
         name: &str,
         quotes: &[Quote],
         mut agree: impl AsyncFnMut(&Quote) -> bool,
+        start_reaper: impl Fn(&Worker) -> Result<()>,
     ) -> Result<Option<Worker>> {
         let (mut shut_out, mut reasons, mut failed_boots, mut help) = (Vec::new(), Vec::new(), 0, None);
         for quote in quotes {
@@ -146,7 +163,7 @@ impl Manager {
             if !agree(quote).await {
                 return Ok(None);
             }
-            let reason = match self.attempt(profile, name, quote).await? {
+            let reason = match self.attempt(profile, name, quote, &start_reaper).await? {
                 Attempt::Up(worker) => return Ok(Some(*worker)),
                 Attempt::Declined(refusal) if refusal.kind == FailureKind::NoCapacity => refusal.message,
                 Attempt::Declined(refusal) => {

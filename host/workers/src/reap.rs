@@ -24,6 +24,13 @@ fn idled(worker: &Worker) -> Option<Span> {
     passed(worker.facts.profile.idle_seconds, worker.last_activity_at).filter(|_| worker.state == Running)
 }
 
+/// Whether it has a limit that something may still have to enforce.
+pub fn needs_reaper(Worker { state, facts, .. }: &Worker) -> bool {
+    let has_limit = facts.profile.idle_seconds.or(facts.profile.lifetime_seconds).is_some();
+    let may_turn_up = facts.unanswered_since.is_some() && time_since(facts.changed_at) < WATCHED_AFTER_THE_END;
+    has_limit && (*state != Terminated || may_turn_up)
+}
+
 impl Held<'_> {
     /// A node that stays silent counts as idle.
     async fn idleness(&mut self) -> Result<Option<String>> {
@@ -41,6 +48,10 @@ impl Held<'_> {
 
     async fn tend(&mut self) -> Result<()> {
         self.heed()?;
+        if outlived(&self.row).is_some() || idled(&self.row).is_some() {
+            self.manager.ask_for_time(&self.cloud, &self.row).await?;
+            self.follow_latest_reply()?;
+        }
         if let Some(reason) = outlived(&self.row) {
             self.enter(Terminating, Some(reason))?;
         } else if let Some(reason) = self.idleness().await? {
@@ -57,23 +68,42 @@ impl Held<'_> {
 }
 
 impl Manager {
-    async fn tend(&self, worker: &Worker) -> Result<Option<String>> {
-        if outlived(worker).is_some() && self.home.lock_worker(&worker.id)?.is_none() {
+    /// For a worker that another process holds. That process ends it once it is doomed.
+    async fn doom_if_outlived(&self, mut worker: Worker) -> Result<()> {
+        if outlived(&worker).is_none() {
+            return Ok(());
+        }
+        if let Some(offset) = self.ask_for_time(&self.cloud(&worker.facts.cloud)?, &worker).await? {
+            worker.facts.follow_clock(offset, now_ms());
+        }
+        if outlived(&worker).is_some() {
             self.store().doom_worker(&worker.id)?;
         }
-        let Some(mut held) = self.try_hold(&worker.id)? else { return Ok(None) };
+        Ok(())
+    }
+
+    async fn tend(&self, worker: &Worker) -> Result<Option<String>> {
+        let Some(mut held) = self.try_hold(&worker.id)? else {
+            return self.doom_if_outlived(worker.clone()).await.map(|()| None);
+        };
         let before = held.row.state;
         held.tend().await?;
         let reason = held.row.facts.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
         Ok((held.row.state != before).then(|| format!("{}{reason}", held.row.state)))
     }
 
-    async fn tend_all(&self) -> Result<Vec<Finding>> {
+    /// Those on the cloud that is named, or all.
+    fn workers_on(&self, cloud: Option<&str>) -> Result<impl Iterator<Item = Worker>> {
+        Ok(self.roll.all()?.into_iter().filter(move |it| cloud.is_none_or(|cloud| it.facts.cloud == cloud)))
+    }
+
+    /// Acts on the limits that are due and on what was left half done, on one cloud or on all. Lists no cloud.
+    pub async fn enforce_limits(&self, cloud: Option<&str>) -> Result<Vec<Finding>> {
         let is_due = |it: &Worker| match it.state {
             Running | Stopped => it.is_doomed || outlived(it).is_some() || idled(it).is_some(),
             state => state != Terminated,
         };
-        let (due, mut found) = (Vec::from_iter(self.roll.all()?.into_iter().filter(is_due)), Vec::new());
+        let (due, mut found) = (Vec::from_iter(self.workers_on(cloud)?.filter(is_due)), Vec::new());
         for (worker, outcome) in due.iter().zip(join_all(due.iter().map(|worker| self.tend(worker))).await) {
             match outcome {
                 Ok(deed) => found.extend(deed.map(|deed| Finding::of(worker, Topic::Reaped, deed))),
@@ -83,17 +113,17 @@ impl Manager {
         Ok(found)
     }
 
-    /// One pass. A row that fails is a finding, and holds up no other.
-    pub async fn reap(&self) -> Result<Findings> {
+    /// One pass, over one cloud or over all. A row that fails is a finding, and holds up no other.
+    pub async fn reap(&self, cloud: Option<&str>) -> Result<Findings> {
         let is_watched =
             |it: &Worker| it.state != Terminated || time_since(it.facts.changed_at) < WATCHED_AFTER_THE_END;
         // The limits come first, so that a cloud that cannot be listed does not delay them.
-        let mut reaped = self.tend_all().await?;
-        let clouds = self.roll.all()?.into_iter().filter(is_watched).map(|it| it.facts.cloud).collect();
+        let mut reaped = self.enforce_limits(cloud).await?;
+        let clouds = self.workers_on(cloud)?.filter(is_watched).map(|it| it.facts.cloud).collect();
         let Findings { checked, mut findings } = self.reconcile_these(clouds).await;
         findings.retain(|it| it.topic != Topic::KeptDisk);
         if findings.iter().any(|it| it.topic == Topic::Disagreement) {
-            findings.extend(self.tend_all().await?);
+            findings.extend(self.enforce_limits(cloud).await?);
         }
         reaped.extend(findings);
         Ok(Findings { checked, findings: reaped })
@@ -108,7 +138,7 @@ impl Manager {
 pub async fn reap_for_daemon(daemon: Arc<Daemon>) {
     loop {
         let manager = Manager::of_node(&daemon.node());
-        let pass = manager.reap().await.inspect_err(|error| tracing::error!("cannot reap: {}", explained(error)));
+        let pass = manager.reap(None).await.inspect_err(|error| tracing::error!("cannot reap: {}", explained(error)));
         for Finding { topic, provider, worker, message } in pass.unwrap_or_default().findings {
             match topic {
                 Topic::Reaped => tracing::info!(provider, worker, "{message}"),

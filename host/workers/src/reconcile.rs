@@ -82,6 +82,15 @@ impl Manager {
         Ok(Some(news + "; `berth worker reap` removes that"))
     }
 
+    /// A clock that was set back makes no limit seem due, so only a listing's date can reveal it.
+    fn correct_times(&self, listed: &Worker, offset: i64) -> Result<Option<String>> {
+        let is_right = listed.facts.clock_offset.is_some() && listed.facts.clock_jump(offset).is_none();
+        if is_right || listed.state == Terminated {
+            return Ok(None);
+        }
+        self.try_hold(&listed.id)?.map_or(Ok(None), |mut held| held.follow_clock(offset))
+    }
+
     async fn compare(&self, worker: &Worker, items: &[Item]) -> Vec<Finding> {
         let mut found = Vec::new();
         if items.iter().filter(|item| item.kind == ItemKind::Machine).count() > 1 {
@@ -109,6 +118,12 @@ impl Manager {
         let mut found = Vec::new();
         for worker in before.iter().filter(|it| it.facts.cloud == name) {
             found.extend(self.compare(worker, &ours.remove(&worker.id).unwrap_or_default()).await);
+            if let Some(offset) = cloud.provider.clock_offset() {
+                match self.correct_times(worker, offset) {
+                    Ok(news) => found.extend(news.map(|news| Finding::of(worker, Topic::Disagreement, news))),
+                    Err(error) => found.push(Finding::of(worker, Topic::Failure, explained(&error))),
+                }
+            }
         }
         for (mark, items) in ours {
             if self.store().worker::<serde::de::IgnoredAny>(&mark)?.is_none() {

@@ -27,19 +27,25 @@ impl Held<'_> {
         }
     }
 
-    async fn marked(&self) -> Result<Vec<Item>> {
-        Ok(self.manager.listing(&self.cloud).await?.into_iter().filter(|it| it.handle.mark == self.row.id).collect())
+    /// What the cloud lists with its mark, and whether a machine may yet appear.
+    async fn marked(&mut self) -> Result<(Vec<Item>, bool)> {
+        // Only a listing that began after the wait shows that nothing came.
+        let was_waiting = self.may_yet_appear();
+        let mut items = self.manager.listing(&self.cloud).await?;
+        items.retain(|it| it.handle.mark == self.row.id);
+        // The listing's date may show that the wait only seemed to be over.
+        self.follow_latest_reply()?;
+        Ok((items, was_waiting || self.may_yet_appear()))
     }
 
-    /// Ask before a listing, since only one that began after the wait shows that nothing came.
     fn may_yet_appear(&self) -> bool {
         let wait = self.manager.settings.unknown_outcome_wait.0;
         self.row.facts.unanswered_since.is_some_and(|time| self.waited_since(time) < wait)
     }
 
     async fn look_for_mark(&mut self) -> Step {
-        let may_yet_appear = self.may_yet_appear();
-        match self.marked().await?.iter().find(|item| item.kind == ItemKind::Machine) {
+        let (marked, may_yet_appear) = self.marked().await?;
+        match marked.iter().find(|item| item.kind == ItemKind::Machine) {
             Some(machine) => self.saw(Some(&machine.handle.id))?,
             None if may_yet_appear => return Ok(Some("the request got no clear answer; looking for its mark".into())),
             None => {
@@ -124,7 +130,7 @@ impl Held<'_> {
                 return read.map(|item| Some(described(&item)));
             }
         }
-        let (may_yet_appear, marked) = (self.may_yet_appear(), self.marked().await?);
+        let (marked, may_yet_appear) = self.marked().await?;
         if let Some(machine) = marked.iter().find(|item| item.kind == ItemKind::Machine) {
             self.saw(Some(&machine.handle.id))?;
             return self

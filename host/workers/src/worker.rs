@@ -39,6 +39,8 @@ pub struct Facts {
     pub rate: f64,
     /// A request to make it may still take effect.
     pub unanswered_since: Option<i64>,
+    /// By how much the vendor's clock was ahead of the one that these times are on. `None` until it has told.
+    pub clock_offset: Option<i64>,
     /// Why it is as it is.
     pub note: Option<String>,
 }

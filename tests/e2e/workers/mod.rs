@@ -1,7 +1,9 @@
 //! `berth worker`, against the doubles in `tests/clouds`. Many tests are of a way in which other tools
 //! have lost machines.
 
+mod background;
 mod chaos;
+mod clock;
 mod commands;
 mod doubles;
 mod lifecycle;
@@ -57,14 +59,14 @@ impl Account {
         account
     }
 
-    /// With these times in `[workers]`, beside short ones.
+    /// With these times in `[workers]`, beside short ones. Reapers rest, so that a test makes each pass itself.
     fn configure(&self, times: Value) {
         self.configure_plugins(times, "");
     }
 
     fn configure_plugins(&self, times: Value, of_each: &str) {
         let mut all =
-            json!({"poll-interval": "10ms", "patience": "20s", "unknown-outcome-wait": "1s", "reap-interval": "200ms"});
+            json!({"poll-interval": "10ms", "patience": "20s", "unknown-outcome-wait": "1s", "reap-interval": "1h"});
         all.as_object_mut().unwrap().extend(times.as_object().unwrap().clone());
         let times = all.as_object().unwrap().iter().map(|(key, time)| format!("workers.{key} = {time}\n"));
         let plugin = |name: &str| {
@@ -181,6 +183,14 @@ impl Account {
 
     fn sql(&self, statement: &str) {
         rusqlite::Connection::open(self.node.home().join("berth.db")).unwrap().execute_batch(statement).unwrap();
+    }
+
+    /// Makes every worker an hour older.
+    fn pass_an_hour(&self) {
+        self.sql(
+            "UPDATE workers SET last_activity_at = last_activity_at - 3600000,
+             facts = json_set(facts, '$.createdAt', facts->>'createdAt' - 3600000)",
+        );
     }
 
     #[track_caller]

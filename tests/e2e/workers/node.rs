@@ -55,6 +55,7 @@ fn a_rented_node_runs_jobs_over_tls_and_is_idle_only_without_one() {
     account.sql("UPDATE workers SET facts = json_set(facts, '$.profile.idleSeconds', 1), last_activity_at = 0");
     account.worker("reap").exits(0).prints("no worker is past a limit");
     account.berth(&format!("stop {id} --kill")).exits(0).prints("has ended: stopped");
+    account.configure(json!({"reap-interval": "200ms"}));
     let daemon = account.serve(&free_address());
     eventually("the daemon to stop it", || (account.row("w")["state"] == "stopped").then_some(()));
     drop(daemon);

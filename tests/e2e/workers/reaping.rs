@@ -10,13 +10,6 @@ fn findings(account: &Account, code: i32) -> Vec<String> {
     all["findings"].as_array().unwrap().iter().map(line).collect()
 }
 
-fn pass_an_hour(account: &Account) {
-    account.sql(
-        "UPDATE workers SET last_activity_at = last_activity_at - 3600000,
-         facts = json_set(facts, '$.createdAt', facts->>'createdAt' - 3600000)",
-    );
-}
-
 #[test]
 #[ignore = "needs Python, for the cloud doubles"]
 fn one_failing_row_stops_no_other() {
@@ -29,7 +22,7 @@ fn one_failing_row_stops_no_other() {
     }
     account.worker("stop-all").exits(1).says("runpod is still stopping").prints("vast is stopped\nverda is stopped");
     assert_eq!(findings(&account, 1), ["failure ", "kept-disk vast", "kept-disk verda"]);
-    pass_an_hour(&account);
+    account.pass_an_hour();
     let passes = [account.start("reap"), account.start("reap")].map(|pass| pass.finish().exits(1).stdout).concat();
     assert_eq!(passes.matches("terminated: it reached its lifetime of 30m").count(), 2, "{passes}");
     assert_eq!(account.ledger().len(), 1);
@@ -41,7 +34,7 @@ fn one_failing_row_stops_no_other() {
 fn a_row_that_another_reaper_doomed_names_its_lifetime() {
     let account = Account::new();
     account.rent("old", "--cloud vast --lifetime 30m");
-    pass_an_hour(&account);
+    account.pass_an_hour();
     account.sql("UPDATE workers SET is_doomed = 1");
     account.worker("reap").exits(0).prints("terminated: it reached its lifetime of 30m");
     account.is_clean();
@@ -56,12 +49,12 @@ fn limits_outlast_their_profile_and_end_a_paused_disk() {
         account.worker(&format!("profile remove {vendor}")).exits(0);
     }
     account.worker("reap").exits(0).prints("no worker is past a limit");
-    pass_an_hour(&account);
+    account.pass_an_hour();
     account.worker("touch vast").exits(0);
     account.worker("reap").exits(0).prints("stopped: it was idle for 30m");
     assert_eq!(Vec::from_iter(account.rows().iter().map(|it| it["state"].clone())), ["stopped", "running", "stopped"]);
-    pass_an_hour(&account);
-    pass_an_hour(&account);
+    account.pass_an_hour();
+    account.pass_an_hour();
     account.worker("reap").exits(0);
     account.is_clean();
 }

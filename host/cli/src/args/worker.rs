@@ -77,6 +77,9 @@ pub enum Worker {
         #[arg(long)]
         watch: bool,
     },
+    /// The reaper that `provision` leaves running
+    #[command(hide = true)]
+    BackgroundReaper { cloud: String },
 }
 
 #[derive(Args)]

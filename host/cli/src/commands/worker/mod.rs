@@ -2,6 +2,7 @@
 
 mod profile;
 mod provision;
+mod reaper;
 
 use std::sync::Arc;
 
@@ -96,22 +97,6 @@ fn report_findings(global: &Global, all: &Findings, none: &str) -> Result<Exit, 
     Ok(if is_well { Exit::Success } else { Exit::Failed })
 }
 
-async fn reap(global: &Global, watch: bool) -> Result<Exit, Refusal> {
-    let manager = manager(global).await?;
-    if !watch {
-        return report_findings(global, &manager.reap().await?, "no worker is past a limit");
-    }
-    print_error_stream("enforcing the workers' limits until interrupted");
-    loop {
-        match manager.reap().await {
-            Ok(all) if all.findings.is_empty() => {}
-            Ok(all) => report_findings(global, &all, "").map(drop)?,
-            Err(error) => warn(&format!("{error}\nhelp: {}", error.help())),
-        }
-        manager.wait_for_next_pass().await;
-    }
-}
-
 fn list(global: &Global, with_terminated: bool) -> Result<(), Refusal> {
     let mut all = Vec::from_iter(roll(global)?.all()?.into_iter().map(Summary::from));
     all.retain(|it| with_terminated || it.state != WorkerState::Terminated);
@@ -138,6 +123,15 @@ fn attach(roll: &Roll, name: &str) -> Result<Worker, Refusal> {
 }
 
 pub async fn worker(global: &Global, command: &Command) -> Result<Exit, Refusal> {
+    let outcome = perform(global, command).await;
+    if !matches!(command, Command::Reap { .. } | Command::BackgroundReaper { .. }) {
+        // A folder that cannot be read has failed the command itself already.
+        tokio::task::block_in_place(|| reaper::revive(global)).ok();
+    }
+    outcome
+}
+
+async fn perform(global: &Global, command: &Command) -> Result<Exit, Refusal> {
     match command {
         Command::Providers => {
             let clouds = manager(global).await?.cloud_reports();
@@ -201,7 +195,8 @@ pub async fn worker(global: &Global, command: &Command) -> Result<Exit, Refusal>
             let all = manager(global).await?.reconcile().await?;
             return report_findings(global, &all, &format!("the workers agree with {}", all.checked.join(", ")));
         }
-        Command::Reap { watch } => return reap(global, *watch).await,
+        Command::Reap { watch } => return reaper::reap(global, *watch).await,
+        Command::BackgroundReaper { cloud } => reaper::run_in_background(global, cloud).await,
     }
     .map(|()| Exit::Success)
 }

@@ -1,13 +1,13 @@
 //! `berth worker offers` and `berth worker provision`.
 
 use berth_job::units::Span;
-use berth_workers::{Manager, Profile, Quote};
+use berth_workers::{Manager, Profile, Quote, Worker};
 
-use super::{attach, manager, show, undoably, warn_of_plain_http};
+use super::{attach, manager, reaper, show, undoably, warn_of_plain_http};
 use crate::args::Global;
 use crate::display::{print_error_stream, printable, report, warn, workers as text};
 use crate::exit::Refusal;
-use crate::prompt;
+use crate::{prompt, setup};
 
 const NO_OFFER: &str = "no cloud offers such a machine now";
 
@@ -39,7 +39,9 @@ fn explain_limits(profile: &Profile, name: &str) {
         print_error_stream(&format!("it is terminated, with its disk, after {lifetime}"));
     }
     print_error_stream(match profile.idle_seconds.or(profile.lifetime_seconds) {
-        Some(_) => "limits hold only while `berth serve` or `berth worker reap --watch` runs on this folder",
+        Some(_) => {
+            "a reaper in the background enforces that while this machine is on; after a reboot, run `berth worker list`"
+        }
         None => "it has no idle or lifetime limit, and is billed until you terminate it",
     });
 }
@@ -77,7 +79,11 @@ pub async fn provision(
         agreed = Some(quote.offer.price);
         true
     };
-    let Some(worker) = undoably(&manager, manager.provision(&profile, &name, &quotes, agree)).await? else {
+    let home = setup::home(global)?;
+    // Even beside a daemon, which may be stopped or may lack this command's variables.
+    let start_reaper = |worker: &Worker| tokio::task::block_in_place(|| reaper::start_for(&home, worker));
+    let Some(worker) = undoably(&manager, manager.provision(&profile, &name, &quotes, agree, start_reaper)).await?
+    else {
         let declined = Refusal::new("nothing was rented", "`berth worker offers` shows what there is");
         return Err(unheard.unwrap_or(if manager.cancel.is_cancelled() {
             declined.into_interruption()
