@@ -88,3 +88,26 @@ fn stats_come_from_the_engine_and_the_node_describes_itself() {
         .call("GET", &format!("/jobs/{id}/logs?follow=true"), &daemon.operator(), None)
         .prints("\"log\":\"released\\n\"");
 }
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_restarted_op_waits_until_what_it_depends_on_is_up_again() {
+    let node = node("");
+    let daemon = Daemon::start(&node);
+    let check = json!({"type": "http", "method": "GET", "path": "/", "expected_status": 200, "continuous": false});
+    let exposed = json!({"args": {"expose": [{"port": 80, "health_checks": [check]}]}, "execution": {"group": "g"}});
+    let web = shell("web", &format!("{}; echo page > /tmp/index.html; httpd -f -p 80 -h /tmp", super::HOLD), exposed);
+    let after_web = json!({"execution": {"group": "g", "depends_on": ["web"]}});
+    let client = shell("client", "wget -qO- http://%%ops.web.host%%/ && sleep 600", after_web);
+    let id = node.submit(&job([web, client]), &[]);
+    let log = |op: usize| log_of(&node.state(&id)["opStates"][op]);
+    for (run, restarted) in [(1, "group/g/operation/client/restart"), (2, "group/g/restart")] {
+        eventually("the first run", || log(0).contains("holding").then_some(()));
+        daemon.as_owner("POST", &id, restarted, None).exits(202);
+        eventually("web's run", || (log(0).matches("holding").count() == run).then_some(()));
+        assert_eq!(daemon.as_owner("GET", &id, "ops/client", None).json(), json!({"client": "restarting"}));
+        crate::support::engine::docker(&["exec", &format!("{id}-0"), "touch", "/tmp/go"]);
+        eventually("the client's page", || (log(1) == "page\n".repeat(run)).then_some(()));
+    }
+    node.berth(&["stop", &id]).exits(0);
+}

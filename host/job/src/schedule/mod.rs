@@ -1,7 +1,7 @@
 //! Decides, from what ops report and what the job's owner orders, which to start and stop.
 //!
-//! Invariants: unless it is restarted, every op is started or skipped exactly once, and only when all of its
-//! dependencies have been up; ops of different stages never run together; all state is in the turns, which can be stored.
+//! Invariants: unless it is restarted, every op is started or skipped exactly once; it starts only when the latest run
+//! of each dependency has been up; ops of different stages never run together; all state is in the turns, which can be stored.
 
 #[cfg(test)]
 mod tests;
@@ -38,7 +38,7 @@ pub enum Skipped {
 pub enum Phase {
     #[default]
     Waiting,
-    /// Ordered to start, whatever it depends on.
+    /// Ordered to start, once what it depends on in its stage is up.
     Due,
     Running,
     Stopping,
@@ -118,7 +118,9 @@ impl Schedule {
     pub fn ended(&mut self, op: usize, failed: bool) {
         let again = self.turn(op).again;
         let phase = if again { Phase::Due } else { Phase::Over };
-        self.change(op, |turn| *turn = Turn { phase, attempts: turn.attempts, was_up: turn.was_up, ..Turn::default() });
+        self.change(op, |turn| {
+            *turn = Turn { phase, attempts: turn.attempts, was_up: turn.was_up && !again, ..Turn::default() }
+        });
         let stops_with_it =
             |slot: &&mut Slot| slot.planned.stops_with_dependencies && slot.planned.depends_on.contains(&op);
         for Slot { turn, .. } in self.slots.iter_mut().filter(stops_with_it) {
@@ -141,11 +143,11 @@ impl Schedule {
         self.change(op, |turn| (turn.is_asked_to_stop, turn.again) = (turn.phase != Phase::Over, false));
     }
 
-    /// An order. The op starts once no other stage runs.
+    /// An order. The op starts once no other stage runs, and is not up again until it says so.
     pub fn restart(&mut self, op: usize) {
         self.change(op, |turn| match turn.is_in_flight() {
             true => (turn.is_asked_to_stop, turn.again) = (true, true),
-            false => (turn.phase, turn.is_asked_to_stop, turn.has_lost_dependency) = (Phase::Due, false, false),
+            false => *turn = Turn { phase: Phase::Due, attempts: turn.attempts, ..Turn::default() },
         });
     }
 
@@ -207,20 +209,24 @@ impl Schedule {
         stage: usize,
         is_restarting: bool,
     ) -> Option<Step> {
-        let dependencies = || planned.depends_on.iter().map(|other| (*other, self.turn(*other)));
+        // An order may move to a stage past one that has not run, and that one cannot be waited for.
+        let is_awaited = |other: &&usize| {
+            turn.phase != Phase::Due || self.slots.get(**other).is_some_and(|slot| slot.planned.stage == planned.stage)
+        };
+        let dependencies = || planned.depends_on.iter().filter(is_awaited).map(|other| (*other, self.turn(*other)));
         match (turn.phase, self.halt) {
             (Phase::Running, Some(Skipped::FailedFast(_))) => Some(Step::Stop(op)),
             (Phase::Running, None) => (turn.is_asked_to_stop || turn.has_lost_dependency).then_some(Step::Stop(op)),
             (Phase::Waiting | Phase::Due, Some(cause)) => Some(Step::Skip(op, cause)),
             (Phase::Waiting | Phase::Due, None) if turn.is_asked_to_stop => Some(Step::Skip(op, Skipped::Asked)),
-            (Phase::Due, None) => (planned.stage == stage && !is_restarting).then_some(Step::Start(op)),
-            (Phase::Waiting, None) if planned.stage == stage => {
+            (Phase::Due, None) if is_restarting => None,
+            (Phase::Waiting | Phase::Due, None) if planned.stage == stage => {
                 if let Some((other, _)) = dependencies().find(|(_, it)| it.phase == Phase::Over && !it.was_up) {
                     Some(Step::Skip(op, Skipped::NeverUp(other)))
                 } else if turn.has_lost_dependency {
                     Some(Step::Skip(op, Skipped::DependencyEnded))
                 } else {
-                    dependencies().all(|(_, it)| it.was_up).then_some(Step::Start(op))
+                    dependencies().all(|(_, it)| it.was_up && !it.again).then_some(Step::Start(op))
                 }
             }
             _ => None,

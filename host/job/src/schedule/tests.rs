@@ -104,7 +104,25 @@ fn a_restart_holds_the_stage_open_and_stops_those_that_stop_with_it() {
     [0, 1].into_iter().for_each(|op| schedule.restart(op));
     assert_eq!(steps(&mut schedule), [Step::Stop(0)]);
     schedule.ended(0, false);
-    assert_eq!(steps(&mut schedule), [Step::Start(0), Step::Start(1)]);
+    assert_eq!(steps(&mut schedule), [Step::Start(0)]);
+    schedule.up(0);
+    assert_eq!(steps(&mut schedule), [Step::Start(1)]);
+}
+
+#[test]
+fn a_restarted_op_waits_for_the_new_run_of_its_dependency() {
+    let mut schedule = Schedule::new(&plan(&[(0, &[], false), (0, &[0], false)]), false);
+    assert_eq!(steps(&mut schedule), [Step::Start(0)]);
+    schedule.restart(1);
+    assert_eq!(steps(&mut schedule), []);
+    // The old run comes up after the order, which does not count.
+    schedule.restart(0);
+    schedule.up(0);
+    assert_eq!(steps(&mut schedule), [Step::Stop(0)]);
+    schedule.ended(0, false);
+    assert_eq!(steps(&mut schedule), [Step::Start(0)]);
+    schedule.ended(0, true);
+    assert_eq!(steps(&mut schedule), [Step::Skip(1, Skipped::NeverUp(0))]);
 }
 
 #[test]
@@ -146,6 +164,7 @@ proptest! {
             for step in due {
                 if let Step::Start(op) = step {
                     prop_assert!(running.iter().all(|other: &usize| *other != op && stages[*other] == stages[op]));
+                    prop_assert!(plan.ops[op].depends_on.iter().all(|other| schedule.turn(*other).was_up));
                     running.push(op);
                 }
             }
