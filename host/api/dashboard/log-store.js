@@ -3,11 +3,14 @@
 /** @import {Entry} from "./types.js" */
 /**
  * @typedef {{number: number, op: string, stream: string, time: string, text: string}} Line
+ * @typedef {{line: Line, printed: string}} Unfinished
  * @typedef {{text: string, op: string, stream: string}} Filter An empty field lets all pass.
  */
 
 export const MOST_LINES = 200_000;
 export const MOST_CHARACTERS = 32 << 20;
+/** An unfinished line that is longer than this goes on in a new row. */
+const MAX_JOINED_CHARACTERS = 1 << 16;
 
 /* oxlint-disable no-control-regex -- control characters are what these look for */
 const CONTROLS = new RegExp([
@@ -38,6 +41,8 @@ export class LogStore {
   /** Finds the filter's text. @type {RegExp | undefined} */
   pattern;
   #characters = 0;
+  /** The line that is still growing in each op's stream, with what it has printed. @type {Map<string, Unfinished>} */
+  #unfinished = new Map();
   /** @type {Filter} */
   #filter = { text: "", op: "", stream: "" };
 
@@ -58,17 +63,41 @@ export class LogStore {
     this.shown = this.lines.filter((line) => this.#passes(line));
   }
 
-  /** @param {Entry} entry */
+  /** An entry with no newline is a line's start, which the stream's next entry goes on with. @param {Entry} entry */
   add({ operationId, type, timestamp, log }) {
-    let text = visible(log);
+    const key = `${type} ${operationId}`;
+    const unfinished = this.#unfinished.get(key);
+    const earlier = unfinished && unfinished.line.number >= (this.lines[0]?.number ?? Infinity) ? unfinished : undefined;
+    const printed = (earlier?.printed ?? "") + log;
+    let text = visible(printed);
     // A slice keeps the whole of its source alive, which the cap would not count.
-    if (log.length > 2 * text.length + 64) text = structuredClone(text);
-    const line = { number: ++this.count, op: operationId, stream: type, time: timestamp, text };
-    this.lines.push(line);
-    if (this.#passes(line)) this.shown.push(line);
-    this.#characters += text.length;
+    if (printed.length > 2 * text.length + 64) text = structuredClone(text);
+    const line = earlier?.line ?? { number: ++this.count, op: operationId, stream: type, time: timestamp, text };
+    if (earlier) this.#redraw(line, text);
+    else this.#append(line);
+
+    // What lies before a bar's last form never shows again.
+    const kept = printed.slice(Math.max(0, printed.trimEnd().lastIndexOf("\r")));
+    const goesOn = !log.endsWith("\n") && type !== "nodeerr" && kept.length < MAX_JOINED_CHARACTERS;
+    if (goesOn) this.#unfinished.set(key, { line, printed: kept });
+    else this.#unfinished.delete(key);
     this.longest = Math.max(this.longest, text.length);
     if (this.lines.length > MOST_LINES || this.#characters > MOST_CHARACTERS) this.#dropOldest();
+  }
+
+  /** @param {Line} line */
+  #append(line) {
+    this.lines.push(line);
+    if (this.#passes(line)) this.shown.push(line);
+    this.#characters += line.text.length;
+  }
+
+  /** @param {Line} line @param {string} text */
+  #redraw(line, text) {
+    const passed = this.#passes(line);
+    this.#characters += text.length - line.text.length;
+    line.text = text;
+    if (passed !== this.#passes(line)) this.setFilter(this.#filter);
   }
 
   /** A twentieth at once, since each drop moves all the rest. */

@@ -173,14 +173,34 @@ impl Engine {
         ping.is_ok_and(|(reply, _)| reply.status().is_success())
     }
 
+    /// The time since the Unix epoch by the engine's clock, in whole seconds.
+    pub(crate) async fn clock(&self) -> Result<Duration> {
+        let reply = self.request(Method::GET, "/_ping", Bytes::new()).await?;
+        let date = reply.headers().get(http::header::DATE).and_then(|date| date.to_str().ok());
+        let time = date.and_then(|date| chrono::DateTime::parse_from_rfc2822(date).ok());
+        let seconds = time.and_then(|time| u64::try_from(time.timestamp()).ok());
+        Ok(seconds.map_or_else(berth_job::units::since_epoch, Duration::from_secs))
+    }
+
+    /// How far the engine's clock is ahead of this machine's, to within a second.
+    pub async fn clock_lead(&self) -> Result<Duration> {
+        Ok(self.clock().await?.saturating_sub(berth_job::units::since_epoch()))
+    }
+
     /// For Podman's own API, and for replies in which Podman uses words that bollard's types refuse.
     pub(crate) async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
         let body = body.map(|body| Bytes::from(body.to_string())).unwrap_or_default();
+        let reply = self.request(method, path, body).await?;
+        Ok(serde_json::from_slice(reply.body()).unwrap_or_default())
+    }
+
+    /// Makes one request, on a connection of its own.
+    pub(crate) async fn request(&self, method: Method, path: &str, body: Bytes) -> Result<Response<Bytes>> {
         let (reply, _) = self.address.exchange(method, path, body, self.docker.timeout()).await?;
-        let json = serde_json::from_slice::<Value>(reply.body()).unwrap_or_default();
         if reply.status().is_success() {
-            return Ok(json);
+            return Ok(reply);
         }
+        let json = serde_json::from_slice::<Value>(reply.body()).unwrap_or_default();
         let message =
             text(&json, "/message").map_or_else(|| format!("the engine answered {}", reply.status()), String::from);
         Err(EngineError::Refused { status: Some(reply.status().as_u16()), message })

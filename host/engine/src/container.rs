@@ -9,15 +9,17 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use http::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::connect::{items, text};
+use crate::log::parse_time;
 use crate::{Engine, EngineError, JOB_LABEL, Kind, Result, found};
 
 const LONGEST_TIDYING: Duration = Duration::from_secs(30);
 
 /// A container's output, in frames that are not lines. It ends when the container does.
 pub type Output = BoxStream<'static, Result<(Stream, Bytes)>>;
+pub(crate) type Input = std::pin::Pin<Box<dyn tokio::io::AsyncWrite + Send>>;
 
 #[derive(Debug, Clone)]
 pub struct Exit {
@@ -29,12 +31,17 @@ pub struct Exit {
 impl Exit {
     /// From its start to its end.
     pub fn duration(&self) -> Option<Duration> {
-        self.time()?.checked_sub(crate::log::parse_time(text(&self.state, "/StartedAt")?)?)
+        self.time()?.checked_sub(self.started_at()?)
+    }
+
+    /// Since the Unix epoch, by the engine's clock.
+    pub fn started_at(&self) -> Option<Duration> {
+        parse_time(text(&self.state, "/StartedAt")?)
     }
 
     /// Since the Unix epoch, by the engine's clock.
     pub fn time(&self) -> Option<Duration> {
-        crate::log::parse_time(text(&self.state, "/FinishedAt")?)
+        parse_time(text(&self.state, "/FinishedAt")?)
     }
 }
 
@@ -46,12 +53,26 @@ pub enum Life {
 }
 
 fn life(state: &Value) -> Life {
+    let is_unset = |time| text(state, time).is_some_and(|time| time.starts_with("0001-"));
     match text(state, "/Status") {
         Some("running" | "paused" | "restarting" | "stopping") => Life::Running,
-        // Podman calls a container `created` again after a reboot, so only the time tells.
-        _ if text(state, "/StartedAt").is_some_and(|time| time.starts_with("0001-")) => Life::NeverStarted,
+        // Podman calls a container `created` again after a reboot, so only the times tell. An engine that died as it
+        // started a container may record the end alone.
+        _ if is_unset("/StartedAt") && is_unset("/FinishedAt") => Life::NeverStarted,
         _ => Life::Ended,
     }
+}
+
+/// What the engine has recorded of a container.
+#[derive(Debug, Clone)]
+pub struct ContainerRecord {
+    pub id: String,
+    pub life: Life,
+    /// Whether its command waits at a [`crate::Gate`] each time that it starts.
+    pub is_gated: bool,
+    /// Since the Unix epoch, by the engine's clock.
+    pub(crate) created_at: Option<Duration>,
+    pub started_at: Option<Duration>,
 }
 
 #[derive(Debug, Clone)]
@@ -64,19 +85,27 @@ impl Engine {
     /// Call it before each start, or the first output is lost.
     pub async fn attach(&self, id: &str) -> Result<Output> {
         let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
-        let attached = self.docker.attach_container(id, Some(options)).await.map_err(|cause| self.error(cause))?;
-        let (engine, input) = (self.clone(), attached.input);
-        let frames = attached.output.map(move |frame| {
-            // The engine would take a closed input for a client that has gone.
+        let (output, input) = self.attach_with(id, options).await?;
+        // The engine would take a closed input for a client that has gone.
+        let output = output.inspect(move |_| {
             let _open = &input;
+        });
+        Ok(output.boxed())
+    }
+
+    pub(crate) async fn attach_with(&self, id: &str, options: AttachContainerOptions) -> Result<(Output, Input)> {
+        let attached = self.docker.attach_container(id, Some(options)).await.map_err(|cause| self.error(cause))?;
+        let engine = self.clone();
+        let frames = attached.output.map(move |frame| {
             Ok(match frame.map_err(|cause| engine.error(cause))? {
                 LogOutput::StdOut { message } => (Stream::Stdout, message),
                 other => (Stream::Stderr, other.into_bytes()),
             })
         });
-        Ok(frames.boxed())
+        Ok((frames.boxed(), attached.input))
     }
 
+    /// One that runs already is no error.
     pub async fn start_container(&self, id: &str) -> Result<()> {
         self.docker.start_container(id, None).await.map_err(|cause| self.error(cause))
     }
@@ -124,10 +153,18 @@ impl Engine {
         counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     }
 
-    /// Its id, and how far it has come.
-    pub async fn find_container(&self, name: &str) -> Result<Option<(String, Life)>> {
+    /// Takes a name or an id.
+    pub async fn find_container(&self, name: &str) -> Result<Option<ContainerRecord>> {
         let record = found(self.call(Method::GET, &format!("/containers/{name}/json"), None).await)?;
-        Ok(record.and_then(|record| Some((text(&record, "/Id")?.into(), life(record.get("State")?)))))
+        Ok(record.and_then(|record| {
+            Some(ContainerRecord {
+                id: text(&record, "/Id")?.into(),
+                life: life(record.get("State")?),
+                is_gated: record.pointer("/Config/OpenStdin") == Some(&Value::Bool(true)),
+                created_at: text(&record, "/Created").and_then(parse_time),
+                started_at: text(&record, "/State/StartedAt").and_then(parse_time),
+            })
+        }))
     }
 
     pub(crate) async fn container_state(&self, id: &str) -> Result<Value> {
@@ -154,8 +191,7 @@ impl Engine {
     }
 
     pub(crate) async fn list_containers(&self, job: Option<&str>, with_sizes: bool) -> Result<Value> {
-        let filters = json!(self.label_filter(job)).to_string();
-        let query = url::form_urlencoded::Serializer::new(String::new()).append_pair("filters", &filters).finish();
+        let query = self.label_query(job);
         self.call(Method::GET, &format!("/containers/json?all=true&size={with_sizes}&{query}"), None).await
     }
 

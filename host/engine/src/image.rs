@@ -24,6 +24,18 @@ pub struct LocalImage {
     pub digest: String,
 }
 
+#[derive(Debug, Default, serde::Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct ImageConfig {
+    pub entrypoint: Option<Vec<String>>,
+    pub cmd: Option<Vec<String>>,
+    /// As `NAME=value`.
+    pub env: Option<Vec<String>>,
+    /// A name or a number, perhaps with `:` and a group.
+    pub user: Option<String>,
+    pub working_dir: Option<String>,
+}
+
 impl Engine {
     pub async fn find_image(&self, image: &ImageRef) -> Result<Option<LocalImage>> {
         let podman_name = image.podman_local_name().filter(|_| self.kind == Kind::Podman);
@@ -36,12 +48,22 @@ impl Engine {
         Ok(None)
     }
 
+    /// What the image says of the containers that are made from it.
+    pub(crate) async fn image_config(&self, id: &str) -> Result<ImageConfig> {
+        let mut record = self.call(Method::GET, &format!("/images/{id}/json"), None).await?;
+        let config = record.get_mut("Config").map(Value::take).unwrap_or_default();
+        Ok(serde_json::from_value(config).unwrap_or_default())
+    }
+
     /// Makes an image with no files.
     pub async fn import_empty(&self, image: &ImageRef) -> Result<()> {
-        let options =
-            CreateImageOptions { from_src: Some("-".into()), repo: Some(image.to_string()), ..Default::default() };
-        let end_of_tar = bollard::body_full(vec![0; 1024].into());
-        let updates = self.docker.create_image(Some(options), Some(end_of_tar), None);
+        self.import(&image.to_string(), vec![0; 1024]).await
+    }
+
+    /// Makes an image of the files in a tar archive.
+    pub(crate) async fn import(&self, name: &str, archive: Vec<u8>) -> Result<()> {
+        let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(name.into()), ..Default::default() };
+        let updates = self.docker.create_image(Some(options), Some(bollard::body_full(archive.into())), None);
         updates.try_for_each(async |_| Ok(())).await.map_err(|cause| self.error(cause))
     }
 
@@ -63,6 +85,8 @@ impl Engine {
             serveraddress: Some(image.registry.clone()),
             ..Default::default()
         });
+        // Given none at all, Podman would use the logins of the user who runs it.
+        let credentials = Some(credentials.unwrap_or_default());
         if image.is_pinned() && self.kind == Kind::Docker {
             // Docker answers a pull by digest from its own cache, so that alone proves no right to the image.
             let asked = self.docker.inspect_registry_image(&image.to_string(), credentials.clone()).await;

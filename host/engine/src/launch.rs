@@ -1,4 +1,4 @@
-//! Turns a plugin's spec, with all that the host adds to it, into a container.
+//! A plugin's spec with all that the host adds to it, in Docker's words and in Podman's.
 
 use std::collections::BTreeMap;
 
@@ -7,18 +7,16 @@ use bollard::models::{
     self, ContainerCreateBody, EndpointSettings, HostConfig, HostConfigLogConfig, MountType, NetworkingConfig,
     PortBinding,
 };
-use bollard::query_parameters::CreateContainerOptions;
-use http::Method;
 use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 
-use crate::connect::text;
 use crate::gpu::GpuRequest;
 use crate::policy::{HARDENED_FILES, HARDENED_TMP};
-use crate::{ContainerPolicy, Engine, EngineError, Kind, Result};
+use crate::{ContainerPolicy, Engine, gate};
 
 const LOOPBACK: &str = "127.0.0.1";
 
+#[derive(Clone, Copy)]
 pub struct Launch<'a> {
     pub name: &'a str,
     pub job: &'a str,
@@ -36,6 +34,17 @@ pub struct Launch<'a> {
     pub runtime: Option<&'a str>,
     /// Has the engine keep this many bytes of output too, for a node that must find it after a crash.
     pub engine_log: Option<u64>,
+    /// Asks for a [`crate::Gate`], for a node that must know after a crash whether the command has run.
+    pub wants_gate: bool,
+}
+
+/// What comes before a container's own command.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Startup<'a> {
+    /// The engine's init, which reaps orphans and passes signals on.
+    pub has_init: bool,
+    /// The whole command line, if it is to wait at a gate.
+    pub gated: Option<&'a [String]>,
 }
 
 #[derive(Debug, Clone)]
@@ -47,7 +56,7 @@ pub struct Mount {
 }
 
 impl Mount {
-    fn is_bind(&self) -> bool {
+    pub(crate) fn is_bind(&self) -> bool {
         self.source.starts_with('/')
     }
 }
@@ -68,7 +77,7 @@ impl Launch<'_> {
         HostConfigLogConfig { typ: Some(driver.into()), config: self.engine_log.map(limits) }
     }
 
-    fn for_docker(&self, engine: &Engine) -> ContainerCreateBody {
+    pub(crate) fn for_docker(&self, engine: &Engine, startup: Startup<'_>) -> ContainerCreateBody {
         let spec = self.spec;
         let mount = |mount: &Mount| models::Mount {
             typ: Some(if mount.is_bind() { MountType::BIND } else { MountType::VOLUME }),
@@ -82,8 +91,9 @@ impl Launch<'_> {
         let binding = PortBinding { host_ip: Some(LOOPBACK.into()), host_port: Some(String::new()) };
         ContainerCreateBody {
             image: Some(self.image_id.into()),
-            cmd: spec.command.clone(),
-            entrypoint: spec.entrypoint.clone(),
+            cmd: startup.gated.map(Vec::from).or_else(|| spec.command.clone()),
+            entrypoint: startup.gated.map(|_| gate::entrypoint()).or_else(|| spec.entrypoint.clone()),
+            open_stdin: Some(startup.gated.is_some()),
             env: Some(self.env().iter().map(|(name, value)| format!("{name}={value}")).collect()),
             working_dir: spec.work_dir.clone(),
             labels: Some(engine.labels(Some(self.job))),
@@ -97,6 +107,7 @@ impl Launch<'_> {
                 device_requests: self.gpus.map(|gpus| vec![gpus.for_docker()]),
                 runtime: self.runtime.map(String::from),
                 log_config: Some(self.log_config()),
+                init: Some(startup.has_init),
                 ..self.policy.host_config(spec.shared_memory)
             }),
             networking_config: self
@@ -109,8 +120,8 @@ impl Launch<'_> {
         }
     }
 
-    /// The same container in Podman's own words.
-    fn for_podman(&self, engine: &Engine) -> Value {
+    /// The same container in Podman's own words. `init` is the path of its init, which is empty for Podman's own.
+    pub(crate) fn for_podman(&self, engine: &Engine, init: Option<&str>) -> Value {
         let (spec, limits) = (self.spec, self.policy.host_config(self.spec.shared_memory));
         let access = |mount: &Mount| if mount.read_only { "ro" } else { "rw" };
         let (binds, volumes): (Vec<&Mount>, Vec<&Mount>) = self.mounts.iter().partition(|mount| mount.is_bind());
@@ -133,6 +144,8 @@ impl Launch<'_> {
             "image": self.image_id,
             "command": spec.command,
             "entrypoint": spec.entrypoint,
+            "init": init.is_some(),
+            "init_path": init,
             "env": self.env(),
             "httpproxy": false,
             "work_dir": spec.work_dir,
@@ -169,41 +182,5 @@ impl Launch<'_> {
                 "cpu": limits.cpu_quota.map(|quota| json!({"quota": quota, "period": limits.cpu_period})),
             },
         })
-    }
-}
-
-impl Engine {
-    /// Returns its id. If this fails the container may exist all the same, under its name.
-    pub async fn create_container(&self, launch: &Launch<'_>) -> Result<String> {
-        // Podman's imitation of Docker's API drops GPUs and the runtime, and mounts an empty folder for a missing one.
-        let id = if self.kind == Kind::Podman {
-            let created =
-                self.call(Method::POST, "/v4.0.0/libpod/containers/create", Some(launch.for_podman(self))).await?;
-            text(&created, "/Id").unwrap_or(launch.name).to_owned()
-        } else {
-            let options = CreateContainerOptions { name: Some(launch.name.into()), ..Default::default() };
-            let created = self.docker.create_container(Some(options), launch.for_docker(self)).await;
-            created.map_err(|cause| self.error(cause))?.id
-        };
-        if let Some(runtime) = launch.runtime {
-            self.confirm_runtime(&id, runtime).await?;
-        }
-        if let Some(gpus) = launch.gpus {
-            self.confirm_gpus(&id, gpus).await?;
-        }
-        Ok(id)
-    }
-
-    async fn confirm_runtime(&self, id: &str, wanted: &str) -> Result<()> {
-        let (api, place) =
-            if self.kind == Kind::Podman { ("/v4.0.0/libpod", "/OCIRuntime") } else { ("", "/HostConfig/Runtime") };
-        let record = self.call(Method::GET, &format!("{api}/containers/{id}/json"), None).await?;
-        let taken = text(&record, place).unwrap_or_default();
-        let help = format!(
-            "Podman's service ignores a request's runtime in versions before mid-2026; upgrade, or start it with `--runtime {wanted}`"
-        );
-        let help = if self.kind == Kind::Podman { format!("\nhelp: {help}") } else { String::new() };
-        let message = format!("{} chose the runtime `{taken}` in place of `{wanted}`{help}", self.kind);
-        if taken == wanted { Ok(()) } else { Err(EngineError::Refused { status: None, message }) }
     }
 }

@@ -5,30 +5,40 @@
 
 mod connect;
 mod container;
+mod create;
 mod exec;
+mod files;
 pub mod firewall;
+mod gate;
 pub mod gpu;
+mod helper;
 mod image;
 mod launch;
 mod log;
 mod network;
+mod ownership;
 mod policy;
 mod reach;
+mod restarts;
 mod space;
+mod start_failure;
 mod usage;
 mod volume;
 
 use std::collections::HashMap;
 
 pub use connect::{Address, Kind};
-pub use container::{Exit, Life, Output, OwnedContainer};
+pub use container::{ContainerRecord, Exit, Life, Output, OwnedContainer};
 pub use exec::{Exec, Process, TerminalSize};
+pub use gate::Gate;
 pub use image::LocalImage;
 pub use launch::{Launch, Mount};
 pub use log::Logged;
 pub use network::{Network, NetworkSettings, host_routes};
 pub use policy::{ContainerPolicy, User};
 pub use reach::Reach;
+pub use restarts::LostExit;
+pub use start_failure::StartFailure;
 pub use usage::Usage;
 
 const NODE_LABEL: &str = "berth.node";
@@ -82,6 +92,10 @@ fn found<T>(outcome: Result<T>) -> Result<Option<T>> {
     }
 }
 
+fn query(pairs: &[(&str, &str)]) -> String {
+    url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+}
+
 impl Engine {
     pub fn kind(&self) -> Kind {
         self.kind
@@ -94,6 +108,11 @@ impl Engine {
     fn labels(&self, job: Option<&str>) -> HashMap<String, String> {
         let labels = [(NODE_LABEL, self.node.as_str())].into_iter().chain(job.map(|job| (JOB_LABEL, job)));
         labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+
+    /// The query that lists only what has this node's label, and the job's if one is given.
+    fn label_query(&self, job: Option<&str>) -> String {
+        query(&[("filters", &serde_json::json!(self.label_filter(job)).to_string())])
     }
 
     fn label_filter(&self, job: Option<&str>) -> HashMap<String, Vec<String>> {

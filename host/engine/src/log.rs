@@ -40,9 +40,11 @@ impl Engine {
         Some(born > parse_time(text(&record, "/State/StartedAt")?)?)
     }
 
-    /// From its start. Following may miss the last of it, so read it once more after the exit.
-    pub fn logged(&self, id: &str, follow: bool) -> BoxStream<'static, Result<Logged>> {
-        let options = LogsOptions { follow, stdout: true, stderr: true, timestamps: true, ..Default::default() };
+    /// The entries from `since` on, which is a time since the Unix epoch. Following may miss the last of them, so read
+    /// once more after the exit.
+    pub fn logged(&self, id: &str, since: Duration, follow: bool) -> BoxStream<'static, Result<Logged>> {
+        let since = since.as_secs().try_into().unwrap_or_default();
+        let options = LogsOptions { follow, since, stdout: true, stderr: true, timestamps: true, ..Default::default() };
         let engine = self.clone();
         let entries = self.patient().logs(id, Some(options)).map(move |frame| {
             let (stream, mut bytes) = match frame.map_err(|cause| engine.error(cause))? {

@@ -34,7 +34,7 @@ impl Default for NetworkSettings {
         Self {
             range: Ipv4Net::new_assert(Ipv4Addr::new(10, 187, 0, 0), 16),
             allow: Vec::new(),
-            firewall: Mode::Warn,
+            firewall: Mode::Require,
             mtu: None,
             reach: None,
         }

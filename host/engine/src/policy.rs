@@ -11,8 +11,9 @@ const HARDENED_PIDS: u32 = 512;
 pub(crate) const HARDENED_FILES: i64 = 1024;
 pub(crate) const HARDENED_TMP: [&str; 5] = ["rw", "noexec", "nosuid", "size=256m", "mode=1777"];
 
-/// Docker's defaults, less raw sockets (spoofing), device nodes and the audit log.
-const CAPABILITIES: [&str; 11] = [
+/// Docker's defaults, less raw sockets (spoofing) and device nodes.
+const CAPABILITIES: [&str; 12] = [
+    "AUDIT_WRITE",
     "CHOWN",
     "DAC_OVERRIDE",
     "FOWNER",
@@ -38,6 +39,8 @@ pub struct ContainerPolicy {
     pub memory: Option<Size>,
     pub no_new_privileges: bool,
     pub capabilities: Vec<String>,
+    /// Whether the engine's init is the first process of a container that brings none.
+    pub init: bool,
     /// The time between asking a container to end and killing it.
     pub stop_grace: Span,
     /// After this long without a reply the engine counts as unreachable.
@@ -86,6 +89,7 @@ impl Default for ContainerPolicy {
             memory: None,
             no_new_privileges: true,
             capabilities: CAPABILITIES.map(String::from).into(),
+            init: true,
             stop_grace: Span::seconds(10),
             engine_timeout: Span(crate::connect::USUAL_TIMEOUT),
             trusted_execution_runtime: None,

@@ -19,8 +19,7 @@ impl Engine {
 
     /// This node's volumes: each one's name and job.
     pub async fn owned_volumes(&self) -> Result<Vec<(String, String)>> {
-        let filters = serde_json::json!(self.label_filter(None)).to_string();
-        let query = url::form_urlencoded::Serializer::new(String::new()).append_pair("filters", &filters).finish();
+        let query = self.label_query(None);
         let list = self.call(http::Method::GET, &format!("/volumes?{query}"), None).await?;
         let label = |volume, name| text(volume, &format!("/Labels/{name}"));
         // What is listed here may be removed, so the filter is not relied on.

@@ -12,6 +12,8 @@ pub struct ImagePattern {
     rest: WildMatch,
     /// The rest without its tag or digest.
     path: WildMatch,
+    /// It admits a whole registry, and so shows no thought of any image that the operator built.
+    is_blanket: bool,
 }
 
 impl From<String> for ImagePattern {
@@ -25,7 +27,8 @@ impl From<String> for ImagePattern {
         let is_official = registry == "docker.io" && !rest.contains('/') && rest != "*";
         let rest = if is_official { format!("library/{rest}") } else { rest.into() };
         let path = WildMatch::new(rest.split([':', '@']).next().unwrap_or_default());
-        Self { registry: WildMatch::new(registry), rest: WildMatch::new(&rest), path }
+        let is_blanket = rest.trim_start_matches("library/").chars().all(|character| "*/:".contains(character));
+        Self { registry: WildMatch::new(registry), rest: WildMatch::new(&rest), path, is_blanket }
     }
 }
 
@@ -33,6 +36,11 @@ impl ImagePattern {
     /// Whether it admits some tag of this repository.
     pub(crate) fn covers(&self, registry: &str, path: &str) -> bool {
         self.registry.matches(registry) && self.path.matches(path)
+    }
+
+    /// Whether it admits the image by some part of its name.
+    pub(crate) fn lists(&self, image: &ImageRef) -> bool {
+        !self.is_blanket && self.admits(image)
     }
 
     /// A pattern with no tag admits every tag.
@@ -64,5 +72,11 @@ mod tests {
             let admits = ImagePattern::from(pattern.to_owned()).admits(&image.parse().unwrap());
             assert_eq!(admits, is_admitted, "{pattern} and {image}");
         }
+    }
+
+    #[test]
+    fn a_whole_registry_lists_no_image() {
+        let lists = |pattern: &str| ImagePattern::from(pattern.to_owned()).lists(&"secret:1".parse().unwrap());
+        assert_eq!(["secret", "sec*", "*", "docker.io/*", "library/*"].map(lists), [true, true, false, false, false]);
     }
 }

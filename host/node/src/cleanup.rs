@@ -60,10 +60,21 @@ impl Node {
     pub(crate) async fn release(&self, job: &str) -> Result<(), NodeError> {
         let volumes = self.store.journalled_volumes(job)?;
         try_join_all(volumes.iter().map(|volume| self.engine.remove_volume(volume))).await?;
-        // Only root can remove all that a container made, and that must not keep the network leased.
-        let removed = tokio::task::block_in_place(|| self.stock.cache.remove_work_of(job));
+        // Files that cannot be removed must not keep the network leased.
+        let removed = self.remove_writable_copies(job).await;
         self.store.mark_cleaned(job)?;
-        Ok(removed?)
+        removed
+    }
+
+    async fn remove_writable_copies(&self, job: &str) -> Result<(), NodeError> {
+        let cache = &self.stock.cache;
+        let remove = || tokio::task::block_in_place(|| cache.remove_work_of(job));
+        if remove().is_ok() {
+            return Ok(());
+        }
+        // Only root can remove all that a container made there.
+        self.engine.empty_folder(job, &cache.as_engine_sees(&cache.work_of(job))).await?;
+        Ok(remove()?)
     }
 
     /// Gives the ids of the jobs that it swept.
@@ -160,6 +171,7 @@ impl Node {
                 networks.push(name);
             }
         }
+        self.engine.remove_helper_image().await?;
         let evicted = evicted_first.and(self.stock.prune(Some(&self.engine), false).await?.evicted);
         Ok(Pruned { jobs, networks, evicted })
     }

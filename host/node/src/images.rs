@@ -1,6 +1,7 @@
 //! Gets the image for an op.
 //!
-//! Invariant: an image that came through one job's login runs for another job only after the registry has agreed again.
+//! Invariants: an image that came through one job's login runs for another job only after the registry has agreed again;
+//! an image that the operator put on the engine runs for someone else only if it is listed, or its registry agrees.
 
 use berth_engine::{EngineError, LocalImage};
 use berth_job::container::RegistryLogin;
@@ -31,13 +32,36 @@ impl Default for ImageSettings {
     }
 }
 
+/// Who names an image.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Requester {
+    /// `berth.toml` or a command line, and not a job.
+    Config,
+    OperatorsJob,
+    StrangersJob,
+    /// A FlashML task, for which `flashml.images` lists images too.
+    Task,
+}
+
 pub(crate) struct Fetch<'a> {
     pub node: &'a Node,
     pub image: &'a ImageRef,
     pub events: &'a Events,
     pub op: Option<usize>,
-    /// `berth.toml` names it, and not a job.
-    pub is_operators: bool,
+    pub requester: Requester,
+}
+
+/// The engines give no code for why a pull failed.
+fn kind_of_failure(message: &str) -> &'static str {
+    let message = message.to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+    if says(&["unauthorized", "denied", "authentication required", "no basic auth"]) {
+        "the registry refuses it\nhelp: check its name, and the login in `authentication.docker`"
+    } else if says(&["manifest unknown", "not found"]) {
+        "the registry has no such image\nhelp: check its name and its tag"
+    } else {
+        "the pull failed\nhelp: check that the registry is up and serves this image; the operator's log has the cause"
+    }
 }
 
 impl Fetch<'_> {
@@ -47,7 +71,59 @@ impl Fetch<'_> {
             let help = format!("the operator can add \"{}\" to `images.allow` in berth.toml", self.image.repository());
             return Err(NodeError::Refused(format!("this node does not allow that image\nhelp: {help}")));
         }
+        if !self.may_use_operators_image()
+            && let Some(local) = self.node.engine.find_image(self.image).await?
+            && !self.was_pulled(&local.id)?
+        {
+            return self.confirm_with_registry(local, login).await;
+        }
         self.obtain_unlisted(login).await
+    }
+
+    fn may_use_operators_image(&self) -> bool {
+        let config = &self.node.config;
+        let lists = |patterns: &[ImagePattern]| patterns.iter().any(|pattern| pattern.lists(self.image));
+        let is_listed = lists(config.images.allow.as_deref().unwrap_or_default());
+        match self.requester {
+            Requester::Config | Requester::OperatorsJob => true,
+            Requester::StrangersJob => is_listed,
+            Requester::Task => is_listed || lists(&config.flashml.images),
+        }
+    }
+
+    /// Whether Berth pulled the image with this id under the name that is wanted.
+    fn was_pulled(&self, id: &str) -> Result<bool, NodeError> {
+        let pulled = self.node.store.use_image(&self.node.engine_key(), &self.image.to_string(), now_ms())?;
+        Ok(pulled.is_some_and(|pulled| pulled.image_id == id))
+    }
+
+    /// Gives an image that Berth did not pull, if its registry hands over that same image. It is asked for by digest,
+    /// since a pull by tag could replace what the operator built.
+    async fn confirm_with_registry(
+        &self,
+        local: LocalImage,
+        login: Option<&RegistryLogin>,
+    ) -> Result<LocalImage, NodeError> {
+        let refusal = |cause: &dyn std::fmt::Display| {
+            let repository = self.image.repository();
+            NodeError::Refused(format!(
+                "only the operator's own jobs may use an image that is only on this engine: {cause}\n\
+                 help: push it to a registry; or the operator can add \"{repository}\" to `images.allow` in berth.toml"
+            ))
+        };
+        let pinned = format!("{}@{}", self.image.repository(), local.digest).parse::<ImageRef>();
+        let pinned = pinned.map_err(|cause| refusal(&cause))?;
+        let engine = &self.node.engine;
+        // An image that was built here is known by no digest of a registry's, so there is nothing to ask for.
+        if engine.find_image(&pinned).await?.is_none_or(|found| found.id != local.id) {
+            return Err(refusal(&"it came from no registry"));
+        }
+        self.admit_registry().await?;
+        match engine.pull_image(&pinned, login, |_| {}).await {
+            Ok(()) => Ok(local),
+            Err(cause @ EngineError::Refused { .. }) => Err(refusal(&self.for_requester(cause))),
+            Err(outage) => Err(outage.into()),
+        }
     }
 
     /// For an image that the operator named, which need not be on the list for jobs.
@@ -105,10 +181,25 @@ impl Fetch<'_> {
         pulled
     }
 
+    /// A registry can redirect the engine to a private address, and the engine quotes what is answered there. So
+    /// another owner learns only the kind of failure, and the node's log gets the engine's words.
+    fn for_requester(&self, error: EngineError) -> EngineError {
+        let is_operators = matches!(self.requester, Requester::Config | Requester::OperatorsJob);
+        match error {
+            EngineError::Refused { message, .. } if !is_operators && self.image.registry != "docker.io" => {
+                tracing::warn!("cannot pull {}: {message}", self.image);
+                EngineError::Refused { status: None, message: kind_of_failure(&message).into() }
+            }
+            other => other,
+        }
+    }
+
     /// Docker Hub is left out, since it is where the engine's own mirrors lead.
     async fn admit_registry(&self) -> Result<(), NodeError> {
         let patterns = self.node.config.images.registries.clone();
-        let Some(patterns) = patterns.filter(|_| !self.is_operators && self.image.registry != "docker.io") else {
+        let Some(patterns) =
+            patterns.filter(|_| self.requester != Requester::Config && self.image.registry != "docker.io")
+        else {
             return Ok(());
         };
         let (origin, policy) = (format!("https://{}", self.image.registry), Policy::new(patterns));
@@ -125,10 +216,11 @@ impl Fetch<'_> {
         let (Node { engine, store, .. }, op) = (self.node, self.op);
         let (key, reference) = (self.node.engine_key(), self.image.to_string());
         // What the operator put there stays the operator's, and so is never evicted.
-        let is_ours = prior.is_none()
-            || store.use_image(&key, &reference, now_ms())?.is_some_and(|it| Some(&*it.image_id) == prior);
+        let is_ours = prior.map_or(Ok(true), |id| self.was_pulled(id))?;
         op.inspect(|&op| self.events.send(Event::Phase { op, phase: Phase::Pulling { image: self.image.short() } }));
-        engine.pull_image(self.image, login, |transfer| self.events.send(Event::Transfer { op, transfer })).await?;
+        let pulled =
+            engine.pull_image(self.image, login, |transfer| self.events.send(Event::Transfer { op, transfer }));
+        pulled.await.map_err(|error| self.for_requester(error))?;
         self.events.mark(op, What::Pulled, self.image.short());
         let gone = || NodeError::Refused("the engine reported a pull, and does not have the image".into());
         let local = engine.find_image(self.image).await?.ok_or_else(gone)?;

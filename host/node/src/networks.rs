@@ -1,12 +1,18 @@
 //! Leases each job a network of its own from a pool, since making one takes as long as a short job.
 
-use berth_engine::firewall::Mode;
-use berth_engine::{Network, host_routes};
+use berth_engine::firewall::{FirewallError, Guarded, Mode};
+use berth_engine::{EngineError, Network, host_routes};
 use berth_store::PooledNetwork;
 
 use crate::{Events, Node, NodeError, random_text};
 
-pub(crate) const FIREWALL_FIX: &str = "run Berth as root, on the engine's machine, with nftables or iptables installed";
+/// Stands for a job on the containers that take rules away, since no job holds the network then.
+const NO_JOB: &str = "idle-network";
+
+/// The cure for rules that cannot be set, and the line that waives them.
+pub(crate) fn firewall_help(cause: &FirewallError) -> String {
+    format!("{}; or, to run jobs without isolation, put `network.firewall = \"warn\"` in berth.toml", cause.help())
+}
 
 impl Node {
     /// The lease ends when the job is marked as cleaned.
@@ -44,7 +50,7 @@ impl Node {
 
     pub(crate) async fn retire_network(&self, name: &str) -> Result<(), NodeError> {
         self.engine.remove_network(name).await?;
-        self.engine.unguard_network(name).await;
+        self.engine.unguard_network(name, Guarded::Job(NO_JOB)).await;
         Ok(self.store.forget_network(&self.engine_key(), name)?)
     }
 
@@ -74,19 +80,34 @@ impl Node {
         Err(NodeError::Refused(format!("no subnet of {} is free\nhelp: {help}", settings.range)))
     }
 
-    pub(crate) async fn guard_network(&self, network: &Network, events: &Events) -> Result<(), NodeError> {
+    pub(crate) async fn guard_network(
+        &self,
+        network: &Network,
+        guarded: Guarded<'_>,
+        events: &Events,
+    ) -> Result<(), NodeError> {
         let settings = &self.config.network;
         if settings.firewall == Mode::Off {
-            self.engine.unguard_network(&network.name).await;
+            self.engine.unguard_network(&network.name, guarded).await;
             return Ok(());
         }
-        let Err(cause) = self.engine.guard_network(network, settings).await else { return Ok(()) };
-        let fix = FIREWALL_FIX;
-        if settings.firewall == Mode::Require {
-            return Err(NodeError::Refused(format!("`network.firewall` is \"require\", but {cause}\nhelp: {fix}")));
+        match self.engine.guard_network(network, settings, guarded).await {
+            Ok(()) => Ok(()),
+            Err(FirewallError::Engine(outage)) if self.is_outage(&outage).await => Err(outage.into()),
+            Err(cause) if settings.firewall == Mode::Require => {
+                let refusal = "the job cannot be kept from this machine and its private networks";
+                Err(NodeError::Refused(format!("{refusal}: {cause}\nhelp: {}", firewall_help(&cause))))
+            }
+            Err(cause) => {
+                let risk = "no firewall rules were set, so this job may reach this machine and its private networks";
+                events.warn(None, format!("{risk}: {cause}\nhelp: {}", cause.help()));
+                Ok(())
+            }
         }
-        let risk = "no firewall rules were set, so this job may reach this machine and its private networks";
-        events.warn(None, format!("{risk}: {cause}\nhelp: {fix}; `network.firewall = \"require\"` makes this fatal"));
-        Ok(())
+    }
+
+    /// An engine that is shutting down refuses calls before it goes.
+    async fn is_outage(&self, error: &EngineError) -> bool {
+        matches!(error, EngineError::Unreachable { .. }) || !self.engine.answers().await
     }
 }

@@ -1,5 +1,7 @@
 //! Lets a daemon's job wait for an engine that is restarting. An engine that cannot be reached has failed nothing yet.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use berth_engine::{Engine, EngineError};
@@ -17,15 +19,22 @@ pub(crate) struct Patience {
     pub engine: Engine,
     /// `None` is no patience at all.
     pub until: Option<CancellationToken>,
+    /// Whether there has been an outage.
+    pub has_waited: Arc<AtomicBool>,
 }
 
 impl Patience {
+    pub fn new(engine: Engine, until: Option<CancellationToken>) -> Self {
+        Self { engine, until, has_waited: Arc::default() }
+    }
+
     /// Whether `error` came of an outage, which is now over.
     pub async fn outlast(&self, error: &EngineError) -> bool {
         let Some(until) = &self.until else { return false };
         if !matches!(error, EngineError::Unreachable { .. }) && self.engine.answers().await {
             return false;
         }
+        self.has_waited.store(true, Ordering::SeqCst);
         tracing::warn!("waiting for the engine: {error}");
         let back = async {
             tokio::time::sleep(LOOK_AGAIN).await;

@@ -49,6 +49,14 @@ impl Reader {
 impl crate::Home {
     pub fn timeline(&self, flow: &FlowState, ops: &[OpState]) -> Vec<Stretch> {
         let (mut reader, ids) = (Reader::new(self.history(&flow.id)), ops.iter().map(|op| &*op.operation_id));
-        timeline::of(std::iter::from_fn(|| reader.read()), &ids.collect::<Vec<_>>(), flow.end_time)
+        let mut stretches = timeline::of(std::iter::from_fn(|| reader.read()), &ids.collect::<Vec<_>>(), flow.end_time);
+        // The history has an op's end from when the node learnt of it, which may be long after.
+        for stretch in &mut stretches {
+            let op = ops.iter().find(|op| Some(&op.operation_id) == stretch.op.as_ref());
+            if let Some(end) = op.and_then(|op| op.end_time).filter(|end| *end >= stretch.start) {
+                stretch.end = stretch.end.map(|noted| noted.min(end));
+            }
+        }
+        stretches
     }
 }

@@ -13,6 +13,7 @@ mod images;
 mod jobs;
 mod journal;
 mod key;
+pub mod lines;
 pub mod log;
 mod networks;
 mod orders;

@@ -1,8 +1,8 @@
 //! An op's log file: a sequence of chunks, each holding entries of one stream that arrived together.
 //!
 //! A chunk is a header (stream: 1 byte, Unix nanoseconds: 8, attempt: 4, container: 4, length: 4, little-endian) and
-//! then its bytes. An entry ends at a newline or at the end of its chunk. A reader may follow a writer: half a chunk
-//! counts as not there yet.
+//! then its bytes. A line that a chunk leaves unfinished goes on in the next chunk of that stream and origin, unless
+//! that chunk is empty. A reader may follow a writer: half a chunk counts as not there yet.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -14,6 +14,8 @@ use berth_job::state::Stream;
 use serde::Serialize;
 
 pub const HEADER_BYTES: u64 = 21;
+/// A longer line becomes several entries, so that memory stays flat.
+pub const MAX_LINE_BYTES: usize = 1 << 20;
 /// Far above what the node writes, so that a damaged length cannot claim all memory.
 const MOST_CHUNK_BYTES: u32 = 64 << 20;
 
@@ -60,6 +62,12 @@ impl<'a> OpEntry<'a> {
 }
 
 impl Chunk {
+    /// Whether it only says that its stream's unfinished line will not go on.
+    pub fn ends_line(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// Its lines. The first may go on from an earlier chunk, and the last may be unfinished.
     pub fn entries(&self) -> impl Iterator<Item = &[u8]> {
         self.bytes.split_inclusive(|byte| *byte == b'\n')
     }

@@ -7,7 +7,8 @@ use berth_job::state::{FlowState, OpState};
 use serde::Serialize;
 use serde::ser::{Error, SerializeSeq, Serializer};
 
-use crate::log::{Entry, LogReader};
+use crate::lines::LineReader;
+use crate::log::Entry;
 use crate::{Home, Result, StoreError};
 
 /// As many as a Nosana node keeps.
@@ -50,8 +51,8 @@ impl<'a> FlowReport<'a> {
 impl Tail {
     fn measure(path: PathBuf) -> io::Result<Self> {
         let mut total = 0;
-        if let Some(mut reader) = LogReader::open(&path, 0)? {
-            while let Some(chunk) = reader.next_chunk()? {
+        if let Some(mut reader) = LineReader::open(&path)? {
+            while let Some(chunk) = reader.next_lines(true)? {
                 total += chunk.count();
             }
         }
@@ -63,9 +64,9 @@ impl Serialize for Tail {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut list = serializer.serialize_seq(None)?;
         let (mut to_skip, mut to_keep) = (self.skipped, self.kept);
-        let mut reader = LogReader::open(&self.path, 0).map_err(S::Error::custom)?;
+        let mut reader = LineReader::open(&self.path).map_err(S::Error::custom)?;
         while let Some(reader) = reader.as_mut().filter(|_| to_keep > 0)
-            && let Some(chunk) = reader.next_chunk().map_err(S::Error::custom)?
+            && let Some(chunk) = reader.next_lines(true).map_err(S::Error::custom)?
         {
             if let Some(rest) = to_skip.checked_sub(chunk.count()) {
                 to_skip = rest;

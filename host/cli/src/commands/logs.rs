@@ -1,11 +1,13 @@
 //! `berth logs`.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use berth_job::state::OpState;
 use berth_job::{quote, suggest};
 use berth_store::Home;
+use berth_store::lines::LineJoiner;
 use berth_store::log::{Chunk, Cursor, Merged, OpEntry};
 
 use super::jobs::{is_active, open};
@@ -98,13 +100,22 @@ impl<'a> Source<'a> {
     fn print_as_json(&mut self) -> io::Result<()> {
         let (mut output, mut separator, ids) = (BufWriter::new(io::stdout().lock()), "\n", self.ids.clone());
         output.write_all(b"[")?;
-        self.each_chunk(|op, chunk| {
-            for entry in OpEntry::all(ids.get(op).map_or("", String::as_str), chunk, &chunk.timestamp()) {
+        let mut print = |op: usize, lines: Chunk| {
+            for entry in OpEntry::all(ids.get(op).map_or("", String::as_str), &lines, &lines.timestamp()) {
                 output.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
                 serde_json::to_writer(&mut output, &entry)?;
             }
             output.flush()
+        };
+        let mut joiners = BTreeMap::<usize, LineJoiner>::new();
+        self.each_chunk(|op, chunk| {
+            joiners.entry(op).or_default().add(chunk.clone()).map_or(Ok(()), |lines| print(op, lines))
         })?;
+        for (op, mut joiner) in joiners {
+            while let Some(line) = joiner.take_unfinished() {
+                print(op, line)?;
+            }
+        }
         output.write_all(b"\n]\n").and_then(|()| output.flush())
     }
 }

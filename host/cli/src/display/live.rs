@@ -1,4 +1,5 @@
-//! The block at the foot of a terminal: a line for each running op, and a bar for each layer or resource on its way.
+//! The block at the foot of a terminal: a line for each running op, its unfinished output, and a bar for each layer
+//! or resource on its way.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -25,6 +26,8 @@ pub struct Live {
 
 struct OpLines {
     status: ProgressBar,
+    /// The line that the op is still printing.
+    output: Option<ProgressBar>,
     transfers: BTreeMap<String, ProgressBar>,
 }
 
@@ -48,7 +51,7 @@ impl Live {
             let status = bar("{spinner:.cyan} {prefix:.bold} {elapsed:.dim} {wide_msg}").with_prefix(id.to_owned());
             let status = self.block.add(status.with_message("fetching"));
             status.enable_steady_tick(REDRAW);
-            self.ops.insert(op, OpLines { status, transfers: BTreeMap::new() });
+            self.ops.insert(op, OpLines { status, output: None, transfers: BTreeMap::new() });
         }
         self.ops.get_mut(&op)
     }
@@ -62,9 +65,20 @@ impl Live {
         }
     }
 
+    /// Shows the line that the op is still printing, or none.
+    pub fn set_output(&mut self, op: usize, line: Option<String>) {
+        let Some(OpLines { status, output, .. }) = self.ops.get_mut(&Some(op)) else { return };
+        if let Some(line) = line {
+            output.get_or_insert_with(|| self.block.insert_before(status, bar("{wide_msg}"))).set_message(line);
+        } else if let Some(shown) = output.take() {
+            shown.finish_and_clear();
+            self.block.remove(&shown);
+        }
+    }
+
     pub fn set_transfer(&mut self, op: Option<usize>, id: &str, transfer: &Transfer) {
         let block = self.block.clone();
-        let Some(OpLines { status, transfers }) = self.lines(op, id) else { return };
+        let Some(OpLines { status, transfers, .. }) = self.lines(op, id) else { return };
         if transfer.finished {
             transfers.remove(&transfer.name).inspect(|bar| block.remove(bar));
             if transfers.is_empty() && status.message() == "fetching" {
@@ -85,9 +99,10 @@ impl Live {
     }
 
     pub fn remove(&mut self, op: Option<usize>) {
-        if let Some(OpLines { status, transfers }) = self.ops.remove(&op) {
-            transfers.values().chain([&status]).for_each(ProgressBar::finish_and_clear);
-            transfers.values().chain([&status]).for_each(|bar| self.block.remove(bar));
+        if let Some(OpLines { status, output, transfers }) = self.ops.remove(&op) {
+            let bars = || transfers.values().chain(&output).chain([&status]);
+            bars().for_each(ProgressBar::finish_and_clear);
+            bars().for_each(|bar| self.block.remove(bar));
         }
     }
 

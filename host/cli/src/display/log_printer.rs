@@ -1,26 +1,48 @@
 //! Prints ops' logs. One op's output goes to a pipe byte for byte; a terminal, or several ops, get prefixed lines.
+//! A terminal also shows a line that is still growing, such as a progress bar, and redraws it in place.
 
 use std::io::{self, Write};
 
 use berth_job::state::Stream as LogStream;
+use berth_store::lines::LineJoiner;
 use berth_store::log::Chunk;
-use console::Color;
+use console::{Color, Term, measure_text_width, truncate_str};
 
 use super::{Stream, printable};
 
 const COLOURS: [Color; 5] = [Color::Cyan, Color::Magenta, Color::Blue, Color::Green, Color::Yellow];
 const WIDEST_PADDING: usize = 24;
+/// Of an unfinished line, which is cut to the terminal's width anyway.
+const MAX_REDRAWN_BYTES: usize = 4096;
 
 struct Outlet {
     stream: Stream,
     is_terminal: bool,
     /// One for each op, or none.
     prefixes: Vec<String>,
+    /// One for each prefix.
+    joiners: Vec<LineJoiner>,
 }
 
 pub struct LogPrinter {
     for_stdout: Outlet,
     for_the_rest: Outlet,
+    /// Whether it draws unfinished lines itself.
+    redraws: bool,
+    /// Where an unfinished line is on show, and its width.
+    drawn: Option<(Stream, usize)>,
+}
+
+/// A progress bar redraws itself after each carriage return, and its last form is the one to show.
+fn last_form(line: &[u8]) -> &[u8] {
+    line.rsplit(|byte| *byte == b'\r').find(|form| !form.is_empty()).unwrap_or_default()
+}
+
+fn write(stream: Stream, bytes: &[u8]) -> io::Result<()> {
+    match stream {
+        Stream::Output => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+        Stream::Error => io::stderr().write_all(bytes),
+    }
 }
 
 impl Outlet {
@@ -29,33 +51,47 @@ impl Outlet {
         let width = ids.iter().map(|id| id.chars().count()).max().unwrap_or(0).min(WIDEST_PADDING);
         let prefix =
             |(id, colour): (&String, Color)| stream.style().fg(colour).apply_to(format!("{id:width$} | ")).to_string();
-        let (is_terminal, prefixes) = (stream.is_terminal(), ids.iter().zip(COLOURS.into_iter().cycle()).map(prefix));
-        Self { stream, is_terminal, prefixes: prefixes.filter(|_| is_terminal || is_shared || ids.len() > 1).collect() }
+        let is_terminal = stream.is_terminal();
+        let prefixes = ids.iter().zip(COLOURS.into_iter().cycle()).map(prefix);
+        let prefixes: Vec<String> = prefixes.filter(|_| is_terminal || is_shared || ids.len() > 1).collect();
+        let joiners = prefixes.iter().map(|_| LineJoiner::default()).collect();
+        Self { stream, is_terminal, prefixes, joiners }
     }
 
-    fn print(&self, op: usize, chunk: &Chunk) -> io::Result<()> {
-        let Some(prefix) = self.prefixes.get(op) else { return self.write(&chunk.bytes) };
-        let mut text = Vec::with_capacity(chunk.bytes.len() * 2);
-        for line in chunk.entries().map(|entry| entry.strip_suffix(b"\n").unwrap_or(entry)) {
-            text.extend_from_slice(prefix.as_bytes());
+    fn print(&mut self, op: usize, chunk: Chunk) -> io::Result<()> {
+        let Some(joiner) = self.joiners.get_mut(op) else { return write(self.stream, &chunk.bytes) };
+        joiner.add(chunk).map_or(Ok(()), |lines| self.print_lines(op, &lines))
+    }
+
+    fn print_lines(&self, op: usize, lines: &Chunk) -> io::Result<()> {
+        let mut text = Vec::with_capacity(lines.bytes.len() * 2);
+        for line in lines.entries().map(|entry| entry.strip_suffix(b"\n").unwrap_or(entry)) {
+            text.extend_from_slice(self.prefixes.get(op).map_or(&[], String::as_bytes));
             if self.is_terminal {
-                // A progress bar redraws itself after each carriage return, and its last form is the one to keep.
-                let last = line.rsplit(|byte| *byte == b'\r').find(|form| !form.is_empty()).unwrap_or_default();
-                let columns: Vec<String> = String::from_utf8_lossy(last).split('\t').map(printable).collect();
+                let columns: Vec<String> =
+                    String::from_utf8_lossy(last_form(line)).split('\t').map(printable).collect();
                 text.extend_from_slice(columns.join("\t").as_bytes());
             } else {
                 text.extend_from_slice(line);
             }
             text.push(b'\n');
         }
-        self.write(&text)
+        write(self.stream, &text)
     }
 
-    fn write(&self, bytes: &[u8]) -> io::Result<()> {
-        match self.stream {
-            Stream::Output => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
-            Stream::Error => io::stderr().write_all(bytes),
+    /// Prints the lines that never ended.
+    fn finish(&mut self) -> io::Result<()> {
+        for (op, mut joiner) in std::mem::take(&mut self.joiners).into_iter().enumerate() {
+            while let Some(line) = joiner.take_unfinished() {
+                self.print_lines(op, &line)?;
+            }
         }
+        Ok(())
+    }
+
+    /// The op's newest unfinished line, if this outlet is one that shows those.
+    fn unfinished(&self, op: usize) -> Option<&Chunk> {
+        self.joiners.get(op).filter(|_| self.is_terminal)?.unfinished().last()
     }
 }
 
@@ -66,7 +102,14 @@ impl LogPrinter {
         Self {
             for_stdout: Outlet::new(first, op_ids, spare_stdout),
             for_the_rest: Outlet::new(Stream::Error, op_ids, spare_stdout),
+            redraws: true,
+            drawn: None,
         }
+    }
+
+    /// For a caller that shows each op's [`LogPrinter::unfinished_line`] itself.
+    pub fn stop_redrawing(&mut self) {
+        self.redraws = false;
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -74,14 +117,47 @@ impl LogPrinter {
     }
 
     pub fn print(&mut self, op: usize, chunk: &Chunk) -> io::Result<()> {
+        self.erase()?;
         match chunk.stream {
-            LogStream::Stdout => self.for_stdout.print(op, chunk),
-            LogStream::Stderr => self.for_the_rest.print(op, chunk),
+            LogStream::Stdout => self.for_stdout.print(op, chunk.clone())?,
+            LogStream::Stderr => self.for_the_rest.print(op, chunk.clone())?,
             // Not all of the node's own entries end their line.
             LogStream::Nodeerr => {
                 let bytes = [chunk.bytes.trim_ascii_end(), b"\n"].concat();
-                self.for_the_rest.print(op, &Chunk { bytes, ..*chunk })
+                self.for_the_rest.print(op, Chunk { bytes, ..*chunk })?;
             }
         }
+        self.draw(op)
+    }
+
+    /// The op's newest unfinished line with its prefix, and the stream of the terminal that it is for.
+    pub fn unfinished_line(&self, op: usize) -> Option<(Stream, String)> {
+        let outlets = [&self.for_stdout, &self.for_the_rest].into_iter();
+        let lines = outlets.filter_map(|outlet| Some((outlet, outlet.unfinished(op)?)));
+        let (outlet, line) = lines.max_by_key(|(_, line)| line.time)?;
+        let form = last_form(&line.bytes);
+        let text = printable(&String::from_utf8_lossy(form.get(..MAX_REDRAWN_BYTES).unwrap_or(form)));
+        Some((outlet.stream, format!("{}{text}", outlet.prefixes.get(op)?)))
+    }
+
+    fn draw(&mut self, op: usize) -> io::Result<()> {
+        let Some((stream, line)) = self.unfinished_line(op).filter(|_| self.redraws) else { return Ok(()) };
+        let terminal = if stream == Stream::Output { Term::stdout() } else { Term::stderr() };
+        // A line that wrapped could not be erased.
+        let line = truncate_str(&line, usize::from(terminal.size().1).saturating_sub(1), "");
+        self.drawn = Some((stream, measure_text_width(&line)));
+        write(stream, line.as_bytes())
+    }
+
+    /// Takes the unfinished line off the terminal, so that something else can be written there.
+    pub fn erase(&mut self) -> io::Result<()> {
+        self.drawn.take().map_or(Ok(()), |(stream, width)| write(stream, format!("\r{:width$}\r", "").as_bytes()))
+    }
+}
+
+impl Drop for LogPrinter {
+    fn drop(&mut self) {
+        // An outlet that fails has been reported by an earlier write.
+        self.erase().and_then(|()| self.for_stdout.finish()).and_then(|()| self.for_the_rest.finish()).ok();
     }
 }

@@ -40,12 +40,17 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(home: &Home, job: &str, op_ids: &[String], spare_stdout: bool, stop: CancellationToken) -> Self {
+        let watcher = Self::of_no_job();
+        let mut printer = LogPrinter::new(op_ids, spare_stdout);
+        if watcher.live.is_some() {
+            printer.stop_redrawing();
+        }
         Self {
             ids: op_ids.iter().map(|id| printable(id)).collect(),
             cursors: (0..op_ids.len()).map(|op| Cursor::new(home.log(job, op), 0)).collect(),
-            printer: Some(LogPrinter::new(op_ids, spare_stdout)),
+            printer: Some(printer),
             stop,
-            ..Self::of_no_job()
+            ..watcher
         }
     }
 
@@ -92,6 +97,10 @@ impl Watcher {
     }
 
     fn print(&mut self, text: &str) {
+        if let Some(printer) = &mut self.printer {
+            // The next output reports a terminal that has gone.
+            printer.erase().ok();
+        }
         self.above_block(|_| print_error_stream(text));
     }
 
@@ -170,6 +179,9 @@ impl Watcher {
             }
             std::io::Result::Ok(true)
         });
+        if let Some((live, printer)) = self.live.as_mut().zip(self.printer.as_ref()) {
+            live.set_output(op, printer.unfinished_line(op).map(|(_, line)| line));
+        }
         let cause = match printed {
             Ok(true) if self.stop.is_cancelled() && self.printer.as_ref().is_some_and(LogPrinter::is_terminal) => {
                 Some("the job is stopping".into())

@@ -1,8 +1,9 @@
 //! A network's rules for machines without `nft`. They go in the mangle table, which comes before the filter table
 //! where the engines put their own rules first.
 
+use super::FirewallError;
+use super::place::Place;
 use super::rules::{Allowed, Chains, Hook, Rule};
-use super::{FirewallError, run};
 
 const HOOKS: [Hook; 3] = [Hook::ToHost, Hook::Outward, Hook::Inward];
 
@@ -16,16 +17,16 @@ const V4: Family = Family { list: "iptables", restore: "iptables-restore" };
 const V6: Family = Family { list: "ip6tables", restore: "ip6tables-restore" };
 
 impl Family {
-    async fn listing(self) -> Result<String, FirewallError> {
-        run(self.list, &["--wait", "-t", "mangle", "-S"], "").await
+    async fn listing(self, place: Place<'_>) -> Result<String, FirewallError> {
+        place.run(self.list, &["--wait", "-t", "mangle", "-S"], "").await
     }
 
-    async fn commit(self, lines: &str) -> Result<(), FirewallError> {
-        run(self.restore, &["--wait", "--noflush"], &format!("*mangle\n{lines}COMMIT\n")).await.map(drop)
+    async fn commit(self, place: Place<'_>, lines: &str) -> Result<(), FirewallError> {
+        place.run(self.restore, &["--wait", "--noflush"], &format!("*mangle\n{lines}COMMIT\n")).await.map(drop)
     }
 
-    async fn apply(self, bridge: &str, chains: &Chains) -> Result<(), FirewallError> {
-        let listing = self.listing().await?;
+    async fn apply(self, place: Place<'_>, bridge: &str, chains: &Chains) -> Result<(), FirewallError> {
+        let listing = self.listing(place).await?;
         let mut lines = String::new();
         for (hook, rules) in chains {
             let (chain, jump) = entry(bridge, *hook);
@@ -35,30 +36,33 @@ impl Family {
                 lines += &format!("-I {jump}\n");
             }
         }
-        self.commit(&lines).await
+        self.commit(place, &lines).await
     }
 }
 
-pub(super) async fn apply(bridge: &str, chains: &Chains) -> Result<(), FirewallError> {
+pub(super) async fn apply(place: Place<'_>, bridge: &str, chains: &Chains) -> Result<(), FirewallError> {
     let ipv6 = async {
         if !std::path::Path::new("/proc/net/if_inet6").exists() {
             return Ok(());
         }
         let refuse_all = |hook| (hook, vec![Rule::Refuse(ipnet::Ipv4Net::default())]);
-        V6.apply(bridge, &HOOKS.map(refuse_all)).await
+        V6.apply(place, bridge, &HOOKS.map(refuse_all)).await
     };
-    tokio::try_join!(V4.apply(bridge, chains), ipv6).map(drop)
+    // Neither is dropped half way, which would leave a helper container behind.
+    let (ipv4, ipv6) = tokio::join!(V4.apply(place, bridge, chains), ipv6);
+    ipv4.and(ipv6)
 }
 
-pub(super) async fn remove(bridge: &str) {
+pub(super) async fn remove(place: Place<'_>, bridge: &str) -> Result<(), FirewallError> {
     for family in [V4, V6] {
-        let listing = family.listing().await.unwrap_or_default();
+        let listing = family.listing(place).await?;
         let entries = HOOKS.map(|hook| entry(bridge, hook)).into_iter().filter(|(_, jump)| listing.contains(jump));
         let lines: String = entries.map(|(chain, jump)| format!("-D {jump}\n-F {chain}\n-X {chain}\n")).collect();
         if !lines.is_empty() {
-            family.commit(&lines).await.ok();
+            family.commit(place, &lines).await?;
         }
     }
+    Ok(())
 }
 
 /// A hook's chain, and the rule that jumps to it, spelt as `iptables -S` prints it.

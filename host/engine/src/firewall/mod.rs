@@ -1,20 +1,21 @@
 //! Keeps a job's network from reaching the host, private ranges and other jobs.
 //!
 //! Invariant: every rule sits behind a match on that network's own bridge, so no other traffic is touched. The rules
-//! stay with the pooled network, and are checked each time that it is leased.
+//! stay with the pooled network, and are checked each time that it is leased. A rootless Podman's rules last only
+//! while it has containers, so there they are checked before each start.
 
 mod iptables;
 mod nftables;
+mod place;
 mod rules;
 
-use std::io::ErrorKind;
 use std::path::Path;
-use std::process::Stdio;
 
 use serde::Deserialize;
-use tokio::io::AsyncWriteExt;
 
-use crate::{Engine, Kind, Network, NetworkSettings};
+use self::place::Place;
+use self::rules::{Chains, Machine};
+use crate::{Engine, EngineError, Kind, Network, NetworkSettings};
 pub use rules::Allowed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -28,65 +29,114 @@ pub enum Mode {
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum FirewallError {
-    #[error("the engine's networks are not this machine's (it is rootless, remote or in a virtual machine)")]
-    Elsewhere,
-    #[error("neither `nft` nor `iptables` is installed")]
+    #[error("the engine's machine has neither `nft` nor `iptables`")]
     NoTool,
+    #[error("the network namespace of the rootless Podman was not found")]
+    NoNamespace,
     #[error("`{tool}` failed: {message}")]
     Failed { tool: &'static str, message: String },
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+}
+
+impl FirewallError {
+    pub fn help(&self) -> &'static str {
+        match self {
+            Self::NoTool => "install nftables there",
+            Self::NoNamespace => "run Berth as Podman's user and outside any container, and install aardvark-dns",
+            Self::Failed { .. } | Self::Engine(_) => {
+                "run Berth on the engine's machine, as root or as a rootless engine's user, with nftables installed"
+            }
+        }
+    }
+}
+
+/// Whom rules are set for.
+#[derive(Debug, Clone, Copy)]
+pub enum Guarded<'a> {
+    /// A job, once its network exists.
+    Job(&'a str),
+    /// A container that is about to start, where [`Engine::guards_each_start`].
+    Container(&'a str),
+}
+
+async fn apply(place: Place<'_>, bridge: &str, chains: &Chains) -> Result<(), FirewallError> {
+    match nftables::apply(place, bridge, chains).await {
+        Err(FirewallError::NoTool) => iptables::apply(place, bridge, chains).await,
+        // A kernel may lack nftables and still have the older tables.
+        Err(first @ FirewallError::Failed { .. }) => iptables::apply(place, bridge, chains).await.map_err(|_| first),
+        other => other,
+    }
+}
+
+/// Gives whether a tool could be used there.
+async fn remove(place: Place<'_>, bridge: &str) -> bool {
+    let has_nftables = nftables::remove(place, bridge).await.is_ok();
+    // Each look through the engine costs a container.
+    if has_nftables && matches!(place, Place::Helper { .. }) {
+        return true;
+    }
+    iptables::remove(place, bridge).await.is_ok() || has_nftables
 }
 
 impl Engine {
-    /// Call it after the network exists and before a container on it starts.
-    pub async fn guard_network(&self, network: &Network, settings: &NetworkSettings) -> Result<(), FirewallError> {
-        if !self.shares_our_interfaces(network) {
-            return Err(FirewallError::Elsewhere);
-        }
-        let chains = rules::chains(network, settings, &rules::resolvers());
-        match nftables::apply(&network.name, &chains).await {
-            Ok(()) => Ok(()),
-            Err(FirewallError::NoTool) => iptables::apply(&network.name, &chains).await,
-            // A kernel may lack nftables and still have the older tables.
-            Err(first) => iptables::apply(&network.name, &chains).await.map_err(|_| first),
-        }
+    /// Whether rules must be set for each container as it starts, and cannot be set for a job.
+    pub fn guards_each_start(&self) -> bool {
+        self.kind == Kind::Podman && self.peer.is_some_and(|peer| peer.uid() != 0)
     }
 
-    /// Takes a network's rules away, wherever they are. Rules that are not there are no error.
-    pub async fn unguard_network(&self, name: &str) {
-        tokio::join!(nftables::remove(name), iptables::remove(name));
+    /// Call it before a container on the network starts.
+    pub async fn guard_network(
+        &self,
+        network: &Network,
+        settings: &NetworkSettings,
+        guarded: Guarded<'_>,
+    ) -> Result<(), FirewallError> {
+        let chains = |machine| rules::chains(network, settings, &machine);
+        let helper = match guarded {
+            Guarded::Job(job) => Place::Helper { engine: self, job },
+            Guarded::Container(id) => {
+                let place = self.rootless_place(&network.name, id).await?;
+                return apply(place, &network.name, &chains(Machine::outside(&rules::resolver_files()))).await;
+            }
+        };
+        if self.shares_our_interfaces(network) {
+            let chains = chains(Machine::shared());
+            return match apply(Place::Here, &network.name, &chains).await {
+                Ok(()) => Ok(()),
+                Err(_) => apply(helper, &network.name, &chains).await,
+            };
+        }
+        let read = format!("cat {} {}{}; true", rules::RESOLV_CONF, crate::helper::MACHINE, rules::SYSTEMD_RESOLV_CONF);
+        let resolver_files = helper.run("sh", &["-c", &read], "").await?;
+        apply(helper, &network.name, &chains(Machine::outside(&resolver_files))).await
+    }
+
+    /// Takes the rules of a network away, which may be gone already. Rules that are not there are no error.
+    pub async fn unguard_network(&self, name: &str, guarded: Guarded<'_>) {
+        match guarded {
+            Guarded::Job(_) if self.guards_each_start() => {}
+            Guarded::Job(job) => {
+                let is_local = self.peer.is_some_and(|peer| peer.uid() == 0);
+                if !(remove(Place::Here, name).await && is_local) {
+                    remove(Place::Helper { engine: self, job }, name).await;
+                }
+            }
+            Guarded::Container(id) => {
+                if let Ok(place) = self.rootless_place(name, id).await {
+                    remove(place, name).await;
+                }
+            }
+        }
     }
 
     pub(crate) fn shares_our_interfaces(&self, network: &Network) -> bool {
         if self.kind == Kind::Docker {
             return Path::new("/proc/sys/net/ipv4/conf").join(&network.name).exists();
         }
-        // Podman makes the bridge only when a container starts. An unreadable link means that we are not root,
-        // which the tool will report better.
+        // Podman makes the bridge only when a container starts. An unreadable link means that we are not root.
         let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/net"));
         let pid = self.peer.filter(|peer| peer.uid() == 0).and_then(|peer| peer.pid()).filter(|pid| *pid > 0);
         pid.is_some_and(|pid| namespace(&pid.to_string()).map_or(true, |theirs| Some(theirs) == namespace("self").ok()))
     }
-}
-
-async fn run(tool: &'static str, args: &[&str], input: &str) -> Result<String, FirewallError> {
-    let failed = |cause: std::io::Error| match cause.kind() {
-        ErrorKind::NotFound => FirewallError::NoTool,
-        _ => FirewallError::Failed { tool, message: cause.to_string() },
-    };
-    // An ordinary user's PATH lacks these, and "not permitted" says more than "not installed".
-    let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
-    let mut command = tokio::process::Command::new(tool);
-    command.args(args).env("PATH", path).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    // Its own group keeps Ctrl-C from ending it half way.
-    let mut child = command.process_group(0).spawn().map_err(failed)?;
-    if let Some(mut stdin) = child.stdin.take() {
-        // A tool that exits early says why on standard error.
-        stdin.write_all(input.as_bytes()).await.ok();
-    }
-    let output = child.wait_with_output().await.map_err(failed)?;
-    if !output.status.success() {
-        let message = String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or("no message").into();
-        return Err(FirewallError::Failed { tool, message });
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into())
 }

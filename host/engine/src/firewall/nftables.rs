@@ -2,21 +2,22 @@
 
 use sha2::{Digest, Sha256};
 
+use super::FirewallError;
+use super::place::Place;
 use super::rules::{Allowed, Chains, Hook, Rule};
-use super::{FirewallError, run};
 
-pub(super) async fn apply(bridge: &str, chains: &Chains) -> Result<(), FirewallError> {
+pub(super) async fn apply(place: Place<'_>, bridge: &str, chains: &Chains) -> Result<(), FirewallError> {
     // Listing is several times quicker than changing, and the rules are nearly always there.
     let stamp = hex::encode(Sha256::digest(table(bridge, chains, "")));
-    let listing = run("nft", &["list", "table", "inet", bridge], "").await;
+    let listing = place.run("nft", &["list", "table", "inet", bridge], "").await;
     if listing.is_ok_and(|listing| listing.matches(&stamp).count() == chains.len()) {
         return Ok(());
     }
-    run("nft", &["-f", "-"], &(deletion(bridge) + &table(bridge, chains, &stamp))).await.map(drop)
+    place.run("nft", &["-f", "-"], &(deletion(bridge) + &table(bridge, chains, &stamp))).await.map(drop)
 }
 
-pub(super) async fn remove(bridge: &str) {
-    run("nft", &["-f", "-"], &deletion(bridge)).await.ok();
+pub(super) async fn remove(place: Place<'_>, bridge: &str) -> Result<(), FirewallError> {
+    place.run("nft", &["-f", "-"], &deletion(bridge)).await.map(drop)
 }
 
 /// Declaring it first makes deleting it succeed either way.

@@ -2,11 +2,15 @@
 
 use std::net::Ipv4Addr;
 
-use berth_net::address::NOT_PUBLIC;
+use berth_net::address::{NOT_PUBLIC, is_public};
 use ipnet::Ipv4Net;
 use serde::Deserialize;
 
 use crate::{Network, NetworkSettings};
+
+pub(super) const RESOLV_CONF: &str = "/etc/resolv.conf";
+/// Where the first file names only systemd's own resolver, Docker reads this one.
+pub(super) const SYSTEMD_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
 
 /// An address or a range, with a port or without: `192.168.1.5`, `10.1.0.0/16`, `192.168.1.5:9000`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -48,9 +52,30 @@ pub(super) enum Rule {
 
 pub(super) type Chains = [(Hook, Vec<Rule>); 3];
 
-pub(super) fn chains(network: &Network, settings: &NetworkSettings, resolvers: &[Ipv4Addr]) -> Chains {
+/// What the rules must know of the machine.
+pub(super) struct Machine {
+    /// Docker asks these from inside the container's network, and they often have private addresses.
+    resolvers: Vec<Ipv4Addr>,
+    /// This machine's public addresses, where the rules' own namespace would take them for the internet.
+    addresses: Vec<Ipv4Addr>,
+}
+
+impl Machine {
+    /// For rules in this process's own network namespace.
+    pub fn shared() -> Self {
+        Self { resolvers: resolvers(&resolver_files()), addresses: Vec::new() }
+    }
+
+    /// For rules in another network namespace, whose `resolv.conf` files hold `resolver_files`.
+    pub fn outside(resolver_files: &str) -> Self {
+        let routes = std::fs::read_to_string("/proc/net/fib_trie").unwrap_or_default();
+        Self { resolvers: resolvers(resolver_files), addresses: public_addresses(&routes) }
+    }
+}
+
+pub(super) fn chains(network: &Network, settings: &NetworkSettings, machine: &Machine) -> Chains {
     let dns = |server: &Ipv4Addr| Rule::Pass(Allowed { range: (*server).into(), port: Some(53) });
-    let allowed = || resolvers.iter().map(dns).chain(settings.allow.iter().copied().map(Rule::Pass));
+    let allowed = || machine.resolvers.iter().map(dns).chain(settings.allow.iter().copied().map(Rule::Pass));
     let everything = Rule::Refuse(Ipv4Net::default());
     [
         // Podman answers DNS on the gateway.
@@ -62,22 +87,35 @@ pub(super) fn chains(network: &Network, settings: &NetworkSettings, resolvers: &
                 .into_iter()
                 .chain(allowed())
                 .chain(NOT_PUBLIC.map(Rule::Refuse))
+                .chain(machine.addresses.iter().map(|address| Rule::Refuse((*address).into())))
                 .collect(),
         ),
         (Hook::Inward, vec![everything]),
     ]
 }
 
-/// Docker asks these from inside the container's network, and they often have private addresses.
-pub(super) fn resolvers() -> Vec<Ipv4Addr> {
-    let files = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"].map(std::fs::read_to_string);
+/// The text of this machine's `resolv.conf` files.
+pub(super) fn resolver_files() -> String {
+    [RESOLV_CONF, SYSTEMD_RESOLV_CONF].map(|path| std::fs::read_to_string(path).unwrap_or_default()).join("\n")
+}
+
+fn resolvers(resolver_files: &str) -> Vec<Ipv4Addr> {
     let server = |line: &str| line.strip_prefix("nameserver")?.split_whitespace().next()?.parse::<Ipv4Addr>().ok();
-    files
-        .iter()
-        .flatten()
-        .flat_map(|text| text.lines().filter_map(server))
-        .filter(|server| !server.is_loopback())
-        .collect()
+    resolver_files.lines().filter_map(server).filter(|server| !server.is_loopback()).collect()
+}
+
+/// In the kernel's list of routes, each address of this machine is followed by a line that ends in `/32 host LOCAL`.
+fn public_addresses(routes: &str) -> Vec<Ipv4Addr> {
+    let mut leaf = None;
+    let mut addresses = std::collections::BTreeSet::new();
+    for line in routes.lines().map(str::trim) {
+        if let Some(address) = line.strip_prefix("|-- ") {
+            leaf = address.parse::<Ipv4Addr>().ok();
+        } else if line == "/32 host LOCAL" {
+            addresses.extend(leaf.filter(|address| is_public((*address).into())));
+        }
+    }
+    addresses.into_iter().collect()
 }
 
 #[cfg(test)]
@@ -87,8 +125,9 @@ mod tests {
     fn passes(hook: Hook, address: &str, port: u16) -> bool {
         let allow = ["10.0.0.0/8", "192.168.1.5:9000"].map(|text| Allowed::try_from(text.to_owned()).unwrap()).into();
         let network = Network { name: "n".into(), subnet: "10.187.3.0/24".parse().unwrap() };
-        let chains =
-            chains(&network, &NetworkSettings { allow, ..Default::default() }, &["192.168.1.1".parse().unwrap()]);
+        let routes = "  |-- 203.0.113.0\n    /24 link UNICAST\n  |-- 203.0.113.9\n    /32 host LOCAL\n";
+        let machine = Machine { resolvers: resolvers("nameserver 192.168.1.1"), addresses: public_addresses(routes) };
+        let chains = chains(&network, &NetworkSettings { allow, ..Default::default() }, &machine);
         let address: Ipv4Addr = address.parse().unwrap();
         let verdict = |rule: &Rule| match rule {
             Rule::Pass(to) => (to.range.contains(&address) && to.port.is_none_or(|only| only == port)).then_some(true),
@@ -105,6 +144,7 @@ mod tests {
         for (address, port) in [("169.254.169.254", 80), ("192.168.1.1", 80), ("192.168.1.5", 22), ("10.187.4.2", 80)] {
             assert!(!passes(Hook::Outward, address, port), "{address}:{port}");
         }
+        assert!(!passes(Hook::Outward, "203.0.113.9", 22) && passes(Hook::Outward, "203.0.113.0", 22));
         assert!(!passes(Hook::ToHost, "203.0.113.7", 22) && !passes(Hook::Inward, "10.187.3.2", 80));
     }
 }

@@ -114,7 +114,7 @@ impl Conductor {
             self.live.changed.send_replace(());
         }
         if !is_clean {
-            let patience = Patience { engine: node.engine.clone(), until: Some(self.live.control.kill.clone()) };
+            let patience = Patience::new(node.engine.clone(), Some(self.live.control.kill.clone()));
             let clean_up = || async { node.remove_containers(id).await.and(node.release(id).await) };
             // A later sweep tries again.
             patience

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_engine::firewall::Mode;
+use berth_engine::firewall::{Guarded, Mode};
 use berth_engine::gpu::Gpu;
 use berth_engine::{ContainerPolicy, User};
 use berth_job::units::Size;
@@ -135,9 +135,14 @@ impl Trial<'_> {
     async fn check_network(&self, kit: Option<&Kit>) -> Result<Finding, NodeError> {
         let Node { config, engine, .. } = self.node;
         let network = self.node.lease_network(&self.job).await?;
-        let guarded = match config.network.firewall {
-            Mode::Off => Ok("no firewall, as set"),
-            _ => engine.guard_network(&network, &config.network).await.map(|()| "behind the firewall"),
+        let guard = async |guarded: Guarded<'_>| {
+            engine.guard_network(&network, &config.network, guarded).await.map(|()| "behind the firewall")
+        };
+        let guarded = match kit {
+            _ if config.network.firewall == Mode::Off => Ok("no firewall, as set"),
+            _ if !engine.guards_each_start() => guard(Guarded::Job(&self.job)).await,
+            Some(kit) => guard(Guarded::Container(&self.idle_container(kit, &network.name).await?)).await,
+            None => Ok("firewall not tried"),
         };
         if let Some(kit) = kit {
             let setting =
@@ -148,15 +153,13 @@ impl Trial<'_> {
         }
         Ok(match guarded {
             Ok(state) => Finding::ok(format!("{}, {state}", network.subnet)),
+            Err(cause) if config.network.firewall == Mode::Require => Finding::fail(
+                format!("no firewall rules can be set, so jobs are refused: {cause}"),
+                crate::networks::firewall_help(&cause),
+            ),
             Err(cause) => {
-                let detail =
-                    format!("no firewall rules can be set, so jobs may reach this machine and its networks: {cause}");
-                let fix = crate::networks::FIREWALL_FIX;
-                if config.network.firewall == Mode::Require {
-                    Finding::fail(detail, fix)
-                } else {
-                    Finding::info(detail).with_fix(fix)
-                }
+                let risk = "no firewall rules can be set, so jobs may reach this machine and its networks";
+                Finding::info(format!("{risk}: {cause}")).with_fix(cause.help())
             }
         })
     }

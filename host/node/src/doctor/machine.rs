@@ -13,7 +13,7 @@ use berth_sandbox::{Entry, Failure, State};
 use futures_util::future::join_all;
 
 use super::{Check, Finding, Parts, Pull, Scope, Status, Topic};
-use crate::images::Fetch;
+use crate::images::{Fetch, Requester};
 use crate::{Events, GpuSelection, Node, NodeError};
 
 const SMALL_IMAGE: &str = "hello-world";
@@ -33,7 +33,7 @@ pub(super) async fn check_pull(node: Result<&Node, Topic>, scope: Scope<'_>) -> 
         Ok(node) => node,
         Err(needed) => return Finding::skip(needed),
     };
-    let fetch = Fetch { node, image, events: &Events::unwatched(), op: None, is_operators: true };
+    let fetch = Fetch { node, image, events: &Events::unwatched(), op: None, requester: Requester::Config };
     let slow = |_| Err(NodeError::Refused(format!("it took over {}", Span(limit))));
     let Err(cause) = tokio::time::timeout(limit, fetch.pull_anew()).await.unwrap_or_else(slow) else {
         return Finding::ok(image.short());

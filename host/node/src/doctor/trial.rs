@@ -145,6 +145,33 @@ impl<'a> Trial<'a> {
         Ok(id)
     }
 
+    fn launch<'b>(&'b self, kit: &'b Kit, name: &'b str, policy: &'b ContainerPolicy) -> Launch<'b> {
+        Launch {
+            name,
+            job: &self.job,
+            image_id: &kit.image_id,
+            network: None,
+            mounts: &[],
+            spec: &kit.spec,
+            policy,
+            published: &[],
+            gpus: None,
+            runtime: None,
+            engine_log: None,
+            wants_gate: false,
+        }
+    }
+
+    /// A container on `network` that is never started, for an engine whose firewall rules are set for each container.
+    pub async fn idle_container(&self, kit: &Kit, network: &str) -> Result<String, NodeError> {
+        let cache = &self.node.stock.cache;
+        let program = cache.as_engine_sees(&cache.work_of(&self.job).join("program"));
+        let mounts = [Mount { source: program.to_string_lossy().into(), target: "/probe".into(), read_only: true }];
+        let name = format!("{}-firewall", self.job);
+        let launch = self.launch(kit, &name, &self.node.config.containers);
+        Ok(self.node.engine.create_container(&Launch { mounts: &mounts, network: Some(network), ..launch }).await?)
+    }
+
     /// Fails unless the probe has read a file of the host's, and written one back.
     pub async fn run(
         &self,
@@ -168,19 +195,8 @@ impl<'a> Trial<'a> {
             target: target.into(),
             read_only: *path == program,
         });
-        let launch = Launch {
-            name: &format!("{}-{name}", self.job),
-            job: &self.job,
-            image_id: &kit.image_id,
-            network,
-            mounts: &mounts,
-            spec: &kit.spec,
-            policy,
-            published: &[],
-            gpus,
-            runtime: None,
-            engine_log: None,
-        };
+        let container = format!("{}-{name}", self.job);
+        let launch = Launch { mounts: &mounts, network, gpus, ..self.launch(kit, &container, policy) };
         let late = |_| NodeError::Refused("the container did not end in a minute".into());
         let printed = tokio::time::timeout(LONGEST_RUN, self.output_of(&launch)).await.map_err(late)??;
         let sight = printed.lines().find_map(|line| serde_json::from_str(line).ok());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_job::results::{Extracted, Matcher, Pattern};
 use berth_job::state::Stream;
-use berth_store::log::LogReader;
+use berth_store::lines::LineReader;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -43,12 +43,17 @@ pub fn serve() -> io::Result<()> {
         let wakings = input.fill_buf()?.len();
         input.consume(wakings);
         if reader.is_none() {
-            reader = LogReader::open(Path::new(&log), 0)?;
+            reader = LineReader::open(Path::new(&log))?;
         }
-        while let Some(batch) = reader.as_mut().map(next_batch).transpose()?.filter(|batch| !batch.is_empty()) {
+        let is_complete = wakings == 0;
+        while let Some(reader) = &mut reader {
+            let batch = next_batch(reader, is_complete)?;
+            if batch.is_empty() {
+                break;
+            }
             search_batch(&mut searches, &batch)?;
         }
-        if wakings == 0 {
+        if is_complete {
             allow_cpu(Duration::from_secs(60))?;
             return report(&Report::Done(conclude(searches)));
         }
@@ -74,10 +79,10 @@ fn report(report: &Report) -> io::Result<()> {
     output.write_all(b"\n").and_then(|()| output.flush())
 }
 
-fn next_batch(reader: &mut LogReader) -> io::Result<Vec<(Stream, String)>> {
+fn next_batch(reader: &mut LineReader, is_complete: bool) -> io::Result<Vec<(Stream, String)>> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
     while bytes < MOST_BATCH_BYTES
-        && let Some(chunk) = reader.next_chunk()?
+        && let Some(chunk) = reader.next_lines(is_complete)?
     {
         bytes += chunk.bytes.len() + size_of::<(Stream, String)>();
         batch.push((chunk.stream, String::from_utf8_lossy(&chunk.bytes).into_owned()));

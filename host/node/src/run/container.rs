@@ -4,10 +4,11 @@
 //! Restarts are done here rather than by the engine, so both engines behave alike and no output is missed.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use berth_engine::{Engine, Exit, Launch, Life as EngineLife, LocalImage, Reach};
+use berth_engine::{Engine, Exit, Launch, LocalImage, LostExit, Reach};
 use berth_job::container::ContainerSpec;
 use berth_job::event::{Event, Phase};
 use berth_job::state::{ErrorEvent, OpError};
@@ -18,8 +19,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::host::OpHost;
 use super::op::Report;
-use super::relay::Relay;
+use super::relay::{Relay, Watch};
 use super::service::Service;
+use super::start::{Prepared, Starter, explain};
 use crate::{NodeError, locked};
 
 /// Doubles with each quick failure, as Docker's does.
@@ -29,8 +31,6 @@ const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(60);
 const STEADY_RUN: Duration = Duration::from_secs(10);
 /// The exit code after SIGKILL.
 const KILLED: i32 = 137;
-/// A request to start it may still be at work, for a process that has died or on a line that broke.
-const START_IN_FLIGHT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 enum Life {
@@ -45,6 +45,13 @@ pub(super) struct Supervised {
     stop: CancellationToken,
     /// The op's first container is the one behind its endpoints.
     is_first: bool,
+}
+
+/// The container on the engine.
+struct Made {
+    id: String,
+    /// How its ports are reached, if any are.
+    reach: Option<Reach>,
 }
 
 fn failed<E: Into<NodeError>>(doing: &'static str) -> impl Fn(E) -> OpError {
@@ -94,11 +101,11 @@ impl Supervised {
             } else {
                 task.create(&entry.container, &spec, &image).await
             };
-            let outcome = match &found {
-                Ok((id, reach)) => task.see_through(&entry, id, *reach, &spec, &image).await,
-                Err(error) => Err(error.clone()),
+            let (outcome, name) = match found {
+                Ok(mut made) => (task.see_through(&entry, &mut made, &spec, &image).await, made.id),
+                Err(error) => (Err(error), entry.container),
             };
-            task.host.run.remove_container(found.map_or(entry.container, |(id, _)| id));
+            task.host.run.remove_container(name);
             task.life.send_replace(Life::Over(outcome.map_err(|error| task.with_gpu_help(error))));
         });
         Ok(this)
@@ -138,22 +145,21 @@ impl Supervised {
     async fn see_through(
         &self,
         entry: &JournalEntry,
-        id: &str,
-        reach: Option<Reach>,
+        made: &mut Made,
         spec: &ContainerSpec,
         image: &LocalImage,
     ) -> Result<i32, OpError> {
         let (run, index, name) = (&self.host.run, self.host.index, &entry.name);
-        if !entry.is_started {
-            run.update(index, |state| {
-                (state.provider_id, state.image_digest) = (Some(Some(id.into())), Some(image.digest.clone()))
-            });
-        }
         let (mut restarts, mut delay, mut is_adopted) = (entry.restarts, FIRST_RESTART_DELAY, entry.is_started);
         loop {
             let (began, oom_kills) = (Instant::now(), self.engine().unreported_oom_kills());
-            let Exit { code, mut state } =
-                self.run_once(entry, id, reach, restarts, std::mem::take(&mut is_adopted)).await?;
+            let Some((exit, watch)) = self.run_once(entry, made, restarts, std::mem::take(&mut is_adopted)).await?
+            else {
+                *made = self.create(&entry.container, spec, image).await?;
+                continue;
+            };
+            let id = &made.id;
+            let Exit { code, mut state } = exit.clone();
             if let Some(state) = state.as_object_mut() {
                 state.insert("RestartCount".into(), restarts.into());
                 if code == KILLED && !self.stop.is_cancelled() && self.engine().unreported_oom_kills() > oom_kills {
@@ -173,6 +179,13 @@ impl Supervised {
                     continue;
                 }
             }
+            if watch != Watch::Whole {
+                self.host.has_missed_an_exit.store(true, Ordering::SeqCst);
+                if let Some(lost) = self.lost_exit(id, &exit, watch).await? {
+                    run.update(index, |op| (op.exit_code, op.diagnostics.state) = (None, Some(state)));
+                    return Err(OpError::new(ErrorEvent::ContainerRuntime, lost.to_string()));
+                }
+            }
             run.update(index, |op| (op.exit_code, op.diagnostics.state) = (Some(code), Some(state)));
             return run
                 .node
@@ -183,11 +196,21 @@ impl Supervised {
         }
     }
 
+    /// An op that was told to stop has not failed, whatever became of its exit code.
+    async fn lost_exit(&self, id: &str, exit: &Exit, watch: Watch) -> Result<Option<LostExit>, OpError> {
+        if self.stop.is_cancelled() {
+            return Ok(None);
+        }
+        let ask = || self.engine().lost_exit(id, exit, watch == Watch::EngineRestarted);
+        self.host.run.patience.insist(ask).await.map_err(failed("learn how the container ended"))
+    }
+
     /// Finds a container that the last process started. One that has gone may have done anything, so it is not run again.
-    async fn adopt(&self, entry: &JournalEntry) -> Result<(String, Option<Reach>), OpError> {
+    async fn adopt(&self, entry: &JournalEntry) -> Result<Made, OpError> {
         let found = self.host.run.patience.insist(|| self.engine().find_container(&entry.container)).await;
         let gone = || OpError::new(ErrorEvent::ContainerRuntime, "the container was removed while the node was down");
-        Ok((found.map_err(failed("find the container"))?.ok_or_else(gone)?.0, self.reach_ports().await?))
+        let container = found.map_err(failed("find the container"))?.ok_or_else(gone)?;
+        Ok(Made { id: container.id, reach: self.reach_ports().await? })
     }
 
     async fn reach_ports(&self) -> Result<Option<Reach>, OpError> {
@@ -199,13 +222,17 @@ impl Supervised {
         self.engine().reach(&network, &run.node.config.network).map(Some).map_err(failed("reach the container's ports"))
     }
 
-    /// Gives its id, and how its ports are reached if any are.
-    async fn create(
-        &self,
-        name: &str,
-        spec: &ContainerSpec,
-        image: &LocalImage,
-    ) -> Result<(String, Option<Reach>), OpError> {
+    async fn create(&self, name: &str, spec: &ContainerSpec, image: &LocalImage) -> Result<Made, OpError> {
+        let made = self.obtain(name, spec, image).await?;
+        self.host.run.update(self.host.index, |state| {
+            state.provider_id = Some(Some(made.id.clone()));
+            state.image_digest = Some(image.digest.clone());
+        });
+        Ok(made)
+    }
+
+    /// Takes the container that was made ahead, or else makes one.
+    async fn obtain(&self, name: &str, spec: &ContainerSpec, image: &LocalImage) -> Result<Made, OpError> {
         let run = &self.host.run;
         let (provisions, ports) = (self.host.provisions.get(), self.service().map(Service::ports).unwrap_or_default());
         let is_plain = ports.is_empty()
@@ -215,7 +242,7 @@ impl Supervised {
         if self.is_first
             && let Some(id) = run.adopt(self.host.index, is_plain.then_some((spec, &image.id))).await
         {
-            return Ok((id, None));
+            return Ok(Made { id, reach: None });
         }
         let mut mounts = run.volume_mounts(spec).await?;
         mounts.extend(run.confinement().into_iter().flat_map(|it| it.mounts.clone()));
@@ -233,8 +260,9 @@ impl Supervised {
             runtime: provisions.and_then(|provisions| provisions.runtime.as_deref()),
             ..run.launch(name, &image.id, network.as_ref(), spec)
         };
-        let created = run.create_container(&launch).await.map(|id| (id, reach));
-        created.map_err(failed("create the container")).map_err(|mut error| {
+        let created = run.create_container(&launch).await.map(|id| Made { id, reach });
+        created.map_err(|cause| {
+            let mut error = explain(&self.host, "create the container", cause);
             if mounts.iter().any(|mount| mount.source.starts_with('/') && error.message.contains(&mount.source)) {
                 error.message +=
                     "\nhelp: if the engine sees other paths than Berth does, set `cache.engine-folder` in berth.toml";
@@ -243,19 +271,24 @@ impl Supervised {
         })
     }
 
+    /// `None` if the command has not run, and the container must be made anew.
     async fn run_once(
         &self,
         entry: &JournalEntry,
-        id: &str,
-        reach: Option<Reach>,
+        &Made { ref id, reach }: &Made,
         restarts: u32,
         is_adopted: bool,
-    ) -> Result<Exit, OpError> {
-        let (run, mut attachment) = (&self.host.run, None);
+    ) -> Result<Option<(Exit, Watch)>, OpError> {
+        let run = &self.host.run;
+        let starter = Starter { host: &self.host, container: id };
+        let prepared = if is_adopted { None } else { Some(starter.prepare().await?) };
+        let (attachment, mut gate) = match prepared {
+            None => (None, None),
+            Some(Prepared::Attached(output)) => (Some(output), None),
+            Some(Prepared::AtGate(output, gate)) => (Some(output), Some(gate)),
+            Some(Prepared::Wedged) => return Ok(None),
+        };
         if !is_adopted {
-            attachment =
-                Some(run.patience.insist(|| self.engine().attach(id)).await.map_err(failed("start the container"))?);
-            run.guard().await?;
             if self.stop.is_cancelled() {
                 return Err(stopped_early());
             }
@@ -266,12 +299,18 @@ impl Supervised {
         let ((started, is_started), (drained, is_drained)) = (oneshot::channel(), oneshot::channel());
         // Docker drops output that is not read soon after the exit, which may come before the start is reported.
         let pumping = async {
-            let carried =
-                Relay::new(&self.host, id, entry.ordinal).carry(attachment, async { is_started.await == Ok(true) });
-            carried.await.map(|()| drained.send(()).ok()).map_err(failed("read the container's output"))
+            let relay = Relay::new(&self.host, id, entry.ordinal);
+            let watch = relay.carry(attachment, async { is_started.await == Ok(true) }).await;
+            let watch = watch.map_err(failed("read the container's output"))?;
+            drained.send(()).ok();
+            Ok(watch)
         };
         let running = async {
-            started.send(self.start(id, is_adopted).await?).ok();
+            let was_watched = match is_adopted {
+                true => starter.resume(false).await.map(|()| false)?,
+                false => starter.start(gate.as_mut()).await?,
+            };
+            started.send(was_watched).ok();
             let _presence = Presence::new(&self.host, id);
             self.life.send_replace(Life::Running);
             self.host.reporter.send(Report::Started).ok();
@@ -295,33 +334,7 @@ impl Supervised {
             };
             tokio::select! { exit = exit => exit, error = attending => Err(error) }
         };
-        tokio::try_join!(running, pumping).map(|(exit, _)| exit)
-    }
-
-    /// Gives whether it went without an outage. After one, or after a crash, the engine's record says if it has started.
-    async fn start(&self, id: &str, is_adopted: bool) -> Result<bool, OpError> {
-        let (engine, run) = (self.engine(), &self.host.run);
-        if !is_adopted {
-            match engine.start_container(id).await {
-                Ok(()) => return Ok(true),
-                Err(error) if run.patience.outlast(&error).await => {}
-                Err(error) => return Err(failed("start the container")(error)),
-            }
-        }
-        let never_started = || async {
-            engine.find_container(id).await.map(|it| it.is_some_and(|it| it.1 == EngineLife::NeverStarted))
-        };
-        let ensure = || async {
-            if never_started().await? {
-                tokio::time::sleep(START_IN_FLIGHT).await;
-                if never_started().await? {
-                    engine.start_container(id).await?;
-                }
-            }
-            Ok::<_, NodeError>(false)
-        };
-        run.guard().await?;
-        run.patience.insist(ensure).await.map_err(failed("start the container"))
+        tokio::try_join!(running, pumping).map(Some)
     }
 
     /// Ends only if the container cannot be stopped.

@@ -1,6 +1,7 @@
 //! The node as one op's plugin sees it. Names given here mean something only within this op.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use async_trait::async_trait;
@@ -48,6 +49,8 @@ pub(super) struct OpHost {
     pub reporter: mpsc::UnboundedSender<Report>,
     /// Set before the plugin's `run`.
     pub provisions: OnceLock<Provisions>,
+    /// A container ended while the node was not watching it, and so perhaps long before the node learnt of that.
+    pub has_missed_an_exit: AtomicBool,
     log: Mutex<OpLog>,
     /// Dropped when the log is complete.
     log_size: Mutex<Option<watch::Sender<u64>>>,
@@ -85,6 +88,7 @@ impl OpHost {
                 supervisors,
                 reporter,
                 provisions,
+                has_missed_an_exit: AtomicBool::new(false),
                 log,
                 log_size,
                 closed,

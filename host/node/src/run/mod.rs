@@ -1,6 +1,7 @@
 //! The runner: takes a job from its first record to its last cleanup.
 
 mod ahead;
+mod catch_up;
 mod commission;
 mod container;
 mod gpus;
@@ -12,6 +13,7 @@ mod relay;
 mod resources;
 mod service;
 mod shared;
+mod start;
 mod tunnel;
 mod turns;
 
@@ -183,7 +185,9 @@ impl Run {
     fn finish(&self, early: Option<EarlyEnd>) {
         let ops = locked(&self.ops);
         let mut flow = locked(&self.flow);
-        flow.finish(&ops, early, now_ms());
+        // Ops may have ended long before, while the daemon or the engine was down.
+        let last_end = ops.iter().filter_map(|op| op.end_time).max().filter(|_| self.is_durable() && early.is_none());
+        flow.finish(&ops, early, last_end.unwrap_or_else(now_ms));
         // First, so that one who finds the job ended has all of its history.
         self.events.mark(None, What::Ended, flow.outcome.map_or("", Outcome::name));
         if let Err(cause) = self.node.store.save_flow(&flow) {
@@ -197,7 +201,8 @@ impl Run {
         self.background.close();
         self.background.wait().await;
         let cleaning = || async {
-            if self.has_strays.load(Ordering::SeqCst) {
+            // An outage may have cut short a call that makes a container of its own, such as the firewall's.
+            if self.has_strays.load(Ordering::SeqCst) || self.patience.has_waited.load(Ordering::SeqCst) {
                 self.node.remove_containers(&self.id).await?;
             }
             self.node.release(&self.id).await

@@ -1,6 +1,7 @@
 //! One op, from the expansion of its literals to its final state.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use berth_job::definition::Op;
@@ -83,10 +84,15 @@ pub(super) fn is_late(timeout: Option<Duration>, start: i64, time: i64) -> bool 
         .is_some_and(|timeout| u128::try_from(time.saturating_sub(start)).is_ok_and(|took| took > timeout.as_millis()))
 }
 
+/// When the op's last container ended, in Unix milliseconds.
+fn container_end(state: &OpState) -> Option<i64> {
+    let exit = berth_engine::Exit { code: 0, state: state.diagnostics.state.clone()? };
+    exit.time()?.as_millis().try_into().ok()
+}
+
 /// For an op that ended while no deadline could act: the one that it missed, if any.
 fn missed_deadline(run: &Run, index: usize, op: &Op, start: i64) -> Option<StopCause> {
-    let state = locked(&run.ops).get(index)?.diagnostics.state.clone()?;
-    let end = i64::try_from(berth_engine::Exit { code: 0, state }.time()?.as_millis()).ok()?;
+    let end = container_end(locked(&run.ops).get(index)?)?;
     let own = is_late(op.timeout, start, end).then(|| StopCause::TimedOut(op.timeout.unwrap_or_default()));
     own.or(run.is_overdue_at(end).then_some(StopCause::Job(EarlyEnd::Expired)))
 }
@@ -97,7 +103,7 @@ pub(super) fn spawn(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unb
         // Whatever happens to the task, the job must hear that the op is over.
         if let Err(cause) = task.await {
             let error = OpError::new(ErrorEvent::Operation, format!("a bug in Berth ended this op: {cause}"));
-            run.has_strays.store(true, std::sync::atomic::Ordering::SeqCst);
+            run.has_strays.store(true, Ordering::SeqCst);
             run.update(index, |state| conclude(state, Ending::Failed(error)));
         }
         run.announce_end(index);
@@ -163,6 +169,10 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
         conclude(state, ending);
         if let Err(lost) = log_verdict {
             conclude(state, Ending::Failed(OpError::new(ErrorEvent::Operation, lost)));
+        }
+        let was_collected = earlier.is_some() || host.has_missed_an_exit.load(Ordering::SeqCst);
+        if let Some(end) = container_end(state).filter(|end| was_collected && *end >= start) {
+            state.end_time = state.end_time.min(Some(end));
         }
     });
 }

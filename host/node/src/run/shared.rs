@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use berth_cache::Fetched;
+use berth_engine::firewall::Guarded;
 use berth_engine::gpu::Gpu;
 use berth_engine::{EngineError, Launch, LocalImage, Mount, Network};
 use berth_job::container::{ContainerSpec, RegistryLogin, VolumeMount};
@@ -22,7 +23,7 @@ use tokio_util::task::TaskTracker;
 
 use super::ahead::Ahead;
 use super::{Confinement, Control, Durable, Finished, RunOptions};
-use crate::images::Fetch;
+use crate::images::{Fetch, Requester};
 use crate::patience::Patience;
 use crate::{Events, Job, Node, NodeError, locked, random_text};
 
@@ -85,6 +86,10 @@ pub(super) struct Run {
     volumes: Mutex<HashMap<String, Pending<String>>>,
 }
 
+fn network_failure(cause: NodeError) -> OpError {
+    cause.during(ErrorEvent::Resource, "set up the job's network")
+}
+
 impl Run {
     pub fn new(
         node: Arc<Node>,
@@ -99,7 +104,7 @@ impl Run {
         let secret = durable.as_ref().map_or_else(|| random_text(32, 36), |durable| Ok(durable.secret.clone()))?;
         let (id, flow, ops) = (flow.id.clone(), Mutex::new(flow), Mutex::new(ops));
         Ok(Self {
-            patience: Patience { engine: node.engine.clone(), until: durable.as_ref().map(|_| control.kill.clone()) },
+            patience: Patience::new(node.engine.clone(), durable.as_ref().map(|_| control.kill.clone())),
             schedule: Mutex::new(Schedule::new(&job.plan, options.fail_fast)),
             durable,
             steered,
@@ -141,9 +146,28 @@ impl Run {
         }
     }
 
-    /// A container may start once this has ended.
-    pub async fn guard(&self) -> Result<(), OpError> {
+    /// Waits for the firewall rules that are set once for the whole job.
+    pub async fn guard_job(&self) -> Result<(), OpError> {
         if self.confinement().is_some() { Ok(()) } else { self.prepare_network().guarded.clone().await }
+    }
+
+    /// The container, which does not run, may start once this has ended.
+    pub async fn guard(&self, container: &str) -> Result<(), OpError> {
+        self.guard_job().await?;
+        let Some(network) = self.network().await?.filter(|_| self.node.engine.guards_each_start()) else {
+            return Ok(());
+        };
+        let guard = || self.node.guard_network(&network, Guarded::Container(container), &self.events);
+        self.patience.insist(guard).await.map_err(network_failure)
+    }
+
+    /// The operator's own jobs may use the images that are only on the engine.
+    fn requester(&self) -> Requester {
+        match self.confinement() {
+            Some(_) => Requester::Task,
+            None if self.options.owner == self.node.key.address() => Requester::OperatorsJob,
+            None => Requester::StrangersJob,
+        }
     }
 
     pub fn is_resumed(&self) -> bool {
@@ -220,7 +244,12 @@ impl Run {
                         engine.remove_container(launch.name).await.ok();
                         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
                     }
-                    other => return other,
+                    Err(error) => {
+                        // The call may have made another container beside the one of that name.
+                        self.has_strays.store(true, Ordering::SeqCst);
+                        return Err(error);
+                    }
+                    created => return created,
                 }
             }
             Err::<_, EngineError>(EngineError::Refused { status: None, message: "its name stays taken".into() })
@@ -252,6 +281,7 @@ impl Run {
         let engine_log = self.is_durable().then(|| self.engine_log_bytes());
         Launch {
             engine_log,
+            wants_gate: self.is_durable(),
             name,
             job,
             image_id,
@@ -283,13 +313,20 @@ impl Run {
 
     pub fn prepare_network(&self) -> &JobNetwork {
         self.network.get_or_init(|| {
-            let failed = |cause: NodeError| cause.during(ErrorEvent::Resource, "set up the job's network");
             let (node, id, patience) = (self.node.clone(), self.id.clone(), self.patience.clone());
-            let leased =
-                self.in_background(async move { patience.insist(|| node.lease_network(&id)).await.map_err(failed) });
-            let (node, events, network) = (self.node.clone(), self.events.clone(), leased.clone());
-            let guarded =
-                self.in_background(async move { node.guard_network(&network.await?, &events).await.map_err(failed) });
+            let leased = self.in_background({
+                let (node, id, patience) = (node.clone(), id.clone(), patience.clone());
+                async move { patience.insist(|| node.lease_network(&id)).await.map_err(network_failure) }
+            });
+            let (events, network) = (self.events.clone(), leased.clone());
+            let guarded = self.in_background(async move {
+                let network = network.await?;
+                if node.engine.guards_each_start() {
+                    return Ok(());
+                }
+                let guard = || node.guard_network(&network, Guarded::Job(&id), &events);
+                patience.insist(guard).await.map_err(network_failure)
+            });
             JobNetwork { leased, guarded }
         })
     }
@@ -302,7 +339,7 @@ impl Run {
         login: Option<&RegistryLogin>,
     ) -> Result<LocalImage, OpError> {
         let cell = locked(&self.images).entry(image.clone()).or_default().clone();
-        let fetch = Fetch { node: &self.node, image, events: &self.events, op: Some(op), is_operators: false };
+        let fetch = Fetch { node: &self.node, image, events: &self.events, op: Some(op), requester: self.requester() };
         let pinned = || async {
             self.node.store.pin_image(&self.id, &image.to_string())?;
             self.patience.insist(|| fetch.obtain(login)).await

@@ -17,7 +17,7 @@ use super::host::OpHost;
 use super::service::{Entry, Service};
 use crate::NodeError;
 use crate::exposure::TunnelSettings;
-use crate::images::Fetch;
+use crate::images::{Fetch, Requester};
 
 const RESTART_DELAYS: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(60);
 const MOST_LAST_WORDS_BYTES: usize = 400;
@@ -49,7 +49,7 @@ impl OpHost {
         let (run, image) = (&self.run, &settings.image);
         let obtaining = async {
             run.node.store.pin_image(&run.id, &image.to_string())?;
-            Fetch { node: &run.node, image, events: &run.events, op: Some(self.index), is_operators: true }
+            Fetch { node: &run.node, image, events: &run.events, op: Some(self.index), requester: Requester::Config }
                 .obtain_unlisted(None)
                 .await
         };
@@ -118,12 +118,16 @@ impl Client {
         let (run, over) = (&self.host.run, &self.host.over);
         let failed = |cause: NodeError| cause.during(ErrorEvent::ContainerRuntime, "run the tunnel's client");
         let (engine, network) = (&run.node.engine, run.prepare_network().leased.clone().await?);
-        let launch = Launch { engine_log: None, ..run.launch(&self.name, &self.image.id, Some(&network), &self.spec) };
+        let launch = Launch {
+            engine_log: None,
+            wants_gate: false,
+            ..run.launch(&self.name, &self.image.id, Some(&network), &self.spec)
+        };
         let id = run.create_container(&launch).await.map_err(failed)?;
-        run.prepare_network().guarded.clone().await?;
         let mut delay = *RESTART_DELAYS.start();
         while !over.is_cancelled() {
             let output = run.patience.insist(|| engine.attach(&id)).await.map_err(failed)?;
+            run.guard(&id).await?;
             run.patience.insist(|| engine.start_container(&id)).await.map_err(failed)?;
             let Some(said) = over.run_until_cancelled(last_words(output)).await else { break };
             let Some(exit) = over.run_until_cancelled(run.patience.insist(|| engine.wait_for_exit(&id))).await else {

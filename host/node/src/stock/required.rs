@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Planned, Stock, plan_from_text};
-use crate::images::Fetch;
+use crate::images::{Fetch, Requester};
 use crate::{Events, Node, NodeError};
 
 #[derive(Clone, Default, Deserialize)]
@@ -73,7 +73,8 @@ impl Node {
     /// Gives a message for each that could not be had.
     pub async fn pull_required_images(&self, events: &Events) -> Vec<String> {
         let pull = async |image: &ImageRef| {
-            let obtained = Fetch { node: self, image, events, op: None, is_operators: true }.obtain(None).await;
+            let obtained =
+                Fetch { node: self, image, events, op: None, requester: Requester::Config }.obtain(None).await;
             obtained.err().map(|cause| format!("cannot get the required image {}: {cause}", image.short()))
         };
         join_all(self.stock.required.images.iter().map(pull)).await.into_iter().flatten().collect()

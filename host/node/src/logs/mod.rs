@@ -1,5 +1,9 @@
 //! Writes an op's log: whole lines, up to the cap, and a mark where the cap is reached.
 
+mod cursor;
+mod lines;
+mod overlap;
+
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
@@ -7,11 +11,13 @@ use std::time::Duration;
 
 use berth_job::state::Stream;
 use berth_job::units::{Size, since_epoch};
-use berth_store::log::{HEADER_BYTES, LogReader, LogWriter, Origin};
+use berth_store::log::{Chunk, HEADER_BYTES, LogReader, LogWriter, Origin};
 use serde::Deserialize;
 
-/// A longer line becomes several entries, so that memory stays flat.
-const MOST_LINE_BYTES: usize = 1 << 20;
+pub(crate) use self::cursor::Cursor;
+pub(crate) use self::lines::Lines;
+pub(crate) use self::overlap::{CLOCK_SLACK, NewPart, Overlap};
+
 const CAP_MARK: &str = "[berth: this op's log reached its cap";
 
 #[derive(Debug, Clone, Copy, Deserialize)]
@@ -27,55 +33,26 @@ impl Default for LogSettings {
     }
 }
 
-/// Joins one stream's frames into lines.
-#[derive(Default)]
-pub(crate) struct Lines {
-    unfinished: Vec<u8>,
-}
-
-impl Lines {
-    /// Calls `write` with the lines that `frame` completes.
-    pub fn add(&mut self, frame: &[u8], mut write: impl FnMut(&[u8])) {
-        let (whole, rest) = frame.split_at(memchr::memrchr(b'\n', frame).map_or(0, |newline| newline + 1));
-        if !whole.is_empty() && self.unfinished.is_empty() {
-            write(whole);
-        } else if !whole.is_empty() {
-            self.unfinished.extend_from_slice(whole);
-            self.finish(&mut write);
-        }
-        self.unfinished.extend_from_slice(rest);
-        if self.unfinished.len() >= MOST_LINE_BYTES {
-            // The last character may be incomplete, so it begins the next entry.
-            let last_character = self.unfinished.iter().rev().take(4).position(|byte| *byte >= 0xC0);
-            let next = self.unfinished.split_off(self.unfinished.len() - last_character.map_or(0, |back| back + 1));
-            write(&std::mem::replace(&mut self.unfinished, next));
-        }
-    }
-
-    pub fn finish(&mut self, write: impl FnOnce(&[u8])) {
-        if !self.unfinished.is_empty() {
-            write(&self.unfinished);
-            self.unfinished.clear();
-        }
-    }
-}
-
-/// How much of one stream of one origin the log has had. Lines are counted, since an engine's log may change bytes.
+/// How much of one stream of one origin the log has had.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Position {
     lines: usize,
     /// After the last line's end.
     bytes: usize,
-    /// Of its first and its last chunk.
-    pub times: Option<(Duration, Duration)>,
+    /// Of its last chunk.
+    pub time: Duration,
 }
 
 impl Position {
+    /// Takes a chunk. An empty one ends the line.
     fn advance(&mut self, bytes: &[u8], time: Duration) {
         self.lines += memchr::memchr_iter(b'\n', bytes).count();
-        self.bytes =
-            memchr::memrchr(b'\n', bytes).map_or(self.bytes + bytes.len(), |newline| bytes.len() - newline - 1);
-        self.times = Some((self.times.map_or(time, |(first, _)| first), time));
+        self.bytes = match memchr::memrchr(b'\n', bytes) {
+            Some(newline) => bytes.len() - newline - 1,
+            None if bytes.is_empty() => 0,
+            None => self.bytes + bytes.len(),
+        };
+        self.time = time;
     }
 
     /// Takes the same output again from its start, piece by piece, and gives what is new of each.
@@ -129,8 +106,43 @@ impl OpLog {
         self.positions.get(&(origin, stream.code())).copied().unwrap_or_default()
     }
 
+    /// The time of the last chunk of `origin`, in any stream.
+    pub fn last_time(&self, origin: Origin) -> Option<Duration> {
+        Stream::ALL.iter().filter_map(|stream| Some(self.positions.get(&(origin, stream.code()))?.time)).max()
+    }
+
+    /// What the log holds now of one stream. The file is read only as the chunks are taken.
+    pub fn chunks_of(&mut self, origin: Origin, stream: Stream) -> Box<dyn Iterator<Item = Chunk> + Send + Sync> {
+        let end = self.flush();
+        let mut reader = LogReader::open(&self.path, 0).ok().flatten();
+        let next = move || reader.as_mut().filter(|reader| reader.offset() < end)?.next_chunk().ok()?;
+        Box::new(std::iter::from_fn(next).fuse().filter(move |chunk| chunk.origin == origin && chunk.stream == stream))
+    }
+
+    /// Says that the stream's unfinished line, if it has one, will not go on.
+    pub fn end_line(&mut self, origin: Origin, stream: Stream) {
+        let Some(position) = self.positions.get_mut(&(origin, stream.code())).filter(|it| it.bytes > 0) else { return };
+        let time = position.time;
+        position.advance(&[], time);
+        if self.dropped_bytes == 0 {
+            self.append(origin, stream, time, &[]);
+        }
+    }
+
+    /// Says that output of `origin` may be missing here. Past the cap all of it is, and the log says that already.
+    pub fn mark_gap(&mut self, origin: Origin, text: &str) {
+        let now = since_epoch();
+        self.positions.entry((origin, Stream::Nodeerr.code())).or_default().advance(text.as_bytes(), now);
+        if self.dropped_bytes == 0 {
+            self.append(origin, Stream::Nodeerr, now, text.as_bytes());
+        }
+    }
+
     /// Adds a job's output, as far as the cap allows.
     pub fn write(&mut self, origin: Origin, stream: Stream, time: Duration, lines: &[u8]) {
+        if lines.is_empty() {
+            return;
+        }
         self.positions.entry((origin, stream.code())).or_default().advance(lines, time);
         if self.dropped_bytes > 0 {
             self.dropped_bytes += lines.len() as u64;
@@ -141,7 +153,9 @@ impl OpLog {
             return self.append(origin, stream, time, lines);
         };
         let (kept, dropped) = lines.split_at(memchr::memrchr(b'\n', fitting).map_or(0, |newline| newline + 1));
-        self.append(origin, stream, time, kept);
+        if !kept.is_empty() {
+            self.append(origin, stream, time, kept);
+        }
         self.dropped_bytes = dropped.len() as u64;
         self.note(&format!("{CAP_MARK} of {}; later output is dropped]\n", self.cap));
     }
@@ -152,7 +166,7 @@ impl OpLog {
     }
 
     fn append(&mut self, origin: Origin, stream: Stream, time: Duration, bytes: &[u8]) {
-        if bytes.is_empty() || self.failure.is_some() {
+        if self.failure.is_some() {
             return;
         }
         let writer = self.writer.take().map_or_else(|| LogWriter::append_to(&self.path), Ok);
@@ -192,22 +206,8 @@ mod tests {
 
     use super::*;
 
-    fn chunks(text: &[u8], frame_bytes: usize) -> Vec<Vec<u8>> {
-        let (mut lines, mut written) = (Lines::default(), Vec::new());
-        text.chunks(frame_bytes).for_each(|frame| lines.add(frame, |chunk| written.push(chunk.to_vec())));
-        lines.finish(|chunk| written.push(chunk.to_vec()));
-        written
-    }
-
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
-
-        #[test]
-        fn framing_never_shows_in_the_entries(text in "[aé\n]{0,60}", frame_bytes in 1..20_usize) {
-            let chunks = chunks(text.as_bytes(), frame_bytes);
-            let entries = chunks.iter().flat_map(|chunk| chunk.split_inclusive(|byte| *byte == b'\n'));
-            prop_assert!(entries.eq(text.split_inclusive('\n').map(str::as_bytes)));
-        }
 
         #[test]
         fn output_that_comes_again_is_neither_lost_nor_doubled(text in "[ab\n]{0,40}", had: usize, frame_bytes in 1..9_usize) {
@@ -216,15 +216,6 @@ mod tests {
             text.as_bytes().chunks(frame_bytes).for_each(|frame| log.extend(position.pass_over(frame)));
             prop_assert_eq!(log, text.as_bytes());
         }
-    }
-
-    #[test]
-    fn an_endless_line_is_cut_between_characters() {
-        let text = "€".repeat(1 << 20);
-        let entries: Vec<String> =
-            chunks(text.as_bytes(), 32_768).into_iter().map(|it| String::from_utf8(it).unwrap()).collect();
-        assert!(entries.len() >= 3 && entries.iter().all(|entry| entry.len() < MOST_LINE_BYTES + 32_768));
-        assert!(entries.concat() == text);
     }
 
     #[test]

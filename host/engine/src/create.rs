@@ -1,0 +1,185 @@
+//! Creates a container: chooses what runs before its command, and checks that the engine made what was asked.
+
+use std::path::Path;
+
+use berth_job::container::ContainerSpec;
+use bollard::query_parameters::CreateContainerOptions;
+use http::Method;
+
+use crate::connect::text;
+use crate::image::ImageConfig;
+use crate::launch::Startup;
+use crate::{Engine, EngineError, Kind, Launch, Result, gate};
+
+/// Programs that do an init's work. Several of them refuse to run as anything but the first process.
+const INITS: [&str; 10] = [
+    "catatonit",
+    "docker-init",
+    "dumb-init",
+    "init",
+    "my_init",
+    "runit",
+    "s6-svscan",
+    "systemd",
+    "tini",
+    "tini-static",
+];
+/// Podman's own init is a package that is often left out, and the others are where Debian puts its equals.
+const PODMAN_INITS: [&str; 3] = ["", "/usr/bin/catatonit", "/usr/bin/tini-static"];
+/// What both engines give a container whose image sets none.
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const MAX_PATH_FOLDERS: usize = 64;
+
+/// The program and its arguments, as an engine merges a spec with its image.
+fn command_line(spec: &ContainerSpec, image: &ImageConfig) -> Vec<String> {
+    let replaces_entrypoint = spec.entrypoint.as_ref().is_some_and(|words| !words.is_empty());
+    let entrypoint = spec.entrypoint.as_ref().or(image.entrypoint.as_ref()).filter(|words| **words != [""]);
+    let inherited = image.cmd.as_ref().filter(|_| !replaces_entrypoint);
+    let command = spec.command.as_ref().filter(|words| !words.is_empty()).or(inherited);
+    entrypoint.into_iter().chain(command).flatten().cloned().collect()
+}
+
+fn brings_init(command_line: &[String]) -> bool {
+    let program = match command_line {
+        [_shell, flag, script, ..] if flag == "-c" => script.split_whitespace().find(|word| *word != "exec"),
+        other => other.first().map(String::as_str),
+    };
+    program.and_then(|path| path.rsplit('/').next()).is_some_and(|name| INITS.contains(&name))
+}
+
+/// The container's variables as names and values. Of two with one name, the first counts.
+fn variables<'a>(spec: &'a ContainerSpec, image: &'a ImageConfig) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let own = spec.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    own.chain(image.env.iter().flatten().filter_map(|variable| variable.split_once('=')))
+}
+
+/// The paths at which the engine looks for `program`.
+fn places_of(program: &str, spec: &ContainerSpec, image: &ImageConfig) -> Vec<String> {
+    let work_dir = spec.work_dir.as_deref().or(image.working_dir.as_deref()).unwrap_or_default();
+    let place = |folder: &str| Path::new("/").join(work_dir).join(folder).join(program).to_string_lossy().into_owned();
+    if program.contains('/') {
+        return vec![place("")];
+    }
+    let path = variables(spec, image).find(|(name, _)| *name == "PATH").map_or(DEFAULT_PATH, |(_, value)| value);
+    path.split(':').take(MAX_PATH_FOLDERS).map(place).collect()
+}
+
+impl Engine {
+    /// Returns its id. If this fails the container may exist all the same, under its name.
+    pub async fn create_container(&self, launch: &Launch<'_>) -> Result<String> {
+        let image = self.image_config(launch.image_id).await?;
+        let command_line = command_line(launch.spec, &image);
+        let can_be_gated = self.kind == Kind::Docker && gate::passes_on(variables(launch.spec, &image));
+        let wanted = Startup {
+            has_init: launch.policy.init && !brings_init(&command_line),
+            gated: Some(&command_line[..]).filter(|words| launch.wants_gate && can_be_gated && !words.is_empty()),
+        };
+        // An engine shows files only through a container. Nearly all have what is wanted, so that one is the real one.
+        let mut id = self.create_with(launch, wanted).await?;
+        let places = command_line.first().map(|program| places_of(program, launch.spec, &image));
+        let possible = self.possible_startup(&id, wanted, &places.unwrap_or_default()).await?;
+        if possible != wanted {
+            self.remove_container(&id).await?;
+            id = self.create_with(launch, possible).await?;
+        }
+        if let Some(runtime) = launch.runtime {
+            self.confirm_runtime(&id, runtime).await?;
+        }
+        if let Some(gpus) = launch.gpus {
+            self.confirm_gpus(&id, gpus).await?;
+        }
+        self.give_folders_to_user(&id, launch, &image).await?;
+        Ok(id)
+    }
+
+    /// Behind an init or a gate, a program that cannot be run would count as started. So one that is not seen at
+    /// any of `places` gets neither, and the engine gives its own verdict.
+    async fn possible_startup<'a>(&self, id: &str, wanted: Startup<'a>, places: &[String]) -> Result<Startup<'a>> {
+        if wanted == Startup::default() {
+            return Ok(wanted);
+        }
+        for place in places {
+            if self.is_program(id, place).await? {
+                let lacks_shell =
+                    wanted.gated.is_some() && place != gate::SHELL && !self.is_program(id, gate::SHELL).await?;
+                return Ok(if lacks_shell { Startup { gated: None, ..wanted } } else { wanted });
+            }
+        }
+        Ok(Startup::default())
+    }
+
+    pub(crate) async fn create_with(&self, launch: &Launch<'_>, startup: Startup<'_>) -> Result<String> {
+        if self.kind == Kind::Docker {
+            let options = CreateContainerOptions { name: Some(launch.name.into()), ..Default::default() };
+            let created = self.docker.create_container(Some(options), launch.for_docker(self, startup)).await;
+            return Ok(created.map_err(|cause| self.error(cause))?.id);
+        }
+        if startup.has_init {
+            for init in PODMAN_INITS {
+                match self.create_on_podman(launch, Some(init)).await {
+                    // Podman has no code for this.
+                    Err(error) if error.to_string().contains("init binary") => {}
+                    other => return other,
+                }
+            }
+            tracing::warn!("Podman has no init, so nothing reaps this container's orphans\nhelp: install catatonit");
+        }
+        self.create_on_podman(launch, None).await
+    }
+
+    /// Podman's imitation of Docker's API drops GPUs and the runtime, and mounts an empty folder for a missing one.
+    async fn create_on_podman(&self, launch: &Launch<'_>, init: Option<&str>) -> Result<String> {
+        let request = launch.for_podman(self, init);
+        let created = self.call(Method::POST, "/v4.0.0/libpod/containers/create", Some(request)).await?;
+        Ok(text(&created, "/Id").unwrap_or(launch.name).to_owned())
+    }
+
+    async fn confirm_runtime(&self, id: &str, wanted: &str) -> Result<()> {
+        let (api, place) =
+            if self.kind == Kind::Podman { ("/v4.0.0/libpod", "/OCIRuntime") } else { ("", "/HostConfig/Runtime") };
+        let record = self.call(Method::GET, &format!("{api}/containers/{id}/json"), None).await?;
+        let taken = text(&record, place).unwrap_or_default();
+        let help = format!(
+            "Podman's service ignores a request's runtime in versions before mid-2026; upgrade, or start it with `--runtime {wanted}`"
+        );
+        let help = if self.kind == Kind::Podman { format!("\nhelp: {help}") } else { String::new() };
+        let message = format!("{} chose the runtime `{taken}` in place of `{wanted}`{help}", self.kind);
+        if taken == wanted { Ok(()) } else { Err(EngineError::Refused { status: None, message }) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(words: &[&str]) -> Vec<String> {
+        words.iter().map(|word| (*word).into()).collect()
+    }
+
+    #[test]
+    fn a_spec_replaces_an_images_command_line_as_it_does_in_docker() {
+        let image =
+            ImageConfig { entrypoint: Some(words(&["entry"])), cmd: Some(words(&["cmd"])), ..Default::default() };
+        let merged = |entrypoint: Option<&[&str]>, command: Option<&[&str]>| {
+            let spec =
+                ContainerSpec { entrypoint: entrypoint.map(words), command: command.map(words), ..Default::default() };
+            command_line(&spec, &image).join(" ")
+        };
+        assert_eq!(merged(None, None), "entry cmd");
+        assert_eq!(merged(None, Some(&[])), "entry cmd");
+        assert_eq!(merged(None, Some(&["own"])), "entry own");
+        assert_eq!(merged(Some(&["other"]), None), "other");
+        assert_eq!(merged(Some(&[]), None), "cmd");
+        assert_eq!(merged(Some(&[""]), Some(&["own"])), "own");
+    }
+
+    #[test]
+    fn an_init_is_known_by_its_name() {
+        for line in [&["/init"][..], &["/usr/bin/tini", "--", "app"], &["/bin/sh", "-c", "exec dumb-init app"]] {
+            assert!(brings_init(&words(line)), "{line:?}");
+        }
+        for line in [&["/init.sh"][..], &["git", "init"], &["/bin/sh", "-c", "terraform init"], &[]] {
+            assert!(!brings_init(&words(line)), "{line:?}");
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Looks at a container's files, and makes folders among them, before it starts.
+
+use std::io::Read;
+
+use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions};
+use futures_util::TryStreamExt;
+use http::Method;
+
+use crate::{Engine, EngineError, Result, User, query};
+
+/// Room for a tar entry's headers.
+const HEADER_BYTES: usize = 8 << 10;
+/// The engines give modes as Go writes them.
+const FOLDER_BIT: u64 = 1 << 31;
+const SYMLINK_BIT: u64 = 1 << 27;
+
+/// A file or a folder, as the first entry of its archive shows it.
+pub(crate) struct FileEntry {
+    pub owner: User,
+    pub mode: u32,
+    pub content: Vec<u8>,
+}
+
+pub(crate) struct Folder {
+    /// Relative to the folder in which it is made.
+    pub path: String,
+    pub owner: User,
+    pub mode: u32,
+}
+
+/// An engine refuses a path that is missing, and also one that leads through a file.
+fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(EngineError::Refused { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn first_entry(archive: &[u8]) -> Option<FileEntry> {
+    let mut archive = tar::Archive::new(archive);
+    let mut entry = archive.entries().ok()?.next()?.ok()?;
+    let header = entry.header();
+    let owner = User { id: header.uid().ok()?.try_into().ok()?, group: header.gid().ok()?.try_into().ok()? };
+    let mode = header.mode().ok()? & 0o7777;
+    let mut content = Vec::new();
+    entry.read_to_end(&mut content).ok()?;
+    Some(FileEntry { owner, mode, content })
+}
+
+fn archive_of(folders: &[Folder]) -> std::io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for Folder { path, owner, mode } in folders {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(tar::EntryType::Directory);
+        header.set_size(0);
+        header.set_mode(*mode);
+        header.set_uid(owner.id.into());
+        header.set_gid(owner.group.into());
+        header.set_mtime(berth_job::units::since_epoch().as_secs());
+        archive.append_data(&mut header, path, std::io::empty())?;
+    }
+    archive.into_inner()
+}
+
+impl Engine {
+    async fn file_mode(&self, id: &str, path: &str) -> Result<u64> {
+        let options = ContainerArchiveInfoOptions { path: path.into() };
+        let found = self.docker.get_container_archive_info(id, Some(options)).await;
+        Ok(found.map_err(|cause| self.error(cause))?.file_mode.into())
+    }
+
+    /// Whether `path` is an executable file, or a link that may lead to one.
+    pub(crate) async fn is_program(&self, id: &str, path: &str) -> Result<bool> {
+        let mode = unless_refused(self.file_mode(id, path).await)?;
+        Ok(mode.is_some_and(|mode| mode & SYMLINK_BIT != 0 || (mode & FOLDER_BIT == 0 && mode & 0o111 != 0)))
+    }
+
+    /// Whether nothing is at `path`, and something could be.
+    pub(crate) async fn is_missing(&self, id: &str, path: &str) -> Result<bool> {
+        match self.file_mode(id, path).await {
+            Err(error) if error.is_gone() => Ok(true),
+            other => unless_refused(other).map(|_| false),
+        }
+    }
+
+    /// `None` if nothing is at `path`. A file's content is cut after about `max_bytes`.
+    pub(crate) async fn read_entry(&self, id: &str, path: &str, max_bytes: usize) -> Result<Option<FileEntry>> {
+        let options = DownloadFromContainerOptions { path: path.into() };
+        let read = async {
+            let mut pieces = std::pin::pin!(self.docker.download_from_container(id, Some(options)));
+            let mut archive = Vec::new();
+            while archive.len() < max_bytes + HEADER_BYTES
+                && let Some(piece) = pieces.try_next().await.map_err(|cause| self.error(cause))?
+            {
+                archive.extend_from_slice(&piece);
+            }
+            Ok(archive)
+        };
+        Ok(unless_refused(read.await)?.and_then(|archive| first_entry(&archive)))
+    }
+
+    /// Makes `folders` in the folder `within`. One that exists gets the owner and the mode, and keeps its content.
+    pub(crate) async fn make_folders(&self, id: &str, within: &str, folders: &[Folder]) -> Result<()> {
+        if folders.is_empty() {
+            return Ok(());
+        }
+        let archive =
+            archive_of(folders).map_err(|cause| EngineError::Refused { status: None, message: cause.to_string() })?;
+        let query = query(&[("path", within), ("noOverwriteDirNonDir", "true"), ("copyUIDGID", "false")]);
+        self.request(Method::PUT, &format!("/containers/{id}/archive?{query}"), archive.into()).await.map(drop)
+    }
+}

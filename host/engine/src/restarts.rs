@@ -1,0 +1,129 @@
+//! Whether the engine has restarted under a container, and what that cost the container.
+//!
+//! Docker keeps its latest events in memory only. So an event from before a container's start shows that the same
+//! Docker has run ever since. Podman's containers do not depend on its service.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Method;
+use serde_json::Value;
+
+use crate::connect::text;
+use crate::{ContainerRecord, Engine, Exit, Kind, Result, query};
+
+/// Docker keeps 256 events. With about that many, older ones may have been dropped.
+const FULL_EVENT_BUFFER: usize = 200;
+/// An event follows the time on the container's record within this time.
+const EVENT_DELAY: Duration = Duration::from_secs(10);
+/// What Docker records when it finds a container's process gone.
+const UNKNOWN_TO_DOCKER: i32 = 255;
+/// The exit codes after SIGKILL and SIGTERM.
+const SIGNALLED: [i32; 2] = [137, 143];
+
+/// Why a recorded exit code is not the command's own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum LostExit {
+    #[error(
+        "the engine lost the container's exit code: it, or the machine, restarted as the container ended\n\
+         help: the op may have run to its end, so look at its log and its effects before you run it again"
+    )]
+    Unknown,
+    #[error(
+        "Docker restarted, and stopped the container\n\
+         help: the operator can keep containers running with \"live-restore\": true in /etc/docker/daemon.json"
+    )]
+    NoLiveRestore,
+    /// Docker does this even with `live-restore`, if no other container was running when its shutdown began.
+    #[error(
+        "Docker restarted, and stopped the container, which had started during its shutdown\n\
+         help: the op has run for a moment, so look at its effects before you run it again"
+    )]
+    StartedDuringShutdown,
+}
+
+fn is_event(event: &Value, action: &str, container: &str) -> bool {
+    text(event, "/Action") == Some(action) && text(event, "/Actor/ID") == Some(container)
+}
+
+impl Engine {
+    /// Those that Docker still has, up to a time by its clock. It answers once that time has come.
+    async fn events_until(&self, time: Duration) -> Result<Vec<Value>> {
+        let until = format!("{}.{:09}", time.as_secs(), time.subsec_nanos());
+        let path = format!("/events?{}", query(&[("since", "1"), ("until", &until)]));
+        let reply = self.request(Method::GET, &path, Bytes::new()).await?;
+        Ok(serde_json::Deserializer::from_slice(reply.body()).into_iter().map_while(Result::ok).collect())
+    }
+
+    /// Whether Docker still has the container's event that goes with `time` on its record.
+    async fn has_event(&self, action: &str, container: &str, time: Option<Duration>) -> Result<bool> {
+        let soon = self.clock().await? + Duration::from_secs(1);
+        let events = self.events_until(time.map_or(soon, |time| soon.min(time + EVENT_DELAY))).await?;
+        Ok(events.iter().any(|event| is_event(event, action, container)))
+    }
+
+    /// Whether Docker has restarted since `time` by its clock. It must have had an event by then, such as a container's
+    /// start. `saw_outage` decides where its events cannot.
+    pub async fn has_restarted_since(&self, time: Duration, saw_outage: bool) -> Result<bool> {
+        if self.kind == Kind::Podman || !self.events_until(time).await?.is_empty() {
+            return Ok(false);
+        }
+        self.explains_lost_events(saw_outage).await
+    }
+
+    /// Whether Docker has restarted since the container started, or since it was made if it has not.
+    pub async fn has_restarted_under(&self, container: &ContainerRecord, saw_outage: bool) -> Result<bool> {
+        if let Some(started) = container.started_at {
+            return self.has_restarted_since(started, saw_outage).await;
+        }
+        if self.kind == Kind::Podman || self.has_event("create", &container.id, container.created_at).await? {
+            return Ok(false);
+        }
+        self.explains_lost_events(saw_outage).await
+    }
+
+    /// Whether a restart is why Docker lacks an event, rather than the number of later ones.
+    async fn explains_lost_events(&self, saw_outage: bool) -> Result<bool> {
+        Ok(saw_outage || self.events_until(self.clock().await?).await?.len() < FULL_EVENT_BUFFER)
+    }
+
+    /// For a running container whose attachment is gone. It opens the gate, in case the attachment broke too soon,
+    /// and leaves an event by which [`Engine::has_restarted_since`] knows this run of Docker.
+    pub async fn rejoin(&self, container: &ContainerRecord) -> Result<()> {
+        let attached = match self.kind {
+            Kind::Docker if container.is_gated => self.open_gate_again(&container.id).await,
+            Kind::Docker => self.attach(&container.id).await.map(drop),
+            Kind::Podman => Ok(()),
+        };
+        // A container that has just ended, or is paused, refuses an attachment.
+        attached.or_else(|error| if error.status().is_some() { Ok(()) } else { Err(error) })
+    }
+
+    /// For a container whose end the node did not watch. `saw_outage` says that the engine went away while the node
+    /// took the container to be running.
+    pub async fn lost_exit(&self, id: &str, exit: &Exit, saw_outage: bool) -> Result<Option<LostExit>> {
+        if self.kind == Kind::Podman {
+            // After a reboot, Podman's record has the start of the last run and the end of an earlier one, or none.
+            let end = exit.time().unwrap_or_default();
+            let ended_before_start = exit.started_at().is_some_and(|start| end + EVENT_DELAY < start);
+            return Ok((exit.code < 0 || ended_before_start).then_some(LostExit::Unknown));
+        }
+        let Some(container) = self.find_container(id).await? else { return Ok(None) };
+        if !self.has_restarted_under(&container, saw_outage).await? {
+            return Ok(None);
+        }
+        let about = self.call(Method::GET, "/info", None).await?;
+        let keeps_containers = about.get("LiveRestoreEnabled") == Some(&Value::Bool(true));
+        if !keeps_containers && (saw_outage || SIGNALLED.contains(&exit.code)) {
+            return Ok(Some(LostExit::NoLiveRestore));
+        }
+        let lost = match exit.code {
+            UNKNOWN_TO_DOCKER => LostExit::Unknown,
+            code if SIGNALLED.contains(&code) && saw_outage && !container.is_gated => LostExit::StartedDuringShutdown,
+            _ => return Ok(None),
+        };
+        // If this run of Docker saw it end, the code is its own.
+        let has_seen_exit = self.has_event("die", id, exit.time()).await?;
+        Ok((!has_seen_exit).then_some(lost))
+    }
+}

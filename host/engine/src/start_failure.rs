@@ -1,0 +1,76 @@
+//! Why an engine could not start a container. The engines give only the runtime's words, and no code.
+
+use crate::EngineError;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StartFailure {
+    NoInit,
+    NoSuchProgram,
+    NotExecutable,
+    NoCommand,
+    NoSuchUser,
+    /// The working folder is a file, or cannot be made.
+    WorkDir,
+    /// A mount point is a file, or cannot be made.
+    MountPoint,
+}
+
+impl StartFailure {
+    /// `None` for a refusal that has no known cure.
+    pub fn of(error: &EngineError) -> Option<Self> {
+        let EngineError::Refused { message, .. } = error else { return None };
+        let message = message.to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+        // runc's words come first, and then crun's.
+        let is_about_program = says(&["exec: \"", "executable file", "open executable"]);
+        Some(match () {
+            () if says(&["exec: \"docker-init\""]) => Self::NoInit,
+            () if is_about_program && says(&["permission denied", "is a directory", "not permitted"]) => {
+                Self::NotExecutable
+            }
+            () if is_about_program => Self::NoSuchProgram,
+            () if says(&["no command"]) => Self::NoCommand,
+            () if says(&["unable to find user", "unable to find group"]) => Self::NoSuchUser,
+            () if says(&["error mounting"]) && says(&["not a directory", "read-only file system"]) => Self::MountPoint,
+            // At a create, Docker makes only the working folder.
+            () if message.starts_with("lstat ") && says(&["not a directory"]) => Self::WorkDir,
+            () if says(&["chdir", "workdir", "cannot mkdir", "init: mkdir", "init caused: mkdir"]) => Self::WorkDir,
+            () => return None,
+        })
+    }
+
+    /// What `docker run` and a shell exit with.
+    pub fn exit_code(self) -> Option<i32> {
+        match self {
+            Self::NoSuchProgram => Some(127),
+            Self::NotExecutable => Some(126),
+            _ => None,
+        }
+    }
+
+    pub fn help(self) -> &'static str {
+        match self {
+            Self::NoInit => {
+                "Docker lacks its `docker-init`; the operator can install it, or set `containers.init = false` in berth.toml"
+            }
+            Self::NoSuchProgram => {
+                "the image has no such program; check the first word of `entrypoint` and of `cmd`. A `cmd` that is a \
+                 list has one word in each item, and one that is text needs /bin/sh in the image"
+            }
+            Self::NotExecutable => {
+                "that file is not a program that the image's user may run; make it executable, or name its \
+                 interpreter before it in `cmd`"
+            }
+            Self::NoCommand => "the image has no command of its own; give the op a `cmd`",
+            Self::NoSuchUser => "the image's USER is missing from its own /etc/passwd or /etc/group; rebuild the image",
+            Self::WorkDir => {
+                "`work_dir` cannot be made or entered; choose a folder that exists, or one outside files, read-only \
+                 volumes and resources"
+            }
+            Self::MountPoint => {
+                "a volume's `dest` or a resource's `target` is a file in the image, or lies in a read-only volume; \
+                 choose another path"
+            }
+        }
+    }
+}

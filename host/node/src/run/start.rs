@@ -1,0 +1,132 @@
+//! Starts a container so that its command runs once, whenever the node or the engine goes down.
+//!
+//! Invariant: a daemon's job has the start in its journal before the command can run. From then on, the container is
+//! started again only if the engine's record proves that it has not run.
+
+use std::time::Duration;
+
+use berth_engine::{Engine, EngineError, Gate, Life, Output, StartFailure};
+use berth_job::state::{ErrorEvent, OpError};
+
+use super::host::OpHost;
+use crate::NodeError;
+use crate::patience::MOST_OUTAGES;
+
+/// A request to start it may still be at work, for a process that has died or on a line that broke.
+const START_IN_FLIGHT: Duration = Duration::from_secs(1);
+const MAY_HAVE_RUN: &str = "the engine restarted as it started the container, and lost its exit code, if it had one\n\
+     help: the op may have run, so look at its effects before you run it again";
+
+pub(super) struct Starter<'a> {
+    pub host: &'a OpHost,
+    pub container: &'a str,
+}
+
+/// A container whose command has not run yet.
+pub(super) enum Prepared {
+    /// It has not been started.
+    Attached(Output),
+    /// It has been started, and its command waits.
+    AtGate(Output, Gate),
+    /// The engine went down as it started the container, and cannot start it now. It must be made anew.
+    Wedged,
+}
+
+/// The engine's refusal to create or start a container, with its cure. The op gets the exit code that goes with it.
+pub(super) fn explain(host: &OpHost, doing: &str, cause: NodeError) -> OpError {
+    let failure = if let NodeError::Engine(error) = &cause { StartFailure::of(error) } else { None };
+    let mut error = cause.during(ErrorEvent::ContainerRuntime, doing);
+    if let Some(failure) = failure {
+        error.message += &format!("\nhelp: {}", failure.help());
+        host.run.update(host.index, |op| op.exit_code = failure.exit_code());
+    }
+    error
+}
+
+impl Starter<'_> {
+    fn engine(&self) -> &Engine {
+        &self.host.run.node.engine
+    }
+
+    fn refused(&self, cause: impl Into<NodeError>) -> OpError {
+        explain(self.host, "start the container", cause.into())
+    }
+
+    /// Does all that can be done again without harm.
+    pub async fn prepare(&self) -> Result<Prepared, OpError> {
+        let run = &self.host.run;
+        if self.is_gated().await? {
+            run.guard(self.container).await?;
+            return self.start_up_to_gate().await;
+        }
+        let output = run.patience.insist(|| self.engine().attach(self.container)).await;
+        let output = output.map_err(|cause| self.refused(cause))?;
+        run.guard(self.container).await?;
+        Ok(Prepared::Attached(output))
+    }
+
+    async fn is_gated(&self) -> Result<bool, OpError> {
+        let run = &self.host.run;
+        if !run.is_durable() {
+            return Ok(false);
+        }
+        let found = run.patience.insist(|| self.engine().find_container(self.container)).await;
+        Ok(found.map_err(|cause| self.refused(cause))?.is_some_and(|container| container.is_gated))
+    }
+
+    async fn start_up_to_gate(&self) -> Result<Prepared, OpError> {
+        let start = async || {
+            let (output, gate) = self.engine().attach_at_gate(self.container).await?;
+            self.engine().start_container(self.container).await?;
+            // Docker stops a container whose start ends during its shutdown. By then it takes no new connection.
+            self.engine().find_container(self.container).await?;
+            Ok::<_, EngineError>(Prepared::AtGate(output, gate))
+        };
+        let mut outages = 0;
+        loop {
+            match start().await {
+                Ok(prepared) => return Ok(prepared),
+                Err(error) if outages < MOST_OUTAGES && self.host.run.patience.outlast(&error).await => outages += 1,
+                Err(EngineError::Refused { .. }) if outages > 0 => return Ok(Prepared::Wedged),
+                Err(error) => return Err(self.refused(error)),
+            }
+        }
+    }
+
+    /// Lets the command of a prepared container run. Gives whether that went without an outage.
+    pub async fn start(&self, gate: Option<&mut Gate>) -> Result<bool, OpError> {
+        if let Some(gate) = gate {
+            // If it fails, the gate is opened again when the output is taken up.
+            return Ok(gate.open().await.is_ok());
+        }
+        match self.engine().start_container(self.container).await {
+            Ok(()) => Ok(true),
+            Err(error) if self.host.run.patience.outlast(&error).await => self.resume(true).await.map(|()| false),
+            Err(error) => Err(self.refused(error)),
+        }
+    }
+
+    /// For a container whose start is in the journal, and may or may not have reached the engine.
+    pub async fn resume(&self, saw_outage: bool) -> Result<(), OpError> {
+        let run = &self.host.run;
+        let engine = self.engine();
+        let never_started = async || {
+            let found = engine.find_container(self.container).await?;
+            Ok::<_, EngineError>(found.filter(|container| container.life == Life::NeverStarted))
+        };
+        let ensure = || async {
+            if never_started().await?.is_some() {
+                tokio::time::sleep(START_IN_FLIGHT).await;
+            }
+            let Some(container) = never_started().await? else { return Ok(run.guard_job().await) };
+            if engine.has_restarted_under(&container, saw_outage).await? {
+                return Ok(Err(OpError::new(ErrorEvent::ContainerRuntime, MAY_HAVE_RUN)));
+            }
+            if let Err(error) = run.guard(self.container).await {
+                return Ok(Err(error));
+            }
+            engine.start_container(self.container).await.map(Ok)
+        };
+        run.patience.insist(ensure).await.map_err(|cause| self.refused(cause))?
+    }
+}
