@@ -65,7 +65,8 @@ export class Daemon {
   async configure(settings, hasGpus) {
     const library = hasGpus ? await this.compile("tests/stand-ins/nvml.c") : join(this.home, "absent.so");
     const base = `containers.stop-grace = 0\nserve.ssh = false\ngpus.library = ${JSON.stringify(library)}\n`;
-    writeFileSync(join(this.home, "berth.toml"), base + settings);
+    // The tests' image is only on the engine, and some of their jobs have an owner.
+    writeFileSync(join(this.home, "berth.toml"), `${base}images.allow = ["local/*", "*"]\n${settings}`);
   }
 
   /** A second start takes the same port. */

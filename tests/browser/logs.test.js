@@ -69,6 +69,15 @@ test("lines show as a terminal would leave them, and filter by op and stream", a
   await becomes(() => texts(page), ["err"]);
 });
 
+test("a progress bar is one row, which changes as the bar does", async () => {
+  const bar = String.raw`printf 'first\n\r10%%\r50%%'; until [ -e /tmp/go ]; do sleep 0.1; done; printf '\r100%%\nlast\n'`;
+  const id = await daemon.submit(job(shell("bar", bar)));
+  const page = await open(`#/jobs/${id}`);
+  await becomes(() => texts(page), ["first", "50%"]);
+  await daemon.release(id);
+  await becomes(() => texts(page), ["first", "100%", "last"]);
+});
+
 test("very long lines are cut on the page, searched in full, and capped", async () => {
   const script = "head -c 999994 /dev/zero | tr '\\0' x > /tmp/x; for n in $(seq 34); do cat /tmp/x; echo needle; done";
   const page = await open(`#/jobs/${await daemon.submit(job(shell("long", script)))}`);

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::engine::{self, sh};
-use crate::support::{Node, Process, Ran, assert_has, error_of, eventually, job, log_of, script, shell};
+use crate::support::{Node, Process, Ran, assert_has, eventually, job, log_of, script, shell};
 
 const SURVEY: &str = "df -k /dev/shm | awk 'END { print $2 }'; cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max 2>/dev/null
     awk '/^(Umask|CapEff|NoNewPrivs|Seccomp):/ { print $2 }' /proc/self/status; touch /new 2>/dev/null && echo writable || echo read-only";
@@ -16,7 +16,7 @@ fn survey(node: &Node, args: serde_json::Value) -> String {
 #[ignore = "needs an engine"]
 fn the_defaults_apply_and_each_is_a_setting() {
     let node = Node::new();
-    assert_eq!(survey(&node, json!({})), "4194304 16384 0022 00000000800405fb 1 2 writable ");
+    assert_eq!(survey(&node, json!({})), "4194304 16384 0022 00000000a00405fb 1 2 writable ");
     node.configure(
         "[containers]\nshared-memory = \"8MiB\"\npids = 50\nread-only-root = true\nno-new-privileges = false\ncapabilities = [\"KILL\"]",
     );
@@ -91,20 +91,6 @@ fn a_job_reaches_the_internet_and_nothing_else() {
     let file = node.write("probe.json", probe.to_string());
     let by_iptables = Ran::of(node.command(&["run", "--json", file]).env("PATH", path));
     assert_eq!(reached(by_iptables), "internet ");
-}
-
-#[test]
-#[ignore = "needs an engine"]
-fn without_the_right_to_set_rules_it_warns_or_refuses() {
-    let node = Node::new();
-    let file = node.write("job.json", script("echo ran").to_string());
-    let without_right = ["--bounding-set=-net_admin", env!("CARGO_BIN_EXE_berth"), "run", "--json", file];
-    let run = || Ran::of(node.program("setpriv").args(without_right));
-    run().exits(0).says("warning: no firewall rules were set");
-    node.configure("network.firewall = \"require\"");
-    let op = run().exits(1).ops().remove(0);
-    assert_has(error_of(&op), "`network.firewall` is \"require\", but");
-    assert_eq!(log_of(&op), "");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Logs on disk, `berth logs` and `berth jobs`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{Node, Process, Ran, assert_has, engine, job, log_of, script, shell};
 
@@ -90,4 +90,25 @@ fn output_that_cannot_be_written_is_a_failure() {
     let node = Node::new();
     let mut berth = node.command(&["run", node.write("job.json", script("echo lost").to_string())]);
     Ran::of(berth.stdout(std::fs::File::create("/dev/full").unwrap())).exits(1).says("`berth logs` has all of it");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_line_is_shown_as_it_grows_and_is_one_entry_in_the_end() {
+    let node = Node::new();
+    let wait = |file| format!("until [ -e /tmp/{file} ]; do sleep 0.1; done");
+    let script = format!("printf '\\rstep 1'; {}; printf '\\rstep 2\\ndots..'; {}; echo .", wait("a"), wait("b"));
+    let results = json!({"results": {"bar": "1\\rstep 2", "dots": "dots\\.+"}});
+    let running = node.start(&job([shell("main", &script, results)]), &[]);
+    for (shown, file) in [("\rstep 1", "/tmp/a"), ("dots..", "/tmp/b")] {
+        let id = node.job_that_printed(shown);
+        engine::try_docker(&["exec", "--detach", &format!("{id}-0"), "touch", file]);
+    }
+    let flow = running.finish().exits(0).says("main | \rstep 1\rstep 2\nmain | dots...\n").json();
+    let op = &flow["opStates"][0];
+    assert_eq!(op["results"], json!({"bar": ["1\rstep 2"], "dots": ["dots..."]}));
+    for entries in [op["logs"].clone(), node.berth(&["logs", flow["id"].as_str().unwrap(), "--json"]).json()] {
+        let texts = Value::from_iter(entries.as_array().unwrap().iter().map(|entry| entry["log"].clone()));
+        assert_eq!(texts, json!(["\rstep 1\rstep 2\n", "dots...\n"]));
+    }
 }

@@ -52,3 +52,26 @@ fn closing_the_terminal_stops_the_job_in_good_order() {
     assert_eq!((&flow["outcome"], &flow["opStates"][0]["exitCode"]), (&json!("stopped"), &json!(3)));
     eventually("the cleanup", || engine::remains_of(&id).is_empty().then_some(()));
 }
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_progress_bar_shows_while_it_runs_in_berth_run_and_in_a_follower() {
+    let node = Node::new();
+    let bar = "printf '\\r10%%\\r50%%' >&2; until [ -e /tmp/go ]; do sleep 0.1; done; printf '\\r100%%\\n' >&2";
+    let show = |args: &str, screen: &'static str| {
+        let line = format!("stty cols 100 rows 30; {} {args}", env!("CARGO_BIN_EXE_berth"));
+        let mut script = node.program("script");
+        let process = Process::spawn(script.args(["-qfec", &line, screen]).env("TERM", "xterm"));
+        let shown = || std::fs::read_to_string(node.path(screen)).unwrap_or_default();
+        eventually("the bar", || shown().contains("main | \x1B[0m50%").then_some(()));
+        process
+    };
+    let running = show(&format!("run {}", node.write("job.json", script(bar).to_string())), "run.txt");
+    let id = node.berth(&["jobs", "--json"]).json()[0]["id"].as_str().unwrap().to_owned();
+    let following = show(&format!("logs -f {id}"), "logs.txt");
+    engine::try_docker(&["exec", "--detach", &format!("{id}-0"), "touch", "/tmp/go"]);
+    for process in [running, following] {
+        let shown = process.finish().exits(0).prints("main | \x1B[0m100%\r\n").stdout;
+        assert!(!shown.contains("50%\r\n"), "{shown:?}");
+    }
+}

@@ -19,7 +19,8 @@ use tungstenite::{Message, WebSocket};
 
 use crate::support::{Node, Process, Ran, eventually, script, tools};
 
-pub const SETTINGS: &str = "containers.stop-grace = 0\nserve.ssh = 0\n";
+/// The tests' images are only on the engine, and their jobs have an owner.
+pub const SETTINGS: &str = "containers.stop-grace = 0\nserve.ssh = 0\nimages.allow = [\"local/*\", \"*\"]\n";
 /// The address of the key whose bytes are all 7.
 const OWNER: &str = "GmaDrppBC7P5ARKV8g3djiwP89vz1jLK23V2GBjuAEGB";
 pub const HOLD: &str = "echo holding; until [ -e /tmp/go ]; do sleep 0.1; done; echo released";

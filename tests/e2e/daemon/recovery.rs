@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Daemon, HOLD, SETTINGS, node};
 use crate::resources::{config, described, listed};
 use crate::support::server::{Reply, Server};
-use crate::support::{Node, engine, error_of, eventually, job, log_of, script, shell};
+use crate::support::{Dice, Node, assert_has, engine, error_of, eventually, job, log_of, rounds, script, shell};
 
 const COUNT: &str = "i=0; until [ -e /tmp/go ]; do i=$((i+1)); echo $i; echo e$i >&2; usleep 5000; done; printf end$i";
 
@@ -110,6 +110,47 @@ fn an_overflow_of_the_engines_log_is_said_even_if_nothing_came_before() {
 
 #[test]
 #[ignore = "needs an engine"]
+fn a_log_that_rotates_on_the_engine_after_a_restart_has_each_line_once() {
+    let node = node("logs.cap = \"32MiB\"");
+    let daemon = Daemon::start(&node);
+    // Docker's log takes six bytes for each of these characters, so it rotates twice before the op's log is half full.
+    let flood = "wide=$(printf %01000d 0 | tr 0 '<'); for k in $(seq 0 11); do \
+                 seq $((k * 1000 + 1)) $((k * 1000 + 1000)) | sed \"s/$/$wide/\"; sleep 0.3; done";
+    let id = node.submit(&script(&format!("{HOLD}; {flood}")), &[]);
+    node.printed(&id, "holding");
+    daemon.end(Signal::KILL);
+    let _daemon = Daemon::start(&node);
+    node.berth(&["exec", &id, "touch", "/tmp/go"]);
+    let ran = node.berth(&["logs", "-f", &id]).exits(0);
+    let numbers = ran.stdout.lines().skip(2).map(|line| line.trim_end_matches('<').parse());
+    assert!(numbers.eq((1..=12_000).map(Ok)), "{} lines, and {}", ran.stdout.lines().count(), ran.stderr);
+    assert_eq!(ran.stderr, "");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn an_op_that_ended_unwatched_has_its_own_end_and_its_own_exit_code() {
+    let node = node("");
+    let daemon = Daemon::start(&node);
+    let id = node.submit(&script(&format!("{HOLD}; exit 255")), &[]);
+    node.printed(&id, "holding");
+    daemon.end(Signal::KILL);
+    finish_unwatched(&id);
+    let ended_by = u64::try_from(std::time::UNIX_EPOCH.elapsed().unwrap().as_millis()).unwrap();
+    let daemon = Daemon::start(&node);
+    let state = node.ended(&id);
+    let op = &state["opStates"][0];
+    assert_eq!((&op["exitCode"], &op["errors"]), (&json!(255), &json!([])));
+    let finished = op["diagnostics"]["state"]["FinishedAt"].as_str().unwrap();
+    let finished = humantime::parse_rfc3339(finished).unwrap().duration_since(std::time::UNIX_EPOCH).unwrap();
+    assert_eq!([&op["endTime"], &state["endTime"]], [&json!(finished.as_millis()); 2]);
+    assert!(op["endTime"].as_u64().unwrap() <= ended_by);
+    let timeline = daemon.call("GET", &format!("/jobs/{id}/progress"), &daemon.operator(), None).stdout;
+    assert_has(&timeline, &format!("\"end\":{}", op["endTime"]));
+}
+
+#[test]
+#[ignore = "needs an engine"]
 fn past_its_deadline_a_resumed_job_keeps_only_what_ended_in_time() {
     let node = node("");
     let daemon = Daemon::start(&node);
@@ -195,7 +236,6 @@ fn essence(state: &Value) -> Value {
 #[test]
 #[ignore = "needs an engine"]
 fn a_crash_at_any_instant_changes_no_result() {
-    let number = |name, usual: u64| std::env::var(name).map_or(usual, |text: String| text.parse().unwrap());
     let server = Server::start(|request| {
         Reply::file(request, request.target[1..].repeat(20_000).as_bytes(), "1")
             .with(|it| it.pause = Duration::from_millis(20))
@@ -204,13 +244,13 @@ fn a_crash_at_any_instant_changes_no_result() {
     let (mut daemon, began) = (Daemon::start(&node), Instant::now());
     let undisturbed = essence(&node.ended(&node.submit(&eventful(&server, "at-rest"), &[])));
     assert_eq!(undisturbed[3][4][5], "read\nweb\nclient\nlast\n", "{undisturbed}");
-    let (span, mut random) = (began.elapsed().min(Duration::from_secs(4)), number("BERTH_TEST_SEED", 6));
-    for round in 0..number("BERTH_TEST_CRASHES", 20) {
+    let span = began.elapsed().min(Duration::from_secs(4));
+    let mut dice = Dice::seeded();
+    for round in 0..rounds("BERTH_TEST_CRASHES", 6) {
         let id = node.submit(&eventful(&server, &format!("{round:07}")), &[]);
         // Every fourth job is hit again, as it is being taken up.
         for limit in [span, span / 8].into_iter().take(if round % 4 == 0 { 2 } else { 1 }) {
-            random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-            std::thread::sleep(limit.mul_f64((random >> 40) as f64 / f64::from(1 << 24)));
+            std::thread::sleep(dice.part_of(limit));
             daemon.end(Signal::KILL);
             daemon = Daemon::start(&node);
         }
@@ -242,11 +282,16 @@ fn alone_a_restart_of_the_engine_costs_a_job_nothing() {
     });
     let process = engine::docker(&["inspect", "--format", "{{.State.Pid}}", &container]);
     let its_tmp = PathBuf::from(format!("/proc/{process}/root/tmp"));
-    let meanwhile = engine::while_down(|| {
+    let meanwhile = engine::restart(Signal::TERM, || {
         std::fs::write(its_tmp.join("down"), "").unwrap();
         eventually("output with no engine", || its_tmp.join("sixty").exists().then_some(()));
         node.submit(&script("echo late"), &[])
     });
     assert_eq!(log_of(&node.ended(&meanwhile)["opStates"][0]), "late\n");
-    assert_counted(&node.release(&counting));
+    let state = node.release(&counting);
+    assert_counted(&state);
+    let mark = "[berth: Docker restarted while this op ran; what the op printed at that instant may be missing]\n";
+    let log = log_of(&state["opStates"][0]);
+    let (before, _) = log.split_once(mark).unwrap_or_default();
+    assert_eq!(before.lines().count(), if engine::is_podman() { 0 } else { 60 }, "{log}");
 }

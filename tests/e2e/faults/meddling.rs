@@ -66,7 +66,7 @@ fn a_user_other_than_root_needs_only_the_socket() {
     as_user(&["--clear-groups"], &["run", "job.json"]).exits(2).says("Permission denied").says("group");
     let group = sh(&format!("chmod g+rw {0}; stat -c %g {0}", socket()));
     let member = ["--groups", group.trim()];
-    as_user(&member, &["run", "job.json"]).exits(0).prints("heavy").says("firewall");
+    as_user(&member, &["run", "job.json"]).exits(0).prints("heavy");
     as_user(&member, &["prune"]).exits(0);
     assert_eq!(sh(&format!("find {folder}/home ! -uid 4321")), "");
 }

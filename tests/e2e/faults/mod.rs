@@ -5,3 +5,4 @@ mod disk;
 mod engine;
 mod line;
 mod meddling;
+mod restarts;

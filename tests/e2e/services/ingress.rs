@@ -189,7 +189,10 @@ fn a_published_port_has_a_fixed_address() {
 #[test]
 #[ignore = "needs an engine"]
 fn a_deployment_is_balanced_among_its_healthy_jobs_whichever_process_has_the_port() {
-    let config = format!("{QUICK}health.continuous-interval = \"100ms\"\ningress.listen = {:?}", free_address());
+    // One of the jobs has another owner, and the image is only on the engine.
+    let listed = "images.allow = [\"local/services\"]\n";
+    let config =
+        format!("{QUICK}{listed}health.continuous-interval = \"100ms\"\ningress.listen = {:?}", free_address());
     let node = Node::new().with(&config);
     let mut job: Value =
         job([service("web", &format!("touch /tmp/flag; {HTTPD}"), checked(80, get_check("/cgi-bin/flag")))]);

@@ -1,8 +1,10 @@
 //! Looks at the private engine through the `docker` command, so not through the code under test.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use rustix::process::Signal;
 
 use super::{IMAGE, Ran, eventually};
 
@@ -32,11 +34,15 @@ pub fn sh(script: &str) -> String {
     Ran::of(Command::new("sh").args(["-ec", script])).exits(0).stdout
 }
 
-/// Has whatever started the engine stop it, does `meanwhile` once its process has gone, and waits for the next one.
-pub fn while_down<T>(meanwhile: impl FnOnce() -> T) -> T {
-    let [request, exited] =
-        ["engine-down", "engine-exited"].map(|it| Path::new(&variable("BERTH_TEST_OUTSIDE")).join(it));
-    fs::write(&request, "").unwrap();
+/// The folder of whatever started the engine, which has the engine's configuration and its log.
+pub fn outside() -> PathBuf {
+    variable("BERTH_TEST_OUTSIDE").into()
+}
+
+/// Has the engine ended by `signal`, does `meanwhile` once its process has gone, and waits for the next one.
+pub fn restart<T>(signal: Signal, meanwhile: impl FnOnce() -> T) -> T {
+    let [request, exited] = ["engine-down", "engine-exited"].map(|name| outside().join(name));
+    fs::write(&request, signal.as_raw().to_string()).unwrap();
     eventually("the engine to stop", || exited.exists().then_some(()));
     let outcome = meanwhile();
     fs::remove_file(request).unwrap();
@@ -65,9 +71,15 @@ pub fn root_archive(archive: &Path, fill: impl FnOnce(&Path)) {
 }
 
 pub fn make_image(name: &str, fill: impl FnOnce(&Path)) {
+    make_image_with(name, &[], fill);
+}
+
+/// `instructions` are lines of a Dockerfile.
+pub fn make_image_with(name: &str, instructions: &[&str], fill: impl FnOnce(&Path)) {
     let archive = tempfile::NamedTempFile::new().unwrap();
     root_archive(archive.path(), fill);
-    docker(&["import", "--change", "ENV PATH=/bin", archive.path().to_str().unwrap(), name]);
+    let changes = ["ENV PATH=/bin"].iter().chain(instructions).flat_map(|line| ["--change", line]);
+    docker(&Vec::from_iter(["import"].into_iter().chain(changes).chain([archive.path().to_str().unwrap(), name])));
 }
 
 /// Copies one of the machine's programs, with its libraries, into an image's root folder.

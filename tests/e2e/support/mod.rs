@@ -1,24 +1,27 @@
 //! A node in a temporary folder, and ways to say what a job is.
 
+mod compiled;
+mod dice;
 pub mod engine;
 pub mod registry;
 pub mod server;
 pub mod tls;
 
-use std::ffi::OsString;
 use std::fs;
 use std::io::{Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
+pub use self::dice::{Dice, rounds};
+
 pub const IMAGE: &str = "local/busybox:1";
 const PATIENCE: Duration = Duration::from_secs(90);
+/// A look often starts a program, so looks that go on for long come less often.
+const POLL_INTERVALS: std::ops::RangeInclusive<Duration> = Duration::from_millis(25)..=Duration::from_millis(250);
 
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
@@ -75,7 +78,7 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
             return found;
         }
         assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(50));
+        std::thread::sleep((started.elapsed() / 4).clamp(*POLL_INTERVALS.start(), *POLL_INTERVALS.end()));
     }
 }
 
@@ -201,28 +204,8 @@ impl Node {
 
     /// The same with its plugins compiled already, which takes a debug build seconds.
     pub fn offline() -> Self {
-        static COMPILED: LazyLock<Vec<(OsString, Vec<u8>)>> = LazyLock::new(|| {
-            let source = |name| {
-                format!("plugins.{name}.source = {:?}\n", repository().join(format!("tests/plugins/dist/{name}.wasm")))
-            };
-            let node = Node::cold().with(source("listed") + &source("unruly"));
-            node.validate(&job([])).exits(0);
-            let files = fs::read_dir(node.home().join("compiled")).unwrap().flatten();
-            files.map(|file| (file.file_name(), fs::read(file.path()).unwrap())).collect()
-        });
         let node = Self::cold();
-        let folder = node.home().join("compiled");
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).unwrap();
-        for (name, content) in COMPILED.iter() {
-            fs::File::options()
-                .write(true)
-                .create_new(true)
-                .mode(0o600)
-                .open(folder.join(name))
-                .unwrap()
-                .write_all(content)
-                .unwrap();
-        }
+        compiled::copy_to(&node.home().join("compiled"));
         node
     }
 

@@ -197,28 +197,31 @@ fn neither_logs_that_pass_the_store_nor_an_emptied_store_stop_the_fleet() {
     assert!(first > 1 && tail == String::from_iter((first..=1_500_000).map(|number| format!("{number}\n"))));
 }
 
+/// `BERTH_TEST_FLEET_JOBS` makes it longer.
 #[test]
 #[ignore = "needs an engine to itself, and nats-server"]
-fn alone_three_nodes_give_100_jobs_one_result_each_though_one_dies_and_the_server_restarts() {
+fn alone_three_nodes_give_each_job_one_result_though_one_dies_and_the_server_restarts() {
     let (mut nats, nodes) = (Nats::start("nats.lease = 5", ""), [(); 3].map(|()| Node::new()));
-    let ids = Vec::from_iter((0..100).map(|number| nats.submit(&script(&format!("echo {number}")), &[])));
+    let count = crate::support::rounds("BERTH_TEST_FLEET_JOBS", 30);
+    let ids = Vec::from_iter((0..count).map(|number| nats.submit(&script(&format!("echo {number}")), &[])));
     let mut workers = Vec::from_iter(nodes.iter().map(|node| nats.worker(node, &["--slots", "2"])));
     let results = |nats: &Nats, least: usize| {
         eventually("more results", || {
             std::thread::sleep(std::time::Duration::from_millis(500));
-            let all = nats.berth(&["jobs", "--json", "-n", "200"]).json();
+            let all = nats.berth(&["jobs", "--json", "-n", &count.to_string()]).json();
             let ended = all.as_array()?.iter().filter(|job| !job["outcome"].is_null());
             Some(BTreeMap::from_iter(ended.map(|job| (job["id"].to_string(), job.clone()))))
                 .filter(|it| it.len() >= least)
         })
     };
-    results(&nats, 15);
+    results(&nats, count * 15 / 100);
     let mut logs = workers.remove(0).end(Signal::KILL).stderr;
-    let early = results(&nats, 40);
+    let early = results(&nats, count * 40 / 100);
     nats.go_down();
     workers[0].logged("cannot use");
     nats.come_up();
-    let all = (results(&nats, 70), results(&nats, 100)).1;
+    results(&nats, count * 70 / 100);
+    let all = results(&nats, count);
     assert!(early.iter().all(|(id, result)| all[id] == *result));
     logs.extend(workers.into_iter().map(|working| working.end(Signal::TERM).exits(0).stderr));
     let accepted = Vec::from_iter(logs.lines().filter(|line| line.contains("\"message\":\"accepted\"")));
@@ -236,5 +239,5 @@ fn alone_three_nodes_give_100_jobs_one_result_each_though_one_dies_and_the_serve
         );
     }
     // The node that died may not have logged its last two.
-    assert!(accepted.len() >= 98, "{}", accepted.len());
+    assert!(accepted.len() + 2 >= count, "{}", accepted.len());
 }

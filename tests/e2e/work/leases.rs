@@ -120,7 +120,7 @@ fn alone_a_node_whose_engine_has_gone_claims_nothing_and_stops() {
     let (node, coordinator) = (Node::new(), Coordinator::start(&[]));
     let working = coordinator.worker(&node, &["--max-consecutive-failures", "2"]);
     working.logged("working");
-    let (job, ran) = engine::while_down(|| {
+    let (job, ran) = engine::restart(Signal::TERM, || {
         working.logged("the engine does not answer");
         (coordinator.submit(&command(DONE, json!({}))), working.finish())
     });

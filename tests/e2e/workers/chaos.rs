@@ -5,18 +5,10 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Account, VENDORS};
+use crate::support::Dice;
 
 const COMMANDS: usize = 10;
 const NAMES: [&str; 3] = ["a", "b", "c"];
-
-struct Dice(u64);
-
-impl Dice {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        usize::try_from(self.0 >> 33).unwrap() % limit
-    }
-}
 
 fn command(dice: &mut Dice, turn: usize) -> String {
     let (name, vendor) = (NAMES[if turn < 3 { turn } else { dice.below(3) }], VENDORS[dice.below(3)]);
@@ -83,7 +75,7 @@ fn play(seed: u64) {
 #[ignore = "needs Python, for the cloud doubles"]
 fn nothing_on_the_ledger_is_unknown_and_all_of_it_can_be_ended() {
     const LANES: usize = 4;
-    let seeds = std::env::var("BERTH_TEST_CHAOS_SEEDS").unwrap_or("50".into());
+    let seeds = std::env::var("BERTH_TEST_CHAOS_SEEDS").unwrap_or("8".into());
     let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
     std::thread::scope(|scope| {

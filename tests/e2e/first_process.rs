@@ -1,0 +1,81 @@
+//! A container's first process: the init before it, and what is said when it cannot run.
+
+use serde_json::{Value, json};
+
+use crate::daemon::{Daemon, SETTINGS};
+use crate::support::engine::{make_image, make_image_with, sh};
+use crate::support::{Node, assert_has, error_of, job, log_of, script, shell};
+
+fn running(id: &str, args: Value) -> Value {
+    shell(id, "", json!({"args": args}))
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn orphans_are_reaped_and_a_stop_reaches_a_process_with_no_handler() {
+    let node = Node::new().with("containers.stop-grace = \"1h\"");
+    // An orphan that nothing reaps keeps its folder in /proc for ever.
+    let orphan =
+        "pid=$(sh -c 'sleep 0.2 > /dev/null & echo $!'); while [ -e /proc/$pid ]; do sleep 0.1; done; echo reaped";
+    let mut process = node.start(&script(&format!("({orphan}) & exec sleep 600")), &[]);
+    node.job_that_printed("reaped");
+    process.signal(rustix::process::Signal::TERM);
+    assert_eq!(process.finish().exits(130).ops()[0]["exitCode"], 143);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn an_image_that_brings_an_init_keeps_it_as_the_first_process() {
+    make_image_with("local/own-init:1", &["ENTRYPOINT [\"/init\"]"], |root| {
+        sh(&format!("cd {}; printf '#!/bin/sh\\necho $$\\n' > init; chmod 755 init", root.display()));
+    });
+    let definition =
+        job([running("own", json!({"image": "local/own-init:1", "cmd": []})), shell("plain", "echo $$", json!({}))]);
+    let are_first = |state: Value| [0, 1].map(|op| log_of(&state["opStates"][op]) == "1\n");
+    let node = Node::new().with(SETTINGS);
+    assert_eq!(are_first(node.run(&definition).exits(0).json()), [true, false]);
+    let _daemon = Daemon::start(&node);
+    assert_eq!(are_first(node.ended(&node.submit(&definition, &[]))), [true, false]);
+    node.configure("containers.init = false");
+    assert_eq!(are_first(node.run(&definition).exits(0).json()), [true, true]);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_program_that_cannot_run_has_the_engines_exit_code_and_its_cure() {
+    make_image("local/not-executable:1", |root| std::fs::write(root.join("text"), "words").unwrap());
+    let definition = job([
+        running("missing", json!({"cmd": ["no-such-program"]})),
+        running("text", json!({"image": "local/not-executable:1", "cmd": ["/text"]})),
+        running("folder", json!({"cmd": ["/tmp"]})),
+    ]);
+    let node = Node::new().with(SETTINGS);
+    let _daemon = Daemon::start(&node);
+    for state in [node.run(&definition).exits(1).json(), node.ended(&node.submit(&definition, &[]))] {
+        let ops = state["opStates"].as_array().unwrap();
+        assert_eq!(Value::from_iter(ops.iter().map(|op| op["exitCode"].clone())), json!([127, 126, 126]), "{state:#}");
+        assert_has(error_of(&ops[0]), "no-such-program");
+        assert_has(error_of(&ops[0]), "help: the image has no such program");
+        assert_has(error_of(&ops[1]), "make it executable");
+    }
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_daemons_op_gets_its_words_its_variables_and_no_input_with_a_shell_in_the_image_or_without() {
+    make_image("local/no-shell:1", |root| std::fs::remove_file(root.join("bin/sh")).unwrap());
+    let node = Node::new().with(SETTINGS);
+    let _daemon = Daemon::start(&node);
+    let definition = job([
+        running("words", json!({"cmd": ["printf", "[%s]", "$HOME", "two words", ""]})),
+        running(
+            "dotted",
+            json!({"cmd": ["awk", "BEGIN { print ENVIRON[\"node.name\"] }"], "env": {"node.name": "kept"}}),
+        ),
+        running("input", json!({"cmd": ["wc", "-c"]})),
+        running("no-shell", json!({"image": "local/no-shell:1", "cmd": ["echo", "ran"]})),
+    ]);
+    let state = node.ended(&node.submit(&definition, &[]));
+    let logs = [0, 1, 2, 3].map(|op| log_of(&state["opStates"][op]));
+    assert_eq!(logs, ["[$HOME][two words][]", "kept\n", "0\n", "ran\n"], "{state:#}");
+}
