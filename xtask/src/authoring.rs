@@ -68,7 +68,7 @@ impl Workshop {
             .args(templates)
             .run()?;
         let mut clippy = cargo(&["clippy", "--quiet", "--target-dir"]);
-        clippy.arg(target_folder().join("tmp/lint")).args(["--", "--deny", "warnings"]);
+        clippy.arg(target_folder().join("tmp/toolchains")).args(["--", "--deny", "warnings"]);
         clippy.current_dir(example("container-map")).run()
     }
 

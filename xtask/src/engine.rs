@@ -18,6 +18,9 @@ use crate::shell::{Run, as_root, command, root, say, search_path};
 
 pub const SOCKET: &str = "/run/berth-private-engine.sock";
 const START_LIMIT: Duration = Duration::from_secs(90);
+/// Short, since a test may want the engine stopped at a certain instant.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_START_TRIES: usize = 10;
 /// The variables that outlast `sudo`, by how their names start.
 const PASSED_ON: [&str; 4] = ["BERTH_NOSANA_CORPUS", "BERTH_PROVIDER_SPECS", "BERTH_TEST_", "SSL_CERT"];
 /// For the one test that fetches a real model.
@@ -49,6 +52,7 @@ impl Kind {
             Self::Podman => &[
                 ("podman", "podman"),
                 ("runc", "runc"),
+                ("catatonit", "catatonit"),
                 ("/usr/lib/podman/netavark", "netavark"),
                 ("/usr/lib/podman/aardvark-dns", "aardvark-dns"),
             ],
@@ -94,11 +98,9 @@ pub fn inside_namespaces(kind: Kind, folder: &Path, words: &[OsString]) -> Resul
     let mut daemon = daemon(kind, folder)?;
     std::os::unix::process::CommandExt::process_group(&mut daemon, 0);
     daemon.current_dir(folder).stdout(log.try_clone()?).stderr(log);
-    let mut start = || {
-        daemon.spawn().map_err(Into::into).and_then(|mut child| wait_until_ready(&mut child, folder).map(|()| child))
-    };
-    let stop = |child: &mut Child| {
-        kill_process(Pid::from_child(child), Signal::TERM).map_err(Into::into).and_then(|()| child.wait())
+    let mut start = || start_engine(&mut daemon, folder);
+    let stop = |child: &mut Child, signal| {
+        kill_process(Pid::from_child(child), signal).map_err(Into::into).and_then(|()| child.wait())
     };
     let mut running = start()?;
     let outcome = image::import(Path::new(SOCKET)).and_then(|()| {
@@ -109,20 +111,22 @@ pub fn inside_namespaces(kind: Kind, folder: &Path, words: &[OsString]) -> Resul
         let (work, mut is_down) = (std::thread::spawn(move || command.run()), false);
         let exited = folder.join("engine-exited");
         while !work.is_finished() || is_down {
-            // A test has the engine stopped for as long as it keeps this file. The other tells it of the exit.
-            let is_wanted_down = folder.join("engine-down").exists() && !work.is_finished();
-            match (std::mem::replace(&mut is_down, is_wanted_down), is_wanted_down) {
-                (false, true) => stop(&mut running).and_then(|_| fs::write(&exited, ""))?,
-                (true, false) => {
+            // A test has the engine stopped for as long as it keeps this file, which holds the number of the signal.
+            // The other file tells it of the exit.
+            let request = fs::read_to_string(folder.join("engine-down")).ok().filter(|_| !work.is_finished());
+            let signal = request.and_then(|number| Signal::from_named_raw(number.parse().ok()?));
+            match (std::mem::replace(&mut is_down, signal.is_some()), signal) {
+                (false, Some(signal)) => stop(&mut running, signal).and_then(|_| fs::write(&exited, ""))?,
+                (true, None) => {
                     fs::remove_file(&exited)?;
                     running = start()?;
                 }
-                _ => std::thread::sleep(Duration::from_millis(100)),
+                _ => std::thread::sleep(POLL_INTERVAL),
             }
         }
         work.join().ok().context("the command's thread failed")?
     });
-    stop(&mut running)?;
+    stop(&mut running, Signal::TERM)?;
     outcome
 }
 
@@ -190,13 +194,27 @@ fn podman_as_nobody(folder: &Path) -> Result<Command> {
     Ok(podman)
 }
 
-fn wait_until_ready(daemon: &mut Child, folder: &Path) -> Result<()> {
+/// An engine that was killed may leave a helper that is still ending, and its next start fails until that has gone.
+fn start_engine(daemon: &mut Command, folder: &Path) -> Result<Child> {
+    for _ in 0..MAX_START_TRIES {
+        let mut child = daemon.spawn()?;
+        if becomes_ready(&mut child)? {
+            return Ok(child);
+        }
+        if child.try_wait()?.is_none() {
+            break;
+        }
+    }
+    bail!("the engine did not start:\n{}", fs::read_to_string(folder.join("engine.log"))?)
+}
+
+fn becomes_ready(daemon: &mut Child) -> Result<bool> {
     let started = Instant::now();
     while image::request(Path::new(SOCKET), "GET /_ping", &[]).is_err() {
         if daemon.try_wait()?.is_some() || started.elapsed() > START_LIMIT {
-            bail!("the engine did not start:\n{}", fs::read_to_string(folder.join("engine.log"))?);
+            return Ok(false);
         }
         std::thread::sleep(Duration::from_millis(50));
     }
-    Ok(())
+    Ok(true)
 }

@@ -5,11 +5,14 @@ mod bench;
 mod demo;
 mod dist;
 mod engine;
+mod engine_tests;
 mod image;
 mod inference;
 mod packages;
 mod plugins;
 mod shell;
+mod soak;
+mod stages;
 mod test;
 mod tools;
 
@@ -33,6 +36,8 @@ enum Task {
     },
     /// Run the linters and every test, on private Docker and Podman engines
     Test(test::Options),
+    /// Run the tests that restart, crash and fail things at random, for many rounds
+    Soak(soak::Options),
     /// Build a tarball and a Debian package in target/dist
     Dist {
         /// Package this binary instead of building one
@@ -78,6 +83,7 @@ fn main() -> ExitCode {
         Task::Inference { engine } => inference::run(engine),
         Task::Ask { berth, home, servers } => inference::ask(&berth, &home, &servers),
         Task::Test(options) => test::run(&options),
+        Task::Soak(options) => soak::run(&options),
         Task::Authoring => test::check_authoring(),
         Task::Bench(options) => bench::run(&options),
         Task::Measure(options) => bench::measure(&options),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::shell::{Run, cargo, command, find, root, say, search_path, target_folder, tools_folder};
+use crate::shell::{Run, cargo, command, find, leave_out, root, say, search_path, target_folder, tools_folder};
 
 const COMPILER: &str = "1.96.0";
 const TARGET: &str = "wasm32-unknown-unknown";
@@ -125,7 +125,7 @@ pub fn rebuild(only_check: bool) -> Result<()> {
             (true, _) => {}
             (false, true) if is_same_build => bail!("{} is out of date: run `cargo xtask plugins`", plugin.name),
             (false, true) => {
-                say(format!("{} builds, but with another build of the compiler; bytes not compared", plugin.name))
+                leave_out(format!("the comparison of {}, since the compiler is another build", plugin.name))?
             }
             (false, false) => {
                 ensure!(

@@ -20,6 +20,14 @@ pub fn say(message: impl AsRef<str>) {
     eprintln!("xtask: {}", message.as_ref());
 }
 
+/// Says that a check cannot be made here. In CI that is an error.
+pub fn leave_out(what: impl AsRef<str>) -> Result<()> {
+    let what = what.as_ref();
+    ensure!(std::env::var_os("CI").is_none_or(|value| value.is_empty()), "CI is set, and this would leave out {what}");
+    say(format!("leaving out {what}"));
+    Ok(())
+}
+
 /// An ordinary user's `PATH` lacks the folders of daemons.
 pub fn search_path() -> String {
     format!("{}:/usr/sbin:/sbin:{}", std::env::var("PATH").unwrap_or_default(), servers_folder().join("bin").display())

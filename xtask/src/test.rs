@@ -1,51 +1,44 @@
 //! Everything that CI checks.
+//!
+//! Installing waits on the network, and the engine tests wait on the engine. So the first runs beside the build of the
+//! tests, and the second beside all the other builds. No two builds run at once.
 
-use std::ffi::OsString;
-
-use anyhow::{Result, anyhow};
+use anyhow::{Result, ensure};
 
 use crate::authoring::Workshop;
-use crate::engine::{self, Kind};
-use crate::packages::{self, Need};
-use crate::shell::{Run, build, cargo, command, say, target_folder};
+use crate::engine::Kind;
+use crate::engine_tests::{ALONE, EngineTests, TOOLCHAINS, test_threads};
+use crate::shell::{Run, cargo, command, say, target_folder};
+use crate::stages::{Stages, give_way, side_by_side};
 use crate::{dist, plugins, tools};
 
-const TEST_NEEDS: [Need; 14] = [
-    ("chromium", "chromium"),
-    ("faketime", "faketime"),
-    ("nats-server", "nats-server"),
-    ("xz", "xz-utils"),
-    ("ssh", "openssh-client"),
-    ("nc.openbsd", "netcat-openbsd"),
-    ("docker", "docker-cli"),
-    ("docker-registry", "docker-registry"),
-    ("curl", "curl"),
-    ("htpasswd", "apache2-utils"),
-    ("nginx", "nginx-light"),
-    ("openssl", "openssl"),
-    ("script", "bsdutils"),
-    ("websocketd", "websocketd"),
-];
-
-/// These fetch packages, so they cannot run beside a private engine.
-const TOOLCHAINS: &str = "toolchains::";
-/// These stop the engine, so no other test can run beside them.
-const ALONE: &str = "::alone_";
-/// Which engine runs is nothing to these.
-const ON_ONE_ENGINE: [&str; 12] = [
+/// These need the example plugins, which are built meanwhile.
+const EXAMPLES: &str = "plugins::examples::";
+/// Which engine runs is nothing to these, and many use none.
+const ON_ONE_ENGINE: [&str; 16] = [
     "::a_hung_engine",
     "daemon::access",
     "dashboard::",
     "drift::",
     "faults::clock",
     "faults::disk",
+    "job_values::",
     "limits::",
     "plugins::",
+    "resources::hub::the_shipped",
+    "resources::ollama",
+    "resources::s3",
     "resources::served",
     "work::fleet",
     "work::leases",
     "workers::",
 ];
+/// These are about a rootless engine, and run on no other.
+const ROOTLESS_ONLY: &str = "::rootless_";
+/// These are about what only Docker does.
+const DOCKER_ONLY: &str = "_docker_";
+/// What differs without root is how ports are reached and how jobs are isolated. Limits do not exist there.
+const ON_ROOTLESS: [&str; 3] = ["services::", "isolation::", "image_users::ops_of_several"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -53,87 +46,91 @@ pub struct Options {
     #[arg(long)]
     engine: Option<Kind>,
     /// Run only the tests that need an engine and have this in their names
-    filter: Vec<OsString>,
+    filter: Vec<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let engines = options.engine.map_or(Kind::ALL.into(), |kind| vec![kind]);
-    packages::install_missing(&engines.iter().flat_map(|kind| kind.needs()).chain(TEST_NEEDS).collect::<Vec<_>>())?;
     if options.engine.is_none() && options.filter.is_empty() {
-        lint()?;
-        // Both leave a core idle for most of their time.
-        let installing = std::thread::spawn(|| tools::install().and_then(|_| tools::install_clients()));
-        let (rebuilt, installed) = (plugins::rebuild(true), installing.join());
-        rebuilt.and(installed.map_err(|_| anyhow!("installing the tools panicked"))?)?;
-        cargo(&["test", "--workspace", "--locked", "--", &test_threads()]).run().and_then(|()| check_authoring())?;
-    } else if options.filter.is_empty() || options.filter.iter().any(|it| it.to_string_lossy().starts_with("plugins")) {
-        Workshop::open()?.build_examples()?;
+        return Stages::time(everything);
     }
-    let tests = build(&["test", "--workspace", "--no-run"], "e2e")?;
-    let clients = format!("BERTH_TEST_TOOLS={}", tools::install_clients()?.display());
-    let mut words =
-        vec!["env".into(), clients.into(), tests.into(), "--ignored".into(), "--skip".into(), TOOLCHAINS.into()];
-    if std::env::var_os("BERTH_NOSANA_CORPUS").is_none() {
-        say("BERTH_NOSANA_CORPUS names no folder of Nosana's published jobs, so the tests of those are left out");
-        words.extend(["--skip".into(), "published::".into()]);
-    }
-    if std::env::var_os("BERTH_PROVIDER_SPECS").is_none() {
-        say(
-            "BERTH_PROVIDER_SPECS names no folder of RunPod's and Vast's API documents, so the test of those is left out",
-        );
-        words.extend(["--skip".into(), "::specified_".into()]);
-    }
-    if !packages::install_servers()? {
-        say(
-            "MinIO, s5cmd and Ollama are missing, and so is micromamba to install them; the tests of those are left out",
-        );
-        words.extend(["--skip".into(), "served::".into()]);
-    }
-    if options.filter.is_empty() && engines.contains(&Kind::Docker) {
-        dist::check(&target_folder().join("debug/berth"))?;
-    }
-    engines.into_iter().try_for_each(|kind| {
-        // What differs without root is how ports are reached; limits and the firewall do not exist there.
-        let filter = if kind == Kind::Rootless && options.filter.is_empty() {
-            &["services::".into()]
-        } else {
-            &options.filter[..]
-        };
-        let is_repeat = kind != Kind::Docker && options.filter.is_empty();
-        let skipped = [ALONE].into_iter().chain(is_repeat.then_some(ON_ONE_ENGINE).into_iter().flatten());
-        let skips = Vec::from_iter(skipped.flat_map(|name| ["--skip".into(), name.into()]));
-        if !filter.iter().any(|it| it == ALONE) {
-            engine::run_beside(kind, &[&words, filter, &skips, &[test_threads().into()]].concat())?;
+    let engines = options.engine.map_or(Kind::ALL.into(), |kind| vec![kind]);
+    Stages::time(|stages| {
+        let tests = EngineTests::prepare(stages, &engines)?;
+        if options.filter.is_empty() || options.filter.iter().any(|filter| filter.starts_with("plugins")) {
+            stages.run("build the example plugins", || Workshop::open()?.build_examples())?;
         }
-        if filter.is_empty() || filter.iter().any(|it| it == ALONE) {
-            engine::run_beside(kind, &[&words[..], &[ALONE.into(), "--test-threads=1".into()]].concat())?;
-        }
-        Ok(())
+        let filter = Vec::from_iter(options.filter.iter().map(String::as_str));
+        ensure!(!tests.list(&filter, &[])?.is_empty(), "no test that needs an engine has that in its name");
+        engines.iter().try_for_each(|kind| on_engine(stages, &tests, *kind, &filter, &[]))
     })
 }
 
-/// The tests spend half of their time waiting.
-fn test_threads() -> String {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    format!("--test-threads={}", cores.max(4))
+fn everything(stages: &Stages) -> Result<()> {
+    stages.run("rustfmt", || lint_tool("fmt", "rustfmt", &["--all", "--check"]))?;
+    let tests = EngineTests::prepare(stages, &Kind::ALL)?;
+    let unit_tests = || cargo(&["test", "--workspace", "--locked", "--", &test_threads()]).run();
+    let install = || plugins::compiler().and_then(|_| tools::install());
+    side_by_side(
+        || stages.run("the tests that need only Rust", unit_tests),
+        || stages.run("install the plugin toolchains", install),
+    )?;
+    side_by_side(
+        || Kind::ALL.into_iter().try_for_each(|kind| on_engine(stages, &tests, kind, &[], &[EXAMPLES])),
+        || {
+            give_way()?;
+            let clippy = ["--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"];
+            stages.run("clippy", || lint_tool("clippy", "clippy", &clippy))?;
+            stages.run("rebuild the bundled plugins", || plugins::rebuild(true))?;
+            authoring(stages, &tests)
+        },
+    )?;
+    side_by_side(
+        || stages.run("the example plugins on docker", || tests.run(Kind::Docker, &tests.list(&[EXAMPLES], &[])?, &[])),
+        || stages.run("the Debian package", || dist::check(&target_folder().join("debug/berth"))),
+    )
+    .map(drop)
 }
 
-fn lint() -> Result<()> {
-    for (tool, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
-        if cargo(&[tool, "--version"]).read().is_err() {
-            say(format!("installing {component} with rustup"));
-            command("rustup", &["component", "add", component]).run()?;
+/// Runs the tests that have one of `filter` in their names. With no filter, it runs those that are due on this engine.
+fn on_engine(stages: &Stages, tests: &EngineTests, kind: Kind, filter: &[&str], skipped: &[&str]) -> Result<()> {
+    let mut skipped = skipped.to_vec();
+    if kind != Kind::Rootless {
+        skipped.push(ROOTLESS_ONLY);
+    }
+    if kind != Kind::Docker {
+        skipped.push(DOCKER_ONLY);
+    }
+    if kind != Kind::Docker && filter.is_empty() {
+        skipped.extend(ON_ONE_ENGINE);
+    }
+    let filter = if kind == Kind::Rootless && filter.is_empty() { &ON_ROOTLESS } else { filter };
+    let (alone, together): (Vec<String>, Vec<String>) =
+        tests.list(filter, &skipped)?.into_iter().partition(|name| name.contains(ALONE));
+    for (names, title) in [(together, "the tests on"), (alone, "the tests that run alone on")] {
+        if !names.is_empty() {
+            stages.run(&format!("{title} {}", kind.name()), || tests.run(kind, &names, &[]))?;
         }
     }
-    cargo(&["fmt", "--all", "--check"]).run()?;
-    cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"]).run()
+    Ok(())
+}
+
+fn lint_tool(tool: &str, component: &str, args: &[&str]) -> Result<()> {
+    if cargo(&[tool, "--version"]).read().is_err() {
+        say(format!("installing {component} with rustup"));
+        command("rustup", &["component", "add", component]).run()?;
+    }
+    cargo(&[tool]).args(args).run()
 }
 
 pub fn check_authoring() -> Result<()> {
-    packages::install_missing(&[Kind::Docker.needs(), TEST_NEEDS.into()].concat())?;
-    let (tests, workshop) = (build(&["test", "--workspace", "--no-run"], "e2e")?, Workshop::open()?);
-    workshop.build_examples()?;
-    workshop.lint()?;
-    workshop.command(tests, &["--ignored", TOOLCHAINS, &test_threads()]).run()?;
-    workshop.follow_tutorials()
+    Stages::time(|stages| authoring(stages, &EngineTests::prepare(stages, &[Kind::Docker])?))
+}
+
+fn authoring(stages: &Stages, tests: &EngineTests) -> Result<()> {
+    let workshop = Workshop::open()?;
+    stages.run("build the example plugins", || workshop.build_examples())?;
+    stages.run("lint the examples, Python and JavaScript", || workshop.lint())?;
+    let args = ["--ignored", TOOLCHAINS, "--test-threads=2"];
+    stages.run("the plugin templates", || workshop.command(&tests.binary, &args).run())?;
+    stages.run("the plugin tutorials", || workshop.follow_tutorials())
 }

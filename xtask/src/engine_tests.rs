@@ -1,0 +1,100 @@
+//! Builds the tests of the binary, installs what they need, and runs them beside a private engine.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use crate::engine::{self, Kind};
+use crate::packages::{self, Need};
+use crate::shell::{Run, build, command, leave_out};
+use crate::stages::{Stages, side_by_side};
+use crate::{image, tools};
+
+const NEEDS: [Need; 14] = [
+    ("chromium", "chromium"),
+    ("faketime", "faketime"),
+    ("nats-server", "nats-server"),
+    ("xz", "xz-utils"),
+    ("ssh", "openssh-client"),
+    ("nc.openbsd", "netcat-openbsd"),
+    ("docker", "docker-cli"),
+    ("docker-registry", "docker-registry"),
+    ("curl", "curl"),
+    ("htpasswd", "apache2-utils"),
+    ("nginx", "nginx-light"),
+    ("openssl", "openssl"),
+    ("script", "bsdutils"),
+    ("websocketd", "websocketd"),
+];
+
+/// These fetch packages, so they cannot run beside a private engine.
+pub const TOOLCHAINS: &str = "toolchains::";
+/// These stop the engine or need all of it, so no other test can run beside them.
+pub const ALONE: &str = "::alone_";
+/// Tests that need files from elsewhere: a part of their names, the variable that names the folder, and what it holds.
+const WITH_FILES: [(&str, &str, &str); 2] = [
+    ("published::", "BERTH_NOSANA_CORPUS", "Nosana's published jobs"),
+    ("::specified_", "BERTH_PROVIDER_SPECS", "RunPod's and Vast's API documents"),
+];
+
+/// The tests spend half of their time waiting.
+pub fn test_threads() -> String {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    format!("--test-threads={}", cores.max(4))
+}
+
+pub struct EngineTests {
+    pub binary: PathBuf,
+    /// The folder of the clients and servers that come from PyPI and npm.
+    clients: PathBuf,
+    /// Parts of the names of tests that cannot run here.
+    left_out: Vec<&'static str>,
+}
+
+impl EngineTests {
+    pub fn prepare(stages: &Stages, engines: &[Kind]) -> Result<Self> {
+        let mut left_out = vec![TOOLCHAINS];
+        for (name, variable, files) in WITH_FILES {
+            if std::env::var_os(variable).is_none() {
+                leave_out(format!("the tests of {files}, since {variable} names no folder of those"))?;
+                left_out.push(name);
+            }
+        }
+        let install = || {
+            packages::install_missing(&Vec::from_iter(engines.iter().flat_map(|kind| kind.needs()).chain(NEEDS)))?;
+            image::static_busybox()?;
+            if !packages::install_servers()? {
+                leave_out("the tests of MinIO, s5cmd and Ollama, since those are missing, and so is micromamba")?;
+                left_out.push("served::");
+            }
+            tools::install_clients()
+        };
+        let (binary, clients) = side_by_side(
+            || stages.run("build the tests", || build(&["test", "--workspace", "--no-run"], "e2e")),
+            || stages.run("install engines, servers and clients", install),
+        )?;
+        Ok(Self { binary, clients, left_out })
+    }
+
+    /// The names of the tests that have one of `filter` in them, if any is given, and none of `skipped`.
+    pub fn list(&self, filter: &[&str], skipped: &[&str]) -> Result<Vec<String>> {
+        let skips = self.left_out.iter().chain(skipped).flat_map(|name| ["--skip", name]);
+        let listed =
+            command(&self.binary, &["--ignored", "--list", "--format=terse"]).args(filter).args(skips).read()?;
+        Ok(listed.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect())
+    }
+
+    /// Runs the tests of these names. `variables` are `NAME=value` settings for them.
+    pub fn run(&self, kind: Kind, names: &[String], variables: &[String]) -> Result<()> {
+        ensure!(!names.is_empty(), "no test was chosen");
+        let is_alone = names.iter().any(|name| name.contains(ALONE));
+        let threads = if is_alone { "--test-threads=1".into() } else { test_threads() };
+        let mut words: Vec<OsString> =
+            vec!["env".into(), format!("BERTH_TEST_TOOLS={}", self.clients.display()).into()];
+        words.extend(variables.iter().map(OsString::from));
+        words.extend([self.binary.clone().into(), "--ignored".into(), "--exact".into(), threads.into()]);
+        words.extend(names.iter().map(OsString::from));
+        engine::run_beside(kind, &words)
+    }
+}
