@@ -43,20 +43,28 @@ fn an_image_that_brings_an_init_keeps_it_as_the_first_process() {
 #[test]
 #[ignore = "needs an engine"]
 fn a_program_that_cannot_run_has_the_engines_exit_code_and_its_cure() {
-    make_image("local/not-executable:1", |root| std::fs::write(root.join("text"), "words").unwrap());
+    make_image("local/not-executable:1", |root| {
+        sh(&format!("cd {}; echo words > text; echo '#!/bin/bash' > script; chmod 755 script", root.display()));
+    });
     let definition = job([
         running("missing", json!({"cmd": ["no-such-program"]})),
         running("text", json!({"image": "local/not-executable:1", "cmd": ["/text"]})),
+        running("script", json!({"image": "local/not-executable:1", "cmd": ["/script"]})),
         running("folder", json!({"cmd": ["/tmp"]})),
     ]);
     let node = Node::new().with(SETTINGS);
     let _daemon = Daemon::start(&node);
     for state in [node.run(&definition).exits(1).json(), node.ended(&node.submit(&definition, &[]))] {
         let ops = state["opStates"].as_array().unwrap();
-        assert_eq!(Value::from_iter(ops.iter().map(|op| op["exitCode"].clone())), json!([127, 126, 126]), "{state:#}");
+        assert_eq!(
+            Value::from_iter(ops.iter().map(|op| op["exitCode"].clone())),
+            json!([127, 126, 127, 126]),
+            "{state:#}"
+        );
         assert_has(error_of(&ops[0]), "no-such-program");
         assert_has(error_of(&ops[0]), "help: the image has no such program");
         assert_has(error_of(&ops[1]), "make it executable");
+        assert_has(error_of(&ops[2]), "`#!` line");
     }
 }
 

@@ -93,6 +93,13 @@ fn another_owner_gets_of_the_operators_images_only_what_their_registry_gives_to_
     engine::docker(&["pull", &pulled]);
     assert_eq!(log_of(&as_stranger(&node, &pulled)), "public");
 
+    // The operator's job has had this one from a registry that other jobs may not name.
+    let (internal, _) = open.publish("internal", "internal");
+    node.run(&reading(&internal, None)).exits(0);
+    node.configure("images.registries = [\"public\"]");
+    assert_has(error_of(&as_stranger(&node, &internal)), "to `images.registries`");
+    node.configure("");
+
     // The operator's own build has a name that the registry knows too, and must be neither used nor replaced.
     let (patched, _) = open.publish("patched", "public");
     engine::make_image(&format!("{patched}:latest"), |root| std::fs::write(root.join("marker"), "patched").unwrap());

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::engine::{self, Kind};
 use crate::packages::{self, Need};
-use crate::shell::{Run, build, command, leave_out};
+use crate::shell::{Run, build, command, leave_out, say};
 use crate::stages::{Stages, side_by_side};
 use crate::{image, tools};
 
@@ -56,10 +56,12 @@ impl EngineTests {
     pub fn prepare(stages: &Stages, engines: &[Kind]) -> Result<Self> {
         let mut left_out = vec![TOOLCHAINS];
         for (name, variable, files) in WITH_FILES {
-            if std::env::var_os(variable).is_none() {
-                leave_out(format!("the tests of {files}, since {variable} names no folder of those"))?;
-                left_out.push(name);
+            match std::env::var_os(variable) {
+                Some(folder) if !folder.is_empty() => continue,
+                Some(_) => say(format!("leaving out the tests of {files}, as the empty {variable} asks")),
+                None => leave_out(format!("the tests of {files}, since {variable} names no folder of those"))?,
             }
+            left_out.push(name);
         }
         let install = || {
             packages::install_missing(&Vec::from_iter(engines.iter().flat_map(|kind| kind.needs()).chain(NEEDS)))?;

@@ -97,10 +97,12 @@ impl Engine {
         let attached = self.docker.attach_container(id, Some(options)).await.map_err(|cause| self.error(cause))?;
         let engine = self.clone();
         let frames = attached.output.map(move |frame| {
-            Ok(match frame.map_err(|cause| engine.error(cause))? {
-                LogOutput::StdOut { message } => (Stream::Stdout, message),
-                other => (Stream::Stderr, other.into_bytes()),
-            })
+            match frame.map_err(|cause| engine.error(cause))? {
+                LogOutput::StdOut { message } => Ok((Stream::Stdout, message)),
+                LogOutput::StdErr { message } => Ok((Stream::Stderr, message)),
+                // bollard gives half a frame this way, without its stream.
+                _ => Err(engine.address.unreachable(&std::io::Error::other("the output was cut off"))),
+            }
         });
         Ok((frames.boxed(), attached.input))
     }

@@ -14,16 +14,21 @@ use crate::{Address, Engine, Output, Result};
 
 pub(crate) const SHELL: &str = "/bin/sh";
 const SCRIPT: &str = r#"read -r berth_gate && exec "$@" < /dev/null"#;
+/// Variables to which a shell gives values of its own.
+const SHELLS_OWN: [&str; 6] = ["IFS", "OLDPWD", "OPTIND", "PPID", "PWD", "SHLVL"];
+/// What the shell's own messages begin with.
+pub(crate) const NAME: &str = "berth-gate";
 
 /// The container's command line follows this.
 pub(crate) fn entrypoint() -> Vec<String> {
-    [SHELL, "-c", SCRIPT, "sh"].map(String::from).into()
+    [SHELL, "-c", SCRIPT, NAME].map(String::from).into()
 }
 
 /// Whether a shell hands these variables on. Some drop one whose name is not an identifier, such as `node.name`.
 pub(crate) fn passes_on<'a>(mut variables: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
     variables.all(|(name, _)| {
-        !name.starts_with(|first: char| first.is_ascii_digit())
+        !SHELLS_OWN.contains(&name)
+            && !name.starts_with(|first: char| first.is_ascii_digit())
             && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
     })
 }

@@ -95,8 +95,8 @@ impl Engine {
             Kind::Docker => self.attach(&container.id).await.map(drop),
             Kind::Podman => Ok(()),
         };
-        // A container that has just ended, or is paused, refuses an attachment.
-        attached.or_else(|error| if error.status().is_some() { Ok(()) } else { Err(error) })
+        // A container that has just gone, or is paused, refuses an attachment.
+        attached.or_else(|error| if matches!(error.status(), Some(404 | 409)) { Ok(()) } else { Err(error) })
     }
 
     /// For a container whose end the node did not watch. `saw_outage` says that the engine went away while the node
@@ -114,12 +114,12 @@ impl Engine {
         }
         let about = self.call(Method::GET, "/info", None).await?;
         let keeps_containers = about.get("LiveRestoreEnabled") == Some(&Value::Bool(true));
-        if !keeps_containers && (saw_outage || SIGNALLED.contains(&exit.code)) {
-            return Ok(Some(LostExit::NoLiveRestore));
-        }
+        let is_signalled = SIGNALLED.contains(&exit.code);
         let lost = match exit.code {
+            _ if !keeps_containers && is_signalled => return Ok(Some(LostExit::NoLiveRestore)),
             UNKNOWN_TO_DOCKER => LostExit::Unknown,
-            code if SIGNALLED.contains(&code) && saw_outage && !container.is_gated => LostExit::StartedDuringShutdown,
+            _ if !keeps_containers && saw_outage => LostExit::NoLiveRestore,
+            _ if is_signalled && saw_outage && !container.is_gated => LostExit::StartedDuringShutdown,
             _ => return Ok(None),
         };
         // If this run of Docker saw it end, the code is its own.

@@ -7,6 +7,8 @@ pub enum StartFailure {
     NoInit,
     NoSuchProgram,
     NotExecutable,
+    /// The program is there, and the kernel could not load it.
+    NotLoadable,
     NoCommand,
     NoSuchUser,
     /// The working folder is a file, or cannot be made.
@@ -39,10 +41,23 @@ impl StartFailure {
         })
     }
 
+    /// For a container that started and failed with `output` as its only words. An init, the gate or the runtime
+    /// prints such a line when the kernel refuses a program that the engine had found.
+    pub fn of_output(output: &str) -> Option<Self> {
+        let is_of_wrapper =
+            ["[FATAL tini (", "ERROR (catatonit:", crate::gate::NAME].iter().any(|start| output.starts_with(start));
+        let is_of_runtime = output.starts_with("exec /") && output.trim_end().ends_with("exec format error");
+        match output.to_lowercase() {
+            _ if !is_of_wrapper && !is_of_runtime => None,
+            words if words.contains("permission denied") => Some(Self::NotExecutable),
+            _ => Some(Self::NotLoadable),
+        }
+    }
+
     /// What `docker run` and a shell exit with.
     pub fn exit_code(self) -> Option<i32> {
         match self {
-            Self::NoSuchProgram => Some(127),
+            Self::NoSuchProgram | Self::NotLoadable => Some(127),
             Self::NotExecutable => Some(126),
             _ => None,
         }
@@ -60,6 +75,10 @@ impl StartFailure {
             Self::NotExecutable => {
                 "that file is not a program that the image's user may run; make it executable, or name its \
                  interpreter before it in `cmd`"
+            }
+            Self::NotLoadable => {
+                "the program is there, but cannot be loaded; check that a script's `#!` line names an interpreter in \
+                 the image and has no carriage return, and that the image is for this machine's processor"
             }
             Self::NoCommand => "the image has no command of its own; give the op a `cmd`",
             Self::NoSuchUser => "the image's USER is missing from its own /etc/passwd or /etc/group; rebuild the image",

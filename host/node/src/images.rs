@@ -73,9 +73,14 @@ impl Fetch<'_> {
         }
         if !self.may_use_operators_image()
             && let Some(local) = self.node.engine.find_image(self.image).await?
-            && !self.was_pulled(&local.id)?
         {
-            return self.confirm_with_registry(local, login).await;
+            if !self.was_pulled(&local.id)? {
+                return self.confirm_with_registry(local, login).await;
+            }
+            // The operator may have pulled it from a registry that is closed to this job. What is required is for jobs.
+            if !self.node.stock.required.images.contains(self.image) {
+                self.admit_registry().await?;
+            }
         }
         self.obtain_unlisted(login).await
     }

@@ -40,10 +40,12 @@ impl Manager {
     /// Makes a call for the sake of its reply's `Date`, and gives the offset. `None` if the vendor answers without one.
     pub(crate) async fn ask_for_time(&self, Cloud { provider, .. }: &Cloud, worker: &Worker) -> Result<Option<i64>> {
         self.patiently(|| async {
-            let answer = match worker.facts.handle(&worker.id) {
-                Some(machine) => provider.read(&machine).await.map(drop),
-                None => provider.page(None).await.map(drop),
+            let is_read = match worker.facts.handle(&worker.id) {
+                Some(machine) => provider.read(&machine).await.is_ok(),
+                None => false,
             };
+            // A machine that the vendor fails to show must still be ended at its limit.
+            let answer = if is_read { Ok(()) } else { provider.page(None).await.map(drop) };
             match provider.clock_offset() {
                 Some(offset) => Ok(Some(offset)),
                 None => answer.map(|()| None).map_err(WorkerError::from),

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixDatagram;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{Daemon, HOLD, SETTINGS, node};
+use super::{Daemon, HOLD, node};
 use crate::support::{Node, Process, assert_has, engine, error_of, eventually, job, log_of, repository, script, shell};
 
 #[test]
@@ -111,7 +111,7 @@ fn a_reload_changes_only_later_jobs_and_a_bad_file_nothing() {
     node.try_submit(&with_resource, &[]).exits(2).says("unknown type `listed`");
     let plugin = repository().join("tests/plugins/dist/listed.wasm");
     node.configure(format!(
-        "{SETTINGS}serve.connections = 9\nimages.allow = [\"ubuntu\"]\nplugins.listed.source = {plugin:?}"
+        "containers.stop-grace = 0\nserve.ssh = 0\nserve.connections = 9\nimages.allow = [\"ubuntu\"]\nplugins.listed.source = {plugin:?}"
     ));
     daemon.process.signal(Signal::HUP);
     daemon.logged("reloaded");
@@ -155,7 +155,11 @@ fn an_id_may_be_sent_again_only_with_the_same_job() {
 #[test]
 #[ignore = "needs an engine"]
 fn a_gpu_stays_leased_while_the_daemon_is_down_and_its_use_is_the_containers_own() {
-    let node = crate::gpus::with_gpus(Node::new(), &[], "allow = \"0\"\n[serve]\nssh = false\nstats-interval = 1");
+    let node = crate::gpus::with_gpus(
+        Node::new(),
+        &[],
+        "allow = \"0\"\n[images]\nallow = [\"local/*\"]\n[serve]\nssh = false\nstats-interval = 1",
+    );
     let daemon = Daemon::start(&node);
     let load = "printf '#!/bin/sh\\nsleep 600; :' > /tmp/gpu-load; chmod +x /tmp/gpu-load; /tmp/gpu-load &";
     let with = |gpu: bool| job([shell("main", &format!("{load} {HOLD}"), json!({"args": {"gpu": gpu}}))]);

@@ -290,7 +290,7 @@ fn alone_a_restart_of_the_engine_costs_a_job_nothing() {
     assert_eq!(log_of(&node.ended(&meanwhile)["opStates"][0]), "late\n");
     let state = node.release(&counting);
     assert_counted(&state);
-    let mark = "[berth: Docker restarted while this op ran; what the op printed at that instant may be missing]\n";
+    let mark = "[berth: Docker restarted while this op ran; some of what the op printed meanwhile may be missing]\n";
     let log = log_of(&state["opStates"][0]);
     let (before, _) = log.split_once(mark).unwrap_or_default();
     assert_eq!(before.lines().count(), if engine::is_podman() { 0 } else { 60 }, "{log}");

@@ -49,7 +49,9 @@ impl Witness {
         let script = format!("{report}; for i in $(seq {LINES}); do echo $i; usleep {pause}; done");
         // A shell could drop a variable of this name, so no shell may stand before the command.
         let env = if is_gated { json!({}) } else { json!({"with.dot": ""}) };
-        job([shell("main", &script, json!({"args": {"env": env}}))])
+        // The script never fails, so this must never run it again.
+        let restart_policy = if is_gated { "on-failure" } else { "no" };
+        job([shell("main", &script, json!({"args": {"env": env, "restart_policy": restart_policy}}))])
     }
 
     fn runs_of(&self, job: &str) -> usize {
@@ -69,17 +71,25 @@ impl Witness {
             assert!(excuses.iter().any(|excuse| error_of(op).contains(excuse)), "{state:#}");
             assert_ne!(op["exitCode"], 255);
         }
-        let entries = op["logs"].as_array().unwrap();
-        let texts = |stream: &'static str| {
-            entries.iter().filter(move |entry| entry["type"] == stream).map(|entry| entry["log"].as_str().unwrap())
-        };
-        // Docker may drop a line's digits, and keep its newline.
-        let numbers = Vec::from_iter(texts("stdout").filter_map(|line| line.trim().parse::<usize>().ok()));
-        assert!(numbers.is_sorted_by(|a, b| a < b), "a line is doubled: {state:#}");
-        let lacks_lines = runs == 1 && numbers.len() < LINES;
-        let is_marked = texts("nodeerr").any(|line| line.starts_with(GAP_MARK));
-        assert!(!lacks_lines || is_marked || op["diagnostics"]["state"].is_null(), "a gap is not marked: {state:#}");
-        (has_succeeded, lacks_lines)
+        let mut last = 0;
+        let mut is_marked = false;
+        let mut lacks_lines = false;
+        for entry in op["logs"].as_array().unwrap() {
+            let text = entry["log"].as_str().unwrap();
+            is_marked |= text.starts_with(GAP_MARK);
+            // Docker may drop a line's digits, and keep its newline.
+            let Ok(number) = text.trim().parse::<usize>() else { continue };
+            assert!(number > last, "line {number} is doubled: {state:#}");
+            assert!(number == last + 1 || is_marked, "the gap before {number} is not marked: {state:#}");
+            lacks_lines |= number > last + 1;
+            last = number;
+            is_marked = false;
+        }
+        let lacks_end = runs == 1 && last < LINES;
+        // An op that was given up at its start has no record of its container, and says that it may have run.
+        let was_given_up = op["diagnostics"]["state"].is_null();
+        assert!(!lacks_end || is_marked || was_given_up, "the missing end is not marked: {state:#}");
+        (has_succeeded, lacks_lines || lacks_end)
     }
 }
 
@@ -117,7 +127,7 @@ fn alone_whenever_the_engine_restarts_no_op_runs_twice_and_no_line_comes_twice()
         let failed = of_kind.iter().filter(|(has_succeeded, _)| !has_succeeded).count();
         let with_gaps = of_kind.iter().filter(|(_, lacks_lines)| *lacks_lines).count();
         println!("{} jobs {kind}: {failed} failed by the engine's fault, {with_gaps} with a marked gap", of_kind.len());
-        assert!(failed < of_kind.len());
+        assert!(!is_gated || failed * 3 <= of_kind.len(), "too few jobs outlast a restart");
     }
 }
 

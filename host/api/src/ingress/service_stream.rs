@@ -19,6 +19,8 @@ const CLOSE_TIMEOUT: Duration = Duration::from_millis(100);
 pub(super) struct ServiceStream {
     stream: TcpStream,
     has_written: bool,
+    /// The request has a body, which the service may leave unread.
+    has_body: bool,
     /// The service takes no more of the request, so the rest is thrown away.
     is_discarding: bool,
     /// Only on a connection for one request. Resolves when the service has refused that request.
@@ -29,12 +31,12 @@ pub(super) struct ServiceStream {
 impl ServiceStream {
     /// For any number of requests without a body.
     pub fn reusable(stream: TcpStream) -> Self {
-        Self { stream, has_written: false, is_discarding: false, refusal: None, close_timer: None }
+        Self { stream, has_written: false, has_body: false, is_discarding: false, refusal: None, close_timer: None }
     }
 
     /// For one request. Once `refusal` is cancelled no more of it is sent, since the service may never read that.
-    pub fn single_use(stream: TcpStream, refusal: CancellationToken) -> Self {
-        Self { refusal: Some(Box::pin(refusal.cancelled_owned())), ..Self::reusable(stream) }
+    pub fn single_use(stream: TcpStream, has_body: bool, refusal: CancellationToken) -> Self {
+        Self { has_body, refusal: Some(Box::pin(refusal.cancelled_owned())), ..Self::reusable(stream) }
     }
 
     fn is_single_use(&self) -> bool {
@@ -54,7 +56,7 @@ impl AsyncRead for ServiceStream {
         }
         match ready!(Pin::new(&mut self.stream).poll_read(context, buffer)) {
             // A close with part of the request unread is a reset, and may be all that marks the end of the reply.
-            Err(cause) if cause.kind() == ErrorKind::ConnectionReset && self.is_single_use() => Poll::Ready(Ok(())),
+            Err(cause) if cause.kind() == ErrorKind::ConnectionReset && self.has_body => Poll::Ready(Ok(())),
             outcome => Poll::Ready(outcome),
         }
     }

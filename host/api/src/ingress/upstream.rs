@@ -19,6 +19,9 @@ use super::service_stream::ServiceStream;
 use super::upload::Upload;
 use crate::doors::dial;
 
+/// More than hyper's own 100, which a service with many cookies can pass.
+const MAX_REPLY_HEADERS: usize = 256;
+
 const MOST_KEPT: usize = 8;
 
 #[derive(Default)]
@@ -39,7 +42,8 @@ fn copy_of(request: &Request<Upload>) -> Request<Upload> {
 }
 
 async fn handshake(stream: ServiceStream) -> hyper::Result<SendRequest<Upload>> {
-    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    let (sender, connection) =
+        http1::Builder::new().max_headers(MAX_REPLY_HEADERS).handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)
 }
@@ -48,7 +52,8 @@ async fn send_once(stream: TcpStream, mut request: Request<Upload>) -> hyper::Re
     // An upgrade has this header already.
     request.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
     let refusal = CancellationToken::new();
-    let mut sender = handshake(ServiceStream::single_use(stream, refusal.clone())).await?;
+    let has_body = !request.body().is_end_stream();
+    let mut sender = handshake(ServiceStream::single_use(stream, has_body, refusal.clone())).await?;
     let response = sender.send_request(request).await?;
     // After a success the service may still want the body, as when it answers while it reads.
     if response.status().as_u16() >= 300 {

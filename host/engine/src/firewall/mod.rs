@@ -64,7 +64,10 @@ async fn apply(place: Place<'_>, bridge: &str, chains: &Chains) -> Result<(), Fi
     match nftables::apply(place, bridge, chains).await {
         Err(FirewallError::NoTool) => iptables::apply(place, bridge, chains).await,
         // A kernel may lack nftables and still have the older tables.
-        Err(first @ FirewallError::Failed { .. }) => iptables::apply(place, bridge, chains).await.map_err(|_| first),
+        Err(first @ FirewallError::Failed { .. }) => match iptables::apply(place, bridge, chains).await {
+            Err(FirewallError::NoTool | FirewallError::Failed { .. }) => Err(first),
+            other => other,
+        },
         other => other,
     }
 }

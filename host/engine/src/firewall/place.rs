@@ -7,6 +7,7 @@ use std::process::Stdio;
 use http::Method;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
+use tokio::sync::Mutex;
 
 use super::FirewallError;
 use crate::Engine;
@@ -38,7 +39,12 @@ impl Place<'_> {
                 let target = format!("--target={process}");
                 spawn("nsenter", &[&[&target, "--net"], as_owner, &["--"], &words].concat(), input).await?
             }
-            Self::Helper { engine, job } => engine.run_in_helper(job, Rights::Network, &words, input).await?,
+            Self::Helper { engine, job } => {
+                /// Stands in for iptables' own lock, which helpers do not share.
+                static IPTABLES: Mutex<()> = Mutex::const_new(());
+                let _turn = if tool.contains("tables") { Some(IPTABLES.lock().await) } else { None };
+                engine.run_in_helper(job, Rights::Network, &words, input).await?
+            }
         };
         match output.code {
             Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into()),

@@ -149,6 +149,18 @@ impl Schedule {
             true => (turn.is_asked_to_stop, turn.again) = (true, true),
             false => *turn = Turn { phase: Phase::Due, attempts: turn.attempts, ..Turn::default() },
         });
+        // After a move past a stage, an op that waits for that stage would hold this one up for ever.
+        let Some(Planned { stage, depends_on, .. }) = self.slots.get(op).map(|slot| slot.planned.clone()) else {
+            return;
+        };
+        let is_waiting = |slot: &Slot| slot.turn.phase == Phase::Waiting;
+        if self.slots.iter().any(|slot| is_waiting(slot) && slot.planned.stage < stage) {
+            for other in depends_on {
+                if self.slots.get(other).is_some_and(|slot| is_waiting(slot) && slot.planned.stage == stage) {
+                    self.restart(other);
+                }
+            }
+        }
     }
 
     /// Skips all that waits. The caller stops what runs.

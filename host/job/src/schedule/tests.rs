@@ -126,6 +126,20 @@ fn a_restarted_op_waits_for_the_new_run_of_its_dependency() {
 }
 
 #[test]
+fn a_move_past_a_stage_starts_what_the_op_depends_on_in_its_own() {
+    let mut schedule =
+        Schedule::new(&plan(&[(0, &[], false), (1, &[], false), (2, &[1], false), (2, &[2], false)]), false);
+    steps(&mut schedule);
+    schedule.stop(0);
+    schedule.restart(3);
+    assert_eq!(steps(&mut schedule), [Step::Stop(0)]);
+    schedule.ended(0, false);
+    assert_eq!(steps(&mut schedule), [Step::Start(2)]);
+    schedule.up(2);
+    assert_eq!(steps(&mut schedule), [Step::Start(3)]);
+}
+
+#[test]
 fn after_a_move_back_the_plan_goes_on_past_the_stage_that_was_left() {
     let mut schedule =
         Schedule::new(&plan(&[(0, &[], false), (1, &[], false), (1, &[1], false), (3, &[], false)]), false);
@@ -151,7 +165,7 @@ proptest! {
     ) {
         let planned = |(op, &stage): (usize, &usize)| Planned {
             stage,
-            depends_on: (0..op).filter(|other| stages[*other] == stage).take(1).collect(),
+            depends_on: (0..op).rev().filter(|other| stages[*other] <= stage).take(1).collect(),
             stops_with_dependencies: op % 2 == 1,
         };
         let plan = Plan { ops: stages.iter().enumerate().map(planned).collect() };
@@ -164,7 +178,8 @@ proptest! {
             for step in due {
                 if let Step::Start(op) = step {
                     prop_assert!(running.iter().all(|other: &usize| *other != op && stages[*other] == stages[op]));
-                    prop_assert!(plan.ops[op].depends_on.iter().all(|other| schedule.turn(*other).was_up));
+                    let mut of_stage = plan.ops[op].depends_on.iter().filter(|other| stages[**other] == stages[op]);
+                    prop_assert!(of_stage.all(|other| schedule.turn(*other).was_up));
                     running.push(op);
                 }
             }

@@ -16,12 +16,18 @@ pub(crate) struct Cursor {
     first_line: Vec<u8>,
     /// How many of those have yet to come again. `None` while entries are new.
     to_pass: Option<usize>,
+    has_clock_gone_back: bool,
 }
 
 impl Cursor {
     /// Zero before the first entry.
     pub fn time(&self) -> Duration {
         self.time
+    }
+
+    /// Whether an entry has had an earlier time than the one before it.
+    pub fn has_clock_gone_back(&self) -> bool {
+        self.has_clock_gone_back
     }
 
     /// Call it before each read.
@@ -44,12 +50,15 @@ impl Cursor {
     pub fn advance(&mut self, time: Duration, entry: &[u8]) -> bool {
         match &mut self.to_pass {
             Some(_) if time < self.time => return false,
+            // An entry from before the clock went back, since the last one has not come again yet.
+            Some(1..) if time > self.time && self.has_clock_gone_back => return false,
             Some(left @ 1..) if time == self.time => {
                 *left -= 1;
                 return false;
             }
             _ => self.to_pass = None,
         }
+        self.has_clock_gone_back |= time < self.time;
         if time != self.time {
             self.time = time;
             self.count = 0;
@@ -93,7 +102,9 @@ mod tests {
 
     #[test]
     fn a_clock_that_is_set_back_costs_no_line() {
-        assert_eq!(read(&mut Cursor::default(), 50, b"line\n", &[8, 9, 3, 4]), [8, 9, 3, 4]);
+        let cursor = &mut Cursor::default();
+        assert_eq!(read(cursor, 50, b"line\n", &[8, 9, 3, 4]), [8, 9, 3, 4]);
+        assert_eq!(read(cursor, 50, b"line\n", &[8, 9, 3, 4, 5]), [5]);
         assert_eq!(read(&mut Cursor::default(), 50, b"line\n", &[NOW + 9, NOW - 1, NOW]), [NOW + 9, NOW - 1, NOW]);
     }
 }

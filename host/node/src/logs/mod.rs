@@ -36,7 +36,7 @@ impl Default for LogSettings {
 /// How much of one stream of one origin the log has had.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Position {
-    lines: usize,
+    pub lines: usize,
     /// After the last line's end.
     bytes: usize,
     /// Of its last chunk.

@@ -118,6 +118,11 @@ impl<C: Iterator<Item = Chunk>> Overlap<C> {
         }
     }
 
+    /// Whether nothing more of the op's log needs to be read.
+    pub fn is_passed(&self) -> bool {
+        self.held_until.is_zero() || matches!(self.state, State::Beyond)
+    }
+
     /// Takes each entry of the engine's log in turn. An entry is a line or a part of one.
     pub fn new_part<'a>(&mut self, time: Duration, entry: &'a [u8]) -> NewPart<'a> {
         let mut starts_line = false;

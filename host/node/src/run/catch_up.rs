@@ -15,14 +15,15 @@ use crate::NodeError;
 use crate::logs::{CLOCK_SLACK, Cursor, NewPart, Overlap};
 use crate::patience::MOST_OUTAGES;
 
-const MAX_ENTRIES_AT_ONCE: usize = 1024;
+const MAX_BATCHES_AT_ONCE: usize = 64;
 /// Entries that came within this time share a chunk, and so its time.
 const CHUNK_SPAN: Duration = Duration::from_millis(100);
 /// What Docker adds to each line in its log.
 const ENTRY_OVERHEAD: u64 = 70;
+const GAP_WARNING: &str = "its log may have a gap, which is marked there, so its results may lack matches";
 const OVERFLOWED: &str = "[berth: the engine's log overflowed while the node was not reading; lines may be missing]\n";
 const RESTARTED: &str =
-    "[berth: Docker restarted while this op ran; what the op printed at that instant may be missing]\n";
+    "[berth: Docker restarted while this op ran; some of what the op printed meanwhile may be missing]\n";
 
 /// One stream of the engine's log.
 struct StreamReader {
@@ -40,8 +41,8 @@ pub(super) struct CatchUp<'a, 'b> {
     clock_lead: Duration,
     /// When this process last lost the container's output. `None` if it has never had it.
     detached_at: Option<Duration>,
-    /// Whether it lost that output in a way that only a fault explains.
-    was_cut_off: bool,
+    /// Whether a call to the engine has failed since the last look for a restart.
+    saw_outage: bool,
     /// The engine that ran at this time has been accounted for.
     checked_at: Option<Duration>,
     /// The restart that the op's log is yet to tell of, before the first entry that is later than this.
@@ -58,7 +59,7 @@ impl<'a, 'b> CatchUp<'a, 'b> {
             readers: None,
             clock_lead: Duration::ZERO,
             detached_at,
-            was_cut_off: detached_at.is_some(),
+            saw_outage: false,
             checked_at: None,
             unmarked_restart: None,
             watch: Watch::Interrupted,
@@ -72,12 +73,11 @@ impl<'a, 'b> CatchUp<'a, 'b> {
             match self.read_once().await {
                 Ok(Life::Running) => {
                     // The exit may take a moment to show. An engine that is shutting down ends a log in good order too.
-                    let exit = tokio::time::timeout(EXIT_SLACK * 5, self.engine.wait_for_exit(self.relay.container));
-                    self.was_cut_off = !matches!(exit.await, Ok(Ok(_)));
+                    tokio::time::timeout(EXIT_SLACK * 5, self.engine.wait_for_exit(self.relay.container)).await.ok();
                 }
                 Ok(_) => break,
                 Err(error) => {
-                    self.was_cut_off = true;
+                    self.saw_outage = true;
                     outages = if began.elapsed() > EXIT_NOTICE { 0 } else { outages + 1 };
                     if outages > MOST_OUTAGES || !self.relay.host.run.patience.outlast(&error).await {
                         return Err(error.into());
@@ -108,19 +108,22 @@ impl<'a, 'b> CatchUp<'a, 'b> {
             self.engine.rejoin(container).await?;
         }
         let checked_at = since_epoch();
-        if self.engine.has_restarted_since(since, self.was_cut_off).await? {
+        if self.engine.has_restarted_since(since, self.saw_outage).await? {
             self.unmarked_restart.get_or_insert(self.detached_at.unwrap_or_default());
             if self.detached_at.is_some() {
                 self.watch = Watch::EngineRestarted;
             }
         }
         self.checked_at = Some(checked_at);
+        self.saw_outage = false;
         Ok(())
     }
 
     fn mark(&mut self, text: &str) {
         self.relay.end_lines();
-        self.relay.host.log(|log| log.mark_gap(self.relay.origin, text));
+        let host = self.relay.host;
+        host.log(|log| log.mark_gap(self.relay.origin, text));
+        host.run.warn(host.index, GAP_WARNING.into());
     }
 
     fn open_readers(&self) -> [StreamReader; 2] {
@@ -144,14 +147,16 @@ impl<'a, 'b> CatchUp<'a, 'b> {
     async fn read_into(&mut self, readers: &mut [StreamReader; 2], follow: bool) -> Result<(), EngineError> {
         let began = since_epoch();
         let read_until = readers.iter().map(|reader| reader.cursor.time()).max().filter(|time| !time.is_zero());
-        // A follower that names a time would miss all output after the clock is set back.
-        let since = read_until.filter(|_| !follow).unwrap_or_default().saturating_sub(CLOCK_SLACK);
-        let mut batches = self.engine.logged(self.relay.container, since, follow).ready_chunks(MAX_ENTRIES_AT_ONCE);
-        let mut is_first = true;
+        // Times say nothing of an entry's place once the clock has been set back, as it may be under a follower.
+        let are_in_order = !readers.iter().any(|reader| reader.cursor.has_clock_gone_back());
+        let since = read_until.filter(|_| are_in_order && !follow).unwrap_or_default().saturating_sub(CLOCK_SLACK);
+        let mut batches =
+            self.engine.logged(self.relay.container, since, follow).await?.ready_chunks(MAX_BATCHES_AT_ONCE);
+        let mut is_first = are_in_order;
         // Where nothing else tells of an overflow, the size of what was logged before this read does.
-        let mut room = None;
+        let mut room: Option<u64> = None;
         while let Some(batch) = self.relay.next(&mut batches).await {
-            let entries = Vec::from_iter(batch.iter().map_while(|entry| entry.as_ref().ok()));
+            let entries = Vec::from_iter(batch.iter().map_while(|entries| entries.as_ref().ok()).flatten());
             if let Some(first) = entries.first().filter(|_| std::mem::take(&mut is_first)) {
                 match self.has_overflowed(first, read_until).await {
                     Some(true) => self.mark(OVERFLOWED),
@@ -159,14 +164,19 @@ impl<'a, 'b> CatchUp<'a, 'b> {
                     None => room = Some(self.relay.host.run.engine_log_bytes()),
                 }
             }
-            let earlier = entries.iter().filter(|entry| self.time_of(entry) < began);
-            let bytes: u64 = earlier.map(|entry| entry.bytes.len() as u64 + ENTRY_OVERHEAD).sum();
-            room = room.map(|room| room.saturating_sub(bytes));
+            if let Some(room) = &mut room {
+                let earlier = entries.iter().filter(|entry| self.time_of(entry) < began);
+                *room = room.saturating_sub(earlier.map(|entry| entry.bytes.len() as u64 + ENTRY_OVERHEAD).sum());
+            }
             if room.take_if(|room| *room == 0).is_some() {
                 self.mark(OVERFLOWED);
             }
-            // Comparing reads the op's log from the disk.
-            tokio::task::block_in_place(|| self.write_new(readers, &entries, began));
+            if readers.iter().all(|reader| reader.overlap.is_passed()) {
+                self.write_new(readers, &entries, began);
+            } else {
+                // Comparing reads the op's log from the disk.
+                tokio::task::block_in_place(|| self.write_new(readers, &entries, began));
+            }
             batch.into_iter().try_for_each(|entry| entry.map(drop))?;
         }
         Ok(())
@@ -183,11 +193,14 @@ impl<'a, 'b> CatchUp<'a, 'b> {
             return Some(first.time > Some(read_until));
         }
         let held_until = self.relay.host.log(|log| log.last_time(self.relay.origin));
-        if held_until.is_some_and(|time| self.time_of(first) <= time + CLOCK_SLACK) {
+        let begins = self.time_of(first);
+        if held_until.is_some_and(|time| begins + CLOCK_SLACK < time) {
             return Some(false);
         }
-        let lacks_held_lines = held_until.is_some() && self.unmarked_restart.is_none();
-        self.engine.log_has_overflowed(self.relay.container).await.or(lacks_held_lines.then_some(true))
+        // Where the log's files cannot be seen, a start that is well after the last held line tells, unless Docker
+        // dropped the lines before it.
+        let by_time = held_until.filter(|_| self.unmarked_restart.is_none()).map(|time| begins > time + CLOCK_SLACK);
+        self.engine.log_has_overflowed(self.relay.container).await.or(by_time)
     }
 
     fn write_new(&mut self, [of_stdout, of_stderr]: &mut [StreamReader; 2], entries: &[&Logged], began: Duration) {

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use berth_engine::{Engine, Exit, Launch, LocalImage, LostExit, Reach};
-use berth_job::container::ContainerSpec;
+use berth_job::container::{ContainerSpec, Restart};
 use berth_job::event::{Event, Phase};
 use berth_job::state::{ErrorEvent, OpError};
 use berth_sandbox::{Container, Failure};
 use berth_store::JournalEntry;
+use berth_store::log::Origin;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -21,7 +22,7 @@ use super::host::OpHost;
 use super::op::Report;
 use super::relay::{Relay, Watch};
 use super::service::Service;
-use super::start::{Prepared, Starter, explain};
+use super::start::{Prepared, Starter, explain, explain_exit};
 use crate::{NodeError, locked};
 
 /// Doubles with each quick failure, as Docker's does.
@@ -166,7 +167,15 @@ impl Supervised {
                     state.insert("OOMKilled".into(), true.into());
                 }
             }
-            if spec.restart.applies(code, restarts) && !self.stop.is_cancelled() {
+            if let Some(error) =
+                explain_exit(&self.host, Origin { attempt: self.host.attempt, container: entry.ordinal }, code)
+            {
+                return Err(error);
+            }
+            let lost = self.lost_exit(id, &exit, watch).await?;
+            // A run whose exit code is unknown may have succeeded, so it is no failure to try again after.
+            let may_have_succeeded = lost == Some(LostExit::Unknown) && spec.restart != Restart::Always;
+            if spec.restart.applies(code, restarts) && !may_have_succeeded && !self.stop.is_cancelled() {
                 restarts = restarts.saturating_add(1);
                 self.announce(Phase::Restarting { count: restarts, exit_code: code });
                 delay = if began.elapsed() < STEADY_RUN { delay } else { FIRST_RESTART_DELAY };
@@ -181,10 +190,10 @@ impl Supervised {
             }
             if watch != Watch::Whole {
                 self.host.has_missed_an_exit.store(true, Ordering::SeqCst);
-                if let Some(lost) = self.lost_exit(id, &exit, watch).await? {
-                    run.update(index, |op| (op.exit_code, op.diagnostics.state) = (None, Some(state)));
-                    return Err(OpError::new(ErrorEvent::ContainerRuntime, lost.to_string()));
-                }
+            }
+            if let Some(lost) = lost {
+                run.update(index, |op| (op.exit_code, op.diagnostics.state) = (None, Some(state)));
+                return Err(OpError::new(ErrorEvent::ContainerRuntime, lost.to_string()));
             }
             run.update(index, |op| (op.exit_code, op.diagnostics.state) = (Some(code), Some(state)));
             return run
@@ -198,7 +207,7 @@ impl Supervised {
 
     /// An op that was told to stop has not failed, whatever became of its exit code.
     async fn lost_exit(&self, id: &str, exit: &Exit, watch: Watch) -> Result<Option<LostExit>, OpError> {
-        if self.stop.is_cancelled() {
+        if watch == Watch::Whole || self.stop.is_cancelled() {
             return Ok(None);
         }
         let ask = || self.engine().lost_exit(id, exit, watch == Watch::EngineRestarted);

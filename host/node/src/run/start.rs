@@ -6,14 +6,18 @@
 use std::time::Duration;
 
 use berth_engine::{Engine, EngineError, Gate, Life, Output, StartFailure};
-use berth_job::state::{ErrorEvent, OpError};
+use berth_job::state::{ErrorEvent, OpError, Stream};
+use berth_store::log::Origin;
 
 use super::host::OpHost;
 use crate::NodeError;
+use crate::logs::{OpLog, Position};
 use crate::patience::MOST_OUTAGES;
 
 /// A request to start it may still be at work, for a process that has died or on a line that broke.
 const START_IN_FLIGHT: Duration = Duration::from_secs(1);
+/// What inits, shells and runtimes exit with when they cannot run a program.
+const WRAPPERS_CODES: [i32; 3] = [1, 126, 127];
 const MAY_HAVE_RUN: &str = "the engine restarted as it started the container, and lost its exit code, if it had one\n\
      help: the op may have run, so look at its effects before you run it again";
 
@@ -41,6 +45,22 @@ pub(super) fn explain(host: &OpHost, doing: &str, cause: NodeError) -> OpError {
         host.run.update(host.index, |op| op.exit_code = failure.exit_code());
     }
     error
+}
+
+/// The error for a container that ended with `code` because its program could not be loaded, if it did.
+pub(super) fn explain_exit(host: &OpHost, origin: Origin, code: i32) -> Option<OpError> {
+    let is_lone_line = |log: &OpLog| {
+        log.position(origin, Stream::Stdout) == Position::default() && log.position(origin, Stream::Stderr).lines == 1
+    };
+    if !WRAPPERS_CODES.contains(&code) {
+        return None;
+    }
+    let chunk = host.log(|log| is_lone_line(log).then(|| log.chunks_of(origin, Stream::Stderr)))?.next()?;
+    let output = String::from_utf8_lossy(&chunk.bytes);
+    let failure = StartFailure::of_output(&output)?;
+    host.run.update(host.index, |op| op.exit_code = failure.exit_code());
+    let message = format!("cannot start the container: {:.300}\nhelp: {}", output.trim_end(), failure.help());
+    Some(OpError::new(ErrorEvent::ContainerRuntime, message))
 }
 
 impl Starter<'_> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use berth_store::{Home, Store};
 use berth_workers::{Finding, Manager, Roll, Worker, WorkerError, needs_reaper};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::{manager, report_findings};
@@ -24,8 +25,9 @@ const WATCHER_ROLE: &str = "reaper";
 /// How often a background reaper looks whether it is still needed.
 const EXIT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-fn role_for(account: &str) -> String {
-    format!("reaper-{account:.16}")
+/// Two clouds of one plugin may have the same account. A cloud's name is a plugin's text, so it is not used as it is.
+fn role_for(cloud: &str, account: &str) -> String {
+    format!("reaper-{}-{account:.16}", utf8_percent_encode(cloud, NON_ALPHANUMERIC))
 }
 
 pub async fn reap(global: &Global, watch: bool) -> Result<Exit, Refusal> {
@@ -57,7 +59,7 @@ fn spawn(home: &Home, cloud: &str) -> std::io::Result<Option<Value>> {
 
 /// Returns once a background reaper serves the worker, if that has a limit. Blocks.
 pub fn start_for(home: &Home, worker: &Worker) -> Result<(), WorkerError> {
-    if !needs_reaper(worker) || home.lock_role(&role_for(&worker.facts.account))?.is_none() {
+    if !needs_reaper(worker) || home.lock_role(&role_for(&worker.facts.cloud, &worker.facts.account))?.is_none() {
         return Ok(());
     }
     let log = home.path().join(LOG_FILE);
@@ -84,8 +86,9 @@ pub fn revive(global: &Global) -> Result<(), Refusal> {
     if workers.is_empty() || home.lock_for_daemon()?.is_none() || home.lock_role(WATCHER_ROLE)?.is_none() {
         return Ok(());
     }
-    workers.sort_by(|one, other| one.facts.account.cmp(&other.facts.account));
-    workers.dedup_by(|one, other| one.facts.account == other.facts.account);
+    let role = |worker: &Worker| role_for(&worker.facts.cloud, &worker.facts.account);
+    workers.sort_by_key(role);
+    workers.dedup_by_key(|worker| role(worker));
     for worker in &workers {
         if let Err(error) = start_for(&home, worker) {
             warn(&format!("{error}\nhelp: {}", error.help()));
@@ -169,7 +172,7 @@ pub async fn run_in_background(global: &Global, cloud: &str) -> Result<(), Refus
     let home = setup::home(global)?;
     let config = fs::read(home.config()).ok();
     let manager = manager(global).await?;
-    let role = role_for(&manager.account_at(cloud)?);
+    let role = role_for(cloud, &manager.account_at(cloud)?);
     let mut lock = home.lock_role(&role)?;
     print_json(&json!({"ready": true}))?;
     let mut reaper = BackgroundReaper { global, home, cloud, manager, config, last_report: String::new() };
