@@ -92,8 +92,9 @@ impl EngineTests {
         ensure!(!names.is_empty(), "no test was chosen");
         let is_alone = names.iter().any(|name| name.contains(ALONE));
         let threads = if is_alone { "--test-threads=1".into() } else { test_threads() };
-        let mut words: Vec<OsString> =
-            vec!["env".into(), format!("BERTH_TEST_TOOLS={}", self.clients.display()).into()];
+        // Python's servers start many times, and without their byte code each start takes seconds.
+        let mut words: Vec<OsString> = vec!["env".into(), "--unset=PYTHONDONTWRITEBYTECODE".into()];
+        words.push(format!("BERTH_TEST_TOOLS={}", self.clients.display()).into());
         words.extend(variables.iter().map(OsString::from));
         words.extend([self.binary.clone().into(), "--ignored".into(), "--exact".into(), threads.into()]);
         words.extend(names.iter().map(OsString::from));

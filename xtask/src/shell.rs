@@ -7,6 +7,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+const MAX_WORDS_SHOWN: usize = 16;
+
 pub fn root() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
     xtask.parent().unwrap_or(xtask)
@@ -91,7 +93,8 @@ impl Run for Command {
 
 fn words(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args()).map(OsStr::to_string_lossy);
-    words.filter(|word| !word.starts_with("PATH=")).collect::<Vec<_>>().join(" ")
+    // The rest may be the names of hundreds of tests.
+    words.filter(|word| !word.starts_with("PATH=")).take(MAX_WORDS_SHOWN).collect::<Vec<_>>().join(" ")
 }
 
 /// Builds with `args`, and gives the executable of the target called `name`.
