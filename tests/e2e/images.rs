@@ -70,7 +70,9 @@ fn as_stranger(node: &Node, image: &str) -> Value {
 #[test]
 #[ignore = "needs an engine"]
 fn an_image_that_the_operator_built_runs_for_another_owner_only_if_it_is_listed() {
-    let image = "local/operators-own:1";
+    let registry = Server::start(|request| Reply::new(if request.target == "/v2/" { 200 } else { 404 }, "{}"));
+    let repository = format!("{}/operators-own", registry.authority);
+    let image = &format!("{repository}:1");
     engine::make_image(image, |root| std::fs::write(root.join("marker"), "secret").unwrap());
     let node = Node::new();
     assert_eq!(log_of(&node.run(&reading(image, None)).exits(0).ops()[0]), "secret");
@@ -78,10 +80,10 @@ fn an_image_that_the_operator_built_runs_for_another_owner_only_if_it_is_listed(
         node.configure(allow);
         let op = as_stranger(&node, image);
         assert_has(error_of(&op), "only the operator's own jobs may use an image that is only on this engine");
-        assert_has(error_of(&op), "add \"docker.io/local/operators-own\" to `images.allow`");
+        assert_has(error_of(&op), &format!("add \"{repository}\" to `images.allow`"));
         assert_eq!(log_of(&op), "");
     }
-    node.configure("images.allow = [\"local/operators-own\"]");
+    node.configure(format!("images.allow = [\"{repository}\"]"));
     assert_eq!(log_of(&as_stranger(&node, image)), "secret");
 }
 

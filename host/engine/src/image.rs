@@ -16,6 +16,7 @@ use crate::{Engine, EngineError, Kind, Result, found};
 
 /// Podman says nothing while it unpacks a layer, which may be of many gigabytes.
 const LONGEST_SILENCE: std::time::Duration = std::time::Duration::from_secs(15 * 60);
+const MAX_INSPECT_TRIES: usize = 4;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct LocalImage {
@@ -37,10 +38,23 @@ pub(crate) struct ImageConfig {
 }
 
 impl Engine {
+    /// Podman looks through all images to describe one, and fails if another is removed meanwhile.
+    pub(crate) async fn inspect_image(&self, name: &str) -> Result<Value> {
+        let mut tries = 1;
+        loop {
+            match self.call(Method::GET, &format!("/images/{name}/json"), None).await {
+                Err(error) if self.kind == Kind::Podman && error.status() == Some(500) && tries < MAX_INSPECT_TRIES => {
+                    tries += 1;
+                }
+                other => return other,
+            }
+        }
+    }
+
     pub async fn find_image(&self, image: &ImageRef) -> Result<Option<LocalImage>> {
         let podman_name = image.podman_local_name().filter(|_| self.kind == Kind::Podman);
         for name in [image.to_string()].into_iter().chain(podman_name) {
-            let record = found(self.call(Method::GET, &format!("/images/{name}/json"), None).await)?;
+            let record = found(self.inspect_image(&name).await)?;
             if let Some(local) = record.and_then(|record| local_image(&record, &name.parse().ok()?)) {
                 return Ok(Some(local));
             }
@@ -50,7 +64,7 @@ impl Engine {
 
     /// What the image says of the containers that are made from it.
     pub(crate) async fn image_config(&self, id: &str) -> Result<ImageConfig> {
-        let mut record = self.call(Method::GET, &format!("/images/{id}/json"), None).await?;
+        let mut record = self.inspect_image(id).await?;
         let config = record.get_mut("Config").map(Value::take).unwrap_or_default();
         Ok(serde_json::from_value(config).unwrap_or_default())
     }

@@ -38,7 +38,7 @@ impl Engine {
 
     /// What removing `name` would free at most. `None` if it no longer stands for `id`, or is an id that has a tag.
     pub async fn removable_image(&self, name: &str, id: &str) -> Result<Option<u64>> {
-        let record = found(self.call(Method::GET, &format!("/images/{name}/json"), None).await)?.unwrap_or_default();
+        let record = found(self.inspect_image(name).await)?.unwrap_or_default();
         let tags = items(&record, "/RepoTags").count();
         let size = record.get("Size").and_then(Value::as_u64).filter(|_| tags <= 1).unwrap_or(0);
         Ok((text(&record, "/Id") == Some(id) && (name != id || tags == 0)).then_some(size))
