@@ -16,6 +16,7 @@ use crate::log::parse_time;
 use crate::{Engine, EngineError, JOB_LABEL, Kind, Result, found};
 
 const LONGEST_TIDYING: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A container's output, in frames that are not lines. It ends when the container does.
 pub type Output = BoxStream<'static, Result<(Stream, Bytes)>>;
@@ -142,7 +143,7 @@ impl Engine {
             && started.elapsed() < LONGEST_TIDYING
             && text(&self.call(Method::GET, &path, None).await?, "/State/Status") == Some("stopped")
         {
-            tokio::time::sleep(Duration::from_millis(20)).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         Ok(())
     }
@@ -189,7 +190,18 @@ impl Engine {
     /// Kills it if it runs, and removes its anonymous volumes. One that is gone already is no error.
     pub async fn remove_container(&self, id: &str) -> Result<()> {
         let options = RemoveContainerOptions { force: true, v: true, link: false };
-        found(self.docker.remove_container(id, Some(options)).await.map_err(|cause| self.error(cause))).map(drop)
+        let began = Instant::now();
+        loop {
+            match found(
+                self.docker.remove_container(id, Some(options.clone())).await.map_err(|cause| self.error(cause)),
+            ) {
+                // Another request is removing it, perhaps one of a process that has died.
+                Err(error) if error.status() == Some(409) && began.elapsed() < LONGEST_TIDYING => {
+                    tokio::time::sleep(POLL_INTERVAL).await;
+                }
+                removed => return removed.map(drop),
+            }
+        }
     }
 
     pub(crate) async fn list_containers(&self, job: Option<&str>, with_sizes: bool) -> Result<Value> {
