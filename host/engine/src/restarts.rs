@@ -71,12 +71,23 @@ impl Engine {
         self.explains_lost_events(saw_outage).await
     }
 
+    /// For an attached container that the engine calls never started: whether its command may have run all the same.
+    pub async fn may_have_run(&self, container: &ContainerRecord, saw_outage: bool) -> Result<bool> {
+        if self.kind == Kind::Docker {
+            return self.has_restarted_under(container, saw_outage).await;
+        }
+        // Podman tidies up after a run that it never recorded, and then the container looks new. Until that, its
+        // runtime refuses a second start.
+        let record = self.call(Method::GET, &format!("/v4.0.0/libpod/containers/{}/json", container.id), None).await?;
+        Ok(text(&record, "/State/Status") != Some("initialized"))
+    }
+
     /// Whether Docker has restarted since the container started, or since it was made if it has not.
-    pub async fn has_restarted_under(&self, container: &ContainerRecord, saw_outage: bool) -> Result<bool> {
+    async fn has_restarted_under(&self, container: &ContainerRecord, saw_outage: bool) -> Result<bool> {
         if let Some(started) = container.started_at {
             return self.has_restarted_since(started, saw_outage).await;
         }
-        if self.kind == Kind::Podman || self.has_event("create", &container.id, container.created_at).await? {
+        if self.has_event("create", &container.id, container.created_at).await? {
             return Ok(false);
         }
         self.explains_lost_events(saw_outage).await

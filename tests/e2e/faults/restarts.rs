@@ -61,6 +61,7 @@ impl Witness {
     /// Checks all that must hold of a job that met a restart. Gives whether it succeeded, and whether it lacks lines.
     #[track_caller]
     fn judge(&self, state: &Value, is_gated: bool) -> (bool, bool) {
+        let is_gated = is_gated && !engine::is_podman();
         let op = &state["opStates"][0];
         let has_succeeded = state["outcome"] == "succeeded";
         let runs = self.runs_of(state["id"].as_str().unwrap());

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use berth_engine::{Engine, EngineError, Gate, Life, Output, StartFailure};
+use berth_engine::{Engine, EngineError, Gate, Kind, Life, Output, StartFailure};
 use berth_job::state::{ErrorEvent, OpError, Stream};
 use berth_store::log::Origin;
 
@@ -139,13 +139,18 @@ impl Starter<'_> {
                 tokio::time::sleep(START_IN_FLIGHT).await;
             }
             let Some(container) = never_started().await? else { return Ok(run.guard_job().await) };
-            if engine.has_restarted_under(&container, saw_outage).await? {
-                return Ok(Err(OpError::new(ErrorEvent::ContainerRuntime, MAY_HAVE_RUN)));
+            let may_have_run = OpError::new(ErrorEvent::ContainerRuntime, MAY_HAVE_RUN);
+            if engine.may_have_run(&container, saw_outage).await? {
+                return Ok(Err(may_have_run));
             }
             if let Err(error) = run.guard(self.container).await {
                 return Ok(Err(error));
             }
-            engine.start_container(self.container).await.map(Ok)
+            match engine.start_container(self.container).await {
+                // Podman's runtime refuses one that runs without Podman's knowledge.
+                Err(EngineError::Refused { .. }) if engine.kind() == Kind::Podman => Ok(Err(may_have_run)),
+                other => other.map(Ok),
+            }
         };
         run.patience.insist(ensure).await.map_err(|cause| self.refused(cause))?
     }
