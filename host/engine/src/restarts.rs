@@ -1,7 +1,7 @@
 //! Whether the engine has restarted under a container, and what that cost the container.
 //!
 //! Docker keeps its latest events in memory only. So an event from before a container's start shows that the same
-//! Docker has run ever since. Podman's containers do not depend on its service.
+//! Docker has run ever since. Podman's running containers do not depend on its service.
 
 use std::time::Duration;
 

@@ -313,12 +313,17 @@ impl Run {
 
     pub fn prepare_network(&self) -> &JobNetwork {
         self.network.get_or_init(|| {
-            let (node, id, patience) = (self.node.clone(), self.id.clone(), self.patience.clone());
+            let node = self.node.clone();
+            let id = self.id.clone();
+            let patience = self.patience.clone();
             let leased = self.in_background({
-                let (node, id, patience) = (node.clone(), id.clone(), patience.clone());
+                let node = node.clone();
+                let id = id.clone();
+                let patience = patience.clone();
                 async move { patience.insist(|| node.lease_network(&id)).await.map_err(network_failure) }
             });
-            let (events, network) = (self.events.clone(), leased.clone());
+            let events = self.events.clone();
+            let network = leased.clone();
             let guarded = self.in_background(async move {
                 let network = network.await?;
                 if node.engine.guards_each_start() {
