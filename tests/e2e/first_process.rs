@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::daemon::{Daemon, SETTINGS};
-use crate::support::engine::{make_image, make_image_with, sh};
-use crate::support::{Node, assert_has, error_of, job, log_of, script, shell};
+use crate::gpus::with_gpus;
+use crate::support::engine::{make_image, make_image_with, remains_of, sh};
+use crate::support::{Node, assert_has, error_of, eventually, job, log_of, script, shell};
 
 fn running(id: &str, args: Value) -> Value {
     shell(id, "", json!({"args": args}))
@@ -86,4 +87,32 @@ fn a_daemons_op_gets_its_words_its_variables_and_no_input_with_a_shell_in_the_im
     let state = node.ended(&node.submit(&definition, &[]));
     let logs = [0, 1, 2, 3].map(|op| log_of(&state["opStates"][op]));
     assert_eq!(logs, ["[$HOME][two words][]", "kept\n", "0\n", "ran\n"], "{state:#}");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_daemons_op_runs_as_any_user_on_a_read_only_root_and_leaves_nothing() {
+    make_image_with("local/plain-user:1", &["USER 1234"], |_| ());
+    let node = Node::new().with(format!("{SETTINGS}containers.read-only-root = true"));
+    let _daemon = Daemon::start(&node);
+    let id = node.submit(&job([shell("main", "id -u", json!({"args": {"image": "local/plain-user:1"}}))]), &[]);
+    assert_eq!(log_of(&node.ended(&id)["opStates"][0]), "1234\n");
+    eventually("the job's volumes to go", || remains_of(&id).is_empty().then_some(()));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn on_docker_a_program_that_comes_with_the_gpus_starts_behind_the_gate() {
+    let node = with_gpus(Node::new(), &[], "");
+    node.configure(format!("serve.ssh = 0\n{}", node.config_text()));
+    let _daemon = Daemon::start(&node);
+    let ended = |program: &str| {
+        let definition = job([running("main", json!({"cmd": [program], "gpu": true}))]);
+        let id = node.try_submit(&definition, &[]).exits(0).stdout;
+        node.ended(id.trim())["opStates"][0].clone()
+    };
+    assert_eq!(log_of(&ended("nvidia-smi")), "GPU-a\nGPU-b\n");
+    let missing = ended("nvidia-smile");
+    assert_eq!(missing["exitCode"], 127);
+    assert_has(error_of(&missing), "berth-gate: nvidia-smile: no such program\nhelp: the image has no such program");
 }

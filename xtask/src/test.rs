@@ -66,7 +66,11 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn everything(stages: &Stages) -> Result<()> {
-    stages.run("rustfmt", || lint_tool("fmt", "rustfmt", &["--all", "--check"]))?;
+    stages.run("rustfmt", || {
+        lint_tool("fmt", "rustfmt", &["--all", "--check"])?;
+        // A build script compiles the gate, so Cargo does not know its files.
+        command("rustfmt", &["--check", "--edition=2024", "host/engine/gate/main.rs"]).run()
+    })?;
     let tests = EngineTests::prepare(stages, &Kind::ALL)?;
     let unit_tests = || cargo(&["test", "--workspace", "--locked", "--", &test_threads()]).run();
     let install = || plugins::compiler().and_then(|_| tools::install());

@@ -160,6 +160,7 @@ impl Engine {
             peer,
             node: node.into(),
             storage_root: Default::default(),
+            has_same_processor: Default::default(),
         })
     }
 

@@ -69,7 +69,7 @@ fn life(state: &Value) -> Life {
 pub struct ContainerRecord {
     pub id: String,
     pub life: Life,
-    /// Whether its command waits at a [`crate::Gate`] each time that it starts.
+    /// Whether its command waits at a closed [`crate::Gate`] each time that it starts.
     pub is_gated: bool,
     /// Since the Unix epoch, by the engine's clock.
     pub(crate) created_at: Option<Duration>,

@@ -7,9 +7,10 @@ use bollard::query_parameters::CreateContainerOptions;
 use http::Method;
 
 use crate::connect::text;
+use crate::gate::protocol::DEFAULT_PATH;
 use crate::image::ImageConfig;
 use crate::launch::Startup;
-use crate::{Engine, EngineError, Kind, Launch, Result, gate};
+use crate::{Engine, EngineError, Kind, Launch, Result};
 
 /// Programs that do an init's work. Several of them refuse to run as anything but the first process.
 const INITS: [&str; 10] = [
@@ -26,8 +27,6 @@ const INITS: [&str; 10] = [
 ];
 /// Podman's own init is a package that is often left out, and the others are where Debian puts its equals.
 const PODMAN_INITS: [&str; 3] = ["", "/usr/bin/catatonit", "/usr/bin/tini-static"];
-/// What both engines give a container whose image sets none.
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const MAX_PATH_FOLDERS: usize = 64;
 
 /// The program and its arguments, as an engine merges a spec with its image.
@@ -47,10 +46,9 @@ fn brings_init(command_line: &[String]) -> bool {
     program.and_then(|path| path.rsplit('/').next()).is_some_and(|name| INITS.contains(&name))
 }
 
-/// The container's variables as names and values. Of two with one name, the first counts.
-fn variables<'a>(spec: &'a ContainerSpec, image: &'a ImageConfig) -> impl Iterator<Item = (&'a str, &'a str)> {
-    let own = spec.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    own.chain(image.env.iter().flatten().filter_map(|variable| variable.split_once('=')))
+fn search_path<'a>(spec: &'a ContainerSpec, image: &'a ImageConfig) -> &'a str {
+    let of_image = || image.env.iter().flatten().find_map(|variable| variable.strip_prefix("PATH="));
+    spec.env.get("PATH").map(String::as_str).or_else(of_image).unwrap_or(DEFAULT_PATH)
 }
 
 /// The paths at which the engine looks for `program`.
@@ -60,8 +58,7 @@ fn places_of(program: &str, spec: &ContainerSpec, image: &ImageConfig) -> Vec<St
     if program.contains('/') {
         return vec![place("")];
     }
-    let path = variables(spec, image).find(|(name, _)| *name == "PATH").map_or(DEFAULT_PATH, |(_, value)| value);
-    path.split(':').take(MAX_PATH_FOLDERS).map(place).collect()
+    search_path(spec, image).split(':').take(MAX_PATH_FOLDERS).map(place).collect()
 }
 
 impl Engine {
@@ -69,18 +66,24 @@ impl Engine {
     pub async fn create_container(&self, launch: &Launch<'_>) -> Result<String> {
         let image = self.image_config(launch.image_id).await?;
         let command_line = command_line(launch.spec, &image);
-        let can_be_gated = self.kind == Kind::Docker && gate::passes_on(variables(launch.spec, &image));
-        let wanted = Startup {
+        let is_gated = launch.wants_gate && !command_line.is_empty() && self.can_run_gate().await?;
+        let mut startup = Startup {
             has_init: launch.policy.init && !brings_init(&command_line),
-            gated: Some(&command_line[..]).filter(|words| launch.wants_gate && can_be_gated && !words.is_empty()),
+            gated: is_gated.then_some(&command_line),
         };
-        // An engine shows files only through a container. Nearly all have what is wanted, so that one is the real one.
-        let mut id = self.create_with(launch, wanted).await?;
-        let places = command_line.first().map(|program| places_of(program, launch.spec, &image));
-        let possible = self.possible_startup(&id, wanted, &places.unwrap_or_default()).await?;
-        if possible != wanted {
+        // An engine shows files only through a container. Nearly all have their program, so that one is the real one.
+        let mut id = self.create_with(launch, startup).await?;
+        // A runtime adds programs such as nvidia-smi only at the start. If it does not, the gate says so.
+        let may_gain_program = is_gated && (launch.gpus.is_some() || launch.runtime.is_some());
+        let places = command_line.first().map(|program| places_of(program, launch.spec, &image)).unwrap_or_default();
+        if startup != Startup::default() && !may_gain_program && !self.has_program(&id, &places).await? {
+            // Behind an init or a gate it would count as started. Without them the engine gives its own verdict.
+            startup = Startup::default();
             self.remove_container(&id).await?;
-            id = self.create_with(launch, possible).await?;
+            id = self.create_with(launch, startup).await?;
+        }
+        if startup.gated.is_some() {
+            self.install_gate(&id, launch.policy.read_only_root).await?;
         }
         if let Some(runtime) = launch.runtime {
             self.confirm_runtime(&id, runtime).await?;
@@ -92,20 +95,13 @@ impl Engine {
         Ok(id)
     }
 
-    /// Behind an init or a gate, a program that cannot be run would count as started. So one that is not seen at
-    /// any of `places` gets neither, and the engine gives its own verdict.
-    async fn possible_startup<'a>(&self, id: &str, wanted: Startup<'a>, places: &[String]) -> Result<Startup<'a>> {
-        if wanted == Startup::default() {
-            return Ok(wanted);
-        }
+    async fn has_program(&self, id: &str, places: &[String]) -> Result<bool> {
         for place in places {
             if self.is_program(id, place).await? {
-                let lacks_shell =
-                    wanted.gated.is_some() && place != gate::SHELL && !self.is_program(id, gate::SHELL).await?;
-                return Ok(if lacks_shell { Startup { gated: None, ..wanted } } else { wanted });
+                return Ok(true);
             }
         }
-        Ok(Startup::default())
+        Ok(false)
     }
 
     pub(crate) async fn create_with(&self, launch: &Launch<'_>, startup: Startup<'_>) -> Result<String> {
@@ -116,7 +112,7 @@ impl Engine {
         }
         if startup.has_init {
             for init in PODMAN_INITS {
-                match self.create_on_podman(launch, Some(init)).await {
+                match self.create_on_podman(launch, startup, Some(init)).await {
                     // Podman has no code for this.
                     Err(error) if error.to_string().contains("init binary") => {}
                     other => return other,
@@ -124,12 +120,12 @@ impl Engine {
             }
             tracing::warn!("Podman has no init, so nothing reaps this container's orphans\nhelp: install catatonit");
         }
-        self.create_on_podman(launch, None).await
+        self.create_on_podman(launch, startup, None).await
     }
 
     /// Podman's imitation of Docker's API drops GPUs and the runtime, and mounts an empty folder for a missing one.
-    async fn create_on_podman(&self, launch: &Launch<'_>, init: Option<&str>) -> Result<String> {
-        let request = launch.for_podman(self, init);
+    async fn create_on_podman(&self, launch: &Launch<'_>, startup: Startup<'_>, init: Option<&str>) -> Result<String> {
+        let request = launch.for_podman(self, startup, init);
         let created = self.call(Method::POST, "/v4.0.0/libpod/containers/create", Some(request)).await?;
         Ok(text(&created, "/Id").unwrap_or(launch.name).to_owned())
     }

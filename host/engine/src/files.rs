@@ -1,6 +1,7 @@
-//! Looks at a container's files, and makes folders among them, before it starts.
+//! Looks at a container's files, and adds files and folders, while it does not run.
 
 use std::io::Read;
+use std::path::Path;
 
 use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions};
 use futures_util::TryStreamExt;
@@ -13,6 +14,7 @@ const HEADER_BYTES: usize = 8 << 10;
 /// The engines give modes as Go writes them.
 const FOLDER_BIT: u64 = 1 << 31;
 const SYMLINK_BIT: u64 = 1 << 27;
+const ROOT: User = User { id: 0, group: 0 };
 
 /// A file or a folder, as the first entry of its archive shows it.
 pub(crate) struct FileEntry {
@@ -26,6 +28,14 @@ pub(crate) struct Folder {
     pub path: String,
     pub owner: User,
     pub mode: u32,
+}
+
+/// It belongs to root.
+pub(crate) struct NewFile<'a> {
+    /// From the container's root.
+    pub path: &'a str,
+    pub mode: u32,
+    pub content: &'a [u8],
 }
 
 /// An engine refuses a path that is missing, and also one that leads through a file.
@@ -47,17 +57,30 @@ fn first_entry(archive: &[u8]) -> Option<FileEntry> {
     Some(FileEntry { owner, mode, content })
 }
 
-fn archive_of(folders: &[Folder]) -> std::io::Result<Vec<u8>> {
+fn header(kind: tar::EntryType, owner: User, mode: u32, size: usize) -> tar::Header {
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_size(size as u64);
+    header.set_mode(mode);
+    header.set_uid(owner.id.into());
+    header.set_gid(owner.group.into());
+    header.set_mtime(berth_job::units::since_epoch().as_secs());
+    header
+}
+
+fn archive_of_folders(folders: &[Folder]) -> std::io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     for Folder { path, owner, mode } in folders {
-        let mut header = tar::Header::new_gnu();
-        header.set_entry_type(tar::EntryType::Directory);
-        header.set_size(0);
-        header.set_mode(*mode);
-        header.set_uid(owner.id.into());
-        header.set_gid(owner.group.into());
-        header.set_mtime(berth_job::units::since_epoch().as_secs());
-        archive.append_data(&mut header, path, std::io::empty())?;
+        archive.append_data(&mut header(tar::EntryType::Directory, *owner, *mode, 0), path, std::io::empty())?;
+    }
+    archive.into_inner()
+}
+
+fn archive_of_files(within: &str, files: &[NewFile<'_>]) -> std::io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for NewFile { path, mode, content } in files {
+        let path = Path::new(path).strip_prefix(within).map_err(std::io::Error::other)?;
+        archive.append_data(&mut header(tar::EntryType::Regular, ROOT, *mode, content.len()), path, *content)?;
     }
     archive.into_inner()
 }
@@ -104,8 +127,16 @@ impl Engine {
         if folders.is_empty() {
             return Ok(());
         }
-        let archive =
-            archive_of(folders).map_err(|cause| EngineError::Refused { status: None, message: cause.to_string() })?;
+        self.unpack(id, within, archive_of_folders(folders)).await
+    }
+
+    /// `within` is a folder that exists and can be written to, and that all of `files` are below.
+    pub(crate) async fn write_files(&self, id: &str, within: &str, files: &[NewFile<'_>]) -> Result<()> {
+        self.unpack(id, within, archive_of_files(within, files)).await
+    }
+
+    async fn unpack(&self, id: &str, within: &str, archive: std::io::Result<Vec<u8>>) -> Result<()> {
+        let archive = archive.map_err(|cause| EngineError::Refused { status: None, message: cause.to_string() })?;
         let query = query(&[("path", within), ("noOverwriteDirNonDir", "true"), ("copyUIDGID", "false")]);
         self.request(Method::PUT, &format!("/containers/{id}/archive?{query}"), archive.into()).await.map(drop)
     }

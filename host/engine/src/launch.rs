@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use berth_job::container::ContainerSpec;
 use bollard::models::{
-    self, ContainerCreateBody, EndpointSettings, HostConfig, HostConfigLogConfig, MountType, NetworkingConfig,
-    PortBinding,
+    self, ContainerCreateBody, EndpointSettings, HostConfig, HostConfigLogConfig, MountType, MountVolumeOptions,
+    NetworkingConfig, PortBinding,
 };
 use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
@@ -34,7 +34,7 @@ pub struct Launch<'a> {
     pub runtime: Option<&'a str>,
     /// Has the engine keep this many bytes of output too, for a node that must find it after a crash.
     pub engine_log: Option<u64>,
-    /// Asks for a [`crate::Gate`], for a node that must know after a crash whether the command has run.
+    /// Asks for a gate, for a node that must know after a crash whether the command has run, and how it ended.
     pub wants_gate: bool,
 }
 
@@ -43,8 +43,18 @@ pub struct Launch<'a> {
 pub(crate) struct Startup<'a> {
     /// The engine's init, which reaps orphans and passes signals on.
     pub has_init: bool,
-    /// The whole command line, if it is to wait at a gate.
+    /// The whole command line, if a gate is to run it.
     pub gated: Option<&'a [String]>,
+}
+
+impl Startup<'_> {
+    fn entrypoint(&self, spec: &ContainerSpec, engine: &Engine) -> Option<Vec<String>> {
+        self.gated.map(|_| gate::entrypoint(engine.kind)).or_else(|| spec.entrypoint.clone())
+    }
+
+    fn command(&self, spec: &ContainerSpec) -> Option<Vec<String>> {
+        self.gated.map(Vec::from).or_else(|| spec.command.clone())
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -77,6 +87,11 @@ impl Launch<'_> {
         HostConfigLogConfig { typ: Some(driver.into()), config: self.engine_log.map(limits) }
     }
 
+    /// The gate cannot write to a read-only root. A volume with no name goes with its container.
+    fn needs_gate_volume(&self, startup: Startup<'_>) -> bool {
+        startup.gated.is_some() && self.policy.read_only_root
+    }
+
     pub(crate) fn for_docker(&self, engine: &Engine, startup: Startup<'_>) -> ContainerCreateBody {
         let spec = self.spec;
         let mount = |mount: &Mount| models::Mount {
@@ -86,13 +101,22 @@ impl Launch<'_> {
             read_only: Some(mount.read_only),
             ..Default::default()
         };
+        let gate_volume = self.needs_gate_volume(startup).then(|| models::Mount {
+            typ: Some(MountType::VOLUME),
+            target: Some(gate::FOLDER.into()),
+            volume_options: Some(MountVolumeOptions {
+                labels: Some(engine.labels(Some(self.job))),
+                ..Default::default()
+            }),
+            ..Default::default()
+        });
         let endpoint = EndpointSettings { aliases: Some(spec.aliases.clone()), ..Default::default() };
         let ports = || self.published.iter().map(|port| format!("{port}/tcp"));
         let binding = PortBinding { host_ip: Some(LOOPBACK.into()), host_port: Some(String::new()) };
         ContainerCreateBody {
             image: Some(self.image_id.into()),
-            cmd: startup.gated.map(Vec::from).or_else(|| spec.command.clone()),
-            entrypoint: startup.gated.map(|_| gate::entrypoint()).or_else(|| spec.entrypoint.clone()),
+            cmd: startup.command(spec),
+            entrypoint: startup.entrypoint(spec, engine),
             open_stdin: Some(startup.gated.is_some()),
             env: Some(self.env().iter().map(|(name, value)| format!("{name}={value}")).collect()),
             working_dir: spec.work_dir.clone(),
@@ -102,7 +126,7 @@ impl Launch<'_> {
             exposed_ports: Some(ports().collect()),
             host_config: Some(HostConfig {
                 network_mode: Some(self.network.unwrap_or("none").into()),
-                mounts: Some(self.mounts.iter().map(mount).collect()),
+                mounts: Some(self.mounts.iter().map(mount).chain(gate_volume).collect()),
                 port_bindings: Some(ports().map(|port| (port, Some(vec![binding.clone()]))).collect()),
                 device_requests: self.gpus.map(|gpus| vec![gpus.for_docker()]),
                 runtime: self.runtime.map(String::from),
@@ -121,7 +145,7 @@ impl Launch<'_> {
     }
 
     /// The same container in Podman's own words. `init` is the path of its init, which is empty for Podman's own.
-    pub(crate) fn for_podman(&self, engine: &Engine, init: Option<&str>) -> Value {
+    pub(crate) fn for_podman(&self, engine: &Engine, startup: Startup<'_>, init: Option<&str>) -> Value {
         let (spec, limits) = (self.spec, self.policy.host_config(self.spec.shared_memory));
         let access = |mount: &Mount| if mount.read_only { "ro" } else { "rw" };
         let (binds, volumes): (Vec<&Mount>, Vec<&Mount>) = self.mounts.iter().partition(|mount| mount.is_bind());
@@ -130,6 +154,9 @@ impl Launch<'_> {
         );
         let volumes =
             volumes.into_iter().map(|it| json!({"Name": it.source, "Dest": it.target, "Options": [access(it)]}));
+        let gate_volume = self
+            .needs_gate_volume(startup)
+            .then(|| json!({"Name": "", "Dest": gate::FOLDER, "Options": ["rw", "exec"]}));
         let ports = self.published.iter().map(|port| json!({"host_ip": LOOPBACK, "container_port": port}));
         let devices = self.gpus.into_iter().flat_map(GpuRequest::ids).map(|name| json!({"path": name}));
         let user = self.policy.hardened_as;
@@ -142,8 +169,8 @@ impl Launch<'_> {
         json!({
             "name": self.name,
             "image": self.image_id,
-            "command": spec.command,
-            "entrypoint": spec.entrypoint,
+            "command": startup.command(spec),
+            "entrypoint": startup.entrypoint(spec, engine),
             "init": init.is_some(),
             "init_path": init,
             "env": self.env(),
@@ -159,7 +186,7 @@ impl Launch<'_> {
             "r_limits": user.map(|_| rlimits.map(|(name, most)| json!({"type": name, "soft": most, "hard": most}))),
             "portmappings": Vec::from_iter(ports),
             "mounts": Vec::from_iter(binds.chain(scratch)),
-            "volumes": Vec::from_iter(volumes),
+            "volumes": Vec::from_iter(volumes.chain(gate_volume)),
             "devices": Vec::from_iter(devices),
             "oci_runtime": self.runtime,
             // Or an image whose command is `init` would get the cgroup tree, writable.

@@ -53,6 +53,7 @@ pub struct Engine {
     peer: Option<tokio::net::unix::UCred>,
     node: String,
     storage_root: std::sync::Arc<tokio::sync::OnceCell<Option<std::path::PathBuf>>>,
+    has_same_processor: std::sync::Arc<tokio::sync::OnceCell<bool>>,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]

@@ -10,6 +10,7 @@ use http::Method;
 use serde_json::Value;
 
 use crate::connect::text;
+use crate::gate::SignalRecord;
 use crate::{ContainerRecord, Engine, Exit, Kind, Result, query};
 
 /// Docker keeps 256 events. With about that many, older ones may have been dropped.
@@ -34,12 +35,22 @@ pub enum LostExit {
          help: the operator can keep containers running with \"live-restore\": true in /etc/docker/daemon.json"
     )]
     NoLiveRestore,
-    /// Docker does this even with `live-restore`, if no other container was running when its shutdown began.
     #[error(
-        "Docker restarted, and stopped the container, which had started during its shutdown\n\
-         help: the op has run for a moment, so look at its effects before you run it again"
+        "something other than Berth stopped the container, such as a shutdown of the machine\n\
+         help: the op has not run to its end, so look at its log and its effects before you run it again"
     )]
-    StartedDuringShutdown,
+    StoppedFromOutside,
+    #[error(
+        "the container ended while the node was down, and Docker has restarted since, so it may have been stopped\n\
+         help: the op may have run to its end, so look at its log and its effects before you run it again"
+    )]
+    PerhapsStopped,
+}
+
+impl LostExit {
+    pub fn may_have_succeeded(self) -> bool {
+        matches!(self, Self::Unknown | Self::PerhapsStopped)
+    }
 }
 
 fn is_event(event: &Value, action: &str, container: &str) -> bool {
@@ -47,8 +58,10 @@ fn is_event(event: &Value, action: &str, container: &str) -> bool {
 }
 
 impl Engine {
-    /// Those that Docker still has, up to a time by its clock. It answers once that time has come.
+    /// Those that Docker still has, up to a time by its clock, or up to the present.
     async fn events_until(&self, time: Duration) -> Result<Vec<Value>> {
+        // Docker answers only once that time has come, which may be never for a clock that was set back.
+        let time = time.min(self.clock().await? + Duration::from_secs(1));
         let until = format!("{}.{:09}", time.as_secs(), time.subsec_nanos());
         let path = format!("/events?{}", query(&[("since", "1"), ("until", &until)]));
         let reply = self.request(Method::GET, &path, Bytes::new()).await?;
@@ -57,8 +70,7 @@ impl Engine {
 
     /// Whether Docker still has the container's event that goes with `time` on its record.
     async fn has_event(&self, action: &str, container: &str, time: Option<Duration>) -> Result<bool> {
-        let soon = self.clock().await? + Duration::from_secs(1);
-        let events = self.events_until(time.map_or(soon, |time| soon.min(time + EVENT_DELAY))).await?;
+        let events = self.events_until(time.map_or(Duration::MAX, |time| time + EVENT_DELAY)).await?;
         Ok(events.iter().any(|event| is_event(event, action, container)))
     }
 
@@ -117,7 +129,11 @@ impl Engine {
             // After a reboot, Podman's record has the start of the last run and the end of an earlier one, or none.
             let end = exit.time().unwrap_or_default();
             let ended_before_start = exit.started_at().is_some_and(|start| end + EVENT_DELAY < start);
-            return Ok((exit.code < 0 || ended_before_start).then_some(LostExit::Unknown));
+            if exit.code < 0 || ended_before_start {
+                return Ok(Some(LostExit::Unknown));
+            }
+            let was_signalled = self.signal_record(id).await? == SignalRecord::Signalled;
+            return Ok(was_signalled.then_some(LostExit::StoppedFromOutside));
         }
         let Some(container) = self.find_container(id).await? else { return Ok(None) };
         if !self.has_restarted_under(&container, saw_outage).await? {
@@ -126,15 +142,24 @@ impl Engine {
         let about = self.call(Method::GET, "/info", None).await?;
         let keeps_containers = about.get("LiveRestoreEnabled") == Some(&Value::Bool(true));
         let is_signalled = SIGNALLED.contains(&exit.code);
-        let lost = match exit.code {
-            _ if !keeps_containers && is_signalled => return Ok(Some(LostExit::NoLiveRestore)),
-            UNKNOWN_TO_DOCKER => LostExit::Unknown,
-            _ if !keeps_containers && saw_outage => LostExit::NoLiveRestore,
-            _ if is_signalled && saw_outage && !container.is_gated => LostExit::StartedDuringShutdown,
-            _ => return Ok(None),
-        };
+        if is_signalled && !keeps_containers {
+            return Ok(Some(LostExit::NoLiveRestore));
+        }
         // If this run of Docker saw it end, the code is its own.
-        let has_seen_exit = self.has_event("die", id, exit.time()).await?;
-        Ok((!has_seen_exit).then_some(lost))
+        if self.has_event("die", id, exit.time()).await? {
+            return Ok(None);
+        }
+        if exit.code == UNKNOWN_TO_DOCKER {
+            return Ok(Some(LostExit::Unknown));
+        }
+        // A command that is told to stop may exit with any code, and Docker's record does not say that it was told.
+        Ok(match self.signal_record(id).await? {
+            SignalRecord::NoSignal => None,
+            SignalRecord::Signalled if keeps_containers => Some(LostExit::StoppedFromOutside),
+            SignalRecord::Signalled => Some(LostExit::NoLiveRestore),
+            SignalRecord::Missing if keeps_containers => is_signalled.then_some(LostExit::StoppedFromOutside),
+            SignalRecord::Missing if saw_outage => Some(LostExit::NoLiveRestore),
+            SignalRecord::Missing => Some(LostExit::PerhapsStopped),
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! Why an engine could not start a container. The engines give only the runtime's words, and no code.
 
 use crate::EngineError;
+use crate::gate::protocol;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StartFailure {
@@ -42,13 +43,20 @@ impl StartFailure {
     }
 
     /// For a container that started and failed with `output` as its only words. An init, the gate or the runtime
-    /// prints such a line when the kernel refuses a program that the engine had found.
+    /// prints such a line when it cannot run the program.
     pub fn of_output(output: &str) -> Option<Self> {
-        let is_of_wrapper =
-            ["[FATAL tini (", "ERROR (catatonit:", crate::gate::NAME].iter().any(|start| output.starts_with(start));
+        if let Some(message) = output.strip_prefix(protocol::MESSAGE_START) {
+            let causes = [
+                (protocol::NOT_FOUND, Self::NoSuchProgram),
+                (protocol::NOT_EXECUTABLE, Self::NotExecutable),
+                (protocol::NOT_LOADABLE, Self::NotLoadable),
+            ];
+            return causes.into_iter().find_map(|(words, cause)| message.trim_end().ends_with(words).then_some(cause));
+        }
+        let is_of_init = ["[FATAL tini (", "ERROR (catatonit:"].iter().any(|start| output.starts_with(start));
         let is_of_runtime = output.starts_with("exec /") && output.trim_end().ends_with("exec format error");
         match output.to_lowercase() {
-            _ if !is_of_wrapper && !is_of_runtime => None,
+            _ if !is_of_init && !is_of_runtime => None,
             words if words.contains("permission denied") => Some(Self::NotExecutable),
             _ => Some(Self::NotLoadable),
         }

@@ -164,7 +164,7 @@ impl Socket {
 }
 
 impl Node {
-    fn try_submit(&self, job: &Value, args: &[&str]) -> Ran {
+    pub fn try_submit(&self, job: &Value, args: &[&str]) -> Ran {
         self.berth_with_input(&[&["submit", "-"], args].concat(), job.to_string())
     }
 

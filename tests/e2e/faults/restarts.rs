@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 
 use crate::daemon::{Daemon, HOLD, SETTINGS};
 use crate::support::engine::{self, outside, restart};
-use crate::support::{Dice, Node, assert_has, error_of, eventually, job, rounds, script, shell};
+use crate::support::{Dice, IMAGE, Node, assert_has, error_of, eventually, job, rounds, script, shell};
 
+const NO_SHELL: &str = "local/restarts-no-shell:1";
 const LINES: usize = 40;
 const GAP_MARK: &str = "[berth: Docker restarted";
 const LOST: &str = "the engine lost the container's exit code";
@@ -40,18 +41,17 @@ impl Witness {
     }
 
     fn node(&self) -> Node {
+        engine::make_image(NO_SHELL, |root| std::fs::remove_file(root.join("bin/sh")).unwrap());
         Node::new().with(format!("{SETTINGS}network.allow = [\"10.187.0.0/16:{}\"]", self.port))
     }
 
     /// A job that reports its run, and then prints its lines with `pause` microseconds after each.
-    fn job(&self, pause: usize, is_gated: bool) -> Value {
+    fn job(&self, pause: usize, image: &str) -> Value {
         let report = format!("echo $NOSANA_ID | nc $(ip route | awk '/default/ {{ print $3 }}') {}", self.port);
         let script = format!("{report}; for i in $(seq {LINES}); do echo $i; usleep {pause}; done");
-        // A shell could drop a variable of this name, so no shell may stand before the command.
-        let env = if is_gated { json!({}) } else { json!({"with.dot": ""}) };
-        // The script never fails, so this must never run it again.
-        let restart_policy = if is_gated { "on-failure" } else { "no" };
-        job([shell("main", &script, json!({"args": {"env": env, "restart_policy": restart_policy}}))])
+        // The script never fails, so the policy must never run it again.
+        let args = json!({"image": image, "cmd": ["ash", "-c", script], "restart_policy": "on-failure"});
+        job([shell("main", "", json!({"args": args}))])
     }
 
     fn runs_of(&self, job: &str) -> usize {
@@ -60,16 +60,16 @@ impl Witness {
 
     /// Checks all that must hold of a job that met a restart. Gives whether it succeeded, and whether it lacks lines.
     #[track_caller]
-    fn judge(&self, state: &Value, is_gated: bool) -> (bool, bool) {
-        let is_gated = is_gated && !engine::is_podman();
+    fn judge(&self, state: &Value, signal: Signal) -> (bool, bool) {
         let op = &state["opStates"][0];
         let has_succeeded = state["outcome"] == "succeeded";
         let runs = self.runs_of(state["id"].as_str().unwrap());
-        assert!(runs == 1 || (runs == 0 && !is_gated && !has_succeeded), "it ran {runs} times: {state:#}");
+        // The gate is always open on Podman, so a kill of its service may leave it unknown whether a command has run.
+        let is_in_doubt = engine::is_podman() && signal == Signal::KILL && !has_succeeded;
+        assert!(runs == 1 || (runs == 0 && is_in_doubt), "it ran {runs} times: {state:#}");
         if !has_succeeded {
-            // Only a gate tells whether a command has run, and keeps one from starting during a shutdown.
-            let excuses: &[&str] = if is_gated { &[LOST] } else { &[LOST, "if it had one", "during its shutdown"] };
-            assert!(excuses.iter().any(|excuse| error_of(op).contains(excuse)), "{state:#}");
+            let is_dockers_loss = !engine::is_podman() && error_of(op).contains(LOST);
+            assert!(is_dockers_loss || (is_in_doubt && error_of(op).contains("may have run")), "{state:#}");
             assert_ne!(op["exitCode"], 255);
         }
         let mut last = 0;
@@ -102,14 +102,14 @@ fn alone_whenever_the_engine_restarts_no_op_runs_twice_and_no_line_comes_twice()
     let node = witness.node();
     let _daemon = Daemon::start(&node);
     let mut dice = Dice::seeded();
-    let gates = [true, true, false];
-    let submit = |dice: &mut Dice| gates.map(|is_gated| node.submit(&witness.job(dice.below(3) * 8000, is_gated), &[]));
+    let images = [IMAGE, IMAGE, NO_SHELL];
+    let submit = |dice: &mut Dice| images.map(|image| node.submit(&witness.job(dice.below(3) * 8000, image), &[]));
     // The first round makes the networks, and the second shows how long a round takes.
     let mut span = Duration::ZERO;
     for _ in 0..2 {
         let ids = submit(&mut dice);
         let began = Instant::now();
-        ids.iter().for_each(|id| assert_eq!(witness.judge(&node.ended(id), true), (true, false)));
+        ids.iter().for_each(|id| assert_eq!(witness.judge(&node.ended(id), Signal::TERM), (true, false)));
         span = began.elapsed().min(Duration::from_secs(3));
     }
     let mut verdicts = Vec::new();
@@ -117,19 +117,17 @@ fn alone_whenever_the_engine_restarts_no_op_runs_twice_and_no_line_comes_twice()
     for round in 0..rounds("BERTH_TEST_ENGINE_RESTARTS", if engine::is_podman() { 6 } else { 20 }) {
         let ids = submit(&mut dice);
         std::thread::sleep(dice.part_of(span));
-        restart(if round % 3 == 2 { Signal::KILL } else { Signal::TERM }, || ());
-        for (id, is_gated) in ids.iter().zip(gates) {
-            verdicts.push((is_gated, witness.judge(&node.ended(id), is_gated)));
+        let signal = if round % 3 == 2 { Signal::KILL } else { Signal::TERM };
+        restart(signal, || ());
+        for id in &ids {
+            verdicts.push(witness.judge(&node.ended(id), signal));
             eventually("the job's containers to go", || engine::remains_of(id).is_empty().then_some(()));
         }
     }
-    for (is_gated, kind) in [(true, "with a gate"), (false, "without a gate")] {
-        let of_kind = Vec::from_iter(verdicts.iter().filter(|(its, _)| *its == is_gated).map(|(_, verdict)| verdict));
-        let failed = of_kind.iter().filter(|(has_succeeded, _)| !has_succeeded).count();
-        let with_gaps = of_kind.iter().filter(|(_, lacks_lines)| *lacks_lines).count();
-        println!("{} jobs {kind}: {failed} failed by the engine's fault, {with_gaps} with a marked gap", of_kind.len());
-        assert!(!is_gated || failed * 3 <= of_kind.len(), "too few jobs outlast a restart");
-    }
+    let failed = verdicts.iter().filter(|(has_succeeded, _)| !has_succeeded).count();
+    let with_gaps = verdicts.iter().filter(|(_, lacks_lines)| *lacks_lines).count();
+    println!("{} jobs: {failed} failed by the engine's fault, {with_gaps} with a marked gap", verdicts.len());
+    assert!(failed * 3 <= verdicts.len(), "too few jobs outlast a restart");
 }
 
 #[test]
@@ -138,15 +136,15 @@ fn alone_an_engine_that_is_killed_as_an_op_begins_does_not_have_it_run_again() {
     let witness = Witness::start();
     let node = witness.node();
     let _daemon = Daemon::start(&node);
-    for is_gated in [true, false] {
-        let id = node.submit(&witness.job(0, is_gated), &[]);
+    for image in [IMAGE, NO_SHELL] {
+        let id = node.submit(&witness.job(0, image), &[]);
         let began = Instant::now();
         while witness.runs_of(&id) == 0 {
             assert!(began.elapsed() < Duration::from_secs(90), "the op never ran");
             std::thread::sleep(Duration::from_millis(1));
         }
         restart(Signal::KILL, || ());
-        witness.judge(&node.ended(&id), is_gated);
+        witness.judge(&node.ended(&id), Signal::KILL);
     }
 }
 
@@ -156,13 +154,64 @@ fn alone_docker_without_live_restore_fails_the_op_that_it_stops_though_that_exit
     let config = outside().join("engine.conf");
     let usual = std::fs::read_to_string(&config).unwrap();
     restart(Signal::TERM, || std::fs::write(&config, usual.replace("true", "false")).unwrap());
-    let node = Node::new().with(SETTINGS);
-    let _daemon = Daemon::start(&node);
-    let id = node.submit(&script(&format!("trap 'exit 0' TERM; {HOLD}")), &[]);
-    node.printed(&id, "holding");
+    let node = Node::new().with(format!("{SETTINGS}serve.slots = 3"));
+    let daemon = Daemon::start(&node);
+    let holding = |definition: Value| {
+        let id = node.submit(&definition, &[]);
+        node.printed(&id, "holding");
+        id
+    };
+    let graceful = format!("trap 'exit 0' TERM; {HOLD}");
+    let watched = holding(script(&graceful));
     restart(Signal::TERM, || ());
-    let state = node.ended(&id);
+    let watched = node.ended(&watched);
+
+    // As in a reboot, the daemon is gone when Docker stops. One op has ended by itself before that.
+    engine::make_image("local/restarts-init:1", |root| {
+        engine::sh(&format!("cd {}; printf '#!/bin/sh\\neval \"$1\"' > init; chmod 755 init", root.display()));
+    });
+    let own_init = json!({"args": {"image": "local/restarts-init:1", "cmd": ["/init", graceful]}});
+    let ids = [script(&graceful), job([shell("main", "", own_init)]), script(&graceful)].map(holding);
+    daemon.end(Signal::TERM);
+    let finishing = format!("{}-0", ids[2]);
+    engine::try_docker(&["exec", &finishing, "touch", "/tmp/go"]);
+    engine::docker(&["wait", &finishing]);
+    restart(Signal::TERM, || ());
+    let _daemon = Daemon::start(&node);
+    let [stopped, first_process, finished] = ids.map(|id| node.ended(&id));
     restart(Signal::TERM, || std::fs::write(&config, &usual).unwrap());
-    assert_eq!(state["outcome"], "failed");
-    assert_has(error_of(&state["opStates"][0]), "Docker restarted, and stopped the container");
+
+    for (state, error) in [
+        (watched, "Docker restarted, and stopped the container"),
+        (stopped, "Docker restarted, and stopped the container"),
+        (first_process, "it may have been stopped"),
+    ] {
+        assert_eq!(state["outcome"], "failed");
+        assert_has(error_of(&state["opStates"][0]), error);
+    }
+    assert_eq!(finished["outcome"], "succeeded", "{finished:#}");
+}
+
+#[test]
+#[ignore = "needs an engine to itself"]
+fn alone_an_op_that_a_shutdown_stops_has_not_succeeded_though_it_exits_with_0() {
+    let node = Node::new().with(format!("{SETTINGS}serve.slots = 2\ncontainers.read-only-root = true"));
+    let daemon = Daemon::start(&node);
+    let graceful = script("trap 'exit 0' TERM; trap '' HUP; echo holding; while :; do sleep 0.1; done");
+    let ids = [(); 2].map(|()| node.submit(&graceful, &[]));
+    ids.iter().for_each(|id| node.printed(id, "holding"));
+    daemon.end(Signal::TERM);
+    let [stopped, finished] = ids.each_ref().map(|id| format!("{id}-0"));
+    engine::docker(&["stop", "--time=60", &stopped]);
+    // Neither a request to reload nor a signal from within the container is a sign of a shutdown.
+    engine::docker(&["kill", "--signal=HUP", &finished]);
+    engine::try_docker(&["exec", &finished, "killall", "gate"]);
+    engine::docker(&["wait", &finished]);
+    restart(Signal::TERM, || ());
+
+    let _daemon = Daemon::start(&node);
+    let [stopped, finished] = ids.map(|id| node.ended(&id));
+    assert_eq!(stopped["outcome"], "failed");
+    assert_has(error_of(&stopped["opStates"][0]), "something other than Berth stopped the container");
+    assert_eq!(finished["outcome"], "succeeded", "{finished:#}");
 }

@@ -44,7 +44,7 @@ fn replace_all(bytes: &mut [u8], from: &[u8], to: &[u8]) -> usize {
 }
 
 impl Node {
-    fn config_text(&self) -> String {
+    pub fn config_text(&self) -> String {
         fs::read_to_string(self.home().join("berth.toml")).unwrap_or_default()
     }
 

@@ -174,7 +174,7 @@ impl Supervised {
             }
             let lost = self.lost_exit(id, &exit, watch).await?;
             // A run whose exit code is unknown may have succeeded, so it is no failure to try again after.
-            let may_have_succeeded = lost == Some(LostExit::Unknown) && spec.restart != Restart::Always;
+            let may_have_succeeded = lost.is_some_and(LostExit::may_have_succeeded) && spec.restart != Restart::Always;
             if spec.restart.applies(code, restarts) && !may_have_succeeded && !self.stop.is_cancelled() {
                 restarts = restarts.saturating_add(1);
                 self.announce(Phase::Restarting { count: restarts, exit_code: code });

@@ -8,6 +8,7 @@ use std::time::Duration;
 use berth_engine::{Engine, EngineError, Gate, Kind, Life, Output, StartFailure};
 use berth_job::state::{ErrorEvent, OpError, Stream};
 use berth_store::log::Origin;
+use futures_util::TryFutureExt;
 
 use super::host::OpHost;
 use crate::NodeError;
@@ -32,7 +33,7 @@ pub(super) enum Prepared {
     Attached(Output),
     /// It has been started, and its command waits.
     AtGate(Output, Gate),
-    /// The engine went down as it started the container, and cannot start it now. It must be made anew.
+    /// The engine went down as it prepared the container, and cannot start it now. It must be made anew.
     Wedged,
 }
 
@@ -77,12 +78,15 @@ impl Starter<'_> {
         let run = &self.host.run;
         if self.is_gated().await? {
             run.guard(self.container).await?;
-            return self.start_up_to_gate().await;
+            return self.through_outages(|| self.start_up_to_gate()).await;
         }
-        let output = run.patience.insist(|| self.engine().attach(self.container)).await;
-        let output = output.map_err(|cause| self.refused(cause))?;
-        run.guard(self.container).await?;
-        Ok(Prepared::Attached(output))
+        // Podman has its runtime make the container as it is attached to.
+        let attach = || self.engine().attach(self.container).map_ok(Prepared::Attached);
+        let prepared = self.through_outages(attach).await?;
+        if !matches!(prepared, Prepared::Wedged) {
+            run.guard(self.container).await?;
+        }
+        Ok(prepared)
     }
 
     async fn is_gated(&self) -> Result<bool, OpError> {
@@ -94,17 +98,22 @@ impl Starter<'_> {
         Ok(found.map_err(|cause| self.refused(cause))?.is_some_and(|container| container.is_gated))
     }
 
-    async fn start_up_to_gate(&self) -> Result<Prepared, OpError> {
-        let start = async || {
-            let (output, gate) = self.engine().attach_at_gate(self.container).await?;
-            self.engine().start_container(self.container).await?;
-            // Docker stops a container whose start ends during its shutdown. By then it takes no new connection.
-            self.engine().find_container(self.container).await?;
-            Ok::<_, EngineError>(Prepared::AtGate(output, gate))
-        };
+    async fn start_up_to_gate(&self) -> Result<Prepared, EngineError> {
+        let (output, gate) = self.engine().attach_at_gate(self.container).await?;
+        self.engine().start_container(self.container).await?;
+        // Docker stops a container whose start ends during its shutdown. By then it takes no new connection.
+        self.engine().find_container(self.container).await?;
+        Ok(Prepared::AtGate(output, gate))
+    }
+
+    /// Calls `prepare` again after an outage. If the engine then refuses, the outage has left the container half made.
+    async fn through_outages<F>(&self, prepare: impl Fn() -> F) -> Result<Prepared, OpError>
+    where
+        F: Future<Output = Result<Prepared, EngineError>>,
+    {
         let mut outages = 0;
         loop {
-            match start().await {
+            match prepare().await {
                 Ok(prepared) => return Ok(prepared),
                 Err(error) if outages < MOST_OUTAGES && self.host.run.patience.outlast(&error).await => outages += 1,
                 Err(EngineError::Refused { .. }) if outages > 0 => return Ok(Prepared::Wedged),

@@ -1,0 +1,107 @@
+//! The gate, a small program of Berth's that runs a daemon's command in its container. It supplies two facts that the
+//! engines do not record. Its source is in this crate's `gate` folder.
+//!
+//! - Whether the command has run. Docker records a start only after the process runs, and forgets the start if it exits
+//!   in between. So a closed gate waits for input, which the node sends once the start is on record. Podman ends a
+//!   container's input with the first connection to it, so there the gate is open from the start.
+//! - Whether the command was told to stop, as in a shutdown. It may then exit with 0, though its work is not done.
+//!
+//! Invariant: the command behind a closed gate has not run unless the gate was opened.
+
+pub(crate) mod protocol;
+
+use bollard::query_parameters::AttachContainerOptions;
+use http::Method;
+use tokio::io::AsyncWriteExt;
+
+use crate::connect::text;
+use crate::container::Input;
+use crate::files::NewFile;
+use crate::{Address, Engine, Kind, Output, Result};
+
+pub(crate) const FOLDER: &str = "/.berth";
+const PATH: &str = "/.berth/gate";
+const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gate"));
+/// Docker's name for the processor that [`PROGRAM`] is for.
+const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+/// What a gate has noted about its command's last run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SignalRecord {
+    NoSignal,
+    Signalled,
+    /// The container has no gate, or its command was its first process.
+    Missing,
+}
+
+/// The container's command line follows this.
+pub(crate) fn entrypoint(kind: Kind) -> Vec<String> {
+    let state = if kind == Kind::Docker { "--closed" } else { protocol::OPEN };
+    vec![PATH.into(), state.into()]
+}
+
+/// A closed gate. Keep it for as long as the output that came with it is read, since the engine ends both together.
+pub struct Gate {
+    input: Input,
+    address: Address,
+}
+
+impl Gate {
+    /// Lets the command run. Opening a gate again does nothing.
+    pub async fn open(&mut self) -> Result<()> {
+        let sent = async {
+            self.input.write_all(b"\n").await?;
+            self.input.flush().await
+        };
+        sent.await.map_err(|cause| self.address.unreachable(&cause))
+    }
+}
+
+impl Engine {
+    /// The gate is for Berth's own processor, and a remote engine may have another.
+    pub(crate) async fn can_run_gate(&self) -> Result<bool> {
+        let has_same_processor = async || {
+            let version = self.call(Method::GET, "/version", None).await?;
+            Ok(text(&version, "/Arch") == Some(ARCHITECTURE))
+        };
+        self.has_same_processor.get_or_try_init(has_same_processor).await.copied()
+    }
+
+    /// Where the root is read-only, the container must have a volume at [`FOLDER`].
+    pub(crate) async fn install_gate(&self, id: &str, has_read_only_root: bool) -> Result<()> {
+        let record = protocol::SIGNAL_RECORD.to_string_lossy();
+        // The gate runs as the image's user, who may be anyone.
+        let files = [
+            NewFile { path: PATH, mode: 0o755, content: PROGRAM },
+            NewFile { path: &record, mode: 0o666, content: b"" },
+        ];
+        self.write_files(id, if has_read_only_root { FOLDER } else { "/" }, &files).await
+    }
+
+    pub(crate) async fn signal_record(&self, id: &str) -> Result<SignalRecord> {
+        let file = self.read_entry(id, &protocol::SIGNAL_RECORD.to_string_lossy(), 0).await?;
+        Ok(match file.as_ref().map(|file| file.content.as_slice()) {
+            Some(protocol::NO_SIGNAL) => SignalRecord::NoSignal,
+            Some(protocol::SIGNALLED) => SignalRecord::Signalled,
+            _ => SignalRecord::Missing,
+        })
+    }
+
+    /// [`Engine::attach`] for a container with a closed gate.
+    pub async fn attach_at_gate(&self, id: &str) -> Result<(Output, Gate)> {
+        let options =
+            AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
+        let (output, input) = self.attach_with(id, options).await?;
+        Ok((output, Gate { input, address: self.address.clone() }))
+    }
+
+    /// For a gate that was opened on a connection that broke, perhaps too soon.
+    pub(crate) async fn open_gate_again(&self, id: &str) -> Result<()> {
+        let options = AttachContainerOptions { stream: true, stdin: true, ..Default::default() };
+        let (_output, input) = self.attach_with(id, options).await?;
+        Gate { input, address: self.address.clone() }.open().await
+    }
+}
+
+#[cfg(test)]
+mod tests;
