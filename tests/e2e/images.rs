@@ -7,7 +7,7 @@ use crate::support::registry::{PASSWORD, Registry, USER};
 use crate::support::server::{Reply, Server};
 use crate::support::{Node, assert_has, error_of, job, log_of, script, shell};
 
-fn reading(image: &str, password: Option<&str>) -> Value {
+pub fn reading(image: &str, password: Option<&str>) -> Value {
     let login = password.map(|password| json!({"docker": {"username": USER, "password": password}}));
     job([shell("read", "cat /marker", json!({"args": {"image": image, "authentication": login}}))])
 }
@@ -63,7 +63,7 @@ fn the_allow_list_binds_local_images_too() {
     node.run(&script("true")).exits(0);
 }
 
-fn as_stranger(node: &Node, image: &str) -> Value {
+pub fn as_stranger(node: &Node, image: &str) -> Value {
     node.start(&reading(image, None), &["--owner", "a-stranger"]).finish().ops().remove(0)
 }
 

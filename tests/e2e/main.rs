@@ -13,6 +13,7 @@ mod faults;
 mod first_process;
 mod golden;
 mod gpus;
+mod image_sharing;
 mod image_users;
 mod images;
 mod isolation;

@@ -8,6 +8,7 @@
 //! every lock dies with its process; credentials and signed URLs are never stored.
 
 mod access;
+mod blob;
 mod build;
 mod digest;
 mod download;
@@ -32,6 +33,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use blob::{check_layer, read_document};
 pub use digest::{Digest, DigestKind, fingerprint};
 pub use error::{FetchError, FetchErrorKind};
 pub use fetch::{Fetched, Want};

@@ -1,5 +1,7 @@
 //! Finds and pulls images.
 
+use std::collections::HashSet;
+
 use berth_job::container::RegistryLogin;
 use berth_job::event::Transfer;
 use berth_job::image::ImageRef;
@@ -23,6 +25,38 @@ pub struct LocalImage {
     pub id: String,
     /// The registry's digest, or the id of an image that never saw a registry.
     pub digest: String,
+}
+
+/// What an image consists of, by the engine's record.
+#[derive(Debug)]
+pub struct ImageDigests {
+    /// Of the manifests or indexes by which it was pulled from one repository.
+    pub manifests: Vec<String>,
+    /// Of its layers once they are unpacked, the lowest first.
+    pub layers: Vec<String>,
+}
+
+/// How a pull came by its layers, which engines name by the first digits of their digests.
+#[derive(Debug, Default)]
+pub struct PullReport {
+    downloaded: HashSet<String>,
+    reused: HashSet<String>,
+}
+
+impl PullReport {
+    fn note(&mut self, transfer: &Transfer) {
+        match transfer.activity.as_str() {
+            "Download complete" => self.downloaded.insert(transfer.name.clone()),
+            "Already exists" => self.reused.insert(transfer.name.clone()),
+            _ => false,
+        };
+    }
+
+    /// Whether the engine got the layer with this digest from the registry, and not from its own store.
+    pub fn has_downloaded(&self, digest: &str) -> bool {
+        let name = format!("{:.12}", digest.trim_start_matches("sha256:"));
+        self.downloaded.contains(&name) && !self.reused.contains(&name)
+    }
 }
 
 #[derive(Debug, Default, serde::Deserialize)]
@@ -69,6 +103,17 @@ impl Engine {
         Ok(serde_json::from_value(config).unwrap_or_default())
     }
 
+    /// For the image with this id, as it came from the repository of `name`.
+    pub async fn image_digests(&self, id: &str, name: &ImageRef) -> Result<ImageDigests> {
+        let record = self.inspect_image(id).await?;
+        let pinned = items(&record, "/RepoDigests").filter_map(|pinned| pinned.as_str()?.parse::<ImageRef>().ok());
+        let pinned = pinned.filter(|pinned| pinned.repository() == name.repository());
+        Ok(ImageDigests {
+            manifests: pinned.map(|pinned| pinned.version().to_owned()).collect(),
+            layers: items(&record, "/RootFS/Layers").filter_map(Value::as_str).map(String::from).collect(),
+        })
+    }
+
     /// Makes an image with no files.
     pub async fn import_empty(&self, image: &ImageRef) -> Result<()> {
         self.import(&image.to_string(), vec![0; 1024]).await
@@ -86,7 +131,7 @@ impl Engine {
         image: &ImageRef,
         login: Option<&RegistryLogin>,
         mut progress: impl FnMut(Transfer),
-    ) -> Result<()> {
+    ) -> Result<PullReport> {
         let options = CreateImageOptions {
             from_image: Some(image.repository()),
             tag: Some(image.version().into()),
@@ -110,10 +155,14 @@ impl Engine {
         let mut updates = std::pin::pin!(docker.create_image(Some(options), None, credentials));
         let stalled =
             |_| EngineError::Refused { status: None, message: "the pull has made no progress for 15 minutes".into() };
+        let mut report = PullReport::default();
         while let Some(update) = tokio::time::timeout(LONGEST_SILENCE, updates.next()).await.map_err(stalled)? {
-            layer_progress(update.map_err(|cause| self.error(cause))?).map(&mut progress);
+            if let Some(transfer) = layer_progress(update.map_err(|cause| self.error(cause))?) {
+                report.note(&transfer);
+                progress(transfer);
+            }
         }
-        Ok(())
+        Ok(report)
     }
 }
 

@@ -31,7 +31,7 @@ pub use connect::{Address, Kind};
 pub use container::{ContainerRecord, Exit, Life, Output, OwnedContainer};
 pub use exec::{Exec, Process, TerminalSize};
 pub use gate::Gate;
-pub use image::LocalImage;
+pub use image::{ImageDigests, LocalImage, PullReport};
 pub use launch::{Launch, Mount};
 pub use log::Logged;
 pub use network::{Network, NetworkSettings, host_routes};

@@ -7,12 +7,14 @@ pub mod address;
 mod client;
 mod oci;
 mod policy;
+mod repository;
 mod settings;
 
 pub use bytes::Bytes;
 pub use client::{Client, MOST_REDIRECTS, Request, Response, follow_redirects, install_tls_provider};
 pub use oci::{Artifact, ArtifactError, Login, is_oci_reference};
 pub use policy::{Pattern, Policy, is_plainly_private};
+pub use repository::Repository;
 pub use settings::Settings;
 pub use url::Url;
 

@@ -15,7 +15,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::client::{install_tls_provider, root_cause};
 use crate::settings::literal_address;
-use crate::{Client, parse_url};
+use crate::{Client, NetError, Url, parse_url};
 
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const LAYER_TYPE: &str = "application/wasm";
@@ -78,6 +78,13 @@ impl From<OciDistributionError> for ArtifactError {
     }
 }
 
+/// As Docker has it, a registry on this machine speaks plain HTTP.
+pub(crate) fn registry_url(registry: &str) -> Result<Url, NetError> {
+    let url = parse_url(&format!("https://{registry}"))?;
+    let is_local = url.domain() == Some("localhost") || literal_address(&url).is_some_and(|it| it.is_loopback());
+    if is_local { parse_url(&format!("http://{registry}")) } else { Ok(url) }
+}
+
 fn stored_login(registry: &str) -> RegistryAuth {
     let registry = if registry == "index.docker.io" { "https://index.docker.io/v1/" } else { registry };
     match docker_credential::get_credential(registry).or_else(|_| docker_credential::get_podman_credential(registry)) {
@@ -88,14 +95,12 @@ fn stored_login(registry: &str) -> RegistryAuth {
 
 impl Client {
     fn registry_client(&self, registry: &str) -> Result<oci_client::Client, ArtifactError> {
-        let url = parse_url(&format!("https://{registry}")).map_err(|cause| refusal(cause, "check the registry"))?;
-        // As Docker has it, a registry on this machine speaks plain HTTP.
-        let is_local = url.domain() == Some("localhost") || literal_address(&url).is_some_and(|it| it.is_loopback());
+        let url = registry_url(registry).map_err(|cause| refusal(cause, "check the registry"))?;
         let pem = self.settings.ca_file.as_ref().map(std::fs::read).transpose();
         let pem = pem.map_err(|cause| refusal(format!("cannot read `http.ca-file`: {cause}"), "check the path"))?;
         install_tls_provider();
         Ok(oci_client::Client::try_from(ClientConfig {
-            protocol: if is_local { ClientProtocol::Http } else { ClientProtocol::Https },
+            protocol: if url.scheme() == "http" { ClientProtocol::Http } else { ClientProtocol::Https },
             extra_root_certificates: Vec::from_iter(
                 pem.map(|data| Certificate { encoding: CertificateEncoding::Pem, data }),
             ),

@@ -7,6 +7,7 @@ mod allow_list;
 mod cleanup;
 mod config;
 pub mod daemon;
+mod deadline;
 pub mod doctor;
 mod events;
 mod exposure;

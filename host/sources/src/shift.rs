@@ -5,7 +5,6 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use berth_job::units::now_ms;
 use berth_node::doctor::{Fitness, Report};
 use berth_node::{Events, Node, NodeError, WorkSettings, locked};
 use berth_store::Lock;
@@ -198,7 +197,7 @@ impl Shift {
         loop {
             let node = self.node();
             let tidy = async {
-                let time = now_ms().saturating_sub(self.settings.keep.0.as_millis().try_into().unwrap_or(i64::MAX));
+                let time = node.store.clock()?.time_ago(self.settings.keep.0);
                 for job in node.store.assignments_settled_before(time)? {
                     berth_cache::remove_tree(&node.stock.cache.task_of(&job)).ok();
                     if node.forget(&job).await.is_ok() {

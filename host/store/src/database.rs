@@ -17,7 +17,10 @@ use serde::de::DeserializeOwned;
 use crate::{Home, Result, StoreError, create_private_dir};
 
 /// A released entry never changes. The format version is the number of entries.
-const MIGRATIONS: &[&str] = &[concat!("PRAGMA application_id = 1112691784;", include_str!("migrations/1.sql"))];
+const MIGRATIONS: &[&str] = &[
+    concat!("PRAGMA application_id = 1112691784;", include_str!("migrations/1.sql")),
+    include_str!("migrations/2.sql"),
+];
 /// "BRTH".
 const APPLICATION_ID: i64 = 0x4252_5448;
 /// A larger file is not read whole at every start; damage then shows when a query meets it.

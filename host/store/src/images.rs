@@ -1,4 +1,4 @@
-//! Which images Berth pulled, and which of them came through a job's login.
+//! Which images Berth pulled, which of them came through a job's login, and what their registries have served.
 
 use berth_job::image::ImageRef;
 use rusqlite::params;
@@ -75,6 +75,16 @@ impl Store {
     pub fn mark_public(&self, engine: &str, image: &ImageRef, image_id: &str) -> Result<()> {
         let sql = "DELETE FROM private_pulls WHERE engine = ? AND repository = ? AND image_id = ?";
         self.change(sql, [engine, &image.repository(), image_id])
+    }
+
+    /// `item` stands for a layer or an image.
+    pub fn record_served(&self, repository: &str, item: &str) -> Result<()> {
+        self.change("INSERT OR IGNORE INTO served VALUES (?, ?)", [repository, item])
+    }
+
+    pub fn was_served(&self, repository: &str, item: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM served WHERE repository = ? AND item = ?";
+        self.with(|db| db.prepare_cached(sql)?.exists([repository, item]))
     }
 }
 

@@ -5,6 +5,7 @@
 //! for the daemon, and encrypted.
 
 mod assignments;
+mod clock;
 mod database;
 mod gpus;
 pub mod history;
@@ -28,6 +29,7 @@ mod workers;
 
 use std::path::{Path, PathBuf};
 
+pub use clock::Clock;
 pub use database::Store;
 pub use gpus::GpuLease;
 pub use home::{Home, Lock, create_private_dir};

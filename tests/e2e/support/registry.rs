@@ -11,6 +11,13 @@ use super::{Process, eventually, free_address};
 
 pub const USER: &str = "reader";
 pub const PASSWORD: &str = "correct-horse";
+pub const MANIFEST_TYPE: &str = "application/vnd.docker.distribution.manifest.v2+json";
+pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+pub fn image_config(diff_ids: &[String]) -> Value {
+    let root = json!({"type": "layers", "diff_ids": diff_ids});
+    json!({"architecture": ARCHITECTURE, "os": "linux", "config": {"Env": ["PATH=/bin"]}, "rootfs": root})
+}
 
 pub struct Registry {
     pub authority: String,
@@ -52,20 +59,30 @@ impl Registry {
 
     /// Publishes an image whose `/marker` holds `marker`, without the engine ever seeing it. Gives its name and digest.
     pub fn publish(&self, repository: &str, marker: &str) -> (String, String) {
-        let path = |name| self.folder.path().join(name);
-        root_archive(&path("layer"), |root| fs::write(root.join("marker"), marker).unwrap());
-        let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-        let root = json!({"type": "layers", "diff_ids": [sha256(&path("layer"))]});
-        let config =
-            json!({"architecture": architecture, "os": "linux", "config": {"Env": ["PATH=/bin"]}, "rootfs": root});
-        fs::write(path("config"), config.to_string()).unwrap();
-        sh(&format!("gzip -1f {}", path("layer").display()));
-        let media_type = "application/vnd.docker.distribution.manifest.v2+json";
+        self.publish_layers(repository, &[marker])
+    }
+
+    /// The same with a layer for each of `markers`, of which the last shows. Equal markers give equal layers.
+    pub fn publish_layers(&self, repository: &str, markers: &[&str]) -> (String, String) {
+        let path = |name: &str| self.folder.path().join(name);
+        let mut diff_ids = Vec::new();
+        let mut layers = Vec::new();
+        for marker in markers {
+            let tar = path(&format!("layer-{marker}"));
+            if !tar.exists() {
+                root_archive(&tar, |root| fs::write(root.join("marker"), marker).unwrap());
+                sh(&format!("gzip -1k '{}'", tar.display()));
+            }
+            diff_ids.push(sha256(&tar));
+            let media_type = "application/vnd.docker.image.rootfs.diff.tar.gzip";
+            layers.push(self.upload(repository, &format!("layer-{marker}.gz"), media_type));
+        }
+        fs::write(path("config"), image_config(&diff_ids).to_string()).unwrap();
         let manifest = json!({
             "schemaVersion": 2,
-            "mediaType": media_type,
+            "mediaType": MANIFEST_TYPE,
             "config": self.upload(repository, "config", "application/vnd.docker.container.image.v1+json"),
-            "layers": [self.upload(repository, "layer.gz", "application/vnd.docker.image.rootfs.diff.tar.gzip")],
+            "layers": layers,
         });
         self.put_manifest(repository, &manifest)
     }

@@ -13,7 +13,7 @@ mod zip;
 mod zstd;
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 pub use self::folder::unpack_to_folder;
@@ -34,7 +34,7 @@ pub struct UnpackLimits {
 }
 
 #[derive(Clone, Copy)]
-enum Compression {
+pub(crate) enum Compression {
     None,
     Gzip,
     Bzip2,
@@ -110,7 +110,7 @@ fn path_of(name: &[u8]) -> Result<Option<String>> {
 }
 
 impl Compression {
-    fn reader(self, input: BufReader<File>) -> Box<dyn Read> {
+    pub(crate) fn reader(self, input: impl BufRead + 'static) -> Box<dyn Read> {
         match self {
             Self::None => Box::new(input),
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),

@@ -4,8 +4,6 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_job::units::now_ms;
-
 use super::Daemon;
 use crate::{Events, Node, NodeError};
 
@@ -41,9 +39,10 @@ impl Daemon {
     /// The folder goes first, so that none is ever left without its row.
     fn forget_old_jobs(&self, node: &Node) -> Result<(), NodeError> {
         let settings = &node.config.serve;
-        let ago = |span: Duration| now_ms().saturating_sub(span.as_millis().try_into().unwrap_or(i64::MAX));
+        let clock = node.store.clock()?;
+        let kept_since = clock.time_ago(settings.keep.0);
         loop {
-            let mut jobs = node.store.outdated_orders(ago(settings.keep.0), settings.keep_jobs, ago(TIME_TO_READ))?;
+            let mut jobs = node.store.outdated_orders(kept_since, settings.keep_jobs, clock.time_ago(TIME_TO_READ))?;
             jobs.retain(|job| match self.live(job).is_none().then(|| std::fs::remove_dir_all(node.home.job(job))) {
                 Some(Err(cause)) => cause.kind() == ErrorKind::NotFound,
                 removed => removed.is_some(),

@@ -13,7 +13,6 @@ use berth_store::{FlowReport, Stage};
 use super::conduct::{Conductor, Unrun};
 use super::{Daemon, SubmitError};
 use crate::NodeError;
-use crate::run::expiry;
 
 const TRIES: usize = 4;
 const LONGEST_EXCHANGE: Duration = Duration::from_secs(60);
@@ -66,7 +65,7 @@ impl Conductor {
             biased;
             () = self.live.defined.notified() => None,
             cause = self.live.control.ended() => Some(Err(cause)),
-            () = expiry(self.timeout().or(Some(LONGEST_WAIT)), start, false) => Some(Err(EarlyEnd::Expired)),
+            () = self.node.expiry(self.timeout().or(Some(LONGEST_WAIT)), start, false) => Some(Err(EarlyEnd::Expired)),
             unrun = fetched => unrun,
         })
     }

@@ -31,7 +31,6 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::commission::{Commission, Confinement};
 pub use self::handle::{Inside, Operations, Progress, RunHandle, Steer, SteerError};
-pub(crate) use self::op::expiry;
 use self::shared::Run;
 use crate::{Events, Job, Node, NodeError, Published, locked, random_text, stop_pipe};
 

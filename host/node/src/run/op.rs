@@ -25,9 +25,6 @@ use crate::{locked, needs};
 /// How long results may still take once their op has been told to stop, and once it has been killed.
 const RESULTS_GRACE: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(1)];
 
-/// What ended in time while the daemon was down is not overdue.
-const TIME_TO_COLLECT: Duration = Duration::from_secs(3);
-
 pub(super) const STOPPED_EARLY: &str =
     "it never ran: `stop_if_dependent_stops`, fail-fast or an order stopped it before it had started";
 
@@ -72,18 +69,6 @@ enum Ending {
     Stopped(StopCause),
 }
 
-/// Ends `timeout` after `start`, which is in Unix milliseconds.
-pub(crate) async fn expiry(timeout: Option<Duration>, start: i64, is_resumed: bool) {
-    let Some(timeout) = timeout else { return std::future::pending().await };
-    let left = timeout.saturating_sub(Duration::from_millis(now_ms().saturating_sub(start).try_into().unwrap_or(0)));
-    tokio::time::sleep(if is_resumed { left.max(TIME_TO_COLLECT) } else { left }).await;
-}
-
-pub(super) fn is_late(timeout: Option<Duration>, start: i64, time: i64) -> bool {
-    timeout
-        .is_some_and(|timeout| u128::try_from(time.saturating_sub(start)).is_ok_and(|took| took > timeout.as_millis()))
-}
-
 /// When the op's last container ended, in Unix milliseconds.
 fn container_end(state: &OpState) -> Option<i64> {
     let exit = berth_engine::Exit { code: 0, state: state.diagnostics.state.clone()? };
@@ -93,7 +78,7 @@ fn container_end(state: &OpState) -> Option<i64> {
 /// For an op that ended while no deadline could act: the one that it missed, if any.
 fn missed_deadline(run: &Run, index: usize, op: &Op, start: i64) -> Option<StopCause> {
     let end = container_end(locked(&run.ops).get(index)?)?;
-    let own = is_late(op.timeout, start, end).then(|| StopCause::TimedOut(op.timeout.unwrap_or_default()));
+    let own = run.node.is_late(op.timeout, start, end).then(|| StopCause::TimedOut(op.timeout.unwrap_or_default()));
     own.or(run.is_overdue_at(end).then_some(StopCause::Job(EarlyEnd::Expired)))
 }
 
@@ -125,7 +110,7 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
     let timed_stop = async || {
         tokio::select! {
             cause = stop.requested() => cause,
-            () = expiry(op.timeout, start, earlier.is_some()) => StopCause::TimedOut(op.timeout.unwrap_or_default()),
+            () = run.node.expiry(op.timeout, start, earlier.is_some()) => StopCause::TimedOut(op.timeout.unwrap_or_default()),
         }
     };
     let running = async {

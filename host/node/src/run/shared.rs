@@ -180,7 +180,8 @@ impl Run {
 
     /// Whether the job's time was up at this instant, in Unix milliseconds.
     pub fn is_overdue_at(&self, time: i64) -> bool {
-        super::op::is_late(self.options.timeout, locked(&self.flow).start_time, time)
+        let start = locked(&self.flow).start_time;
+        self.node.is_late(self.options.timeout, start, time)
     }
 
     /// Changes an op's state and stores it.

@@ -82,7 +82,7 @@ impl Run {
         let start = locked(&self.flow).start_time;
         let cause = tokio::select! {
             cause = self.control.ended() => cause,
-            () = op::expiry(self.options.timeout, start, self.is_resumed()) => EarlyEnd::Expired,
+            () = self.node.expiry(self.options.timeout, start, self.is_resumed()) => EarlyEnd::Expired,
             reason = self.node.until_out_of_space(&self.id) => {
                 self.update_flow(|flow| flow.errors.push(reason));
                 self.kill.cancel();

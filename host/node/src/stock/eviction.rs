@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use berth_cache::{Keep, Sweep, free_bytes};
 use berth_engine::Engine;
-use berth_job::units::now_ms;
 use berth_store::{IdleImage, StoreError, Tree};
 use serde::Serialize;
 use tokio::task::block_in_place;
@@ -78,10 +77,9 @@ impl Goal {
 }
 
 impl Stock {
-    /// Applies `cache.max-age` and `cache.max-size`. It costs two queries when there is nothing to do.
+    /// Applies `cache.max-age` and `cache.max-size`. It costs three queries when there is nothing to do.
     pub async fn tidy(&self, engine: Option<&Engine>, spared: Option<&str>) -> Result<(), NodeError> {
-        let used_before =
-            now_ms().saturating_sub(i64::try_from(self.settings.max_age.0.as_millis()).unwrap_or(i64::MAX));
+        let used_before = self.store.clock()?.time_ago(self.settings.max_age.0);
         let images = engine.map(|engine| self.store.idle_images(&engine.address().to_string())).transpose()?;
         let trees = self.store.trees()?.into_iter().filter(|(_, is_pinned)| !is_pinned).map(|(tree, _)| tree.used_at);
         let has_old =

@@ -1,9 +1,11 @@
 //! Gets the image for an op.
 //!
 //! Invariants: an image that came through one job's login runs for another job only after the registry has agreed again;
-//! an image that the operator put on the engine runs for someone else only if it is listed, or its registry agrees.
+//! an image that the operator put on the engine runs for someone else only if it is listed, or its registry serves it.
 
-use berth_engine::{EngineError, LocalImage};
+mod served;
+
+use berth_engine::{EngineError, LocalImage, PullReport};
 use berth_job::container::RegistryLogin;
 use berth_job::event::{Event, Phase};
 use berth_job::history::What;
@@ -71,6 +73,12 @@ impl Fetch<'_> {
             let help = format!("the operator can add \"{}\" to `images.allow` in berth.toml", self.image.repository());
             return Err(NodeError::Refused(format!("this node does not allow that image\nhelp: {help}")));
         }
+        let local = self.obtain_allowed(login).await?;
+        self.require_served(&local, login, &PullReport::default()).await?;
+        Ok(local)
+    }
+
+    async fn obtain_allowed(&self, login: Option<&RegistryLogin>) -> Result<LocalImage, NodeError> {
         if !self.may_use_operators_image()
             && let Some(local) = self.node.engine.find_image(self.image).await?
         {
@@ -125,7 +133,7 @@ impl Fetch<'_> {
         }
         self.admit_registry().await?;
         match engine.pull_image(&pinned, login, |_| {}).await {
-            Ok(()) => Ok(local),
+            Ok(_) => Ok(local),
             Err(cause @ EngineError::Refused { .. }) => Err(refusal(&self.for_requester(cause))),
             Err(outage) => Err(outage.into()),
         }
@@ -225,13 +233,14 @@ impl Fetch<'_> {
         op.inspect(|&op| self.events.send(Event::Phase { op, phase: Phase::Pulling { image: self.image.short() } }));
         let pulled =
             engine.pull_image(self.image, login, |transfer| self.events.send(Event::Transfer { op, transfer }));
-        pulled.await.map_err(|error| self.for_requester(error))?;
+        let report = pulled.await.map_err(|error| self.for_requester(error))?;
         self.events.mark(op, What::Pulled, self.image.short());
         let gone = || NodeError::Refused("the engine reported a pull, and does not have the image".into());
         let local = engine.find_image(self.image).await?.ok_or_else(gone)?;
         if is_ours || prior != Some(&local.id) {
             store.record_pull(&key, &reference, &local.id, now_ms())?;
         }
+        self.require_served(&local, login, &report).await?;
         Ok(local)
     }
 }

@@ -1,0 +1,136 @@
+//! Engines share layers by digest, and another owner must not get a private image through that.
+
+use std::collections::HashMap;
+use std::fs;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::images::{as_stranger, reading};
+use crate::support::registry::{ARCHITECTURE, MANIFEST_TYPE, PASSWORD, Registry, image_config};
+use crate::support::server::{Reply, Server};
+use crate::support::{Node, assert_has, engine, error_of, log_of};
+
+const INDEX_TYPE: &str = "application/vnd.docker.distribution.manifest.list.v2+json";
+const REFUSAL: &str = "may use only an image that its registry serves whole";
+
+fn digest_of(bytes: &[u8]) -> String {
+    format!("sha256:{:x}", Sha256::digest(bytes))
+}
+
+fn stored(registry: &Registry, digest: &Value) -> Vec<u8> {
+    fs::read(registry.blob(digest.as_str().unwrap().trim_start_matches("sha256:"))).unwrap()
+}
+
+fn manifest_of(registry: &Registry, digest: &str) -> Value {
+    serde_json::from_slice(&stored(registry, &json!(digest))).unwrap()
+}
+
+/// A registry with tokens and an index, as the large ones have. It serves `manifest` as `app`, and only `blobs` of it.
+fn serving(manifest: &Value, blobs: &[Vec<u8>]) -> Server {
+    let manifest = manifest.to_string().into_bytes();
+    let platform = json!({"os": "linux", "architecture": ARCHITECTURE});
+    let entry = json!({"mediaType": MANIFEST_TYPE, "digest": digest_of(&manifest), "size": manifest.len(), "platform": platform});
+    let index = json!({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": [entry]}).to_string().into_bytes();
+    let mut files = HashMap::from([
+        ("manifests/latest".to_owned(), (INDEX_TYPE, index.clone())),
+        (format!("manifests/{}", digest_of(&index)), (INDEX_TYPE, index)),
+        (format!("manifests/{}", digest_of(&manifest)), (MANIFEST_TYPE, manifest)),
+    ]);
+    for blob in blobs {
+        files.insert(format!("blobs/{}", digest_of(blob)), ("application/octet-stream", blob.clone()));
+    }
+    Server::start(move |request| {
+        if let Some(query) = request.target.strip_prefix("/token?") {
+            let is_right = query.contains("service=mock") && query.contains("scope=repository%3Aapp%3Apull");
+            return if is_right { Reply::new(200, r#"{"token": "given"}"#) } else { Reply::new(400, "{}") };
+        }
+        if request.header("authorization") != Some("Bearer given") {
+            let challenge =
+                format!(r#"Bearer realm="http://{}/token",service="mock""#, request.header("host").unwrap());
+            return Reply::new(401, "{}").header("www-authenticate", &challenge);
+        }
+        match request.target.strip_prefix("/v2/app/").and_then(|name| files.get(name)) {
+            Some((media_type, content)) => Reply::new(200, content.clone())
+                .header("content-type", media_type)
+                .header("docker-content-digest", &digest_of(content)),
+            None => Reply::new(404, "{}"),
+        }
+    })
+}
+
+fn with_config(manifest: &Value, config: &[u8]) -> Value {
+    let mut manifest = manifest.clone();
+    manifest["config"]["digest"] = digest_of(config).into();
+    manifest["config"]["size"] = config.len().into();
+    manifest
+}
+
+#[test]
+#[ignore = "needs an engine and a registry"]
+fn a_registry_that_only_names_a_private_images_digests_does_not_get_it_run() {
+    let node = Node::new();
+    let closed = Registry::start(true);
+    let (private, digest) = closed.publish("named/private", "by-digest");
+    node.run(&reading(&private, Some(PASSWORD))).exits(0);
+    let manifest = manifest_of(&closed, &digest);
+    let config = stored(&closed, &manifest["config"]["digest"]);
+    let own_config = [config.as_slice(), b"\n"].concat();
+    // Podman does not hold a configuration against the layers.
+    let false_config = image_config(&[digest_of(b"another layer")]).to_string().into_bytes();
+    let registries = [
+        serving(&manifest, &[]),
+        serving(&manifest, &[config]),
+        serving(&with_config(&manifest, &own_config), &[own_config]),
+        serving(&with_config(&manifest, &false_config), &[false_config]),
+    ];
+    let mut pulled = Vec::new();
+    for registry in &registries {
+        let image = format!("{}/app", registry.authority);
+        let op = as_stranger(&node, &image);
+        assert_eq!(op["errors"][0]["event"], "image-pull-error", "{op:#}");
+        assert_eq!(log_of(&op), "");
+        if error_of(&op).contains(REFUSAL) {
+            pulled.push(image);
+        }
+    }
+    // Each engine fails one of those pulls by itself. What the others left must not run once the original has gone.
+    assert_eq!(pulled.len(), 3);
+    engine::docker(&["rmi", &private]);
+    for image in pulled {
+        assert_has(error_of(&as_stranger(&node, &image)), REFUSAL);
+    }
+}
+
+#[test]
+#[ignore = "needs an engine and a registry"]
+fn a_layer_that_another_owners_image_shares_with_the_operators_is_downloaded_once_for_it() {
+    let node = Node::new();
+    let origin = Registry::start(false);
+    let (operators, _) = origin.publish_layers("shared/operators", &["shared-base", "operators-top"]);
+    engine::docker(&["pull", &operators]);
+    let manifest = manifest_of(&origin, &origin.publish_layers("shared/strangers", &["shared-base", "own-top"]).1);
+    let digests = [&manifest["config"], &manifest["layers"][0], &manifest["layers"][1]].map(|blob| &blob["digest"]);
+    let registry = serving(&manifest, &digests.map(|digest| stored(&origin, digest)));
+    let image = format!("{}/app", registry.authority);
+    assert_eq!(log_of(&as_stranger(&node, &image)), "own-top");
+    let requests = registry.requests();
+    for layer in &digests[1..] {
+        let downloads = requests.iter().filter(|it| it.method == "GET" && it.target.ends_with(layer.as_str().unwrap()));
+        assert_eq!(downloads.count(), 1, "{layer}");
+    }
+    assert_eq!(log_of(&as_stranger(&node, &image)), "own-top");
+    assert_eq!(registry.requests().len(), requests.len());
+}
+
+#[test]
+#[ignore = "needs an engine and a registry"]
+fn another_owners_login_serves_the_check_too() {
+    let node = Node::new();
+    let closed = Registry::start(true);
+    for top in ["first-top", "second-top"] {
+        let (image, _) = closed.publish_layers(&format!("login/{top}"), &["login-base", top]);
+        let ran = node.start(&reading(&image, Some(PASSWORD)), &["--owner", "a-stranger"]).finish();
+        assert_eq!(log_of(&ran.exits(0).ops()[0]), top);
+    }
+}
