@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::daemon::{Daemon, SETTINGS};
 use crate::gpus::with_gpus;
-use crate::support::engine::{make_image, make_image_with, remains_of, sh};
-use crate::support::{Node, assert_has, error_of, eventually, job, log_of, script, shell};
+use crate::support::engine::{docker, is_podman, make_image, make_image_with, remains_of, sh};
+use crate::support::{IMAGE, Node, assert_has, error_of, eventually, job, log_of, script, shell};
 
 fn running(id: &str, args: Value) -> Value {
     shell(id, "", json!({"args": args}))
@@ -14,14 +14,21 @@ fn running(id: &str, args: Value) -> Value {
 #[test]
 #[ignore = "needs an engine"]
 fn orphans_are_reaped_and_a_stop_reaches_a_process_with_no_handler() {
-    let node = Node::new().with("containers.stop-grace = \"1h\"");
+    let node = Node::new().with(SETTINGS.replace("stop-grace = 0", "stop-grace = \"1h\""));
     // An orphan that nothing reaps keeps its folder in /proc for ever.
     let orphan =
         "pid=$(sh -c 'sleep 0.2 > /dev/null & echo $!'); while [ -e /proc/$pid ]; do sleep 0.1; done; echo reaped";
-    let mut process = node.start(&script(&format!("({orphan}) & exec sleep 600")), &[]);
+    let definition = script(&format!("({orphan}) & exec sleep 600"));
+    let mut process = node.start(&definition, &[]);
     node.job_that_printed("reaped");
     process.signal(rustix::process::Signal::TERM);
     assert_eq!(process.finish().exits(130).ops()[0]["exitCode"], 143);
+
+    let _daemon = Daemon::start(&node);
+    let id = node.submit(&definition, &[]);
+    node.printed(&id, "reaped");
+    node.berth(&["stop", &id]).exits(0);
+    assert_eq!(node.ended(&id)["opStates"][0]["exitCode"], 143);
 }
 
 #[test]
@@ -115,4 +122,43 @@ fn on_docker_a_program_that_comes_with_the_gpus_starts_behind_the_gate() {
     let missing = ended("nvidia-smile");
     assert_eq!(missing["exitCode"], 127);
     assert_has(error_of(&missing), "berth-gate: nvidia-smile: no such program\nhelp: the image has no such program");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_daemons_op_that_is_stopped_from_outside_has_not_succeeded_though_it_exits_with_0() {
+    if is_podman() {
+        make_image_with("local/stop-signal:1", &["STOPSIGNAL SIGUSR1"], |_| ());
+    } else {
+        // Docker 20.10 cannot import an image with a stop signal.
+        let template = docker(&["create", "--stop-signal=SIGUSR1", IMAGE, "true"]);
+        docker(&["commit", &template, "local/stop-signal:1"]);
+        docker(&["rm", &template]);
+    }
+    let node = Node::new().with(format!("{SETTINGS}serve.slots = 4\ncontainers.read-only-root = true"));
+    let daemon = Daemon::start(&node);
+    let graceful = "trap 'exit 0' TERM USR1; trap 'echo reloaded' HUP; echo holding; while :; do sleep 0.1; done";
+    let ids = [IMAGE, "local/stop-signal:1", IMAGE, IMAGE]
+        .map(|image| node.submit(&job([shell("main", graceful, json!({"args": {"image": image}}))]), &[]));
+    ids.iter().for_each(|id| node.printed(id, "holding"));
+    let [watched, own_signal, unwatched, finished] = ids;
+    let stop = |job: &str| docker(&["stop", "--time=60", &format!("{job}-0")]);
+    for job in [&watched, &own_signal] {
+        stop(job);
+        node.ended(job);
+    }
+    // Neither a request to reload nor a signal from within the container is a stop from outside.
+    docker(&["kill", "--signal=HUP", &format!("{finished}-0")]);
+    node.printed(&finished, "reloaded");
+    node.berth(&["exec", &finished, "kill", "1"]);
+    assert_eq!(node.ended(&finished)["outcome"], "succeeded");
+    daemon.end(rustix::process::Signal::TERM);
+    stop(&unwatched);
+
+    let _daemon = Daemon::start(&node);
+    for job in [watched, own_signal, unwatched] {
+        let state = node.ended(&job);
+        assert_eq!(state["outcome"], "failed");
+        assert_has(error_of(&state["opStates"][0]), "something other than Berth stopped the container");
+    }
 }

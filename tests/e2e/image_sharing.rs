@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::sync::Mutex;
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::images::{as_stranger, reading};
 use crate::support::registry::{ARCHITECTURE, MANIFEST_TYPE, PASSWORD, Registry, image_config};
-use crate::support::server::{Reply, Server};
+use crate::support::server::{Reply, Request, Server};
 use crate::support::{Node, assert_has, engine, error_of, log_of};
 
 const INDEX_TYPE: &str = "application/vnd.docker.distribution.manifest.list.v2+json";
@@ -28,19 +29,30 @@ fn manifest_of(registry: &Registry, digest: &str) -> Value {
 
 /// A registry with tokens and an index, as the large ones have. It serves `manifest` as `app`, and only `blobs` of it.
 fn serving(manifest: &Value, blobs: &[Vec<u8>]) -> Server {
-    let manifest = manifest.to_string().into_bytes();
-    let platform = json!({"os": "linux", "architecture": ARCHITECTURE});
-    let entry = json!({"mediaType": MANIFEST_TYPE, "digest": digest_of(&manifest), "size": manifest.len(), "platform": platform});
-    let index = json!({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": [entry]}).to_string().into_bytes();
-    let mut files = HashMap::from([
-        ("manifests/latest".to_owned(), (INDEX_TYPE, index.clone())),
-        (format!("manifests/{}", digest_of(&index)), (INDEX_TYPE, index)),
-        (format!("manifests/{}", digest_of(&manifest)), (MANIFEST_TYPE, manifest)),
-    ]);
+    Server::start(answers(&[manifest], blobs))
+}
+
+/// The index lists `manifests`, and one for another processor that the registry lacks.
+fn answers(manifests: &[&Value], blobs: &[Vec<u8>]) -> impl Fn(&Request) -> Reply + use<> {
+    let entry = |manifest: &[u8], os: &str, architecture: &str| {
+        let platform = json!({"os": os, "architecture": architecture});
+        json!({"mediaType": MANIFEST_TYPE, "digest": digest_of(manifest), "size": manifest.len(), "platform": platform})
+    };
+    let mut files = HashMap::new();
+    let mut entries = vec![entry(b"absent", "linux", "s390x")];
+    // An engine takes the first. Any other is listed before it, and as for Windows.
+    for (position, manifest) in manifests.iter().enumerate().rev() {
+        let manifest = manifest.to_string().into_bytes();
+        entries.push(entry(&manifest, if position == 0 { "linux" } else { "windows" }, ARCHITECTURE));
+        files.insert(format!("manifests/{}", digest_of(&manifest)), (MANIFEST_TYPE, manifest));
+    }
+    let index = json!({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": entries}).to_string().into_bytes();
+    files.insert(format!("manifests/{}", digest_of(&index)), (INDEX_TYPE, index.clone()));
+    files.insert("manifests/latest".to_owned(), (INDEX_TYPE, index));
     for blob in blobs {
         files.insert(format!("blobs/{}", digest_of(blob)), ("application/octet-stream", blob.clone()));
     }
-    Server::start(move |request| {
+    move |request| {
         if let Some(query) = request.target.strip_prefix("/token?") {
             let is_right = query.contains("service=mock") && query.contains("scope=repository%3Aapp%3Apull");
             return if is_right { Reply::new(200, r#"{"token": "given"}"#) } else { Reply::new(400, "{}") };
@@ -56,7 +68,7 @@ fn serving(manifest: &Value, blobs: &[Vec<u8>]) -> Server {
                 .header("docker-content-digest", &digest_of(content)),
             None => Reply::new(404, "{}"),
         }
-    })
+    }
 }
 
 fn with_config(manifest: &Value, config: &[u8]) -> Value {
@@ -94,8 +106,8 @@ fn a_registry_that_only_names_a_private_images_digests_does_not_get_it_run() {
             pulled.push(image);
         }
     }
-    // Each engine fails one of those pulls by itself. What the others left must not run once the original has gone.
-    assert_eq!(pulled.len(), 3);
+    // An engine fails some of those pulls by itself. What the others left must not run once the original has gone.
+    assert!(pulled.len() >= 2, "{pulled:?}");
     engine::docker(&["rmi", &private]);
     for image in pulled {
         assert_has(error_of(&as_stranger(&node, &image)), REFUSAL);
@@ -133,4 +145,44 @@ fn another_owners_login_serves_the_check_too() {
         let ran = node.start(&reading(&image, Some(PASSWORD)), &["--owner", "a-stranger"]).finish();
         assert_eq!(log_of(&ran.exits(0).ops()[0]), top);
     }
+}
+
+#[test]
+#[ignore = "needs an engine and a registry"]
+fn a_second_manifest_does_not_vouch_for_the_one_that_the_engine_took() {
+    let node = Node::new();
+    let origin = Registry::start(false);
+    let (private, _) = origin.publish("decoy/private", "decoy-secret");
+    engine::docker(&["pull", &private]);
+    let manifest = manifest_of(&origin, &origin.publish_layers("decoy/above", &["decoy-secret", "decoy-top"]).1);
+    let [config, top] = [&manifest["config"], &manifest["layers"][1]].map(|blob| stored(&origin, &blob["digest"]));
+    // The engine does download the top layer, and this names it in the place of the private one too.
+    let mut decoy = manifest.clone();
+    decoy["layers"][0] = manifest["layers"][1].clone();
+    let registry = Server::start(answers(&[&manifest, &decoy], &[config, top]));
+    assert_has(error_of(&as_stranger(&node, &format!("{}/app", registry.authority))), REFUSAL);
+}
+
+#[test]
+#[ignore = "needs an engine and a registry"]
+fn the_check_outlasts_a_busy_registry_and_a_broken_download() {
+    let origin = Registry::start(false);
+    let (operators, digest) = origin.publish("busy/operators", "busy");
+    engine::docker(&["pull", &operators]);
+    let manifest = manifest_of(&origin, &digest);
+    let blobs = [&manifest["config"], &manifest["layers"][0]].map(|blob| stored(&origin, &blob["digest"]));
+    let answer = answers(&[&manifest], &blobs);
+    let layer = digest_of(&blobs[1]);
+    let troubles = Mutex::new(vec!["cut", "busy"]);
+    let registry = Server::start(move |request| {
+        let is_check_of_layer =
+            request.target.ends_with(&layer) && request.header("user-agent").is_some_and(|it| it.starts_with("berth/"));
+        match is_check_of_layer.then(|| troubles.lock().unwrap().pop()).flatten() {
+            Some("busy") => Reply::new(429, "{}"),
+            Some(_) => answer(request).with(|reply| reply.cut_after = Some(1000)),
+            None => answer(request),
+        }
+    });
+    assert_eq!(log_of(&as_stranger(&Node::new(), &format!("{}/app", registry.authority))), "busy");
+    assert_eq!(registry.requests().iter().filter(|it| it.target.ends_with(&digest_of(&blobs[1]))).count(), 3);
 }

@@ -40,11 +40,14 @@ fn confirm(hash: Sha256, digest: &str) -> Result<()> {
 }
 
 fn silent(_: tokio::time::error::Elapsed) -> FetchError {
-    FetchError::refused("the download has stalled")
+    FetchError::down("the download has stalled")
 }
 
 fn broken(cause: NetError) -> FetchError {
-    FetchError::refused(cause.to_string())
+    match cause {
+        NetError::Unreachable { .. } => FetchError::down(cause.to_string()),
+        _ => FetchError::refused(cause.to_string()),
+    }
 }
 
 /// A manifest or a configuration that must have `digest`.

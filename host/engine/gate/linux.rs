@@ -4,11 +4,7 @@ use core::arch::{asm, global_asm};
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
 
-pub const SIGHUP: usize = 1;
-pub const SIGUSR1: usize = 10;
-pub const SIGUSR2: usize = 12;
 pub const SIGCHLD: usize = 17;
-pub const SIGCONT: usize = 18;
 pub const ENOEXEC: usize = 8;
 pub const EACCES: usize = 13;
 const EINTR: usize = 4;
@@ -22,7 +18,6 @@ mod number {
     pub const WRITE: usize = 1;
     pub const CLOSE: usize = 3;
     pub const RT_SIGPROCMASK: usize = 14;
-    pub const GETPID: usize = 39;
     pub const CLONE: usize = 56;
     pub const EXECVE: usize = 59;
     pub const WAIT4: usize = 61;
@@ -46,7 +41,6 @@ mod number {
     pub const RT_SIGPROCMASK: usize = 135;
     pub const RT_SIGTIMEDWAIT: usize = 137;
     pub const SETPGID: usize = 154;
-    pub const GETPID: usize = 172;
     pub const CLONE: usize = 220;
     pub const EXECVE: usize = 221;
     pub const WAIT4: usize = 260;
@@ -199,10 +193,11 @@ pub fn print_error(bytes: &[u8]) {
     write(2, bytes);
 }
 
-/// Replaces the first bytes of a file, if it can.
-pub fn overwrite(path: &CStr, bytes: &[u8]) {
+/// Replaces the content of a file that exists, if it can.
+pub fn write_file(path: &CStr, bytes: &[u8]) {
     const O_WRONLY: usize = 1;
-    if let Some(file) = open(path, O_WRONLY) {
+    const O_TRUNC: usize = 0o1000;
+    if let Some(file) = open(path, O_WRONLY | O_TRUNC) {
         write(file, bytes);
         close(file);
     }
@@ -211,11 +206,6 @@ pub fn overwrite(path: &CStr, bytes: &[u8]) {
 pub fn exists(path: &CStr) -> bool {
     // SAFETY: the path is a C string.
     unsafe { call(number::FACCESSAT, AT_FDCWD, path.as_ptr() as usize, 0, 0) }.is_ok()
-}
-
-pub fn is_first_process() -> bool {
-    // SAFETY: it takes no address.
-    matches!(unsafe { call(number::GETPID, 0, 0, 0, 0) }, Ok(1))
 }
 
 /// Gives the child's id in the parent, and 0 in the child.
@@ -277,14 +267,21 @@ pub fn send_signal(process: usize, signal: usize) {
     unsafe { call(number::KILL, process, signal, 0, 0) }.ok();
 }
 
-/// `None` while the child runs. One that a signal ended gives 128 more than that signal, as in a shell.
-pub fn exit_code_of(child: usize) -> Option<u8> {
+pub struct Ended {
+    pub process: usize,
+    /// For one that a signal ended it is 128 more than that signal, as in a shell.
+    pub code: u8,
+}
+
+/// Takes a child that has ended, if there is one.
+pub fn reap() -> Option<Ended> {
+    const ANY_CHILD: usize = usize::MAX;
     const WNOHANG: usize = 1;
     let mut status = 0_u32;
     // SAFETY: the status has the size that the kernel writes.
-    let ended = unsafe { call(number::WAIT4, child, &raw mut status as usize, WNOHANG, 0) }.ok()?;
+    let process = unsafe { call(number::WAIT4, ANY_CHILD, &raw mut status as usize, WNOHANG, 0) }.ok()?;
     let [signal, code, ..] = status.to_le_bytes();
-    (ended == child).then_some(if signal == 0 { code } else { signal | 128 })
+    (process != 0).then_some(Ended { process, code: if signal == 0 { code } else { signal | 128 } })
 }
 
 pub fn exit(code: u8) -> ! {

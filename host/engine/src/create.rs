@@ -66,17 +66,21 @@ impl Engine {
     pub async fn create_container(&self, launch: &Launch<'_>) -> Result<String> {
         let image = self.image_config(launch.image_id).await?;
         let command_line = command_line(launch.spec, &image);
-        let is_gated = launch.wants_gate && !command_line.is_empty() && self.can_run_gate().await?;
+        let has_init = launch.policy.init && !brings_init(&command_line);
+        // On Podman the gate does not wait, so it is of use only as the init.
+        let has_use_for_gate = launch.wants_gate && (self.kind == Kind::Docker || has_init);
+        let is_gated = has_use_for_gate && !command_line.is_empty() && self.can_run_gate().await?;
         let mut startup = Startup {
-            has_init: launch.policy.init && !brings_init(&command_line),
+            has_init,
             gated: is_gated.then_some(&command_line),
+            stop_signal: image.stop_signal.as_deref().unwrap_or_default(),
         };
         // An engine shows files only through a container. Nearly all have their program, so that one is the real one.
         let mut id = self.create_with(launch, startup).await?;
         // A runtime adds programs such as nvidia-smi only at the start. If it does not, the gate says so.
         let may_gain_program = is_gated && (launch.gpus.is_some() || launch.runtime.is_some());
         let places = command_line.first().map(|program| places_of(program, launch.spec, &image)).unwrap_or_default();
-        if startup != Startup::default() && !may_gain_program && !self.has_program(&id, &places).await? {
+        if (has_init || is_gated) && !may_gain_program && !self.has_program(&id, &places).await? {
             // Behind an init or a gate it would count as started. Without them the engine gives its own verdict.
             startup = Startup::default();
             self.remove_container(&id).await?;
@@ -110,7 +114,7 @@ impl Engine {
             let created = self.docker.create_container(Some(options), launch.for_docker(self, startup)).await;
             return Ok(created.map_err(|cause| self.error(cause))?.id);
         }
-        if startup.has_init {
+        if startup.has_engines_init() {
             for init in PODMAN_INITS {
                 match self.create_on_podman(launch, startup, Some(init)).await {
                     // Podman has no code for this.

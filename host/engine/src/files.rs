@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
+use bollard::container::PathStatResponse;
 use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions};
 use futures_util::TryStreamExt;
 use http::Method;
@@ -86,21 +87,25 @@ fn archive_of_files(within: &str, files: &[NewFile<'_>]) -> std::io::Result<Vec<
 }
 
 impl Engine {
-    async fn file_mode(&self, id: &str, path: &str) -> Result<u64> {
+    async fn stat(&self, id: &str, path: &str) -> Result<PathStatResponse> {
         let options = ContainerArchiveInfoOptions { path: path.into() };
-        let found = self.docker.get_container_archive_info(id, Some(options)).await;
-        Ok(found.map_err(|cause| self.error(cause))?.file_mode.into())
+        self.docker.get_container_archive_info(id, Some(options)).await.map_err(|cause| self.error(cause))
+    }
+
+    /// `None` if nothing is at `path`.
+    pub(crate) async fn file_size(&self, id: &str, path: &str) -> Result<Option<usize>> {
+        Ok(unless_refused(self.stat(id, path).await)?.and_then(|found| found.size.try_into().ok()))
     }
 
     /// Whether `path` is an executable file, or a link that may lead to one.
     pub(crate) async fn is_program(&self, id: &str, path: &str) -> Result<bool> {
-        let mode = unless_refused(self.file_mode(id, path).await)?;
+        let mode = unless_refused(self.stat(id, path).await)?.map(|found| u64::from(found.file_mode));
         Ok(mode.is_some_and(|mode| mode & SYMLINK_BIT != 0 || (mode & FOLDER_BIT == 0 && mode & 0o111 != 0)))
     }
 
     /// Whether nothing is at `path`, and something could be.
     pub(crate) async fn is_missing(&self, id: &str, path: &str) -> Result<bool> {
-        match self.file_mode(id, path).await {
+        match self.stat(id, path).await {
             Err(error) if error.is_gone() => Ok(true),
             other => unless_refused(other).map(|_| false),
         }

@@ -1,7 +1,5 @@
 //! Finds and pulls images.
 
-use std::collections::HashSet;
-
 use berth_job::container::RegistryLogin;
 use berth_job::event::Transfer;
 use berth_job::image::ImageRef;
@@ -14,7 +12,7 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use crate::connect::{items, text};
-use crate::{Engine, EngineError, Kind, Result, found};
+use crate::{Engine, EngineError, Kind, PullReport, Result, found};
 
 /// Podman says nothing while it unpacks a layer, which may be of many gigabytes.
 const LONGEST_SILENCE: std::time::Duration = std::time::Duration::from_secs(15 * 60);
@@ -27,38 +25,6 @@ pub struct LocalImage {
     pub digest: String,
 }
 
-/// What an image consists of, by the engine's record.
-#[derive(Debug)]
-pub struct ImageDigests {
-    /// Of the manifests or indexes by which it was pulled from one repository.
-    pub manifests: Vec<String>,
-    /// Of its layers once they are unpacked, the lowest first.
-    pub layers: Vec<String>,
-}
-
-/// How a pull came by its layers, which engines name by the first digits of their digests.
-#[derive(Debug, Default)]
-pub struct PullReport {
-    downloaded: HashSet<String>,
-    reused: HashSet<String>,
-}
-
-impl PullReport {
-    fn note(&mut self, transfer: &Transfer) {
-        match transfer.activity.as_str() {
-            "Download complete" => self.downloaded.insert(transfer.name.clone()),
-            "Already exists" => self.reused.insert(transfer.name.clone()),
-            _ => false,
-        };
-    }
-
-    /// Whether the engine got the layer with this digest from the registry, and not from its own store.
-    pub fn has_downloaded(&self, digest: &str) -> bool {
-        let name = format!("{:.12}", digest.trim_start_matches("sha256:"));
-        self.downloaded.contains(&name) && !self.reused.contains(&name)
-    }
-}
-
 #[derive(Debug, Default, serde::Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct ImageConfig {
@@ -69,6 +35,7 @@ pub(crate) struct ImageConfig {
     /// A name or a number, perhaps with `:` and a group.
     pub user: Option<String>,
     pub working_dir: Option<String>,
+    pub stop_signal: Option<String>,
 }
 
 impl Engine {
@@ -101,17 +68,6 @@ impl Engine {
         let mut record = self.inspect_image(id).await?;
         let config = record.get_mut("Config").map(Value::take).unwrap_or_default();
         Ok(serde_json::from_value(config).unwrap_or_default())
-    }
-
-    /// For the image with this id, as it came from the repository of `name`.
-    pub async fn image_digests(&self, id: &str, name: &ImageRef) -> Result<ImageDigests> {
-        let record = self.inspect_image(id).await?;
-        let pinned = items(&record, "/RepoDigests").filter_map(|pinned| pinned.as_str()?.parse::<ImageRef>().ok());
-        let pinned = pinned.filter(|pinned| pinned.repository() == name.repository());
-        Ok(ImageDigests {
-            manifests: pinned.map(|pinned| pinned.version().to_owned()).collect(),
-            layers: items(&record, "/RootFS/Layers").filter_map(Value::as_str).map(String::from).collect(),
-        })
     }
 
     /// Makes an image with no files.

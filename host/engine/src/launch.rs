@@ -39,17 +39,26 @@ pub struct Launch<'a> {
 }
 
 /// What comes before a container's own command.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Startup<'a> {
-    /// The engine's init, which reaps orphans and passes signals on.
+    /// An init, which reaps orphans and passes signals on. It is the gate if there is one, and else the engine's.
     pub has_init: bool,
     /// The whole command line, if a gate is to run it.
     pub gated: Option<&'a [String]>,
+    /// The image's, for the gate. It is empty for the usual one.
+    pub stop_signal: &'a str,
 }
 
 impl Startup<'_> {
+    pub fn has_engines_init(&self) -> bool {
+        self.has_init && self.gated.is_none()
+    }
+
     fn entrypoint(&self, spec: &ContainerSpec, engine: &Engine) -> Option<Vec<String>> {
-        self.gated.map(|_| gate::entrypoint(engine.kind)).or_else(|| spec.entrypoint.clone())
+        match self.gated {
+            Some(_) => Some(gate::entrypoint(engine.kind, self.has_init, self.stop_signal)),
+            None => spec.entrypoint.clone(),
+        }
     }
 
     fn command(&self, spec: &ContainerSpec) -> Option<Vec<String>> {
@@ -131,7 +140,7 @@ impl Launch<'_> {
                 device_requests: self.gpus.map(|gpus| vec![gpus.for_docker()]),
                 runtime: self.runtime.map(String::from),
                 log_config: Some(self.log_config()),
-                init: Some(startup.has_init),
+                init: Some(startup.has_engines_init()),
                 ..self.policy.host_config(spec.shared_memory)
             }),
             networking_config: self

@@ -10,7 +10,7 @@ use http::Method;
 use serde_json::Value;
 
 use crate::connect::text;
-use crate::gate::SignalRecord;
+use crate::gate::StopRecord;
 use crate::{ContainerRecord, Engine, Exit, Kind, Result, query};
 
 /// Docker keeps 256 events. With about that many, older ones may have been dropped.
@@ -129,11 +129,7 @@ impl Engine {
             // After a reboot, Podman's record has the start of the last run and the end of an earlier one, or none.
             let end = exit.time().unwrap_or_default();
             let ended_before_start = exit.started_at().is_some_and(|start| end + EVENT_DELAY < start);
-            if exit.code < 0 || ended_before_start {
-                return Ok(Some(LostExit::Unknown));
-            }
-            let was_signalled = self.signal_record(id).await? == SignalRecord::Signalled;
-            return Ok(was_signalled.then_some(LostExit::StoppedFromOutside));
+            return Ok((exit.code < 0 || ended_before_start).then_some(LostExit::Unknown));
         }
         let Some(container) = self.find_container(id).await? else { return Ok(None) };
         if !self.has_restarted_under(&container, saw_outage).await? {
@@ -153,13 +149,14 @@ impl Engine {
             return Ok(Some(LostExit::Unknown));
         }
         // A command that is told to stop may exit with any code, and Docker's record does not say that it was told.
-        Ok(match self.signal_record(id).await? {
-            SignalRecord::NoSignal => None,
-            SignalRecord::Signalled if keeps_containers => Some(LostExit::StoppedFromOutside),
-            SignalRecord::Signalled => Some(LostExit::NoLiveRestore),
-            SignalRecord::Missing if keeps_containers => is_signalled.then_some(LostExit::StoppedFromOutside),
-            SignalRecord::Missing if saw_outage => Some(LostExit::NoLiveRestore),
-            SignalRecord::Missing => Some(LostExit::PerhapsStopped),
+        Ok(match self.stop_record(id).await? {
+            StopRecord::NotTold => None,
+            StopRecord::Told if keeps_containers => Some(LostExit::StoppedFromOutside),
+            StopRecord::Told => Some(LostExit::NoLiveRestore),
+            StopRecord::Missing if keeps_containers => is_signalled.then_some(LostExit::StoppedFromOutside),
+            StopRecord::Missing if saw_outage => Some(LostExit::NoLiveRestore),
+            // With any other code the op has failed either way.
+            StopRecord::Missing => (exit.code == 0).then_some(LostExit::PerhapsStopped),
         })
     }
 }

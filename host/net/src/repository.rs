@@ -17,6 +17,8 @@ use crate::{Client, Login, NetError, Pattern, Policy, Request, Response, origin,
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
      application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
+const DOCKER_HUB_HOST: &str = "registry-1.docker.io";
+const RETRY_DELAYS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(5)];
 const MAX_TOKEN_BYTES: usize = 256 << 10;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -50,20 +52,27 @@ fn refusal(response: &Response) -> NetError {
 }
 
 impl<'a> Repository<'a> {
-    /// `registries` has admitted `registry`, and `None` admits any. Tokens and blobs may come from public hosts too.
-    pub fn new(
+    /// Logs in, if the registry asks for that. `registries` has admitted `registry`, and `None` admits any. Tokens and
+    /// blobs may come from public hosts too.
+    pub async fn open(
         client: &'a Client,
         registries: Option<&[Pattern]>,
         registry: &str,
         path: &'a str,
         login: Option<Login>,
     ) -> Result<Self, NetError> {
-        let registry = registry_url(registry)?;
+        let registry = registry_url(if registry == "docker.io" { DOCKER_HUB_HOST } else { registry })?;
         // Patterns name a registry with `https`, even one on this machine.
         let local = (registry.scheme() == "http").then(|| Pattern::Origin(registry.clone()));
         let widened = |patterns: &[Pattern]| patterns.iter().cloned().chain([Pattern::Public]).chain(local).collect();
         let policy = registries.map(widened).map_or_else(Policy::anywhere, Policy::new);
-        Ok(Self { client, policy, registry, path, login, authorization: None })
+        let mut repository = Self { client, policy, registry, path, login, authorization: None };
+        // Some registries hide a repository from a request with no login, so engines ask here first.
+        let mut request = Request::get(repository.registry.clone());
+        request.url.set_path("/v2/");
+        let response = repository.send(request, None).await?;
+        repository.log_in_if_asked(&response).await?;
+        Ok(repository)
     }
 
     /// `None` if the repository does not have it.
@@ -84,9 +93,8 @@ impl<'a> Repository<'a> {
         }
         request.headers.insert(header::ACCEPT, HeaderValue::from_static(accept));
         let mut response = self.send(request.clone(), self.authorization.clone()).await?;
-        // A token may also have run out during a long download.
-        if response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == self.registry.origin() {
-            self.authorization = Some(self.answer_challenge(&response).await?);
+        // A token may run out during a long download.
+        if self.log_in_if_asked(&response).await? {
             response = self.send(request, self.authorization.clone()).await?;
         }
         match response.status() {
@@ -96,21 +104,52 @@ impl<'a> Repository<'a> {
         }
     }
 
+    /// Tries again while the registry is down or busy. Some allow as little as one request a second.
     async fn send(&self, mut request: Request, authorization: Option<HeaderValue>) -> Result<Response, NetError> {
         request.headers.extend(authorization.map(|value| (header::AUTHORIZATION, value)));
-        let silent = NetError::Unreachable { origin: origin(&request.url), cause: "it does not answer".into() };
-        tokio::time::timeout(REPLY_TIMEOUT, self.client.send(&self.policy, request)).await.unwrap_or(Err(silent))
+        for delay in RETRY_DELAYS {
+            match self.send_once(request.clone()).await {
+                Err(NetError::Unreachable { .. }) => tokio::time::sleep(delay).await,
+                outcome => return outcome,
+            }
+        }
+        self.send_once(request).await
     }
 
-    async fn answer_challenge(&self, response: &Response) -> Result<HeaderValue, NetError> {
+    async fn send_once(&self, request: Request) -> Result<Response, NetError> {
+        let silent = NetError::Unreachable { origin: origin(&request.url), cause: "it does not answer".into() };
+        let sent = tokio::time::timeout(REPLY_TIMEOUT, self.client.send(&self.policy, request)).await;
+        let response = sent.map_err(|_| silent)??;
+        let status = response.status();
+        if status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error() {
+            return Err(NetError::Unreachable {
+                origin: origin(response.url()),
+                cause: format!("it answers {status}"),
+            });
+        }
+        Ok(response)
+    }
+
+    /// Gives whether it has logged in.
+    async fn log_in_if_asked(&mut self, response: &Response) -> Result<bool, NetError> {
+        let is_asked =
+            response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == self.registry.origin();
+        if is_asked {
+            self.authorization = self.answer_challenge(response).await?;
+        }
+        Ok(is_asked)
+    }
+
+    /// `None` if the registry wants a password, and there is none.
+    async fn answer_challenge(&self, response: &Response) -> Result<Option<HeaderValue>, NetError> {
         let pair = self.login.as_ref().map(|login| format!("{}:{}", login.username, login.password.expose_secret()));
         let basic = pair.map(|pair| authorization("Basic", &STANDARD.encode(pair))).transpose()?;
         let challenges = ChallengeParser::new(response.header("www-authenticate").unwrap_or_default());
         let bearer = challenges.map_while(Result::ok).find(|it| it.scheme.eq_ignore_ascii_case("bearer"));
-        let Some(challenge) = bearer else { return basic.ok_or_else(|| refusal(response)) };
+        let Some(challenge) = bearer else { return Ok(basic) };
 
         let mut url = parse_url(&parameter(&challenge, "realm").unwrap_or_default())?;
-        let scope = parameter(&challenge, "scope").unwrap_or_else(|| format!("repository:{}:pull", self.path));
+        let scope = format!("repository:{}:pull", self.path);
         let service = parameter(&challenge, "service").map(|service| ("service", service));
         url.query_pairs_mut().append_pair("scope", &scope).extend_pairs(service);
         let mut reply = self.send(Request::get(url), basic).await?;
@@ -121,6 +160,6 @@ impl<'a> Repository<'a> {
         let body = tokio::time::timeout(REPLY_TIMEOUT, reply.body(MAX_TOKEN_BYTES)).await;
         let body = body.map_err(|_| no_token.clone())??;
         let token = serde_json::from_slice::<TokenReply>(&body).ok().and_then(|it| it.token.or(it.access_token));
-        authorization("Bearer", &token.ok_or(no_token)?)
+        authorization("Bearer", &token.ok_or(no_token)?).map(Some)
     }
 }

@@ -60,6 +60,10 @@ fn millis(span: Duration) -> i64 {
     span.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
+fn span_between(start: i64, end: i64) -> Duration {
+    Duration::from_millis(end.saturating_sub(start).try_into().unwrap_or(0))
+}
+
 impl Reading {
     fn now() -> Self {
         // This clock goes on while the machine sleeps.
@@ -116,17 +120,30 @@ impl Clock {
         recent.map(|stretch| stretch.start.max(then).saturating_add(stretch.offset)).min().unwrap_or(i64::MIN)
     }
 
+    /// The steady times at which the time of day may have been `time`.
+    fn instants_of(&self, time: i64) -> impl Iterator<Item = i64> {
+        self.stretches().filter_map(move |Stretch { offset, start, end }| {
+            let instant = time.saturating_sub(offset);
+            (start.saturating_sub(TOLERANCE)..=end + TOLERANCE).contains(&instant).then_some(instant)
+        })
+    }
+
+    /// A time that no period has shown, such as one while the machine was off, belongs to the last that fell short of it.
+    fn latest_instant_of(&self, time: i64) -> i64 {
+        let short = self.stretches().filter(|stretch| stretch.end + stretch.offset < time).map(|stretch| stretch.end);
+        self.instants_of(time).max().or_else(|| short.max()).unwrap_or(self.now())
+    }
+
     /// How long ago the time of day was `time`.
     pub fn age_of(&self, time: i64) -> Duration {
-        let instants = || {
-            let instants = self.stretches().map(|stretch| (time.saturating_sub(stretch.offset), stretch));
-            instants.filter(|(instant, stretch)| instant.saturating_add(TOLERANCE) >= stretch.start)
-        };
-        let shown = instants().filter(|(instant, stretch)| *instant <= stretch.end + TOLERANCE);
-        // A time that no period has shown belongs to the end of the last one that fell short of it.
-        let latest = shown.map(|(instant, _)| instant).max().or_else(|| instants().map(|(_, it)| it.end).max());
-        let age = latest.map_or(0, |instant| self.now().saturating_sub(instant));
-        Duration::from_millis(age.try_into().unwrap_or(0))
+        span_between(self.latest_instant_of(time), self.now())
+    }
+
+    /// How much time has passed between two stored times, of which `end` was stored later.
+    pub fn time_between(&self, start: i64, end: i64) -> Duration {
+        let earliest_start = self.instants_of(start).min().unwrap_or(i64::MIN);
+        let earliest_end = self.instants_of(end).filter(|instant| *instant >= earliest_start).min();
+        span_between(self.latest_instant_of(start), earliest_end.unwrap_or_else(|| self.latest_instant_of(end)))
     }
 }
 
@@ -205,6 +222,7 @@ mod tests {
             let after = machine.time_of_day;
             machine.wait(HOUR);
             assert_eq!([before, after].map(|time| machine.read().age_of(time)), [span(2 * HOUR), span(HOUR)], "{jump}");
+            assert_eq!(machine.read().time_between(before, after), span(HOUR), "{jump}");
         }
     }
 
@@ -255,6 +273,9 @@ mod tests {
                     let age = span(uptime - uptime_then);
                     prop_assert!(clock.age_of(*time) <= age);
                     prop_assert!(*time >= clock.time_ago(age));
+                    for (end, uptime_at_end) in stored.iter().filter(|(_, later)| later >= uptime_then) {
+                        prop_assert!(clock.time_between(*time, *end) <= span(uptime_at_end - uptime_then));
+                    }
                 }
             }
         }

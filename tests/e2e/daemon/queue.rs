@@ -144,6 +144,20 @@ fn old_jobs_are_forgotten_with_their_logs() {
 
 #[test]
 #[ignore = "needs an engine"]
+fn a_definition_that_is_too_large_as_json_is_refused_before_it_is_queued() {
+    let node = node("");
+    let _daemon = Daemon::start(&node);
+    let ops = script("true")["ops"].clone();
+    // In JSON each of these quotes takes two bytes.
+    let yaml = format!("meta:\n  text: '{}'\nops: {ops}\n", "\"".repeat(3 << 20));
+    node.berth(&["submit", node.write("job.yaml", yaml)])
+        .exits(2)
+        .says("as JSON the definition is larger than the limit");
+    assert_eq!(node.berth(&["jobs", "--json"]).exits(0).json(), json!([]));
+}
+
+#[test]
+#[ignore = "needs an engine"]
 fn an_id_may_be_sent_again_only_with_the_same_job() {
     let node = node("");
     let (daemon, path) = (Daemon::start(&node), format!("/jobs?id={}", "a".repeat(32)));

@@ -191,27 +191,3 @@ fn alone_docker_without_live_restore_fails_the_op_that_it_stops_though_that_exit
     }
     assert_eq!(finished["outcome"], "succeeded", "{finished:#}");
 }
-
-#[test]
-#[ignore = "needs an engine to itself"]
-fn alone_an_op_that_a_shutdown_stops_has_not_succeeded_though_it_exits_with_0() {
-    let node = Node::new().with(format!("{SETTINGS}serve.slots = 2\ncontainers.read-only-root = true"));
-    let daemon = Daemon::start(&node);
-    let graceful = script("trap 'exit 0' TERM; trap '' HUP; echo holding; while :; do sleep 0.1; done");
-    let ids = [(); 2].map(|()| node.submit(&graceful, &[]));
-    ids.iter().for_each(|id| node.printed(id, "holding"));
-    daemon.end(Signal::TERM);
-    let [stopped, finished] = ids.each_ref().map(|id| format!("{id}-0"));
-    engine::docker(&["stop", "--time=60", &stopped]);
-    // Neither a request to reload nor a signal from within the container is a sign of a shutdown.
-    engine::docker(&["kill", "--signal=HUP", &finished]);
-    engine::try_docker(&["exec", &finished, "killall", "gate"]);
-    engine::docker(&["wait", &finished]);
-    restart(Signal::TERM, || ());
-
-    let _daemon = Daemon::start(&node);
-    let [stopped, finished] = ids.map(|id| node.ended(&id));
-    assert_eq!(stopped["outcome"], "failed");
-    assert_has(error_of(&stopped["opStates"][0]), "something other than Berth stopped the container");
-    assert_eq!(finished["outcome"], "succeeded", "{finished:#}");
-}

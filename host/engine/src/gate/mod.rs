@@ -5,6 +5,7 @@
 //!   in between. So a closed gate waits for input, which the node sends once the start is on record. Podman ends a
 //!   container's input with the first connection to it, so there the gate is open from the start.
 //! - Whether the command was told to stop, as in a shutdown. It may then exit with 0, though its work is not done.
+//!   Only the first process can tell a signal from outside, so the gate takes the place of the engine's init.
 //!
 //! Invariant: the command behind a closed gate has not run unless the gate was opened.
 
@@ -25,19 +26,28 @@ const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gate"));
 /// Docker's name for the processor that [`PROGRAM`] is for.
 const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
-/// What a gate has noted about its command's last run.
+/// Whether a container's command was told to stop from outside, in its last run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum SignalRecord {
-    NoSignal,
-    Signalled,
-    /// The container has no gate, or its command was its first process.
+pub(crate) enum StopRecord {
+    NotTold,
+    Told,
+    /// The container's first process was not the gate.
     Missing,
 }
 
-/// The container's command line follows this.
-pub(crate) fn entrypoint(kind: Kind) -> Vec<String> {
-    let state = if kind == Kind::Docker { "--closed" } else { protocol::OPEN };
-    vec![PATH.into(), state.into()]
+/// The container's command line follows this. `stop_signal` is the image's, as a name or a number.
+pub(crate) fn entrypoint(kind: Kind, is_init: bool, stop_signal: &str) -> Vec<String> {
+    let stop_signal = stop_signal.to_uppercase();
+    let is_stop_signal =
+        |(name, number)| stop_signal.trim_start_matches("SIG") == name || stop_signal.parse() == Ok(number);
+    let words = [
+        Some(PATH),
+        (kind == Kind::Docker).then_some(protocol::WAIT),
+        is_init.then_some(protocol::INIT),
+        protocol::STEERING_SIGNALS.into_iter().any(is_stop_signal).then_some(protocol::ANY_SIGNAL_STOPS),
+        Some(protocol::END_OF_OPTIONS),
+    ];
+    words.into_iter().flatten().map(String::from).collect()
 }
 
 /// A closed gate. Keep it for as long as the output that came with it is read, since the engine ends both together.
@@ -69,7 +79,7 @@ impl Engine {
 
     /// Where the root is read-only, the container must have a volume at [`FOLDER`].
     pub(crate) async fn install_gate(&self, id: &str, has_read_only_root: bool) -> Result<()> {
-        let record = protocol::SIGNAL_RECORD.to_string_lossy();
+        let record = protocol::STOP_RECORD.to_string_lossy();
         // The gate runs as the image's user, who may be anyone.
         let files = [
             NewFile { path: PATH, mode: 0o755, content: PROGRAM },
@@ -78,13 +88,17 @@ impl Engine {
         self.write_files(id, if has_read_only_root { FOLDER } else { "/" }, &files).await
     }
 
-    pub(crate) async fn signal_record(&self, id: &str) -> Result<SignalRecord> {
-        let file = self.read_entry(id, &protocol::SIGNAL_RECORD.to_string_lossy(), 0).await?;
-        Ok(match file.as_ref().map(|file| file.content.as_slice()) {
-            Some(protocol::NO_SIGNAL) => SignalRecord::NoSignal,
-            Some(protocol::SIGNALLED) => SignalRecord::Signalled,
-            _ => SignalRecord::Missing,
+    pub(crate) async fn stop_record(&self, id: &str) -> Result<StopRecord> {
+        Ok(match self.file_size(id, &protocol::STOP_RECORD.to_string_lossy()).await? {
+            Some(size) if size == protocol::NOT_TOLD.len() => StopRecord::NotTold,
+            Some(size) if size == protocol::TOLD.len() => StopRecord::Told,
+            _ => StopRecord::Missing,
         })
+    }
+
+    /// Whether the gate of a container that has ended saw a request to stop from outside it.
+    pub async fn was_told_to_stop(&self, id: &str) -> Result<bool> {
+        Ok(self.stop_record(id).await? == StopRecord::Told)
     }
 
     /// [`Engine::attach`] for a container with a closed gate.

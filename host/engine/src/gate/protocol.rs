@@ -5,13 +5,22 @@ use core::ffi::CStr;
 /// What both engines give a container whose image sets no `PATH`.
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// With this as its first argument the gate does not wait. With any other it does.
-pub const OPEN: &str = "--open";
+/// The gate is closed: it waits for a byte of input before it runs the program.
+pub const WAIT: &str = "--wait";
+/// The gate stays as the program's init, and keeps the [`STOP_RECORD`]. Without this it becomes the program.
+pub const INIT: &str = "--init";
+/// Even one of the [`STEERING_SIGNALS`] is a request to stop.
+pub const ANY_SIGNAL_STOPS: &str = "--any-signal-stops";
+pub const END_OF_OPTIONS: &str = "--";
 
-/// The file in which the gate notes whether its program has been told to stop from outside the container.
-pub const SIGNAL_RECORD: &CStr = c"/.berth/signals";
-pub const NO_SIGNAL: &[u8] = b"none";
-pub const SIGNALLED: &[u8] = b"some";
+/// The names and numbers of the signals with which operators steer a program that is to go on.
+pub const STEERING_SIGNALS: [(&str, usize); 4] = [("HUP", 1), ("USR1", 10), ("USR2", 12), ("CONT", 18)];
+
+/// The file that says whether the program has been told to stop from outside the container. The two answers differ in
+/// length, since an engine gives a file's size much sooner than its content.
+pub const STOP_RECORD: &CStr = c"/.berth/stopped";
+pub const NOT_TOLD: &[u8] = b"no";
+pub const TOLD: &[u8] = b"yes";
 
 /// The gate's messages have this, then the program's name, and then one of the causes below.
 pub const MESSAGE_START: &str = "berth-gate: ";

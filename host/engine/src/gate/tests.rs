@@ -31,7 +31,7 @@ impl Folder {
 
     fn gate(&self, words: &[&str]) -> Command {
         let mut gate = Command::new(self.0.path().join("gate"));
-        gate.arg("--closed").args(words).current_dir(self.0.path());
+        gate.args([protocol::WAIT, protocol::INIT, protocol::END_OF_OPTIONS]).args(words).current_dir(self.0.path());
         gate.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         gate
     }
@@ -60,7 +60,8 @@ fn a_gate_that_is_not_opened_runs_nothing() {
 #[test]
 fn an_open_gate_does_not_wait() {
     let folder = Folder::new();
-    let output = Command::new(folder.0.path().join("gate")).args([protocol::OPEN, "echo", "ran"]).output().unwrap();
+    let output =
+        Command::new(folder.0.path().join("gate")).args([protocol::END_OF_OPTIONS, "echo", "ran"]).output().unwrap();
     assert_eq!(output.stdout, b"ran\n");
 }
 

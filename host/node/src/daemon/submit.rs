@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_job::document::MOST_BYTES;
 use berth_job::history::What;
 use berth_job::logistics::Logistics;
 use berth_job::state::{FlowState, OpState, Status};
@@ -76,6 +77,14 @@ impl Node {
     async fn vet(&self, source: &str, definition: &[u8]) -> Result<(Job, Verdict), SubmitError> {
         let (job, verdict) = Verdict::on(source, definition, &self.stock.plugins, Purpose::Queue).await;
         let Some(job) = job else { return Err(SubmitError::Invalid(verdict)) };
+        // It is stored as JSON, and read again under a file's limits when its turn comes.
+        if job.document.to_string().len() > MOST_BYTES {
+            return Err(SubmitError::Refused(format!(
+                "as JSON the definition is larger than the limit of {} MiB\n\
+                 help: keep data out of the definition: put it in an image or a resource",
+                MOST_BYTES >> 20
+            )));
+        }
         self.claim_gpus(&job.gpu_demands(), job.definition.requirements).await?;
         Ok((job, verdict))
     }

@@ -66,6 +66,13 @@ fn kind_of_failure(message: &str) -> &'static str {
     }
 }
 
+/// `images.allow` admits only what it lists, so an operator who sets it for one image must hear of `"*"`.
+fn how_to_list(repository: &str) -> String {
+    format!(
+        "the operator can add \"{repository}\" to `images.allow` in berth.toml, with \"*\" to go on admitting others"
+    )
+}
+
 impl Fetch<'_> {
     pub async fn obtain(&self, login: Option<&RegistryLogin>) -> Result<LocalImage, NodeError> {
         let Node { config, .. } = self.node;
@@ -118,10 +125,10 @@ impl Fetch<'_> {
         login: Option<&RegistryLogin>,
     ) -> Result<LocalImage, NodeError> {
         let refusal = |cause: &dyn std::fmt::Display| {
-            let repository = self.image.repository();
+            let listing = how_to_list(&self.image.repository());
             NodeError::Refused(format!(
                 "only the operator's own jobs may use an image that is only on this engine: {cause}\n\
-                 help: push it to a registry; or the operator can add \"{repository}\" to `images.allow` in berth.toml"
+                 help: push it to a registry; or {listing}"
             ))
         };
         let pinned = format!("{}@{}", self.image.repository(), local.digest).parse::<ImageRef>();

@@ -3,23 +3,29 @@
 //! An engine takes any layer that it has already, and Docker any whole image, by its digest alone. So a registry that
 //! only names the digests of a private image would get that image run.
 //!
-//! Invariant: an image passes only if its repository has served its configuration and each of its layers, to the
-//! engine or to this check.
+//! Invariant: an image passes only if its repository has served its configuration, and each of its layers has been
+//! served by that repository or with no login, to the engine or to this check.
 
-use berth_cache::{FetchError, check_layer, read_document};
-use berth_engine::{ImageDigests, LocalImage, PullReport};
+use std::collections::VecDeque;
+
+use berth_cache::{FetchError, FetchErrorKind, check_layer, read_document};
+use berth_engine::{ImageParts, Kind, LocalImage, PullReport};
 use berth_job::container::RegistryLogin;
 use berth_job::event::{Event, Transfer};
 use berth_net::{Login, NetError, Repository};
 use berth_store::StoreError;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::Fetch;
 use crate::NodeError;
 
 /// An index has a manifest or two for each kind of processor.
 const MAX_MANIFESTS: usize = 64;
+const MAX_DOWNLOAD_TRIES: usize = 3;
+/// In the place of a repository's name, for a layer that was served with no login.
+const PUBLIC: &str = "";
 
 /// An image's manifest, or an index of those.
 #[derive(Deserialize)]
@@ -34,12 +40,15 @@ struct Manifest {
 struct Descriptor {
     digest: String,
     size: Option<u64>,
+    #[serde(default)]
+    platform: Value,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Config {
     rootfs: RootFs,
+    config: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -52,8 +61,6 @@ struct RootFs {
 enum CheckError {
     #[error("the registry does not have {0}")]
     Missing(&'static str),
-    #[error("the registry describes another image than the engine has")]
-    OtherImage,
     #[error("the registry's {0} is malformed")]
     Malformed(&'static str),
     #[error("its index has more than {MAX_MANIFESTS} manifests")]
@@ -66,10 +73,35 @@ enum CheckError {
     Store(#[from] StoreError),
 }
 
+impl CheckError {
+    fn help(&self, repository: &str) -> String {
+        let cure = match self {
+            Self::Request(NetError::Denied { origin, .. }) => {
+                return format!("the operator can add \"{origin}\" to `images.registries` in berth.toml");
+            }
+            Self::Request(_) | Self::Download(FetchError { kind: FetchErrorKind::Down, .. }) => {
+                "try again; if only the engine can reach the registry, the operator can set `[http]`"
+            }
+            _ => "push the image again",
+        };
+        format!("{cure}; or {}", super::how_to_list(repository))
+    }
+}
+
 struct Check<'a> {
     fetch: &'a Fetch<'a>,
     repository: Repository<'a>,
+    /// Where its layers are recorded: under the repository's name, or as [`PUBLIC`].
+    scope: &'a str,
+    id: &'a str,
+    parts: &'a ImageParts,
     pull: &'a PullReport,
+}
+
+/// Whether two configurations give a container the same variables and command line.
+fn run_alike(one: &Value, other: &Value) -> bool {
+    let words = |config: &Value, key| config.get(key).and_then(Value::as_array).cloned().unwrap_or_default();
+    ["Env", "Entrypoint", "Cmd"].into_iter().all(|key| words(one, key) == words(other, key))
 }
 
 fn parse<T: DeserializeOwned>(what: &'static str, document: &[u8]) -> Result<T, CheckError> {
@@ -85,97 +117,95 @@ impl Fetch<'_> {
         pull: &PullReport,
     ) -> Result<(), NodeError> {
         let node = self.node;
-        // Docker Hub takes no manifest from someone who lacks its blobs, and the engine may reach it only by a mirror.
-        let is_trusted = self.image.registry == "docker.io" || node.stock.required.images.contains(self.image);
+        let is_trusted = self.may_use_operators_image() || node.stock.required.images.contains(self.image);
         let name = self.image.repository();
         let item = format!("image {} {}", local.id, local.digest);
-        if is_trusted || self.may_use_operators_image() || node.store.was_served(&name, &item)? {
+        if is_trusted || node.store.was_served(&name, &item)? {
             return Ok(());
         }
-        let digests = node.engine.image_digests(&local.id, self.image).await?;
+        let parts = node.engine.image_parts(&local.id, self.image).await?;
+        let scope = if login.is_some() { &name } else { PUBLIC };
         let login = login.map(|login| Login { username: login.username.clone(), password: login.password.clone() });
         let check = async {
             let registries = node.config.images.registries.as_deref();
-            let repository = Repository::new(&node.client, registries, &self.image.registry, &self.image.path, login)?;
-            Check { fetch: self, repository, pull }.image(&local.id, &digests).await
+            let repository =
+                Repository::open(&node.client, registries, &self.image.registry, &self.image.path, login).await?;
+            Check { fetch: self, repository, scope, id: &local.id, parts: &parts, pull }.run().await
         };
         match check.await {
             Ok(()) => Ok(node.store.record_served(&name, &item)?),
             Err(CheckError::Store(cause)) => Err(cause.into()),
             Err(cause) => Err(NodeError::Refused(format!(
-                "another owner's job may use only an image that its registry serves whole: {cause}\n\
-                 help: push the image again; if Berth cannot reach the registry as the engine does, the operator can \
-                 set `[http]`, or add \"{name}\" to `images.allow` in berth.toml"
+                "another owner's job may use only an image that its registry serves whole: {cause}\nhelp: {}",
+                cause.help(&name)
             ))),
         }
     }
 }
 
 impl Check<'_> {
-    async fn image(&mut self, id: &str, digests: &ImageDigests) -> Result<(), CheckError> {
-        let manifests = self.image_manifests(&digests.manifests).await?;
-        // An image's id is its configuration's digest. In Docker's containerd store it is its manifest's or its
-        // index's, and then any of the configurations may be the one that runs.
-        let is_id_of_manifest = digests.manifests.iter().any(|digest| digest == id);
-        let mut is_found = false;
-        for manifest in manifests {
-            let Some(config) = manifest.config.filter(|config| is_id_of_manifest || config.digest == id) else {
-                continue;
-            };
-            let response =
-                self.repository.blob(&config.digest).await?.ok_or(CheckError::Missing("its configuration"))?;
-            let config: Config = parse("configuration", &read_document(response, &config.digest).await?)?;
-            if config.rootfs.diff_ids == digests.layers {
-                self.layers(&manifest.layers.unwrap_or_default(), &digests.layers).await?;
-                is_found = true;
+    /// Looks for a manifest that describes the image, and checks its layers. A repository need not have every
+    /// manifest that an index lists, nor those by which Podman knows the image from elsewhere.
+    async fn run(&mut self) -> Result<(), CheckError> {
+        let mut digests = VecDeque::from(self.parts.manifests.clone());
+        for _ in 0..MAX_MANIFESTS {
+            let digest = digests.pop_front().ok_or(CheckError::Missing("its manifest"))?;
+            let Some(response) = self.repository.manifest(&digest).await? else { continue };
+            let Manifest { mut manifests, config, layers } =
+                parse("manifest", &read_document(response, &digest).await?)?;
+            if let Some(config) = config
+                && self.is_images_config(&config.digest).await?
+            {
+                return self.check_layers(&layers.unwrap_or_default()).await;
+            }
+            // Podman does not hold a configuration against the layers, so only the manifest that it names will do.
+            if self.fetch.node.engine.kind() == Kind::Docker {
+                manifests.sort_by_key(|it| {
+                    it.platform.get("architecture").and_then(Value::as_str) != Some(&self.parts.architecture)
+                });
+                digests.extend(manifests.into_iter().take(MAX_MANIFESTS).map(|manifest| manifest.digest));
             }
         }
-        if is_found { Ok(()) } else { Err(CheckError::OtherImage) }
+        Err(CheckError::TooManyManifests)
     }
 
-    async fn manifest(&mut self, digest: &str) -> Result<Option<Manifest>, CheckError> {
-        let Some(response) = self.repository.manifest(digest).await? else { return Ok(None) };
-        parse("manifest", &read_document(response, digest).await?).map(Some)
-    }
-
-    /// The first of `digests` that the repository has, and all that it lists. Podman gives an image the digests that
-    /// it has in other repositories too.
-    async fn image_manifests(&mut self, digests: &[String]) -> Result<Vec<Manifest>, CheckError> {
-        let mut manifests = Vec::new();
-        for digest in digests.iter().take(MAX_MANIFESTS) {
-            if let Some(manifest) = self.manifest(digest).await? {
-                manifests.push(manifest);
-                break;
-            }
+    async fn is_images_config(&mut self, digest: &str) -> Result<bool, CheckError> {
+        // An image's id is its configuration's digest. In Docker's containerd store it is its manifest's or its index's.
+        let is_id_of_manifest = self.parts.manifests.iter().any(|manifest| manifest == self.id);
+        if digest != self.id && !is_id_of_manifest {
+            return Ok(false);
         }
-        let mut listed =
-            std::mem::take(&mut manifests.first_mut().ok_or(CheckError::Missing("its manifest"))?.manifests);
-        while let Some(descriptor) = listed.pop() {
-            if manifests.len() + listed.len() > MAX_MANIFESTS {
-                return Err(CheckError::TooManyManifests);
-            }
-            let manifest = self.manifest(&descriptor.digest).await?;
-            let mut manifest = manifest.ok_or(CheckError::Missing("a manifest that its index lists"))?;
-            listed.append(&mut manifest.manifests);
-            manifests.push(manifest);
-        }
-        Ok(manifests)
+        let response = self.repository.blob(digest).await?.ok_or(CheckError::Missing("its configuration"))?;
+        let served: Config = parse("configuration", &read_document(response, digest).await?)?;
+        let is_same = digest == self.id || run_alike(&served.config, &self.parts.config);
+        Ok(is_same && served.rootfs.diff_ids == self.parts.layers)
     }
 
-    async fn layers(&mut self, layers: &[Descriptor], diff_ids: &[String]) -> Result<(), CheckError> {
-        if layers.len() != diff_ids.len() {
-            return Err(CheckError::OtherImage);
+    async fn check_layers(&mut self, layers: &[Descriptor]) -> Result<(), CheckError> {
+        let parts = self.parts;
+        if layers.len() != parts.layers.len() {
+            return Err(CheckError::Malformed("list of layers"));
         }
         let store = &self.fetch.node.store;
-        let name = self.fetch.image.repository();
-        for (layer, diff_id) in layers.iter().zip(diff_ids) {
+        for (layer, diff_id) in layers.iter().zip(&parts.layers) {
             let item = format!("layer {} {diff_id}", layer.digest);
-            if !self.pull.has_downloaded(&layer.digest) && !store.was_served(&name, &item)? {
-                self.download(layer, diff_id).await?;
+            let is_new = self.pull.has_downloaded(&layer.digest) && !parts.shared_layers.contains(diff_id);
+            if !is_new && !store.was_served(PUBLIC, &item)? && !store.was_served(self.scope, &item)? {
+                self.download_with_retries(layer, diff_id).await?;
             }
-            store.record_served(&name, &item)?;
+            store.record_served(self.scope, &item)?;
         }
         Ok(())
+    }
+
+    async fn download_with_retries(&mut self, layer: &Descriptor, diff_id: &str) -> Result<(), CheckError> {
+        for _ in 1..MAX_DOWNLOAD_TRIES {
+            match self.download(layer, diff_id).await {
+                Err(CheckError::Download(FetchError { kind: FetchErrorKind::Down, .. })) => {}
+                outcome => return outcome,
+            }
+        }
+        self.download(layer, diff_id).await
     }
 
     async fn download(&mut self, layer: &Descriptor, diff_id: &str) -> Result<(), CheckError> {

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use berth_engine::{Engine, Exit, Launch, LocalImage, LostExit, Reach};
+use berth_engine::{Engine, EngineError, Exit, Launch, LocalImage, LostExit, Reach};
 use berth_job::container::{ContainerSpec, Restart};
 use berth_job::event::{Event, Phase};
 use berth_job::state::{ErrorEvent, OpError};
@@ -205,13 +205,22 @@ impl Supervised {
         }
     }
 
-    /// An op that was told to stop has not failed, whatever became of its exit code.
+    /// An op that Berth told to stop has not failed, whatever became of its exit code.
     async fn lost_exit(&self, id: &str, exit: &Exit, watch: Watch) -> Result<Option<LostExit>, OpError> {
-        if watch == Watch::Whole || self.stop.is_cancelled() {
+        let run = &self.host.run;
+        if !run.is_durable() || self.stop.is_cancelled() {
             return Ok(None);
         }
-        let ask = || self.engine().lost_exit(id, exit, watch == Watch::EngineRestarted);
-        self.host.run.patience.insist(ask).await.map_err(failed("learn how the container ended"))
+        let ask = || async {
+            if watch != Watch::Whole
+                && let Some(lost) = self.engine().lost_exit(id, exit, watch == Watch::EngineRestarted).await?
+            {
+                return Ok(Some(lost));
+            }
+            let is_false_success = exit.code == 0 && self.engine().was_told_to_stop(id).await?;
+            Ok::<_, EngineError>(is_false_success.then_some(LostExit::StoppedFromOutside))
+        };
+        run.patience.insist(ask).await.map_err(failed("learn how the container ended"))
     }
 
     /// Finds a container that the last process started. One that has gone may have done anything, so it is not run again.

@@ -78,8 +78,9 @@ fn container_end(state: &OpState) -> Option<i64> {
 /// For an op that ended while no deadline could act: the one that it missed, if any.
 fn missed_deadline(run: &Run, index: usize, op: &Op, start: i64) -> Option<StopCause> {
     let end = container_end(locked(&run.ops).get(index)?)?;
-    let own = run.node.is_late(op.timeout, start, end).then(|| StopCause::TimedOut(op.timeout.unwrap_or_default()));
-    own.or(run.is_overdue_at(end).then_some(StopCause::Job(EarlyEnd::Expired)))
+    let own = run.node.has_overrun(op.timeout, start, end).then(|| StopCause::TimedOut(op.timeout.unwrap_or_default()));
+    let has_job_overrun = run.node.has_overrun(run.options.timeout, run.start_time(), end);
+    own.or(has_job_overrun.then_some(StopCause::Job(EarlyEnd::Expired)))
 }
 
 pub(super) fn spawn(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::UnboundedSender<Report>) {

@@ -178,10 +178,8 @@ impl Run {
         self.node.config.logs.cap.0.max(LEAST_ENGINE_LOG_BYTES)
     }
 
-    /// Whether the job's time was up at this instant, in Unix milliseconds.
-    pub fn is_overdue_at(&self, time: i64) -> bool {
-        let start = locked(&self.flow).start_time;
-        self.node.is_late(self.options.timeout, start, time)
+    pub fn start_time(&self) -> i64 {
+        locked(&self.flow).start_time
     }
 
     /// Changes an op's state and stores it.

@@ -31,7 +31,8 @@ impl Run {
         }
         loop {
             // A resumed job has a moment past its deadline, to collect ops but not to start any.
-            let overdue = (self.is_resumed() && self.is_overdue_at(now_ms())).then_some(EarlyEnd::Expired);
+            let is_overdue = self.is_resumed() && self.node.is_overdue(self.options.timeout, self.start_time());
+            let overdue = is_overdue.then_some(EarlyEnd::Expired);
             overdue.inspect(|_| locked(&self.schedule).halt());
             for step in self.next_steps(early.or(overdue)) {
                 match step {
@@ -79,7 +80,7 @@ impl Run {
     }
 
     async fn early_end(&self) -> EarlyEnd {
-        let start = locked(&self.flow).start_time;
+        let start = self.start_time();
         let cause = tokio::select! {
             cause = self.control.ended() => cause,
             () = self.node.expiry(self.options.timeout, start, self.is_resumed()) => EarlyEnd::Expired,

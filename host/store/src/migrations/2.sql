@@ -2,6 +2,7 @@
 ALTER TABLE node ADD COLUMN clock TEXT;
 
 -- What a repository has been seen to serve: a layer, or all of an image. `item` is made of their digests.
+-- `repository` is empty for a layer that needed no login.
 CREATE TABLE served (
     repository TEXT NOT NULL,
     item TEXT NOT NULL,
