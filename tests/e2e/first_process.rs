@@ -1,5 +1,7 @@
 //! A container's first process: the init before it, and what is said when it cannot run.
 
+use std::sync::Once;
+
 use serde_json::{Value, json};
 
 use crate::daemon::{Daemon, SETTINGS};
@@ -9,6 +11,17 @@ use crate::support::{IMAGE, Node, assert_has, error_of, eventually, job, log_of,
 
 fn running(id: &str, args: Value) -> Value {
     shell(id, "", json!({"args": args}))
+}
+
+/// A job whose script is its container's first process, as a command that is an init is.
+pub fn as_own_init(script: &str) -> Value {
+    static IMAGE_MADE: Once = Once::new();
+    IMAGE_MADE.call_once(|| {
+        make_image("local/script-as-init:1", |root| {
+            sh(&format!("cd {}; printf '#!/bin/sh\\neval \"$1\"' > init; chmod 755 init", root.display()));
+        });
+    });
+    job([running("main", json!({"image": "local/script-as-init:1", "cmd": ["/init", script]}))])
 }
 
 #[test]
@@ -88,12 +101,13 @@ fn a_daemons_op_gets_its_words_its_variables_and_no_input_with_a_shell_in_the_im
             "dotted",
             json!({"cmd": ["awk", "BEGIN { print ENVIRON[\"node.name\"] }"], "env": {"node.name": "kept"}}),
         ),
+        running("all", json!({"cmd": "sleep 600 & kill -9 -1; wait 2> /dev/null; echo left"})),
         running("input", json!({"cmd": ["wc", "-c"]})),
         running("no-shell", json!({"image": "local/no-shell:1", "cmd": ["echo", "ran"]})),
     ]);
     let state = node.ended(&node.submit(&definition, &[]));
-    let logs = [0, 1, 2, 3].map(|op| log_of(&state["opStates"][op]));
-    assert_eq!(logs, ["[$HOME][two words][]", "kept\n", "0\n", "ran\n"], "{state:#}");
+    let logs = [0, 1, 2, 3, 4].map(|op| log_of(&state["opStates"][op]));
+    assert_eq!(logs, ["[$HOME][two words][]", "kept\n", "left\n", "0\n", "ran\n"], "{state:#}");
 }
 
 #[test]

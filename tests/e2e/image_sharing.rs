@@ -183,6 +183,7 @@ fn the_check_outlasts_a_busy_registry_and_a_broken_download() {
             None => answer(request),
         }
     });
-    assert_eq!(log_of(&as_stranger(&Node::new(), &format!("{}/app", registry.authority))), "busy");
+    let op = as_stranger(&Node::new(), &format!("{}/app", registry.authority));
+    assert_eq!(log_of(&op), "busy", "{op:#}");
     assert_eq!(registry.requests().iter().filter(|it| it.target.ends_with(&digest_of(&blobs[1]))).count(), 3);
 }

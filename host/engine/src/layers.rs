@@ -8,7 +8,7 @@ use http::Method;
 use serde_json::Value;
 
 use crate::connect::{items, text};
-use crate::{Engine, Kind, Result, found};
+use crate::{Engine, EngineError, Kind, Result, found};
 
 /// An image, by the engine's record.
 #[derive(Debug)]
@@ -58,17 +58,27 @@ impl Engine {
         let record = self.inspect_image(id).await?;
         let pinned = items(&record, "/RepoDigests").filter_map(|pinned| pinned.as_str()?.parse::<ImageRef>().ok());
         let pinned = pinned.filter(|pinned| pinned.repository() == name.repository());
-        let of_others = if self.kind == Kind::Docker { self.layers_of_others(id).await? } else { HashSet::new() };
+        let layers = Vec::from_iter(layers_of(&record));
+        let shared_layers = match self.layers_of_others(id).await {
+            Ok(of_others) => layers.iter().filter(|layer| of_others.contains(*layer)).cloned().collect(),
+            // Docker's containerd store cannot list images while one is being removed, and then any layer may be shared.
+            Err(EngineError::Refused { .. }) => layers.iter().cloned().collect(),
+            Err(outage) => return Err(outage),
+        };
         Ok(ImageParts {
             manifests: pinned.map(|pinned| pinned.version().to_owned()).collect(),
-            layers: layers_of(&record).collect(),
-            shared_layers: layers_of(&record).filter(|layer| of_others.contains(layer)).collect(),
+            layers,
+            shared_layers,
             architecture: text(&record, "/Architecture").unwrap_or_default().into(),
             config: record.get("Config").cloned().unwrap_or_default(),
         })
     }
 
     async fn layers_of_others(&self, id: &str) -> Result<HashSet<String>> {
+        // Podman says truly which layers it has downloaded.
+        if self.kind == Kind::Podman {
+            return Ok(HashSet::new());
+        }
         let images = self.call(Method::GET, "/images/json", None).await?;
         let others = Vec::from_iter(items(&images, "").filter_map(|image| text(image, "/Id")).filter(|it| *it != id));
         let mut layers = HashSet::new();

@@ -5,8 +5,10 @@
 
 use std::time::Duration;
 
+use berth_job::units::since_epoch;
 use bytes::Bytes;
 use http::Method;
+use rustix::time::{ClockId, clock_gettime};
 use serde_json::Value;
 
 use crate::connect::text;
@@ -41,7 +43,7 @@ pub enum LostExit {
     )]
     StoppedFromOutside,
     #[error(
-        "the container ended while the node was down, and Docker has restarted since, so it may have been stopped\n\
+        "the container ended while the node was down, and Docker or the machine has restarted since, so it may have been stopped\n\
          help: the op may have run to its end, so look at its log and its effects before you run it again"
     )]
     PerhapsStopped,
@@ -51,6 +53,13 @@ impl LostExit {
     pub fn may_have_succeeded(self) -> bool {
         matches!(self, Self::Unknown | Self::PerhapsStopped)
     }
+}
+
+/// After a reboot, Podman's record has the start of the last run and the end of an earlier one, or none.
+fn lost_to_podman(exit: &Exit) -> Option<LostExit> {
+    let end = exit.time().unwrap_or_default();
+    let ended_before_start = exit.started_at().is_some_and(|start| end + EVENT_DELAY < start);
+    (exit.code < 0 || ended_before_start).then_some(LostExit::Unknown)
 }
 
 fn is_event(event: &Value, action: &str, container: &str) -> bool {
@@ -125,12 +134,25 @@ impl Engine {
     /// For a container whose end the node did not watch. `saw_outage` says that the engine went away while the node
     /// took the container to be running.
     pub async fn lost_exit(&self, id: &str, exit: &Exit, saw_outage: bool) -> Result<Option<LostExit>> {
-        if self.kind == Kind::Podman {
-            // After a reboot, Podman's record has the start of the last run and the end of an earlier one, or none.
-            let end = exit.time().unwrap_or_default();
-            let ended_before_start = exit.started_at().is_some_and(|start| end + EVENT_DELAY < start);
-            return Ok((exit.code < 0 || ended_before_start).then_some(LostExit::Unknown));
+        let lost = match self.kind {
+            Kind::Docker => self.lost_to_docker(id, exit, saw_outage).await?,
+            Kind::Podman => lost_to_podman(exit),
+        };
+        let may_hide_stop = lost.is_none() && exit.code == 0 && self.has_booted_since(exit);
+        if may_hide_stop && self.stop_record(id).await? == StopRecord::Missing {
+            return Ok(Some(LostExit::PerhapsStopped));
         }
+        Ok(lost)
+    }
+
+    /// Only the machine that the node runs on can be asked.
+    fn has_booted_since(&self, exit: &Exit) -> bool {
+        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+        let booted_at = since_epoch().saturating_sub(uptime);
+        self.peer.is_some() && exit.time().is_some_and(|end| end < booted_at)
+    }
+
+    async fn lost_to_docker(&self, id: &str, exit: &Exit, saw_outage: bool) -> Result<Option<LostExit>> {
         let Some(container) = self.find_container(id).await? else { return Ok(None) };
         if !self.has_restarted_under(&container, saw_outage).await? {
             return Ok(None);
@@ -141,11 +163,9 @@ impl Engine {
         if is_signalled && !keeps_containers {
             return Ok(Some(LostExit::NoLiveRestore));
         }
-        // If this run of Docker saw it end, the code is its own.
-        if self.has_event("die", id, exit.time()).await? {
-            return Ok(None);
-        }
-        if exit.code == UNKNOWN_TO_DOCKER {
+        // Whether this run of Docker saw it end. One without `live-restore` has then stopped it as it started.
+        let has_seen_exit = self.has_event("die", id, exit.time()).await?;
+        if !has_seen_exit && exit.code == UNKNOWN_TO_DOCKER {
             return Ok(Some(LostExit::Unknown));
         }
         // A command that is told to stop may exit with any code, and Docker's record does not say that it was told.
@@ -153,8 +173,10 @@ impl Engine {
             StopRecord::NotTold => None,
             StopRecord::Told if keeps_containers => Some(LostExit::StoppedFromOutside),
             StopRecord::Told => Some(LostExit::NoLiveRestore),
-            StopRecord::Missing if keeps_containers => is_signalled.then_some(LostExit::StoppedFromOutside),
-            StopRecord::Missing if saw_outage => Some(LostExit::NoLiveRestore),
+            StopRecord::Missing if keeps_containers => {
+                (is_signalled && !has_seen_exit).then_some(LostExit::StoppedFromOutside)
+            }
+            StopRecord::Missing if saw_outage || has_seen_exit => Some(LostExit::NoLiveRestore),
             // With any other code the op has failed either way.
             StopRecord::Missing => (exit.code == 0).then_some(LostExit::PerhapsStopped),
         })

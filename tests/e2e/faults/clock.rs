@@ -7,9 +7,10 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::daemon::{Daemon, HOLD, SETTINGS};
+use crate::first_process::as_own_init;
 use crate::support::engine::sh;
 use crate::support::registry::Registry;
-use crate::support::{Node, engine, eventually, job, log_of, script, shell};
+use crate::support::{Node, assert_has, engine, error_of, eventually, job, log_of, script, shell};
 
 fn set_clock(node: &Node, offset: &str) {
     fs::rename(node.path(node.write("next", offset)), node.path("clock")).unwrap();
@@ -84,4 +85,24 @@ fn a_clock_that_is_far_ahead_at_a_restart_removes_nothing_and_ends_nothing() {
     eventually("the job's containers to go", || engine::remains_of(&running).is_empty().then_some(()));
     assert_eq!(log_of(&node.state(&old)["opStates"][0]), "kept");
     engine::docker(&["image", "inspect", &image]);
+}
+
+#[test]
+#[ignore = "needs an engine and libfaketime"]
+fn after_a_reboot_an_exit_with_0_counts_only_if_the_gate_saw_no_stop() {
+    let node = Node::new().with(format!("{SETTINGS}serve.slots = 2"));
+    let daemon = Daemon::start(&node);
+    let ids = [script(HOLD), as_own_init(HOLD)].map(|definition| node.submit(&definition, &[]));
+    ids.iter().for_each(|id| node.printed(id, "holding"));
+    daemon.end(Signal::TERM);
+    for container in ids.iter().map(|id| format!("{id}-0")) {
+        engine::try_docker(&["exec", &container, "touch", "/tmp/go"]);
+        engine::docker(&["wait", &container]);
+    }
+    // By this clock the machine has booted after both ended.
+    set_clock(&node, "+4000d");
+    let _daemon = Daemon::of(&node, &mut serve(&node));
+    let [gated, own_init] = ids.map(|id| node.ended(&id));
+    assert_eq!(gated["outcome"], "succeeded", "{gated:#}");
+    assert_has(error_of(&own_init["opStates"][0]), "it may have been stopped");
 }

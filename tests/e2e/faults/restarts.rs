@@ -11,6 +11,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::daemon::{Daemon, HOLD, SETTINGS};
+use crate::first_process::as_own_init;
 use crate::support::engine::{self, outside, restart};
 use crate::support::{Dice, IMAGE, Node, assert_has, error_of, eventually, job, rounds, script, shell};
 
@@ -162,16 +163,15 @@ fn alone_docker_without_live_restore_fails_the_op_that_it_stops_though_that_exit
         id
     };
     let graceful = format!("trap 'exit 0' TERM; {HOLD}");
-    let watched = holding(script(&graceful));
-    restart(Signal::TERM, || ());
-    let watched = node.ended(&watched);
+    let mut watched = Vec::new();
+    for signal in [Signal::TERM, Signal::KILL] {
+        let ids = [script(&graceful), as_own_init(&graceful)].map(holding);
+        restart(signal, || ());
+        watched.extend(ids.map(|id| node.ended(&id)));
+    }
 
     // As in a reboot, the daemon is gone when Docker stops. One op has ended by itself before that.
-    engine::make_image("local/restarts-init:1", |root| {
-        engine::sh(&format!("cd {}; printf '#!/bin/sh\\neval \"$1\"' > init; chmod 755 init", root.display()));
-    });
-    let own_init = json!({"args": {"image": "local/restarts-init:1", "cmd": ["/init", graceful]}});
-    let ids = [script(&graceful), job([shell("main", "", own_init)]), script(&graceful)].map(holding);
+    let ids = [script(&graceful), as_own_init(&graceful), script(&graceful)].map(holding);
     daemon.end(Signal::TERM);
     let finishing = format!("{}-0", ids[2]);
     engine::try_docker(&["exec", &finishing, "touch", "/tmp/go"]);
@@ -181,12 +181,10 @@ fn alone_docker_without_live_restore_fails_the_op_that_it_stops_though_that_exit
     let [stopped, first_process, finished] = ids.map(|id| node.ended(&id));
     restart(Signal::TERM, || std::fs::write(&config, &usual).unwrap());
 
-    for (state, error) in [
-        (watched, "Docker restarted, and stopped the container"),
-        (stopped, "Docker restarted, and stopped the container"),
-        (first_process, "it may have been stopped"),
-    ] {
-        assert_eq!(state["outcome"], "failed");
+    let known =
+        watched.into_iter().chain([stopped]).map(|state| (state, "Docker restarted, and stopped the container"));
+    for (state, error) in known.chain([(first_process, "it may have been stopped")]) {
+        assert_eq!(state["outcome"], "failed", "{state:#}");
         assert_has(error_of(&state["opStates"][0]), error);
     }
     assert_eq!(finished["outcome"], "succeeded", "{finished:#}");

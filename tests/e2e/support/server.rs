@@ -130,6 +130,10 @@ impl Server {
 
 fn serve(mut stream: TcpStream, record: &Record, answer: &dyn Fn(&Request) -> Reply) -> io::Result<()> {
     let mut input = BufReader::new(stream.try_clone()?);
+    // This answer to the first byte of TLS is what makes some clients try plain HTTP.
+    if input.fill_buf()?.starts_with(&[0x16]) {
+        return stream.write_all(b"HTTP/1.1 400 -\r\nconnection: close\r\n\r\n");
+    }
     let head: Vec<String> = input.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let [method, target, _] = head.first().map_or("", |line| line).split(' ').collect::<Vec<_>>()[..] else {
         return Ok(());

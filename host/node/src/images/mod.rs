@@ -62,7 +62,7 @@ fn kind_of_failure(message: &str) -> &'static str {
     } else if says(&["manifest unknown", "not found"]) {
         "the registry has no such image\nhelp: check its name and its tag"
     } else {
-        "the pull failed\nhelp: check that the registry is up and serves this image; the operator's log has the cause"
+        "the pull failed\nhelp: check that the registry is up and serves this image; the daemon's log, or `--verbose`, has the cause"
     }
 }
 
@@ -70,6 +70,12 @@ fn kind_of_failure(message: &str) -> &'static str {
 fn how_to_list(repository: &str) -> String {
     format!(
         "the operator can add \"{repository}\" to `images.allow` in berth.toml, with \"*\" to go on admitting others"
+    )
+}
+
+fn how_to_admit(origin: &str) -> String {
+    format!(
+        "the operator can add \"{origin}\" to `images.registries` in berth.toml, with \"public\" to go on admitting others"
     )
 }
 
@@ -141,7 +147,10 @@ impl Fetch<'_> {
         self.admit_registry().await?;
         match engine.pull_image(&pinned, login, |_| {}).await {
             Ok(_) => Ok(local),
-            Err(cause @ EngineError::Refused { .. }) => Err(refusal(&self.for_requester(cause))),
+            Err(cause @ EngineError::Refused { .. }) => Err(refusal(&format!(
+                "its registry does not confirm that it has it too: {}",
+                self.for_requester(cause)
+            ))),
             Err(outage) => Err(outage.into()),
         }
     }
@@ -224,11 +233,7 @@ impl Fetch<'_> {
         };
         let (origin, policy) = (format!("https://{}", self.image.registry), Policy::new(patterns));
         let admitted = async { self.node.client.admit(&policy, &berth_net::parse_url(&origin)?).await };
-        admitted.await.map_err(|cause| {
-            NodeError::Refused(format!(
-                "{cause}\nhelp: the operator can add \"{origin}\" to `images.registries` in berth.toml"
-            ))
-        })
+        admitted.await.map_err(|cause| NodeError::Refused(format!("{cause}\nhelp: {}", how_to_admit(&origin))))
     }
 
     async fn pull(&self, login: Option<&RegistryLogin>, prior: Option<&str>) -> Result<LocalImage, NodeError> {

@@ -76,9 +76,7 @@ enum CheckError {
 impl CheckError {
     fn help(&self, repository: &str) -> String {
         let cure = match self {
-            Self::Request(NetError::Denied { origin, .. }) => {
-                return format!("the operator can add \"{origin}\" to `images.registries` in berth.toml");
-            }
+            Self::Request(NetError::Denied { origin, .. }) => return super::how_to_admit(origin),
             Self::Request(_) | Self::Download(FetchError { kind: FetchErrorKind::Down, .. }) => {
                 "try again; if only the engine can reach the registry, the operator can set `[http]`"
             }
