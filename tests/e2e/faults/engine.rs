@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::line::{Fault, Line};
 use crate::daemon::{Daemon, SETTINGS};
 use crate::support::registry::Registry;
-use crate::support::{Node, assert_has, engine, eventually, job, log_of, shell};
+use crate::support::{Node, assert_has, engine, eventually, job, log_of, script, shell};
 
 /// What a hung engine is given. A busy one that still works must answer within it.
 const TIMEOUT: Duration = Duration::from_secs(12);
@@ -141,4 +141,25 @@ fn a_daemons_job_outlasts_a_killed_engine_and_runs_once() {
 #[ignore = "needs an engine"]
 fn a_daemons_job_outlasts_a_hung_engine_and_runs_once() {
     a_daemons_job_goes_on(Fault::Hung);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn on_docker_a_container_whose_start_was_cut_short_is_made_anew() {
+    let line = Line::open();
+    line.strike_at("POST", "/start", Fault::Hung);
+    let node = Node::offline().on_socket(line.socket()).with(SETTINGS);
+    let _daemon = Daemon::start(&node);
+    let id = node.submit(&script("echo once"), &[]);
+    line.wait_until_struck();
+    let running = || engine::docker(&["ps", "-q", "--no-trunc", &format!("--filter=label=berth.job={id}")]);
+    let doubtful = eventually("the start to arrive", || running().lines().next().map(String::from));
+    line.strike(Fault::Killed);
+    line.mend();
+
+    let state = node.ended(&id);
+    let op = &state["opStates"][0];
+    assert_eq!((&state["outcome"], log_of(op)), (&json!("succeeded"), "once\n".into()), "{state:#}");
+    assert_ne!(op["providerId"], doubtful);
+    eventually("both containers to go", || engine::remains_of(&id).is_empty().then_some(()));
 }

@@ -33,7 +33,7 @@ pub(super) enum Prepared {
     Attached(Output),
     /// It has been started, and its command waits.
     AtGate(Output, Gate),
-    /// The engine went down as it prepared the container, and cannot start it now. It must be made anew.
+    /// The engine went down as it prepared the container, and left it half made. It must be made anew.
     Wedged,
 }
 
@@ -78,7 +78,8 @@ impl Starter<'_> {
         let run = &self.host.run;
         if self.is_gated().await? {
             run.guard(self.container).await?;
-            return self.through_outages(|| self.start_up_to_gate()).await;
+            let at_gate = |(output, gate)| Prepared::AtGate(output, gate);
+            return self.through_outages(|| self.engine().start_up_to_gate(self.container).map_ok(at_gate)).await;
         }
         // Podman has its runtime make the container as it is attached to.
         let attach = || self.engine().attach(self.container).map_ok(Prepared::Attached);
@@ -96,14 +97,6 @@ impl Starter<'_> {
         }
         let found = run.patience.insist(|| self.engine().find_container(self.container)).await;
         Ok(found.map_err(|cause| self.refused(cause))?.is_some_and(|container| container.is_gated))
-    }
-
-    async fn start_up_to_gate(&self) -> Result<Prepared, EngineError> {
-        let (output, gate) = self.engine().attach_at_gate(self.container).await?;
-        self.engine().start_container(self.container).await?;
-        // Docker stops a container whose start ends during its shutdown. By then it takes no new connection.
-        self.engine().find_container(self.container).await?;
-        Ok(Prepared::AtGate(output, gate))
     }
 
     /// Calls `prepare` again after an outage. If the engine then refuses, the outage has left the container half made.
