@@ -143,9 +143,8 @@ fn a_daemons_job_outlasts_a_hung_engine_and_runs_once() {
     a_daemons_job_goes_on(Fault::Hung);
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn on_docker_a_container_whose_start_was_cut_short_is_made_anew() {
+/// Breaks the line before the reply to a start. Gives whether the op then ran in that same container.
+fn keeps_container_after_broken_start(is_start_recorded: bool) -> bool {
     let line = Line::open();
     line.strike_at("POST", "/start", Fault::Hung);
     let node = Node::offline().on_socket(line.socket()).with(SETTINGS);
@@ -153,13 +152,28 @@ fn on_docker_a_container_whose_start_was_cut_short_is_made_anew() {
     let id = node.submit(&script("echo once"), &[]);
     line.wait_until_struck();
     let running = || engine::docker(&["ps", "-q", "--no-trunc", &format!("--filter=label=berth.job={id}")]);
-    let doubtful = eventually("the start to arrive", || running().lines().next().map(String::from));
+    let first = eventually("the start to arrive", || running().lines().next().map(String::from));
+    if !is_start_recorded {
+        line.hide_start_of(&first);
+    }
     line.strike(Fault::Killed);
     line.mend();
 
     let state = node.ended(&id);
     let op = &state["opStates"][0];
     assert_eq!((&state["outcome"], log_of(op)), (&json!("succeeded"), "once\n".into()), "{state:#}");
-    assert_ne!(op["providerId"], doubtful);
-    eventually("both containers to go", || engine::remains_of(&id).is_empty().then_some(()));
+    eventually("the job's containers to go", || engine::remains_of(&id).is_empty().then_some(()));
+    op["providerId"] == first
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn on_docker_a_container_whose_start_was_not_recorded_is_made_anew() {
+    assert!(!keeps_container_after_broken_start(false));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn on_docker_a_container_whose_start_was_recorded_is_kept_though_the_reply_was_lost() {
+    assert!(keeps_container_after_broken_start(true));
 }

@@ -21,6 +21,8 @@ struct State {
     trap: Option<(&'static str, &'static str, Fault)>,
     fault: Option<Fault>,
     clients: Vec<UnixStream>,
+    /// The id of a container whose record is shown without its start.
+    hidden_start: Option<String>,
 }
 
 impl State {
@@ -29,6 +31,15 @@ impl State {
         if fault == Fault::Killed {
             self.clients.drain(..).for_each(|client| client.shutdown(Shutdown::Both).unwrap_or(()));
         }
+    }
+}
+
+/// Docker gives a time that is not set as one in the year 1.
+fn erase_start(reply: &mut [u8], container: &str) {
+    const KEY: &[u8] = br#""StartedAt":""#;
+    let find = |part: &[u8]| reply.windows(part.len()).position(|window| window == part);
+    if let Some(key) = find(container.as_bytes()).and(find(KEY)) {
+        reply[key + KEY.len()..][..4].copy_from_slice(b"0001");
     }
 }
 
@@ -72,6 +83,7 @@ impl Line {
             let request = text.lines().next().unwrap_or_default();
             let sprung = state.trap.filter(|(method, path, _)| request.starts_with(method) && request.contains(path));
             sprung.inspect(|(.., fault)| state.strike(*fault));
+            state.hidden_start.iter().for_each(|container| erase_start(&mut buffer[..count], container));
             drop(state);
             // The request itself still arrives: an outcome that Berth never hears of is the harder case.
             if to.write_all(&buffer[..count]).is_err() {
@@ -87,6 +99,11 @@ impl Line {
 
     pub fn strike(&self, fault: Fault) {
         self.shared.0.lock().unwrap().strike(fault);
+    }
+
+    /// Shows a container as Docker does when it went down before it had recorded the start.
+    pub fn hide_start_of(&self, container: &str) {
+        self.shared.0.lock().unwrap().hidden_start = Some(container.into());
     }
 
     #[track_caller]

@@ -18,7 +18,7 @@ use tokio::io::AsyncWriteExt;
 use crate::connect::text;
 use crate::container::Input;
 use crate::files::NewFile;
-use crate::{Address, Engine, EngineError, Kind, Output, Result};
+use crate::{Address, ContainerRecord, Engine, EngineError, Kind, Output, Result};
 
 pub(crate) const FOLDER: &str = "/.berth";
 const PATH: &str = "/.berth/gate";
@@ -101,18 +101,19 @@ impl Engine {
         Ok(self.stop_record(id).await? == StopRecord::Told)
     }
 
-    /// Attaches to a container with a closed gate, and starts it. It refuses one that runs already: after a start that
-    /// was cut short, Docker may call a container running though it has taken away its input and its network.
-    pub async fn start_up_to_gate(&self, id: &str) -> Result<(Output, Gate)> {
-        let last_start = async || Ok::<_, EngineError>(self.find_container(id).await?.and_then(|it| it.started_at));
-        let earlier_start = last_start().await?;
+    /// Attaches to a container with a closed gate, and starts it. `before` is its record from before the first try.
+    ///
+    /// After a start that was cut short, Docker may call a container running though it has taken away its input and its
+    /// network. The record then has no new start time, and this refuses the container.
+    pub async fn start_up_to_gate(&self, before: &ContainerRecord) -> Result<(Output, Gate)> {
         let options =
             AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
-        let (output, input) = self.attach_with(id, options).await?;
-        self.start_container(id).await?;
+        let (output, input) = self.attach_with(&before.id, options).await?;
+        self.start_container(&before.id).await?;
         // Docker stops a container whose start ends during its shutdown. By then it takes no new call, such as this.
-        if last_start().await? == earlier_start {
-            return Err(EngineError::Refused { status: None, message: "it was running already".into() });
+        let after = self.find_container(&before.id).await?;
+        if after.is_some_and(|after| after.started_at == before.started_at) {
+            return Err(EngineError::Refused { status: None, message: "Docker has not recorded its start".into() });
         }
         Ok((output, Gate { input, address: self.address.clone() }))
     }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use berth_engine::{Engine, EngineError, Gate, Kind, Life, Output, StartFailure};
+use berth_engine::{ContainerRecord, Engine, EngineError, Gate, Kind, Life, Output, StartFailure};
 use berth_job::state::{ErrorEvent, OpError, Stream};
 use berth_store::log::Origin;
 use futures_util::TryFutureExt;
@@ -76,10 +76,10 @@ impl Starter<'_> {
     /// Does all that can be done again without harm.
     pub async fn prepare(&self) -> Result<Prepared, OpError> {
         let run = &self.host.run;
-        if self.is_gated().await? {
+        if let Some(container) = self.find_if_gated().await? {
             run.guard(self.container).await?;
             let at_gate = |(output, gate)| Prepared::AtGate(output, gate);
-            return self.through_outages(|| self.engine().start_up_to_gate(self.container).map_ok(at_gate)).await;
+            return self.through_outages(|| self.engine().start_up_to_gate(&container).map_ok(at_gate)).await;
         }
         // Podman has its runtime make the container as it is attached to.
         let attach = || self.engine().attach(self.container).map_ok(Prepared::Attached);
@@ -90,13 +90,13 @@ impl Starter<'_> {
         Ok(prepared)
     }
 
-    async fn is_gated(&self) -> Result<bool, OpError> {
+    async fn find_if_gated(&self) -> Result<Option<ContainerRecord>, OpError> {
         let run = &self.host.run;
         if !run.is_durable() {
-            return Ok(false);
+            return Ok(None);
         }
         let found = run.patience.insist(|| self.engine().find_container(self.container)).await;
-        Ok(found.map_err(|cause| self.refused(cause))?.is_some_and(|container| container.is_gated))
+        Ok(found.map_err(|cause| self.refused(cause))?.filter(|container| container.is_gated))
     }
 
     /// Calls `prepare` again after an outage. If the engine then refuses, the outage has left the container half made.
