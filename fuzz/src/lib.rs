@@ -15,7 +15,7 @@ mod address;
 mod hub_spec;
 #[path = "../../plugins/ollama/src/name.rs"]
 mod model_name;
-#[path = "../../host/api/src/node/signed.rs"]
+#[path = "../../host/api/src/signed.rs"]
 mod signed;
 
 /// What `address` takes from the S3 plugin's module of this name.

@@ -25,7 +25,7 @@ ODD = "zzzzzzzzzzzzzzzz"
 # Stands for a key of the author's choice. The sample's own plugin has this name.
 FREE = "example"
 # The host takes these keys out before a plugin sees the spec, so the plugin's answer lacks them.
-ENVELOPES = {"resources": "host/node/src/stock/plan.rs", "health_checks": "host/node/src/health/plan.rs"}
+ENVELOPES = {"resources": "host/runner/src/artifacts/plan.rs", "health_checks": "host/runner/src/health/plan.rs"}
 # Lines of the sample that exclude each other: `work.nats` and `work.coordinator`, `ingress.token` and `[tunnel]`.
 SAMPLE_CUTS = [r"^(nats|token) =.*", r"^coordinator =.*|^\[tunnel\]\n(.+\n)+"]
 LITERAL = "%%ops.first.results.out%%"

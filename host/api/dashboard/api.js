@@ -68,7 +68,8 @@ export async function request(route, { bearer, ...options } = {}) {
     token.set("");
     connection.dispatchEvent(new Event("refused"));
   }
-  throw new ApiError(String(body?.error ?? `The daemon answered ${response.status}.`), response.status, body);
+  const cause = String(body?.error ?? `The daemon answered ${response.status}.`);
+  throw new ApiError(body?.help ? `${cause}; ${body.help}` : cause, response.status, body);
 }
 
 /** @param {string} route @param {AbortSignal} signal @returns {Promise<any>} */

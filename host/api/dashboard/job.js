@@ -71,9 +71,10 @@ export function jobPage({ root, signal }, id) {
     logs.setOps(job.ops.map((op) => op.operationId));
     const aside = [downloads(job), endpoints(job), results(job)];
     return [
-      !job.isDaemons && notice("info", "This job was started by ", code("berth run"),
+      !job.isDaemons && notice("info", "This job was started by ", code("berth run"), " or ", code("berth work"),
         ". The daemon has no definition of it, so it cannot be steered or run again here.",
         !job.outcome && [" To end it, run ", code(`berth stop ${id}`), "."]),
+      job.waitingFor && notice("info", `This job waits for ${job.waitingFor}.`),
       troubles(job),
       graph(job, job.isDaemons && !job.outcome ? restart : undefined),
       h("div.columns", { class: !aside.some(Boolean) && "single" },

@@ -13,10 +13,10 @@ import { usagePanel } from "./usage.js";
 /** @import {Page, Status} from "./types.js" */
 
 /** @param {Status} status */
-function tiles({ running, slots, queued, engine, startedAt, version }) {
+function tiles({ running, slots, queued, waiting, engine, startedAt, version }) {
   return h("div.tiles", {},
     tile("Slots", [number(running), h("small", {}, ` of ${number(slots)} in use`)], bar("In use", running / slots)),
-    tile("Queue", [number(queued), h("small", {}, " waiting")], "Jobs start in order"),
+    tile("Queue", [number(queued + waiting), h("small", {}, " waiting")], "Jobs start in order"),
     tile("Engine", sentence(engine.kind), h("span.clipped", { title: engine.address }, engine.address)),
     tile("Uptime", h("span", { title: `Since ${moment(startedAt)}` }, duration(Date.now() - startedAt)),
       `Berth ${version}`));

@@ -22,10 +22,10 @@ for (const [tone, words] of Object.entries({
 export const stateOf = (word) => ({ word: sentence(word), tone: TONES.get(word) ?? "idle" });
 
 /** @param {Job} job */
-export function jobState({ status, outcome }) {
+export function jobState({ status, outcome, waitingFor }) {
   // These statuses say more than the outcome does.
   if (status.endsWith("-error") || status.startsWith("waiting-")) return stateOf(status);
-  return stateOf(outcome ?? (status === "init" ? "queued" : status));
+  return stateOf(outcome ?? (status === "init" ? (waitingFor ? "waiting" : "queued") : status));
 }
 
 /** @param {Op} op */

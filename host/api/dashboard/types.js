@@ -3,7 +3,7 @@
 
 /**
  * @typedef {{version: string, address: string, engine: {kind: string, address: string}, startedAt: number,
- *   draining: boolean, slots: number, running: number, queued: number}} Status
+ *   draining: boolean, slots: number, running: number, queued: number, waiting: number}} Status
  * @typedef {{memoryUsed: number, memoryTotal: number}} Memory
  * @typedef {Memory & {uuid: string, name: string, percent: number | null}} Gpu
  * @typedef {Memory & {time: number, cpuPercent: number, gpus: Gpu[]}} Sample
@@ -14,7 +14,7 @@
 
 /**
  * @typedef {{id: string, status: string, outcome: string | null, startTime: number, endTime: number | null,
- *   errors?: string[], source: string}} Job
+ *   waitingFor?: string, errors?: string[], source: string}} Job
  * @typedef {{operationId: string, group: string, status: string, outcome: string | null, startTime: number | null,
  *   endTime: number | null, exitCode: number | null, results?: Record<string, unknown>,
  *   errors?: {event: string, message: string}[], warnings?: string[], diagnostics?: {state?: {OOMKilled?: boolean}},

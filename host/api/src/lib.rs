@@ -1,34 +1,21 @@
-//! What a node serves: its API, its SSH gateway, published ports, and the ingress, which routes `<id>.<domain>` to a
-//! job's container.
+//! A daemon's API and its SSH gateway. `nosana` has the routes and sockets for a job's owner, and `operator` the rest.
 //!
-//! Invariants: a request reaches only an address that a running job's route names; no body is held in memory; the
-//! operator's token never reaches a job; nothing of a job is shown to anyone but its owner and the operator.
+//! Invariant: nothing of a job is shown to anyone but its owner and the operator.
 
-mod doors;
-mod ingress;
-mod link;
-mod node;
-mod publish;
+mod auth;
+mod failure;
+mod flow_report;
+mod nosana;
+mod operator;
+mod routes;
+mod server;
 mod shell;
+mod signed;
 mod ssh;
-mod threads;
-mod tls;
 
-pub use doors::Doors;
-pub use ingress::ForDaemon;
-pub use link::call_daemon;
-pub use node::{Entrances, openapi};
+pub use routes::openapi;
+pub use server::ApiListeners;
 pub use ssh::Gateway;
 
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct OpenError {
-    pub message: String,
-    pub help: String,
-}
-
-impl OpenError {
-    fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { message: message.into(), help: help.into() }
-    }
-}
+/// What every handler is given.
+type Shared = axum::extract::State<std::sync::Arc<berth_manager::JobManager>>;

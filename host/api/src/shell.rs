@@ -2,8 +2,8 @@
 
 use berth_engine::TerminalSize;
 use berth_job::quote;
-use berth_node::RunHandle;
-use berth_node::daemon::Daemon;
+use berth_manager::JobManager;
+use berth_runner::RunHandle;
 
 const MOST_CELLS: u16 = 1000;
 
@@ -15,13 +15,17 @@ pub(crate) fn size(columns: u32, rows: u32) -> TerminalSize {
 }
 
 /// `op` is an id or a position. Without one, it is the first op that runs. The error is for the job's owner.
-pub(crate) async fn container(daemon: &Daemon, job: &str, op: Option<&str>) -> Result<(RunHandle, String), String> {
-    let run = match daemon.live(job) {
-        Some(live) => live.runner().await,
+pub(crate) async fn container(
+    manager: &JobManager,
+    job: &str,
+    op: Option<&str>,
+) -> Result<(RunHandle, String), String> {
+    let run = match manager.active(job) {
+        Some(active) => active.runner().await,
         None => None,
     };
     let run = run.ok_or("the job is not running")?;
-    let insides = run.insides();
+    let insides = run.running_ops();
     let named = insides.iter().find(|inside| op.is_none_or(|op| inside.op_id == op));
     let found = named.or_else(|| insides.iter().find(|inside| op == Some(&inside.op.to_string())));
     let container = found.and_then(|inside| inside.containers.first()).ok_or_else(|| match op {

@@ -8,49 +8,34 @@ pub mod cases;
 mod project;
 mod scaffold;
 
+use berth_job::Diagnostic;
 use std::path::Path;
 
 pub use build::build;
 pub use project::{COMPONENT, Language, Project};
 pub use scaffold::scaffold;
 
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct AuthoringError {
-    pub message: String,
-    pub help: String,
-    /// The author's code is at fault, and not the command or the machine.
-    pub is_in_code: bool,
-}
-
-impl AuthoringError {
-    fn new(message: impl ToString, help: impl ToString) -> Self {
-        Self { message: message.to_string(), help: help.to_string(), is_in_code: false }
-    }
-
-    fn in_code(message: impl ToString, help: impl ToString) -> Self {
-        Self { is_in_code: true, ..Self::new(message, help) }
-    }
-
-    fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
-        move |cause| Self::new(format!("cannot use {}: {cause}", path.display()), "check the path and its permissions")
+/// The error for a file or folder that cannot be read or written.
+fn unusable(path: &Path) -> impl FnOnce(std::io::Error) -> Diagnostic {
+    move |cause| {
+        Diagnostic::invalid(format!("cannot use {}: {cause}", path.display()), "check the path and its permissions")
     }
 }
 
-type Result<T, E = AuthoringError> = std::result::Result<T, E>;
+type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
 /// As an editor saved it.
 fn read_text(path: &Path) -> Result<String> {
     const MOST_BYTES: u64 = 32 << 20;
-    let fault = |cause: &dyn std::fmt::Display, help| AuthoringError::new(format!("{}: {cause}", path.display()), help);
+    let fault = |cause: &dyn std::fmt::Display, help| Diagnostic::invalid(format!("{}: {cause}", path.display()), help);
     let bytes = berth_store::read_file(path, MOST_BYTES).map_err(|cause| match cause.kind() {
         std::io::ErrorKind::FileTooLarge => fault(&cause, "make it shorter"),
-        _ => AuthoringError::io(path)(cause),
+        _ => unusable(path)(cause),
     })?;
     berth_job::text::decode(&bytes).map_err(|cause| fault(&cause, "it must be text"))
 }
 
 fn write_file(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-    folder.and_then(|()| std::fs::write(path, content)).map_err(AuthoringError::io(path))
+    folder.and_then(|()| std::fs::write(path, content)).map_err(unusable(path))
 }

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use berth_job::Diagnostic;
 use berth_sandbox::Kind;
 use serde_json::Value;
 
-use crate::{AuthoringError, Result, read_text};
+use crate::{Result, read_text};
 
 /// What `build` writes, and `test` reads.
 pub const COMPONENT: &str = "plugin.wasm";
@@ -36,11 +37,11 @@ impl Language {
 
 impl Project {
     pub fn open(folder: &Path) -> Result<Self> {
-        let folder = folder.canonicalize().map_err(AuthoringError::io(folder))?;
+        let folder = folder.canonicalize().map_err(crate::unusable(folder))?;
         let mut languages = [Language::Rust, Language::Python, Language::JavaScript].into_iter();
         match languages.find(|language| folder.join(language.project_file()).exists()) {
             Some(language) => Ok(Self { folder, language }),
-            None => Err(AuthoringError::new(
+            None => Err(Diagnostic::invalid(
                 format!("{} has no Cargo.toml, pyproject.toml or package.json", folder.display()),
                 "go to the plugin's folder, or start one with `berth plugin new`",
             )),
@@ -54,7 +55,7 @@ impl Project {
             Language::JavaScript => serde_json::from_str(&text).map_err(|cause| cause.to_string()),
             _ => toml::from_str(&text).map_err(|cause| cause.to_string()),
         };
-        parsed.map_err(|cause| AuthoringError::new(format!("{}: {cause}", path.display()), "correct the file"))
+        parsed.map_err(|cause| Diagnostic::invalid(format!("{}: {cause}", path.display()), "correct the file"))
     }
 
     /// The WIT world that a Python or JavaScript plugin is built for.
@@ -66,7 +67,7 @@ impl Project {
             _ => ("/tool/berth/kind", "add `kind = \"resource\"`, or the kind that it is, under [tool.berth]"),
         };
         let kind = self.settings()?.pointer(pointer).and_then(|kind| serde_json::from_value::<Kind>(kind.clone()).ok());
-        let lacking = || AuthoringError::new(format!("{} names no kind of plugin", self.language.project_file()), help);
+        let lacking = || Diagnostic::invalid(format!("{} names no kind of plugin", self.language.project_file()), help);
         kind.map(|kind| format!("{kind}-plugin")).ok_or_else(lacking)
     }
 

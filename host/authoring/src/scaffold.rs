@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use berth_job::Diagnostic;
 use berth_job::quote;
 use berth_sandbox::{Kind, is_plugin_name};
 
-use crate::{AuthoringError, Language, Result, write_file};
+use crate::{Language, Result, write_file};
 
 include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
 
@@ -39,11 +40,11 @@ impl Language {
 pub fn scaffold(parent: &Path, name: &str, kind: Kind, language: Language) -> Result<PathBuf> {
     if !is_plugin_name(name) || !name.starts_with(|c: char| c.is_ascii_lowercase()) || name.ends_with('-') {
         let help = "use up to 64 lower-case letters, digits and `-`, from a letter to a letter or digit";
-        return Err(AuthoringError::new(format!("{} cannot name a plugin", quote(name)), help));
+        return Err(Diagnostic::invalid(format!("{} cannot name a plugin", quote(name)), help));
     }
     let folder = parent.join(name);
     if folder.read_dir().map_or(folder.exists(), |mut entries| entries.next().is_some()) {
-        return Err(AuthoringError::new(format!("{} is there already", folder.display()), "choose another name"));
+        return Err(Diagnostic::invalid(format!("{} is there already", folder.display()), "choose another name"));
     }
     let trial = if kind == Kind::Provider { "berth worker offers --cloud plugin-name" } else { "berth run job.yaml" };
     let (own, kind) = (language.folder(), kind.to_string());

@@ -69,7 +69,7 @@ fn hash_unpacked(pieces: Pieces) -> io::Result<Sha256> {
     };
     let whole = io::Cursor::new(start).chain(input);
     let mut hash = Sha256::new();
-    io::copy(&mut compression.reader(whole).take(MAX_LAYER_BYTES), &mut hash)?;
+    io::copy(&mut compression.reader(whole)?.take(MAX_LAYER_BYTES), &mut hash)?;
     Ok(hash)
 }
 
@@ -118,7 +118,7 @@ mod tests {
         let plain = b"the layer's files".repeat(10_000);
         let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         gzip.write_all(&plain).unwrap();
-        let zstd = ruzstd::encoding::compress_to_vec(&plain[..], ruzstd::encoding::CompressionLevel::Fastest);
+        let zstd = zstd::encode_all(&plain[..], 1).unwrap();
         let diff_id = digest_of(&plain);
         let other = digest_of(b"other");
         for sent in [plain.clone(), gzip.finish().unwrap(), zstd] {

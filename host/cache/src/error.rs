@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
+use berth_job::{Code, Diagnostic};
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FetchErrorKind {
     /// The source cannot answer now. Worth retrying, and a public resource may be served from the cache.
@@ -85,8 +87,14 @@ pub(crate) fn quote_path(path: &str) -> String {
 
 impl fmt::Display for FetchError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, "\nhelp: {help}"))
+        Diagnostic::from(self.clone()).fmt(f)
+    }
+}
+
+impl From<FetchError> for Diagnostic {
+    fn from(FetchError { kind, message, help, status, .. }: FetchError) -> Self {
+        let code = if kind == FetchErrorKind::Down { Code::Unreachable } else { Code::Invalid };
+        Self { code, message, help, status }
     }
 }
 

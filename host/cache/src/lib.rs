@@ -26,7 +26,7 @@ mod tree;
 mod unpack;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use berth_store::{Home, Store};
 use tokio::runtime::Runtime;
@@ -82,8 +82,4 @@ async fn apart<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send +
     });
     let threads = threads.as_ref().map_err(|cause| FetchError::refused(format!("cannot start threads: {cause}")))?;
     AbortOnDropHandle::new(threads.spawn(work)).await?
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

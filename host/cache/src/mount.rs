@@ -12,7 +12,7 @@ use crate::error::quote_path;
 use crate::folders::{make_folder, random_name};
 use crate::staging::{Staging, link_or_copy};
 use crate::tree::{remove_tree, walk};
-use crate::{Cache, FetchError, Keep, Owner, Result, apart, fingerprint, locked};
+use crate::{Cache, FetchError, Keep, Owner, Result, apart, fingerprint};
 
 impl Cache {
     /// Gives the folder as the engine calls it. `mount_points` are folders within it that other mounts need, since the
@@ -57,7 +57,7 @@ impl Cache {
         }
         let staging = Staging::new(self)?;
         trees.iter().try_for_each(|tree| merge_into(&staging, &self.path_of(tree)))?;
-        if let Some(hidden) = mount_points.iter().find(|point| locked(&staging.paths).has_folder(point)) {
+        if let Some(hidden) = mount_points.iter().find(|point| staging.paths.lock().has_folder(point)) {
             return Err(FetchError::refused(format!("another mount would hide its folder {}", quote_path(hidden))));
         }
         mount_points.iter().try_for_each(|point| staging.place_folder(point))?;

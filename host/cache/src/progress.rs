@@ -43,6 +43,7 @@ impl Progress {
             owner.report(Transfer {
                 name: name.into(),
                 activity: activity.into(),
+                is_downloading: received > 0,
                 done_bytes,
                 total_bytes,
                 bytes_per_second: Some(rate).filter(|_| received > 0),

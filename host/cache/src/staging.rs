@@ -4,16 +4,17 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 
 use berth_job::units::now_ms;
 use berth_store::{Blob, Claim, Tree};
+use parking_lot::Mutex;
 
 use crate::digest::Hasher;
 use crate::folders::{is_sealed, make_folder, random_name, seal};
 use crate::paths::PathSet;
-use crate::{Cache, FetchError, Result, locked, tree};
+use crate::{Cache, FetchError, Result, tree};
 
 /// Small files are synced and recorded together, once there are this many or this much.
 const MOST_UNSETTLED: (usize, u64) = (4096, 128 << 20);
@@ -50,17 +51,17 @@ impl Staging {
 
     /// Checks the path, makes its folders, and tells where the file goes.
     pub fn place_file(&self, path: &str) -> Result<PathBuf> {
-        locked(&self.paths).add_file(path)?.iter().try_for_each(|new| make_folder(&self.files.join(new), 0o755))?;
+        self.paths.lock().add_file(path)?.iter().try_for_each(|new| make_folder(&self.files.join(new), 0o755))?;
         Ok(self.files.join(path))
     }
 
     pub fn place_folder(&self, path: &str) -> Result<()> {
-        locked(&self.paths).add_folder(path)?.iter().try_for_each(|new| make_folder(&self.files.join(new), 0o755))
+        self.paths.lock().add_folder(path)?.iter().try_for_each(|new| make_folder(&self.files.join(new), 0o755))
     }
 
     /// Where a file that has been placed is.
     pub fn placed(&self, path: &str) -> Option<PathBuf> {
-        locked(&self.paths).has_file(path).then(|| self.files.join(path))
+        self.paths.lock().has_file(path).then(|| self.files.join(path))
     }
 
     /// A place outside what will be mounted.
@@ -100,7 +101,7 @@ impl Staging {
     /// Takes a file that has been written and hashed. It enters the blob store with the next batch.
     pub fn add(&self, file: &File, place: &Path, blob: &Blob, claim: Option<Claim>) -> Result<()> {
         seal(file).map_err(FetchError::io(place))?;
-        let mut unsettled = locked(&self.unsettled);
+        let mut unsettled = self.unsettled.lock();
         unsettled.0.push(Written { place: place.into(), blob: blob.clone(), claim });
         unsettled.1 += blob.size;
         let is_full = unsettled.0.len() >= MOST_UNSETTLED.0 || unsettled.1 >= MOST_UNSETTLED.1;
@@ -114,7 +115,7 @@ impl Staging {
     }
 
     pub fn settle(&self) -> Result<()> {
-        let (batch, _) = std::mem::take(&mut *locked(&self.unsettled));
+        let (batch, _) = std::mem::take(&mut *self.unsettled.lock());
         self.store(batch)
     }
 

@@ -5,19 +5,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use berth_job::document::MOST_BYTES;
-use berth_net::{Client, NetError, Policy, Request};
-use berth_node::{Job, Purpose, Verdict};
+use berth_job::report::ValidationReport;
+use berth_net::{Client, NetError, Policy, Request, Timeout};
+use berth_runner::{Job, Purpose, check_definition};
 use berth_sandbox::Plugins;
 
-use crate::exit::Refusal;
+use berth_job::Diagnostic;
 
-const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
+const FETCH_TIMEOUT: Timeout = Timeout::Total(Duration::from_secs(60));
 
 pub struct JobFile {
     /// Holds no credentials.
     pub name: String,
-    /// Or else a message and its help.
-    bytes: Result<Vec<u8>, (String, &'static str)>,
+    bytes: Result<Vec<u8>, Diagnostic>,
 }
 
 impl JobFile {
@@ -30,12 +30,15 @@ impl JobFile {
         let (name, bytes) = match path.to_str() {
             Some("-") => ("standard input".into(), read(&mut std::io::stdin())),
             Some(text) if let Ok(url) = berth_net::parse_url(text) => {
-                let refusal = ("this is a URL, not a file".into(), "use `berth run --url`");
-                return Self { name: berth_net::redacted(&url), bytes: Err(refusal) };
+                let error = Diagnostic::invalid("this is a URL, not a file", "use `berth run --url`");
+                return Self { name: berth_net::redacted(&url), bytes: Err(error) };
             }
             _ => (path.display().to_string(), std::fs::File::open(path).and_then(|mut file| read(&mut file))),
         };
-        Self { name, bytes: bytes.map_err(|cause| (format!("cannot read it: {cause}"), "check the path")) }
+        Self {
+            name,
+            bytes: bytes.map_err(|cause| Diagnostic::invalid(format!("cannot read it: {cause}"), "check the path")),
+        }
     }
 
     pub fn of(name: &str, definition: &serde_json::Value) -> Self {
@@ -46,15 +49,17 @@ impl JobFile {
         let url = berth_net::parse_url(url);
         let name = url.as_ref().map_or_else(|_| "--url".into(), berth_net::redacted);
         let fetch = async {
-            let mut response = client.send(&Policy::anywhere(), Request::get(url?)).await?;
+            let mut response = client.send(&Policy::anywhere(), Request::get(url?).with_timeout(FETCH_TIMEOUT)).await?;
             if !response.status().is_success() {
                 return Err(NetError::Invalid(format!("the server answered {}", response.status())));
             }
             response.body(MOST_BYTES).await
         };
-        let too_slow = |_| Err(NetError::Invalid(format!("no whole reply came in {} s", FETCH_TIMEOUT.as_secs())));
-        let bytes = tokio::time::timeout(FETCH_TIMEOUT, fetch).await.unwrap_or_else(too_slow);
-        Self { name, bytes: bytes.map_err(|cause| (cause.to_string(), "the URL must give the job definition itself")) }
+        let bytes = fetch.await;
+        Self {
+            name,
+            bytes: bytes.map_err(|cause| Diagnostic::invalid(cause, "the URL must give the job definition itself")),
+        }
     }
 
     /// From a file, or else from a URL.
@@ -65,22 +70,22 @@ impl JobFile {
         }
     }
 
-    pub fn bytes(&self) -> Result<&[u8], Verdict> {
+    pub fn bytes(&self) -> Result<&[u8], ValidationReport> {
         self.bytes
             .as_deref()
-            .map_err(|(message, help)| Verdict::unreadable(&self.name, None, message.clone(), (*help).into()))
+            .map_err(|error| ValidationReport::unreadable(&self.name, None, error.message.clone(), error.help.clone()))
     }
 
-    pub async fn check(&self, plugins: &Plugins, purpose: Purpose) -> (Option<Job>, Verdict) {
+    pub async fn check(&self, plugins: &Plugins, purpose: Purpose) -> (Option<Job>, ValidationReport) {
         match self.bytes() {
-            Ok(bytes) => Verdict::on(&self.name, bytes, plugins, purpose).await,
+            Ok(bytes) => check_definition(&self.name, bytes, plugins, purpose).await,
             Err(verdict) => (None, verdict),
         }
     }
 }
 
-pub fn read_text_from_standard_input() -> Result<String, Refusal> {
+pub fn read_text_from_standard_input() -> Result<String, Diagnostic> {
     let JobFile { name, bytes } = JobFile::read(Path::new("-"));
-    let bytes = bytes.map_err(|(message, help)| Refusal::new(format!("{name}: {message}"), help))?;
-    berth_job::text::decode(&bytes).map_err(|cause| Refusal::new(format!("{name}: {cause}"), "give text"))
+    let bytes = bytes.map_err(|error| error.context(&name))?;
+    berth_job::text::decode(&bytes).map_err(|cause| Diagnostic::invalid(format!("{name}: {cause}"), "give text"))
 }

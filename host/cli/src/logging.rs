@@ -28,8 +28,9 @@ pub fn begin(global: &Global, command: &Command) {
         Command::Work(_) => registry.with(lines.with_target(false).with_writer(|| board::Above)).with(level).init(),
         _ if global.verbose || matches!(command, Command::Serve(_)) => registry.with(lines).with(level).init(),
         _ => {
-            // A plugin may hide that its secret could not be read, and the operator must know.
-            let level = Targets::new().with_target("berth_node::plugins", LevelFilter::WARN);
+            // A plugin may hide that its secret could not be read, and a locked database looks like a hang.
+            let level =
+                Targets::new().with_targets(["berth_plugins", "berth_store"].map(|target| (target, LevelFilter::WARN)));
             registry.with(lines.without_time().with_target(false)).with(level).init();
         }
     }

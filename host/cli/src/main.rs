@@ -1,6 +1,7 @@
 //! The `berth` binary: arguments in, text out.
 
 mod args;
+mod client;
 mod commands;
 mod display;
 mod exit;
@@ -15,22 +16,21 @@ use std::process::ExitCode;
 use tokio::runtime::Builder;
 
 use crate::args::{Cli, Command, Global, Plugin};
-use crate::commands::{fleet, remote};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
+use berth_job::Diagnostic;
 
 /// The node waits on the engine; it has no use for a thread on each of a GPU server's cores.
 const MOST_THREADS: usize = 4;
+/// A task that waits for the database has a thread meanwhile. There must be one left to run the other tasks on.
+const MAX_BLOCKING_THREADS: usize = 4096;
 
 fn main() -> ExitCode {
     let Cli { global, command } = args::parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
     logging::begin(&global, &command);
-    perform(&global, &command).unwrap_or_else(|refusal| refusal.report(global.json)).into()
+    perform(&global, &command).unwrap_or_else(|error| Exit::report(error, global.json)).into()
 }
 
-fn perform(global: &Global, command: &Command) -> Result<Exit, Refusal> {
-    if let Some(target) = remote::Target::of(global, command)? {
-        return block_on(target.perform(global));
-    }
+fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {
     match command {
         Command::Worker(command) => block_on(commands::worker(global, command)),
         Command::Run(options) => block_on(commands::run(global, options)),
@@ -39,11 +39,7 @@ fn perform(global: &Global, command: &Command) -> Result<Exit, Refusal> {
         Command::Doctor(options) => block_on(commands::doctor(global, options)),
         Command::Login(options) => block_on(commands::login(global, options)),
         Command::Logout(options) => commands::logout(global, options),
-        Command::Nodes(options) => block_on(fleet::nodes(global, options)),
-        Command::Submit(options) if options.fleet.nats.is_some() => block_on(fleet::submit(global, options)),
-        Command::Jobs(options) if options.fleet.nats.is_some() => block_on(fleet::jobs(global, options)),
-        Command::Logs(options) if options.fleet.nats.is_some() => block_on(fleet::logs(global, options)),
-        Command::Stop(options) if options.fleet.nats.is_some() => block_on(fleet::stop(global, options)),
+        Command::Nodes(options) => block_on(commands::nodes(global, options)),
         Command::Submit(options) => block_on(commands::submit(global, options)),
         Command::Dashboard => block_on(commands::dashboard(global)),
         Command::Drain => block_on(commands::drain(global)),
@@ -61,28 +57,29 @@ fn perform(global: &Global, command: &Command) -> Result<Exit, Refusal> {
         Command::Completions { shell } => commands::completions(*shell),
         Command::Manual { man_folder } => commands::manual(man_folder.as_deref()),
         Command::Gpus => commands::gpus(global),
-        Command::Jobs(options) => commands::jobs(global, options),
-        Command::Logs(options) => commands::logs(global, options),
-        Command::Probe => display::print_line(&serde_json::json!(berth_node::doctor::probe::look()).to_string())
-            .map(|()| Exit::Success),
-        Command::MatchResults => Ok(berth_node::results::serve().map_or(Exit::Failed, |()| Exit::Success)),
+        Command::Jobs(options) => block_on(commands::jobs(global, options)),
+        Command::Logs(options) => block_on(commands::logs(global, options)),
+        Command::Probe => {
+            display::print_line(&serde_json::json!(berth_doctor::probe::look()).to_string()).map(|()| Exit::Success)
+        }
+        Command::MatchResults => Ok(berth_runner::results::serve().map_or(Exit::Failed, |()| Exit::Success)),
     }
 }
 
-fn block_on(command: impl Future<Output = Result<Exit, Refusal>>) -> Result<Exit, Refusal> {
+fn block_on(command: impl Future<Output = Result<Exit, Diagnostic>>) -> Result<Exit, Diagnostic> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     let mut builder = Builder::new_multi_thread();
-    builder.worker_threads(threads);
+    builder.worker_threads(threads).max_blocking_threads(MAX_BLOCKING_THREADS);
     block_on_runtime(builder, command)
 }
 
 fn block_on_runtime(
     mut builder: Builder,
-    command: impl Future<Output = Result<Exit, Refusal>>,
-) -> Result<Exit, Refusal> {
+    command: impl Future<Output = Result<Exit, Diagnostic>>,
+) -> Result<Exit, Diagnostic> {
     let runtime = builder.enable_all().build();
-    let runtime =
-        runtime.map_err(|cause| Refusal::new(format!("cannot start: {cause}"), "check this process's limits"))?;
+    let runtime = runtime
+        .map_err(|cause| Diagnostic::invalid(format!("cannot start: {cause}"), "check this process's limits"))?;
     let outcome = runtime.block_on(command);
     // A plugin may still be compiling for an op that was stopped.
     runtime.shutdown_background();

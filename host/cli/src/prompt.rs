@@ -4,37 +4,38 @@ use std::io::{self, IsTerminal, Read, Write};
 
 use secrecy::SecretString;
 
-use crate::exit::Refusal;
+use berth_job::Diagnostic;
 
 const MOST_SECRET_BYTES: u64 = 64 << 10;
 
-fn unheard(cause: io::Error) -> Refusal {
-    Refusal::new(format!("cannot read the answer: {cause}"), "answer on a terminal, or on standard input")
+fn unheard(cause: io::Error) -> Diagnostic {
+    Diagnostic::invalid(format!("cannot read the answer: {cause}"), "answer on a terminal, or on standard input")
 }
 
 /// Typed without an echo, or else all of standard input less its last line break.
-pub fn secret(what: &str) -> Result<SecretString, Refusal> {
+pub fn secret(what: &str) -> Result<SecretString, Diagnostic> {
     let text = if io::stdin().is_terminal() {
         rpassword::prompt_password(format!("{what}: ")).map_err(unheard)?
     } else {
         let mut bytes = Vec::new();
         if io::stdin().take(MOST_SECRET_BYTES + 1).read_to_end(&mut bytes).map_err(unheard)? as u64 > MOST_SECRET_BYTES
         {
-            return Err(Refusal::new("the value is larger than the limit of 64 KiB", "check what was piped in"));
+            return Err(Diagnostic::invalid("the value is larger than the limit of 64 KiB", "check what was piped in"));
         }
-        let text = berth_job::text::decode(&bytes).map_err(|cause| Refusal::new(cause, "encode it, as in base64"))?;
+        let text =
+            berth_job::text::decode(&bytes).map_err(|cause| Diagnostic::invalid(cause, "encode it, as in base64"))?;
         text.strip_suffix('\n').unwrap_or(&text).into()
     };
     if text.is_empty() {
-        return Err(Refusal::new("the value is empty", "type it at the prompt, or give it on standard input"));
+        return Err(Diagnostic::invalid("the value is empty", "type it at the prompt, or give it on standard input"));
     }
     Ok(text.into())
 }
 
 /// Anything but a yes is a no.
-pub fn confirm(question: &str) -> Result<bool, Refusal> {
+pub fn confirm(question: &str) -> Result<bool, Diagnostic> {
     if !io::stdin().is_terminal() {
-        return Err(Refusal::new(
+        return Err(Diagnostic::invalid(
             "this needs your consent, and there is no terminal to ask on",
             "add --yes to give it",
         ));

@@ -3,13 +3,14 @@
 use std::net::SocketAddr;
 use std::str::FromStr;
 
-use berth_api::Doors;
+use berth_config::listen_address;
+use berth_ingress::Listeners;
 use berth_job::{quote, suggest};
-use berth_node::{Job, Published, listen_address};
+use berth_runner::{Job, Published};
 use tokio::sync::watch;
 
 use crate::display::{print_error_stream, printable};
-use crate::exit::Refusal;
+use berth_job::Diagnostic;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Publish {
@@ -32,18 +33,18 @@ impl FromStr for Publish {
 }
 
 impl Publish {
-    pub fn open(&self, job: &Job, doors: &Doors) -> Result<Published, Refusal> {
+    pub fn open(&self, job: &Job, listeners: &Listeners) -> Result<Published, Diagnostic> {
         let Self { op: id, port, address } = self;
         let op = job.definition.op_index(id).ok_or_else(|| {
             let ids: Vec<&str> = job.definition.ops.iter().map(|op| op.id.as_str()).collect();
-            Refusal::new(format!("--publish names the op {}, which the job lacks", quote(id)), suggest(id, &ids))
+            Diagnostic::invalid(format!("--publish names the op {}, which the job lacks", quote(id)), suggest(id, &ids))
         })?;
         if !job.may_expose_port(op, *port) {
             let message = format!("--publish names port {port}, which the op {} does not expose", quote(id));
-            return Err(Refusal::new(message, "name a port of its `expose`"));
+            return Err(Diagnostic::invalid(message, "name a port of its `expose`"));
         }
         let (sender, receiver) = watch::channel(None);
-        let bound = doors.publish(*address, receiver)?;
+        let bound = listeners.publish(*address, receiver)?;
         print_error_stream(&format!("{}: port {port} is published at {bound}", printable(id)));
         Ok(Published { op, port: *port, address: sender })
     }

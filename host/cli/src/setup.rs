@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use berth_config::Config;
 use berth_engine::{Address, Engine, Kind};
 use berth_net::Client;
-use berth_node::{Config, Node, Routes, Stock};
+use berth_runner::results::Matchers;
+use berth_runner::{ArtifactStore, Node, NodeParts, Routes};
 use berth_sandbox::Plugins;
 use berth_store::{Home, NodeKey, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::args::{Global, Provider};
 use crate::display::{Level, notice, print_error_stream};
-use crate::exit::Refusal;
+use berth_job::Diagnostic;
 
 /// What checking a job takes: no database and no engine.
 pub struct Setup {
@@ -20,11 +22,12 @@ pub struct Setup {
     pub client: Arc<Client>,
 }
 
-pub fn home(global: &Global) -> Result<Home, Refusal> {
+pub fn home(global: &Global) -> Result<Home, Diagnostic> {
     let folder = global.config.clone().or_else(|| Some(std::env::home_dir()?.join(".berth")));
-    let folder = folder.ok_or_else(|| Refusal::new("this user has no home folder", "name a folder with --config"))?;
+    let folder =
+        folder.ok_or_else(|| Diagnostic::invalid("this user has no home folder", "name a folder with --config"))?;
     if folder.exists() && !folder.is_dir() {
-        return Err(Refusal::new(
+        return Err(Diagnostic::invalid(
             format!("{} is not a folder", folder.display()),
             "--config names the folder that holds berth.toml",
         ));
@@ -38,10 +41,12 @@ pub fn allow_all_files() {
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
 }
 
-fn engine_address(global: &Global) -> Result<Address, Refusal> {
+fn engine_address(global: &Global) -> Result<Address, Diagnostic> {
     let named = global.docker.clone().or(global.podman.clone());
     match named.or_else(|| std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty())) {
-        Some(text) => text.parse().map_err(|cause| Refusal::new(cause, "check --docker, --podman and DOCKER_HOST")),
+        Some(text) => {
+            text.parse().map_err(|cause| Diagnostic::invalid(cause, "check --docker, --podman and DOCKER_HOST"))
+        }
         None => Ok(Address::discover(global.provider.map(|provider| match provider {
             Provider::Docker => Kind::Docker,
             Provider::Podman => Kind::Podman,
@@ -50,12 +55,12 @@ fn engine_address(global: &Global) -> Result<Address, Refusal> {
 }
 
 /// `node` labels all that is made through it.
-pub async fn engine(global: &Global, node: &str) -> Result<Engine, Refusal> {
+pub async fn engine(global: &Global, node: &str) -> Result<Engine, Diagnostic> {
     Ok(Engine::connect(engine_address(global)?, node).await?)
 }
 
 impl Setup {
-    pub fn load(global: &Global) -> Result<Self, Refusal> {
+    pub fn load(global: &Global) -> Result<Self, Diagnostic> {
         let home = home(global)?;
         let mut config = Config::load(&home)?;
         config.gpus.allow = global.gpu.clone().unwrap_or(config.gpus.allow);
@@ -65,61 +70,67 @@ impl Setup {
         Ok(Self { client: Arc::new(Client::new(config.http.clone())), home, config })
     }
 
-    pub async fn plugins(&self) -> Result<Plugins, Refusal> {
+    pub async fn plugins(&self) -> Result<Plugins, Diagnostic> {
         let plugins = self.plugins_quietly().await?;
         plugins.troubles().iter().for_each(|failure| print_error_stream(&notice(Level::Warning, &failure.to_string())));
         Ok(plugins)
     }
 
     /// For a command that reports on their troubles itself.
-    pub async fn plugins_quietly(&self) -> Result<Plugins, Refusal> {
-        Ok(self.config.load_plugins(&self.home, self.client.clone(), None).await?)
+    pub async fn plugins_quietly(&self) -> Result<Plugins, Diagnostic> {
+        berth_plugins::load(&self.home, &self.config, self.client.clone(), None).await
     }
 
-    pub async fn stock(&self, plugins: Plugins) -> Result<Arc<Stock>, Refusal> {
-        Ok(Stock::open(&self.home, &self.config, Arc::new(Store::open(&self.home)?), plugins).await?)
+    pub async fn artifacts(&self, plugins: &Plugins) -> Result<Arc<ArtifactStore>, Diagnostic> {
+        ArtifactStore::open(&self.home, &self.config, Arc::new(Store::open(&self.home)?), plugins).await
     }
 
     /// The daemon's node as `berth.toml` now has it. Its engine, and where it listens, stay.
-    pub async fn reloaded(mut self, old: &Node) -> Result<Node, Refusal> {
+    pub async fn reloaded(mut self, old: &Node) -> Result<Node, Diagnostic> {
         let Config { serve, ingress, .. } = &self.config;
         for path in [&serve.certificate, &serve.key, &ingress.certificate, &ingress.key].into_iter().flatten() {
-            let refusal =
-                |cause| Refusal::new(format!("cannot read {}: {cause}", path.display()), "correct berth.toml");
-            std::fs::File::open(path).map_err(refusal)?;
+            let error =
+                |cause| Diagnostic::invalid(format!("cannot read {}: {cause}", path.display()), "correct berth.toml");
+            std::fs::File::open(path).map_err(error)?;
         }
-        let sandbox = Some(old.stock.plugins.sandbox.clone());
-        let plugins = self.config.load_plugins(&self.home, self.client.clone(), sandbox).await?;
-        let known = old.stock.plugins.troubles();
+        let sandbox = Some(old.plugins.sandbox.clone());
+        let plugins = berth_plugins::load(&self.home, &self.config, self.client.clone(), sandbox).await?;
+        let known = old.plugins.troubles();
         if let Some(trouble) = plugins.troubles().into_iter().find(|trouble| !known.contains(trouble)) {
             return Err(trouble.into());
         }
         (self.config.ingress, self.config.tunnel) = (old.config.ingress.clone(), old.config.tunnel.clone());
         self.config.work = old.config.work.clone();
-        let stock = Stock::open(&self.home, &self.config, old.store.clone(), plugins).await?;
-        let engine = old.engine.clone().with_timeout(self.config.containers.engine_timeout.0);
-        Ok(Node {
+        let artifacts = ArtifactStore::open(&self.home, &self.config, old.store.clone(), &plugins).await?;
+        let Node { engine, key, routes, matchers, .. } = old.clone();
+        Ok(Node::new(NodeParts {
             config: self.config,
-            client: self.client,
-            stock,
             engine,
-            inventory: Default::default(),
-            ..old.clone()
-        })
+            key,
+            client: self.client,
+            plugins,
+            artifacts,
+            routes,
+            matchers,
+        }))
     }
 
-    pub async fn node(&self, global: &Global, stock: Arc<Stock>) -> Result<Arc<Node>, Refusal> {
-        let (key, engine) = (self.key(global)?, engine(global, stock.store.node_id()).await?);
-        self.node_on(stock, key, engine)
+    pub async fn node(
+        &self,
+        global: &Global,
+        plugins: Plugins,
+        artifacts: Arc<ArtifactStore>,
+    ) -> Result<Node, Diagnostic> {
+        let key = self.key(global)?;
+        let engine = engine(global, artifacts.store.node_id()).await?;
+        Ok(self.node_on(plugins, artifacts, key, engine))
     }
 
-    pub fn key(&self, global: &Global) -> Result<NodeKey, Refusal> {
+    pub fn key(&self, global: &Global) -> Result<NodeKey, Diagnostic> {
         Ok(global.wallet.as_deref().map_or_else(|| NodeKey::of_node(&self.home), NodeKey::from_wallet)?)
     }
 
-    pub fn node_on(&self, stock: Arc<Stock>, key: NodeKey, engine: Engine) -> Result<Arc<Node>, Refusal> {
-        let (home, config, store) = (self.home.clone(), self.config.clone(), stock.store.clone());
-        let engine = engine.with_timeout(config.containers.engine_timeout.0);
+    pub fn node_on(&self, plugins: Plugins, artifacts: Arc<ArtifactStore>, key: NodeKey, engine: Engine) -> Node {
         tracing::debug!("using {} at {}, as node {}", engine.kind(), engine.address(), key.address());
         // On Linux this is the running program even after an upgrade has replaced its file.
         let program = if cfg!(target_os = "linux") {
@@ -127,19 +138,17 @@ impl Setup {
         } else {
             std::env::current_exe().unwrap_or_default()
         };
-        let results_helper = vec![program.into(), "match-results".into()];
-        let (routes, inventory) = (Arc::new(Routes::new(home.clone(), store.clone(), &config)), Default::default());
-        Ok(Arc::new(Node {
-            home,
-            config,
-            store,
-            stock,
+        let matchers = Matchers::new(vec![program.into(), "match-results".into()]).into();
+        let routes = Routes::new(artifacts.store.clone(), &self.config).into();
+        Node::new(NodeParts {
+            config: self.config.clone(),
             engine,
             key,
             client: self.client.clone(),
-            results_helper,
+            plugins,
+            artifacts,
             routes,
-            inventory,
-        }))
+            matchers,
+        })
     }
 }

@@ -89,7 +89,10 @@ impl Address {
 
     pub(crate) fn unreachable(&self, error: &(dyn Error + 'static)) -> EngineError {
         let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
-        EngineError::Unreachable { address: self.to_string(), cause: cause.to_string() }
+        let is_forbidden = cause
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|cause| cause.kind() == std::io::ErrorKind::PermissionDenied);
+        EngineError::Unreachable { address: self.to_string(), cause: cause.to_string(), is_forbidden }
     }
 
     /// The reply's head, and who is at the other end.
@@ -160,6 +163,7 @@ impl Engine {
             peer,
             node: node.into(),
             storage_root: Default::default(),
+            machine: Default::default(),
             has_same_processor: Default::default(),
         })
     }

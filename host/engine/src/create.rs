@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use berth_job::Diagnostic;
 use berth_job::container::ContainerSpec;
 use bollard::query_parameters::CreateContainerOptions;
 use http::Method;
@@ -117,12 +118,11 @@ impl Engine {
         if startup.has_engines_init() {
             for init in PODMAN_INITS {
                 match self.create_on_podman(launch, startup, Some(init)).await {
-                    // Podman has no code for this.
-                    Err(error) if error.to_string().contains("init binary") => {}
+                    Err(error) if error.is_init_missing() => {}
                     other => return other,
                 }
             }
-            tracing::warn!("Podman has no init, so nothing reaps this container's orphans\nhelp: install catatonit");
+            tracing::warn!("Podman has no init, so nothing reaps this container's orphans; install catatonit");
         }
         self.create_on_podman(launch, startup, None).await
     }
@@ -139,12 +139,17 @@ impl Engine {
             if self.kind == Kind::Podman { ("/v4.0.0/libpod", "/OCIRuntime") } else { ("", "/HostConfig/Runtime") };
         let record = self.call(Method::GET, &format!("{api}/containers/{id}/json"), None).await?;
         let taken = text(&record, place).unwrap_or_default();
-        let help = format!(
-            "Podman's service ignores a request's runtime in versions before mid-2026; upgrade, or start it with `--runtime {wanted}`"
-        );
-        let help = if self.kind == Kind::Podman { format!("\nhelp: {help}") } else { String::new() };
-        let message = format!("{} chose the runtime `{taken}` in place of `{wanted}`{help}", self.kind);
-        if taken == wanted { Ok(()) } else { Err(EngineError::Refused { status: None, message }) }
+        if taken == wanted {
+            return Ok(());
+        }
+        let message = format!("{} chose the runtime `{taken}` in place of `{wanted}`", self.kind);
+        let help = match self.kind {
+            Kind::Docker => "name a runtime that `docker info` lists".into(),
+            Kind::Podman => format!(
+                "Podman's service ignores a request's runtime in versions before mid-2026; upgrade, or start it with `--runtime {wanted}`"
+            ),
+        };
+        Err(EngineError::Unsuitable(Diagnostic::invalid(message, help)))
     }
 }
 

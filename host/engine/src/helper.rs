@@ -42,6 +42,8 @@ pub(crate) enum Rights<'a> {
     Network,
     /// All that is in this folder of the engine's machine, which the helper sees as `/folder`.
     Folder(&'a Path),
+    /// Reading all of the machine's files, and seeing its processes.
+    Inspect,
 }
 
 impl Rights<'_> {
@@ -49,6 +51,7 @@ impl Rights<'_> {
         let (network, capabilities, mounts) = match self {
             // The older iptables works through a raw socket.
             Self::Network => ("host", ["NET_ADMIN", "NET_RAW"], None),
+            Self::Inspect => ("none", ["DAC_READ_SEARCH", "SYS_PTRACE"], None),
             Self::Folder(folder) => {
                 let mount = Mount {
                     typ: Some(MountType::BIND),
@@ -61,6 +64,7 @@ impl Rights<'_> {
         };
         HostConfig {
             network_mode: Some(network.into()),
+            pid_mode: matches!(self, Self::Inspect).then(|| "host".into()),
             userns_mode: Some("host".into()),
             binds: Some(vec![format!("/:{MACHINE}:ro")]),
             mounts,

@@ -139,6 +139,7 @@ fn layer_progress(update: CreateImageInfo) -> Option<Transfer> {
     Some(Transfer {
         name,
         finished: matches!(activity.as_str(), "Pull complete" | "Already exists"),
+        is_downloading: activity == "Downloading",
         activity,
         done_bytes: bytes(detail.current).unwrap_or(0),
         total_bytes: bytes(detail.total).filter(|total| *total > 0),

@@ -66,7 +66,7 @@ impl Startup<'_> {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Mount {
     /// A volume's name, or an absolute path on the engine's machine.
     pub source: String,
@@ -204,6 +204,7 @@ impl Launch<'_> {
             "stop_timeout": 0,
             "ipcns": {"nsmode": limits.ipc_mode},
             "shm_size": limits.shm_size,
+            "oom_score_adj": limits.oom_score_adj,
             "read_only_filesystem": limits.readonly_rootfs,
             "no_new_privileges": self.policy.no_new_privileges,
             "cap_drop": limits.cap_drop,

@@ -6,6 +6,7 @@
 mod connect;
 mod container;
 mod create;
+mod deleted_files;
 mod exec;
 mod files;
 pub mod firewall;
@@ -16,6 +17,7 @@ mod image;
 mod launch;
 mod layers;
 mod log;
+mod machine;
 mod network;
 mod ownership;
 mod policy;
@@ -28,6 +30,7 @@ mod volume;
 
 use std::collections::HashMap;
 
+use berth_job::{Code, Diagnostic};
 pub use connect::{Address, Kind};
 pub use container::{ContainerRecord, Exit, Life, Output, OwnedContainer};
 pub use exec::{Exec, Process, TerminalSize};
@@ -36,10 +39,12 @@ pub use image::LocalImage;
 pub use launch::{Launch, Mount};
 pub use layers::{ImageParts, PullReport};
 pub use log::Logged;
+pub use machine::{Machine, MachineLoad};
 pub use network::{Network, NetworkSettings, host_routes};
-pub use policy::{ContainerPolicy, User};
+pub use policy::{ContainerPolicy, MAX_DEFAULT_PIDS, User};
 pub use reach::Reach;
 pub use restarts::LostExit;
+pub use space::{Footprint, JobFootprint};
 pub use start_failure::StartFailure;
 pub use usage::Usage;
 
@@ -55,6 +60,7 @@ pub struct Engine {
     peer: Option<tokio::net::unix::UCred>,
     node: String,
     storage_root: std::sync::Arc<tokio::sync::OnceCell<Option<std::path::PathBuf>>>,
+    machine: std::sync::Arc<tokio::sync::OnceCell<Machine>>,
     has_same_processor: std::sync::Arc<tokio::sync::OnceCell<bool>>,
 }
 
@@ -64,9 +70,26 @@ pub enum EngineError {
     NoSocket { tried: String },
     /// Says nothing about whether a request took effect.
     #[error("cannot reach the container engine at {address}: {cause}")]
-    Unreachable { address: String, cause: String },
+    Unreachable { address: String, cause: String, is_forbidden: bool },
     #[error("{message}")]
     Refused { status: Option<u16>, message: String },
+    /// The engine works, but not as this call needs.
+    #[error(transparent)]
+    Unsuitable(Diagnostic),
+}
+
+impl From<EngineError> for Diagnostic {
+    fn from(error: EngineError) -> Self {
+        let unreachable = |help| Self::new(Code::EngineUnreachable, &error).with_help(help);
+        match &error {
+            EngineError::Unsuitable(diagnostic) => diagnostic.clone(),
+            EngineError::Refused { status, .. } => Self { status: *status, ..Self::new(Code::EngineRefused, &error) },
+            EngineError::Unreachable { is_forbidden: true, .. } => {
+                unreachable("run Berth as root, or as a member of the socket's group")
+            }
+            _ => unreachable("start Docker or `podman system service`, or name its socket with --docker or --podman"),
+        }
+    }
 }
 
 impl EngineError {
@@ -78,6 +101,21 @@ impl EngineError {
     /// Podman gives no 404 for a container that goes while it is being looked at.
     pub fn is_gone(&self) -> bool {
         matches!(self, Self::Refused { status, message } if *status == Some(404) || message.ends_with("no such container"))
+    }
+
+    /// Whether the engine could not give a GPU, for which neither has a code.
+    pub fn is_about_gpus(&self) -> bool {
+        matches!(self, Self::Refused { message, .. } if ["GPU", "CDI", "cdi", "nvidia"].iter().any(|word| message.contains(word)))
+    }
+
+    /// Whether the engine names the folder of one of these mounts in its refusal.
+    pub fn is_about_a_path_of(&self, mounts: &[Mount]) -> bool {
+        matches!(self, Self::Refused { message, .. } if mounts.iter().any(|mount| mount.is_bind() && message.contains(&mount.source)))
+    }
+
+    /// Podman has no code for an init that is not installed.
+    fn is_init_missing(&self) -> bool {
+        matches!(self, Self::Refused { message, .. } if message.contains("init binary"))
     }
 
     pub fn status(&self) -> Option<u16> {
@@ -106,6 +144,11 @@ impl Engine {
 
     pub fn address(&self) -> &Address {
         &self.address
+    }
+
+    /// The engine's address as text, by which the database names it.
+    pub fn key(&self) -> String {
+        self.address.to_string()
     }
 
     fn labels(&self, job: Option<&str>) -> HashMap<String, String> {

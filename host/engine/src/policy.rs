@@ -7,6 +7,10 @@ use serde::Deserialize;
 
 /// The user of FlashML's published images.
 const STAND_IN_FOR_ROOT: u32 = 10_001;
+/// The most processes that a container gets unless the operator sets `containers.pids`.
+pub const MAX_DEFAULT_PIDS: u32 = 16_384;
+/// Has the kernel choose a container before any process of the host when memory runs out.
+const OOM_SCORE: i64 = 1000;
 const HARDENED_PIDS: u32 = 512;
 pub(crate) const HARDENED_FILES: i64 = 1024;
 pub(crate) const HARDENED_TMP: [&str; 5] = ["rw", "noexec", "nosuid", "size=256m", "mode=1777"];
@@ -32,8 +36,8 @@ const CAPABILITIES: [&str; 12] = [
 pub struct ContainerPolicy {
     /// For an op that names no size.
     pub shared_memory: Size,
-    /// 0 is no limit.
-    pub pids: u32,
+    /// The most processes in a container; 0 is no limit. Absent is a share of the machine's, up to 16,384.
+    pub pids: Option<u32>,
     pub read_only_root: bool,
     pub cpus: Option<f64>,
     pub memory: Option<Size>,
@@ -83,7 +87,7 @@ impl Default for ContainerPolicy {
     fn default() -> Self {
         Self {
             shared_memory: Size::mebibytes(4096),
-            pids: 16_384,
+            pids: None,
             read_only_root: false,
             cpus: None,
             memory: None,
@@ -108,7 +112,7 @@ impl ContainerPolicy {
         // An engine refuses more CPUs than there are.
         let cpus = cpus.min(std::thread::available_parallelism().map_or(cpus, |count| count.get() as f64));
         Self {
-            pids: if self.pids == 0 { HARDENED_PIDS } else { self.pids.min(HARDENED_PIDS) },
+            pids: Some(self.pids.filter(|pids| *pids != 0).map_or(HARDENED_PIDS, |pids| pids.min(HARDENED_PIDS))),
             read_only_root: true,
             cpus: Some(self.cpus.map_or(cpus, |own| own.min(cpus))),
             memory: Some(self.memory.map_or(memory, |own| own.min(memory))),
@@ -126,6 +130,9 @@ impl ContainerPolicy {
 
     pub(crate) fn host_config(&self, shared_memory: Option<u64>) -> HostConfig {
         const CPU_PERIOD: i64 = 100_000;
+        let pids = self.pids.unwrap_or(MAX_DEFAULT_PIDS);
+        // Shared memory counts as the container's memory, so more than that could never be used.
+        let shared_memory = shared_memory.map(|bytes| self.memory.map_or(bytes, |memory| bytes.min(memory.0)));
         let memory = self.memory.map(|size| signed(size.0));
         #[expect(clippy::cast_possible_truncation, reason = "saturating is right")]
         let cpu_quota = self.cpus.map(|cpus| (cpus * CPU_PERIOD as f64) as i64);
@@ -136,7 +143,8 @@ impl ContainerPolicy {
             ulimits: self.hardened_as.map(|_| vec![files]),
             shm_size: Some(signed(shared_memory.unwrap_or(self.shared_memory.0))),
             ipc_mode: Some("private".into()),
-            pids_limit: Some(if self.pids == 0 { -1 } else { self.pids.into() }),
+            pids_limit: Some(if pids == 0 { -1 } else { pids.into() }),
+            oom_score_adj: Some(OOM_SCORE),
             readonly_rootfs: Some(self.read_only_root),
             cpu_period: cpu_quota.map(|_| CPU_PERIOD),
             cpu_quota,

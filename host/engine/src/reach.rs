@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
+use berth_job::Diagnostic;
 use http::Method;
 use serde::Deserialize;
 
@@ -29,14 +30,13 @@ impl Engine {
         match (settings.reach, &self.address) {
             (Some(chosen), _) => Ok(chosen),
             _ if self.shares_our_interfaces(network) => Ok(Reach::Address),
-            (_, Address::Tcp(host)) if !is_this_machine(host) => Err(EngineError::Refused {
-                status: None,
-                message: format!(
-                    "the engine is on another machine\nhelp: run Berth beside it; or route {} there, and set \
-                     `network.reach = \"address\"` in berth.toml",
+            (_, Address::Tcp(host)) if !is_this_machine(host) => {
+                let help = format!(
+                    "run Berth beside it; or route {} there, and set `network.reach = \"address\"` in berth.toml",
                     settings.range
-                ),
-            }),
+                );
+                Err(EngineError::Unsuitable(Diagnostic::invalid("the engine is on another machine", help)))
+            }
             _ => Ok(Reach::Published),
         }
     }

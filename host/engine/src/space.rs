@@ -1,13 +1,62 @@
 //! What takes space on the engine's disk.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use http::Method;
 use serde_json::Value;
 
 use crate::connect::{items, text};
-use crate::{Engine, Result, found};
+use crate::helper::{MACHINE, Rights};
+use crate::{Engine, Result, deleted_files, found};
+
+/// Reads a folder from each line. In `/proc` it follows the links, and counts only deleted files that are on a disk.
+/// It prints a device, its blocks and its files on each line. Device 0 stands for all of the other folders.
+const MEASURE_SCRIPT: &str = r#"while IFS= read -r path; do case $path in
+  /proc/*) for link in $(find -L "$path" -maxdepth 1 -type f -links 0); do
+    case $(stat -f -c %T "$link") in tmpfs|hugetlbfs) ;; *) stat -L -c '%d %b %i' "$link";; esac; done;;
+  *) find "$path" -xdev -printf '0 %b\n';;
+esac; done | awk '!($1 && seen[$1, $3]++) { blocks[$1] += $2; files[$1]++ }
+  END { for (device in files) printf "%s %.0f %.0f\n", device, blocks[device], files[device] }'"#;
+
+/// What something takes on a disk, or what a disk has free.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Footprint {
+    pub bytes: u64,
+    pub inodes: u64,
+}
+
+/// What a job takes through the engine.
+#[derive(Debug, Default)]
+pub struct JobFootprint {
+    /// Its files on the engine's disk.
+    pub stored: Footprint,
+    /// Each file that it has deleted and not closed, with the number of the file's device.
+    pub deleted: Vec<(u64, Footprint)>,
+}
+
+impl Footprint {
+    /// Measures a folder, as far as it can be read while a job writes to it. No link is followed. Blocks.
+    pub fn of(root: &Path) -> Self {
+        let mut total = Self::default();
+        let mut folders = vec![root.to_owned()];
+        while let Some(folder) = folders.pop() {
+            for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+                let Ok(metadata) = entry.metadata() else { continue };
+                total = total.plus(Self { bytes: metadata.blocks() * 512, inodes: 1 });
+                if metadata.is_dir() {
+                    folders.push(entry.path());
+                }
+            }
+        }
+        total
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self { bytes: self.bytes.saturating_add(other.bytes), inodes: self.inodes.saturating_add(other.inodes) }
+    }
+}
 
 impl Engine {
     /// The folder of its images and containers, if this process can see it.
@@ -20,20 +69,77 @@ impl Engine {
         self.storage_root.get_or_init(ask).await.as_deref()
     }
 
-    /// The bytes in a job's containers, and the folders of `volumes` and of the volumes that its containers have.
-    pub async fn writes_of(&self, job: &str, volumes: &[String]) -> Result<(u64, Vec<PathBuf>)> {
-        let list = self.list_containers(Some(job), true).await?;
-        let bytes = items(&list, "").filter_map(|container| container.get("SizeRw")?.as_u64()).sum();
+    /// What a job takes on the engine's disk: its containers' own files, its volumes, the engine's logs of it, and
+    /// files that it has deleted and not closed. `volumes` are those that no container may have mounted now.
+    pub async fn footprint_of(&self, job: &str, volumes: &[String]) -> Result<JobFootprint> {
+        let list = self.list_containers(Some(job), false).await?;
+        let containers =
+            Vec::from_iter(items(&list, "").filter_map(|container| text(container, "/Id")).map(String::from));
+        let mut layers = Vec::new();
+        let mut folders = Vec::new();
+        for id in &containers {
+            let record =
+                found(self.call(Method::GET, &format!("/containers/{id}/json"), None).await)?.unwrap_or_default();
+            layers.extend(text(&record, "/GraphDriver/Data/UpperDir").map(PathBuf::from));
+            let log = text(&record, "/LogPath").filter(|path| !path.is_empty());
+            folders.extend(log.and_then(|path| Some(Path::new(path).parent()?.to_owned())));
+        }
         let mounted =
             items(&list, "").flat_map(|container| items(container, "/Mounts")).filter_map(|mount| text(mount, "/Name"));
         let names: BTreeSet<&str> =
             mounted.chain(volumes.iter().map(String::as_str)).filter(|name| !name.is_empty()).collect();
-        let mut folders = Vec::new();
         for name in names {
             let volume = found(self.call(Method::GET, &format!("/volumes/{name}"), None).await)?.unwrap_or_default();
             folders.extend(text(&volume, "/Mountpoint").map(PathBuf::from));
         }
-        Ok((bytes, folders))
+        // A storage driver that keeps no folder of a container's changes can only be asked.
+        let mut in_layers = Footprint::default();
+        if layers.is_empty() {
+            let sized = self.list_containers(Some(job), true).await?;
+            in_layers.bytes = items(&sized, "").filter_map(|container| container.get("SizeRw")?.as_u64()).sum();
+            for id in &containers {
+                let changes = found(self.call(Method::GET, &format!("/containers/{id}/changes"), None).await)?;
+                in_layers.inodes += changes.map_or(0, |changes| items(&changes, "").count() as u64);
+            }
+        }
+        folders.extend(layers);
+        let measured = self.measure(job, folders, containers).await;
+        Ok(JobFootprint { stored: measured.stored.plus(in_layers), ..measured })
+    }
+
+    /// Measures `folders`, and the deleted files that `containers` hold. Only root can see all of that.
+    async fn measure(&self, job: &str, folders: Vec<PathBuf>, containers: Vec<String>) -> JobFootprint {
+        let links =
+            tokio::task::spawn_blocking(move || deleted_files::link_folders(&containers)).await.unwrap_or_default();
+        if !rustix::process::geteuid().is_root()
+            && let Some(footprint) = self.measure_in_helper(job, &folders, &links).await
+        {
+            return footprint;
+        }
+        let measure = move || {
+            let deleted = deleted_files::sizes(&links).into_iter();
+            JobFootprint {
+                stored: folders.iter().map(|folder| Footprint::of(folder)).fold(Footprint::default(), Footprint::plus),
+                deleted: deleted.map(|((device, _), bytes)| (device, Footprint { bytes, inodes: 1 })).collect(),
+            }
+        };
+        tokio::task::spawn_blocking(measure).await.unwrap_or_default()
+    }
+
+    /// `None` if the helper cannot run, as on a disk that is quite full.
+    async fn measure_in_helper(&self, job: &str, folders: &[PathBuf], links: &[PathBuf]) -> Option<JobFootprint> {
+        let folders = folders.iter().map(|folder| format!("{MACHINE}{}", folder.display()));
+        let paths = Vec::from_iter(folders.chain(links.iter().map(|folder| folder.display().to_string())));
+        let words = ["sh", "-c", MEASURE_SCRIPT];
+        let output = self.run_in_helper(job, Rights::Inspect, &words, &(paths.join("\n") + "\n")).await.ok()?;
+        let mut footprint = JobFootprint::default();
+        for line in str::from_utf8(&output.stdout).ok()?.lines() {
+            let numbers = Vec::from_iter(line.split(' ').map_while(|word| word.parse::<u64>().ok()));
+            let [device, blocks, inodes] = numbers[..] else { return None };
+            let measured = Footprint { bytes: blocks.saturating_mul(512), inodes };
+            if device == 0 { footprint.stored = measured } else { footprint.deleted.push((device, measured)) }
+        }
+        Some(footprint)
     }
 
     /// What removing `name` would free at most. `None` if it no longer stands for `id`, or is an id that has a tag.

@@ -14,6 +14,8 @@ pub struct Usage {
     pub cpu: Duration,
     pub memory: u64,
     pub memory_limit: u64,
+    /// A count of its processes and threads.
+    pub processes: u64,
     pub read: u64,
     pub written: u64,
     pub received: u64,
@@ -39,6 +41,7 @@ impl Engine {
             cpu: Duration::from_nanos(number(&stats, "/cpu_stats/cpu_usage/total_usage")),
             memory: number(&stats, "/memory_stats/usage").saturating_sub(droppable.into_iter().max().unwrap_or(0)),
             memory_limit: number(&stats, "/memory_stats/limit"),
+            processes: number(&stats, "/pids_stats/current"),
             read: of_disks("read"),
             written: of_disks("write"),
             received: networks().map(|network| number(network, "/rx_bytes")).sum(),

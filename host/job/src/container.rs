@@ -5,8 +5,9 @@ use std::fmt;
 
 use berth_fields::quote;
 use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ContainerSpec {
     pub image: String,
     pub command: Option<Vec<String>>,
@@ -45,7 +46,7 @@ pub fn is_mount_path(path: &str) -> bool {
     path.starts_with('/') && !path.contains(|c: char| c.is_control() || matches!(c, ',' | ':' | '"'))
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VolumeMount {
     /// The job's own name for it.
     pub name: String,
@@ -53,7 +54,7 @@ pub struct VolumeMount {
     pub read_only: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Restart {
     #[default]
     Never,

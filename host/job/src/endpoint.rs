@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha512};
+use utoipa::ToSchema;
 
 use crate::container::PortRange;
 
@@ -28,7 +29,8 @@ impl Site {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// What a port's health checks say.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum EndpointStatus {
     Online,
@@ -38,16 +40,20 @@ pub enum EndpointStatus {
 }
 
 /// An entry of the flow state's `secrets`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Endpoint {
+    /// The op that exposes the port.
     #[serde(rename = "opID")]
     pub op_id: String,
     /// A number, or text for a range.
     pub port: Value,
+    /// The URL that leads to the port.
     pub url: String,
+    /// The URL that all jobs of the deployment share.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deployment_url: Option<String>,
+    /// What the health checks say.
     pub status: EndpointStatus,
     /// Why it is offline.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -3,6 +3,7 @@
 use crate::endpoint::Endpoint;
 use crate::history::What;
 use crate::state::OpState;
+use utoipa::ToSchema;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Event {
@@ -34,7 +35,7 @@ pub enum Event {
         op: Option<usize>,
         message: String,
     },
-    /// For the job's history alone.
+    /// A step of the job that no other event tells of.
     Milestone {
         op: Option<usize>,
         what: What,
@@ -55,20 +56,37 @@ pub enum Phase {
 }
 
 /// One layer of an image, or one resource.
-#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Transfer {
+    /// The layer or the resource.
     pub name: String,
     /// What is being done with it, such as `Downloading`.
     pub activity: String,
+    /// Whether its bytes come over the network now, as opposed to being unpacked or checked.
+    #[serde(skip)]
+    pub is_downloading: bool,
+    /// How much is done.
     pub done_bytes: u64,
+    /// Its size, if that is known.
     pub total_bytes: Option<u64>,
+    /// The present rate.
     pub bytes_per_second: Option<u64>,
+    /// The time to go at that rate.
     pub seconds_left: Option<u64>,
+    /// Whether all of it is there.
     pub finished: bool,
 }
 
 impl Event {
+    /// Whether a terminal has anything to show for it.
+    pub fn is_shown(&self) -> bool {
+        match self {
+            Self::Milestone { what, .. } => matches!(what, What::Waiting | What::WaitingForGpus),
+            other => *other != Self::State,
+        }
+    }
+
     /// Whether a watcher who has not seen `older` yet needs only this.
     pub fn supersedes(&self, older: &Self) -> bool {
         match (self, older) {

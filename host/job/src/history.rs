@@ -23,6 +23,8 @@ pub struct Note {
 pub enum What {
     Queued,
     AwaitingDefinition,
+    /// The whole job waits for CPUs, memory or disk.
+    Waiting,
     Started,
     /// By a daemon that found it running.
     Resumed,

@@ -3,31 +3,40 @@
 //! Nothing here does I/O. Of an op's `args` it knows only which places hold text and which numbers; what they mean is
 //! a plugin's business.
 
+mod capacity;
 pub mod container;
 pub mod definition;
+mod diagnostic;
 pub mod document;
 pub mod endpoint;
 pub mod event;
 pub mod expand;
 pub mod history;
+mod id;
 pub mod image;
 pub mod lint;
 pub mod literal;
 pub mod logistics;
 mod path;
 pub mod plan;
+pub mod report;
 pub mod requirements;
 pub mod results;
 pub mod schedule;
 pub mod settings;
 pub mod ssh;
 pub mod state;
+mod terms;
 pub mod text;
 pub mod timeline;
 pub mod units;
 
 pub use berth_fields::{Problem, Severity, child_pointer, quote, suggest};
+pub use capacity::Capacity;
+pub use diagnostic::{Code, Diagnostic};
+pub use id::JobId;
 pub use path::json_path;
+pub use terms::JobTerms;
 
 #[cfg(test)]
 pub(crate) fn seeded() -> proptest::test_runner::Config {

@@ -31,7 +31,18 @@ impl Serialize for CudaVersion {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+impl<'de> serde::Deserialize<'de> for CudaVersion {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let read = || {
+            let (major, minor) = text.split_once('.')?;
+            Some(Self { major: major.parse().ok()?, minor: minor.parse().ok()? })
+        };
+        read().ok_or_else(|| serde::de::Error::custom("expected a version such as 12.4"))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Requirements {
     /// Of all the job's GPUs together.
     pub mebibytes: u64,

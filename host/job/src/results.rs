@@ -4,6 +4,7 @@
 
 use berth_fields::{Field, quote};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::state::Stream;
 
@@ -20,9 +21,11 @@ pub struct Pattern {
     pub streams: Vec<Stream>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// What one pattern matched, or why it could not be matched.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(untagged)]
 pub enum Extracted {
+    #[schema(value_type = Vec<Option<String>>)]
     Matches(Vec<Match>),
     /// Stands in place of the list, as on a Nosana node.
     Failed(String),

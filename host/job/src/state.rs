@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
 
+use crate::Diagnostic;
 use crate::definition::Op;
 use crate::endpoint::Endpoint;
 use crate::results::Extracted;
@@ -14,7 +16,8 @@ use crate::results::Extracted;
 /// The exit code of an op that failed without a container's own code.
 pub const NODE_FAILURE_CODE: i32 = 2;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// The state of a job or an op, in Nosana's words. A job whose ops failed is a `success` too.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
     Init,
@@ -29,7 +32,8 @@ pub enum Status {
     LogisticsError,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// How a job or an op ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Succeeded,
@@ -52,6 +56,35 @@ impl Outcome {
     }
 }
 
+/// Where a job is on its way through a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum JobPhase {
+    /// The job waits for a slot.
+    Queued,
+    /// The job waits for GPUs, CPUs, memory, disk or its definition. That takes no slot and none of its timeout.
+    Waiting,
+    /// The job has started, and none of its containers has yet.
+    Preparing,
+    Running,
+    /// The job has its outcome, and its result is being sent.
+    Delivering,
+    Ended,
+}
+
+impl JobPhase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Waiting => "waiting",
+            Self::Preparing => "preparing",
+            Self::Running => "running",
+            Self::Delivering => "delivering",
+            Self::Ended => "ended",
+        }
+    }
+}
+
 /// Why a whole job ends before its ops do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -62,8 +95,10 @@ pub enum EarlyEnd {
     Released,
     /// The process that ran it is gone.
     Quit,
-    /// A disk is nearly full, and this job has written most.
+    /// The job has passed its `disk`, or a disk is nearly full of what it wrote.
     OutOfSpace,
+    /// The machine is nearly out of memory or processes, and this job uses most.
+    Overloaded,
 }
 
 impl EarlyEnd {
@@ -71,7 +106,7 @@ impl EarlyEnd {
         match self {
             Self::Expired | Self::Released => Status::Success,
             Self::Stopped => Status::Stopped,
-            Self::Quit | Self::OutOfSpace => Status::Failed,
+            Self::Quit | Self::OutOfSpace | Self::Overloaded => Status::Failed,
         }
     }
 
@@ -79,12 +114,13 @@ impl EarlyEnd {
         match self {
             Self::Expired => Outcome::Expired,
             Self::Stopped | Self::Released => Outcome::Stopped,
-            Self::Quit | Self::OutOfSpace => Outcome::Failed,
+            Self::Quit | Self::OutOfSpace | Self::Overloaded => Outcome::Failed,
         }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// Where a line of a log came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Stream {
     Stdout,
@@ -119,44 +155,70 @@ impl Stream {
 }
 
 /// The flow state without its `opStates`. Times are Unix milliseconds.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FlowState {
+    /// The job's id.
     pub id: String,
+    /// The job's state, in Nosana's words.
     pub status: Status,
+    /// How the job ended. It is null until then.
     pub outcome: Option<Outcome>,
+    /// Where the job is on its way. A node of release 0.1 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<JobPhase>,
+    /// What a job in the phase `waiting` waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
+    /// When the job started, or when it was submitted if it has not.
     pub start_time: i64,
+    /// When the job ended.
     pub end_time: Option<i64>,
+    /// What went wrong with the job as a whole.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
-    /// Nosana's name for the job's live endpoints.
+    /// The job's live endpoints under its id, and `urlmode`.
+    #[schema(value_type = Object)]
     pub secrets: Map<String, Value>,
 }
 
 /// One of the `opStates`, without its logs.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OpState {
+    /// The op's id in the definition.
     pub operation_id: String,
+    /// The op's group.
     pub group: String,
-    /// The container's id: `null` until there is one, and absent for an op that succeeded without one.
+    /// The container's id. It is null until there is one, and absent for an op that succeeded without one.
+    #[schema(value_type = Option<String>)]
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<Option<String>>,
+    /// The op's state, in Nosana's words.
     pub status: Status,
+    /// How the op ended. It is null until then.
     pub outcome: Option<Outcome>,
+    /// When the op started, in Unix milliseconds.
     pub start_time: Option<i64>,
+    /// When the op ended, in Unix milliseconds.
     pub end_time: Option<i64>,
+    /// The container's exit code, or 2 if the node could not run it.
     pub exit_code: Option<i32>,
+    /// The digest of the image that ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_digest: Option<String>,
     /// The UUIDs of its GPUs, if it asked for any. Empty if it ran without.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpus: Option<Vec<String>>,
+    /// What each of the op's `results` patterns matched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub results: Option<BTreeMap<String, Extracted>>,
+    /// Why the op failed.
     pub errors: Vec<OpError>,
+    /// What went wrong without failing the op.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// What the node knows of the op's end.
     pub diagnostics: Diagnostics,
 }
 
@@ -164,25 +226,34 @@ fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<S
     Option::deserialize(deserializer).map(Some)
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+/// What the node knows of an op's end.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Diagnostics {
+    /// Why the op was cut short, if it was.
     pub reason: Reason,
     /// The engine's last record of the container.
+    #[schema(value_type = Option<Object>)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<Value>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Why an op was cut short.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Reason {
+    /// Whether the process that ran the job died.
     pub host_shut_down: bool,
+    /// Whether the job was stopped.
     pub job_stopped: bool,
+    /// Whether the job ran out of time, or its owner ended it.
     pub job_expired: bool,
+    /// The same as a sentence.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// The step in which an op failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub enum ErrorEvent {
     #[serde(rename = "image-pull-error")]
     ImagePull,
@@ -194,9 +265,12 @@ pub enum ErrorEvent {
     Operation,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// Why an op failed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct OpError {
+    /// The step that failed.
     pub event: ErrorEvent,
+    /// The cause, and how to fix it.
     pub message: String,
     /// The HTTP status, if a server refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -207,12 +281,69 @@ impl OpError {
     pub fn new(event: ErrorEvent, message: impl Into<String>) -> Self {
         Self { event, message: message.into(), code: None }
     }
+
+    /// Nosana's shape has no place for help, so the message carries it.
+    pub fn of(event: ErrorEvent, cause: Diagnostic) -> Self {
+        Self { event, message: cause.to_string(), code: cause.status }
+    }
+
+    /// The error "cannot `doing`", with its cause.
+    pub fn during(event: ErrorEvent, doing: impl std::fmt::Display, cause: impl Into<Diagnostic>) -> Self {
+        Self::of(event, cause.into().context(format_args!("cannot {doing}")))
+    }
 }
 
 impl FlowState {
+    pub fn queued(id: String, now: i64) -> Self {
+        Self {
+            id,
+            status: Status::Init,
+            outcome: None,
+            phase: Some(JobPhase::Queued),
+            waiting_for: None,
+            start_time: now,
+            end_time: None,
+            errors: Vec::new(),
+            secrets: Map::new(),
+        }
+    }
+
     pub fn started(id: String, now: i64) -> Self {
-        let (errors, secrets) = Default::default();
-        Self { id, status: Status::Running, outcome: None, start_time: now, end_time: None, errors, secrets }
+        Self { status: Status::Running, phase: Some(JobPhase::Preparing), ..Self::queued(id, now) }
+    }
+
+    /// Moves the job to a phase other than waiting.
+    pub fn enter(&mut self, phase: JobPhase) {
+        self.phase = Some(phase);
+        self.waiting_for = None;
+    }
+
+    pub fn wait_for(&mut self, reason: String) {
+        self.phase = Some(JobPhase::Waiting);
+        self.waiting_for = Some(reason);
+    }
+
+    /// The state for the job's owner. A wait names the jobs that are in its way after a colon, and those are others'.
+    pub fn for_owner(self) -> Self {
+        let waiting_for = self.waiting_for.as_ref().and_then(|reason| reason.split(':').next()).map(String::from);
+        Self { waiting_for, ..self }
+    }
+
+    /// Whether the job is queued or waiting.
+    pub fn is_unstarted(&self) -> bool {
+        matches!(self.phase, Some(JobPhase::Queued | JobPhase::Waiting))
+    }
+
+    pub fn awaits_definition(&self) -> bool {
+        self.status == Status::WaitingForJobDefinition
+    }
+
+    /// Ends a job that has no runner, with each of its ops that has not ended.
+    pub fn end_early(&mut self, ops: &mut [OpState], cause: EarlyEnd, now: i64) {
+        for op in ops.iter_mut().filter(|op| op.outcome.is_none()) {
+            op.cut_short(cause, now);
+        }
+        self.finish(ops, Some(cause), now);
     }
 
     /// Its `startTime` is that of its submission until it starts.
@@ -240,6 +371,7 @@ impl FlowState {
         self.outcome =
             Some(early.map_or(if went_well { Outcome::Succeeded } else { Outcome::Failed }, EarlyEnd::outcome));
         self.end_time = Some(now);
+        self.enter(JobPhase::Ended);
         self.secrets.clear();
     }
 }
@@ -286,6 +418,7 @@ impl OpState {
                 EarlyEnd::Stopped => (Reason { job_stopped: true, ..Reason::default() }, "stopped"),
                 EarlyEnd::Quit => (Reason { host_shut_down: true, ..Reason::default() }, "quit"),
                 EarlyEnd::OutOfSpace => (Reason::default(), "out of space"),
+                EarlyEnd::Overloaded => (Reason::default(), "overload"),
             };
             self.diagnostics.reason =
                 Reason { reason: Some(format!("Operation stopped due to flow {word}")), ..reason };

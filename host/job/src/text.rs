@@ -1,32 +1,20 @@
 //! Turns a file, as editors and shells really save it, into plain text.
 
+/// The bytes are neither UTF-8, nor UTF-16 with a byte-order mark.
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
-pub enum TextError {
-    #[error("line {line} is not valid UTF-8; save the file as UTF-8")]
-    NotUtf8 { line: usize },
-    #[error("the file looks like UTF-16 but is damaged; save it as UTF-8")]
-    BrokenUtf16,
-    #[error("the file is UTF-32; save it as UTF-8")]
-    Utf32,
+#[error("line {line} is not valid UTF-8; save the file as UTF-8")]
+pub struct TextError {
+    line: usize,
 }
 
-/// Reads UTF-8 or UTF-16, drops a byte-order mark, and ends every line with `\n`.
+/// Reads UTF-8, or the encoding that a byte-order mark names, and ends every line with `\n`.
 pub fn decode(bytes: &[u8]) -> Result<String, TextError> {
-    let text = match bytes {
-        [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => return Err(TextError::Utf32),
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|cause| {
-            let valid = bytes.iter().take(cause.utf8_error().valid_up_to());
-            TextError::NotUtf8 { line: valid.filter(|byte| **byte == b'\n').count() + 1 }
-        })?,
-    };
-    Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, TextError> {
-    let (pairs, []) = bytes.as_chunks::<2>() else { return Err(TextError::BrokenUtf16) };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().map_err(|_| TextError::BrokenUtf16)
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // No text has a NUL, so one shows that the file is in another encoding.
+    match text.find(|character| character == '\0' || (is_malformed && character == char::REPLACEMENT_CHARACTER)) {
+        Some(offset) => Err(TextError { line: position(&text, offset).0 }),
+        None => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
+    }
 }
 
 /// The line and column, both from 1, of a byte offset.
@@ -54,12 +42,10 @@ mod tests {
     fn every_way_of_saving_gives_the_same_text() {
         let saved = "{\r\n\"é😀\"\r\n}";
         let marked = format!("\u{FEFF}{saved}");
-        for text in [saved, &marked] {
-            let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-            let big: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-            for bytes in [text.as_bytes(), &little, &big] {
-                assert_eq!(decode(bytes).unwrap(), "{\n\"é😀\"\n}");
-            }
+        let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [saved.as_bytes(), marked.as_bytes(), &little, &big] {
+            assert_eq!(decode(bytes).unwrap(), "{\n\"é😀\"\n}");
         }
     }
 
@@ -73,9 +59,10 @@ mod tests {
     }
 
     #[test]
-    fn other_encodings_are_named() {
-        assert_eq!(decode(b"a\ncaf\xe9"), Err(TextError::NotUtf8 { line: 2 }));
-        assert_eq!(decode(b"\xff\xfea"), Err(TextError::BrokenUtf16));
-        assert_eq!(decode(b"\xff\xfe\0\0a\0\0\0"), Err(TextError::Utf32));
+    fn another_encoding_is_refused_at_its_line() {
+        assert_eq!(decode(b"a\ncaf\xe9"), Err(TextError { line: 2 }));
+        for bytes in [&b"\xff\xfea"[..], b"\xff\xfe\0\0a\0\0\0", b"a\0b\0"] {
+            assert_eq!(decode(bytes), Err(TextError { line: 1 }));
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::history::{Note, What};
 
@@ -10,10 +11,14 @@ use crate::history::{Note, What};
 const MOST_STRETCHES: usize = 10_000;
 const NEVER_PASSED: &str = "no probe passed";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// What a part of a job's time was spent on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schema(as = TimelinePhase)]
 pub enum Phase {
     Queue,
+    /// The whole job waits for CPUs, memory or disk.
+    Wait,
     Pull,
     Download,
     Gpus,
@@ -28,6 +33,7 @@ impl Phase {
     pub fn name(self) -> &'static str {
         match self {
             Self::Queue => "queue",
+            Self::Wait => "wait",
             Self::Pull => "pull",
             Self::Download => "download",
             Self::Gpus => "wait for GPUs",
@@ -43,16 +49,18 @@ impl Phase {
     }
 }
 
-/// Times are Unix milliseconds.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// A part of a job's time.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Stretch {
-    /// The op's id. `None` is the whole job.
+    /// The op's id, or null for the whole job.
     pub op: Option<String>,
+    /// What the time was spent on.
     pub phase: Phase,
     /// An image, a resource or a URL.
     pub detail: String,
+    /// When it began, in Unix milliseconds.
     pub start: i64,
-    /// `None` while it goes on.
+    /// When it ended, or null while it goes on.
     pub end: Option<i64>,
 }
 
@@ -96,7 +104,13 @@ impl Lane {
             What::Pulled => self.finish(time, is(Phase::Pull)),
             What::Fetching => self.begin(Phase::Download, detail, time),
             What::Fetched => self.finish(time, is(Phase::Download)),
-            What::WaitingForGpus => self.begin(Phase::Gpus, "", time),
+            What::WaitingForGpus | What::Waiting => {
+                let phase = if what == What::Waiting { Phase::Wait } else { Phase::Gpus };
+                self.finish(time, |it| {
+                    it.phase != phase && matches!(it.phase, Phase::Queue | Phase::Wait | Phase::Gpus)
+                });
+                self.begin(phase, "", time);
+            }
             What::Preparing => {
                 self.is_preparing = true;
                 self.finish(time, |it| it.phase == Phase::Gpus);

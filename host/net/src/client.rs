@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 use std::error::Error;
 use std::net::SocketAddr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use http::{HeaderMap, Method, StatusCode, header};
+use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use tokio::sync::Notify;
 use url::Url;
 
 use crate::address::is_public;
@@ -26,11 +29,39 @@ pub struct Request {
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Bytes,
+    pub timeout: Timeout,
+}
+
+/// How long a request may take, beyond the limit that connecting always has.
+#[derive(Debug, Clone, Copy, Default)]
+pub enum Timeout {
+    /// The caller has a deadline of its own.
+    #[default]
+    None,
+    /// From the request's start to the end of the reply's body, for each hop.
+    Total(Duration),
+    /// For each pause, which suits a transfer of any size.
+    Stall(Duration),
+}
+
+impl Timeout {
+    /// Waits for one step of an exchange with `url`.
+    async fn step<T>(self, url: &Url, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, NetError> {
+        let outcome = match self {
+            Self::Stall(limit) => tokio::time::timeout(limit, step).await.map_err(|_| timed_out(url))?,
+            Self::None | Self::Total(_) => step.await,
+        };
+        outcome.map_err(|cause| failure(url, cause))
+    }
 }
 
 impl Request {
     pub fn get(url: Url) -> Self {
-        Self { method: Method::GET, url, headers: HeaderMap::new(), body: Bytes::new() }
+        Self { method: Method::GET, url, headers: HeaderMap::new(), body: Bytes::new(), timeout: Timeout::None }
+    }
+
+    pub fn with_timeout(self, timeout: Timeout) -> Self {
+        Self { timeout, ..self }
     }
 
     /// Builds a request from a plugin's text.
@@ -81,22 +112,26 @@ fn keep_harmless_headers(headers: &mut HeaderMap) {
         .collect();
 }
 
-pub struct Response(reqwest::Response, Url);
+pub struct Response {
+    inner: reqwest::Response,
+    url: Url,
+    timeout: Timeout,
+}
 
 impl Response {
     /// One that no server is sending.
     pub fn new(url: Url, status: StatusCode, headers: HeaderMap, body: Vec<u8>) -> Self {
         let mut response = http::Response::new(body);
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
-        Self(response.into(), url)
+        Self { inner: response.into(), url, timeout: Timeout::None }
     }
 
     pub fn status(&self) -> StatusCode {
-        self.0.status()
+        self.inner.status()
     }
 
     pub fn headers(&self) -> &HeaderMap {
-        self.0.headers()
+        self.inner.headers()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -105,12 +140,12 @@ impl Response {
 
     /// The address that answered.
     pub fn url(&self) -> &Url {
-        &self.1
+        &self.url
     }
 
     /// The next piece of the body, exactly as sent: nothing is decompressed.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, NetError> {
-        self.0.chunk().await.map_err(|cause| failure(&self.1, cause))
+        self.timeout.step(&self.url, self.inner.chunk()).await
     }
 
     pub async fn body(&mut self, most_bytes: usize) -> Result<Vec<u8>, NetError> {
@@ -149,7 +184,7 @@ enum Route {
     Proxy,
 }
 
-/// Callers bound their own waits: only connecting has a time limit here.
+/// The node's HTTP client.
 pub struct Client {
     pub(crate) settings: Settings,
     /// A pool for each route, so that a guarded request never gets an unguarded connection; and for each scheme,
@@ -179,7 +214,20 @@ impl Client {
         length: u64,
         pieces: impl futures_util::Stream<Item = std::io::Result<Bytes>> + Send + 'static,
     ) -> Result<Response, NetError> {
-        self.exchange(policy, request, Some((length, reqwest::Body::wrap_stream(pieces)))).await
+        let Timeout::Stall(limit) = request.timeout else {
+            return self.exchange(policy, request, Some((length, reqwest::Body::wrap_stream(pieces)))).await;
+        };
+        // The reply comes only after the last piece, so each piece that goes out counts as progress.
+        let progress = Arc::new(Notify::new());
+        let sent = progress.clone();
+        let body = reqwest::Body::wrap_stream(pieces.inspect(move |_| sent.notify_one()));
+        let stalled = async { while tokio::time::timeout(limit, progress.notified()).await.is_ok() {} };
+        let url = request.url.clone();
+        let response = tokio::select! {
+            response = self.exchange(policy, request.with_timeout(Timeout::None), Some((length, body))) => response?,
+            () = stalled => return Err(timed_out(&url)),
+        };
+        Ok(Response { timeout: Timeout::Stall(limit), ..response })
     }
 
     async fn exchange(
@@ -188,7 +236,7 @@ impl Client {
         request: Request,
         stream: Option<(u64, reqwest::Body)>,
     ) -> Result<Response, NetError> {
-        let Request { method, url, mut headers, body } = request;
+        let Request { method, url, mut headers, body, timeout } = request;
         // These would let a request name another host than the one checked, or hide a second request in its body.
         for name in
             [header::HOST, header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::CONNECTION, header::UPGRADE]
@@ -198,8 +246,12 @@ impl Client {
         headers.extend(stream.as_ref().map(|(length, _)| (header::CONTENT_LENGTH, (*length).into())));
         let body = stream.map_or(body.into(), |(_, body)| body);
         let pool = self.pool(self.route(policy, &url).await?, url.scheme() == "https")?;
-        let sent = pool.request(method, url.clone()).headers(headers).body(body).send().await;
-        sent.map_err(|cause| failure(&url, cause)).map(|response| Response(response, url))
+        let mut request = pool.request(method, url.clone()).headers(headers).body(body);
+        if let Timeout::Total(limit) = timeout {
+            request = request.timeout(limit);
+        }
+        let inner = timeout.step(&url, request.send()).await?;
+        Ok(Response { inner, url, timeout })
     }
 
     /// For a request that another program makes. That one looks the name up again, and may get another answer.
@@ -233,7 +285,7 @@ impl Client {
     }
 
     fn pool(&self, route: Route, is_tls: bool) -> Result<reqwest::Client, NetError> {
-        let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pools = self.pools.lock();
         if let Some(pool) = pools.get(&(route, is_tls)) {
             return Ok(pool.clone());
         }
@@ -250,6 +302,7 @@ impl Client {
             .connect_timeout(CONNECT_TIMEOUT)
             .no_proxy();
         let builder = match (route, &self.settings.proxy) {
+            _ if let Some(path) = &self.settings.unix_socket => builder.unix_socket(path.clone()),
             (Route::Proxy, Some(proxy)) => {
                 builder.proxy(reqwest::Proxy::all(proxy).map_err(|_| "`http.proxy` is not a URL")?)
             }
@@ -305,13 +358,28 @@ pub(crate) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error
     error.source().map_or(error, root_cause)
 }
 
+/// The TLS error behind `error`, if there is one. An I/O error does not list the error that it wraps as its source.
+pub fn tls_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::Error> {
+    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        Some(wrapped) => tls_error(wrapped),
+        None => error.downcast_ref().or_else(|| tls_error(error.source()?)),
+    }
+}
+
+fn timed_out(url: &Url) -> NetError {
+    NetError::Unreachable { origin: origin(url), cause: "it does not answer in time".into() }
+}
+
 fn failure(url: &Url, error: reqwest::Error) -> NetError {
-    let (origin, error) = (origin(url), error.without_url());
+    if error.is_timeout() {
+        return timed_out(url);
+    }
+    let origin = origin(url);
+    let error = error.without_url();
+    let is_untrusted = matches!(tls_error(&error), Some(rustls::Error::InvalidCertificate(_)));
     match root_cause(&error) {
         cause if cause.is::<NotPublic>() => NetError::Denied { origin, private: true, redirected_by: None },
-        cause if cause.to_string().contains("certificate") => {
-            NetError::Invalid(format!("cannot trust {origin}: {cause}"))
-        }
+        cause if is_untrusted => NetError::Invalid(format!("cannot trust {origin}: {cause}")),
         cause => NetError::Unreachable { origin, cause: cause.to_string() },
     }
 }

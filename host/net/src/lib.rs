@@ -11,8 +11,10 @@ mod repository;
 mod settings;
 
 pub use bytes::Bytes;
-pub use client::{Client, MOST_REDIRECTS, Request, Response, follow_redirects, install_tls_provider};
-pub use oci::{Artifact, ArtifactError, Login, is_oci_reference};
+pub use client::{
+    Client, MOST_REDIRECTS, Request, Response, Timeout, follow_redirects, install_tls_provider, tls_error,
+};
+pub use oci::{Artifact, Login, is_oci_reference};
 pub use policy::{Pattern, Policy, is_plainly_private};
 pub use repository::Repository;
 pub use settings::Settings;

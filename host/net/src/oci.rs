@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use berth_job::Diagnostic;
 use docker_credential::DockerCredential;
 use futures_util::TryStreamExt;
 use oci_client::Reference;
@@ -32,48 +33,44 @@ pub struct Artifact {
     pub component: Vec<u8>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct ArtifactError {
-    pub message: String,
-    pub help: &'static str,
-}
-
 pub fn is_oci_reference(text: &str) -> bool {
     text.parse::<Reference>().is_ok()
 }
 
-fn refusal(message: impl ToString, help: &'static str) -> ArtifactError {
-    ArtifactError { message: message.to_string(), help }
-}
-
-impl From<OciDistributionError> for ArtifactError {
-    fn from(error: OciDistributionError) -> Self {
-        use OciDistributionError::{AuthenticationFailure, RegistryError, ServerError, UnauthorizedError};
-        let is_refusal = |code: &OciErrorCode| matches!(code, OciErrorCode::Unauthorized | OciErrorCode::Denied);
-        let login = "log in with `docker login` or `podman login`, or give --username";
-        match &error {
-            AuthenticationFailure(_) | UnauthorizedError { .. } | ServerError { code: 401 | 403, .. } => {
-                refusal("the registry wants a login, or refused this one", login)
-            }
-            RegistryError { envelope, .. } if envelope.errors.iter().any(|it| is_refusal(&it.code)) => {
-                refusal("the registry wants a login, or refused this one", login)
-            }
-            RegistryError { envelope, .. } => {
-                let said: Vec<&str> = envelope.errors.iter().map(|error| error.message.as_str()).collect();
-                refusal(format!("the registry answered: {:.300}", said.join("; ")), "check the name and the tag")
-            }
-            // Their own wording holds the URL, which may be a signed one.
-            ServerError { code, .. } => {
-                refusal(format!("the registry answered {code}"), "check the name, or try later")
-            }
-            OciDistributionError::RequestError(cause) if let Some(status) = cause.status() => {
-                refusal(format!("the registry answered {status}"), "check the name, or try later")
-            }
-            OciDistributionError::RequestError(cause) if let Some(cause) = std::error::Error::source(cause) => {
-                refusal(format!("cannot reach the registry: {}", root_cause(cause)), "check its name, and `[http]`")
-            }
-            _ => refusal(format!("{:.300}", error.to_string()), "check that the name is that of a Wasm artifact"),
+/// Words a registry's refusal without quoting a URL.
+fn explain(error: OciDistributionError) -> Diagnostic {
+    use OciDistributionError::{AuthenticationFailure, RegistryError, ServerError, UnauthorizedError};
+    let is_refusal = |code: &OciErrorCode| matches!(code, OciErrorCode::Unauthorized | OciErrorCode::Denied);
+    let login = "log in with `docker login` or `podman login`, or give --username";
+    match &error {
+        AuthenticationFailure(_) | UnauthorizedError { .. } | ServerError { code: 401 | 403, .. } => {
+            Diagnostic::invalid("the registry wants a login, or refused this one", login)
+        }
+        RegistryError { envelope, .. } if envelope.errors.iter().any(|it| is_refusal(&it.code)) => {
+            Diagnostic::invalid("the registry wants a login, or refused this one", login)
+        }
+        RegistryError { envelope, .. } => {
+            let said: Vec<&str> = envelope.errors.iter().map(|error| error.message.as_str()).collect();
+            Diagnostic::invalid(
+                format!("the registry answered: {:.300}", said.join("; ")),
+                "check the name and the tag",
+            )
+        }
+        // Their own wording holds the URL, which may be a signed one.
+        ServerError { code, .. } => {
+            Diagnostic::invalid(format!("the registry answered {code}"), "check the name, or try later")
+        }
+        OciDistributionError::RequestError(cause) if let Some(status) = cause.status() => {
+            Diagnostic::invalid(format!("the registry answered {status}"), "check the name, or try later")
+        }
+        OciDistributionError::RequestError(cause) if let Some(cause) = std::error::Error::source(cause) => {
+            Diagnostic::invalid(
+                format!("cannot reach the registry: {}", root_cause(cause)),
+                "check its name, and `[http]`",
+            )
+        }
+        _ => {
+            Diagnostic::invalid(format!("{:.300}", error.to_string()), "check that the name is that of a Wasm artifact")
         }
     }
 }
@@ -94,12 +91,13 @@ fn stored_login(registry: &str) -> RegistryAuth {
 }
 
 impl Client {
-    fn registry_client(&self, registry: &str) -> Result<oci_client::Client, ArtifactError> {
-        let url = registry_url(registry).map_err(|cause| refusal(cause, "check the registry"))?;
+    fn registry_client(&self, registry: &str) -> Result<oci_client::Client, Diagnostic> {
+        let url = registry_url(registry).map_err(|cause| Diagnostic::invalid(cause, "check the registry"))?;
         let pem = self.settings.ca_file.as_ref().map(std::fs::read).transpose();
-        let pem = pem.map_err(|cause| refusal(format!("cannot read `http.ca-file`: {cause}"), "check the path"))?;
+        let pem =
+            pem.map_err(|cause| Diagnostic::invalid(format!("cannot read `http.ca-file`: {cause}"), "check the path"))?;
         install_tls_provider();
-        Ok(oci_client::Client::try_from(ClientConfig {
+        oci_client::Client::try_from(ClientConfig {
             protocol: if url.scheme() == "http" { ClientProtocol::Http } else { ClientProtocol::Https },
             extra_root_certificates: Vec::from_iter(
                 pem.map(|data| Certificate { encoding: CertificateEncoding::Pem, data }),
@@ -108,7 +106,8 @@ impl Client {
             read_timeout: Some(LONGEST_SILENCE),
             connect_timeout: Some(LONGEST_SILENCE),
             ..ClientConfig::default()
-        })?)
+        })
+        .map_err(explain)
     }
 
     /// Without a `login`, that of `docker login` or `podman login` is used if there is one.
@@ -118,13 +117,16 @@ impl Client {
         login: Option<&Login>,
         most_bytes: usize,
         mut on_progress: impl FnMut(usize, Option<u64>),
-    ) -> Result<Artifact, ArtifactError> {
+    ) -> Result<Artifact, Diagnostic> {
         let form = "write oci://REGISTRY/NAME:TAG or oci://REGISTRY/NAME@sha256:...";
-        let image: Reference = reference.parse().map_err(|_| refusal("that is not an OCI reference", form))?;
+        let image: Reference =
+            reference.parse().map_err(|_| Diagnostic::invalid("that is not an OCI reference", form))?;
         let (client, registry) = (self.registry_client(image.resolve_registry())?, image.resolve_registry());
         let given = |it: &Login| RegistryAuth::Basic(it.username.clone(), it.password.expose_secret().into());
-        let (manifest, digest) =
-            client.pull_manifest(&image, &login.map_or_else(|| stored_login(registry), given)).await?;
+        let (manifest, digest) = client
+            .pull_manifest(&image, &login.map_or_else(|| stored_login(registry), given))
+            .await
+            .map_err(explain)?;
         let layer = match &manifest {
             OciManifest::Image(it) if it.config.media_type == CONFIG_TYPE => {
                 it.layers.first().filter(|_| it.layers.len() == 1)
@@ -132,15 +134,21 @@ impl Client {
             _ => None,
         };
         let layer = layer.filter(|layer| layer.media_type == LAYER_TYPE).ok_or_else(|| {
-            refusal("it is not a Wasm artifact, but an image or something else", "publish it with `wkg oci push`")
+            Diagnostic::invalid(
+                "it is not a Wasm artifact, but an image or something else",
+                "publish it with `wkg oci push`",
+            )
         })?;
         // The stream fails at its end if the bytes do not have the layer's digest.
-        let (mut blob, mut component) = (client.pull_blob_stream(&image, layer).await?, Vec::new());
-        let broken = |cause| refusal(format!("the download failed: {}", root_cause(&cause)), "try again");
+        let (mut blob, mut component) = (client.pull_blob_stream(&image, layer).await.map_err(explain)?, Vec::new());
+        let broken = |cause| Diagnostic::invalid(format!("the download failed: {}", root_cause(&cause)), "try again");
         while let Some(chunk) = blob.stream.try_next().await.map_err(broken)? {
             component.extend_from_slice(&chunk);
             if component.len() > most_bytes {
-                return Err(refusal(format!("it is larger than {} MiB", most_bytes >> 20), "name a plugin"));
+                return Err(Diagnostic::invalid(
+                    format!("it is larger than {} MiB", most_bytes >> 20),
+                    "name a plugin",
+                ));
             }
             on_progress(component.len(), blob.content_length);
         }

@@ -22,6 +22,9 @@ pub struct Settings {
     /// The one certificate to trust, as PEM, for a client of a server that Berth itself set up.
     #[serde(skip)]
     pub pinned: Option<String>,
+    /// The socket that takes every request, for a client of this machine's daemon.
+    #[serde(skip)]
+    pub unix_socket: Option<PathBuf>,
 }
 
 pub(crate) fn literal_address(url: &Url) -> Option<IpAddr> {

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use berth_job::{Code, Diagnostic};
+
 use crate::bindings::berth::plugin::types::{Error, ErrorKind};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,8 +69,13 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, "\nhelp: {help}"))
+        Diagnostic::from(self.clone()).fmt(f)
+    }
+}
+
+impl From<Failure> for Diagnostic {
+    fn from(Failure { message, help, .. }: Failure) -> Self {
+        Self { help, ..Self::new(Code::Invalid, message) }
     }
 }
 

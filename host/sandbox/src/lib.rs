@@ -64,6 +64,6 @@ pub use needs::{Declared, Exposed, Gpus, HealthCheck, Image, Needs};
 pub use operation::{Container, JobHost, OpInput, Started};
 pub use outside::Outside;
 pub use plugin::{CallCounts, Plugin, Sandbox};
-pub use registry::{Entry, Plugins, SetupError, State, completed};
+pub use registry::{Entry, Plugins, State, completed};
 pub use resource::{Findings, ResourceSource, SpecInput};
 pub use source::{MOST_COMPONENT_BYTES, digest_of};

@@ -1,7 +1,7 @@
 //! What an operation's `check` found and declared.
 
-use berth_job::Problem;
 use berth_job::container::{PortRange, RegistryLogin};
+use berth_job::{Capacity, Problem};
 
 /// A need, with the place in `args` that asked for it.
 #[derive(Debug, Clone)]
@@ -44,9 +44,23 @@ pub struct Needs {
     pub gpus: Option<Declared<Gpus>>,
     /// In MiB.
     pub gpu_memory: Option<Declared<u64>>,
+    /// In thousandths of a CPU.
+    pub cpus: Option<Declared<u64>>,
+    /// In bytes.
+    pub memory: Option<Declared<u64>>,
+    /// In bytes.
+    pub disk: Option<Declared<u64>>,
     pub exposed: Vec<Declared<Exposed>>,
     pub health_checks: Vec<Declared<HealthCheck>>,
     /// JSON.
     pub resources: Vec<Declared<String>>,
     pub trusted_execution: Option<Declared<String>>,
+}
+
+impl Needs {
+    /// The CPUs, memory and disk that the op states.
+    pub fn capacity(&self) -> Capacity {
+        let amount = |declared: &Option<Declared<u64>>| declared.as_ref().map_or(0, |declared| declared.need);
+        Capacity { millicpus: amount(&self.cpus), memory: amount(&self.memory), disk: amount(&self.disk) }
+    }
 }

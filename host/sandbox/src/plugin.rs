@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use berth_job::Diagnostic;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use wasmtime::component::{Component, InstancePre};
 
@@ -16,9 +18,7 @@ use crate::failure::Unloadable;
 use crate::imports::memo::Memo;
 use crate::runtime::Runtime;
 use crate::source::Source;
-use crate::{
-    Contract, Failure, FailureKind, Kind, Manifest, Outside, PluginConfig, SetupError, WIT_VERSION, digest_of,
-};
+use crate::{Contract, Failure, FailureKind, Kind, Manifest, Outside, PluginConfig, WIT_VERSION, digest_of};
 
 /// What all plugins of a process share.
 pub struct Sandbox {
@@ -60,21 +60,23 @@ impl fmt::Display for Plugin {
 }
 
 impl Sandbox {
-    pub fn new(cache_folder: &Path) -> Result<Arc<Self>, SetupError> {
-        let runtime = Runtime::new().map_err(|cause| SetupError {
-            message: format!("cannot start the plugin sandbox: {cause:#}"),
-            help: "check this process's limits on memory and threads".into(),
+    pub fn new(cache_folder: &Path) -> Result<Arc<Self>, Diagnostic> {
+        let runtime = Runtime::new().map_err(|cause| {
+            Diagnostic::invalid(
+                format!("cannot start the plugin sandbox: {cause:#}"),
+                "check this process's limits on memory and threads",
+            )
         })?;
         Ok(Arc::new(Self { runtime, cache: Cache::open(cache_folder), counts: Mutex::default() }))
     }
 
     /// By the plugin's name.
     pub fn counts(&self) -> BTreeMap<String, CallCounts> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.counts.lock().clone()
     }
 
     pub(crate) fn count(&self, plugin: &str, add: impl FnOnce(&mut CallCounts)) {
-        add(self.counts.lock().unwrap_or_else(PoisonError::into_inner).entry(plugin.into()).or_default());
+        add(self.counts.lock().entry(plugin.into()).or_default());
     }
 
     /// Loads a component that `berth.toml` does not name, with no settings or grants.

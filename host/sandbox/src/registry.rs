@@ -7,18 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use berth_fields::{quote, suggest};
+use berth_job::Diagnostic;
 
 use crate::bundled::{self, BUNDLED};
 use crate::source::Source;
 use crate::{Failure, FailureKind, Kind, Outside, Plugin, PluginConfig, Sandbox, is_plugin_name};
-
-/// A mistake in `berth.toml`, or a machine on which no plugin can run.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct SetupError {
-    pub message: String,
-    pub help: String,
-}
 
 #[derive(Clone)]
 pub enum State {
@@ -61,7 +54,7 @@ impl Plugins {
         node_folder: &Path,
         sandbox: Arc<Sandbox>,
         outside: Arc<dyn Outside>,
-    ) -> Result<Self, SetupError> {
+    ) -> Result<Self, Diagnostic> {
         let mut plugins = Self { sandbox, outside, entries: Vec::new() };
         let loading = completed(configs).into_iter().map(async |(name, config)| {
             let source = source(&name, &config, node_folder)?;
@@ -70,7 +63,7 @@ impl Plugins {
                 Some(reason) => State::Off(reason),
                 None => plugins.load_entry(&entry).await.map_or_else(State::Broken, State::On),
             };
-            Ok(entry)
+            Ok::<_, Diagnostic>(entry)
         });
         let entries = futures_util::future::try_join_all(Vec::from_iter(loading)).await?;
         plugins.entries = entries;
@@ -223,18 +216,18 @@ fn why_off(name: &str, configs: &BTreeMap<String, PluginConfig>) -> Option<Strin
     configs.iter().find(|(_, config)| replaces(config)).map(|(other, _)| format!("{} replaces it", quote(other)))
 }
 
-fn source(name: &str, config: &PluginConfig, folder: &Path) -> Result<Source, SetupError> {
+fn source(name: &str, config: &PluginConfig, folder: &Path) -> Result<Source, Diagnostic> {
     if !is_plugin_name(name) {
-        let help = "use 1 to 64 lower-case letters, digits and `-`".into();
-        return Err(SetupError { message: format!("{} cannot name a plugin", quote(name)), help });
+        let help = "use 1 to 64 lower-case letters, digits and `-`";
+        return Err(Diagnostic::invalid(format!("{} cannot name a plugin", quote(name)), help));
     }
     let bundled = || bundled::find(name).map(|bundled| Source::Bundled(bundled.component));
     // A misspelt name must not leave on a plugin that the operator meant to turn off.
     config.file(name, folder).map(Source::File).or_else(bundled).ok_or_else(|| {
         let names: Vec<&str> = BUNDLED.iter().map(|bundled| bundled.name).collect();
-        SetupError {
-            message: format!("[plugins.{name}] has no `source`, and no bundled plugin has that name"),
-            help: format!("add `source = \"FILE.wasm\"`; or, for a bundled one, {}", suggest(name, &names)),
-        }
+        Diagnostic::invalid(
+            format!("[plugins.{name}] has no `source`, and no bundled plugin has that name"),
+            format!("add `source = \"FILE.wasm\"`; or, for a bundled one, {}", suggest(name, &names)),
+        )
     })
 }

@@ -1,114 +1,206 @@
-//! Sees one lease through: renews it, has the work done, and answers for it.
+//! Sees one lease through: it renews the lease, has the manager run the job, and settles the result.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
+use berth_job::state::EarlyEnd;
 use berth_job::units::now_ms;
+use berth_job::{Code, Diagnostic};
+use berth_manager::{ActiveJob, JobManager};
+use berth_runner::JobSnapshot;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::attempt::Attempt;
-use crate::shift::Backoff;
-use crate::source::{Ending, Ticket};
-use crate::{Shift, Source, SourceError, Stoppage};
+use crate::SourceError;
+use crate::source::{Attempt, JobSource, Renewal, Settlement, Ticket};
 
-/// From the order to hand work back to giving up on the source.
-const TIME_TO_HAND_BACK: Duration = Duration::from_secs(10);
+/// The time from the order to hand work back to giving up on the source.
+const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(10);
 const RENEWAL_RETRY: Duration = Duration::from_secs(1);
 
-pub(crate) enum Past<T> {
+/// How this process came by a lease.
+pub(crate) enum History<T> {
     Claimed,
-    /// By an earlier process, with or without an outcome.
+    /// An earlier daemon left the lease with a job, which the manager has resumed.
+    Adopted,
+    /// An earlier process left the lease, with or without an outcome.
     Left(Option<T>),
 }
 
-impl Shift {
-    pub(crate) async fn attend<S: Source>(&self, source: &S, ticket: &S::Ticket, past: Past<S::Outcome>) -> Ending {
-        let (control, lost) = Default::default();
-        let attempt = Attempt { node: self.node(), control, lost, background: self.background.clone() };
-        let killing = async {
-            tokio::select! { () = attempt.lost.cancelled() => {}, () = self.hand_back.cancelled() => {} }
-            attempt.control.stop.cancel();
-            attempt.control.kill.cancel();
+pub(crate) struct Attendant<S: JobSource> {
+    pub source: Arc<S>,
+    pub ticket: Arc<S::Ticket>,
+    pub manager: Arc<JobManager>,
+    pub attempt: Attempt,
+    /// Is cancelled when the work is to be killed and given back.
+    pub hand_back: CancellationToken,
+}
+
+impl<S: JobSource> Attendant<S> {
+    /// The error says that the source refuses this node. The result is then kept.
+    pub async fn attend(&self, history: History<S::Outcome>) -> Result<Settlement, Diagnostic> {
+        let is_fresh = matches!(history, History::Claimed);
+        let renewing = keep_lease(
+            self.source.clone(),
+            self.ticket.clone(),
+            self.manager.clone(),
+            self.attempt.lost.clone(),
+            is_fresh,
+        );
+        let _renewing = AbortOnDropHandle::new(tokio::spawn(renewing));
+        let giving_up = async {
             self.hand_back.cancelled().await;
-            tokio::time::sleep(TIME_TO_HAND_BACK).await;
+            tokio::time::sleep(HAND_BACK_TIMEOUT).await;
         };
-        let ending = tokio::select! {
-            ending = self.see_through(source, ticket, past, &attempt) => ending,
-            () = killing => Ending::Kept,
-            never = keep_lease(source, ticket, &attempt) => match never {},
+        let settlement = tokio::select! {
+            settlement = self.run_and_settle(history) => settlement?,
+            () = giving_up => Settlement::Kept,
         };
-        if ending != Ending::Kept {
-            let (node, job) = (&attempt.node, ticket.job());
+        if settlement != Settlement::Kept {
+            let node = &self.attempt.node;
+            let job = self.ticket.job();
             // In this order, or a crash could leave a result without its files.
             let settled = node.store.settle_assignment(job, now_ms()).map_err(std::io::Error::other);
             let removed = tokio::task::block_in_place(|| {
-                settled.and_then(|()| berth_cache::remove_tree(&node.stock.cache.task_of(job)))
+                settled.and_then(|()| berth_cache::remove_tree(&node.artifacts.cache.task_of(job)))
             });
             removed.unwrap_or_else(|cause| tracing::warn!(job, "cannot clean up: {cause}"));
         }
-        ending
+        Ok(settlement)
     }
 
-    async fn see_through<S: Source>(
-        &self,
-        source: &S,
-        ticket: &S::Ticket,
-        past: Past<S::Outcome>,
-        attempt: &Attempt,
-    ) -> Ending {
-        let (store, job, has_crashed) = (&attempt.node.store, ticket.job(), matches!(past, Past::Left(_)));
-        let outcome = match past {
-            Past::Left(outcome) => outcome,
-            Past::Claimed => match store.add_assignment(job, source.name(), ticket) {
-                Ok(()) => {
-                    let outcome = Some(source.perform(ticket, attempt).await);
-                    let outcome = outcome.filter(|_| !attempt.lost.is_cancelled() && !self.hand_back.is_cancelled());
-                    let saved = store.save_assignment_result(job, &outcome);
-                    saved.unwrap_or_else(|cause| tracing::warn!(job, "the result is not stored: {cause}"));
-                    outcome
-                }
+    async fn run_and_settle(&self, history: History<S::Outcome>) -> Result<Settlement, Diagnostic> {
+        let store = &self.attempt.node.store;
+        let job = self.ticket.job();
+        let outcome = match history {
+            History::Left(outcome) => return self.settle(outcome, true).await,
+            History::Adopted => Some(self.see_out(self.manager.active(job)).await),
+            History::Claimed => match store.add_assignment(job, self.source.name(), &*self.ticket) {
+                Ok(()) => self.submit().await,
                 Err(cause) => {
-                    source.hand_back(ticket, false, attempt).await.ok();
-                    return Ending::Failed(cause.to_string());
+                    self.source.hand_back(&self.ticket, false, &self.attempt).await.ok();
+                    return Ok(Settlement::Failed(cause.to_string()));
                 }
             },
         };
-        let mut backoff = Backoff::after_errors();
-        loop {
+        let outcome = outcome.filter(|_| !self.attempt.lost.is_cancelled() && !self.hand_back.is_cancelled());
+        let saved = store.save_assignment_result(job, &outcome);
+        saved.unwrap_or_else(|cause| tracing::warn!(job, "the result is not stored: {cause}"));
+        self.settle(outcome, false).await
+    }
+
+    /// Waits until the work is no longer this node's to do.
+    async fn given_up(&self) {
+        self.hand_back.run_until_cancelled(self.attempt.lost.cancelled()).await;
+    }
+
+    /// Gives `None` if the work was given up before it had a job.
+    async fn submit(&self) -> Option<S::Outcome> {
+        let request = tokio::select! {
+            request = self.source.request(&self.ticket, &self.attempt) => request,
+            () = self.given_up() => return None,
+        };
+        Some(match request {
+            Ok(request) => match self.manager.submit(request).await {
+                Ok(job) => self.see_out(job).await,
+                Err(refusal) => self.source.outcome(&self.ticket, Err(refusal), &self.attempt).await,
+            },
+            Err(outcome) => outcome,
+        })
+    }
+
+    /// Waits for the job's end. `job` is `None` if the manager is done with it already.
+    async fn see_out(&self, job: Option<Arc<ActiveJob>>) -> S::Outcome {
+        if let Some(job) = &job {
+            let killing = async {
+                self.given_up().await;
+                job.control.end_now(EarlyEnd::Stopped);
+                std::future::pending().await
+            };
+            tokio::select! {
+                biased;
+                () = job.ended() => {}
+                never = killing => never,
+                never = self.source.report(&self.ticket, job, &self.attempt) => match never {},
+            }
+        }
+        self.source.outcome(&self.ticket, self.last_state(job.as_deref()).await, &self.attempt).await
+    }
+
+    /// The result goes out while the job is still being cleaned up after, unless its end could not be stored.
+    async fn last_state(&self, job: Option<&ActiveJob>) -> Result<JobSnapshot, Diagnostic> {
+        let store = &self.attempt.node.store;
+        let id = self.ticket.job();
+        let flow = store.job(id)?.map(|record| record.flow).filter(|flow| flow.outcome.is_some());
+        let state = match (flow, job) {
+            (Some(flow), _) => Some(JobSnapshot { flow, ops: store.ops(id)? }),
+            (None, Some(job)) => Some(self.manager.last_state(job).await?),
+            (None, None) => None,
+        };
+        state
+            .filter(|state| state.flow.outcome.is_some())
+            .ok_or_else(|| Diagnostic::new(Code::Failed, "the node could not run the job to its end"))
+    }
+
+    /// Tries until the source has answered. Work with no outcome is handed back.
+    async fn settle(&self, outcome: Option<S::Outcome>, has_crashed: bool) -> Result<Settlement, Diagnostic> {
+        let Self { source, ticket, attempt, .. } = self;
+        // A lease may be short, so this does not back off as far as a claim does.
+        let longest = ticket.renewal().min(Duration::from_secs(30));
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(RENEWAL_RETRY.min(longest))
+            .with_max_delay(longest)
+            .without_max_times();
+        for pause in pauses.build() {
             let answer = match &outcome {
-                Some(outcome) => source.deliver(ticket, outcome, attempt).await,
+                Some(outcome) => source.settle(ticket, outcome, attempt).await,
                 None if attempt.lost.is_cancelled() => Err(SourceError::Lost),
-                None => source.hand_back(ticket, has_crashed, attempt).await.map(|()| Ending::HandedBack),
+                None => source.hand_back(ticket, has_crashed, attempt).await.map(|()| Settlement::HandedBack),
             };
             match answer {
-                Ok(ending) => return ending,
-                Err(SourceError::Lost) => return Ending::Lost,
-                Err(SourceError::Rejected(reason)) => return Ending::Failed(reason),
+                Ok(settlement) => return Ok(settlement),
+                Err(SourceError::Lost) => return Ok(Settlement::Lost),
+                Err(SourceError::Rejected(reason)) => return Ok(Settlement::Failed(reason)),
+                Err(SourceError::Denied(refusal)) => return Err(refusal),
                 Err(SourceError::Unreachable(cause)) => {
-                    tracing::warn!(job, "the result is kept for another try: {cause}")
-                }
-                Err(denied @ SourceError::Denied { .. }) => {
-                    self.stop_for(Stoppage::Source(denied));
-                    return Ending::Kept;
+                    tracing::warn!(job = ticket.job(), "the result is kept for another try: {cause}");
                 }
             }
-            // A lease may be short, so this does not back off as far as a claim does.
-            tokio::time::sleep(backoff.next().min(ticket.renewal())).await;
+            tokio::time::sleep(pause).await;
         }
+        Ok(Settlement::Kept)
     }
 }
 
-/// A source that cannot be reached may still hold the lease, so the work goes on.
-async fn keep_lease<S: Source>(source: &S, ticket: &S::Ticket, attempt: &Attempt) -> Infallible {
+/// Renews a lease until it is lost. A source that cannot be reached may still hold it, so the work goes on meanwhile.
+/// One that is not `is_fresh` may be about to run out, and is renewed at once.
+async fn keep_lease<S: JobSource>(
+    source: Arc<S>,
+    ticket: Arc<S::Ticket>,
+    manager: Arc<JobManager>,
+    lost: CancellationToken,
+    is_fresh: bool,
+) -> Infallible {
     let mut is_failing = false;
-    while !attempt.lost.is_cancelled() {
-        tokio::time::sleep(if is_failing { RENEWAL_RETRY.min(ticket.renewal()) } else { ticket.renewal() }).await;
-        let renewed = source.renew(ticket).await;
+    if is_fresh {
+        tokio::time::sleep(ticket.renewal()).await;
+    }
+    while !lost.is_cancelled() {
+        let renewed = source.renew(&ticket).await;
         match &renewed {
-            Err(SourceError::Lost) => attempt.lost.cancel(),
+            Ok(Renewal::Stop { kill }) => match manager.active(ticket.job()) {
+                Some(job) if *kill => job.control.end_now(EarlyEnd::Stopped),
+                Some(job) => job.control.end(EarlyEnd::Stopped),
+                None => {}
+            },
+            Err(SourceError::Lost) => lost.cancel(),
             Err(cause) if !is_failing => tracing::warn!(job = ticket.job(), "cannot renew the lease: {cause}"),
-            _ => {}
+            Ok(Renewal::GoOn) | Err(_) => {}
         }
         is_failing = renewed.is_err();
+        tokio::time::sleep(if is_failing { RENEWAL_RETRY.min(ticket.renewal()) } else { ticket.renewal() }).await;
     }
     std::future::pending().await
 }

@@ -1,19 +1,23 @@
-//! Where jobs come from: one work loop, and the sources that feed it.
+//! Where jobs come from, beside the daemon's API: one work loop, and the sources that feed it.
 //!
-//! Invariants: work is written down as soon as it is claimed; a result is kept until its source has answered for it;
-//! work whose lease is lost is killed, and says no more.
+//! A source claims work, renews its lease and settles its result. The job manager runs it.
+//!
+//! Invariants: work is recorded as soon as it is claimed; a result is kept until its source has answered for it; work
+//! whose lease is lost is killed, and says no more.
 
-mod attempt;
 mod attend;
-pub mod flashml;
-pub mod nats;
-mod shift;
+mod configured;
+mod flashml;
+mod nats;
 mod source;
 mod status;
+mod work_loop;
 
-pub use shift::{Shift, Stoppage};
-pub use source::{Source, SourceError};
-pub use status::{Activity, Running, Status};
+pub use configured::{ConfiguredSource, log_failed_checks, work_for_daemon};
+pub use flashml::{DeviceCode, Login};
+pub use source::SourceError;
+pub use status::{Activity, RunningTask, WorkStatus};
+pub use work_loop::{StopReason, WorkControl, WorkLoop};
 
 type Result<T, E = SourceError> = std::result::Result<T, E>;
 

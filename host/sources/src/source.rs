@@ -1,17 +1,21 @@
 //! What the work loop needs from a coordinator or a queue.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use berth_node::doctor::{Report, Scope};
-use berth_node::{Node, NodeError};
+use berth_doctor::{DoctorReport, Scope};
+use berth_job::{Code, Diagnostic};
+use berth_manager::{ActiveJob, JobManager, JobRequest};
+use berth_runner::{JobSnapshot, Node};
 use berth_store::StoreError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use crate::attempt::Attempt;
-use crate::{Result, Status};
+use crate::{Result, WorkStatus};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum SourceError {
@@ -24,25 +28,40 @@ pub enum SourceError {
     #[error("{0}")]
     Rejected(String),
     /// Nothing can be done there until the operator acts.
-    #[error("{message}")]
-    Denied { message: String, help: String },
+    #[error("{}", .0.message)]
+    Denied(Diagnostic),
 }
 
 impl SourceError {
     pub(crate) fn denied(message: impl ToString, help: impl ToString) -> Self {
-        Self::Denied { message: message.to_string(), help: help.to_string() }
+        Self::Denied(Diagnostic::invalid(message, help))
     }
 }
 
 impl From<StoreError> for SourceError {
     fn from(error: StoreError) -> Self {
-        Self::denied(&error, error.help())
+        Self::Denied(error.into())
     }
 }
 
-impl From<NodeError> for SourceError {
-    fn from(error: NodeError) -> Self {
-        Self::Rejected(error.to_string())
+impl From<Diagnostic> for SourceError {
+    fn from(error: Diagnostic) -> Self {
+        match error.code {
+            Code::Unreachable => Self::Unreachable(error.message),
+            _ => Self::Rejected(error.to_string()),
+        }
+    }
+}
+
+impl From<SourceError> for Diagnostic {
+    fn from(error: SourceError) -> Self {
+        match error {
+            SourceError::Denied(diagnostic) => diagnostic,
+            SourceError::Unreachable(message) => {
+                Self::new(Code::Unreachable, message).with_help("check the address, and that the server runs")
+            }
+            other => Self::new(Code::Invalid, other),
+        }
     }
 }
 
@@ -53,9 +72,30 @@ impl From<std::io::Error> for SourceError {
 }
 
 /// The node, and what the doctor last said of it.
-pub struct Station {
+pub struct NodeSnapshot {
     pub node: Arc<Node>,
-    pub report: Arc<Report>,
+    pub report: Arc<DoctorReport>,
+    pub manager: Arc<JobManager>,
+}
+
+/// One go at one piece of work.
+pub struct Attempt {
+    /// The node as it was configured when the work was claimed.
+    pub node: Arc<Node>,
+    /// Is cancelled once the lease is lost.
+    pub lost: CancellationToken,
+    /// The doctor's clean-ups, which the process waits for before it exits.
+    pub background: TaskTracker,
+}
+
+/// What a source says when a lease is renewed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Renewal {
+    GoOn,
+    /// Someone has asked the source to stop the job. The lease still holds, so the result is wanted.
+    Stop {
+        kill: bool,
+    },
 }
 
 /// A lease on one piece of work. What is serialized of it is stored in the clear, and is enough to answer for it.
@@ -67,12 +107,12 @@ pub trait Ticket: Serialize + DeserializeOwned + Send + Sync + 'static {
     fn attempt(&self) -> u32;
     /// The time between renewals.
     fn renewal(&self) -> Duration;
-    /// How many it takes at least.
+    /// The fewest GPUs that this work needs.
     fn gpus(&self) -> u64;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Ending {
+pub enum Settlement {
     Accepted,
     /// The source has the failure as the work's result.
     FailedForGood(String),
@@ -86,8 +126,16 @@ pub enum Ending {
     Kept,
 }
 
+impl Settlement {
+    /// Whether no node will get the work again.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Accepted | Self::FailedForGood(_))
+    }
+}
+
+/// A place that hands out work. It never runs anything itself.
 #[async_trait]
-pub trait Source: Send + Sync + 'static {
+pub trait JobSource: Send + Sync + 'static {
     type Ticket: Ticket;
     type Outcome: Serialize + DeserializeOwned + Send + Sync;
     const SCOPE: Scope<'static>;
@@ -95,17 +143,27 @@ pub trait Source: Send + Sync + 'static {
     /// Its address, without credentials.
     fn name(&self) -> &str;
     /// The node's heartbeat, which also joins if that is needed. Gives what the source calls the node.
-    async fn announce(&self, station: &Station, status: &Status) -> Result<String>;
-    async fn claim(&self, station: &Station, status: &Status) -> Result<Option<Self::Ticket>>;
+    async fn announce(&self, snapshot: &NodeSnapshot, status: &WorkStatus) -> Result<String>;
+    async fn claim(&self, snapshot: &NodeSnapshot, status: &WorkStatus) -> Result<Option<Self::Ticket>>;
     /// Ends when there may be something to claim.
     async fn news(&self) {
         std::future::pending().await
     }
-    async fn renew(&self, ticket: &Self::Ticket) -> Result<()>;
-    /// Ends soon after the attempt's control has been told to stop.
-    async fn perform(&self, ticket: &Self::Ticket, attempt: &Attempt) -> Self::Outcome;
-    /// It may be called again, by this process or a later one, until it has given an ending.
-    async fn deliver(&self, ticket: &Self::Ticket, outcome: &Self::Outcome, attempt: &Attempt) -> Result<Ending>;
+    /// Runs on a task of its own, so it must use nothing that other work can hold up, such as the database.
+    async fn renew(&self, ticket: &Self::Ticket) -> Result<Renewal>;
+    /// Fetches the work's inputs, and makes its job. The error is the outcome of work that cannot run.
+    async fn request(&self, ticket: &Self::Ticket, attempt: &Attempt) -> Result<JobRequest, Self::Outcome>;
+    /// Keeps the source informed while the job runs. After a daemon's restart it is called again for the same job.
+    async fn report(&self, ticket: &Self::Ticket, job: &ActiveJob, attempt: &Attempt) -> Infallible;
+    /// The outcome of a job that has ended, or that the manager has refused.
+    async fn outcome(
+        &self,
+        ticket: &Self::Ticket,
+        ended: Result<JobSnapshot, Diagnostic>,
+        attempt: &Attempt,
+    ) -> Self::Outcome;
+    /// Gives the source the outcome. It may be called again, by this process or a later one, until it has given a settlement.
+    async fn settle(&self, ticket: &Self::Ticket, outcome: &Self::Outcome, attempt: &Attempt) -> Result<Settlement>;
     /// For work that has no outcome. `has_crashed` if that is because an earlier process died.
     async fn hand_back(&self, ticket: &Self::Ticket, has_crashed: bool, attempt: &Attempt) -> Result<()>;
     async fn leave(&self) {}

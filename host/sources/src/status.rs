@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::source::Ending;
+use crate::source::Settlement;
 
 /// The first is longer than a poll, so that another node gets the next try at what has just failed here.
 const RESTS: [Duration; 2] = [Duration::from_millis(1500), Duration::from_secs(30)];
@@ -30,7 +30,7 @@ pub enum Activity {
 }
 
 #[derive(Debug, Clone)]
-pub struct Running {
+pub struct RunningTask {
     pub label: String,
     pub attempt: u32,
     pub since: Instant,
@@ -39,7 +39,7 @@ pub struct Running {
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status {
+pub struct WorkStatus {
     pub source: String,
     /// What the source calls this node.
     pub node: Option<String>,
@@ -55,7 +55,7 @@ pub struct Status {
     pub slots: usize,
     /// By job.
     #[serde(skip)]
-    pub running: BTreeMap<String, Running>,
+    pub running: BTreeMap<String, RunningTask>,
     #[serde(skip)]
     pub heartbeat: Option<Instant>,
     /// Its label, and how long it took.
@@ -64,9 +64,6 @@ pub struct Status {
     /// Why the source cannot be reached.
     #[serde(skip)]
     pub trouble: Option<String>,
-    /// Those that no node will get again.
-    #[serde(skip)]
-    pub(crate) concluded: u64,
     /// Failures since the last success, or the last checks.
     #[serde(skip)]
     pub(crate) streak: u32,
@@ -74,39 +71,57 @@ pub struct Status {
     pub(crate) rest: Option<Rest>,
 }
 
-impl Status {
-    pub(crate) fn count(&mut self, job: &str, ending: &Ending) {
-        let Some(Running { label, attempt, since, .. }) = self.running.remove(job) else { return };
+impl WorkStatus {
+    /// The work of two sources together.
+    pub fn and(mut self, other: Self) -> Self {
+        self.source = format!("{} and {}", self.source, other.source);
+        self.node = self.node.or(other.node);
+        self.accepted += other.accepted;
+        self.failed += other.failed;
+        self.lost += other.lost;
+        self.handed_back += other.handed_back;
+        self.kept += other.kept;
+        self.slots += other.slots;
+        self.running.extend(other.running);
+        self.heartbeat = self.heartbeat.min(other.heartbeat);
+        self.last_accepted = self.last_accepted.or(other.last_accepted);
+        self.trouble = self.trouble.or(other.trouble);
+        self
+    }
+
+    pub(crate) fn count(&mut self, job: &str, settlement: &Settlement) {
+        let Some(RunningTask { label, attempt, since, .. }) = self.running.remove(job) else { return };
         let (task, seconds) = (label.as_str(), since.elapsed().as_millis() as f64 / 1000.0);
-        match ending {
-            Ending::Accepted => tracing::info!(task, attempt, job, seconds, "accepted"),
-            Ending::FailedForGood(reason) | Ending::Failed(reason) => {
+        match settlement {
+            Settlement::Accepted => tracing::info!(task, attempt, job, seconds, "accepted"),
+            Settlement::FailedForGood(reason) | Settlement::Failed(reason) => {
                 tracing::warn!(task, attempt, job, seconds, reason, "failed")
             }
-            Ending::Declined(reason) => tracing::warn!(task, attempt, job, seconds, reason, "not accepted"),
-            Ending::Lost => tracing::warn!(task, attempt, job, seconds, "lease lost"),
-            Ending::HandedBack => tracing::info!(task, attempt, job, seconds, "handed back"),
-            Ending::Kept => {
+            Settlement::Declined(reason) => tracing::warn!(task, attempt, job, seconds, reason, "not accepted"),
+            Settlement::Lost => tracing::warn!(task, attempt, job, seconds, "lease lost"),
+            Settlement::HandedBack => tracing::info!(task, attempt, job, seconds, "handed back"),
+            Settlement::Kept => {
                 tracing::warn!(task, attempt, job, "kept for the next start, since the source has not answered")
             }
         }
-        *match ending {
-            Ending::Accepted => &mut self.accepted,
-            Ending::FailedForGood(_) | Ending::Failed(_) | Ending::Declined(_) => &mut self.failed,
-            Ending::Lost => &mut self.lost,
-            Ending::HandedBack => &mut self.handed_back,
-            Ending::Kept => &mut self.kept,
+        *match settlement {
+            Settlement::Accepted => &mut self.accepted,
+            Settlement::FailedForGood(_) | Settlement::Failed(_) | Settlement::Declined(_) => &mut self.failed,
+            Settlement::Lost => &mut self.lost,
+            Settlement::HandedBack => &mut self.handed_back,
+            Settlement::Kept => &mut self.kept,
         } += 1;
-        self.concluded += u64::from(matches!(ending, Ending::Accepted | Ending::FailedForGood(_)));
-        self.streak = self.streak.saturating_add(matches!(ending, Ending::Failed(_) | Ending::FailedForGood(_)).into());
-        if matches!(ending, Ending::Failed(_)) {
+        self.streak = self
+            .streak
+            .saturating_add(matches!(settlement, Settlement::Failed(_) | Settlement::FailedForGood(_)).into());
+        if matches!(settlement, Settlement::Failed(_)) {
             let ([first, longest], last) = (RESTS, self.rest.take().filter(|rest| rest.label == label));
             self.rest = Some(Rest {
                 label,
                 since: Instant::now(),
                 length: last.map_or(first, |last| longest.min(last.length * 2)),
             });
-        } else if *ending == Ending::Accepted {
+        } else if *settlement == Settlement::Accepted {
             (self.streak, self.last_accepted) = (0, Some((label, since.elapsed())));
         }
     }
@@ -118,13 +133,14 @@ mod tests {
 
     #[test]
     fn only_failures_add_to_the_streak_and_only_a_repeated_one_to_the_rest() {
-        let (mut status, failed) = (Status::default(), Ending::Failed(String::new()));
-        let endings = [("a", &failed), ("a", &failed), ("b", &Ending::Lost), ("b", &failed), ("c", &Ending::Accepted)];
-        let seen = endings.map(|(label, ending)| {
+        let (mut status, failed) = (WorkStatus::default(), Settlement::Failed(String::new()));
+        let endings =
+            [("a", &failed), ("a", &failed), ("b", &Settlement::Lost), ("b", &failed), ("c", &Settlement::Accepted)];
+        let seen = endings.map(|(label, settlement)| {
             status
                 .running
-                .insert("job".into(), Running { label: label.into(), attempt: 1, since: Instant::now(), gpus: 0 });
-            status.count("job", ending);
+                .insert("job".into(), RunningTask { label: label.into(), attempt: 1, since: Instant::now(), gpus: 0 });
+            status.count("job", settlement);
             (status.streak, status.rest.as_ref().unwrap().length.as_millis())
         });
         assert_eq!(seen, [(1, 1500), (2, 3000), (2, 3000), (3, 1500), (0, 1500)]);

@@ -31,6 +31,12 @@ impl Store {
         self.rows(sql, [source], |row| Ok((from_json(row, 0)?, from_json(row, 1)?)))
     }
 
+    /// The source that has yet to get the result of a job, if there is one.
+    pub fn unsettled_source_of(&self, job: &str) -> Result<Option<String>> {
+        let sql = "SELECT source FROM assignments WHERE job = ? AND settled_at IS NULL";
+        Ok(self.rows(sql, [job], |row| row.get(0))?.pop())
+    }
+
     pub fn assignments_settled_before(&self, time: i64) -> Result<Vec<String>> {
         self.rows("SELECT job FROM assignments WHERE settled_at < ?", [time], |row| row.get(0))
     }

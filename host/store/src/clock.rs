@@ -20,6 +20,7 @@ const TOLERANCE: i64 = 1000;
 const MAX_DOWNTIME: i64 = 24 * 3_600_000;
 /// A reading that shows nothing new is stored no more often than this.
 const SAVE_INTERVAL: i64 = 60_000;
+const SAVE_TIMEOUT: Duration = Duration::from_millis(50);
 const MAX_PERIODS: usize = 256;
 
 /// The machine's clocks at one instant.
@@ -151,12 +152,13 @@ impl Store {
     /// Reads the machine's clocks. A change of the time of day is noticed only between two calls.
     pub fn clock(&self) -> Result<Clock> {
         let sql = "SELECT coalesce(clock, 'null') FROM node";
-        let stored: Option<Clock> = self.with(|db| db.prepare_cached(sql)?.query_one([], |row| from_json(row, 0)))?;
+        let stored: Option<Clock> = self.read(|db| db.prepare_cached(sql)?.query_one([], |row| from_json(row, 0)))?;
         let is_new = stored.is_none();
         let mut clock = stored.unwrap_or_else(|| Clock::starting_at(Reading::now()));
         if clock.advance_to(Reading::now()) || is_new {
-            let saved = self.with(|db| db.execute("UPDATE node SET clock = ?", [to_json(&clock)?]).map(drop));
-            saved.or_else(crate::StoreError::unless_full)?;
+            // A reading that cannot be stored now is made again at the next call, so this hardly waits for a writer.
+            let save = |db: &rusqlite::Connection| db.execute("UPDATE node SET clock = ?", [to_json(&clock)?]);
+            self.write_within(SAVE_TIMEOUT, save).map(drop).or_else(crate::StoreError::unless_full)?;
         }
         Ok(clock)
     }

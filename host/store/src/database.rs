@@ -1,33 +1,36 @@
-//! Opens the SQLite database: checks that it is ours and sound, then migrates it.
+//! The connections to the SQLite database. One writes, and any number read.
+//!
+//! Invariants: a read never waits for a write; a write waits for another process's for as long as that takes; no call
+//! holds up the async runtime's other tasks.
 
 use std::fs::{File, OpenOptions};
 use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::types::Type;
-use rusqlite::{Connection, ErrorCode, Row, Transaction, TransactionBehavior};
-use rusqlite_migration::{M, Migrations};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row, Transaction, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
+use crate::error::classify;
+use crate::format::{check_whole, migrate, verify};
 use crate::{Home, Result, StoreError, create_private_dir};
 
-/// A released entry never changes. The format version is the number of entries.
-const MIGRATIONS: &[&str] = &[
-    concat!("PRAGMA application_id = 1112691784;", include_str!("migrations/1.sql")),
-    include_str!("migrations/2.sql"),
-];
-/// "BRTH".
-const APPLICATION_ID: i64 = 0x4252_5448;
-/// A larger file is not read whole at every start; damage then shows when a query meets it.
-const MOST_BYTES_TO_CHECK: u64 = 4 << 20;
+/// A write that has waited this long for another process says so in the log, and waits on.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// More readers are opened when they are needed, and closed again.
+const MAX_IDLE_READERS: usize = 2;
 
 pub struct Store {
-    connection: Mutex<Connection>,
+    /// These close before the writer, since only a last connection that can write removes the write-ahead log.
+    idle_readers: Mutex<Vec<Connection>>,
+    writer: Mutex<Connection>,
+    sharing: Sharing,
     pub(crate) home: Home,
     path: PathBuf,
     node_id: String,
@@ -42,7 +45,7 @@ enum Sharing {
 
 impl Store {
     pub fn open(home: &Home) -> Result<Self> {
-        let store = Self::connect(home, Sharing::Shared).map_err(|error| match error {
+        let store = blocking(|| Self::connect(home, Sharing::Shared)).map_err(|error| match error {
             // SQLite reports a plain I/O error when it has no room for its shared index.
             StoreError::Database { path, .. } if home.is_disk_full() => StoreError::Full { path },
             other => other,
@@ -84,7 +87,7 @@ impl Store {
         }
         let failed = |cause| classify(&path, &cause);
         let mut connection = Connection::open(&path).map_err(failed)?;
-        connection.busy_timeout(Duration::from_secs(30)).map_err(failed)?;
+        connection.busy_timeout(BUSY_TIMEOUT).map_err(failed)?;
         if sharing == Sharing::Exclusive {
             connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE").map_err(failed)?;
         }
@@ -93,11 +96,16 @@ impl Store {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(failed)?;
         let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON";
         connection.execute_batch(pragmas).map_err(failed)?;
-        Migrations::from_iter(MIGRATIONS.iter().copied().map(M::up))
-            .to_latest(&mut connection)
-            .map_err(|cause| StoreError::Database { path: path.clone(), cause: cause.to_string() })?;
+        migrate(&mut connection, home)?;
         let node_id = connection.query_one("SELECT id FROM node", [], |row| row.get(0)).map_err(failed)?;
-        Ok(Self { connection: Mutex::new(connection), home: home.clone(), path, node_id })
+        Ok(Self {
+            writer: Mutex::new(connection),
+            idle_readers: Mutex::default(),
+            sharing,
+            home: home.clone(),
+            path,
+            node_id,
+        })
     }
 
     pub fn home(&self) -> &Home {
@@ -109,100 +117,137 @@ impl Store {
         &self.node_id
     }
 
-    /// Fails unless a change can be stored. With `whole`, reads all of the file for damage too.
+    /// Fails unless a change can be stored soon. With `whole`, reads all of the file for damage too.
     pub fn check(&self, whole: bool) -> Result<()> {
         if whole {
-            check_whole(&self.connection.lock().unwrap_or_else(PoisonError::into_inner), &self.path)?;
+            self.read(|db| Ok(check_whole(db, &self.path)))??;
         }
         // The update below changes no page, so it needs no space.
         if self.home.is_disk_full() {
             return Err(StoreError::Full { path: self.path.clone() });
         }
-        self.change("UPDATE node SET id = id", [])
-    }
-
-    pub(crate) fn with<T>(&self, query: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
-        query(&mut connection).map_err(|cause| classify(&self.path, &cause))
-    }
-
-    /// Takes the write lock first, so two processes cannot both read and then act on what they read.
-    pub(crate) fn write<T>(&self, change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T>) -> Result<T> {
-        self.with(|connection| transact(connection, change))
-    }
-
-    /// Is on the disk when it returns. Other changes outlast this process, but not always a power cut.
-    pub(crate) fn write_durably<T>(&self, change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T>) -> Result<T> {
-        self.with(|connection| {
-            connection.pragma_update(None, "synchronous", "FULL")?;
-            let outcome = transact(connection, change);
-            connection.pragma_update(None, "synchronous", "NORMAL").and(outcome)
+        let stored = self.write_within(BUSY_TIMEOUT, |db| db.execute("UPDATE node SET id = id", []).map(drop))?;
+        stored.ok_or_else(|| StoreError::Database {
+            path: self.path.clone(),
+            cause: "another process has locked it".into(),
         })
     }
 
-    pub(crate) fn change_durably(&self, sql: &str, params: impl rusqlite::Params) -> Result<usize> {
+    pub(crate) fn read<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let read = || {
+            if self.sharing == Sharing::Exclusive {
+                return query(&self.writer.lock());
+            }
+            let idle = self.idle_readers.lock().pop();
+            let reader =
+                idle.map_or_else(|| Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY), Ok)?;
+            let outcome = query(&reader);
+            let mut idle = self.idle_readers.lock();
+            if idle.len() < MAX_IDLE_READERS {
+                idle.push(reader);
+            }
+            outcome
+        };
+        blocking(read).map_err(|cause| classify(&self.path, &cause))
+    }
+
+    /// Takes the write lock first, so two processes cannot both read and then act on what they read.
+    pub(crate) fn write<T>(&self, change: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        blocking(|| self.transact(&self.writer.lock(), change)).map_err(|cause| classify(&self.path, &cause))
+    }
+
+    /// The change is on the disk when this returns. Other changes outlast this process, but not always a power cut.
+    pub(crate) fn write_durably<T>(&self, change: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let write = || {
+            let writer = self.writer.lock();
+            writer.pragma_update(None, "synchronous", "FULL")?;
+            let outcome = self.transact(&writer, change);
+            writer.pragma_update(None, "synchronous", "NORMAL").and(outcome)
+        };
+        blocking(write).map_err(|cause| classify(&self.path, &cause))
+    }
+
+    /// Gives `None`, and changes nothing, if the write lock cannot be had within about `limit`.
+    pub(crate) fn write_within<T>(
+        &self,
+        limit: Duration,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>> {
+        let write = || {
+            let Some(writer) = self.writer.try_lock_for(limit) else { return Ok(None) };
+            writer.busy_timeout(limit)?;
+            let begun = begin(&writer);
+            writer.busy_timeout(BUSY_TIMEOUT)?;
+            begun?.map(|transaction| commit_after(transaction, change)).transpose()
+        };
+        blocking(write).map_err(|cause| classify(&self.path, &cause))
+    }
+
+    fn transact<T>(
+        &self,
+        writer: &Connection,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> rusqlite::Result<T> {
+        loop {
+            match begin(writer)? {
+                Some(transaction) => return commit_after(transaction, change),
+                None => tracing::warn!("waiting for another process, which has locked {}", self.path.display()),
+            }
+        }
+    }
+
+    pub(crate) fn change_durably(&self, sql: &str, params: impl Params) -> Result<usize> {
         self.write_durably(|db| db.execute(sql, params))
     }
 
-    pub(crate) fn change(&self, sql: &str, params: impl rusqlite::Params) -> Result<()> {
-        self.with(|connection| connection.prepare_cached(sql)?.execute(params).map(drop))
+    pub(crate) fn change(&self, sql: &str, params: impl Params) -> Result<()> {
+        self.write(|db| db.prepare_cached(sql)?.execute(params).map(drop))
+    }
+
+    /// Makes a change whose statement ends in `RETURNING`, and gives its last row.
+    pub(crate) fn change_returning<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>> {
+        self.write(|db| db.prepare_cached(sql)?.query_map(params, read)?.last().transpose())
     }
 
     pub(crate) fn rows<T>(
         &self,
         sql: &str,
-        params: impl rusqlite::Params,
+        params: impl Params,
         read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
-        self.with(|connection| connection.prepare_cached(sql)?.query_map(params, read)?.collect())
+        self.read(|db| db.prepare_cached(sql)?.query_map(params, read)?.collect())
     }
 }
 
-fn transact<T>(
-    connection: &mut Connection,
-    change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T>,
+/// Runs work that may wait for a disk or a lock. The async runtime first hands this thread's other tasks to another.
+///
+/// The calling task itself waits. So it must hold no lock that a reader takes, unless it takes that inside `work`.
+pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}
+
+/// Gives `None` if another process still has the write lock after the connection's busy timeout.
+fn begin(writer: &Connection) -> rusqlite::Result<Option<Transaction<'_>>> {
+    match Transaction::new_unchecked(writer, TransactionBehavior::Immediate) {
+        Err(cause) if cause.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(None),
+        begun => begun.map(Some),
+    }
+}
+
+fn commit_after<T>(
+    transaction: Transaction<'_>,
+    change: impl FnOnce(&Connection) -> rusqlite::Result<T>,
 ) -> rusqlite::Result<T> {
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let outcome = change(&transaction)?;
     transaction.commit().map(|()| outcome)
-}
-
-fn verify(connection: &Connection, path: &Path) -> Result<()> {
-    let failed = |cause| classify(path, &cause);
-    let number = |sql| connection.query_one(sql, [], |row| row.get::<_, i64>(0)).map_err(failed);
-    let damaged = |cause: &str| Err(StoreError::Damaged { path: path.into(), cause: cause.into() });
-    let (found, known) = (number("PRAGMA user_version")?, i64::try_from(MIGRATIONS.len()).unwrap_or(i64::MAX));
-    let is_new = found == 0 && number("SELECT count(*) FROM sqlite_schema")? == 0;
-    if !is_new && (number("PRAGMA application_id")? != APPLICATION_ID || found < 1) {
-        return damaged("it is not a Berth database");
-    }
-    if found > known {
-        return Err(StoreError::Newer { path: path.into(), found, known });
-    }
-    if path.metadata().is_ok_and(|file| file.len() <= MOST_BYTES_TO_CHECK) {
-        check_whole(connection, path)?;
-    }
-    Ok(())
-}
-
-fn check_whole(connection: &Connection, path: &Path) -> Result<()> {
-    let verdict = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
-    match &*verdict.map_err(|cause| classify(path, &cause))? {
-        "ok" => Ok(()),
-        faults => {
-            Err(StoreError::Damaged { path: path.into(), cause: faults.lines().last().unwrap_or_default().into() })
-        }
-    }
-}
-
-fn classify(path: &Path, error: &rusqlite::Error) -> StoreError {
-    let (path, cause) = (path.into(), error.to_string());
-    match error.sqlite_error_code() {
-        Some(ErrorCode::DiskFull) => StoreError::Full { path },
-        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => StoreError::Damaged { path, cause },
-        _ if matches!(error, rusqlite::Error::FromSqlConversionFailure(..)) => StoreError::Damaged { path, cause },
-        _ => StoreError::Database { path, cause },
-    }
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> rusqlite::Result<String> {
@@ -226,5 +271,25 @@ mod tests {
             std::thread::scope(|scope| [(); 8].map(|()| scope.spawn(open)).map(|it| it.join().unwrap()).into());
         assert_eq!(ids[0].len(), 16);
         assert!(ids.iter().all(|id| *id == ids[0]));
+    }
+
+    #[test]
+    fn a_read_goes_on_while_a_write_waits_for_another_process() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::new(folder.path());
+        let store = Store::open(&home).unwrap();
+        let other = Connection::open(home.database()).unwrap();
+        other.execute_batch("BEGIN IMMEDIATE").unwrap();
+        std::thread::scope(|scope| {
+            let writing = scope.spawn(|| store.set_ingress_port(80));
+            while !store.writer.is_locked() {
+                std::thread::yield_now();
+            }
+            assert_eq!(store.ingress_port().unwrap(), None);
+            store.clock().unwrap();
+            other.execute_batch("COMMIT").unwrap();
+            writing.join().unwrap().unwrap();
+        });
+        assert_eq!(store.ingress_port().unwrap(), Some(80));
     }
 }

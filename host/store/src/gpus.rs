@@ -1,23 +1,44 @@
 //! Which job holds which GPU. [`Store::mark_cleaned`] ends a lease, so it outlasts the job's containers.
 
-use rusqlite::{Row, params};
+use rusqlite::{Connection, Row, params};
 
 use crate::{Result, Store};
 
 const ALL_LEASES: &str =
-    "SELECT uuid, gpu_leases.job, is_shared, engine FROM gpu_leases JOIN jobs ON jobs.id = gpu_leases.job";
+    "SELECT uuid, gpu_leases.job, is_shared, mebibytes, engine FROM gpu_leases JOIN jobs ON jobs.id = gpu_leases.job";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct GpuLease {
     pub uuid: String,
     pub job: String,
-    /// Other jobs that share may have it too.
+    /// Whether other jobs that share may have the GPU too.
     pub is_shared: bool,
+    /// The part of the GPU's memory that the job has stated.
+    pub mebibytes: u64,
     pub engine: String,
 }
 
+/// The GPUs that a job is to lease.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct GpuGrant {
+    /// Each GPU's UUID, with the MiB of it that the job has stated.
+    pub gpus: Vec<(String, u64)>,
+    pub is_shared: bool,
+}
+
 fn lease(row: &Row<'_>) -> rusqlite::Result<GpuLease> {
-    Ok(GpuLease { uuid: row.get(0)?, job: row.get(1)?, is_shared: row.get(2)?, engine: row.get(3)? })
+    let (uuid, job, is_shared, mebibytes, engine) = row.try_into()?;
+    Ok(GpuLease { uuid, job, is_shared, mebibytes, engine })
+}
+
+pub(crate) fn insert_leases(db: &Connection, job: &str, grant: &GpuGrant) -> rusqlite::Result<()> {
+    for (uuid, mebibytes) in &grant.gpus {
+        db.execute(
+            "INSERT OR IGNORE INTO gpu_leases VALUES (?, ?, ?, ?)",
+            params![uuid, job, grant.is_shared, mebibytes],
+        )?;
+    }
+    Ok(())
 }
 
 impl Store {
@@ -25,22 +46,12 @@ impl Store {
         self.rows(ALL_LEASES, [], lease)
     }
 
-    /// Leases the UUIDs that `choose` picks in view of the present leases, unless the job has its own already. No other process comes between the two.
-    pub fn lease_gpus(
-        &self,
-        job: &str,
-        is_shared: bool,
-        choose: impl FnOnce(&[GpuLease]) -> Option<Vec<String>>,
-    ) -> Result<Option<Vec<String>>> {
+    /// Leases what `choose` picks in view of the present leases, with no other process in between. Gives whether it
+    /// picked any.
+    pub fn lease_gpus(&self, job: &str, choose: impl FnOnce(&[GpuLease]) -> Option<GpuGrant>) -> Result<bool> {
         self.write(|db| {
             let held: Vec<GpuLease> = db.prepare_cached(ALL_LEASES)?.query_map([], lease)?.collect::<Result<_, _>>()?;
-            let own: Vec<String> =
-                held.iter().filter(|lease| lease.job == job).map(|lease| lease.uuid.clone()).collect();
-            let chosen = if own.is_empty() { choose(&held) } else { Some(own) };
-            for uuid in chosen.iter().flatten() {
-                db.execute("INSERT OR IGNORE INTO gpu_leases VALUES (?, ?, ?)", params![uuid, job, is_shared])?;
-            }
-            Ok(chosen)
+            choose(&held).map_or(Ok(false), |grant| insert_leases(db, job, &grant).map(|()| true))
         })
     }
 }

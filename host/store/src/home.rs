@@ -55,6 +55,10 @@ impl Home {
         self.job(job).join(format!("{op}.log"))
     }
 
+    pub fn results(&self, job: &str, op: usize) -> PathBuf {
+        self.job(job).join(format!("{op}.results.json"))
+    }
+
     pub fn history(&self, job: &str) -> PathBuf {
         self.job(job).join("history.jsonl")
     }

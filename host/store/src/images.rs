@@ -44,13 +44,13 @@ impl Store {
     pub fn use_image(&self, engine: &str, reference: &str, now: i64) -> Result<Option<PulledImage>> {
         let sql = "UPDATE images SET used_at = ? WHERE engine = ? AND reference = ? RETURNING image_id, pulled_at";
         let read = |row: &rusqlite::Row<'_>| Ok(PulledImage { image_id: row.get(0)?, pulled_at: row.get(1)? });
-        Ok(self.rows(sql, params![now, engine, reference], read)?.pop())
+        self.change_returning(sql, params![now, engine, reference], read)
     }
 
     /// Until it is settled, whatever this pull may have fetched counts as private. Returns the pull's id.
     pub fn begin_private_pull(&self, engine: &str, image: &ImageRef, prior_image_id: Option<&str>) -> Result<i64> {
         let values = params![engine, image.repository(), image.to_string(), prior_image_id];
-        self.with(|db| db.prepare_cached("INSERT INTO private_pulls VALUES (NULL, ?, ?, ?, ?, NULL)")?.insert(values))
+        self.write(|db| db.prepare_cached("INSERT INTO private_pulls VALUES (NULL, ?, ?, ?, ?, NULL)")?.insert(values))
     }
 
     /// `fetched` is the image that the pull brought, if it brought one that was not there before.
@@ -84,7 +84,7 @@ impl Store {
 
     pub fn was_served(&self, repository: &str, item: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM served WHERE repository = ? AND item = ?";
-        self.with(|db| db.prepare_cached(sql)?.exists([repository, item]))
+        self.read(|db| db.prepare_cached(sql)?.exists([repository, item]))
     }
 }
 

@@ -1,109 +1,229 @@
-//! Jobs and the state of their ops.
+//! Jobs, and the state of their ops.
 
-use berth_job::state::{FlowState, OpState};
-use rusqlite::{Connection, Row, params};
+use std::time::Duration;
+
+use berth_job::state::{EarlyEnd, FlowState, OpState};
+use berth_job::units::now_ms;
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use crate::database::{from_json, to_json};
 use crate::{Result, Store};
 
-pub struct NewJob<'a> {
-    pub flow: &'a FlowState,
-    pub ops: &'a [OpState],
-    /// The file or URL that it came from, without credentials.
-    pub source: &'a str,
-    pub engine: &'a str,
-    /// The name and digest of each plugin that it uses.
-    pub plugins: &'a [(String, String)],
+/// The door through which a job came.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JobOrigin {
+    /// `berth run`.
+    Run,
+    /// The daemon's API, and so `berth submit`.
+    Api,
+    /// A job source, such as a fleet's queue.
+    Source,
+    /// The doctor, whose containers need a job so that a sweep finds them.
+    Doctor,
 }
 
+/// What becomes of a job when its process dies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Recovery {
+    /// Its containers go on, and the next daemon resumes it.
+    Resume,
+    /// It has failed, and the next sweep removes its containers.
+    Abandon,
+}
+
+impl JobOrigin {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Run => "run",
+            Self::Api => "api",
+            Self::Source => "source",
+            Self::Doctor => "doctor",
+        }
+    }
+}
+
+impl Recovery {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Resume => "resume",
+            Self::Abandon => "abandon",
+        }
+    }
+}
+
+impl FromSql for JobOrigin {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        let name = value.as_str()?;
+        let all = [Self::Run, Self::Api, Self::Source, Self::Doctor];
+        all.into_iter().find(|origin| origin.name() == name).ok_or(FromSqlError::InvalidType)
+    }
+}
+
+impl FromSql for Recovery {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        Ok(if value.as_str()? == Self::Resume.name() { Self::Resume } else { Self::Abandon })
+    }
+}
+
+/// A job's row.
 #[derive(Debug, Clone)]
 pub struct JobRecord {
     pub flow: FlowState,
+    /// The file or URL that the job came from, without credentials.
     pub source: String,
+    /// The address of the job's engine. It is empty for a daemon's job that has not started.
     pub engine: String,
-    /// Such a job is not dead while its process is.
-    pub is_daemons: bool,
+    pub origin: JobOrigin,
+    pub recovery: Recovery,
+    /// The owner's public key in base58. Release 0.1 stored it only for the daemon's jobs.
+    pub owner: Option<String>,
+    pub priority: i32,
+    pub timeout: Option<Duration>,
+    /// Why the job must stop, if that has been asked for.
+    pub ending: Option<EarlyEnd>,
+    /// How many daemons in a row have died soon after they resumed the job.
+    pub crashes: u32,
+    /// Whether the job has ended, and its result is delivered or on offer.
+    pub is_finished: bool,
+    /// Whether the job's owner has yet to fetch its result.
+    pub is_offered: bool,
 }
 
-const RECORD: &str = "SELECT state, source, engine, owner = 'daemon' FROM jobs";
+impl JobRecord {
+    /// A job with no terms of its own, which is abandoned if its process dies.
+    pub fn new(flow: FlowState, origin: JobOrigin, source: &str, engine: &str) -> Self {
+        Self {
+            flow,
+            source: source.into(),
+            engine: engine.into(),
+            origin,
+            recovery: Recovery::Abandon,
+            owner: None,
+            priority: 0,
+            timeout: None,
+            ending: None,
+            crashes: 0,
+            is_finished: false,
+            is_offered: false,
+        }
+    }
 
-fn record(row: &Row<'_>) -> rusqlite::Result<JobRecord> {
-    Ok(JobRecord { flow: from_json(row, 0)?, source: row.get(1)?, engine: row.get(2)?, is_daemons: row.get(3)? })
+    /// Whether the job goes on, or will when a daemon next starts.
+    pub fn awaits_daemon(&self) -> bool {
+        self.recovery == Recovery::Resume && self.flow.outcome.is_none()
+    }
 }
 
-pub(crate) fn insert_job(db: &Connection, job: &NewJob<'_>, owner: &str) -> rusqlite::Result<()> {
-    db.execute(
-        "INSERT INTO jobs (id, owner, source, engine, start_time, state) VALUES (?, ?, ?, ?, ?, ?)",
-        params![job.flow.id, owner, job.source, job.engine, job.flow.start_time, to_json(job.flow)?],
-    )?;
-    insert_ops(db, &job.flow.id, job.ops).and_then(|()| insert_plugins(db, &job.flow.id, job.plugins))
+pub(crate) const RECORD: &str = "SELECT state, source, engine, origin, recovery, owner, priority, timeout_ms,
+    coalesce(ending, 'null'), crashes, finished_at IS NOT NULL, is_offered FROM jobs";
+
+pub(crate) fn record(row: &Row<'_>) -> rusqlite::Result<JobRecord> {
+    Ok(JobRecord {
+        flow: from_json(row, 0)?,
+        source: row.get(1)?,
+        engine: row.get(2)?,
+        origin: row.get(3)?,
+        recovery: row.get(4)?,
+        owner: row.get(5)?,
+        priority: row.get(6)?,
+        timeout: row.get::<_, Option<u64>>(7)?.map(Duration::from_millis),
+        ending: from_json(row, 8)?,
+        crashes: row.get(9)?,
+        is_finished: row.get(10)?,
+        is_offered: row.get(11)?,
+    })
 }
 
-pub(crate) fn insert_ops(db: &Connection, job: &str, ops: &[OpState]) -> rusqlite::Result<()> {
-    let mut insert = db.prepare_cached("INSERT INTO ops (job, position, state) VALUES (?, ?, ?)")?;
-    ops.iter().enumerate().try_for_each(|(position, op)| insert.execute(params![job, position, to_json(op)?]).map(drop))
-}
+const OPS: &str = "SELECT state FROM ops WHERE job = ? ORDER BY position";
 
-pub(crate) fn insert_plugins(db: &Connection, job: &str, plugins: &[(String, String)]) -> rusqlite::Result<()> {
-    let mut insert = db.prepare_cached("INSERT INTO job_plugins VALUES (?, ?, ?)")?;
-    plugins.iter().try_for_each(|(name, digest)| insert.execute([job, name, digest]).map(drop))
+pub(crate) fn read_flow(db: &Connection, job: &str) -> rusqlite::Result<Option<FlowState>> {
+    db.prepare_cached("SELECT state FROM jobs WHERE id = ?")?.query_one([job], |row| from_json(row, 0)).optional()
 }
 
 pub(crate) fn update_flow(db: &Connection, flow: &FlowState) -> rusqlite::Result<()> {
     db.prepare_cached("UPDATE jobs SET state = ? WHERE id = ?")?.execute(params![to_json(flow)?, flow.id]).map(drop)
 }
 
-impl Store {
-    /// The caller holds the job's lock already, or a sweep would take the job for abandoned.
-    pub fn add_job(&self, job: &NewJob<'_>) -> Result<()> {
-        self.write(|db| insert_job(db, job, "foreground"))
-    }
+fn update_op(db: &Connection, job: &str, position: usize, op: &OpState) -> rusqlite::Result<()> {
+    let sql = "UPDATE ops SET state = ? WHERE job = ? AND position = ?";
+    db.prepare_cached(sql)?.execute(params![to_json(op)?, job, position]).map(drop)
+}
 
+impl Store {
     pub fn save_flow(&self, flow: &FlowState) -> Result<()> {
         self.write(|db| update_flow(db, flow))
     }
 
     pub fn save_op(&self, job: &str, position: usize, op: &OpState) -> Result<()> {
-        let sql = "UPDATE ops SET state = ? WHERE job = ? AND position = ?";
-        self.write(|db| db.prepare_cached(sql)?.execute(params![to_json(op)?, job, position]).map(drop))
+        self.write(|db| update_op(db, job, position, op))
     }
 
-    /// Newest first. With `before`, those that came before that job.
-    pub fn recent_jobs(&self, most: u32, before: Option<&str>) -> Result<Vec<JobRecord>> {
+    /// Changes the state of a job that has not ended and has no runner, with no other change in between.
+    pub fn change_job(&self, job: &str, change: impl FnOnce(&mut FlowState, &mut [OpState])) -> Result<()> {
+        self.write(|db| {
+            let Some(mut flow) = read_flow(db, job)?.filter(|flow| flow.outcome.is_none()) else { return Ok(()) };
+            let mut ops: Vec<OpState> =
+                db.prepare_cached(OPS)?.query_map([job], |row| from_json(row, 0))?.collect::<Result<_, _>>()?;
+            change(&mut flow, &mut ops);
+            for (position, op) in ops.iter().enumerate() {
+                update_op(db, job, position, op)?;
+            }
+            update_flow(db, &flow)
+        })
+    }
+
+    /// The newest jobs first. With `before`, those that came before that job.
+    pub fn recent_jobs(&self, limit: u32, before: Option<&str>) -> Result<Vec<JobRecord>> {
         let order = "ORDER BY start_time DESC, rowid DESC LIMIT ?";
         let earlier = "WHERE (start_time, rowid) < (SELECT start_time, rowid FROM jobs WHERE id = ?)";
         match before {
-            Some(before) => self.rows(&format!("{RECORD} {earlier} {order}"), params![before, most], record),
-            None => self.rows(&format!("{RECORD} {order}"), [most], record),
+            Some(before) => self.rows(&format!("{RECORD} {earlier} {order}"), params![before, limit], record),
+            None => self.rows(&format!("{RECORD} {order}"), [limit], record),
         }
     }
 
-    /// Up to two jobs, which is enough to tell whether the prefix names one.
-    pub fn jobs_starting_with(&self, prefix: &str) -> Result<Vec<JobRecord>> {
-        self.rows(&format!("{RECORD} WHERE id >= ?1 AND id < ?1 || '~' LIMIT 2"), [prefix], record)
+    /// Up to two ids in order, which is enough to tell whether the prefix names one job.
+    pub fn ids_starting_with(&self, prefix: &str) -> Result<Vec<String>> {
+        let sql = "SELECT id FROM jobs WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id LIMIT 2";
+        self.rows(sql, [prefix], |row| row.get(0))
     }
 
     pub fn job(&self, id: &str) -> Result<Option<JobRecord>> {
         Ok(self.rows(&format!("{RECORD} WHERE id = ?"), [id], record)?.pop())
     }
 
-    pub fn ops(&self, job: &str) -> Result<Vec<OpState>> {
-        self.rows("SELECT state FROM ops WHERE job = ? ORDER BY position", [job], |row| from_json(row, 0))
+    /// The job whose id is `label` in any case, as a host name has it.
+    pub fn job_by_label(&self, label: &str) -> Result<Option<JobRecord>> {
+        Ok(self.rows(&format!("{RECORD} WHERE id = ? COLLATE NOCASE"), [label], record)?.pop())
     }
 
-    /// Jobs that may have something on this engine, whether their process lives or not. A queued job has no engine yet.
+    /// The states of a job's ops. Their results are in files of their own.
+    pub fn ops(&self, job: &str) -> Result<Vec<OpState>> {
+        self.rows(OPS, [job], |row| from_json(row, 0))
+    }
+
+    pub fn op(&self, job: &str, position: usize) -> Result<Option<OpState>> {
+        let sql = "SELECT state FROM ops WHERE job = ? AND position = ?";
+        Ok(self.rows(sql, params![job, position], |row| from_json(row, 0))?.pop())
+    }
+
+    /// The jobs that may have something on this engine, whether their process lives or not.
     pub fn uncleaned_jobs(&self, engine: &str) -> Result<Vec<String>> {
         self.rows("SELECT id FROM jobs WHERE NOT cleaned AND engine = ?", [engine], |row| row.get(0))
     }
 
-    /// Records that nothing of the job is left on the engine, which frees its network, its GPUs and what it pinned.
+    /// Records that nothing of the job is left on the engine, which frees its network, its GPUs, its reservation and
+    /// what it pinned. A job that is not resumed has nothing to deliver, so it is finished too.
     pub fn mark_cleaned(&self, job: &str) -> Result<()> {
         self.write(|db| {
             db.execute("UPDATE networks SET job = NULL WHERE job = ?", [job])?;
             for table in ["pins", "gpu_leases", "routes", "ssh_keys"] {
                 db.execute(&format!("DELETE FROM {table} WHERE job = ?"), [job])?;
             }
-            db.execute("UPDATE jobs SET cleaned = 1 WHERE id = ?", [job]).map(drop)
+            let sql = "UPDATE jobs SET cleaned = 1,
+                       finished_at = coalesce(finished_at, iif(recovery = 'abandon', ?, NULL)) WHERE id = ?";
+            db.execute(sql, params![now_ms(), job]).map(drop)
         })
     }
 }

@@ -82,12 +82,12 @@ impl Store {
         self.rows(sql, [job], |row| Ok((row.get(0)?, from_json(row, 1)?)))
     }
 
-    pub fn save_kept(&self, job: &str, op: usize, kept: &impl Serialize) -> Result<()> {
+    pub fn save_resume_state(&self, job: &str, op: usize, state: &impl Serialize) -> Result<()> {
         let sql = "UPDATE ops SET kept = ? WHERE job = ? AND position = ?";
-        self.with(|db| db.prepare_cached(sql)?.execute(params![to_json(kept)?, job, op]).map(drop))
+        self.write(|db| db.prepare_cached(sql)?.execute(params![to_json(state)?, job, op]).map(drop))
     }
 
-    pub fn kept<T: DeserializeOwned>(&self, job: &str, op: usize) -> Result<Option<T>> {
+    pub fn resume_state<T: DeserializeOwned>(&self, job: &str, op: usize) -> Result<Option<T>> {
         let sql = "SELECT kept FROM ops WHERE job = ? AND position = ? AND kept IS NOT NULL";
         Ok(self.rows(sql, params![job, op], |row| from_json(row, 0))?.pop())
     }

@@ -7,6 +7,8 @@
 mod assignments;
 mod clock;
 mod database;
+mod error;
+mod format;
 mod gpus;
 pub mod history;
 mod home;
@@ -15,90 +17,43 @@ mod jobs;
 mod journal;
 mod key;
 pub mod lines;
+mod liveness;
 pub mod log;
 mod networks;
-mod orders;
+mod queue;
 mod report;
 mod reserve;
 mod resources;
+pub mod results;
+mod retention;
 mod routes;
 mod seal;
 mod secrets;
 mod ssh_keys;
 mod workers;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use berth_job::{Code, Diagnostic, JobId};
 
 pub use clock::Clock;
-pub use database::Store;
-pub use gpus::GpuLease;
+pub use database::{Store, blocking};
+pub use error::StoreError;
+pub use gpus::{GpuGrant, GpuLease};
 pub use home::{Home, Lock, create_private_dir};
 pub use images::{IdleImage, PulledImage};
-pub use jobs::{JobRecord, NewJob};
+pub use jobs::{JobOrigin, JobRecord, Recovery};
 pub use journal::{Attempt, JournalEntry};
 pub use key::NodeKey;
+pub use liveness::abandon;
 pub use networks::PooledNetwork;
-pub use orders::{Defined, Order, Stage};
-pub use report::FlowReport;
+pub use queue::{Admission, AdmissionOutcome, LineEntry, Reservation, StoredDefinition};
+pub use report::{FlowReport, OpWithResults};
 pub use resources::{Blob, CachedResource, Claim, Tree};
+pub use retention::Retention;
 pub use routes::Route;
 pub use secrets::secret_in_environment;
 pub use workers::{WorkerRow, WorkerState};
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("cannot use {}: {cause}", .path.display())]
-    Io { path: PathBuf, cause: std::io::Error },
-    #[error("{} was written by a newer Berth (format {found}; this one reads up to {known})", .path.display())]
-    Newer { path: PathBuf, found: i64, known: i64 },
-    #[error("the database {} is damaged: {cause}", .path.display())]
-    Damaged { path: PathBuf, cause: String },
-    #[error("the database {} failed: {cause}", .path.display())]
-    Database { path: PathBuf, cause: String },
-    #[error("cannot write {}: the disk is full", .path.display())]
-    Full { path: PathBuf },
-    #[error("{} is not a wallet: {cause}", .path.display())]
-    Wallet { path: PathBuf, cause: String },
-    #[error("the key {} cannot be used: {cause}", .path.display())]
-    SealingKey { path: PathBuf, cause: String },
-    #[error("other users may read or write {}", .path.display())]
-    Exposed { path: PathBuf },
-    #[error("{} does not hold {wanted}", .path.display())]
-    Malformed { path: PathBuf, wanted: &'static str },
-}
-
-impl StoreError {
-    pub fn help(&self) -> &'static str {
-        match self {
-            Self::Io { .. } | Self::Database { .. } => "check the path, its permissions and the free space",
-            Self::Full { .. } => "free some space on that disk; `berth prune` empties the cache",
-            Self::Newer { .. } => "upgrade Berth, or choose another folder with --config; the file was not changed",
-            Self::Damaged { .. } => {
-                "restore it from a backup, or move it away to start afresh; the file was not changed"
-            }
-            Self::SealingKey { .. } => {
-                "restore the key from a backup; or move it away, `berth secret remove` all, and `berth secret set` each again"
-            }
-            Self::Malformed { .. } => "remove it, and a new one is made",
-            Self::Exposed { .. } => "run `chmod 600` on it, and renew what it guards if someone may have read it",
-            Self::Wallet { .. } => {
-                "a wallet is a JSON list of 64 numbers, as `solana-keygen` and the Nosana CLI write it"
-            }
-        }
-    }
-
-    /// Passes over a full disk, for a record that does no harm if it is missing or comes later.
-    pub fn unless_full(self) -> Result<()> {
-        if matches!(self, Self::Full { .. }) { Ok(()) } else { Err(self) }
-    }
-
-    fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
-        move |cause| match cause.kind() {
-            std::io::ErrorKind::StorageFull => Self::Full { path: path.into() },
-            _ => Self::Io { path: path.into(), cause },
-        }
-    }
-}
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -112,6 +67,18 @@ pub fn read_file(path: impl AsRef<Path>, most_bytes: u64) -> std::io::Result<Vec
         return Err(Error::new(ErrorKind::FileTooLarge, message));
     }
     Ok(bytes)
+}
+
+/// Random text from the first `radix` characters of `0-9a-z`.
+pub fn random_text(length: usize, radix: u32) -> Result<String, Diagnostic> {
+    let digit = |_| getrandom::u32().map(|number| char::from_digit(number % radix, radix).unwrap_or('0'));
+    let text: Result<String, _> = (0..length).map(digit).collect();
+    text.map_err(|cause| Diagnostic::new(Code::Internal, format!("the system gave no random bytes: {cause}")))
+}
+
+/// An id for a job that has none from its source.
+pub fn random_job_id() -> Result<JobId, Diagnostic> {
+    random_text(32, 36)?.parse()
 }
 
 pub(crate) fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {

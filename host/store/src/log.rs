@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use berth_job::state::Stream;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 pub const HEADER_BYTES: u64 = 21;
 /// A longer line becomes several entries, so that memory stays flat.
@@ -37,28 +38,16 @@ pub struct Chunk {
 }
 
 /// An entry as the flow state shows it.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Entry<'a> {
+    /// The text, with its line break if it has one.
+    #[schema(value_type = String)]
     pub log: std::borrow::Cow<'a, str>,
+    /// The stream that it was written to.
     #[serde(rename = "type")]
     pub stream: Stream,
+    /// When the node got it, in RFC 3339.
     pub timestamp: &'a str,
-}
-
-/// An entry among those of several ops.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct OpEntry<'a> {
-    operation_id: &'a str,
-    #[serde(flatten)]
-    entry: Entry<'a>,
-}
-
-impl<'a> OpEntry<'a> {
-    pub fn all(operation_id: &'a str, chunk: &'a Chunk, timestamp: &'a str) -> impl Iterator<Item = Self> {
-        let entry = move |bytes| Entry { log: String::from_utf8_lossy(bytes), stream: chunk.stream, timestamp };
-        chunk.entries().map(move |bytes| Self { operation_id, entry: entry(bytes) })
-    }
 }
 
 impl Chunk {

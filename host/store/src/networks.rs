@@ -19,7 +19,7 @@ impl Store {
         let sql = "UPDATE networks SET job = ?2
                    WHERE rowid = (SELECT rowid FROM networks WHERE engine = ?1 AND job IS NULL LIMIT 1)
                    RETURNING name, subnet";
-        Ok(self.rows(sql, [engine, job], network)?.pop())
+        self.change_returning(sql, [engine, job], network)
     }
 
     pub fn network_of(&self, job: &str) -> Result<Option<PooledNetwork>> {
@@ -31,7 +31,7 @@ impl Store {
         let sql =
             "DELETE FROM networks WHERE rowid = (SELECT rowid FROM networks WHERE engine = ? AND job IS NULL LIMIT 1)
                    RETURNING name, subnet";
-        Ok(self.rows(sql, [engine], network)?.pop())
+        self.change_returning(sql, [engine], network)
     }
 
     pub fn idle_networks(&self, engine: &str) -> Result<Vec<String>> {

@@ -1,11 +1,13 @@
-//! The whole flow state as JSON. Logs are streamed from their files, so memory does not grow with them.
+//! The whole flow state as JSON. Logs and results are streamed from their files, so memory does not grow with them.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, BufReader};
 use std::path::PathBuf;
 
 use berth_job::state::{FlowState, OpState};
 use serde::Serialize;
 use serde::ser::{Error, SerializeSeq, Serializer};
+use utoipa::ToSchema;
 
 use crate::lines::LineReader;
 use crate::log::Entry;
@@ -14,21 +16,53 @@ use crate::{Home, Result, StoreError};
 /// As many as a Nosana node keeps.
 const MOST_ENTRIES: usize = 24_999;
 
-#[derive(Serialize)]
+/// A job's whole flow state.
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FlowReport<'a> {
     #[serde(flatten)]
     flow: &'a FlowState,
+    /// The ops, with their results and logs.
     op_states: Vec<OpReport<'a>>,
 }
 
-#[derive(Serialize)]
+/// An op's state, with its log.
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct OpReport<'a> {
+    #[schema(value_type = OpState)]
+    #[serde(flatten)]
+    op: OpWithResults<'a>,
+    /// How many entries are left out at the start of `logs`.
+    logs_omitted: usize,
+    /// The last 24,999 entries of its log.
+    #[schema(value_type = Vec<Entry>)]
+    logs: Tail,
+}
+
+/// An op's state, with its results streamed from their file as it is serialized.
+#[derive(Serialize)]
+pub struct OpWithResults<'a> {
     #[serde(flatten)]
     state: &'a OpState,
-    logs_omitted: usize,
-    logs: Tail,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    results: Option<JsonFile>,
+}
+
+struct JsonFile(PathBuf);
+
+impl<'a> OpWithResults<'a> {
+    pub fn new(home: &Home, job: &str, position: usize, state: &'a OpState) -> Result<Self> {
+        let has_file = state.results.is_none() && home.open_results(job, position, state)?.is_some();
+        Ok(Self { state, results: has_file.then(|| JsonFile(home.results(job, position))) })
+    }
+}
+
+impl Serialize for JsonFile {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let file = File::open(&self.0).map_err(S::Error::custom)?;
+        serde_transcode::transcode(&mut serde_json::Deserializer::from_reader(BufReader::new(file)), serializer)
+    }
 }
 
 struct Tail {
@@ -42,7 +76,7 @@ impl<'a> FlowReport<'a> {
         let report = |(position, state)| {
             let path = home.log(&flow.id, position);
             let logs = Tail::measure(path.clone()).map_err(StoreError::io(&path))?;
-            Ok(OpReport { state, logs_omitted: logs.skipped, logs })
+            Ok(OpReport { op: OpWithResults::new(home, &flow.id, position, state)?, logs_omitted: logs.skipped, logs })
         };
         Ok(Self { flow, op_states: ops.iter().enumerate().map(report).collect::<Result<_>>()? })
     }

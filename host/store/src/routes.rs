@@ -25,11 +25,12 @@ impl Store {
         self.change("DELETE FROM routes WHERE job = ?", [job])
     }
 
-    /// Those of jobs whose processes have died are among them.
-    pub fn routes(&self, ingress: &str) -> Result<Vec<Route>> {
-        self.rows("SELECT id, job, address FROM routes WHERE ingress = ?", [ingress], |row| {
+    /// An ingress's routes, each with its job's owner. Those of jobs whose processes have died are among them.
+    pub fn routes(&self, ingress: &str) -> Result<Vec<(Route, Option<String>)>> {
+        let sql = "SELECT routes.id, job, address, owner FROM routes JOIN jobs ON jobs.id = job WHERE ingress = ?";
+        self.rows(sql, [ingress], |row| {
             let address = row.get::<_, Option<String>>(2)?.and_then(|address| address.parse().ok());
-            Ok(Route { id: row.get(0)?, job: row.get(1)?, address })
+            Ok((Route { id: row.get(0)?, job: row.get(1)?, address }, row.get(3)?))
         })
     }
 

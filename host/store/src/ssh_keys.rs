@@ -44,7 +44,7 @@ impl Store {
 
     /// Each line, with its expiry.
     pub fn ssh_keys(&self, job: &str, now: i64) -> Result<Vec<(String, Option<i64>)>> {
-        self.with(|db| keys(db, job, now))
+        self.read(|db| keys(db, job, now))
     }
 
     pub fn jobs_opened_by(&self, blob: &[u8], now: i64) -> Result<Vec<String>> {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use berth_config::WorkerSettings;
 use berth_job::{quote, suggest};
-use berth_node::WorkerSettings;
 use berth_sandbox::FailureKind;
 use berth_sandbox::Kind;
 use berth_sandbox::provider::{Item, Provider, Status};

@@ -102,9 +102,13 @@ impl Manager {
 
     /// A worker, or else an orphan with this mark, which then gets a row.
     pub async fn find_to_terminate(&self, name: &str) -> Result<Worker> {
-        let is_mark = name.strip_prefix(&self.mark_prefix()).is_some_and(berth_node::is_label);
+        let is_mark = name.strip_prefix(&self.mark_prefix()).is_some_and(berth_config::is_label);
         let unknown = match self.roll.find(name) {
-            Err(unknown @ WorkerError::Refused { .. }) if is_mark => unknown,
+            Err(unknown @ WorkerError::Own(berth_job::Diagnostic { code: berth_job::Code::Invalid, .. }))
+                if is_mark =>
+            {
+                unknown
+            }
             found => return found,
         };
         let clouds = self.clouds(&[], [])?;

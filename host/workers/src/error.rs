@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_node::NodeError;
+use berth_job::{Code, Diagnostic};
 use berth_sandbox::{Failure, FailureKind};
 use berth_store::StoreError;
 
@@ -10,11 +10,9 @@ pub type Result<T, E = WorkerError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WorkerError {
-    /// The request or the setup is at fault, and nothing was begun.
-    #[error("{message}")]
-    Refused { message: String, help: String },
-    #[error("{message}")]
-    Failed { message: String, help: String },
+    /// With the code `Invalid`, the request or the setup is at fault, and nothing was begun.
+    #[error("{}", .0.message)]
+    Own(#[from] Diagnostic),
     #[error("{}", .0.message)]
     Cloud(#[from] Failure),
     #[error(transparent)]
@@ -23,16 +21,16 @@ pub enum WorkerError {
 
 impl WorkerError {
     pub(crate) fn refused(message: impl ToString, help: impl ToString) -> Self {
-        Self::Refused { message: message.to_string(), help: help.to_string() }
+        Self::Own(Diagnostic::invalid(message, help))
     }
 
     pub(crate) fn failed(message: impl ToString, help: impl ToString) -> Self {
-        Self::Failed { message: message.to_string(), help: help.to_string() }
+        Self::Own(Diagnostic::failed(message, help))
     }
 
     pub fn help(&self) -> &str {
         match self {
-            Self::Refused { help, .. } | Self::Failed { help, .. } => help,
+            Self::Own(Diagnostic { help, .. }) => help.as_deref().unwrap_or("try again"),
             Self::Cloud(Failure { help: Some(help), .. }) => help,
             Self::Cloud(failure) if failure.kind == FailureKind::NoFunds => "add credit to the account",
             Self::Cloud(_) => "see the vendor's console, and try again",
@@ -55,8 +53,12 @@ impl WorkerError {
     }
 }
 
-impl From<NodeError> for WorkerError {
-    fn from(error: NodeError) -> Self {
-        Self::failed(error, "try again")
+impl From<WorkerError> for Diagnostic {
+    fn from(error: WorkerError) -> Self {
+        match error {
+            WorkerError::Own(diagnostic) => diagnostic,
+            WorkerError::Store(error) => error.into(),
+            WorkerError::Cloud(_) => Self::new(Code::Failed, &error).with_help(error.help()),
+        }
     }
 }

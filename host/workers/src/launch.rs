@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_node::random_text;
 use berth_sandbox::provider::Order;
+use berth_store::random_text;
 use secrecy::ExposeSecret;
 
 use crate::{Manager, NODE_PORT, Profile, Result, Worker, WorkerError};

@@ -22,7 +22,7 @@ mod worker;
 
 use std::sync::Arc;
 
-use berth_node::{Config, Node, WorkerSettings};
+use berth_config::{Config, WorkerSettings};
 use berth_sandbox::Plugins;
 pub use berth_sandbox::provider::{Cuda, Offer, Query};
 pub use berth_store::WorkerState;
@@ -31,7 +31,6 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::clouds::CloudReport;
 pub use self::error::{Result, WorkerError};
-pub use self::link::Link;
 pub use self::offers::{Market, Quote};
 pub use self::profile::{NODE_PORT, Profile};
 pub use self::reap::{needs_reaper, reap_for_daemon};
@@ -63,10 +62,6 @@ impl Manager {
             settings: config.workers.clone(),
             http: config.http.clone(),
         }
-    }
-
-    fn of_node(node: &Node) -> Self {
-        Self::new(&node.home, &node.config, node.store.clone(), node.stock.plugins.clone())
     }
 
     fn store(&self) -> &Store {

@@ -39,7 +39,7 @@ pub struct Profile {
 }
 
 pub(crate) fn check_name(name: &str) -> Result<()> {
-    if berth_node::is_label(name) && name.len() <= LONGEST_NAME {
+    if berth_config::is_label(name) && name.len() <= LONGEST_NAME {
         return Ok(());
     }
     let help = "use up to 40 letters, digits and `._-`, and start with a letter or digit";

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 use berth_job::units::now_ms;
-use berth_node::random_text;
 use berth_sandbox::{Failure, FailureKind};
 use berth_store::WorkerState;
+use berth_store::random_text;
 
 use crate::clouds::Pace;
 use crate::held::Held;

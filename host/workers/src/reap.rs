@@ -1,17 +1,15 @@
 //! Enforces the idle and lifetime limits, and finishes what a command that died had begun.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use berth_job::units::{Span, now_ms};
-use berth_node::daemon::Daemon;
 use berth_store::WorkerState::{Provisioning, Resuming, Running, Stopped, Stopping, Terminated, Terminating};
 use futures_util::future::join_all;
 
 use crate::held::{Held, old_age, passed, time_since};
 use crate::reconcile::explained;
 use crate::worker::is_ending;
-use crate::{Finding, Findings, Manager, Result, Topic, Worker};
+use crate::{Finding, Findings, Manager, Result, Topic, Worker, link};
 
 /// A cloud is still listed this long after its last worker ended, in case something of that turns up late.
 const WATCHED_AFTER_THE_END: Duration = Duration::from_secs(24 * 3600);
@@ -37,7 +35,10 @@ impl Held<'_> {
         let (manager, mut silence) = (self.manager, String::new());
         if idled(&self.row).is_some() && self.row.facts.profile.is_node {
             let row = &self.row;
-            match manager.patiently(|| async { manager.roll.link(row, &manager.http).await?.idle_time().await }).await {
+            match manager
+                .patiently(|| async { link::idle_time(manager.roll.client(row, &manager.http).await?).await })
+                .await
+            {
                 Ok(idle) => manager.store().touch_worker(&row.id, now_ms().saturating_sub(idle))?,
                 Err(error) => silence = format!(", and {error}"),
             }
@@ -135,9 +136,9 @@ impl Manager {
 }
 
 /// Never ends. Each pass has the plugins and settings of its time.
-pub async fn reap_for_daemon(daemon: Arc<Daemon>) {
+pub async fn reap_for_daemon(current: impl Fn() -> Manager) {
     loop {
-        let manager = Manager::of_node(&daemon.node());
+        let manager = current();
         let pass = manager.reap(None).await.inspect_err(|error| tracing::error!("cannot reap: {}", explained(error)));
         for Finding { topic, provider, worker, message } in pass.unwrap_or_default().findings {
             match topic {

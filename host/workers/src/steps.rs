@@ -6,7 +6,7 @@ use berth_sandbox::provider::{Item, ItemKind, Status};
 use berth_store::WorkerState::{Provisioning, Resuming, Running, Stopped, Stopping, Terminated, Terminating};
 
 use crate::held::Held;
-use crate::{Link, Result, WorkerError, launch};
+use crate::{Result, WorkerError, launch, link};
 
 /// What is awaited. `None` if the row has moved on.
 type Step = Result<Option<String>>;
@@ -75,7 +75,7 @@ impl Held<'_> {
             return Ok(None);
         }
         let token = manager.roll.token(row)?;
-        let answer = async { Link::open(row, token, &manager.http).await?.idle_time().await };
+        let answer = async { link::idle_time(link::open(row, token, &manager.http).await?).await };
         Ok(answer.await.err().map(|cause| cause.to_string()))
     }
 

@@ -8,6 +8,7 @@ use berth_job::{quote, suggest};
 use berth_sandbox::provider::{Handle, Offer};
 use berth_store::{Store, WorkerRow, WorkerState};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{Profile, Result, WorkerError};
 
@@ -61,28 +62,50 @@ impl Facts {
 }
 
 /// A worker as commands and the API show it.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = WorkerSummary)]
 pub struct Summary {
+    /// Its name.
     pub name: String,
+    /// The label by which it is found at the cloud.
     pub mark: String,
+    /// The profile that it was made from.
     pub profile: String,
+    /// The cloud.
     pub provider: String,
+    /// The cloud's id for it.
     pub machine: Option<String>,
+    /// `provisioning`, `running`, `stopping`, `stopped`, `resuming`, `terminating` or `terminated`.
+    #[schema(value_type = String)]
     pub state: WorkerState,
+    /// Whether commands go to it by default.
     pub attached: bool,
+    /// Whether it runs Berth.
     pub is_node: bool,
+    /// Its GPU model.
     pub gpu: String,
+    /// How many GPUs it has.
     pub gpu_count: u32,
+    /// Where it is.
     pub region: String,
+    /// Where it is reached.
     pub url: Option<String>,
+    /// The currency of the two amounts.
     currency: &'static str,
+    /// What it costs for an hour.
     pub hourly_rate: f64,
+    /// What it has cost so far.
     pub cost: f64,
+    /// When it was asked for, in Unix milliseconds.
     pub created_at: i64,
+    /// When it last had work, in Unix milliseconds.
     pub last_activity_at: i64,
+    /// How long it may be idle before it is stopped.
     pub idle_seconds: Option<u64>,
+    /// How long it may exist before it is terminated.
     pub lifetime_seconds: Option<u64>,
+    /// What last happened to it unasked.
     pub note: Option<String>,
 }
 

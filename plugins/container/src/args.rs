@@ -5,7 +5,7 @@ use berth_sdk::{Field, Object, Value, quote};
 
 use crate::expose::{self, Exposed};
 use crate::process::{Process, absolute_path};
-use crate::shm_size;
+use crate::size;
 
 const KEYS: &[&str] = &[
     "image",
@@ -25,6 +25,9 @@ const KEYS: &[&str] = &[
     "output",
     "trusted_execution_env",
     "shm_size",
+    "cpus",
+    "memory",
+    "disk",
 ];
 const MOST_GPUS: u32 = 1024;
 
@@ -43,6 +46,9 @@ pub struct Args {
     pub aliases: Vec<String>,
     pub trusted_execution: Option<String>,
     pub shared_memory: Option<u64>,
+    pub millicpus: Option<u32>,
+    pub memory: Option<u64>,
+    pub disk: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,7 +104,10 @@ impl Args {
             restart: args.get("restart_policy").and_then(|field| restart(&field)).unwrap_or(Restart::Never),
             aliases: args.get("aliases").map(|field| aliases(&field)).unwrap_or_default(),
             trusted_execution: args.get("trusted_execution_env").and_then(|field| trusted_execution(&field, gpus)),
-            shared_memory: args.get("shm_size").and_then(|field| shm_size::read(&field)),
+            shared_memory: args.get("shm_size").and_then(|field| size::read(&field)),
+            millicpus: args.get("cpus").and_then(|field| millicpus(&field)),
+            memory: args.get("memory").and_then(|field| size::read(&field)),
+            disk: args.get("disk").and_then(|field| size::read(&field)),
         })
     }
 }
@@ -140,6 +149,12 @@ fn gpu_memory(field: &Field<'_>) -> Option<u64> {
         reason = "not negative, and saturating is right"
     )]
     Some((gibibytes * 1024.0) as u64)
+}
+
+fn millicpus(field: &Field<'_>) -> Option<u32> {
+    let cpus = field.number()?;
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the host checks the range")]
+    Some((cpus * 1000.0).round() as u32)
 }
 
 fn volumes(args: &Object<'_>) -> Vec<VolumeMount> {

@@ -3,7 +3,7 @@
 mod args;
 mod expose;
 mod process;
-mod shm_size;
+mod size;
 
 use berth_sdk::operation::{ContainerSpec, Job, Needs, Op, Operation};
 use berth_sdk::{Error, Manifest, Result};
@@ -48,6 +48,15 @@ fn declare(args: &Args, needs: &Needs) {
     }
     if let Some(mebibytes) = args.gpu_memory {
         needs.gpu_memory("/required_vram", mebibytes);
+    }
+    if let Some(thousandths) = args.millicpus {
+        needs.cpus("/cpus", thousandths);
+    }
+    if let Some(bytes) = args.memory {
+        needs.memory("/memory", bytes);
+    }
+    if let Some(bytes) = args.disk {
+        needs.disk("/disk", bytes);
     }
     for exposed in &args.exposed {
         needs.expose(&exposed.at, exposed.ports, args.private);

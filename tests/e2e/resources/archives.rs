@@ -4,7 +4,6 @@ use std::io::{Cursor, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use serde_json::json;
 use tar::EntryType::{self, Char, Directory, Link, Regular, Symlink};
 
@@ -41,7 +40,7 @@ fn gzip(content: &[u8]) -> Vec<u8> {
 }
 
 fn zstd(content: &[u8]) -> Vec<u8> {
-    compress_to_vec(content, CompressionLevel::Fastest)
+    zstd::encode_all(content, 1).unwrap()
 }
 
 fn unpack(node: &Node, format: &str, archive: &[u8]) -> Ran {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use berth_engine::{Engine, Exec, Process};
 use berth_job::state::Stream;
-use berth_node::RunHandle;
-use berth_node::daemon::Daemon;
+use berth_manager::JobManager;
+use berth_runner::RunHandle;
 use futures_util::StreamExt;
 use russh::server::{ChannelOpenHandle, Msg};
 use russh::{Channel, ChannelMsg, ChannelOpenFailure, ChannelWriteHalf};
@@ -14,15 +14,15 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::backlog::{Backlog, Inflow};
 use super::login::Target;
-use crate::doors::dial;
 use crate::shell;
+use berth_ingress::dial;
 
 /// What `ssh` itself exits with when it fails.
 const NO_EXIT_CODE: u32 = 255;
 const STANDARD_ERROR: u32 = 1;
 
 pub(super) struct Way {
-    pub daemon: Arc<Daemon>,
+    pub manager: Arc<JobManager>,
     pub target: Target,
     pub backlog: Backlog,
     pub _place: OwnedSemaphorePermit,
@@ -34,7 +34,7 @@ impl Way {
         let Target { job, op: own } = &self.target;
         // A container's host name is `<job>-<position>`.
         let op = op.map(|op| op.strip_prefix(&format!("{job}-")).unwrap_or(op));
-        shell::container(&self.daemon, job, op.or(own.as_deref())).await
+        shell::container(&self.manager, job, op.or(own.as_deref())).await
     }
 
     pub async fn forward(self, channel: Channel<Msg>, reply: ChannelOpenHandle, host: String, port: u32) {
@@ -80,7 +80,7 @@ impl Way {
             }
         };
         let (engine, exec) = (
-            self.daemon.node().engine.clone(),
+            self.manager.node().engine.clone(),
             Exec::shell(script, terminal.as_ref().map(|(size, kind)| (*size, kind.as_str()))),
         );
         let started = async {

@@ -4,8 +4,10 @@
 
 use std::sync::{Arc, OnceLock};
 
+use berth_ingress::Seat;
+use berth_job::JobId;
 use berth_job::units::now_ms;
-use berth_node::daemon::{Daemon, is_job_id};
+use berth_manager::JobManager;
 use russh::keys::PublicKey;
 use russh::server::{Auth, ChannelOpenHandle, Handle, Handler, Msg, PublicKeyOffer, Session, VerifiedPublicKey};
 use russh::{Channel, ChannelId, Disconnect, Error, Pty};
@@ -14,6 +16,7 @@ use tokio::sync::{Semaphore, oneshot};
 use super::USER;
 use super::backlog::Backlog;
 use super::channels::Way;
+use crate::auth::OVER_SHARE;
 
 const MOST_CHANNELS: usize = 64;
 const NAME_THE_JOB: &str = "berth: name your job in the user, as in `ssh nosana-JOB@NODE` or `ssh nosana-JOB-OP@NODE`";
@@ -29,7 +32,7 @@ impl Target {
     /// `<job>` or `<job>-<op>`.
     pub fn parse(text: &str) -> Option<Self> {
         let (job, op) = text.split_once('-').map_or((text, None), |(job, op)| (job, Some(op.into())));
-        is_job_id(job).then(|| Self { job: job.into(), op })
+        JobId::is_valid(job).then(|| Self { job: job.into(), op })
     }
 
     /// What a login names by its user and by the host of its CONNECT request. The error tells the client how to.
@@ -37,7 +40,7 @@ impl Target {
         let by_user = user.strip_prefix(USER).and_then(|rest| Self::parse(rest.strip_prefix('-')?));
         match (by_user, by_host) {
             (Some(by_user), None) => Ok(by_user),
-            (Some(by_user), Some(by_host)) if by_user.job == by_host.job => {
+            (Some(by_user), Some(by_host)) if by_user.job.eq_ignore_ascii_case(&by_host.job) => {
                 Ok(Self { job: by_user.job, op: by_host.op.clone().or(by_user.op) })
             }
             (Some(_), Some(_)) => Err(TWO_JOBS),
@@ -48,7 +51,8 @@ impl Target {
 }
 
 pub(super) struct Login {
-    daemon: Arc<Daemon>,
+    manager: Arc<JobManager>,
+    seat: Arc<Seat>,
     /// What the CONNECT request named.
     by_host: Option<Target>,
     /// What the key opens, once it has been proved.
@@ -62,9 +66,15 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub fn new(daemon: Arc<Daemon>, by_host: Option<Target>, accepted: oneshot::Sender<String>) -> Self {
+    pub fn new(
+        manager: Arc<JobManager>,
+        seat: Arc<Seat>,
+        by_host: Option<Target>,
+        accepted: oneshot::Sender<String>,
+    ) -> Self {
         Self {
-            daemon,
+            manager,
+            seat,
             by_host,
             opened: None,
             accepted: Some(accepted),
@@ -77,24 +87,34 @@ impl Login {
     /// What the login names. One that names nothing is disconnected, with advice that `ssh` prints.
     async fn named(&self, user: &str) -> Option<Target> {
         let named = Target::of_login(user, self.by_host.as_ref());
-        if let (Err(advice), Some(session)) = (&named, self.session.get()) {
-            session.disconnect(Disconnect::IllegalUserName, (*advice).into(), "en".into()).await.ok();
+        if let Err(advice) = named {
+            self.disconnect(Disconnect::IllegalUserName, advice).await;
         }
         named.ok()
     }
 
-    /// What the login names, if that job lists the key.
-    async fn opened_by(&self, user: &str, key: &PublicKey) -> Option<Target> {
+    async fn disconnect(&self, reason: Disconnect, advice: &str) {
+        if let Some(session) = self.session.get() {
+            session.disconnect(reason, advice.into(), "en".into()).await.ok();
+        }
+    }
+
+    /// What the login names and whose that is, if the job lists the key.
+    async fn opened_by(&self, user: &str, key: &PublicKey) -> Option<(Target, String)> {
         let target = self.named(user).await?;
-        let jobs = self.daemon.node().store.jobs_opened_by(&key.to_bytes().ok()?, now_ms()).ok()?;
-        jobs.contains(&target.job).then_some(target)
+        let store = &self.manager.node().store;
+        // A client puts a host's name in lower case.
+        let record = store.job_by_label(&target.job).ok()??;
+        let jobs = store.jobs_opened_by(&key.to_bytes().ok()?, now_ms()).ok()?;
+        jobs.contains(&record.flow.id)
+            .then(|| (Target { job: record.flow.id, ..target }, record.owner.unwrap_or_default()))
     }
 
     /// `None` if the connection has too many channels.
     fn way(&self) -> Option<Way> {
         let place = self.places.clone().try_acquire_owned().ok()?;
         Some(Way {
-            daemon: self.daemon.clone(),
+            manager: self.manager.clone(),
             target: self.opened.clone()?,
             backlog: self.backlog.clone(),
             _place: place,
@@ -102,8 +122,8 @@ impl Login {
     }
 }
 
-fn verdict(opened: Option<&Target>) -> Auth {
-    if opened.is_some() { Auth::Accept } else { Auth::reject() }
+fn verdict(is_opened: bool) -> Auth {
+    if is_opened { Auth::Accept } else { Auth::reject() }
 }
 
 impl Handler for Login {
@@ -116,12 +136,17 @@ impl Handler for Login {
     }
 
     async fn auth_publickey_offered(&mut self, user: &str, offer: PublicKeyOffer<'_>) -> Result<Auth, Error> {
-        Ok(verdict(self.opened_by(user, offer.public_key).await.as_ref()))
+        Ok(verdict(self.opened_by(user, offer.public_key).await.is_some()))
     }
 
     async fn auth_publickey(&mut self, user: &str, key: VerifiedPublicKey<'_>) -> Result<Auth, Error> {
-        self.opened = self.opened_by(user, key.public_key).await;
-        Ok(verdict(self.opened.as_ref()))
+        let Some((target, owner)) = self.opened_by(user, key.public_key).await else { return Ok(Auth::reject()) };
+        if !self.seat.claim(&owner, None) {
+            self.disconnect(Disconnect::TooManyConnections, &format!("berth: {OVER_SHARE}")).await;
+            return Ok(Auth::reject());
+        }
+        self.opened = Some(target);
+        Ok(Auth::Accept)
     }
 
     async fn auth_succeeded(&mut self, _: &mut Session) -> Result<(), Error> {

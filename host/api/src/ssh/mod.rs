@@ -9,8 +9,10 @@ use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_node::Node;
-use berth_node::daemon::{Daemon, ServeSettings};
+use berth_config::ServeSettings;
+use berth_job::Diagnostic;
+use berth_manager::JobManager;
+use berth_runner::Node;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{HashAlg, PrivateKey};
 use russh::server::Config;
@@ -20,8 +22,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
 use self::login::{Login, Target};
-use crate::doors::{Visitor, bind};
-use crate::{Doors, OpenError};
+use berth_ingress::Listeners;
+use berth_ingress::{Connection, bind};
 
 pub(crate) const USER: &str = "nosana";
 const MOST_CONNECTIONS: usize = 512;
@@ -43,7 +45,7 @@ pub struct Gateway {
 
 impl Gateway {
     /// `None` if it is turned off, or if its usual port is taken and no other is named.
-    pub fn open(node: &Node) -> Result<Option<Self>, OpenError> {
+    pub fn open(node: &Node) -> Result<Option<Self>, Diagnostic> {
         let named = node.config.serve.ssh;
         let Some(address) = named.unwrap_or(Some(ServeSettings::USUAL_SSH)) else { return Ok(None) };
         let help = "set `serve.ssh` in berth.toml to a free address, or to false";
@@ -54,10 +56,10 @@ impl Gateway {
                 return Ok(None);
             }
             Err(cause) => {
-                return Err(OpenError::new(format!("the SSH gateway cannot listen on {address}: {cause}"), help));
+                return Err(Diagnostic::invalid(format!("the SSH gateway cannot listen on {address}: {cause}"), help));
             }
         };
-        let seed = node.home.ssh_host_key().map_err(|error| OpenError::new(error.to_string(), error.help()))?;
+        let seed = node.home.ssh_host_key()?;
         let key = PrivateKey::from(Ed25519Keypair::from_seed(&seed));
         let fingerprint = key.fingerprint(HashAlg::Sha256).to_string();
         let config = Config {
@@ -74,26 +76,39 @@ impl Gateway {
     }
 
     /// For as long as the process lives.
-    pub fn serve(self, daemon: &Arc<Daemon>) {
-        let (Self { listener, config, .. }, daemon) = (self, daemon.clone());
-        let greet = move |visitor| {
-            let attending = attend(visitor, config.clone(), daemon.clone());
+    pub fn serve(self, manager: &Arc<JobManager>) {
+        let (Self { listener, config, .. }, manager) = (self, manager.clone());
+        let greet = move |connection| {
+            let attending = attend(connection, config.clone(), manager.clone());
             async { attending.await.unwrap_or_else(|cause| tracing::debug!("an SSH connection broke: {cause}")) }
         };
-        tokio::spawn(async move { Doors::on_this_runtime(MOST_CONNECTIONS).accept(listener, greet).await });
+        tokio::spawn(async move { Listeners::on_this_runtime(MOST_CONNECTIONS).accept(listener, greet).await });
     }
 }
 
-async fn attend(Visitor { stream, place, .. }: Visitor, config: Arc<Config>, daemon: Arc<Daemon>) -> io::Result<()> {
-    // The session has a task of its own, which only the end of its line stops.
+/// Shuts a connection when it is dropped. A session has a task of its own, which nothing else stops.
+struct HangUp(std::net::TcpStream);
+
+impl Drop for HangUp {
+    fn drop(&mut self) {
+        self.0.shutdown(Shutdown::Both).ok();
+    }
+}
+
+async fn attend(
+    Connection { stream, seat, .. }: Connection,
+    config: Arc<Config>,
+    manager: Arc<JobManager>,
+) -> io::Result<()> {
     let (line, (accepted, opened)) = (stream.into_std()?, oneshot::channel());
-    let (spare, mut stream) = (line.try_clone()?, BufReader::new(TcpStream::from_std(line)?));
+    let _hang_up = HangUp(line.try_clone()?);
+    let mut stream = BufReader::new(TcpStream::from_std(line)?);
     let conversing = async {
         let first = tokio::time::timeout(LONGEST_SILENCE, stream.fill_buf()).await;
         let is_proxied =
             first.is_ok_and(|bytes| bytes.is_ok_and(|bytes| bytes.first().is_some_and(|first| *first != b'S')));
         let target = if is_proxied { Some(connect(&mut stream).await?) } else { None };
-        let login = Login::new(daemon.clone(), target, accepted);
+        let login = Login::new(manager.clone(), seat.clone(), target, accepted);
         let handle = login.session.clone();
         let session = russh::server::run_stream(config, stream, login).await.map_err(io::Error::other)?;
         handle.set(session.handle()).ok();
@@ -101,13 +116,11 @@ async fn attend(Visitor { stream, place, .. }: Visitor, config: Arc<Config>, dae
     };
     let late = async {
         if let Ok(Ok(job)) = tokio::time::timeout(LONGEST_LOGIN, opened).await {
-            daemon.until_over(&job).await;
+            manager.until_over(&job).await;
             tokio::time::sleep(LAST_WORDS).await;
         }
     };
-    let outcome = tokio::select! { outcome = conversing => outcome, () = late => spare.shutdown(Shutdown::Both) };
-    drop(place);
-    outcome
+    tokio::select! { outcome = conversing => outcome, () = late => Ok(()) }
 }
 
 /// Answers `CONNECT <job>-<op>-ssh.<domain>`, which leads to this gateway and nowhere else.

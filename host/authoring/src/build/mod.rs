@@ -7,7 +7,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::{AuthoringError, Language, Project, Result, scaffold};
+use crate::{Language, Project, Result, scaffold};
+use berth_job::Diagnostic;
 
 /// Writes the component to `output`. The tools' own messages go to standard error.
 pub fn build(project: &Project, output: &Path) -> Result<()> {
@@ -57,12 +58,12 @@ impl Tool {
         match self.command.output() {
             Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),
             Ok(output) => {
-                Err(AuthoringError::in_code(format!("{name} failed ({})", output.status), "see its messages above"))
+                Err(Diagnostic::failed(format!("{name} failed ({})", output.status), "see its messages above"))
             }
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                Err(AuthoringError::new(format!("{name} is not installed"), &self.how_to_get))
+                Err(Diagnostic::invalid(format!("{name} is not installed"), &self.how_to_get))
             }
-            Err(cause) => Err(AuthoringError::new(format!("cannot start {name}: {cause}"), &self.how_to_get)),
+            Err(cause) => Err(Diagnostic::invalid(format!("cannot start {name}: {cause}"), &self.how_to_get)),
         }
     }
 }

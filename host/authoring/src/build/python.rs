@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use berth_job::Diagnostic;
 use serde_json::Value;
 
 use super::Tool;
-use crate::{AuthoringError, Project, Result, write_file};
+use crate::{Project, Result, write_file};
 
 const VENV: &str = ".venv/bin";
 const PACKAGES: &str = "build/packages";
@@ -40,8 +41,8 @@ fn install_packages(project: &Project) -> Result<()> {
         // Wheels for any platform hold no native code, and run nothing while they are installed.
         pip.command.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]);
         pip.command.args(["--only-binary=:all:", "--platform=any", "--target", PACKAGES, "--"]).args(&wanted);
-        pip.run().map_err(|error| match error.is_in_code {
-            true => AuthoringError::in_code(
+        pip.run().map_err(|error| match error.code == berth_job::Code::Failed {
+            true => Diagnostic::failed(
                 "pip could not install the `dependencies` of pyproject.toml",
                 "each, with all that it depends on, needs a wheel in pure Python",
             ),

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use berth_job::Diagnostic;
 use serde_json::Value;
 
 use super::Tool;
-use crate::{AuthoringError, Project, Result, write_file};
+use crate::{Project, Result, write_file};
 
 /// The first gives a component. The second gives a core module, which is wrapped here.
 const TARGETS: [&str; 2] = ["wasm32-wasip2", "wasm32-unknown-unknown"];
@@ -16,19 +17,16 @@ pub fn build(project: &Project, output: &Path) -> Result<()> {
     cargo.command.args(["build", "--release", "--lib", "--message-format=json-render-diagnostics"]);
     cargo.command.args(["--target", target(project)?]);
     let path = built_file(&cargo.read()?, &project.folder.join("Cargo.toml")).ok_or_else(|| {
-        AuthoringError::in_code(
-            "cargo built no .wasm file",
-            "set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml",
-        )
+        Diagnostic::failed("cargo built no .wasm file", "set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml")
     })?;
-    let built = std::fs::read(&path).map_err(AuthoringError::io(&path))?;
+    let built = std::fs::read(&path).map_err(crate::unusable(&path))?;
     if !built.starts_with(b"\0asm\x01\0") {
         return write_file(output, built);
     }
     let mut encoder = wit_component::ComponentEncoder::default();
     let wrapped = encoder.validate(true).module(&built).and_then(|encoder| encoder.encode()).map_err(|cause| {
         let help = "a dependency may need a browser or an operating system; `rustup target add wasm32-wasip2` may help";
-        AuthoringError::in_code(format!("the module cannot become a component: {cause:#}"), help)
+        Diagnostic::failed(format!("the module cannot become a component: {cause:#}"), help)
     })?;
     write_file(output, wrapped)
 }
@@ -38,7 +36,7 @@ fn target(project: &Project) -> Result<&'static str> {
     rustc.command.args(["--print", "sysroot"]);
     let libraries = Path::new(rustc.read()?.trim()).join("lib/rustlib");
     TARGETS.into_iter().find(|target| libraries.join(target).is_dir()).ok_or_else(|| {
-        AuthoringError::new("this Rust has no WebAssembly target", "run `rustup target add wasm32-wasip2`")
+        Diagnostic::invalid("this Rust has no WebAssembly target", "run `rustup target add wasm32-wasip2`")
     })
 }
 

@@ -5,12 +5,13 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_job::Diagnostic;
 use berth_job::{quote, settings, suggest};
 use berth_sandbox::{Grants, HttpGrant, Kind, Limits, Manifest, PluginConfig};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 
-use crate::{AuthoringError, Result, read_text};
+use crate::{Result, read_text};
 
 const HELP: &str = "docs/plugin-cases.md describes every key";
 
@@ -157,10 +158,10 @@ impl Case {
     pub(super) fn parse(name: &str, text: &str) -> Result<Self> {
         let case: Self = settings::parse(text).map_err(|error| {
             let position = error.position.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default();
-            AuthoringError::new(format!("{name}{position}: {}", error.message), error.suggestion.unwrap_or(HELP.into()))
+            Diagnostic::invalid(format!("{name}{position}: {}", error.message), error.suggestion.unwrap_or(HELP.into()))
         })?;
         super::keys::check_case(&case)
-            .map_err(|(mistake, help)| AuthoringError::new(format!("{name}: {mistake}"), help))?;
+            .map_err(|(mistake, help)| Diagnostic::invalid(format!("{name}: {mistake}"), help))?;
         Ok(Self { name: name.into(), ..case })
     }
 

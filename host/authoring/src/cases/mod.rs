@@ -22,7 +22,7 @@ pub use self::case::{Call, Case};
 pub use self::conformance::conform;
 pub use self::record::Recording;
 pub use self::script::Script;
-use crate::{AuthoringError, Result};
+use crate::Result;
 
 #[derive(Serialize)]
 pub struct Verdict {
@@ -43,7 +43,7 @@ impl Verdict {
 /// The `.toml` files in `folder` and below it, by name.
 pub fn find(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
-    for entry in folder.read_dir().map_err(AuthoringError::io(folder))?.flatten() {
+    for entry in folder.read_dir().map_err(crate::unusable(folder))?.flatten() {
         let (path, is_hidden) = (entry.path(), entry.file_name().as_encoded_bytes().starts_with(b"."));
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             found.extend(find(&path)?);

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use berth_job::Diagnostic;
 use berth_sandbox::{Outside, Plugin, Target};
 use serde_json::{Map, Value, json};
 use toml_edit::DocumentMut;
@@ -17,7 +18,7 @@ use super::script::Script;
 use super::scrub::Scrubber;
 use super::shapes::is_empty;
 use super::tap::Tap;
-use crate::{AuthoringError, Result, read_text, write_file};
+use crate::{Result, read_text, write_file};
 
 const WIDEST_LINE: usize = 100;
 
@@ -29,8 +30,8 @@ pub struct Recording {
     tap: Tap,
 }
 
-fn in_case(path: &Path, mistake: impl std::fmt::Display) -> AuthoringError {
-    AuthoringError::new(format!("{}: {mistake}", path.display()), "the file was not changed")
+fn in_case(path: &Path, mistake: impl std::fmt::Display) -> Diagnostic {
+    Diagnostic::invalid(format!("{}: {mistake}", path.display()), "the file was not changed")
 }
 
 impl Recording {
@@ -41,7 +42,7 @@ impl Recording {
         for name in case.secrets.keys() {
             if real.secret(name).map_err(|cause| in_case(path, cause))?.is_none() {
                 let message = format!("{}: the secret {name} is not set", path.display());
-                return Err(AuthoringError::new(message, format!("run `berth secret set {name}`")));
+                return Err(Diagnostic::invalid(message, format!("run `berth secret set {name}`")));
             }
         }
         let tap = Tap::new(real, &case);
@@ -59,7 +60,7 @@ impl Recording {
         let port = match service {
             Some(address) => self.tap.port(target(address).port()),
             None if self.case.call == Call::Probe => {
-                return Err(AuthoringError::new("a probe needs a service to look at", "add --service ADDRESS:PORT"));
+                return Err(Diagnostic::invalid("a probe needs a service to look at", "add --service ADDRESS:PORT"));
             }
             None => Box::new(Script::empty()),
         };

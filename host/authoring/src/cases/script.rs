@@ -1,7 +1,7 @@
 //! The host, as a case scripts it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,6 +9,7 @@ use berth_job::container::ContainerSpec;
 use berth_job::state::Stream;
 use berth_net::{NetError, Policy, Request, Response, Url};
 use berth_sandbox::{Container, Failure, FailureKind, JobHost, Outside, Port, PortRequest, PortResponse, Started};
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 use super::case::{Case, Message, Step};
@@ -57,7 +58,7 @@ impl Script {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn answer(&self, name: &str, details: Value) -> Result<Message, Failure> {

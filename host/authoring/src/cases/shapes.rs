@@ -93,6 +93,9 @@ pub(super) fn needs(needs: &Needs) -> Value {
             Gpus::Count(count) => json!(count),
         }),
         "gpu-memory": needs.gpu_memory.as_ref().map(|memory| memory.need),
+        "cpus": needs.cpus.as_ref().map(|cpus| cpus.need),
+        "memory": needs.memory.as_ref().map(|memory| memory.need),
+        "disk": needs.disk.as_ref().map(|disk| disk.need),
         "expose": Value::from_iter(
             needs.exposed.iter().map(|it| json!({"ports": it.need.ports.to_json(), "private": it.need.private}))
         ),

@@ -1,7 +1,7 @@
 //! Passes a plugin's calls on to the real thing, and notes the answers.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,6 +9,7 @@ use berth_job::container::ContainerSpec;
 use berth_job::state::Stream;
 use berth_net::{NetError, Policy, Request, Response};
 use berth_sandbox::{Container, Failure, JobHost, Outside, Port, PortRequest, PortResponse, Started};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::case::{Case, Message};
 use super::shapes;
@@ -51,7 +52,7 @@ impl Tap {
     }
 
     pub fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.notes.lock()
     }
 
     fn note<T>(
@@ -164,7 +165,7 @@ impl JobHost for Tapped<RealJob> {
 
     async fn start(&self, name: &str, spec: ContainerSpec) -> Result<Arc<dyn Container>, Failure> {
         let real = self.0.note("job.start", self.1.0.start(name, spec).await, plain)?;
-        self.1.1.lock().unwrap_or_else(PoisonError::into_inner).insert(name.into(), real.clone());
+        self.1.1.lock().insert(name.into(), real.clone());
         Ok(Arc::new(Tapped(self.0.clone(), real)))
     }
 
@@ -173,7 +174,7 @@ impl JobHost for Tapped<RealJob> {
     }
 
     async fn wait_any(&self, containers: &[Started]) -> Result<usize, Failure> {
-        let known = self.1.1.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let known = self.1.1.lock().clone();
         let real = |it: &Started| Some(Started { name: it.name.clone(), container: known.get(&it.name)?.clone() });
         let real: Vec<Started> = containers.iter().filter_map(real).collect();
         let shape = |at: &usize| Message { name: real.get(*at).map(|it| it.name.clone()), ..Message::default() };

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use berth_store::Blob;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +17,7 @@ use super::{Download, Tries};
 use crate::digest::Hasher;
 use crate::error::Hint;
 use crate::progress::per_second;
-use crate::{FetchError, Result, locked};
+use crate::{FetchError, Result};
 
 const SMALLEST_RANGE: u64 = 4 << 20;
 const LARGEST_RANGE: u64 = 16 << 20;
@@ -80,8 +81,7 @@ type Finished = (u64, Turn, Arc<Location>, Result<()>);
 impl Ranges {
     async fn direct(self: &Arc<Self>, tasks: &mut JoinSet<Finished>) -> Result<()> {
         let download = &self.download;
-        let mut waiting: BTreeMap<u64, Turn> =
-            locked(&self.missing).keys().map(|end| (*end, Turn::default())).collect();
+        let mut waiting: BTreeMap<u64, Turn> = self.missing.lock().keys().map(|end| (*end, Turn::default())).collect();
         let (mut connections, mut renewals) =
             (usize::from(download.requester.cache.settings.connections.get()), Tries::default());
         // Even if nothing is missing: these bytes may have been fetched with someone else's credentials.
@@ -131,7 +131,7 @@ impl Ranges {
     }
 
     fn position(&self, end: u64) -> u64 {
-        locked(&self.missing).get(&end).copied().unwrap_or(end)
+        self.missing.lock().get(&end).copied().unwrap_or(end)
     }
 
     /// Ends early, and without an error, to give the rest of a crawling range to a fresh connection.
@@ -171,7 +171,7 @@ impl Ranges {
     }
 
     fn advance(&self, end: u64, position: u64) {
-        let mut missing = locked(&self.missing);
+        let mut missing = self.missing.lock();
         let was_first = missing.keys().next() == Some(&end);
         _ = if position == end { missing.remove(&end) } else { missing.insert(end, position) };
         if was_first {
@@ -183,7 +183,7 @@ impl Ranges {
     async fn hash(&self) -> Result<Blob> {
         let mut hasher = Hasher::new(self.download.requester.remote.digest.as_ref(), Some(self.size));
         while hasher.bytes < self.size {
-            let whole_up_to = locked(&self.missing).values().next().copied().unwrap_or(self.size);
+            let whole_up_to = self.missing.lock().values().next().copied().unwrap_or(self.size);
             if whole_up_to == hasher.bytes {
                 self.grew.notified().await;
             } else if self.size <= HASH_STEP {

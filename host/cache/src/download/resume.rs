@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Download;
 use super::ranged::Ranges;
-use crate::{FetchError, Result, locked};
+use crate::{FetchError, Result};
 
 /// Syncing as the bytes come also leaves little to wait for at the end.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(100);
@@ -65,7 +65,7 @@ impl Download {
 impl Ranges {
     pub(super) fn checkpoint(&self) -> Result<()> {
         let mut gaps: Vec<Range<u64>> = Vec::new();
-        for (&end, &start) in locked(&self.missing).iter() {
+        for (&end, &start) in self.missing.lock().iter() {
             match gaps.last_mut().filter(|last| last.end == start) {
                 Some(last) => last.end = end,
                 None => gaps.push(start..end),

@@ -10,7 +10,6 @@ mod tar;
 mod tests;
 mod tree;
 mod zip;
-mod zstd;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -110,14 +109,18 @@ fn path_of(name: &[u8]) -> Result<Option<String>> {
 }
 
 impl Compression {
-    pub(crate) fn reader(self, input: impl BufRead + 'static) -> Box<dyn Read> {
-        match self {
+    pub(crate) fn reader(self, input: impl BufRead + 'static) -> std::io::Result<Box<dyn Read>> {
+        Ok(match self {
             Self::None => Box::new(input),
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
             Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, MAX_WINDOW_BYTES >> 10)),
-            Self::Zstd => Box::new(zstd::Zstd::new(input)),
-        }
+            Self::Zstd => {
+                let mut decoder = zstd::Decoder::with_buffer(input)?;
+                decoder.window_log_max(MAX_WINDOW_BYTES.ilog2())?;
+                Box::new(decoder)
+            }
+        })
     }
 }
 
@@ -133,10 +136,16 @@ fn unpack(
     let mut unpacker = Unpacker { destination, limits, take_space, bytes: 0, entries: 0 };
     match format {
         Format::Zip => zip::read(open()?, open()?, &mut unpacker),
-        Format::Tar(compression) => tar::read(compression.reader(open()?), &mut unpacker),
-        Format::Single(compression, name) => {
-            unpacker.add(name.as_bytes(), Entry::File { content: &mut compression.reader(open()?), is_program: false })
+        Format::Tar(compression) => {
+            tar::read(compression.reader(open()?).map_err(FetchError::io(archive))?, &mut unpacker)
         }
+        Format::Single(compression, name) => unpacker.add(
+            name.as_bytes(),
+            Entry::File {
+                content: &mut compression.reader(open()?).map_err(FetchError::io(archive))?,
+                is_program: false,
+            },
+        ),
     }
 }
 

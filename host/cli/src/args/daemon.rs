@@ -24,7 +24,7 @@ pub struct Serve {
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    berth_node::listen_address(text).ok_or("expected an IP address and a port, such as 0.0.0.0:5001")
+    berth_config::listen_address(text).ok_or("expected an IP address and a port, such as 0.0.0.0:5001")
 }
 
 #[derive(Args)]
@@ -47,6 +47,9 @@ pub struct Submit {
     /// When an op fails, stop the others and start no more
     #[arg(long)]
     pub fail_fast: bool,
+    /// Jobs with a higher number start first
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    pub priority: i32,
     #[command(flatten)]
     pub fleet: Fleet,
     #[command(flatten)]

@@ -8,8 +8,8 @@ pub mod worker;
 
 use std::path::PathBuf;
 
+use berth_config::GpuSelection;
 use berth_job::units::Span;
-use berth_node::GpuSelection;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use self::daemon::{Exec, Serve, Stop, Submit};

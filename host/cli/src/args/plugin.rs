@@ -112,7 +112,7 @@ pub struct TestPlugin {
 }
 
 fn service(text: &str) -> Result<SocketAddr, &'static str> {
-    berth_node::listen_address(text).ok_or("write an address and port, such as 127.0.0.1:8080")
+    berth_config::listen_address(text).ok_or("write an address and port, such as 127.0.0.1:8080")
 }
 
 #[derive(Subcommand)]

@@ -22,9 +22,9 @@ pub struct Work {
     #[arg(long, value_name = "URL")]
     pub coordinator: Option<String>,
     /// A NATS server with JetStream, or several with commas [default: `work.nats`]
-    #[arg(long, value_name = "URL", conflicts_with = "coordinator")]
+    #[arg(long, value_name = "URL")]
     pub nats: Option<String>,
-    /// How many tasks may run at once [default: 1]
+    /// How many tasks of each source may run at once [default: 1]
     #[arg(long, value_name = "N")]
     pub slots: Option<NonZeroUsize>,
     /// Exit once this many results have been accepted
@@ -70,7 +70,7 @@ pub struct Fleet {
 }
 
 pub(super) fn label(text: &str) -> Result<String, &'static str> {
-    berth_node::is_label(text)
+    berth_config::is_label(text)
         .then(|| text.into())
         .ok_or("use letters, digits and `._-`, and start with a letter or digit")
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use berth_node::doctor::{Finding, Fitness, Parts, Pull, Report, Scope};
-use berth_node::{Node, Stock};
+use berth_doctor::{DoctorReport, Finding, Fitness, Parts, Pull, Scope};
+use berth_runner::{ArtifactStore, Node};
 use berth_store::Store;
 use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
@@ -11,35 +11,40 @@ use tokio_util::task::TaskTracker;
 use super::Interrupts;
 use crate::args::{Doctor, Global};
 use crate::display::{Level, Stream, checks, notice, print_error_stream, print_json, print_line};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::setup::{self, Setup};
+use berth_job::Diagnostic;
 
 /// The node; or, if its engine or its database cannot be opened, the checks of all the rest.
-pub async fn open(global: &Global, setup: &Setup, scope: Scope<'_>) -> Result<Result<Arc<Node>, Report>, Refusal> {
+pub async fn open(
+    global: &Global,
+    setup: &Setup,
+    scope: Scope<'_>,
+) -> Result<Result<Arc<Node>, DoctorReport>, Diagnostic> {
     let (plugins, store) =
-        (setup.plugins_quietly().await?, Store::open(&setup.home).map(Arc::new).map_err(Refusal::from));
+        (setup.plugins_quietly().await?, Store::open(&setup.home).map(Arc::new).map_err(Diagnostic::from));
     let engine = setup::engine(global, store.as_ref().map_or("", |store| store.node_id())).await;
     if let (Ok(store), Ok(engine)) = (&store, &engine) {
-        let stock = Stock::open(&setup.home, &setup.config, store.clone(), plugins).await?;
-        return setup.node_on(stock, setup.key(global)?, engine.clone()).map(Ok);
+        let artifacts = ArtifactStore::open(&setup.home, &setup.config, store.clone(), &plugins).await?;
+        return Ok(Ok(setup.node_on(plugins, artifacts, setup.key(global)?, engine.clone()).into()));
     }
-    let failed = |refusal: &Refusal| Finding::fail(&refusal.message, refusal.help.as_deref().unwrap_or_default());
+    let failed = |error: &Diagnostic| Finding::fail(&error.message, error.help.as_deref().unwrap_or_default());
     let (store, engine) = (store.as_deref().map_err(failed), engine.as_ref().map_err(failed));
     Ok(Err(Parts { home: &setup.home, config: &setup.config, plugins: &plugins, store, engine, node: None }
         .examine(scope, &TaskTracker::new())
         .await))
 }
 
-pub fn as_json(report: &Report) -> Value {
+pub fn as_json(report: &DoctorReport) -> Value {
     json!({"ok": report.fitness() == Fitness::Fit, "fitness": report.fitness(), "checks": report.checks})
 }
 
 /// Runs the checks, and cleans up after them. `None` if a signal ended them; a further one ends the cleaning too.
-async fn examine(node: &Node, scope: Scope<'_>) -> Result<Option<Report>, Refusal> {
+async fn examine(node: &Node, scope: Scope<'_>) -> Result<Option<DoctorReport>, Diagnostic> {
     let mut interrupts = Interrupts::listen()?;
     let cleaning = TaskTracker::new();
     let mut report = tokio::select! {
-        report = node.examine(scope, &cleaning) => Some(report),
+        report = berth_doctor::examine(node, scope, &cleaning) => Some(report),
         () = interrupts.next() => None,
     };
     cleaning.close();
@@ -57,7 +62,7 @@ async fn examine(node: &Node, scope: Scope<'_>) -> Result<Option<Report>, Refusa
     }
 }
 
-pub async fn doctor(global: &Global, options: &Doctor) -> Result<Exit, Refusal> {
+pub async fn doctor(global: &Global, options: &Doctor) -> Result<Exit, Diagnostic> {
     let scope = Scope::Everything(if options.offline {
         Pull::Nothing
     } else {

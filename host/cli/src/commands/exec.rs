@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal, Read, Write};
 
+use berth_client::{LocalClient, NodeClient};
 use berth_engine::{Engine, Exec, Process, TerminalSize};
 use berth_job::quote;
 use berth_job::state::{OpState, Stream};
@@ -11,10 +12,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use super::jobs::open;
 use crate::args::{self, Global};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::setup;
+use berth_job::Diagnostic;
 
 /// Passes every key on, until it is dropped.
 struct RawMode(Termios);
@@ -43,19 +44,20 @@ fn terminal_size() -> Option<TerminalSize> {
     })
 }
 
-pub async fn exec(global: &Global, options: &args::Exec) -> Result<Exit, Refusal> {
-    let (store, record) = open(&setup::home(global)?, &options.id)?;
+pub async fn exec(global: &Global, options: &args::Exec) -> Result<Exit, Diagnostic> {
+    let client = LocalClient::new(setup::home(global)?);
+    let (store, record) = client.record(&client.find(&options.id).await?)?;
     let (job, wanted) = (&record.flow.id, options.op.as_ref());
     let is_fit = |op: &OpState| op.outcome.is_none() && wanted.is_none_or(|id| *id == op.operation_id);
     let container =
         store.ops(job)?.into_iter().filter(is_fit).find_map(|op| op.provider_id.flatten()).ok_or_else(|| {
             let of_op = wanted.map(|id| format!(" for an op {}", quote(id))).unwrap_or_default();
-            Refusal::new(
+            Diagnostic::invalid(
                 format!("job {job} has no running container{of_op}"),
                 format!("`berth jobs {job}` shows its ops"),
             )
         })?;
-    let address = record.engine.parse().map_err(|cause| Refusal::new(cause, "the job's record is damaged"))?;
+    let address = record.engine.parse().map_err(|cause| Diagnostic::invalid(cause, "the job's record is damaged"))?;
     let (engine, size) = (Engine::connect(address, store.node_id()).await?, terminal_size());
     let kind = std::env::var("TERM").unwrap_or("xterm".into());
     let mut exec = Exec::shell(None, size.map(|size| (size, kind.as_str())));

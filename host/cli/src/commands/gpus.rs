@@ -8,8 +8,9 @@ use serde_json::json;
 
 use crate::args::Global;
 use crate::display::{print_json, print_line, printable};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::setup::Setup;
+use berth_job::Diagnostic;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,7 +21,7 @@ struct Listed {
     held_by: Vec<String>,
 }
 
-pub fn gpus(global: &Global) -> Result<Exit, Refusal> {
+pub fn gpus(global: &Global) -> Result<Exit, Diagnostic> {
     let Setup { home, config, .. } = Setup::load(global)?;
     let Inventory { driver_version, cuda_version, gpus, mut problems } = Inventory::read(&config.gpus.library);
     problems.extend(

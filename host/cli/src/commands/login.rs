@@ -1,26 +1,27 @@
 //! `berth login` and `berth logout`.
 
+use berth_job::Code;
 use berth_job::units::now_ms;
-use berth_sources::flashml;
 use berth_store::Store;
 use serde_json::json;
 
 use crate::args::{Coordinator, Global, Login};
 use crate::display::{print_error_stream, printable, report};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::prompt;
 use crate::setup::Setup;
+use berth_job::Diagnostic;
 
-fn open(global: &Global, options: &Coordinator) -> Result<(flashml::Login, Store), Refusal> {
+fn open(global: &Global, options: &Coordinator) -> Result<(berth_sources::Login, Store), Diagnostic> {
     let Setup { home, config, client } = Setup::load(global)?;
     let url = options.url.clone().or(config.work.coordinator);
     let url = url.ok_or_else(|| {
-        Refusal::new("no coordinator is named", "give its URL, or set `work.coordinator` in berth.toml")
+        Diagnostic::invalid("no coordinator is named", "give its URL, or set `work.coordinator` in berth.toml")
     })?;
-    Ok((flashml::Login::new(client, &url)?, Store::open(&home)?))
+    Ok((berth_sources::Login::new(client, &url)?, Store::open(&home)?))
 }
 
-pub async fn login(global: &Global, options: &Login) -> Result<Exit, Refusal> {
+pub async fn login(global: &Global, options: &Login) -> Result<Exit, Diagnostic> {
     let (login, store) = open(global, &options.coordinator)?;
     let token = if options.token {
         prompt::secret("token")?
@@ -30,7 +31,7 @@ pub async fn login(global: &Global, options: &Login) -> Result<Exit, Refusal> {
             "open {} and enter the code {}",
             code.verification_uri, code.user_code
         )));
-        login.await_token(&code).await.map_err(|error| Refusal::from(error).into_failure())?
+        login.await_token(&code).await.map_err(|error| Diagnostic::from(error).with_code(Code::Failed))?
     };
     let (name, coordinator) = (login.token_name(), login.coordinator());
     store.set_secret(&name, &token, now_ms())?;
@@ -38,7 +39,7 @@ pub async fn login(global: &Global, options: &Login) -> Result<Exit, Refusal> {
     report(global.json, &json!({"coordinator": coordinator, "secret": name}), &text).map(|()| Exit::Success)
 }
 
-pub fn logout(global: &Global, options: &Coordinator) -> Result<Exit, Refusal> {
+pub fn logout(global: &Global, options: &Coordinator) -> Result<Exit, Diagnostic> {
     let (login, store) = open(global, options)?;
     let (removed, coordinator) = (store.remove_secret(&login.token_name())?, login.coordinator());
     let text = format!("{} token for {coordinator}", if removed { "removed the" } else { "there was no" });

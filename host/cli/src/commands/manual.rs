@@ -7,15 +7,16 @@ use clap_complete::Shell;
 
 use crate::args::Cli;
 use crate::display::{output_failure, print_line};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
+use berth_job::Diagnostic;
 
-pub fn completions(shell: Shell) -> Result<Exit, Refusal> {
+pub fn completions(shell: Shell) -> Result<Exit, Diagnostic> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "berth", &mut script);
     print_line(String::from_utf8_lossy(&script).trim_end()).map(|()| Exit::Success)
 }
 
-pub fn manual(man_folder: Option<&Path>) -> Result<Exit, Refusal> {
+pub fn manual(man_folder: Option<&Path>) -> Result<Exit, Diagnostic> {
     match man_folder {
         Some(folder) => clap_mangen::generate_to(Cli::command(), folder).or_else(output_failure),
         None => print_line(&reference()),

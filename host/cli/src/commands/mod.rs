@@ -2,15 +2,14 @@
 
 mod doctor;
 mod exec;
-pub mod fleet;
 mod gpus;
 mod interrupts;
 mod jobs;
 mod login;
 mod logs;
 mod manual;
+mod nodes;
 mod plugin;
-pub mod remote;
 mod resource;
 mod run;
 mod secret;
@@ -22,7 +21,7 @@ mod worker;
 
 use std::path::PathBuf;
 
-use berth_node::Purpose;
+use berth_runner::Purpose;
 use serde_json::json;
 
 pub use self::doctor::doctor;
@@ -33,6 +32,7 @@ pub use self::jobs::jobs;
 pub use self::login::{login, logout};
 pub use self::logs::logs;
 pub use self::manual::{completions, manual};
+pub use self::nodes::nodes;
 pub use self::plugin::{plugin, test_plugin};
 pub use self::resource::{prune, resource};
 pub use self::run::run;
@@ -44,15 +44,16 @@ pub use self::work::work;
 pub use self::worker::worker;
 use crate::args::Global;
 use crate::display::{print_json, print_line, print_problems, printable, verdict_line};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::job_file::JobFile;
 use crate::setup::Setup;
+use berth_job::Diagnostic;
 
-pub async fn validate(global: &Global, files: &[PathBuf]) -> Result<Exit, Refusal> {
+pub async fn validate(global: &Global, files: &[PathBuf]) -> Result<Exit, Diagnostic> {
     let plugins = Setup::load(global)?.plugins().await?;
     let mut verdicts = Vec::new();
     for file in files {
-        let (_, verdict) = JobFile::read(file).check(&plugins, Purpose::Verdict).await;
+        let (_, verdict) = JobFile::read(file).check(&plugins, Purpose::Validate).await;
         if !global.json {
             print_problems(&verdict);
             print_line(&printable(&verdict_line(&verdict)))?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use berth_job::units::Size;
-use berth_node::{Events, Planned, Stock, plan_from_text};
+use berth_runner::{ArtifactStore, Events, PlannedResource, plan_from_text};
 use berth_store::Store;
 use futures_util::future::join_all;
 use serde::Serialize;
@@ -13,8 +13,9 @@ use serde_json::json;
 use super::Interrupts;
 use crate::args::{Global, Resource};
 use crate::display::{self, Level, Watcher, counted, notice, print_error_stream, print_json, print_line, printable};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::setup::Setup;
+use berth_job::Diagnostic;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,39 +28,38 @@ struct Pulled {
     warning: Option<String>,
 }
 
-pub async fn resource(global: &Global, command: &Resource) -> Result<Exit, Refusal> {
+pub async fn resource(global: &Global, command: &Resource) -> Result<Exit, Diagnostic> {
     match command {
         Resource::Pull { spec } => pull(global, spec.as_deref()).await,
         Resource::List => list(global).await,
     }
 }
 
-async fn pull(global: &Global, spec: Option<&str>) -> Result<Exit, Refusal> {
+async fn pull(global: &Global, spec: Option<&str>) -> Result<Exit, Diagnostic> {
     let setup = Setup::load(global)?;
-    let stock = setup.stock(setup.plugins().await?).await?;
+    let plugins = setup.plugins().await?;
+    let artifacts = setup.artifacts(&plugins).await?;
     let spec = match spec {
         Some("-") => Some(crate::job_file::read_text_from_standard_input()?),
         other => other.map(String::from),
     };
-    let wanted: Vec<Planned> = match &spec {
-        Some(text) => vec![
-            plan_from_text(&stock.plugins, text.trim()).await.map_err(|(message, help)| Refusal::new(message, help))?,
-        ],
-        None => stock.required_resources().into(),
+    let wanted: Vec<PlannedResource> = match &spec {
+        Some(text) => vec![plan_from_text(&plugins, text.trim()).await?],
+        None => artifacts.required_resources().into(),
     };
-    let needs_engine = spec.is_none() && setup.config.required.has_images();
+    let needs_engine = spec.is_none() && !setup.config.required.images.is_empty();
     if wanted.is_empty() && !needs_engine {
-        return Err(Refusal::new("berth.toml requires nothing", "name a resource, such as hf://OWNER/REPO"));
+        return Err(Diagnostic::invalid("berth.toml requires nothing", "name a resource, such as hf://OWNER/REPO"));
     }
     let (mut interrupts, events, watcher) = (Interrupts::listen()?, Events::default(), Watcher::of_no_job());
-    let node = if needs_engine { Some(setup.node(global, stock.clone()).await?) } else { None };
+    let node = if needs_engine { Some(setup.node(global, plugins, artifacts.clone()).await?) } else { None };
     let watching = watcher.spawn(&events);
     let pulling = async {
         let of_images =
-            async { if let Some(node) = &node { node.pull_required_images(&events).await } else { Vec::new() } };
+            async { if let Some(node) = &node { node.images.pull_required(&events).await } else { Vec::new() } };
         tokio::join!(
             of_images,
-            join_all(wanted.iter().map(|it| stock.pull(it, node.as_ref().map(|node| &node.engine), &events)))
+            join_all(wanted.iter().map(|it| artifacts.pull(it, node.as_ref().map(|node| &node.engine), &events)))
         )
     };
     let outcome = tokio::select! { outcome = pulling => Some(outcome), () = interrupts.next() => None };
@@ -71,10 +71,10 @@ async fn pull(global: &Global, spec: Option<&str>) -> Result<Exit, Refusal> {
         let name = resource.want.name.clone();
         match outcome {
             Ok(it) => {
-                if let Err(cause) = stock.tidy(None, Some(&it.tree.id)).await {
+                if let Err(cause) = artifacts.tidy(None, Some(&it.tree.id)).await {
                     print_error_stream(&notice(Level::Warning, &format!("cannot evict old resources: {cause}")));
                 }
-                let (path, files, bytes) = (stock.path_of(&it), it.tree.files, it.tree.bytes);
+                let (path, files, bytes) = (artifacts.path_of(&it), it.tree.files, it.tree.bytes);
                 pulled.push(Pulled {
                     path,
                     name,
@@ -97,9 +97,9 @@ async fn pull(global: &Global, spec: Option<&str>) -> Result<Exit, Refusal> {
     Ok(if failures.is_empty() { Exit::Success } else { Exit::Failed })
 }
 
-async fn list(global: &Global) -> Result<Exit, Refusal> {
+async fn list(global: &Global) -> Result<Exit, Diagnostic> {
     let setup = Setup::load(global)?;
-    let resources = setup.stock(setup.plugins().await?).await?.list()?;
+    let resources = setup.artifacts(&setup.plugins().await?).await?.list()?;
     if global.json {
         print_json(&resources)?;
     } else if resources.is_empty() {
@@ -116,16 +116,16 @@ async fn list(global: &Global) -> Result<Exit, Refusal> {
     Ok(Exit::Success)
 }
 
-pub async fn prune(global: &Global, is_dry_run: bool) -> Result<Exit, Refusal> {
+pub async fn prune(global: &Global, is_dry_run: bool) -> Result<Exit, Diagnostic> {
     let setup = Setup::load(global)?;
     let plugins = setup.plugins().await?;
     let store = Arc::new(Store::open_to_free_space(&setup.home)?);
-    let stock = Stock::open(&setup.home, &setup.config, store, plugins).await?;
-    let pruned = match setup.node(global, stock.clone()).await {
-        Ok(node) => node.prune(is_dry_run).await?,
-        Err(refusal) => {
-            print_error_stream(&notice(Level::Warning, &format!("pruning only resources: {}", refusal.message)));
-            stock.prune(None, is_dry_run).await?
+    let artifacts = ArtifactStore::open(&setup.home, &setup.config, store, &plugins).await?;
+    let pruned = match setup.node(global, plugins, artifacts.clone()).await {
+        Ok(node) => node.cleaner.prune(is_dry_run).await?,
+        Err(error) => {
+            print_error_stream(&notice(Level::Warning, &format!("pruning only resources: {}", error.message)));
+            artifacts.prune(None, is_dry_run).await?
         }
     };
     if global.json {

@@ -1,21 +1,25 @@
 //! `berth run`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::Doors;
-use berth_job::state::Outcome;
-use berth_node::{Control, Events, Finished, Purpose, RunOptions};
+use berth_ingress::Listeners;
+use berth_job::JobTerms;
+use berth_job::state::EarlyEnd;
+use berth_manager::{JobManager, JobRequest};
+use berth_runner::{Control, Events, JobSnapshot, Purpose};
 use berth_sandbox::Plugins;
-use berth_store::FlowReport;
+use berth_store::{FlowReport, JobOrigin, random_job_id};
 
 use super::Interrupts;
 use crate::args::{Global, Run};
 use crate::display::{self, Watcher, print_json};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::job_file::JobFile;
 use crate::setup::Setup;
+use berth_job::Diagnostic;
 
-pub async fn run(global: &Global, options: &Run) -> Result<Exit, Refusal> {
+pub async fn run(global: &Global, options: &Run) -> Result<Exit, Diagnostic> {
     let setup = Setup::load(global)?;
     let file = JobFile::named(&setup.client, options.file.as_deref(), options.url.as_deref()).await;
     run_file(global, options, &setup, setup.plugins().await?, file).await
@@ -27,35 +31,49 @@ pub async fn run_file(
     setup: &Setup,
     plugins: Plugins,
     file: JobFile,
-) -> Result<Exit, Refusal> {
+) -> Result<Exit, Diagnostic> {
     let (job, verdict) = file.check(&plugins, Purpose::Run).await;
     display::print_problems(&verdict);
     let Some(job) = job else {
         return if global.json { print_json(&verdict).map(|()| Exit::BadInput) } else { Ok(Exit::BadInput) };
     };
-    let node = setup.node(global, setup.stock(plugins).await?).await?;
+    let artifacts = setup.artifacts(&plugins).await?;
+    let node = Arc::new(setup.node(global, plugins, artifacts).await?);
     crate::setup::allow_all_files();
 
-    let (control, events) = (Control::default(), Events::default());
-    tokio::spawn(obey(Interrupts::listen()?, control.clone(), events.clone()));
+    let interrupts = Interrupts::listen()?;
+    let events = Events::default();
     let op_ids: Vec<String> = job.definition.ops.iter().map(|op| op.id.clone()).collect();
-    let timeout = options.timeout.map(|span| span.0).filter(|timeout| !timeout.is_zero());
-    let doors = Doors::default();
+    let listeners = Listeners::default();
     let site = match &node.config.tunnel {
         Some(tunnel) => tunnel.site(),
-        None if job.may_expose() => doors.open_ingress(&node, &events, None)?,
+        None if job.may_expose() => listeners.open_ingress(&node, &events, None)?,
         None => node.config.ingress.site(),
     };
-    let published = options.publish.iter().map(|publish| publish.open(&job, &doors)).collect::<Result<_, _>>()?;
-    let owner = options.owner.clone().unwrap_or_else(|| node.key.address());
-    let run_options = RunOptions { owner, timeout, fail_fast: options.fail_fast, site, published, commission: None };
-    let admitted = node.admit(job, &file.name, run_options, control.clone(), events.clone()).await?;
-    display::print_error_stream(&format!("job {} on {}", admitted.id(), node.engine.kind()));
-    let watching =
-        Watcher::new(&node.home, admitted.id(), &op_ids, global.json || options.spares_stdout, control.stop.clone())
-            .spawn(&events);
-    let Finished { flow, ops } = admitted.run().await;
-    control.kill.run_until_cancelled(doors.close()).await;
+    let published = options.publish.iter().map(|publish| publish.open(&job, &listeners)).collect::<Result<_, _>>()?;
+    let terms = JobTerms {
+        source: file.name,
+        owner: options.owner.clone(),
+        timeout: options.timeout.map(|span| span.0),
+        fail_fast: options.fail_fast,
+        priority: 0,
+    };
+    let request = JobRequest {
+        published,
+        watcher: Some(events.clone()),
+        ..JobRequest::new(random_job_id()?, JobOrigin::Run, terms, job)
+    };
+    let manager = JobManager::foreground(node.clone(), site);
+    let active =
+        manager.submit(request).await?.ok_or_else(|| Diagnostic::failed("the job's id is taken", "try again"))?;
+    let control = &active.control;
+    tokio::spawn(obey(interrupts, control.clone(), events.clone()));
+    display::print_error_stream(&format!("job {} on {}", active.id, node.engine.kind()));
+    let spares_stdout = global.json || options.spares_stdout;
+    let watching = Watcher::new(&node.home, &active.id, &op_ids, spares_stdout, control.stop.clone()).spawn(&events);
+    let upkeep = control.kill.run_until_cancelled(manager.upkeep_once(&events, control.stop.cancelled()));
+    let (state, _) = tokio::join!(manager.last_state(&active), upkeep);
+    control.kill.run_until_cancelled(listeners.close()).await;
     events.close();
     // The log is safe on disk, so after a second Ctrl-C a slow reader gets only a moment.
     let is_output_complete = tokio::select! {
@@ -63,21 +81,22 @@ pub async fn run_file(
         () = async { control.kill.cancelled().await; tokio::time::sleep(Duration::from_secs(1)).await } => false,
     };
 
+    let JobSnapshot { flow, mut ops } = state?;
+    node.home.load_results(&flow.id, &mut ops)?;
     display::print_error_stream(&display::summary(&flow, &ops, display::Stream::Error));
     if global.json {
         print_json(&FlowReport::new(&node.home, &flow, &ops)?)?;
     }
-    Ok(match flow.outcome {
-        Some(Outcome::Succeeded) if is_output_complete => Exit::Success,
-        Some(Outcome::Stopped) => Exit::Interrupted,
-        _ => Exit::Failed,
+    Ok(match Exit::of_job(flow.outcome) {
+        Exit::Success if !is_output_complete => Exit::Failed,
+        exit => exit,
     })
 }
 
 async fn obey(mut interrupts: Interrupts, control: Control, events: Events) {
     interrupts.next().await;
     events.warn(None, "stopping the job; press Ctrl-C again to kill it");
-    control.stop.cancel();
+    control.end(EarlyEnd::Stopped);
     interrupts.next().await;
     control.kill.cancel();
     // For an engine that hangs. The next `berth run` sweeps what is left.

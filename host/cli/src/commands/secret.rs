@@ -10,9 +10,10 @@ use serde_json::json;
 
 use crate::args::{Global, Secret};
 use crate::display::{self, print_json, print_line, report};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::prompt;
 use crate::setup::{self, Setup};
+use berth_job::Diagnostic;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,7 +25,7 @@ struct Listed {
     granted_to: Vec<String>,
 }
 
-pub fn secret(global: &Global, command: &Secret) -> Result<Exit, Refusal> {
+pub fn secret(global: &Global, command: &Secret) -> Result<Exit, Diagnostic> {
     match command {
         Secret::Set { name, value } => set(global, name, !value.is_empty()),
         Secret::List => list(global),
@@ -33,38 +34,38 @@ pub fn secret(global: &Global, command: &Secret) -> Result<Exit, Refusal> {
     .map(|()| Exit::Success)
 }
 
-fn set(global: &Global, name: &str, has_value: bool) -> Result<(), Refusal> {
+fn set(global: &Global, name: &str, has_value: bool) -> Result<(), Diagnostic> {
     // Neither is quoted: it may be the value.
     if has_value || name.contains('=') {
-        return Err(Refusal::new(
+        return Err(Diagnostic::invalid(
             "a value on the command line can be seen by other users, and stays in the shell's history",
             "give only the name, and the value at the prompt or on standard input",
         ));
     }
     if !is_secret_name(name) {
-        return Err(Refusal::new("that cannot name a secret", "use 1 to 128 letters, digits and `_-.`"));
+        return Err(Diagnostic::invalid("that cannot name a secret", "use 1 to 128 letters, digits and `_-.`"));
     }
     let (store, value) = (Store::open(&setup::home(global)?)?, prompt::secret(&format!("value of {name}"))?);
     store.set_secret(name, &value, now_ms())?;
     report(global.json, &json!({"name": name}), &format!("stored the secret {name}"))
 }
 
-fn stored(store: Option<&Store>) -> Result<BTreeMap<String, i64>, Refusal> {
+fn stored(store: Option<&Store>) -> Result<BTreeMap<String, i64>, Diagnostic> {
     Ok(store.map(Store::secret_names).transpose()?.into_iter().flatten().collect())
 }
 
-fn remove(global: &Global, name: &str) -> Result<(), Refusal> {
+fn remove(global: &Global, name: &str) -> Result<(), Diagnostic> {
     let store = Store::open_existing(&setup::home(global)?)?;
     if store.as_ref().map(|store| store.remove_secret(name)).transpose()? != Some(true) {
         let names: Vec<String> = stored(store.as_ref())?.into_keys().collect();
         let help = if names.is_empty() { "none is stored".into() } else { suggest(name, &names) };
-        return Err(Refusal::new(format!("no stored secret is called {}", quote(name)), help));
+        return Err(Diagnostic::invalid(format!("no stored secret is called {}", quote(name)), help));
     }
     let still = secret_in_environment(name).map_or("", |_| "; the variable of that name now takes its place");
     report(global.json, &json!({"name": name}), &format!("removed the secret {name}{still}"))
 }
 
-fn list(global: &Global) -> Result<(), Refusal> {
+fn list(global: &Global) -> Result<(), Diagnostic> {
     let Setup { home, config, .. } = Setup::load(global)?;
     let store = Store::open_existing(&home)?;
     let stored = stored(store.as_ref())?;

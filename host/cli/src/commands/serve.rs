@@ -3,35 +3,40 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::{Doors, Entrances, Gateway, call_daemon};
-use berth_node::daemon::Daemon;
-use berth_node::{Config, Events, Node};
+use backon::{ConstantBuilder, Retryable};
+use berth_api::{ApiListeners, Gateway};
+use berth_client::HttpClient;
+use berth_config::Config;
+use berth_ingress::Listeners;
+use berth_job::Code;
+use berth_manager::JobManager;
+use berth_runner::Events;
+use berth_sources::{ConfiguredSource, work_for_daemon};
 use berth_store::{Home, Lock, secret_in_environment};
 use sd_notify::NotifyState;
 use secrecy::ExposeSecret;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
-use super::logs::FOLLOW_INTERVAL;
-use super::work::{Origin, work_for_daemon};
 use crate::args::{Global, Serve};
 use crate::display::{counted, print_error_stream, print_line, report};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::setup::{self, Setup};
+use berth_job::Diagnostic;
 
 /// A daemon that was killed may take a moment to let go.
-const LOCK_TRIES: usize = 20;
-/// What was taken from a coordinator or a queue.
-const TIME_TO_HAND_BACK: Duration = Duration::from_secs(15);
+const LOCK_RETRY: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(20);
+/// The time that the reply to a drain gets to arrive.
+const LAST_REPLY_TIME: Duration = Duration::from_millis(100);
+/// The database may be locked, and a daemon must still stop.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// For a node in a container, which is given variables and no files.
 const TOKEN_VARIABLE: &str = "BERTH_API_TOKEN";
 const TLS_VARIABLE: &str = "BERTH_TLS_PEM";
 const TLS_FILE: &str = "api-tls.pem";
 
-fn store_variables(home: &Home) -> Result<(), Refusal> {
+fn store_variables(home: &Home) -> Result<(), Diagnostic> {
     for (variable, file) in [(TOKEN_VARIABLE, "api-token"), (TLS_VARIABLE, TLS_FILE)] {
         if let Some(value) = secret_in_environment(variable) {
             home.replace(file, value.expose_secret().as_bytes())?;
@@ -40,7 +45,7 @@ fn store_variables(home: &Home) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn load(global: &Global, options: &Serve) -> Result<Setup, Refusal> {
+fn load(global: &Global, options: &Serve) -> Result<Setup, Diagnostic> {
     let mut setup = Setup::load(global)?;
     let settings = &mut setup.config.serve;
     (settings.listen, settings.slots) =
@@ -49,94 +54,95 @@ fn load(global: &Global, options: &Serve) -> Result<Setup, Refusal> {
         settings.certificate = Some(setup.home.path().join(TLS_FILE));
         settings.key = settings.certificate.clone();
     }
+    setup.config.guard_against_strangers();
     Ok(setup)
 }
 
-async fn lock(home: &Home) -> Result<Lock, Refusal> {
-    for _ in 0..LOCK_TRIES {
-        match home.lock_for_daemon()? {
-            Some(lock) => return Ok(lock),
-            None => tokio::time::sleep(FOLLOW_INTERVAL).await,
-        }
-    }
-    Err(Refusal::new(
-        format!("a daemon runs on {} already", home.path().display()),
-        "stop it, or name another folder with --config",
-    ))
+async fn lock(home: &Home) -> Result<Lock, Diagnostic> {
+    let message = format!("a daemon runs on {} already", home.path().display());
+    let taken = Diagnostic::new(Code::Conflict, message).with_help("stop it, or name another folder with --config");
+    let lock = || async { home.lock_for_daemon()?.ok_or_else(|| taken.clone()) };
+    lock.retry(LOCK_RETRY).when(|error| error.code == Code::Conflict).await
 }
 
-fn listen(kind: SignalKind) -> Result<Signal, Refusal> {
-    signal(kind)
-        .map_err(|cause| Refusal::new(format!("cannot listen for signals: {cause}"), "check this process's limits"))
+fn listen(kind: SignalKind) -> Result<Signal, Diagnostic> {
+    signal(kind).map_err(|cause| {
+        Diagnostic::invalid(format!("cannot listen for signals: {cause}"), "check this process's limits")
+    })
 }
 
-pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Refusal> {
+pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Diagnostic> {
     let hangups = listen(SignalKind::hangup())?;
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    let (work, stopping) = (TaskTracker::new(), CancellationToken::new());
-    work.close();
-    let serving = async {
-        let daemon = start(global, options).await?;
-        if Origin::of(&daemon.node(), &daemon.site)?.is_some() {
-            work.spawn(work_for_daemon(daemon.clone(), stopping.clone()));
-        }
-        tokio::spawn(berth_workers::reap_for_daemon(daemon.clone()));
-        let drained = async { tokio::join!(daemon.dispatch(), work.wait()).0 };
-        tokio::select! { () = drained => {}, () = reload_on(hangups, &daemon, global, options) => {} }
-        // The reply to a drain of nothing is still on its way.
-        tokio::time::sleep(FOLLOW_INTERVAL).await;
-        Ok::<_, Refusal>("drained")
+    let mut signalled = std::pin::pin!(async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    });
+    let (manager, sources) = tokio::select! {
+    started = start(global, options) => started?,
+    () = &mut signalled => std::process::exit(Exit::Success as i32),
     };
-    let reason = tokio::select! {
-        served = serving => served?,
-        _ = terminate.recv() => "stopping; running jobs of the queue go on, and the next start takes them up",
-        _ = interrupt.recv() => "stopping; running jobs of the queue go on, and the next start takes them up",
+    let for_work = manager.clone();
+    let work = tokio::spawn(async move { work_for_daemon(&for_work, sources).await });
+    let for_reaper = manager.clone();
+    tokio::spawn(berth_workers::reap_for_daemon(move || {
+        let node = for_reaper.node();
+        berth_workers::Manager::new(&node.home, &node.config, node.store.clone(), node.plugins.clone())
+    }));
+    let drained = async {
+        manager.draining().cancelled().await;
+        work.await.ok();
+        manager.until_idle().await;
+        tokio::time::sleep(LAST_REPLY_TIME).await;
     };
-    tracing::info!("{reason}");
+    tokio::select! {
+    () = drained => tracing::info!("drained"),
+    () = reload_on(hangups, &manager, global, options) => {}
+    () = signalled => tracing::info!("stopping; running jobs go on, and the next start takes them up"),
+    }
     sd_notify::notify(&[NotifyState::Stopping]).ok();
-    stopping.cancel();
-    tokio::time::timeout(TIME_TO_HAND_BACK, work.wait()).await.ok();
+    tokio::time::timeout(EXIT_TIMEOUT, tokio::task::spawn_blocking(move || manager.prepare_to_exit())).await.ok();
     // With no task dropped, no job can take this for its own end.
     std::process::exit(Exit::Success as i32)
 }
 
-async fn start(global: &Global, options: &Serve) -> Result<Arc<Daemon>, Refusal> {
+async fn start(global: &Global, options: &Serve) -> Result<(Arc<JobManager>, Vec<ConfiguredSource>), Diagnostic> {
     setup::allow_all_files();
     let setup = load(global, options)?;
     let (lock, plugins) = (lock(&setup.home).await?, setup.plugins_quietly().await?);
     store_variables(&setup.home)?;
     plugins.troubles().iter().for_each(|trouble| tracing::warn!("{trouble}"));
-    let node = Node::clone(&*setup.node(global, setup.stock(plugins).await?).await?);
+    let artifacts = setup.artifacts(&plugins).await?;
+    let node = setup.node(global, plugins, artifacts).await?;
+    let sources = ConfiguredSource::all(&node)?;
     node.home.api_token()?;
-    let (entrances, gateway) = (Entrances::open(&node)?, Gateway::open(&node)?);
+    let (api_listeners, gateway) = (ApiListeners::open(&node)?, Gateway::open(&node)?);
     let site = match &node.config.tunnel {
         Some(tunnel) => tunnel.site(),
-        None => Doors::default().open_ingress(&node, &Events::logged(), Some(entrances.for_ingress.clone()))?,
+        None => Listeners::default().open_ingress(&node, &Events::logged(), Some(api_listeners.for_ingress.clone()))?,
     };
-    let (api, address, ingress) = (entrances.url.clone(), node.key.address(), site.url("*"));
+    let (api, address, ingress) = (api_listeners.url.clone(), node.key.address(), site.url("*"));
     if api.starts_with("http:") && !node.config.serve.listen.ip().is_loopback() {
         tracing::warn!("the API is open to the network without TLS; set `serve.certificate` and `serve.key`");
     }
-    let daemon = Daemon::start(node, site, lock)?;
+    let manager = JobManager::daemon(node, site, lock)?;
     let (ssh, host_key) = gateway.as_ref().map(|it| (it.address.to_string(), it.fingerprint.clone())).unzip();
-    let link = entrances.sign_ins.link()?;
-    entrances.serve(&daemon);
-    gateway.into_iter().for_each(|gateway| gateway.serve(&daemon));
+    let link = api_listeners.sign_ins.link()?;
+    api_listeners.serve(&manager);
+    gateway.into_iter().for_each(|gateway| gateway.serve(&manager));
     let token_file = setup.home.path().join("api-token").display().to_string();
     // It signs in, so it stays out of the log.
     print_line(&if global.json { json!({"dashboard": link}).to_string() } else { format!("dashboard: {link}") }).ok();
     tracing::info!(api, ingress, ssh, host_key, node = address, token_file, "ready");
     sd_notify::notify(&[NotifyState::Ready]).ok();
-    Ok(daemon)
+    Ok((manager, sources))
 }
 
-async fn reload_on(mut hangups: Signal, daemon: &Daemon, global: &Global, options: &Serve) {
-    let home = daemon.node().home.clone();
+async fn reload_on(mut hangups: Signal, manager: &JobManager, global: &Global, options: &Serve) {
+    let home = manager.node().home.clone();
     let at_start = Config::read_once(&home);
     while hangups.recv().await.is_some() {
         NotifyState::monotonic_usec_now().and_then(|now| sd_notify::notify(&[NotifyState::Reloading, now])).ok();
-        let reloaded =
-            async { Ok::<_, Refusal>(daemon.reload(load(global, options)?.reloaded(&daemon.node()).await?)?) };
+        let reloaded = async { manager.reload(load(global, options)?.reloaded(&manager.node()).await?) };
         match reloaded.await {
             Ok(()) => {
                 for (key, _) in Config::read_once(&home).into_iter().filter(|now| !at_start.contains(now)) {
@@ -144,31 +150,15 @@ async fn reload_on(mut hangups: Signal, daemon: &Daemon, global: &Global, option
                 }
                 tracing::info!("reloaded");
             }
-            Err(Refusal { message, help, .. }) => tracing::error!(help, "not reloaded: {message}"),
+            Err(Diagnostic { message, help, .. }) => tracing::error!(help, "not reloaded: {message}"),
         }
         sd_notify::notify(&[NotifyState::Ready]).ok();
     }
 }
 
-pub fn no_daemon(home: &Home) -> Refusal {
-    Refusal::new(
-        format!("no daemon runs on {}", home.path().display()),
-        "start `berth serve`, or name its folder with --config",
-    )
-}
-
-/// The daemon's reply, if it is not a refusal.
-pub fn accepted((status, reply): (u16, Value)) -> Result<Value, Refusal> {
-    match reply.get("error").and_then(Value::as_str).filter(|_| status >= 300) {
-        Some(error) => Err(berth_node::NodeError::Refused(error.into()).into()),
-        None => Ok(reply),
-    }
-}
-
-pub async fn drain(global: &Global) -> Result<Exit, Refusal> {
+pub async fn drain(global: &Global) -> Result<Exit, Diagnostic> {
     let home = setup::home(global)?;
-    let reply = accepted(call_daemon(&home, "/node/drain", &[]).await?.ok_or_else(|| no_daemon(&home))?)?;
-    let running = reply.get("running").and_then(Value::as_u64).and_then(|count| count.try_into().ok()).unwrap_or(0);
+    let running = HttpClient::to_running_daemon(&home).await?.drain().await?.running;
     print_error_stream(&format!("the daemon starts no more jobs, and waits for {}", counted(running, "job")));
     while home.lock_for_daemon()?.is_none() {
         tokio::time::sleep(Duration::from_millis(250)).await;
@@ -176,8 +166,8 @@ pub async fn drain(global: &Global) -> Result<Exit, Refusal> {
     report(global.json, &json!({"drained": true}), "the daemon has exited").map(|()| Exit::Success)
 }
 
-pub async fn dashboard(global: &Global) -> Result<Exit, Refusal> {
+pub async fn dashboard(global: &Global) -> Result<Exit, Diagnostic> {
     let home = setup::home(global)?;
-    let reply = accepted(call_daemon(&home, "/sign-in/links", &[]).await?.ok_or_else(|| no_daemon(&home))?)?;
-    report(global.json, &reply, reply.get("url").and_then(Value::as_str).unwrap_or_default()).map(|()| Exit::Success)
+    let link = HttpClient::to_running_daemon(&home).await?.sign_in_link().await?;
+    report(global.json, &link, &link.url).map(|()| Exit::Success)
 }

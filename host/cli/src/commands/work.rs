@@ -1,59 +1,32 @@
-//! `berth work`, and the same loop within `berth serve`.
+//! `berth work`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use berth_api::Doors;
-use berth_job::endpoint::Site;
-use berth_node::daemon::Daemon;
-use berth_node::doctor::{Report, Scope};
-use berth_node::{Config, Events, ImagePattern, Node};
-use berth_sources::flashml::Coordinator;
-use berth_sources::nats::Worker;
-use berth_sources::{Shift, Status, Stoppage};
+use berth_config::{Config, ImagePattern};
+use berth_doctor::{DoctorReport, Scope};
+use berth_ingress::Listeners;
+use berth_manager::JobManager;
+use berth_runner::Events;
+use berth_sources::{ConfiguredSource, StopReason, WorkControl, WorkLoop, WorkStatus, log_failed_checks};
+use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 use super::{Interrupts, doctor};
 use crate::args::{Global, Work};
 use crate::display::{Stream, board, checks, print_error_stream, print_json};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::logging::is_watched;
 use crate::setup::{self, Setup};
+use berth_job::Diagnostic;
 
-/// A daemon has other duties, so it stays and looks again.
-const NEXT_TRY: Duration = Duration::from_secs(60);
-
-pub enum Origin {
-    FlashMl(Box<Coordinator>),
-    Nats(Box<Worker>),
-}
-
-impl Origin {
-    /// `None` if `[work]` names none.
-    pub fn of(node: &Node, site: &Site) -> Result<Option<Self>, Refusal> {
-        Ok(match (&node.config.work.coordinator, &node.config.work.nats) {
-            (Some(url), _) => Some(Self::FlashMl(Coordinator::new(node, url)?.into())),
-            (_, Some(url)) => Some(Self::Nats(Worker::new(node, url, site.clone())?.into())),
-            _ => None,
-        })
-    }
-
-    async fn feed(self, shift: &Arc<Shift>) -> Result<(), Stoppage> {
-        match self {
-            Self::FlashMl(source) => shift.work(*source).await,
-            Self::Nats(source) => shift.work(*source).await,
-        }
-    }
-}
-
-fn no_origin() -> Refusal {
-    Refusal::new(
+fn no_source() -> Diagnostic {
+    Diagnostic::invalid(
         "there is nowhere to take work from",
         "give --coordinator URL or --nats URL, or set one under [work] in berth.toml",
     )
 }
 
-fn apply(options: &Work, config: &mut Config) -> Result<(), Refusal> {
+fn apply(options: &Work, config: &mut Config) -> Result<(), Diagnostic> {
     config.guard_against_strangers();
     let Config { work, flashml, images, .. } = config;
     if options.coordinator.is_some() || options.nats.is_some() {
@@ -70,26 +43,19 @@ fn apply(options: &Work, config: &mut Config) -> Result<(), Refusal> {
             images.allow.get_or_insert_default().push(pattern);
         }
     }
-    work.coordinator.as_ref().or(work.nats.as_ref()).map(drop).ok_or_else(no_origin)
+    work.coordinator.as_ref().or(work.nats.as_ref()).map(drop).ok_or_else(no_source)
 }
 
-fn log_failures(report: &Report) {
-    for check in report.failures() {
-        let fix = check.finding.fix.as_deref().unwrap_or_default();
-        tracing::error!(check = check.title(), detail = check.finding.detail, fix, "this node cannot work; fix: {fix}");
-    }
-}
-
-fn unfit(global: &Global, options: &Work, report: &Report) -> Result<Exit, Refusal> {
+fn unfit(global: &Global, options: &Work, report: &DoctorReport) -> Result<Exit, Diagnostic> {
     if is_watched(global, options) {
         print_error_stream(&checks(report, Stream::Error, |check| !check.finding.passes()));
     } else {
-        log_failures(report);
+        log_failed_checks(report);
     }
     global.json.then(|| print_json(&doctor::as_json(report))).transpose().map(|_| Exit::BadInput)
 }
 
-pub async fn work(global: &Global, options: &Work) -> Result<Exit, Refusal> {
+pub async fn work(global: &Global, options: &Work) -> Result<Exit, Diagnostic> {
     let (mut setup, interrupts) = (Setup::load(global)?, Interrupts::listen()?);
     apply(options, &mut setup.config)?;
     setup::allow_all_files();
@@ -100,68 +66,54 @@ pub async fn work(global: &Global, options: &Work) -> Result<Exit, Refusal> {
     };
     let site = match &node.config.tunnel {
         Some(tunnel) => tunnel.site(),
-        None if takes_jobs => Doors::default().open_ingress(&node, &Events::logged(), None)?,
+        None if takes_jobs => Listeners::default().open_ingress(&node, &Events::logged(), None)?,
         None => node.config.ingress.site(),
     };
-    let origin = Origin::of(&node, &site)?.ok_or_else(no_origin)?;
-    let shift = Shift::new(move || node.clone(), options.max_tasks, CancellationToken::new());
-    tokio::spawn(obey(interrupts, shift.clone()));
-    let outcome = tokio::select! {
-        outcome = origin.feed(&shift) => outcome,
-        never = board::keep_drawing(|| shift.status()), if is_watched(global, options) => match never {},
+    let sources = ConfiguredSource::all(&node)?;
+    let manager = JobManager::foreground(node, site);
+    manager.start_upkeep();
+    let control = WorkControl::new(CancellationToken::new(), options.max_tasks);
+    tokio::spawn(obey(interrupts, control.clone()));
+    let loops = Vec::from_iter(sources.iter().map(|_| WorkLoop::new(manager.clone(), control.clone())));
+    let status = || loops.iter().map(|work_loop| work_loop.status()).reduce(WorkStatus::and).unwrap_or_default();
+    let feed = async |(source, work_loop): (ConfiguredSource, _)| {
+        // The process ends with any one of its sources, so that whoever runs it sees the trouble.
+        let _drains_the_rest = control.drain.clone().drop_guard();
+        source.feed(work_loop).await
     };
-    let status @ Status { accepted, failed, lost, handed_back, kept, .. } = shift.status();
+    let working = async {
+        let outcomes = join_all(sources.into_iter().zip(&loops).map(feed)).await;
+        manager.until_idle().await;
+        outcomes.into_iter().collect()
+    };
+    let outcome = tokio::select! {
+    outcome = working => outcome,
+    never = board::keep_drawing(status), if is_watched(global, options) => match never {},
+    };
+    let status @ WorkStatus { accepted, failed, lost, handed_back, kept, .. } = status();
     tracing::info!(accepted, failed, lost, handed_back, kept, "stopped");
     match outcome {
-        Err(Stoppage::Unfit(report)) => unfit(global, options, &report),
-        Err(Stoppage::Source(error)) if is_watched(global, options) || global.json => Err(error.into()),
-        Err(Stoppage::Source(error)) => {
-            let Refusal { message, help, .. } = error.into();
+        Err(StopReason::Unfit(report)) => unfit(global, options, &report),
+        Err(StopReason::Denied(error)) if is_watched(global, options) || global.json => Err(error),
+        Err(StopReason::Denied(Diagnostic { message, help, .. })) => {
             tracing::error!(help, "{message}");
             Ok(Exit::BadInput)
         }
         Ok(()) => {
             global.json.then(|| print_json(&status)).transpose()?;
-            Ok(if shift.hand_back.is_cancelled() { Exit::Interrupted } else { Exit::Success })
+            Ok(if control.hand_back.is_cancelled() { Exit::Interrupted } else { Exit::Success })
         }
     }
 }
 
-async fn obey(mut interrupts: Interrupts, shift: Arc<Shift>) {
+async fn obey(mut interrupts: Interrupts, control: Arc<WorkControl>) {
     interrupts.next().await;
     tracing::info!("draining; a second signal hands the work back");
-    shift.drain.cancel();
+    control.drain.cancel();
     interrupts.next().await;
     tracing::info!("handing the work back");
-    shift.hand_back.cancel();
+    control.hand_back.cancel();
     // For an engine that hangs. The next start sweeps, and answers for what is left.
     interrupts.next().await;
     std::process::exit(Exit::Interrupted as i32);
-}
-
-/// Until the daemon has been drained, or is `stopping`, which hands the work back.
-pub async fn work_for_daemon(daemon: Arc<Daemon>, stopping: CancellationToken) {
-    while !daemon.draining.is_cancelled() && !stopping.is_cancelled() {
-        let nodes = daemon.clone();
-        let shift = Shift::new(move || nodes.node(), None, daemon.draining.child_token());
-        let handing_back = async {
-            stopping.cancelled().await;
-            [&shift.drain, &shift.hand_back].into_iter().for_each(CancellationToken::cancel);
-            std::future::pending().await
-        };
-        let worked = async {
-            match Origin::of(&daemon.node(), &daemon.site)?.ok_or_else(no_origin)?.feed(&shift).await {
-                Err(Stoppage::Source(error)) => return Err(error.into()),
-                Err(Stoppage::Unfit(report)) => log_failures(&report),
-                Ok(()) => {}
-            }
-            Ok(())
-        };
-        if let Err(Refusal { message, help, .. }) =
-            tokio::select! { worked = worked => worked, never = handing_back => never }
-        {
-            tracing::error!(help, "taking no work for a minute: {message}");
-        }
-        stopping.run_until_cancelled(daemon.draining.run_until_cancelled(tokio::time::sleep(NEXT_TRY))).await;
-    }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use berth_sources::{Activity, Status};
+use berth_sources::{Activity, WorkStatus};
 use indicatif::ProgressBar;
 
 use super::live::forgiving_terminal;
@@ -38,7 +38,7 @@ fn span(time: Duration) -> String {
     humantime::format_duration(Duration::from_secs(time.as_secs())).to_string()
 }
 
-fn lines(status: &Status, uptime: Duration) -> Vec<String> {
+fn lines(status: &WorkStatus, uptime: Duration) -> Vec<String> {
     let style = Stream::Error.style();
     let node = status.node.as_ref().map(|node| format!(" as {}", printable(node))).unwrap_or_default();
     let mut lines = vec![
@@ -77,13 +77,13 @@ fn lines(status: &Status, uptime: Duration) -> Vec<String> {
     };
     let heartbeat =
         colour.apply_to(age.map_or("no heartbeat yet".into(), |age| format!("heartbeat {} ago", span(age))));
-    let Status { accepted, failed, slots, running, .. } = status;
+    let WorkStatus { accepted, failed, slots, running, .. } = status;
     lines.push(format!("  {accepted} accepted, {failed} failed, {} of {slots} slots busy, {heartbeat}", running.len()));
     lines
 }
 
 /// Draws until it is dropped. A terminal that wants no cursor movement has the log alone.
-pub async fn keep_drawing(status: impl Fn() -> Status) -> std::convert::Infallible {
+pub async fn keep_drawing(status: impl Fn() -> WorkStatus) -> std::convert::Infallible {
     struct Clearing;
     impl Drop for Clearing {
         fn drop(&mut self) {

@@ -1,11 +1,11 @@
 //! The doctor's report.
 
-use berth_node::doctor::{Check, Fitness, Report, Status};
+use berth_doctor::{Check, DoctorReport, Fitness, Status};
 
 use super::{Stream, indented, printable};
 
 /// The checks that `is_shown` picks, and what all of them come to.
-pub fn checks(report: &Report, stream: Stream, is_shown: impl Fn(&Check) -> bool) -> String {
+pub fn checks(report: &DoctorReport, stream: Stream, is_shown: impl Fn(&Check) -> bool) -> String {
     let shown = Vec::from_iter(report.checks.iter().filter(|check| is_shown(check)));
     let width = shown.iter().map(|check| check.title().chars().count()).max().unwrap_or(0).min(24);
     let (mut lines, indent) = (Vec::new(), " ".repeat(width + 9));

@@ -25,7 +25,7 @@ pub use self::summary::{elapsed, job_outcome, summary};
 pub use self::timeline::timeline;
 pub use self::verdict::{print_problems, verdict_line};
 pub use self::watcher::Watcher;
-use crate::exit::Refusal;
+use berth_job::Diagnostic;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stream {
@@ -117,26 +117,26 @@ pub fn print_error_stream(text: &str) {
     io::stderr().write_all(format!("{text}\n").as_bytes()).ok();
 }
 
-pub fn print_line(text: &str) -> Result<(), Refusal> {
+pub fn print_line(text: &str) -> Result<(), Diagnostic> {
     writeln!(io::stdout(), "{text}").or_else(output_failure)
 }
 
-pub fn print_json(value: &impl Serialize) -> Result<(), Refusal> {
+pub fn print_json(value: &impl Serialize) -> Result<(), Diagnostic> {
     let mut output = BufWriter::new(io::stdout().lock());
     let written = serde_json::to_writer_pretty(&mut output, value).map_err(io::Error::from);
     written.and_then(|()| writeln!(output)).and_then(|()| output.flush()).or_else(output_failure)
 }
 
 /// What a command did, as a document or as text.
-pub fn report(as_json: bool, document: &impl Serialize, text: &str) -> Result<(), Refusal> {
+pub fn report(as_json: bool, document: &impl Serialize, text: &str) -> Result<(), Diagnostic> {
     if as_json { print_json(document) } else { print_line(&indented(text, "")) }
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.
-pub fn output_failure(cause: io::Error) -> Result<(), Refusal> {
+pub fn output_failure(cause: io::Error) -> Result<(), Diagnostic> {
     match cause.kind() {
         ErrorKind::BrokenPipe => Ok(()),
-        _ => Err(Refusal::new(
+        _ => Err(Diagnostic::invalid(
             format!("the output is incomplete: {cause}"),
             "check the free space and the node's folder",
         )),

@@ -15,8 +15,8 @@ const MOST_SHOWN_MATCHES: usize = 20;
 
 pub fn job_outcome(flow: &FlowState, stream: Stream) -> StyledObject<&'static str> {
     let otherwise = match flow.status {
+        _ if flow.waiting_for.is_some() || flow.awaits_definition() => "waiting",
         Status::Init => "queued",
-        Status::WaitingForJobDefinition => "waiting",
         _ => "running",
     };
     outcome(flow.outcome, otherwise, stream)
@@ -79,6 +79,7 @@ fn result(name: &str, extracted: &Extracted) -> String {
 pub fn summary(flow: &FlowState, ops: &[OpState], stream: Stream) -> String {
     let (word, took) = (job_outcome(flow, stream), elapsed(flow.start_time, flow.end_time));
     let mut lines = vec![format!("job {} {word} after {took}", flow.id)];
+    lines.extend(flow.waiting_for.iter().map(|reason| format!("  waits for {}", printable(reason))));
     lines.extend(flow.errors.iter().map(|error| format!("  error: {}", indented(error, "    "))));
     let width = ops.iter().map(|op| op.operation_id.chars().count()).max().unwrap_or(0).min(WIDEST_PADDING);
     let endpoints: Vec<Endpoint> = flow.endpoints().collect();

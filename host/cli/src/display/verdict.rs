@@ -1,11 +1,11 @@
 //! A job definition's problems.
 
-use berth_node::{Placed, Verdict};
+use berth_job::report::{LocatedProblem, ValidationReport};
 
 use super::{Level, counted, notice, print_error_stream};
 
-pub fn print_problems(verdict: &Verdict) {
-    for problem @ Placed { line, column, path, message, help, .. } in &verdict.problems {
+pub fn print_problems(verdict: &ValidationReport) {
+    for problem @ LocatedProblem { line, column, path, message, help, .. } in &verdict.problems {
         let position = line.zip(*column).map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default();
         let path = path.as_ref().map(|path| format!(", {path}")).unwrap_or_default();
         let help = help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
@@ -17,7 +17,7 @@ pub fn print_problems(verdict: &Verdict) {
     }
 }
 
-pub fn verdict_line(Verdict { file, valid, problems, .. }: &Verdict) -> String {
+pub fn verdict_line(ValidationReport { file, valid, problems, .. }: &ValidationReport) -> String {
     let count = |is_error, noun| match problems.iter().filter(|problem| problem.is_error() == is_error).count() {
         0 => String::new(),
         count => format!(", {}", counted(count, noun)),

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use berth_job::endpoint::{Endpoint, EndpointStatus};
 use berth_job::event::{Event, Phase, Transfer};
+use berth_job::history::What;
 use berth_job::state::OpState;
 use berth_job::units::Size;
-use berth_node::Events;
+use berth_runner::Events;
 use berth_store::Home;
 use berth_store::log::Cursor;
 use tokio::task::JoinHandle;
@@ -75,6 +76,9 @@ impl Watcher {
             while let Some(event) = events.wait() {
                 match event {
                     Event::Output { op } if self.print_output(op) => events.send(Event::Output { op }),
+                    Event::Milestone { op, what: What::Waiting | What::WaitingForGpus, detail } => {
+                        self.print(&format!("{}waiting for {}", self.subject(op), printable(&detail)));
+                    }
                     Event::Output { .. } | Event::Milestone { .. } | Event::State => {}
                     Event::Phase { op, phase } => self.show_phase(op, &phase),
                     Event::Transfer { op, transfer } => self.show_transfer(op, &transfer),

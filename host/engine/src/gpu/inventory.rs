@@ -94,7 +94,5 @@ fn units_of(device: &Device<'_>, index: u32) -> Result<Vec<Gpu>, NvmlError> {
 }
 
 pub fn machine_mebibytes() -> u64 {
-    let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let kibibytes = |line: &str| line.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse::<u64>().ok();
-    text.lines().find_map(kibibytes).unwrap_or(0) >> 10
+    crate::Machine::local().map_or(0, |machine| machine.memory >> 20)
 }

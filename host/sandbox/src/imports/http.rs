@@ -129,7 +129,7 @@ pub(super) fn wit_headers(headers: &::http::HeaderMap) -> Vec<(String, String)> 
     headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())).collect()
 }
 
-pub(crate) fn wit_request(Request { method, url, headers, body }: &Request) -> http::Request {
+pub(crate) fn wit_request(Request { method, url, headers, body, .. }: &Request) -> http::Request {
     http::Request {
         method: method.to_string(),
         url: url.to_string(),

@@ -1,11 +1,11 @@
 //! A plugin's memory between calls. It lives in this process only, since it holds tokens.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::bindings::berth::plugin::memo::Host;
 use crate::call::{Access, Call};
+use parking_lot::Mutex;
 
 const MOST_ENTRIES: usize = 1024;
 const MOST_ENTRY_BYTES: usize = 16 << 10;
@@ -22,7 +22,7 @@ struct Entry {
 
 impl Host for Call {
     fn get(&mut self, key: String) -> wasmtime::Result<Option<String>> {
-        let entries = self.plugin.memo.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let entries = self.plugin.memo.0.lock();
         let entry = entries.get(&(self.memo_scope.clone(), key)).filter(|_| self.access == Access::Grants);
         Ok(entry.filter(|entry| entry.written.elapsed() < entry.lifetime).map(|entry| entry.value.clone()))
     }
@@ -31,7 +31,7 @@ impl Host for Call {
         if self.access < Access::Grants || key.len() + value.len() > MOST_ENTRY_BYTES {
             return Ok(());
         }
-        let mut entries = self.plugin.memo.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = self.plugin.memo.0.lock();
         if entries.len() >= MOST_ENTRIES {
             let oldest = entries.iter().min_by_key(|(_, entry)| entry.written).map(|(key, _)| key.clone());
             oldest.and_then(|oldest| entries.remove(&oldest));

@@ -89,6 +89,18 @@ impl ops::HostNeeds for Call {
         self.needs([&at]).map(|needs| needs.gpu_memory = Some(Declared { at, need: mebibytes }))
     }
 
+    fn cpus(&mut self, _: Handle, at: String, thousandths: u32) -> Result<()> {
+        self.needs([&at]).map(|needs| needs.cpus = Some(Declared { at, need: thousandths.into() }))
+    }
+
+    fn memory(&mut self, _: Handle, at: String, bytes: u64) -> Result<()> {
+        self.needs([&at]).map(|needs| needs.memory = Some(Declared { at, need: bytes }))
+    }
+
+    fn disk(&mut self, _: Handle, at: String, bytes: u64) -> Result<()> {
+        self.needs([&at]).map(|needs| needs.disk = Some(Declared { at, need: bytes }))
+    }
+
     fn expose(&mut self, _: Handle, at: String, ports: ops::PortRange, private: bool) -> Result<()> {
         let need = Exposed { ports: PortRange { first: ports.first, last: ports.last }, private };
         self.needs([&at]).map(|needs| needs.exposed.push(Declared { at, need }))

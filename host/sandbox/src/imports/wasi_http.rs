@@ -26,7 +26,8 @@ impl Outlet {
         let _turn = self.turns.acquire().await;
         let body =
             Limited::new(body, self.most_bytes()).collect().await.map_err(|_| Error::HttpRequestBodySize(None))?;
-        let request = Request { method: head.method, url, headers: head.headers, body: body.to_bytes() };
+        let request =
+            Request { method: head.method, headers: head.headers, body: body.to_bytes(), ..Request::get(url) };
         let (reply, body) = self.exchange(request, false).await.map_err(|failure| {
             // The guest gets only a code. If it crashes on that, this is quoted as the cause.
             self.log.record(Level::Error, &failure.to_string());

@@ -1,10 +1,11 @@
 //! The vendor's clock, as the `Date` headers of its replies show it. The host reads them, so no plugin has to.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Instant, UNIX_EPOCH};
 
 use berth_job::units::now_ms;
 use berth_net::Response;
+use parking_lot::Mutex;
 
 #[derive(Clone, Copy)]
 struct Reading {
@@ -22,13 +23,13 @@ impl VendorClock {
     /// Takes the reply's `Date`, if it has one. A server error is passed over, since any proxy may have written that.
     pub fn read_from(&self, response: &Response) {
         if let Some(time) = date_of(response).filter(|_| !response.status().is_server_error()) {
-            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Reading { time, taken_at: Instant::now() });
+            *self.0.lock() = Some(Reading { time, taken_at: Instant::now() });
         }
     }
 
     /// By how many milliseconds it is ahead of this machine's clock. `None` until a reply has told.
     pub fn offset(&self) -> Option<i64> {
-        let Reading { time, taken_at } = (*self.0.lock().unwrap_or_else(PoisonError::into_inner))?;
+        let Reading { time, taken_at } = (*self.0.lock())?;
         let elapsed = i64::try_from(taken_at.elapsed().as_millis()).ok()?;
         Some(time.saturating_add(elapsed).saturating_sub(now_ms()))
     }

@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use berth_job::units::Size;
-use berth_node::locked;
 use http::Method;
 use serde::Deserialize;
 use serde_json::json;
@@ -96,7 +95,7 @@ impl Coordinator {
         let Some((step, part)) = latest.await?.and_then(read) else { return Ok(false) };
         let fault = match self.insist(lease, || self.api.download(&part.key, to, room)).await {
             Ok(found) if found.sha256.eq_ignore_ascii_case(&part.sha256) => {
-                *locked(&lease.relayed) = Relayed { version: None, stored: Some((step, found)), registrations };
+                *lease.relayed.lock() = Relayed { version: None, stored: Some((step, found)), registrations };
                 return Ok(true);
             }
             Ok(_) => "its digest is not the one that was committed".into(),
@@ -113,7 +112,7 @@ impl Coordinator {
         if !lease.has_checkpoints {
             return Ok(());
         }
-        let (mut relayed, registrations) = (locked(&lease.relayed).clone(), self.registrations.load(Ordering::SeqCst));
+        let (mut relayed, registrations) = (lease.relayed.lock().clone(), self.registrations.load(Ordering::SeqCst));
         let newest = tokio::task::block_in_place(|| newest_after(relayed.version, folder, writer))?;
         let sent = async {
             let mut is_new = false;
@@ -134,14 +133,14 @@ impl Coordinator {
             Err(SourceError::Rejected(cause)) => tracing::warn!(job = lease.job, "a checkpoint was refused: {cause}"),
             other => other?,
         }
-        *locked(&lease.relayed) = Relayed { registrations, ..relayed };
+        *lease.relayed.lock() = Relayed { registrations, ..relayed };
         Ok(())
     }
 
     /// `None` if the task has changed it meanwhile.
     async fn store_checkpoint(&self, lease: &Lease, version: Version, name: &str, file: File) -> Result<Option<Part>> {
         // An open coordinator takes an upload from anyone, and another attempt may have this key by now.
-        crate::Source::renew(self, lease).await?;
+        crate::source::JobSource::renew(self, lease).await?;
         let (key, content) = (format!("{}ckpt/{name}", lease.prefix), tokio::fs::File::from(file.try_clone()?));
         let part = self.api.upload(&key, content, version.size).await?;
         Ok((Version::of(version.step, &file)? == version).then_some(part))

@@ -3,22 +3,21 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_job::units::Size;
-use berth_net::{Client, NetError, Pattern, Policy, Request, Response, Url};
-use berth_node::locked;
+use berth_net::{Client, NetError, Pattern, Policy, Request, Response, Timeout, Url};
 use futures_util::TryStreamExt;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, Method};
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::sync::Notify;
 use tokio_util::io::ReaderStream;
 
 use crate::{Result, SourceError};
@@ -126,13 +125,9 @@ impl Api {
         Ok(request)
     }
 
-    fn silent(&self) -> SourceError {
-        SourceError::Unreachable(format!("{} does not answer", self.name))
-    }
-
     async fn read(&self, mut response: Response) -> Result<Reply> {
-        let body = tokio::time::timeout(LONGEST_CALL, response.body(MOST_REPLY_BYTES)).await;
-        let body = serde_json::from_slice(&body.map_err(|_| self.silent())?.map_err(failed)?).unwrap_or_default();
+        let body = response.body(MOST_REPLY_BYTES).await.map_err(failed)?;
+        let body = serde_json::from_slice(&body).unwrap_or_default();
         Ok(Reply { status: response.status().as_u16(), body, from: self.name.clone() })
     }
 
@@ -141,8 +136,8 @@ impl Api {
             request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
             request.body = body.to_string().into();
         }
-        let response = tokio::time::timeout(LONGEST_CALL, self.client.send_once(&self.policy, request)).await;
-        self.read(response.map_err(|_| self.silent())?.map_err(failed)?).await
+        let response = self.client.send_once(&self.policy, request.with_timeout(Timeout::Total(LONGEST_CALL))).await;
+        self.read(response.map_err(failed)?).await
     }
 
     pub async fn post(&self, path: &[&str], body: Option<&Value>) -> Result<Reply> {
@@ -150,22 +145,19 @@ impl Api {
     }
 
     fn artifact(&self, method: Method, key: &str) -> Result<Request> {
-        self.request(method, ["artifacts"].into_iter().chain(key.split('/')))
+        Ok(self
+            .request(method, ["artifacts"].into_iter().chain(key.split('/')))?
+            .with_timeout(Timeout::Stall(LONGEST_SILENCE)))
     }
 
     pub async fn download(&self, key: &str, to: &Path, most: Size) -> Result<Part> {
-        let response =
-            tokio::time::timeout(LONGEST_SILENCE, self.client.send(&self.policy, self.artifact(Method::GET, key)?))
-                .await;
-        let mut response = response.map_err(|_| self.silent())?.map_err(failed)?;
+        let mut response = self.client.send(&self.policy, self.artifact(Method::GET, key)?).await.map_err(failed)?;
         if response.status() != 200 {
             let reply = self.read(response).await?;
             return Err(reply.ok().err().unwrap_or(SourceError::Rejected(format!("{} gave no content", self.name))));
         }
         let (mut file, mut hash, mut size_bytes) = (File::create(to)?, Sha256::new(), 0);
-        while let Some(piece) =
-            tokio::time::timeout(LONGEST_SILENCE, response.chunk()).await.map_err(|_| self.silent())?.map_err(failed)?
-        {
+        while let Some(piece) = response.chunk().await.map_err(failed)? {
             size_bytes += piece.len() as u64;
             if size_bytes > most.0 {
                 return Err(SourceError::Rejected("it does not fit in this node's `flashml.max-disk`".into()));
@@ -180,18 +172,13 @@ impl Api {
     pub async fn upload(&self, key: &str, content: impl AsyncRead + Send + 'static, size_bytes: u64) -> Result<Part> {
         let mut request = self.artifact(Method::PUT, key)?;
         request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
-        let progress = Arc::new((Mutex::new(Sha256::new()), Notify::new()));
-        let counted = progress.clone();
-        let pieces = ReaderStream::with_capacity(content.take(size_bytes), PIECE_BYTES).inspect_ok(move |piece| {
-            locked(&counted.0).update(piece);
-            counted.1.notify_one();
-        });
-        let response = tokio::select! {
-            response = self.client.upload(&self.policy, request, size_bytes, pieces) => response.map_err(failed)?,
-            () = async { while tokio::time::timeout(LONGEST_SILENCE, progress.1.notified()).await.is_ok() {} } => return Err(self.silent()),
-        };
+        let hash = Arc::new(Mutex::new(Sha256::new()));
+        let of_sent = hash.clone();
+        let pieces = ReaderStream::with_capacity(content.take(size_bytes), PIECE_BYTES);
+        let pieces = pieces.inspect_ok(move |piece| of_sent.lock().update(piece));
+        let response = self.client.upload(&self.policy, request, size_bytes, pieces).await.map_err(failed)?;
         let stored = self.read(response).await?.under_lease()?;
-        let sha256 = hex::encode(locked(&progress.0).clone().finalize());
+        let sha256 = hex::encode(hash.lock().clone().finalize());
         if stored.get("sha256").and_then(Value::as_str).is_some_and(|theirs| theirs != sha256) {
             return Err(SourceError::Unreachable(format!("{} stored other bytes than were sent", self.name)));
         }

@@ -3,7 +3,7 @@
 use std::io::Cursor;
 use std::sync::atomic::Ordering;
 
-use berth_node::Node;
+use berth_runner::Node;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
@@ -11,18 +11,19 @@ use super::checkpoints::Writer;
 use super::folder::Folder;
 use super::lease::{Lease, refuse};
 use super::task::Outcome;
-use super::{Coordinator, logs, patiently};
-use crate::attempt::Attempt;
-use crate::source::Ending;
-use crate::{Result, Source, SourceError};
+use super::{Coordinator, logs, with_retries};
+use crate::source::Attempt;
+use crate::source::JobSource;
+use crate::source::Settlement;
+use crate::{Result, SourceError};
 
 const UPLOADS_AT_ONCE: usize = 4;
 
 impl Coordinator {
-    pub(super) async fn answer_for(&self, lease: &Lease, outcome: &Outcome, attempt: &Attempt) -> Result<Ending> {
+    pub(super) async fn answer_for(&self, lease: &Lease, outcome: &Outcome, attempt: &Attempt) -> Result<Settlement> {
         let (sha256, evidence) = match outcome {
             Outcome::Failed(reason) => {
-                return self.fail(lease, reason, attempt).await.map(|()| Ending::Failed(reason.clone()));
+                return self.fail(lease, reason, attempt).await.map(|()| Settlement::Failed(reason.clone()));
             }
             Outcome::Done { metrics_sha256, evidence } => (metrics_sha256, evidence),
         };
@@ -31,7 +32,7 @@ impl Coordinator {
             // It is also gone if an earlier try was accepted, which asking again tells.
             None | Some(Err(SourceError::Lost)) => false,
             Some(Err(SourceError::Rejected(reason))) => {
-                return self.fail(lease, &reason, attempt).await.map(|()| Ending::Failed(reason));
+                return self.fail(lease, &reason, attempt).await.map(|()| Settlement::Failed(reason));
             }
             Some(Err(other)) => return Err(other),
         };
@@ -39,9 +40,9 @@ impl Coordinator {
         let reply = self.api.post(&["attempts", &lease.id, "complete"], Some(&commit)).await?;
         let (detail, is_known) = (reply.detail(), reply.status != 404);
         match is_known.then(|| reply.under_lease()).transpose()? {
-            Some(verdict) if verdict.get("accepted") == Some(&Value::Bool(true)) => Ok(Ending::Accepted),
-            Some(_) if is_held => Ok(Ending::Declined(detail)),
-            _ => Ok(Ending::Lost),
+            Some(verdict) if verdict.get("accepted") == Some(&Value::Bool(true)) => Ok(Settlement::Accepted),
+            Some(_) if is_held => Ok(Settlement::Declined(detail)),
+            _ => Ok(Settlement::Lost),
         }
     }
 
@@ -89,7 +90,7 @@ impl Coordinator {
             stream::iter(paths).map(|path| self.send_file(lease, folder, path)).buffer_unordered(UPLOADS_AT_ONCE);
         let sent = async {
             self.relay_checkpoint(lease, folder, Writer::Finished).await?;
-            tokio::try_join!(files.try_collect::<()>(), patiently(|| self.send_logs(lease, node))).map(drop)
+            tokio::try_join!(files.try_collect::<()>(), with_retries(|| self.send_logs(lease, node))).map(drop)
         };
         match sent.await {
             Err(SourceError::Unreachable(cause)) if self.renew(lease).await.is_ok() => {
@@ -107,7 +108,7 @@ impl Coordinator {
             let size = file.metadata()?.len();
             self.api.upload(&format!("{}{path}", lease.prefix), tokio::fs::File::from(file), size).await.map(drop)
         };
-        patiently(send).await.map_err(|error| match error {
+        with_retries(send).await.map_err(|error| match error {
             SourceError::Rejected(cause) => SourceError::Rejected(format!("cannot upload out/{path:.200}: {cause}")),
             SourceError::Unreachable(cause) => {
                 SourceError::Unreachable(format!("cannot upload out/{path:.200}: {cause}"))

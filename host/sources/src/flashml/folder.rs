@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use berth_job::units::Size;
-use berth_node::Node;
+use berth_runner::Node;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, openat, statat};
 use rustix::io::Errno;
 
@@ -64,7 +64,7 @@ fn walk_from(folder: &OwnedFd, path: &Path, visit: &mut dyn FnMut(&Path, &Stat) 
 
 impl Folder {
     pub fn of(node: &Node, lease: &Lease) -> Self {
-        Self(node.stock.cache.task_of(&lease.job).join("work"))
+        Self(node.artifacts.cache.task_of(&lease.job).join("work"))
     }
 
     fn descend(&self, path: &str) -> rustix::io::Result<OwnedFd> {
@@ -112,20 +112,6 @@ impl Folder {
         })?;
         paths.sort_unstable();
         Ok(paths)
-    }
-
-    /// Fails if it takes more than `most` on disk. Blocks.
-    pub fn check_size(&self, most: Size) -> Result<()> {
-        let mut bytes = 0_u64;
-        self.walk("", |_, found| {
-            // An empty file costs an inode, of which a disk has only so many.
-            bytes = bytes.saturating_add(found.st_blocks.unsigned_abs().max(8).saturating_mul(512));
-            if bytes > most.0 {
-                refuse(format!("the work folder passed this node's `flashml.max-disk` of {most}"))
-            } else {
-                Ok(())
-            }
-        })
     }
 }
 

@@ -5,10 +5,11 @@ use std::fs;
 use std::path::Path;
 
 use berth_cache::{FetchError, UnpackLimits, unpack_to_folder};
+use berth_config::{FlashMlSettings, is_label};
 use berth_engine::{Mount, User};
 use berth_job::quote;
 use berth_job::units::Size;
-use berth_node::{FlashMlSettings, Node, is_label};
+use berth_runner::Node;
 use berth_store::create_private_dir;
 use serde_json::json;
 
@@ -84,13 +85,13 @@ impl Coordinator {
     /// Gives the task's mounts.
     pub(super) async fn fill_folder(&self, node: &Node, lease: &Lease, payload: &Payload) -> Result<Vec<Mount>> {
         let (folder, settings, mut places) = (Folder::of(node, lease), &node.config.flashml, places(payload)?);
-        let (work, private) = (&folder.0, node.stock.cache.task_of(&lease.job));
-        let mut mounts = vec![mount(&node.stock.cache.as_engine_sees(work), WORK.into(), false)?];
+        let (work, private) = (&folder.0, node.artifacts.cache.task_of(&lease.job));
+        let mut mounts = vec![mount(&node.artifacts.cache.as_engine_sees(work), WORK.into(), false)?];
         let hosts = private.join("hosts");
         create_private_dir(&private)
             .and_then(|()| fs::write(&hosts, HOSTS))
             .and_then(|()| User::unprivileged().give(&hosts))?;
-        mounts.push(mount(&node.stock.cache.as_engine_sees(&hosts), "/etc/hosts".into(), true)?);
+        mounts.push(mount(&node.artifacts.cache.as_engine_sees(&hosts), "/etc/hosts".into(), true)?);
         // The engine would make a missing mount point as root.
         let mut folders = vec!["out".into(), "inputs".into()];
         folders.extend(payload.datasets.iter().map(|dataset| format!("data/{}", dataset.name)));

@@ -1,19 +1,20 @@
 //! A task as the coordinator hands it out.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
+use berth_config::FlashMlSettings;
 use berth_job::container::ContainerSpec;
 use berth_job::image::ImageRef;
 use berth_job::quote;
-use berth_node::FlashMlSettings;
+use berth_runner::Dataset;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::checkpoints::Relayed;
-use super::datasets::Dataset;
+use super::evidence::Evidence;
 use crate::source::Ticket;
 use crate::{Result, SourceError};
 
@@ -32,6 +33,10 @@ pub struct Lease {
     /// Of its outputs' keys; ends with a slash.
     pub(super) prefix: String,
     pub(super) has_checkpoints: bool,
+    #[serde(default)]
+    gpus: u64,
+    #[serde(skip)]
+    pub(super) evidence: Mutex<Evidence>,
     /// Its variables may be secrets.
     #[serde(skip)]
     payload: Value,
@@ -77,6 +82,8 @@ impl Lease {
             renewal: Duration::from_secs_f64((seconds / 3.0).clamp(0.25, 60.0)),
             prefix: prefix.unwrap_or_else(|| format!("jobs/{job_id}/{task_id}/")),
             has_checkpoints: payload.get("checkpoint").is_some(),
+            gpus: payload.get("gpus").and_then(Value::as_u64).unwrap_or(0),
+            evidence: Mutex::default(),
             relayed: Mutex::default(),
             has_upload_failed: false.into(),
             job,
@@ -110,7 +117,7 @@ impl Ticket for Lease {
     }
 
     fn gpus(&self) -> u64 {
-        self.payload.get("gpus").and_then(Value::as_u64).unwrap_or(0)
+        self.gpus
     }
 }
 

@@ -83,8 +83,6 @@ impl Login {
                 });
             }
         }
-        Err(SourceError::Rejected(
-            "the code was refused, or not approved in time\nhelp: run `berth login` again".into(),
-        ))
+        Err(SourceError::denied("the code was refused, or not approved in time", "run `berth login` again"))
     }
 }

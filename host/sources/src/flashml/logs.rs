@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 
 use berth_job::state::Stream;
-use berth_node::Node;
+use berth_runner::Node;
 use berth_store::log::Cursor;
 
 pub(super) const NAMES: [&str; 2] = ["logs/stdout.txt", "logs/stderr.txt"];

@@ -5,7 +5,6 @@
 
 mod checkpoints;
 mod client;
-mod datasets;
 mod delivery;
 mod evidence;
 mod folder;
@@ -15,13 +14,19 @@ mod login;
 mod logs;
 mod task;
 
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use backon::{ExponentialBuilder, Retryable};
+use berth_doctor::Scope;
 use berth_engine::gpu::{Gpu, machine_mebibytes};
-use berth_node::doctor::Scope;
-use berth_node::{Node, Wants, random_text};
+use berth_job::Diagnostic;
+use berth_manager::{ActiveJob, JobRequest};
+use berth_runner::{JobSnapshot, Node};
+use berth_sandbox::Kind;
+use berth_store::random_job_id;
 use http::{HeaderName, Method};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
@@ -30,14 +35,13 @@ use self::client::{Api, secret_header};
 use self::lease::Lease;
 pub use self::login::{DeviceCode, Login};
 use self::task::Outcome;
-use crate::attempt::Attempt;
-use crate::source::{Ending, Station};
-use crate::{Activity, Result, Source, SourceError, Status};
+use crate::source::{Attempt, JobSource, NodeSnapshot, Renewal, Settlement};
+use crate::{Activity, Result, SourceError, WorkStatus};
 
 const TOKEN: &str = "FLASHML_TOKEN";
 const JOIN_CODE: &str = "FLASHML_JOIN_CODE";
-/// Between the tries of a transfer.
-const PAUSES_MS: [u64; 3] = [500, 1000, 2000];
+const TRANSFER_RETRY: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(3);
 
 pub struct Coordinator {
     api: Api,
@@ -48,19 +52,15 @@ pub struct Coordinator {
 }
 
 /// For a call that does no harm if it is made twice.
-async fn patiently<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
-    for pause in PAUSES_MS {
-        match call().await {
-            Err(SourceError::Unreachable(_)) => tokio::time::sleep(Duration::from_millis(pause)).await,
-            other => return other,
-        }
-    }
-    call().await
+async fn with_retries<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+    call.retry(TRANSFER_RETRY).when(|error| matches!(error, SourceError::Unreachable(_))).await
 }
 
-async fn registration(Station { node, report }: &Station) -> Value {
-    let (config, can_run) = (&node.config, node.has_room_for(&Wants::operation(task::OPERATION), report).await);
-    let driver = if report.gpus.is_empty() { None } else { node.gpus().await.driver_version.clone() };
+async fn registration(NodeSnapshot { node, report, .. }: &NodeSnapshot) -> Value {
+    let config = &node.config;
+    let can_run =
+        node.plugins.require(Kind::Operation, task::OPERATION).is_ok_and(|plugin| !report.has_withdrawn(&plugin.name));
+    let driver = if report.gpus.is_empty() { None } else { node.gpus.inventory().await.driver_version.clone() };
     let gpu = |(index, gpu): (usize, &Gpu)| {
         json!({
             "index": index, "name": gpu.name, "memory_total_mb": gpu.mebibytes,
@@ -95,8 +95,8 @@ impl Coordinator {
     }
 
     /// Registers if the coordinator has not had this, or has `forgotten` it. Gives the node's id, which a token decides.
-    async fn register(&self, station: &Station, forgotten: Option<u64>) -> Result<String> {
-        let (about, mut registered) = (registration(station).await, self.registered.lock().await);
+    async fn register(&self, snapshot: &NodeSnapshot, forgotten: Option<u64>) -> Result<String> {
+        let (about, mut registered) = (registration(snapshot).await, self.registered.lock().await);
         let is_known = forgotten != Some(self.registrations.load(Ordering::SeqCst));
         if let Some((id, _)) = registered.as_ref().filter(|(_, told)| is_known && *told == about) {
             return Ok(id.clone());
@@ -126,10 +126,10 @@ impl Coordinator {
         // Once may be a restart that has just ended.
         let mut has_failed_before = false;
         loop {
-            match patiently(&call).await {
+            match with_retries(&call).await {
                 Err(SourceError::Unreachable(cause)) => match self.renew(lease).await {
-                    Ok(()) if has_failed_before => return Err(SourceError::Unreachable(cause)),
-                    Ok(()) => has_failed_before = true,
+                    Ok(_) if has_failed_before => return Err(SourceError::Unreachable(cause)),
+                    Ok(_) => has_failed_before = true,
                     Err(SourceError::Unreachable(_)) => {}
                     Err(other) => return Err(other),
                 },
@@ -141,12 +141,12 @@ impl Coordinator {
     /// Makes the call that `build` gives for the node's id, and again if the coordinator no longer knows the node.
     async fn as_node(
         &self,
-        station: &Station,
+        snapshot: &NodeSnapshot,
         build: impl Fn(&str) -> (Vec<&str>, Value),
     ) -> Result<(String, client::Reply)> {
         let mut forgotten = None;
         loop {
-            let id = self.register(station, forgotten).await?;
+            let id = self.register(snapshot, forgotten).await?;
             let (registrations, (path, body)) = (self.registrations.load(Ordering::SeqCst), build(&id));
             let reply = self.api.post(&path, Some(&body)).await?;
             if !matches!(reply.status, 403 | 404) || forgotten.replace(registrations).is_some() {
@@ -157,7 +157,7 @@ impl Coordinator {
 }
 
 #[async_trait]
-impl Source for Coordinator {
+impl JobSource for Coordinator {
     type Ticket = Lease;
     type Outcome = Outcome;
     const SCOPE: Scope<'static> = Scope::Tasks;
@@ -167,37 +167,46 @@ impl Source for Coordinator {
     }
 
     /// It has no timestamp, so this machine's clock cannot make the node look offline.
-    async fn announce(&self, station: &Station, status: &Status) -> Result<String> {
+    async fn announce(&self, snapshot: &NodeSnapshot, status: &WorkStatus) -> Result<String> {
         let word = if status.activity == Activity::Draining { "draining" } else { "online" };
         let (id, reply) = self
-            .as_node(station, |id| (vec!["nodes", id, "heartbeat"], json!({"node_id": id, "status": word})))
+            .as_node(snapshot, |id| (vec!["nodes", id, "heartbeat"], json!({"node_id": id, "status": word})))
             .await?;
         reply.ok().map(|_| id)
     }
 
-    async fn claim(&self, station: &Station, status: &Status) -> Result<Option<Lease>> {
+    async fn claim(&self, snapshot: &NodeSnapshot, status: &WorkStatus) -> Result<Option<Lease>> {
         // A task cannot be declined, so one may have to wait for GPUs. A second would only be kept from other nodes.
         let promised = status.running.values().fold(0_u64, |sum, task| sum.saturating_add(task.gpus));
-        if promised > station.report.gpus.len() as u64 && !station.node.config.gpus.are_shared() {
+        if promised > snapshot.report.gpus.len() as u64 && !snapshot.node.config.gpus.are_shared() {
             return Ok(None);
         }
         let (job, (_, reply)) = (
-            random_text(32, 36)?,
-            self.as_node(station, |id| (vec!["leases", "claim"], json!({"node_id": id}))).await?,
+            random_job_id()?.to_string(),
+            self.as_node(snapshot, |id| (vec!["leases", "claim"], json!({"node_id": id}))).await?,
         );
         let malformed = || SourceError::Rejected(format!("{} answered a claim with no lease", self.api.name));
         (reply.status != 204).then(|| Lease::read(job, reply.ok()?).ok_or_else(malformed)).transpose()
     }
 
-    async fn renew(&self, lease: &Lease) -> Result<()> {
-        self.api.post(&["attempts", &lease.id, "heartbeat"], None).await?.under_lease().map(drop)
+    async fn renew(&self, lease: &Lease) -> Result<Renewal> {
+        self.api.post(&["attempts", &lease.id, "heartbeat"], None).await?.under_lease().map(|_| Renewal::GoOn)
     }
 
-    async fn perform(&self, lease: &Lease, attempt: &Attempt) -> Outcome {
-        self.run_task(lease, attempt).await.unwrap_or_else(|cause| Outcome::Failed(cause.to_string()))
+    async fn request(&self, lease: &Lease, attempt: &Attempt) -> Result<JobRequest, Outcome> {
+        self.make_job(lease, &attempt.node).await.map_err(Outcome::from)
     }
 
-    async fn deliver(&self, lease: &Lease, outcome: &Outcome, attempt: &Attempt) -> Result<Ending> {
+    async fn report(&self, lease: &Lease, job: &ActiveJob, attempt: &Attempt) -> Infallible {
+        self.watch(lease, job, attempt).await
+    }
+
+    async fn outcome(&self, lease: &Lease, ended: Result<JobSnapshot, Diagnostic>, attempt: &Attempt) -> Outcome {
+        let concluded = ended.map_err(SourceError::from).and_then(|state| task::conclude(lease, &state, &attempt.node));
+        concluded.unwrap_or_else(Outcome::from)
+    }
+
+    async fn settle(&self, lease: &Lease, outcome: &Outcome, attempt: &Attempt) -> Result<Settlement> {
         self.answer_for(lease, outcome, attempt).await
     }
 

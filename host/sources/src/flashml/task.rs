@@ -1,22 +1,24 @@
-//! Runs one task as a job of one hardened container.
+//! Makes a task into a job of one hardened container, watches that, and reads its outcome.
 
 use std::convert::Infallible;
 use std::io::Read;
 use std::time::{Duration, Instant};
 
-use berth_job::state::{FlowState, OpState, Outcome as JobOutcome};
-use berth_node::{Commission, Confinement, Finished, Node, Purpose, RunOptions, Verdict};
+use berth_job::JobTerms;
+use berth_job::state::{EarlyEnd, FlowState, OpState, Outcome as JobOutcome};
+use berth_manager::{ActiveJob, JobRequest};
+use berth_runner::{Dataset, Deadline, JobSnapshot, Node, Overrides, check_stored};
+use berth_store::JobOrigin;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::checkpoints::Writer;
-use super::evidence::Evidence;
+use super::evidence::{self, Evidence};
 use super::folder::Folder;
 use super::lease::{Lease, refuse};
-use super::{Coordinator, datasets, logs};
-use crate::attempt::{Attempt, Launched};
-use crate::source::Ticket;
+use super::{Coordinator, logs};
+use crate::source::{Attempt, Ticket};
 use crate::{Result, SourceError};
 
 /// Whichever plugin provides it runs the task.
@@ -32,59 +34,51 @@ pub enum Outcome {
     Failed(String),
 }
 
+impl From<SourceError> for Outcome {
+    fn from(cause: SourceError) -> Self {
+        Self::Failed(cause.to_string())
+    }
+}
+
 impl Coordinator {
-    pub(super) async fn run_task(&self, lease: &Lease, attempt: &Attempt) -> Result<Outcome> {
-        let (node, payload, folder) = (&attempt.node, lease.payload()?, Folder::of(&attempt.node, lease));
+    /// Fills the task's folder, and gives the job that runs it.
+    pub(super) async fn make_job(&self, lease: &Lease, node: &Node) -> Result<JobRequest> {
         let settings = &node.config.flashml;
-        let (spec, resources) = (payload.container(settings)?, datasets::plan(node, &payload.datasets)?);
+        let payload = lease.payload()?;
+        let spec = payload.container(settings)?;
+        Dataset::plan_all(&payload.datasets, settings, &node.client)?;
         let definition =
             json!({"ops": [{"type": OPERATION, "id": "task", "args": {"image": spec.image, "gpu": lease.gpus()}}]});
-        let (job, verdict) =
-            Verdict::on("task.json", definition.to_string().as_bytes(), &node.stock.plugins, Purpose::Run).await;
-        let Some(job) = job else { return refuse(verdict.errors().join("; ")) };
-        let mounts = attempt
-            .control
-            .stop
-            .run_until_cancelled(self.fill_folder(node, lease, &payload))
-            .await
-            .ok_or(SourceError::Lost)??;
-        let policy = node.config.containers.hardened(settings.cpus, settings.memory);
-        let (cpus, mut evidence) = (policy.cpus.unwrap_or(settings.cpus), Evidence::default());
-        let commission = Some(Commission {
-            id: lease.job.clone(),
-            confinement: Some(Confinement { policy, spec, mounts, resources }),
-        });
-        let site = node.config.ingress.site();
-        let options = RunOptions {
-            owner: node.key.address(),
-            timeout: None,
-            fail_fast: false,
-            site,
-            published: Vec::new(),
-            commission,
+        let job = check_stored(&definition, &node.plugins).await.or_else(|errors| refuse(errors.join("; ")))?;
+        let overrides = Overrides {
+            spec,
+            cpus: settings.cpus,
+            memory: settings.memory.0,
+            max_disk: settings.max_disk.0,
+            mounts: self.fill_folder(node, lease, &payload).await?,
+            datasets: payload.datasets,
         };
-        let launched = attempt.launch(job, &format!("FlashML {}", lease.label()), options).await?;
-        let Finished { flow, ops } = tokio::select! {
-            finished = launched.ended() => finished,
-            fault = overstep(node, &launched, &folder) => {
-                attempt.control.stop.cancel();
-                attempt.control.kill.cancel();
-                launched.ended().await;
-                return Err(fault);
-            }
-            never = evidence.keep_measuring(node, &launched, cpus) => match never {},
-            never = self.keep_relaying(lease, &folder, attempt) => match never {},
-        };
-        tokio::task::block_in_place(|| match ops.first() {
-            Some(op) if flow.outcome == Some(JobOutcome::Succeeded) => {
-                folder.outputs(settings.max_output)?;
-                Ok(Outcome::Done {
-                    metrics_sha256: hash_metrics(&folder)?,
-                    evidence: evidence.completed(&launched, op),
-                })
-            }
-            op => refuse(why_failed(node, &flow, op)),
+        let terms = JobTerms { source: format!("FlashML {}", lease.label()), ..JobTerms::default() };
+        Ok(JobRequest {
+            overrides: Some(overrides),
+            ..JobRequest::new(lease.job.parse()?, JobOrigin::Source, terms, job)
         })
+    }
+
+    /// Relays the running task's checkpoints, measures it, and stops it if it passes a limit.
+    pub(super) async fn watch(&self, lease: &Lease, job: &ActiveJob, attempt: &Attempt) -> Infallible {
+        let node = &attempt.node;
+        let folder = Folder::of(node, lease);
+        let while_running = async {
+            job.container_started().await;
+            let start = evidence::container_start(node, job);
+            tokio::select! {
+                (cause, error) = until_over_limit(node, start, &folder) => job.control.fail(cause, error),
+                never = evidence::keep_measuring(&lease.evidence, node, job, start) => match never {},
+            }
+            std::future::pending().await
+        };
+        tokio::select! { never = while_running => never, never = self.keep_relaying(lease, &folder, attempt) => never }
     }
 
     async fn keep_relaying(&self, lease: &Lease, folder: &Folder, attempt: &Attempt) -> Infallible {
@@ -103,29 +97,44 @@ impl Coordinator {
     }
 }
 
-/// Ends when the running task has passed a limit.
-async fn overstep(node: &Node, launched: &Launched, folder: &Folder) -> SourceError {
+/// Waits until the task has run for too long or written too much to `out/`. Its container started at `start`.
+async fn until_over_limit(node: &Node, start: i64, folder: &Folder) -> (EarlyEnd, String) {
     let settings = &node.config.flashml;
-    launched.started.cancelled().await;
     let filling = async {
         let mut pause = SIZE_INTERVAL;
         loop {
             tokio::time::sleep(pause).await;
-            let (began, folder, most) = (Instant::now(), folder.clone(), (settings.max_disk, settings.max_output));
-            if let Ok(Err(fault)) =
-                tokio::task::spawn_blocking(move || folder.check_size(most.0).and_then(|()| folder.outputs(most.1)))
-                    .await
-            {
-                return fault;
+            let began = Instant::now();
+            let folder = folder.clone();
+            let max_output = settings.max_output;
+            if let Ok(Err(fault)) = tokio::task::spawn_blocking(move || folder.outputs(max_output)).await {
+                return fault.to_string();
             }
             // Many files must not keep a core busy with counting them.
             pause = SIZE_INTERVAL.max(began.elapsed() * 10);
         }
     };
-    let late = |_| {
-        SourceError::Rejected(format!("the task ran longer than this node's `flashml.timeout` of {}", settings.timeout))
-    };
-    tokio::time::timeout(settings.timeout.0, filling).await.unwrap_or_else(late)
+    let deadline = Deadline { store: &node.store, timeout: Some(settings.timeout.0), start };
+    tokio::select! {
+        error = filling => (EarlyEnd::OutOfSpace, error),
+        () = deadline.passed(false) => {
+            (EarlyEnd::Quit, format!("the task ran longer than this node's `flashml.timeout` of {}", settings.timeout))
+        }
+    }
+}
+
+/// Reads the outcome of a task whose job has ended.
+pub(super) fn conclude(lease: &Lease, JobSnapshot { flow, ops }: &JobSnapshot, node: &Node) -> Result<Outcome> {
+    let folder = Folder::of(node, lease);
+    tokio::task::block_in_place(|| match ops.first() {
+        Some(op) if flow.outcome == Some(JobOutcome::Succeeded) => {
+            folder.outputs(node.config.flashml.max_output)?;
+            let image_id = berth_runner::image_id_of(&node.store, &flow.id, 0)?.unwrap_or_default();
+            let evidence = lease.evidence.lock().clone().completed(image_id, op);
+            Ok(Outcome::Done { metrics_sha256: hash_metrics(&folder)?, evidence })
+        }
+        op => refuse(why_failed(node, flow, op)),
+    })
 }
 
 fn hash_metrics(folder: &Folder) -> Result<String> {
@@ -145,7 +154,7 @@ fn why_failed(node: &Node, flow: &FlowState, op: Option<&OpState>) -> String {
     let memory =
         if state.and_then(|it| it.get("OOMKilled")) == Some(&Value::Bool(true)) { ", out of memory" } else { "" };
     match (of_node, op.and_then(|op| op.exit_code)) {
-        (Some(error), _) => error.replace("\nhelp: ", "; "),
+        (Some(error), _) => error.replace('\n', "; "),
         (None, Some(code)) if flow.outcome == Some(JobOutcome::Failed) => {
             format!("task exited {code}{memory}: {}", logs::last_words(node, &flow.id))
         }

@@ -8,3 +8,58 @@ CREATE TABLE served (
     item TEXT NOT NULL,
     PRIMARY KEY (repository, item)
 ) STRICT, WITHOUT ROWID;
+
+-- Every job has its terms in its own row, whichever way it came. Its phase is part of its `state`.
+-- `recovery` is `resume` for a job that outlives its process, and `abandon` for one that does not.
+ALTER TABLE jobs RENAME COLUMN owner TO recovery;
+UPDATE jobs SET recovery = iif(recovery = 'daemon', 'resume', 'abandon');
+-- `run`, `api`, `source` or `doctor`.
+ALTER TABLE jobs ADD COLUMN origin TEXT NOT NULL DEFAULT 'run';
+-- A public key in base58. Format 1 has it only for the daemon's jobs.
+ALTER TABLE jobs ADD COLUMN owner TEXT;
+ALTER TABLE jobs ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD COLUMN timeout_ms INTEGER;
+-- As JSON: the GPUs, CPUs, memory and disk that the job needs in order to start.
+ALTER TABLE jobs ADD COLUMN needs TEXT;
+-- As JSON: what the job holds from its start until it is cleaned up.
+ALTER TABLE jobs ADD COLUMN reservation TEXT;
+-- As JSON: a stop that was acknowledged.
+ALTER TABLE jobs ADD COLUMN ending TEXT;
+-- How many daemons in a row have died soon after they resumed the job.
+ALTER TABLE jobs ADD COLUMN crashes INTEGER NOT NULL DEFAULT 0;
+-- Set once the job has ended and its result is delivered or on offer. Retention counts from here.
+ALTER TABLE jobs ADD COLUMN finished_at INTEGER;
+-- Set while the job's owner has yet to fetch its result.
+ALTER TABLE jobs ADD COLUMN is_offered INTEGER NOT NULL DEFAULT 0;
+
+UPDATE jobs SET origin = 'source' WHERE id IN (SELECT job FROM assignments);
+UPDATE jobs SET origin = 'doctor' WHERE recovery = 'abandon' AND source = 'the doctor';
+UPDATE jobs SET origin = 'api', owner = orders.owner, timeout_ms = orders.timeout_ms, ending = orders.ending,
+    finished_at = iif(stage IN ('"offering"', '"done"'), coalesce(ended_at, start_time), NULL),
+    is_offered = stage = '"offering"'
+    FROM orders WHERE job = id;
+-- Format 1 kept the jobs of `berth run` for ever, so their time starts now.
+UPDATE jobs SET finished_at = unixepoch() * 1000 WHERE recovery = 'abandon' AND cleaned;
+UPDATE jobs SET state = json_set(state, '$.phase', CASE
+    WHEN id IN (SELECT job FROM orders WHERE stage = '"delivering"') THEN 'delivering'
+    WHEN state ->> 'outcome' IS NOT NULL THEN 'ended'
+    WHEN state ->> 'status' = 'init' THEN 'queued'
+    WHEN state ->> 'status' = 'waiting-for-job-definition' THEN 'waiting'
+    ELSE 'running' END);
+UPDATE jobs SET state = json_set(state, '$.waitingFor', 'its definition') WHERE state ->> 'phase' = 'waiting';
+
+ALTER TABLE jobs ADD COLUMN phase TEXT AS (state ->> 'phase');
+CREATE INDEX jobs_in_line ON jobs (origin = 'api', priority DESC) WHERE phase IN ('queued', 'waiting');
+CREATE INDEX jobs_unfinished ON jobs (recovery) WHERE finished_at IS NULL;
+CREATE INDEX jobs_by_finish ON jobs (origin, finished_at) WHERE finished_at IS NOT NULL;
+CREATE INDEX jobs_holding ON jobs (id) WHERE NOT cleaned AND reservation IS NOT NULL;
+-- A host name has no case, and must still name one job.
+CREATE UNIQUE INDEX jobs_by_label ON jobs (id COLLATE NOCASE);
+
+-- What it takes to start or resume a job that outlives its process, encrypted as a secret is.
+CREATE TABLE requests (job TEXT PRIMARY KEY REFERENCES jobs ON DELETE CASCADE, sealed BLOB NOT NULL) STRICT;
+INSERT INTO requests SELECT job, sealed FROM orders;
+DROP TABLE orders;
+
+-- The GPU memory that a job which shares the GPU has stated.
+ALTER TABLE gpu_leases ADD COLUMN mebibytes INTEGER NOT NULL DEFAULT 0;

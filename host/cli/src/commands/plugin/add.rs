@@ -1,7 +1,8 @@
 //! `berth plugin add` and `berth plugin remove`.
 
+use berth_job::Code;
 use berth_net::Login;
-use berth_node::plugins::{self, Choices, Fetched, Proposal, Report};
+use berth_plugins::{self as plugins, Choices, Fetched, Proposal, Report};
 use berth_sandbox::State;
 use berth_store::Store;
 use serde_json::json;
@@ -10,18 +11,19 @@ use super::describe::offer;
 use super::sandbox;
 use crate::args::{AddPlugin, Global};
 use crate::display::{Progress, counted, print_error_stream, report};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::prompt;
 use crate::setup::{self, Setup};
+use berth_job::Diagnostic;
 
-async fn fetch(setup: &Setup, source: &str, login: Option<&Login>) -> Result<Fetched, Refusal> {
+async fn fetch(setup: &Setup, source: &str, login: Option<&Login>) -> Result<Fetched, Diagnostic> {
     let progress = plugins::is_remote(source).then(|| Progress::start("fetching the plugin"));
     let on_progress = |done, total| progress.iter().for_each(|progress| progress.set_bytes(done, total));
-    let fetched = plugins::fetch(&setup.client, source, login, on_progress).await.map_err(Refusal::from);
-    fetched.map_err(|refusal| if progress.is_some() { refusal.into_failure() } else { refusal })
+    let fetched = plugins::fetch(&setup.client, source, login, on_progress).await;
+    fetched.map_err(|error| if progress.is_some() { error.with_code(Code::Failed) } else { error })
 }
 
-pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Refusal> {
+pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Diagnostic> {
     let setup = Setup::load(global)?;
     let login =
         |username: &String| prompt::secret("password").map(|password| Login { username: username.clone(), password });
@@ -43,7 +45,7 @@ pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Refusal> 
     let described = Report::of(&proposal.name, &proposal.config, Ok(&proposal.plugin));
     print_error_stream(&offer(&described, &proposal));
     if !options.yes && !prompt::confirm("Add it, with these grants?")? {
-        return Err(Refusal::new("the plugin was not added", "nothing was changed").into_failure());
+        return Err(Diagnostic::invalid("the plugin was not added", "nothing was changed").with_code(Code::Failed));
     }
     proposal.install(&setup.home)?;
     // This indexes it, so that the next job starts at once.
@@ -57,7 +59,7 @@ pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Refusal> 
 }
 
 /// `berth.toml` grants and pins these already, so there is nothing to ask.
-async fn fetch_missing(global: &Global, setup: &Setup, login: Option<&Login>) -> Result<Exit, Refusal> {
+async fn fetch_missing(global: &Global, setup: &Setup, login: Option<&Login>) -> Result<Exit, Diagnostic> {
     let (installed, mut fetched) = (setup.plugins_quietly().await?, Vec::new());
     for entry in installed.entries().iter().filter(|it| matches!(it.state, State::Broken(_)) && !it.config.lacks_pin())
     {
@@ -78,7 +80,7 @@ async fn fetch_missing(global: &Global, setup: &Setup, login: Option<&Login>) ->
     report(global.json, &json!({"fetched": fetched}), &text).map(|()| Exit::Success)
 }
 
-pub fn remove(global: &Global, name: &str) -> Result<Exit, Refusal> {
+pub fn remove(global: &Global, name: &str) -> Result<Exit, Diagnostic> {
     let home = setup::home(global)?;
     let removed = plugins::remove(&home, name)?;
     let sandbox = sandbox(global)?;

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use berth_authoring::{COMPONENT, Language, Project};
+use berth_job::Code;
 use berth_job::units::Size;
 use berth_sandbox::digest_of;
 use serde_json::json;
@@ -11,12 +12,13 @@ use serde_json::json;
 use super::{open, sandbox};
 use crate::args::{Global, NewPlugin};
 use crate::display::{Progress, report};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
+use berth_job::Diagnostic;
 
 /// A build that fails leaves the last good component in place.
 const UNCHECKED: &str = "unchecked.wasm";
 
-pub fn new(global: &Global, NewPlugin { name, kind, lang }: &NewPlugin) -> Result<Exit, Refusal> {
+pub fn new(global: &Global, NewPlugin { name, kind, lang }: &NewPlugin) -> Result<Exit, Diagnostic> {
     let folder = berth_authoring::scaffold(Path::new(""), name, (*kind).into(), (*lang).into())?;
     let toolchain = match (*lang).into() {
         Language::Rust => "rustup target add wasm32-wasip2",
@@ -29,15 +31,15 @@ pub fn new(global: &Global, NewPlugin { name, kind, lang }: &NewPlugin) -> Resul
     report(global.json, &json!({"name": name, "path": folder}), &text).map(|()| Exit::Success)
 }
 
-pub async fn build(global: &Global, folder: &Path) -> Result<Exit, Refusal> {
+pub async fn build(global: &Global, folder: &Path) -> Result<Exit, Diagnostic> {
     let (project, sandbox) = (Project::open(folder)?, sandbox(global)?);
     let (unchecked, path) = (project.folder.join(UNCHECKED), project.folder.join(COMPONENT));
     let checked = async {
         berth_authoring::build(&project, &unchecked)?;
         let _progress = Progress::start("compiling the component to check it");
-        open(&sandbox, &unchecked).await.map_err(|mut refusal| {
-            refusal.message = refusal.message.replace(&format!("plugin `{}`", unchecked.display()), "the plugin");
-            refusal.into_failure()
+        open(&sandbox, &unchecked).await.map_err(|mut error| {
+            error.message = error.message.replace(&format!("plugin `{}`", unchecked.display()), "the plugin");
+            error.with_code(Code::Failed)
         })
     };
     let plugin = checked.await.inspect_err(|_| drop(fs::remove_file(&unchecked)))?;
@@ -48,7 +50,8 @@ pub async fn build(global: &Global, folder: &Path) -> Result<Exit, Refusal> {
         .filter(|old| *old != plugin.digest)
         .inspect(|old| sandbox.forget(old));
     let bytes = fs::rename(&unchecked, &path).and_then(|()| path.metadata()).map(|file| file.len());
-    let bytes = bytes.map_err(|cause| Refusal::new(format!("cannot write {}: {cause}", path.display()), "check it"))?;
+    let bytes =
+        bytes.map_err(|cause| Diagnostic::invalid(format!("cannot write {}: {cause}", path.display()), "check it"))?;
     let (name, version, digest) = (&plugin.name, &plugin.manifest.version, format!("sha256:{}", plugin.digest));
     let document = json!({"path": path, "name": name, "version": version, "digest": digest, "bytes": bytes});
     let shown = folder.join(COMPONENT);

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use berth_job::{quote, suggest};
-use berth_node::plugins::{Grant, Proposal, Report, Succession};
+use berth_plugins::{Grant, Proposal, Report, Succession};
 use berth_sandbox::Kind;
 
 use super::{open, sandbox};
 use crate::args::Global;
 use crate::display::{indented, report, table};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::setup::Setup;
+use berth_job::Diagnostic;
 
 const WIDEST_SOURCE: usize = 48;
 
@@ -27,7 +28,7 @@ fn trouble(it: &Report) -> Option<String> {
     ))
 }
 
-pub async fn list(global: &Global) -> Result<Exit, Refusal> {
+pub async fn list(global: &Global) -> Result<Exit, Diagnostic> {
     let all = Report::of_all(&Setup::load(global)?.plugins_quietly().await?).await;
     let row = |it: &Report| {
         let source = console::truncate_str(&it.source, WIDEST_SOURCE, "…").into();
@@ -42,7 +43,7 @@ pub async fn list(global: &Global) -> Result<Exit, Refusal> {
     report(global.json, &all, &text).map(|()| Exit::Success)
 }
 
-pub async fn inspect(global: &Global, wanted: &str) -> Result<Exit, Refusal> {
+pub async fn inspect(global: &Global, wanted: &str) -> Result<Exit, Diagnostic> {
     let described = if wanted.contains(['/', '.']) {
         let plugin = open(&sandbox(global)?, Path::new(wanted)).await?;
         Report {
@@ -53,7 +54,7 @@ pub async fn inspect(global: &Global, wanted: &str) -> Result<Exit, Refusal> {
     } else {
         let plugins = Setup::load(global)?.plugins_quietly().await?;
         let names: Vec<&String> = plugins.entries().iter().map(|entry| &entry.name).collect();
-        let unknown = || Refusal::new(format!("no plugin is called {}", quote(wanted)), suggest(wanted, &names));
+        let unknown = || Diagnostic::invalid(format!("no plugin is called {}", quote(wanted)), suggest(wanted, &names));
         Report::of_entry(&plugins, plugins.entries().iter().find(|entry| entry.name == wanted).ok_or_else(unknown)?)
             .await
     };

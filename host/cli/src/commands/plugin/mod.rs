@@ -13,10 +13,11 @@ use berth_sandbox::Sandbox;
 
 pub use self::test::test_plugin;
 use crate::args::{Global, Plugin};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::setup;
+use berth_job::Diagnostic;
 
-pub async fn plugin(global: &Global, command: &Plugin) -> Result<Exit, Refusal> {
+pub async fn plugin(global: &Global, command: &Plugin) -> Result<Exit, Diagnostic> {
     match command {
         Plugin::List => describe::list(global).await,
         Plugin::Inspect { plugin } => describe::inspect(global, plugin).await,
@@ -29,12 +30,12 @@ pub async fn plugin(global: &Global, command: &Plugin) -> Result<Exit, Refusal> 
 }
 
 /// Compiled code goes to the node's folder. In a plugin's own, which may be a stranger's, it could not be trusted.
-fn sandbox(global: &Global) -> Result<Arc<Sandbox>, Refusal> {
-    Ok(Sandbox::new(&setup::home(global)?.compiled_plugins())?)
+fn sandbox(global: &Global) -> Result<Arc<Sandbox>, Diagnostic> {
+    Sandbox::new(&setup::home(global)?.compiled_plugins())
 }
 
 /// Loads a component that is not installed.
-async fn open(sandbox: &Arc<Sandbox>, file: &Path) -> Result<Arc<berth_sandbox::Plugin>, Refusal> {
+async fn open(sandbox: &Arc<Sandbox>, file: &Path) -> Result<Arc<berth_sandbox::Plugin>, Diagnostic> {
     let plugin = sandbox.open(&file.display().to_string(), file, Arc::new(Script::empty())).await?;
     Ok(plugin.with(Default::default(), Arc::new(Script::empty())))
 }

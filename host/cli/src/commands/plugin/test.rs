@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_authoring::cases::{self, Call, Case, Recording, Verdict};
 use berth_authoring::{COMPONENT, Project};
-use berth_node::plugins::Surroundings;
+use berth_plugins::Surroundings;
 use berth_sandbox::Plugin;
 use serde_json::json;
 
@@ -13,17 +13,18 @@ use super::{open, sandbox};
 use crate::args::{Global, Run, TestPlugin};
 use crate::commands::run::run_file;
 use crate::display::{Level, Stream, indented, notice, print_error_stream, print_json, print_line, printable};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::job_file::JobFile;
 use crate::setup::Setup;
+use berth_job::Diagnostic;
 
 const CASES: &str = "cases";
 const MOST_LOG_LINES: usize = 40;
 
-pub async fn test_plugin(global: &Global, options: &TestPlugin) -> Result<Exit, Refusal> {
+pub async fn test_plugin(global: &Global, options: &TestPlugin) -> Result<Exit, Diagnostic> {
     if !options.component.exists() {
         let help = "run `berth plugin build` in the plugin's folder, or name the file with --component";
-        return Err(Refusal::new(format!("there is no {}", options.component.display()), help));
+        return Err(Diagnostic::invalid(format!("there is no {}", options.component.display()), help));
     }
     let project = Project::open(Path::new(".")).ok().filter(|_| options.component == Path::new(COMPONENT));
     if let Some(source) = project.and_then(|project| project.newer_source()) {
@@ -53,7 +54,7 @@ pub async fn test_plugin(global: &Global, options: &TestPlugin) -> Result<Exit, 
     Ok(if failed == 0 { Exit::Success } else { Exit::Failed })
 }
 
-fn read_cases(named: &[PathBuf]) -> Result<Vec<Case>, Refusal> {
+fn read_cases(named: &[PathBuf]) -> Result<Vec<Case>, Diagnostic> {
     let (usual, mut cases) = (PathBuf::from(CASES), Vec::new());
     for path in named.iter().chain(Some(&usual).filter(|usual| named.is_empty() && usual.exists())) {
         for file in if path.is_dir() { cases::find(path)? } else { vec![path.clone()] } {
@@ -61,14 +62,14 @@ fn read_cases(named: &[PathBuf]) -> Result<Vec<Case>, Refusal> {
         }
     }
     match (cases.is_empty(), named.is_empty()) {
-        (true, false) => return Err(Refusal::new("no case was found there", "a case is a .toml file")),
+        (true, false) => return Err(Diagnostic::invalid("no case was found there", "a case is a .toml file")),
         (true, true) => print_error_stream(&notice(Level::Warning, "the folder `cases` holds no .toml file")),
         _ => {}
     }
     Ok(cases)
 }
 
-fn shown(global: &Global, verdict: Verdict) -> Result<Verdict, Refusal> {
+fn shown(global: &Global, verdict: Verdict) -> Result<Verdict, Diagnostic> {
     let style = Stream::Output.style();
     let word =
         if verdict.passed { style.clone().green().apply_to("ok  ") } else { style.clone().red().apply_to("FAIL") };
@@ -89,7 +90,7 @@ fn shown(global: &Global, verdict: Verdict) -> Result<Verdict, Refusal> {
     Ok(verdict)
 }
 
-async fn record(global: &Global, options: &TestPlugin, plugin: &Arc<Plugin>, path: &Path) -> Result<(), Refusal> {
+async fn record(global: &Global, options: &TestPlugin, plugin: &Arc<Plugin>, path: &Path) -> Result<(), Diagnostic> {
     let setup = Setup::load(global)?;
     let recording = Recording::begin(plugin, path, Surroundings::new(&setup.home, setup.client.clone()))?;
     let case = &recording.case;
@@ -101,7 +102,7 @@ async fn record(global: &Global, options: &TestPlugin, plugin: &Arc<Plugin>, pat
         let (quiet, file) = (Global { json: false, ..global.clone() }, JobFile::of(&case.name, &job));
         let options = Run { spares_stdout: true, ..Run::default() };
         if !matches!(run_file(&quiet, &options, &setup, plugins, file).await?, Exit::Success | Exit::Failed) {
-            return Err(Refusal::new("the op did not run to its end", format!("{} was not changed", case.name)));
+            return Err(Diagnostic::invalid("the op did not run to its end", format!("{} was not changed", case.name)));
         }
     } else {
         recording.call(options.service).await?;

@@ -6,6 +6,7 @@ mod reaper;
 
 use std::sync::Arc;
 
+use berth_job::Code;
 use berth_store::Store;
 use berth_workers::{Findings, Manager, Profile, Roll, Summary, Topic, Worker, WorkerError, WorkerState};
 use futures_util::future::join_all;
@@ -15,14 +16,15 @@ use super::Interrupts;
 use crate::args::Global;
 use crate::args::worker::{Chosen, Named, Worker as Command};
 use crate::display::{Level, notice, print_error_stream, printable, report, warn, workers as text};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::setup::{self, Setup};
+use berth_job::Diagnostic;
 
-fn roll(global: &Global) -> Result<Roll, Refusal> {
+fn roll(global: &Global) -> Result<Roll, Diagnostic> {
     Ok(Roll(Arc::new(Store::open(&setup::home(global)?)?)))
 }
 
-async fn manager(global: &Global) -> Result<Manager, Refusal> {
+async fn manager(global: &Global) -> Result<Manager, Diagnostic> {
     let setup = Setup::load(global)?;
     let mut manager =
         Manager::new(&setup.home, &setup.config, Arc::new(Store::open(&setup.home)?), setup.plugins().await?);
@@ -30,32 +32,32 @@ async fn manager(global: &Global) -> Result<Manager, Refusal> {
     Ok(manager)
 }
 
-fn show(global: &Global, worker: Worker) -> Result<(), Refusal> {
+fn show(global: &Global, worker: Worker) -> Result<(), Diagnostic> {
     let summary = Summary::from(worker);
     report(global.json, &summary, &text::worker(&summary))
 }
 
-fn say(global: &Global, worker: Worker, news: &str) -> Result<(), Refusal> {
+fn say(global: &Global, worker: Worker, news: &str) -> Result<(), Diagnostic> {
     let text = format!("{} {news}", worker.name);
     report(global.json, &Summary::from(worker), &text)
 }
 
 /// The first interrupt has the work undone, and the second leaves that to the reaper.
-async fn undoably<T>(manager: &Manager, work: impl Future<Output = Result<T, WorkerError>>) -> Result<T, Refusal> {
+async fn undoably<T>(manager: &Manager, work: impl Future<Output = Result<T, WorkerError>>) -> Result<T, Diagnostic> {
     let mut interrupts = Interrupts::listen()?;
     let interrupted = async {
         interrupts.next().await;
         manager.cancel.cancel();
         print_error_stream("undoing it; another Ctrl-C leaves that to `berth worker reap`");
         interrupts.next().await;
-        Refusal::new("a machine may still be billed", "run `berth worker reap`")
+        Diagnostic::invalid("a machine may still be billed", "run `berth worker reap`")
     };
     let outcome = tokio::select! { done = work => done.map_err(Into::into), left = interrupted => Err(left) };
-    outcome.map_err(|refusal| if manager.cancel.is_cancelled() { refusal.into_interruption() } else { refusal })
+    outcome.map_err(|error| if manager.cancel.is_cancelled() { error.with_code(Code::Interrupted) } else { error })
 }
 
 /// One that fails holds up no other.
-fn report_each(global: &Global, outcomes: Vec<Result<Worker, WorkerError>>, none: &str) -> Result<Exit, Refusal> {
+fn report_each(global: &Global, outcomes: Vec<Result<Worker, WorkerError>>, none: &str) -> Result<Exit, Diagnostic> {
     let (mut done, mut errors) = (Vec::new(), Vec::new());
     for outcome in outcomes {
         outcome.map_or_else(|error| errors.push(error), |worker| done.push(Summary::from(worker)));
@@ -71,7 +73,7 @@ fn report_each(global: &Global, outcomes: Vec<Result<Worker, WorkerError>>, none
     Ok(if errors.is_empty() { Exit::Success } else { Exit::Failed })
 }
 
-async fn stop_all(global: &Global) -> Result<Exit, Refusal> {
+async fn stop_all(global: &Global) -> Result<Exit, Diagnostic> {
     use WorkerState::{Provisioning, Resuming, Running, Stopping};
     let manager = manager(global).await?;
     let mut all = manager.roll.all()?;
@@ -79,7 +81,7 @@ async fn stop_all(global: &Global) -> Result<Exit, Refusal> {
     report_each(global, join_all(all.iter().map(|it| manager.stop(it))).await, "no worker runs")
 }
 
-async fn terminate(global: &Global, names: &[String], forget: bool) -> Result<Exit, Refusal> {
+async fn terminate(global: &Global, names: &[String], forget: bool) -> Result<Exit, Diagnostic> {
     let manager = manager(global).await?;
     let mut chosen = if names.is_empty() { manager.roll.all()? } else { Vec::new() };
     chosen.retain(|it| it.state != WorkerState::Terminated);
@@ -91,13 +93,13 @@ async fn terminate(global: &Global, names: &[String], forget: bool) -> Result<Ex
 }
 
 /// A kept disk, and what the reaper did, need nothing of the user.
-fn report_findings(global: &Global, all: &Findings, none: &str) -> Result<Exit, Refusal> {
+fn report_findings(global: &Global, all: &Findings, none: &str) -> Result<Exit, Diagnostic> {
     report(global.json, all, &if all.findings.is_empty() { none.into() } else { text::findings(&all.findings) })?;
     let is_well = all.findings.iter().all(|it| matches!(it.topic, Topic::KeptDisk | Topic::Reaped));
     Ok(if is_well { Exit::Success } else { Exit::Failed })
 }
 
-fn list(global: &Global, with_terminated: bool) -> Result<(), Refusal> {
+fn list(global: &Global, with_terminated: bool) -> Result<(), Diagnostic> {
     let mut all = Vec::from_iter(roll(global)?.all()?.into_iter().map(Summary::from));
     all.retain(|it| with_terminated || it.state != WorkerState::Terminated);
     let none = "no workers; rent one with `berth worker provision PROFILE`";
@@ -114,7 +116,7 @@ fn warn_of_plain_http(worker: &Worker) {
     }
 }
 
-fn attach(roll: &Roll, name: &str) -> Result<Worker, Refusal> {
+fn attach(roll: &Roll, name: &str) -> Result<Worker, Diagnostic> {
     let worker = roll.attach(name)?;
     if !worker.facts.profile.is_node {
         warn(&format!("{} does not run a Berth node, so `berth submit` cannot use it", worker.name));
@@ -122,7 +124,7 @@ fn attach(roll: &Roll, name: &str) -> Result<Worker, Refusal> {
     Ok(worker)
 }
 
-pub async fn worker(global: &Global, command: &Command) -> Result<Exit, Refusal> {
+pub async fn worker(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {
     let outcome = perform(global, command).await;
     if !matches!(command, Command::Reap { .. } | Command::BackgroundReaper { .. }) {
         // A folder that cannot be read has failed the command itself already.
@@ -131,7 +133,7 @@ pub async fn worker(global: &Global, command: &Command) -> Result<Exit, Refusal>
     outcome
 }
 
-async fn perform(global: &Global, command: &Command) -> Result<Exit, Refusal> {
+async fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {
     match command {
         Command::Providers => {
             let clouds = manager(global).await?.cloud_reports();

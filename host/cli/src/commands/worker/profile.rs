@@ -9,23 +9,24 @@ use super::{manager, roll};
 use crate::args::Global;
 use crate::args::worker::{NewProfile, Profile as Command};
 use crate::display::{report, workers as text};
-use crate::exit::Refusal;
+use berth_job::Diagnostic;
 
 const MOST_KEY_BYTES: u64 = 16 << 10;
 
 /// The file is never quoted, since it may be the private key.
-fn public_key(path: &Path) -> Result<String, Refusal> {
-    let refusal =
-        |cause| Refusal::new(format!("cannot use {}: {cause}", path.display()), "name a file such as id_ed25519.pub");
-    let bytes = berth_store::read_file(path, MOST_KEY_BYTES).map_err(|cause| refusal(cause.to_string()))?;
-    let text = berth_job::text::decode(&bytes).map_err(|cause| refusal(cause.to_string()))?;
+fn public_key(path: &Path) -> Result<String, Diagnostic> {
+    let error = |cause| {
+        Diagnostic::invalid(format!("cannot use {}: {cause}", path.display()), "name a file such as id_ed25519.pub")
+    };
+    let bytes = berth_store::read_file(path, MOST_KEY_BYTES).map_err(|cause| error(cause.to_string()))?;
+    let text = berth_job::text::decode(&bytes).map_err(|cause| error(cause.to_string()))?;
     let is_key = |line: &&str| {
         ["ssh-", "ecdsa-", "sk-"].iter().any(|it| line.starts_with(it)) && !line.contains(char::is_control)
     };
-    Some(text.trim()).filter(is_key).map(Into::into).ok_or_else(|| refusal("it is not one public SSH key".into()))
+    Some(text.trim()).filter(is_key).map(Into::into).ok_or_else(|| error("it is not one public SSH key".into()))
 }
 
-fn described(options: &NewProfile) -> Result<Profile, Refusal> {
+fn described(options: &NewProfile) -> Result<Profile, Diagnostic> {
     let is_node = options.needs.node;
     let secret =
         |text: &String| text.split_once('=').map_or((text.clone(), text.clone()), |(it, of)| (it.into(), of.into()));
@@ -52,7 +53,7 @@ fn described(options: &NewProfile) -> Result<Profile, Refusal> {
     })
 }
 
-pub async fn profile(global: &Global, command: &Command) -> Result<(), Refusal> {
+pub async fn profile(global: &Global, command: &Command) -> Result<(), Diagnostic> {
     match command {
         Command::Add(options) => {
             let (profile, manager) = (described(options)?, manager(global).await?);

@@ -1,23 +1,24 @@
 //! `berth worker offers` and `berth worker provision`.
 
+use berth_job::Code;
 use berth_job::units::Span;
 use berth_workers::{Manager, Profile, Quote, Worker};
 
 use super::{attach, manager, reaper, show, undoably, warn_of_plain_http};
 use crate::args::Global;
 use crate::display::{print_error_stream, printable, report, warn, workers as text};
-use crate::exit::Refusal;
 use crate::{prompt, setup};
+use berth_job::Diagnostic;
 
 const NO_OFFER: &str = "no cloud offers such a machine now";
 
-async fn quotes(manager: &Manager, profile: &Profile) -> Result<Vec<Quote>, Refusal> {
+async fn quotes(manager: &Manager, profile: &Profile) -> Result<Vec<Quote>, Diagnostic> {
     let market = manager.offers(profile).await?;
     market.failures.iter().for_each(|error| warn(&format!("one cloud's offers are missing: {error}")));
     Ok(market.quotes)
 }
 
-pub async fn offers(global: &Global, wish: &Profile, limit: usize) -> Result<(), Refusal> {
+pub async fn offers(global: &Global, wish: &Profile, limit: usize) -> Result<(), Diagnostic> {
     let mut quotes = quotes(&manager(global).await?, wish).await?;
     let hidden = quotes.drain(limit.min(quotes.len())..).count();
     let more = if hidden > 0 { format!("\nand {hidden} more; --limit shows them") } else { String::new() };
@@ -52,13 +53,14 @@ pub async fn provision(
     name: Option<&str>,
     attaches: bool,
     yes: bool,
-) -> Result<(), Refusal> {
+) -> Result<(), Diagnostic> {
     let manager = manager(global).await?;
     let profile = manager.roll.profile(profile)?;
     let (name, quotes) = (manager.new_name(&profile, name)?, quotes(&manager, &profile).await?);
     if quotes.is_empty() {
         let help = if profile.is_node { "a node needs a cloud of virtual machines; " } else { "" };
-        return Err(Refusal::new(NO_OFFER, format!("{help}`berth worker offers` shows what there is")).into_failure());
+        return Err(Diagnostic::invalid(NO_OFFER, format!("{help}`berth worker offers` shows what there is"))
+            .with_code(Code::Failed));
     }
     let (mut agreed, mut unheard) = (None, None);
     let agree = async |quote: &Quote| {
@@ -84,11 +86,11 @@ pub async fn provision(
     let start_reaper = |worker: &Worker| tokio::task::block_in_place(|| reaper::start_for(&home, worker));
     let Some(worker) = undoably(&manager, manager.provision(&profile, &name, &quotes, agree, start_reaper)).await?
     else {
-        let declined = Refusal::new("nothing was rented", "`berth worker offers` shows what there is");
+        let declined = Diagnostic::invalid("nothing was rented", "`berth worker offers` shows what there is");
         return Err(unheard.unwrap_or(if manager.cancel.is_cancelled() {
-            declined.into_interruption()
+            declined.with_code(Code::Interrupted)
         } else {
-            declined.into_failure()
+            declined.with_code(Code::Failed)
         }));
     };
     warn_of_plain_http(&worker);

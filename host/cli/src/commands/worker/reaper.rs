@@ -16,8 +16,9 @@ use serde_json::{Value, json};
 use super::{manager, report_findings};
 use crate::args::Global;
 use crate::display::{print_error_stream, print_json, printable, time, warn, workers as text};
-use crate::exit::{Exit, Refusal};
+use crate::exit::Exit;
 use crate::setup;
+use berth_job::Diagnostic;
 
 const LOG_FILE: &str = "reaper.log";
 /// The role of `reap --watch`, which serves every cloud.
@@ -30,7 +31,7 @@ fn role_for(cloud: &str, account: &str) -> String {
     format!("reaper-{}-{account:.16}", utf8_percent_encode(cloud, NON_ALPHANUMERIC))
 }
 
-pub async fn reap(global: &Global, watch: bool) -> Result<Exit, Refusal> {
+pub async fn reap(global: &Global, watch: bool) -> Result<Exit, Diagnostic> {
     let manager = manager(global).await?;
     if !watch {
         return report_findings(global, &manager.reap(None).await?, "no worker is past a limit");
@@ -41,7 +42,7 @@ pub async fn reap(global: &Global, watch: bool) -> Result<Exit, Refusal> {
         match manager.reap(None).await {
             Ok(all) if all.findings.is_empty() => {}
             Ok(all) => report_findings(global, &all, "").map(drop)?,
-            Err(error) => warn(&format!("{error}\nhelp: {}", error.help())),
+            Err(error) => warn(&Diagnostic::from(error).to_string()),
         }
         manager.wait_for_next_pass().await;
     }
@@ -71,14 +72,15 @@ pub fn start_for(home: &Home, worker: &Worker) -> Result<(), WorkerError> {
         }
         Err(cause) => cause.to_string(),
     };
-    Err(WorkerError::Failed {
-        message: format!("cannot start a reaper for the limits of {}: {cause}", worker.name),
-        help: format!("see {}; `berth worker providers` says whether the cloud is usable", log.display()),
-    })
+    Err(Diagnostic::failed(
+        format!("cannot start a reaper for the limits of {}: {cause}", worker.name),
+        format!("see {}; `berth worker providers` says whether the cloud is usable", log.display()),
+    )
+    .into())
 }
 
 /// Starts the background reapers that are missing, as after a reboot, unless another kind of reaper runs.
-pub fn revive(global: &Global) -> Result<(), Refusal> {
+pub fn revive(global: &Global) -> Result<(), Diagnostic> {
     let home = setup::home(global)?;
     let Some(store) = Store::open_existing(&home)? else { return Ok(()) };
     let mut workers = Roll(store.into()).all()?;
@@ -91,7 +93,7 @@ pub fn revive(global: &Global) -> Result<(), Refusal> {
     workers.dedup_by_key(|worker| role(worker));
     for worker in &workers {
         if let Err(error) = start_for(&home, worker) {
-            warn(&format!("{error}\nhelp: {}", error.help()));
+            warn(&Diagnostic::from(error).to_string());
         }
     }
     Ok(())
@@ -142,7 +144,7 @@ impl BackgroundReaper<'_> {
         self.config = config;
         match manager(self.global).await {
             Ok(manager) => self.manager = manager,
-            Err(refusal) => warn(&format!("berth.toml was not reloaded: {}", refusal.message)),
+            Err(error) => warn(&format!("berth.toml was not reloaded: {}", error.message)),
         }
     }
 
@@ -166,7 +168,7 @@ impl BackgroundReaper<'_> {
 }
 
 /// Runs until no worker on the cloud has a limit, or ends at once if the account has a reaper already.
-pub async fn run_in_background(global: &Global, cloud: &str) -> Result<(), Refusal> {
+pub async fn run_in_background(global: &Global, cloud: &str) -> Result<(), Diagnostic> {
     // In a session of its own, neither Ctrl-C nor a closed terminal reaches it.
     rustix::process::setsid().ok();
     let home = setup::home(global)?;

@@ -1,0 +1,169 @@
+//! Who may do what: the operator everything, and a job's owner that job.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path};
+use berth_config::ServeSettings;
+use berth_ingress::Seat;
+use berth_job::units::now_ms;
+use berth_manager::JobManager;
+use berth_runner::Node;
+use berth_store::JobRecord;
+use http::StatusCode;
+use http::header::{AUTHORIZATION, HeaderMap};
+use http::request::Parts;
+use secrecy::ExposeSecret;
+use subtle::ConstantTimeEq;
+
+use crate::failure::{Answer, Failure};
+use crate::signed::{Denial, Header, Message, SHORT_AGE_MS, is_signed_by};
+
+/// For a job with no timeout.
+const LONG_AGE_MS: u64 = 24 * 3_600_000;
+
+/// What a header is offered for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Channel {
+    Route,
+    /// The route that ends the whole job.
+    StopRoute,
+    LogSocket,
+    /// The node's own key opens it too.
+    StatusSocket,
+}
+
+pub(crate) fn header_of(headers: &HeaderMap) -> String {
+    headers.get(AUTHORIZATION).map(|value| String::from_utf8_lossy(value.as_bytes()).into()).unwrap_or_default()
+}
+
+/// The file is read each time, so a new token counts at once.
+pub(crate) fn is_operator(node: &Node, header: &str) -> bool {
+    let given = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let token = || node.home.api_token().inspect_err(|cause| tracing::error!("{cause}; {}", cause.help())).ok();
+    given.is_some_and(|(_, given)| {
+        token().is_some_and(|token| given.trim().as_bytes().ct_eq(token.expose_secret().as_bytes()).into())
+    })
+}
+
+/// Whether the node's settings admit this form of message on this channel.
+fn check_form(settings: &ServeSettings, message: Message, channel: Channel) -> Result<(), Denial> {
+    let admits_greeting = settings.nosana_greeting && matches!(channel, Channel::LogSocket | Channel::StopRoute);
+    match message {
+        Message::Job | Message::Greeting if settings.strict_auth => Err(Denial::Untimed),
+        Message::Greeting if !admits_greeting => Err(Denial::Greeting),
+        _ => Ok(()),
+    }
+}
+
+/// For a header that is not the operator's. Until the signature has passed, no denial depends on whether the job exists.
+/// Gives the owner.
+pub(crate) fn check_owner(node: &Node, job: &str, header: &str, channel: Channel) -> Answer<Result<String, Denial>> {
+    let record = node.store.job(job)?;
+    let now = now_ms();
+    let own_address = node.key.address();
+    Ok(Header::parse(header).and_then(|header| {
+        let message = header.message_for(job, now)?;
+        check_form(&node.config.serve, message, channel)?;
+        let Some(JobRecord { owner: Some(owner), timeout, .. }) = record else { return Err(Denial::Wrong) };
+        let timeout_ms = timeout.and_then(|timeout| timeout.as_millis().try_into().ok());
+        let keys = [&owner].into_iter().chain((channel == Channel::StatusSocket).then_some(&own_address));
+        // Others hold the untimed messages of the node's own key: a job's `logistics` endpoints get its id, and
+        // Nosana's backend gets the greeting from a wallet.
+        let mut keys = keys.filter(|key| **key != own_address || message == Message::JobAndTime);
+        if !keys.any(|key| is_signed_by(key, header.message, &header.signature)) {
+            return Err(Denial::Wrong);
+        }
+        let max_age = match channel {
+            Channel::Route | Channel::StopRoute => timeout_ms.unwrap_or(LONG_AGE_MS).max(SHORT_AGE_MS),
+            Channel::LogSocket | Channel::StatusSocket => SHORT_AGE_MS,
+        };
+        if header.is_older_than(max_age, now) { Err(Denial::Expired) } else { Ok(owner.clone()) }
+    }))
+}
+
+/// What a client is told when an owner has too many connections.
+pub(crate) const OVER_SHARE: &str = "this owner has its share of the node's connections; close some";
+
+/// The seat of a request's connection, which counts as its client's once that is known.
+#[derive(Clone, Default)]
+pub(crate) struct Share(pub Option<Arc<Seat>>);
+
+impl Share {
+    fn of(parts: &Parts) -> Self {
+        parts.extensions.get().cloned().unwrap_or_default()
+    }
+
+    pub fn claim_for_operator(&self) {
+        if let Some(seat) = &self.0 {
+            seat.exempt();
+        }
+    }
+
+    /// Gives `false` if the owner has too many connections.
+    pub fn claim_for(&self, owner: &str) -> bool {
+        self.0.as_ref().is_none_or(|seat| seat.claim(owner, None))
+    }
+}
+
+/// A client that has the operator's token.
+pub(crate) struct Operator;
+
+/// A job of this node's that the client may reach, with the rest of the path.
+pub(crate) struct Owned {
+    pub job: String,
+    pub group: String,
+    pub op: Option<String>,
+}
+
+/// The id of a job that the client may stop.
+pub(crate) struct Stoppable(pub String);
+
+impl FromRequestParts<Arc<JobManager>> for Operator {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, manager: &Arc<JobManager>) -> Answer<Self> {
+        let refusal =
+            || Failure::new(StatusCode::UNAUTHORIZED, "this needs `Authorization: Bearer` and the node's `api-token`");
+        if !is_operator(&manager.node(), &header_of(&parts.headers)) {
+            return Err(refusal());
+        }
+        Share::of(parts).claim_for_operator();
+        Ok(Self)
+    }
+}
+
+impl FromRequestParts<Arc<JobManager>> for Owned {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, manager: &Arc<JobManager>) -> Answer<Self> {
+        Self::check(parts, manager, Channel::Route).await
+    }
+}
+
+impl FromRequestParts<Arc<JobManager>> for Stoppable {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, manager: &Arc<JobManager>) -> Answer<Self> {
+        Ok(Self(Owned::check(parts, manager, Channel::StopRoute).await?.job))
+    }
+}
+
+impl Owned {
+    async fn check(parts: &mut Parts, manager: &Arc<JobManager>, channel: Channel) -> Answer<Self> {
+        let path = Path::<HashMap<String, String>>::from_request_parts(parts, manager).await;
+        let Path(mut path) = path.map_err(|_| Failure::bad_request("the path is not UTF-8"))?;
+        let (node, header, job) = (manager.node(), header_of(&parts.headers), path.remove("job").unwrap_or_default());
+        if is_operator(&node, &header) {
+            Share::of(parts).claim_for_operator();
+            node.store.job(&job)?.ok_or_else(|| Failure::not_found("this node has no such job"))?;
+        } else {
+            let unauthorized = |denial: Denial| Failure::Sentence(StatusCode::UNAUTHORIZED, denial.to_string());
+            let owner = check_owner(&node, &job, &header, channel)?.map_err(unauthorized)?;
+            if !Share::of(parts).claim_for(&owner) {
+                return Err(Failure::OverShare);
+            }
+        }
+        Ok(Self { job, group: path.remove("group").unwrap_or_default(), op: path.remove("op") })
+    }
+}

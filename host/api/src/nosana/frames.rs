@@ -1,0 +1,134 @@
+//! What happens in a job, in the words of each of Nosana's three sockets.
+
+use berth_job::history::{Note, What};
+use berth_job::state::Stream;
+use berth_job::units::now_ms;
+use berth_manager::FollowItem;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Feed {
+    Flog,
+    Log,
+    Status,
+}
+
+/// Only `/flog` has these.
+#[derive(Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Filter {
+    pub group: Option<String>,
+    pub op_id: Option<String>,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+}
+
+pub(crate) struct Frames {
+    pub feed: Feed,
+    pub filter: Filter,
+    pub job: String,
+    pub node: String,
+    /// The last frame's. Clients drop a frame whose time is not later.
+    pub time: i64,
+    pub count: u64,
+}
+
+/// The word of `/status`, and the sentence of the others.
+fn words(Note { op, what, detail, .. }: &Note, id: &str) -> (&'static str, String) {
+    let with = |text: &str| format!("{text}{detail}");
+    match what {
+        What::Queued => ("claiming-job", "Job is queued".into()),
+        What::AwaitingDefinition => ("awaiting-job-definition", "Waiting for the job definition".into()),
+        What::Waiting => ("waiting", with("Waiting for ")),
+        What::Started => ("job-starting", "Job Started".into()),
+        What::Resumed => ("job-resumed", "Job Resumed".into()),
+        What::Preparing => ("operation-starting", format!("Operation Started: {id}")),
+        What::Pulling => ("pulling-image", with("Pulling image ")),
+        What::Pulled => ("pulling-image-success", with("Pulled image ")),
+        What::Fetching => ("fetching-resource", with("Fetching resource ")),
+        What::Fetched => ("fetching-resource-success", with("Fetched resource ")),
+        What::WaitingForGpus => ("waiting-for-gpus", "Waiting for GPUs".into()),
+        What::Running => ("running-container", "Running container".into()),
+        What::Exposed => ("service-url-ready", "Operation Service URL exposed".into()),
+        What::Online => ("service-url-ready", "Operation StartUp Success".into()),
+        What::Offline => ("service-url-closed", "Operation Service URL offline".into()),
+        What::Restarting => ("restarting-container", "Restarting Operation".into()),
+        What::Stopping => ("stopping-container", "Operation Stopping".into()),
+        What::Ended if op.is_none() => ("job-finishing", with("Job ended: ")),
+        What::Ended if detail == "failed" => ("running-container-failed", "Operation Failed".into()),
+        What::Ended => ("running-container-success", format!("Operation Completed: {id}")),
+        What::AwaitingResult => ("awaiting-result-send", "Waiting for the result to be fetched".into()),
+        What::Warning => ("warning", detail.clone()),
+    }
+}
+
+impl Frames {
+    /// `ops` has each op's id and group.
+    pub fn of<'a>(
+        &'a mut self,
+        item: &'a FollowItem,
+        ops: &'a [(String, String)],
+    ) -> Box<dyn Iterator<Item = String> + Send + 'a> {
+        let names = |op: Option<usize>| op.and_then(|op| ops.get(op)).map(|(id, group)| (id.as_str(), group.as_str()));
+        match item {
+            FollowItem::Output { op, chunk, .. } => {
+                let (names, time) = (names(Some(*op)), i64::try_from(chunk.time.as_millis()).unwrap_or(0));
+                let kind = if chunk.stream == Stream::Nodeerr { "error" } else { "container" };
+                let frame =
+                    move |line| self.frame(names, time, kind, "output", &String::from_utf8_lossy(line), Value::Null);
+                Box::new(chunk.entries().filter_map(frame))
+            }
+            FollowItem::Note(note) => {
+                let (status, sentence) = words(note, names(note.op).map_or("", |(id, _)| id));
+                let kind = if note.what == What::Ended && note.detail == "failed" { "error" } else { "info" };
+                let more = if status.starts_with("service-url") { json!({"url": note.detail}) } else { Value::Null };
+                Box::new(self.frame(names(note.op), note.time, kind, status, &sentence, more).into_iter())
+            }
+            FollowItem::Transfer { .. } if self.feed == Feed::Flog => Box::new(std::iter::empty()),
+            FollowItem::Transfer { op, transfer } => {
+                let kind = if transfer.finished { "process-bar-stop" } else { "process-bar-update" };
+                Box::new(
+                    self.frame(names(*op), now_ms(), kind, kind, &transfer.name, json!({"progress": transfer}))
+                        .into_iter(),
+                )
+            }
+        }
+    }
+
+    fn frame(
+        &mut self,
+        names: Option<(&str, &str)>,
+        time: i64,
+        kind: &str,
+        status: &str,
+        text: &str,
+        more: Value,
+    ) -> Option<String> {
+        let (id, group) = names.unzip();
+        let (path, data) = match self.feed {
+            Feed::Flog => {
+                let Filter { group: its_group, op_id, kind: its_kind } = &self.filter;
+                let wanted = [(op_id, id), (its_group, group), (its_kind, Some(kind))];
+                wanted.iter().all(|(wanted, it)| wanted.is_none() || wanted.as_deref() == *it).then_some(())?;
+                self.time = time.max(self.time.saturating_add(1));
+                ("flog", json!({"opId": id, "group": group, "type": kind, "timestamp": self.time, "message": text}))
+            }
+            Feed::Log => {
+                let kind = if kind == "container" { "log" } else { kind };
+                (
+                    "log",
+                    json!({"log": text, "method": status, "type": kind, "timestamp": time, "job": self.job, "payload": more}),
+                )
+            }
+            Feed::Status => {
+                let state = [("node", json!(self.node)), ("job", json!(self.job)), ("opId", json!(id))]
+                    .map(|(key, it)| (key.to_owned(), it));
+                let state = Value::from_iter(state.into_iter().chain(more.as_object().cloned().unwrap_or_default()));
+                ("state", json!({"status": status, "state": state, "timestamp": time, "index": self.count}))
+            }
+        };
+        self.count += 1;
+        Some(json!({"path": path, "data": data.to_string()}).to_string())
+    }
+}

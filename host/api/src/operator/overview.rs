@@ -1,0 +1,202 @@
+//! What the operator can ask of the node as a whole.
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Query, State};
+use berth_client::replies::{EngineStatus, NodeStatus};
+use berth_doctor::{Check, Fitness, Pull, Scope};
+use berth_job::document::MOST_BYTES;
+use berth_job::report::ValidationReport;
+use berth_job::units::now_ms;
+use berth_manager::JobManager;
+use berth_manager::{JobCounts, MachineReading};
+use berth_plugins::Report;
+use berth_runner::{CachedItem, Pruned, Purpose, check_definition};
+use serde::Deserialize;
+use serde::Serialize;
+use tokio::sync::Mutex;
+use tokio_util::task::TaskTracker;
+use utoipa::IntoParams;
+use utoipa::ToSchema;
+
+use crate::Shared;
+use crate::auth::Operator;
+use crate::failure::{Answer, Failure, read_body};
+
+/// The doctor's last report.
+#[derive(Clone, Default)]
+pub(crate) struct LastReport(Arc<Mutex<Option<DoctorReply>>>);
+
+/// The doctor's findings.
+#[derive(Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct DoctorReply {
+    /// When the checks ended, in Unix milliseconds.
+    checked_at: i64,
+    /// Whether the node can work.
+    fitness: Fitness,
+    /// Each check.
+    checks: Vec<TitledCheck>,
+}
+
+/// One of the doctor's checks.
+#[derive(Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct TitledCheck {
+    #[serde(flatten)]
+    check: Check,
+    /// What to call the check in a list.
+    title: String,
+}
+
+/// A plugin, with its use since the daemon started.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct CountedPlugin {
+    #[serde(flatten)]
+    report: Report,
+    /// How many times it was called.
+    calls: u64,
+    /// How many of those calls crashed.
+    traps: u64,
+}
+
+/// What the node has fetched.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct CacheContents {
+    /// The cached resources.
+    resources: Vec<CachedItem>,
+    /// The pulled images that no job uses.
+    images: Vec<CachedImage>,
+}
+
+/// An image that Berth pulled.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct CachedImage {
+    /// Its reference.
+    name: String,
+    /// Its size.
+    bytes: u64,
+    /// When a job last used it, in Unix milliseconds.
+    last_used: i64,
+}
+
+/// The engine, the queue and the slots
+#[utoipa::path(get, path = "/node/status", responses((status = 200, body = NodeStatus)))]
+pub(crate) async fn status(State(manager): Shared, _: Operator) -> Answer<Json<NodeStatus>> {
+    let node = manager.node();
+    let JobCounts { queued, waiting, running } = manager.counts()?;
+    let last_work = node.store.last_finish()?.unwrap_or(0).max(manager.started_at);
+    let idle_ms = if queued + waiting + running == 0 { now_ms().saturating_sub(last_work).max(0) } else { 0 };
+    Ok(Json(NodeStatus {
+        version: env!("CARGO_PKG_VERSION").into(),
+        address: node.key.address(),
+        started_at: manager.started_at,
+        engine: EngineStatus { kind: node.engine.kind().to_string(), address: node.engine.address().to_string() },
+        draining: manager.draining().is_cancelled(),
+        slots: node.config.serve.slots.get(),
+        running,
+        queued,
+        waiting,
+        idle_ms,
+    }))
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(crate) struct Since {
+    /// Unix milliseconds
+    since: Option<i64>,
+}
+
+/// The machine's CPU, memory and GPUs, every 5 seconds of the last hour
+#[utoipa::path(get, path = "/node/usage", params(Since), responses((status = 200, body = Vec<MachineReading>)))]
+pub(crate) async fn usage(
+    State(manager): Shared,
+    _: Operator,
+    Query(asked): Query<Since>,
+) -> Json<Vec<MachineReading>> {
+    Json(manager.usage_since(asked.since.unwrap_or(0)))
+}
+
+/// A task of its own, so that a client that hangs up leaves no container half made.
+async fn report_since(manager: &JobManager, LastReport(last): LastReport, time: i64) -> Answer<Json<DoctorReply>> {
+    let node = manager.node();
+    let examine = async move {
+        let mut last = last.lock().await;
+        if let Some(report) = last.as_ref().filter(|report| report.checked_at >= time) {
+            return report.clone();
+        }
+        let report = berth_doctor::examine(&node, Scope::Everything(Pull::Nothing), &TaskTracker::new()).await;
+        let fitness = report.fitness();
+        let checks = report.checks.into_iter().map(|check| TitledCheck { title: check.title(), check }).collect();
+        last.insert(DoctorReply { checked_at: now_ms(), fitness, checks }).clone()
+    };
+    tokio::spawn(examine).await.map(Json).map_err(Failure::internal)
+}
+
+/// The doctor's last report
+#[utoipa::path(get, path = "/node/doctor", responses((status = 200, body = DoctorReply)))]
+pub(crate) async fn last_report(
+    State(manager): Shared,
+    Extension(last): Extension<LastReport>,
+    _: Operator,
+) -> Answer<Json<DoctorReply>> {
+    report_since(&manager, last, 0).await
+}
+
+/// Run the doctor's checks, but for the image pull
+#[utoipa::path(post, path = "/node/doctor", responses((status = 200, body = DoctorReply)))]
+pub(crate) async fn new_report(
+    State(manager): Shared,
+    Extension(last): Extension<LastReport>,
+    _: Operator,
+) -> Answer<Json<DoctorReply>> {
+    report_since(&manager, last, now_ms()).await
+}
+
+/// Check a job, given as JSON or YAML, without queueing it
+#[utoipa::path(post, path = "/validate", request_body = Object, responses((status = 200, body = ValidationReport)))]
+pub(crate) async fn validate(State(manager): Shared, _: Operator, body: Body) -> Answer<Json<ValidationReport>> {
+    let definition = read_body(body, MOST_BYTES).await?;
+    Ok(Json(check_definition("the job", &definition, &manager.node().plugins, Purpose::Queue).await.1))
+}
+
+/// The plugins, with their grants and their calls since the daemon started
+#[utoipa::path(get, path = "/plugins", responses((status = 200, body = Vec<CountedPlugin>)))]
+pub(crate) async fn plugins(State(manager): Shared, _: Operator) -> Json<Vec<CountedPlugin>> {
+    let node = manager.node();
+    let (reports, counts) = (Report::of_all(&node.plugins).await, node.plugins.sandbox.counts());
+    let counted = |report: Report| {
+        let counts = counts.get(&report.name).copied().unwrap_or_default();
+        CountedPlugin { report, calls: counts.calls, traps: counts.traps }
+    };
+    Json(reports.into_iter().map(counted).collect())
+}
+
+/// The cached resources, and the pulled images that no job uses
+#[utoipa::path(get, path = "/cache", responses((status = 200, body = CacheContents)))]
+pub(crate) async fn cache(State(manager): Shared, _: Operator) -> Answer<Json<CacheContents>> {
+    let node = manager.node();
+    let images = node.artifacts.idle_images(&node.engine, true).await?.into_iter();
+    let images = images.map(|(it, bytes)| CachedImage { name: it.reference, bytes, last_used: it.used_at });
+    Ok(Json(CacheContents { resources: node.artifacts.list()?, images: images.collect() }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Pruning {
+    /// Only say what would go
+    dry_run: Option<bool>,
+}
+
+/// Remove all that Berth fetched or made and nothing uses
+#[utoipa::path(post, path = "/cache/prune", params(Pruning), responses((status = 200, body = Pruned)))]
+pub(crate) async fn prune(State(manager): Shared, _: Operator, Query(asked): Query<Pruning>) -> Answer<Json<Pruned>> {
+    let pruning = tokio::spawn(async move { manager.node().cleaner.prune(asked.dry_run == Some(true)).await });
+    Ok(Json(pruning.await.map_err(Failure::internal)??))
+}

@@ -1,0 +1,109 @@
+//! The table of routes, and the OpenAPI document that is made from it. A new route is added here.
+
+use std::sync::Arc;
+
+use berth_client::replies::ErrorReply;
+use berth_manager::JobManager;
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::nosana::{info, keys, machine, state, stats, steer};
+use crate::operator::{dashboard, jobs, overview, progress, workers};
+
+const PUBLIC: [&str; 4] = ["/", "/node/info", "/openapi.json", "/sign-in"];
+
+/// The types that no route names by itself.
+#[derive(OpenApi)]
+#[openapi(components(schemas(ErrorReply)))]
+struct Common;
+
+pub(crate) fn routes() -> OpenApiRouter<Arc<JobManager>> {
+    let all = [
+        routes!(machine::address),
+        routes!(machine::info),
+        routes!(document),
+        routes!(info::stream),
+        routes!(state::definition, state::define),
+        routes!(state::results),
+        routes!(state::endpoints),
+        routes!(steer::ops),
+        routes!(steer::op),
+        routes!(steer::current_group),
+        routes!(steer::group),
+        routes!(steer::stop_op),
+        routes!(steer::restart_op),
+        routes!(steer::stop_group),
+        routes!(steer::restart_group),
+        routes!(steer::move_to_group),
+        routes!(steer::stop_job),
+        routes!(stats::samples),
+        routes!(stats::stream),
+        routes!(keys::authorize),
+        routes!(keys::list, keys::revoke),
+        routes!(jobs::list, jobs::submit),
+        routes!(jobs::show),
+        routes!(jobs::logs),
+        routes!(jobs::stop),
+        routes!(jobs::drain),
+        routes!(jobs::metrics),
+        routes!(progress::show),
+        routes!(overview::status),
+        routes!(overview::usage),
+        routes!(overview::last_report, overview::new_report),
+        routes!(overview::validate),
+        routes!(overview::plugins),
+        routes!(overview::cache),
+        routes!(overview::prune),
+        routes!(workers::list),
+        routes!(workers::touch),
+        routes!(dashboard::new_link),
+        routes!(dashboard::sign_in),
+    ];
+    all.into_iter().fold(OpenApiRouter::with_openapi(Common::openapi()), OpenApiRouter::routes)
+}
+
+/// This document
+#[utoipa::path(get, path = "/openapi.json", responses((status = 200, body = Object)))]
+async fn document() -> axum::Json<Value> {
+    axum::Json(openapi())
+}
+
+/// Made from the routes. What all have in common is added here.
+pub fn openapi() -> Value {
+    let mut document = json!(routes().into_openapi());
+    let paths = document.get_mut("paths").and_then(Value::as_object_mut).into_iter().flatten();
+    for (path, item) in paths.filter_map(|(path, item)| Some((path, item.as_object_mut()?))) {
+        let security = match path.as_str() {
+            _ if PUBLIC.contains(&path.as_str()) => json!([]),
+            _ if path.starts_with("/job/") => json!([{"owner": []}, {"operator": []}]),
+            _ => json!([{"operator": []}]),
+        };
+        for (method, operation) in item.iter_mut().filter_map(|(method, it)| Some((method, it.as_object_mut()?))) {
+            operation.insert("security".into(), security.clone());
+            operation.insert(
+                "operationId".into(),
+                format!("{method}{}", path.replace(['{', '}'], "").replace('/', "-")).into(),
+            );
+            let mistake = json!({
+                "description": "The client's mistake. Some of Nosana's routes give a bare sentence",
+                "content": {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorReply"}}, "text/plain": {}},
+            });
+            operation.get_mut("responses").and_then(Value::as_object_mut).map(|all| all.insert("4XX".into(), mistake));
+        }
+        let names = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+        let parameter = |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}});
+        item.insert("parameters".into(), names.map(parameter).collect());
+    }
+    let form = "MESSAGE:SIGNATURE[:TIME], where MESSAGE is the job's id or `JOB UNIX-MS`";
+    let owner = json!({"type": "apiKey", "in": "header", "name": "authorization", "description": form});
+    let schemes = json!({"operator": {"type": "http", "scheme": "bearer"}, "owner": owner});
+    document
+        .get_mut("components")
+        .and_then(Value::as_object_mut)
+        .map(|all| all.insert("securitySchemes".into(), schemes));
+    let info = json!({"title": "Berth node API", "version": env!("CARGO_PKG_VERSION")});
+    document.as_object_mut().map(|all| all.insert("info".into(), info));
+    document
+}

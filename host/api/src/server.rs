@@ -1,0 +1,182 @@
+//! The sockets that lead to the API, and what every request passes on its way in.
+
+use std::fs::{self, Permissions};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequestParts, Request, State, WebSocketUpgrade};
+use axum::middleware::{Next, from_fn_with_state, map_response};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Router};
+use berth_manager::JobManager;
+use berth_runner::Node;
+use governor::{DefaultKeyedRateLimiter, Quota};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
+use http::{Method, StatusCode};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
+use tokio_rustls::TlsAcceptor;
+use tower_http::cors::{Any, CorsLayer};
+use tower_service::Service;
+
+use crate::failure::Failure;
+use crate::nosana::sockets;
+use crate::operator::dashboard::{self, SignIns};
+use crate::operator::overview::LastReport;
+use crate::{auth, routes};
+use berth_ingress::{Connection, ForDaemon, Listeners, Seat, bind, client_network, tls};
+use berth_job::Diagnostic;
+
+/// For a TLS handshake, and for a request's head, which also ends an idle connection.
+const LONGEST_GREETING: Duration = Duration::from_secs(30);
+const MOST_HEAD_BYTES: usize = 64 << 10;
+/// Beyond so many, those that have been quiet are forgotten.
+const MOST_CLIENTS: usize = 10_000;
+
+/// Bound before the daemon takes up any job, so that a mistake here disturbs none.
+pub struct ApiListeners {
+    public: TcpListener,
+    tls: Option<TlsAcceptor>,
+    /// On loopback, for the ingress.
+    inner: TcpListener,
+    /// For the commands.
+    local: UnixListener,
+    pub url: String,
+    pub for_ingress: ForDaemon,
+    pub sign_ins: Arc<SignIns>,
+}
+
+#[derive(Clone, Default)]
+struct Client {
+    address: Option<IpAddr>,
+    is_forwarded: bool,
+    /// The commands' own socket has none.
+    seat: Option<Arc<Seat>>,
+}
+
+struct Gate {
+    manager: Arc<JobManager>,
+    rates: DefaultKeyedRateLimiter<IpAddr>,
+}
+
+impl ApiListeners {
+    /// The caller holds the daemon's lock.
+    pub fn open(node: &Node) -> Result<Self, Diagnostic> {
+        let settings = &node.config.serve;
+        let files = settings.certificate.as_deref().zip(settings.key.as_deref());
+        let tls = files.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
+        let listen = |address: SocketAddr| {
+            bind(address).and_then(|listener| Ok((listener.local_addr()?, listener))).map_err(|cause| {
+                Diagnostic::invalid(format!("cannot listen on {address}: {cause}"), "give a free address with --listen")
+            })
+        };
+        let ((address, public), (inner_address, inner)) =
+            (listen(settings.listen)?, listen((Ipv4Addr::LOCALHOST, 0).into())?);
+        let local = node.home.daemon_socket().and_then(|(_folder, path)| {
+            fs::remove_file(&path).ok();
+            UnixListener::bind(&path)
+                .and_then(|it| fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| it))
+        });
+        let local = local.map_err(|cause| {
+            Diagnostic::invalid(
+                format!("cannot make manager.sock in {}: {cause}", node.home.path().display()),
+                "check its permissions",
+            )
+        })?;
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let reachable =
+            if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address };
+        let (url, sign_ins) = (format!("{scheme}://{address}"), SignIns::new(format!("{scheme}://{reachable}")));
+        Ok(Self {
+            public,
+            tls,
+            inner,
+            local,
+            url,
+            sign_ins,
+            for_ingress: ForDaemon { api: inner_address, store: node.store.clone() },
+        })
+    }
+
+    /// For as long as the process lives.
+    pub fn serve(self, manager: &Arc<JobManager>) {
+        let (Self { public, tls, inner, local, sign_ins, .. }, settings) = (self, manager.node().config.serve.clone());
+        let rates = DefaultKeyedRateLimiter::keyed(Quota::per_second(settings.requests_per_second));
+        let methods = [Method::GET, Method::POST, Method::DELETE];
+        let router = Router::from(routes::routes())
+            .fallback(async || Failure::not_found("there is no such route; /openapi.json lists them"))
+            .with_state(manager.clone())
+            .layer(Extension(sign_ins))
+            .layer(Extension(LastReport::default()))
+            .layer(from_fn_with_state(Arc::new(Gate { manager: manager.clone(), rates }), admit))
+            .layer(
+                CorsLayer::new().allow_origin(Any).allow_methods(methods).allow_headers([AUTHORIZATION, CONTENT_TYPE]),
+            );
+        for (listener, tls, is_forwarded) in [(public, tls, false), (inner, None, true)] {
+            let router = if is_forwarded { router.clone() } else { router.clone().merge(dashboard::files()) };
+            let router = router.layer(map_response(async |it: Response| ([(X_CONTENT_TYPE_OPTIONS, "nosniff")], it)));
+            let greet = move |Connection { stream, peer, seat }| {
+                let client = Client { address: Some(peer.ip()), is_forwarded, seat: Some(seat) };
+                let (router, tls) = (router.clone(), tls.clone());
+                async move {
+                    let Some(tls) = tls else { return converse(stream, router, client).await };
+                    if let Ok(Ok(stream)) = tokio::time::timeout(LONGEST_GREETING, tls.accept(stream)).await {
+                        converse(stream, router, client).await;
+                    }
+                }
+            };
+            tokio::spawn(async move {
+                Listeners::on_this_runtime(settings.connections.get()).accept(listener, greet).await
+            });
+        }
+        tokio::spawn(async move {
+            loop {
+                match local.accept().await {
+                    Ok((stream, _)) => drop(tokio::spawn(converse(stream, router.clone(), Client::default()))),
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
+            }
+        });
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, router: Router, client: Client) {
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(client.clone());
+        request.extensions_mut().insert(auth::Share(client.seat.clone()));
+        router.clone().call(request)
+    });
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(LONGEST_GREETING).max_buf_size(MOST_HEAD_BYTES);
+    server.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok();
+}
+
+async fn admit(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+    let (mut parts, body) = request.into_parts();
+    let client = parts.extensions.get::<Client>().cloned().unwrap_or_default();
+    let forwarded = parts.headers.get("x-forwarded-for").filter(|_| client.is_forwarded);
+    let address = forwarded.and_then(|it| it.to_str().ok()?.parse().ok()).or(client.address);
+    if gate.rates.len() > MOST_CLIENTS {
+        gate.rates.retain_recent();
+    }
+    if address.is_some_and(|address| gate.rates.check_key(&client_network(address)).is_err())
+        && !auth::is_operator(&gate.manager.node(), &auth::header_of(&parts.headers))
+    {
+        return ([(RETRY_AFTER, "1")], Failure::new(StatusCode::TOO_MANY_REQUESTS, "too many requests"))
+            .into_response();
+    }
+    match WebSocketUpgrade::from_request_parts(&mut parts, &()).await {
+        Ok(upgrade) => sockets::limited(upgrade).on_upgrade(async move |socket| {
+            // The socket outlasts its HTTP connection, so it takes over the seat.
+            let evicted = client.seat.as_ref().map(|seat| seat.evicted.clone()).unwrap_or_default();
+            evicted.run_until_cancelled(sockets::attend(socket, &gate.manager, &auth::Share(client.seat))).await;
+        }),
+        Err(_) => next.run(Request::from_parts(parts, body)).await,
+    }
+}

@@ -1,0 +1,167 @@
+//! The jobs of this machine. They are read from the node's folder, so only `submit` needs a daemon.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use berth_job::report::ValidationReport;
+use berth_job::state::{EarlyEnd, FlowState, OpState, Outcome};
+use berth_job::{Code, Diagnostic};
+use berth_manager::stop_pipe;
+use berth_store::{Home, JobRecord, Recovery, Store};
+
+use crate::logs::FolderLogs;
+use crate::replies::JobSummary;
+use crate::{HttpClient, JobDetail, JobDocument, LogItem, LogStream, NodeClient, Result, Submission};
+
+/// The job runs in another process, which has no way to wake this one.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How often to make sure, while a job ends, that there is room to record that.
+const DISK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct LocalClient {
+    home: Home,
+    /// It is opened when it is first needed, and is absent if no job has ever run here.
+    store: std::sync::OnceLock<Option<Arc<Store>>>,
+}
+
+impl LocalClient {
+    pub fn new(home: Home) -> Self {
+        Self { home, store: Default::default() }
+    }
+
+    fn store(&self) -> Result<Option<&Arc<Store>>> {
+        if self.store.get().is_none() {
+            self.store.set(Store::open_existing(&self.home)?.map(Arc::new)).ok();
+        }
+        Ok(self.store.get().and_then(Option::as_ref))
+    }
+
+    /// A job's row, with the store that has it.
+    pub fn record(&self, job: &str) -> Result<(&Arc<Store>, JobRecord)> {
+        let removed = || {
+            Diagnostic::new(Code::NotFound, format!("job {job} has just been removed")).with_help("see `serve.keep`")
+        };
+        let store = self.store()?.ok_or_else(removed)?;
+        Ok((store, store.job(job)?.ok_or_else(removed)?))
+    }
+
+    fn state(&self, job: &str) -> Result<(FlowState, Vec<OpState>)> {
+        let (store, record) = self.record(job)?;
+        Ok(store.effective_state(record)?)
+    }
+
+    /// Gets the order to the process that has the job, or leaves it for the next daemon.
+    async fn ask_to_stop(&self, store: &Store, record: &JobRecord, kill: bool) -> Result<()> {
+        let job = &record.flow.id;
+        if record.recovery == Recovery::Abandon {
+            return stop_pipe::tell(&self.home, job, kill).await.map(drop);
+        }
+        if let Some(daemon) = HttpClient::to_daemon(&self.home).await? {
+            return daemon.ask_to_stop(job, kill).await;
+        }
+        if record.flow.outcome.is_some() {
+            return Ok(());
+        }
+        store.request_end(job, EarlyEnd::Stopped)?;
+        Err(Diagnostic::failed(
+            format!("no daemon runs, so job {job} stops only when `berth serve` next starts"),
+            "start it",
+        ))
+    }
+}
+
+#[async_trait]
+impl NodeClient for LocalClient {
+    fn name(&self) -> String {
+        self.home.path().display().to_string()
+    }
+
+    fn options(&self) -> String {
+        String::new()
+    }
+
+    async fn submit(&self, submission: Submission<'_>) -> Result<ValidationReport> {
+        HttpClient::to_running_daemon(&self.home).await?.submit(submission).await
+    }
+
+    async fn list(&self, limit: u32) -> Result<Vec<JobSummary>> {
+        let Some(store) = self.store()? else { return Ok(Vec::new()) };
+        store.recent_jobs(limit, None)?.into_iter().map(|record| JobSummary::of(store, record)).collect()
+    }
+
+    async fn ids_starting_with(&self, prefix: &str) -> Result<Vec<String>> {
+        Ok(self.store()?.map(|store| store.ids_starting_with(prefix)).transpose()?.unwrap_or_default())
+    }
+
+    async fn flow(&self, job: &str) -> Result<FlowState> {
+        let (store, record) = self.record(job)?;
+        Ok(store.effective_flow(record)?)
+    }
+
+    async fn detail(&self, job: &str) -> Result<JobDetail> {
+        let (flow, mut ops) = self.state(job)?;
+        self.home.load_results(job, &mut ops)?;
+        Ok(JobDetail { timeline: self.home.timeline(&flow, &ops), flow, ops, placement: None })
+    }
+
+    async fn document(&self, job: &str) -> Result<JobDocument> {
+        let (flow, ops) = self.state(job)?;
+        Ok(JobDocument::InFolder { home: self.home.clone(), flow, ops })
+    }
+
+    async fn logs(&self, job: &str, op: Option<&str>, follow: bool) -> Result<Box<dyn LogStream>> {
+        let (store, _) = self.record(job)?;
+        // A confidential job has no ops until it has its definition.
+        while follow && store.op(job, 0)?.is_none() && store.is_active(job)? {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        let may_grow = follow && store.is_active(job)?;
+        let logs = FolderLogs::open(&self.home, job, &store.ops(job)?, op)?;
+        Ok(Box::new(LocalLogs { store: store.clone(), job: job.into(), logs, may_grow }))
+    }
+
+    async fn stop(&self, job: &str, kill: bool) -> Result<Option<Outcome>> {
+        let (store, record) = self.record(job)?;
+        self.home.draw_on_reserve();
+        self.ask_to_stop(store, &record, kill).await?;
+        let mut last_look = Instant::now();
+        while store.is_active(job)? {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            if last_look.elapsed() < DISK_INTERVAL {
+                continue;
+            }
+            last_look = Instant::now();
+            // The daemon keeps a job until it has recorded its end, and that may be never.
+            if !self.home.draw_on_reserve() && record.recovery == Recovery::Resume {
+                return Ok(None);
+            }
+        }
+        Ok(self.flow(job).await?.outcome)
+    }
+}
+
+struct LocalLogs {
+    store: Arc<Store>,
+    job: String,
+    logs: FolderLogs,
+    may_grow: bool,
+}
+
+#[async_trait]
+impl LogStream for LocalLogs {
+    fn op_ids(&self) -> &[String] {
+        &self.logs.ids
+    }
+
+    async fn next(&mut self) -> Result<Option<LogItem>> {
+        loop {
+            let item = self.logs.next_now()?;
+            if item.is_some() || !self.may_grow {
+                return Ok(item);
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+            self.may_grow = self.store.is_active(&self.job)?;
+        }
+    }
+}

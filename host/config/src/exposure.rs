@@ -1,0 +1,123 @@
+//! How exposed ports are reached from outside: the `[ingress]` and `[tunnel]` tables of `berth.toml`.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use berth_job::endpoint::Site;
+use berth_job::image::ImageRef;
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Deserializer};
+
+const LEAST_TOKEN_BYTES: usize = 16;
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct IngressSettings {
+    /// Port 0 is any free one.
+    #[serde(deserialize_with = "listen")]
+    pub listen: SocketAddr,
+    pub domain: Domain,
+    /// PEM files.
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    #[serde(deserialize_with = "token")]
+    pub token: Option<SecretString>,
+}
+
+impl Default for IngressSettings {
+    fn default() -> Self {
+        let (listen, domain) = ((Ipv4Addr::LOCALHOST, 0).into(), Domain("localhost".into()));
+        Self { listen, domain, certificate: None, key: None, token: None }
+    }
+}
+
+impl IngressSettings {
+    pub fn site(&self) -> Site {
+        Site { is_secure: self.certificate.is_some(), domain: self.domain.0.clone(), port: self.listen.port() }
+    }
+}
+
+/// `IP:PORT`; or, for loopback, `localhost:PORT` or a bare port.
+pub fn listen_address(text: &str) -> Option<SocketAddr> {
+    let on_loopback = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
+    text.parse().or(on_loopback.map(|port| (Ipv4Addr::LOCALHOST, port).into())).ok()
+}
+
+pub(crate) fn listen<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::Error> {
+    let value = toml::Value::deserialize(deserializer)?;
+    listen_address(&value.as_str().map_or_else(|| value.to_string(), String::from))
+        .ok_or_else(|| serde::de::Error::custom("expected an IP address and a port, such as \"0.0.0.0:8080\""))
+}
+
+/// Takes any value first, since the parser's own complaint about a number would quote it.
+fn token<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SecretString>, D::Error> {
+    let token = SecretString::from(toml::Value::deserialize(deserializer)?.as_str().unwrap_or_default());
+    let text = token.expose_secret();
+    if text.len() < LEAST_TOKEN_BYTES || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        let wanted = format!("the token must be text of {LEAST_TOKEN_BYTES} or more letters, digits and signs");
+        return Err(serde::de::Error::custom(wanted + ", such as `openssl rand -hex 16` prints"));
+    }
+    Ok(Some(token))
+}
+
+/// In lower case.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Domain(pub String);
+
+impl TryFrom<String> for Domain {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_label = |label: &str| {
+            (1..=63).contains(&label.len()) && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        };
+        if text.len() > 200 || !text.split('.').all(is_label) {
+            return Err("expected a host name such as \"jobs.example.org\", with no scheme, port or `*`");
+        }
+        Ok(Self(text.to_ascii_lowercase()))
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct TunnelSettings {
+    /// The frp server.
+    pub server: Domain,
+    #[serde(default = "usual_frp_port")]
+    pub port: u16,
+    /// Of the URLs, if it is not the server's name.
+    pub domain: Option<Domain>,
+    #[serde(deserialize_with = "image")]
+    pub image: ImageRef,
+    #[serde(default = "usual_client_command")]
+    pub command: Vec<String>,
+    /// More variables for the client, such as a token.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+}
+
+fn usual_frp_port() -> u16 {
+    7000
+}
+
+fn usual_client_command() -> Vec<String> {
+    vec!["/entrypoint.sh".into()]
+}
+
+fn image<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ImageRef, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+}
+
+impl TunnelSettings {
+    /// Whether the client, which is on the job's network, could take this alias for the server and log in to it.
+    pub fn is_imitated_by(&self, alias: &str) -> bool {
+        format!("{}.", alias.to_ascii_lowercase()).starts_with(&format!("{}.", self.server.0))
+    }
+
+    /// The server ends TLS.
+    pub fn site(&self) -> Site {
+        Site { is_secure: true, domain: self.domain.as_ref().unwrap_or(&self.server).0.clone(), port: 443 }
+    }
+}

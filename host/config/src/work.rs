@@ -1,0 +1,142 @@
+//! The `[work]`, `[flashml]` and `[nats]` tables of `berth.toml`.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+
+use berth_job::container::is_plain_name;
+use berth_job::units::{Size, Span};
+use berth_net::Pattern;
+use serde::Deserialize;
+
+use crate::ImagePattern;
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct WorkSettings {
+    pub coordinator: Option<String>,
+    pub nats: Option<String>,
+    pub slots: NonZeroUsize,
+    /// 0 is no limit.
+    pub max_consecutive_failures: u32,
+    pub pools: Vec<String>,
+    /// How long the logs of a task that has ended stay on this node.
+    pub keep: Span,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct FlashMlSettings {
+    pub images: Vec<ImagePattern>,
+    pub modules: Vec<String>,
+    pub cpus: f64,
+    pub memory: Size,
+    /// From the container's start.
+    pub timeout: Span,
+    /// In `out/`.
+    pub max_output: Size,
+    /// In the whole work folder.
+    pub max_disk: Size,
+    /// Of one archive.
+    pub max_unpacked: Size,
+    /// Of one task's fetched datasets.
+    pub max_datasets: Size,
+    pub dataset_origins: Vec<Pattern>,
+    /// Folders, by label.
+    pub local_data: BTreeMap<String, PathBuf>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct NatsSettings {
+    /// A `.creds` file, or an NKey's seed.
+    pub credentials: Option<PathBuf>,
+    /// PEM files.
+    pub ca_file: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    /// These three count when the streams are first made.
+    pub max_logs: Size,
+    pub replicas: NonZeroUsize,
+    pub keep: Span,
+    /// These two count where a job is submitted.
+    pub lease: Span,
+    pub deliveries: NonZeroU32,
+    /// Of each op's log, as sent to the server.
+    pub log_cap: Size,
+}
+
+const WEEK: Span = Span::seconds(7 * 24 * 3600);
+
+impl Default for WorkSettings {
+    fn default() -> Self {
+        let (coordinator, nats, pools) = Default::default();
+        Self { coordinator, nats, slots: NonZeroUsize::MIN, max_consecutive_failures: 3, pools, keep: WEEK }
+    }
+}
+
+impl Default for FlashMlSettings {
+    fn default() -> Self {
+        let modules = ["sklearn_trial", "kmeans_shard", "sgd_trainer", "fedavg_worker"];
+        Self {
+            images: vec![String::from("ghcr.io/zolli-labs/flashml-*").into()],
+            modules: modules.map(|name| format!("flashml_workloads.{name}")).into(),
+            cpus: 2.0,
+            memory: Size::mebibytes(2048),
+            timeout: Span::seconds(3600),
+            max_output: Size::mebibytes(2048),
+            max_disk: Size::mebibytes(16 << 10),
+            max_unpacked: Size::mebibytes(128),
+            max_datasets: Size::mebibytes(16 << 10),
+            dataset_origins: vec![Pattern::Public],
+            local_data: BTreeMap::new(),
+        }
+    }
+}
+
+impl Default for NatsSettings {
+    fn default() -> Self {
+        let (credentials, ca_file, certificate, key) = Default::default();
+        Self {
+            credentials,
+            ca_file,
+            certificate,
+            key,
+            max_logs: Size::mebibytes(4096),
+            replicas: NonZeroUsize::MIN,
+            keep: WEEK,
+            lease: Span::seconds(30),
+            deliveries: NonZeroU32::MIN.saturating_add(2),
+            log_cap: Size::mebibytes(64),
+        }
+    }
+}
+
+/// Whether it may name a pool, an input or a dataset.
+pub fn is_label(text: &str) -> bool {
+    is_plain_name(text, 128) && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+}
+
+impl crate::Config {
+    pub(crate) fn work_fault(&self) -> Option<(&'static str, &'static str)> {
+        let (Self { work, flashml, nats, .. }, label) =
+            (self, "use letters, digits and `._-`, and start with a letter or digit");
+        if !work.pools.iter().all(|pool| is_label(pool)) {
+            Some(("`work.pools` has a malformed name", label))
+        } else if !flashml.local_data.keys().all(|name| is_label(name)) {
+            Some(("`flashml.local-data` has a malformed label", label))
+        } else if !(0.01..=1e6).contains(&flashml.cpus) {
+            Some(("`flashml.cpus` must be at least 0.01", "give the CPUs that one task may use"))
+        } else if flashml.memory < Size::mebibytes(32) {
+            Some(("`flashml.memory` must be at least 32 MiB", "give a unit, as in \"8GiB\""))
+        } else if flashml.timeout.0.is_zero() {
+            Some(("`flashml.timeout` is 0", "give the time that one task may run"))
+        } else if nats.certificate.is_some() != nats.key.is_some() {
+            Some(("`nats.certificate` and `nats.key` go together", "name both PEM files, or neither"))
+        } else if !(1..=3600).contains(&nats.lease.0.as_secs()) {
+            Some(("`nats.lease` is not between 1s and 1h", "give the time for which a node may be silent"))
+        } else {
+            (nats.keep.0.as_secs() < 120).then_some(("`nats.keep` is under 2m", "give the time for which results stay"))
+        }
+    }
+}

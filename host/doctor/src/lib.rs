@@ -1,0 +1,88 @@
+//! Whether this machine can run jobs, and what to fix.
+//!
+//! Invariant: only the image pull uses the network. The containers run this very program, in an empty image.
+
+mod containers;
+mod machine;
+pub mod probe;
+mod report;
+mod trial;
+
+use berth_engine::Engine;
+use berth_job::image::ImageRef;
+use berth_sandbox::Plugins;
+use berth_store::{Home, Store};
+use tokio_util::task::TaskTracker;
+
+pub use self::report::{Check, DoctorReport, Finding, Fitness, Status, Topic};
+use berth_config::Config;
+use berth_runner::Node;
+
+/// What the node is checked for.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    /// Anything, and with no haste.
+    Everything(Pull<'a>),
+    /// Tasks, which have local datasets and no network.
+    Tasks,
+    Jobs,
+}
+
+#[derive(Clone, Copy)]
+pub enum Pull<'a> {
+    Nothing,
+    /// A small public image. A node may be offline on purpose, so this one does not fail.
+    Any,
+    Named(&'a ImageRef),
+}
+
+/// As much of a node as could be opened.
+pub struct Parts<'a> {
+    pub home: &'a Home,
+    pub config: &'a Config,
+    pub plugins: &'a Plugins,
+    pub store: Result<&'a Store, Finding>,
+    pub engine: Result<&'a Engine, Finding>,
+    /// If both of those could.
+    pub node: Option<&'a Node>,
+}
+
+/// Checks a node. The containers are removed through `cleaning`, which the process should wait for before it exits.
+pub async fn examine(node: &Node, scope: Scope<'_>, cleaning: &TaskTracker) -> DoctorReport {
+    let Node { home, config, plugins, store, engine, .. } = node;
+    Parts { home, config, plugins, store: Ok(store), engine: Ok(engine), node: Some(node) }
+        .examine(scope, cleaning)
+        .await
+}
+
+impl Parts<'_> {
+    pub async fn examine(&self, scope: Scope<'_>, cleaning: &TaskTracker) -> DoctorReport {
+        let (engine, database) = (self.check_engine().await, self.check_database(scope));
+        let (found_gpus, mut gpus) = self.check_gpus();
+        let needed = if engine.passes() { Topic::Database } else { Topic::Engine };
+        let node = self.node.filter(|_| engine.passes() && database.passes()).ok_or(needed);
+        let (pull, inside, disk, plugins) = tokio::join!(
+            machine::check_pull(node, scope),
+            containers::check(node, scope, found_gpus.passes().then_some(&gpus), cleaning),
+            self.check_disks(),
+            self.check_plugins(),
+        );
+        gpus.retain(|_| inside.gpus.status == Status::Ok);
+        let check = |(topic, finding)| Check { topic, subject: None, finding };
+        let first = [
+            (Topic::Engine, engine),
+            (Topic::ImagePull, pull),
+            (Topic::BindMounts, inside.mounts),
+            (Topic::HardenedContainer, inside.hardening),
+            (Topic::JobNetworks, inside.networks),
+            (Topic::DiskSpace, disk),
+            (Topic::Database, database),
+        ];
+        let last = [
+            (Topic::LocalDatasets, self.check_local_data(scope)),
+            (Topic::Gpus, found_gpus),
+            (Topic::GpusInContainer, inside.gpus),
+        ];
+        DoctorReport { checks: first.map(check).into_iter().chain(plugins).chain(last.map(check)).collect(), gpus }
+    }
+}

@@ -1,0 +1,116 @@
+//! Jobs that need the same of a node are of one class, which has a subject and a consumer of its own.
+//!
+//! Invariant: what an idle node reads, and the number of consumers, depend only on the jobs that are in the queue now.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::context::ConsumerInfoErrorKind;
+use futures_util::TryStreamExt;
+use serde::{Deserialize, Serialize};
+
+use crate::{Envelope, Fleet, Result, Wants, encode};
+
+const PREFIX: &str = "berth.queue.";
+
+/// What the jobs of one class need. As JSON it is the description of their consumer, and a node passes over one that it
+/// cannot wholly read.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct JobClass {
+    pub pool: Option<String>,
+    pub wants: Wants,
+    pub lease: Duration,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub priority: i32,
+}
+
+fn is_zero(number: &i32) -> bool {
+    *number == 0
+}
+
+impl JobClass {
+    fn description(&self) -> String {
+        String::from_utf8_lossy(&encode(self)).into_owned()
+    }
+
+    /// The name of the class's consumer, and the end of its subject.
+    pub(crate) fn name(&self) -> String {
+        format!("{:.24}", berth_cache::fingerprint([&self.description()]))
+    }
+}
+
+impl Fleet {
+    /// Gives the subject that the consumer takes its jobs from.
+    pub(crate) async fn ensure_consumer(&self, name: &str, class: &JobClass) -> Result<String> {
+        let subject = format!("{PREFIX}{name}");
+        let config = pull::Config {
+            durable_name: Some(name.into()),
+            filter_subject: subject.clone(),
+            description: Some(class.description()),
+            ack_policy: AckPolicy::Explicit,
+            ack_wait: class.lease,
+            // The record bounds deliveries, so that the last one can give the job its result.
+            max_deliver: -1,
+            max_ack_pending: -1,
+            ..pull::Config::default()
+        };
+        self.queue.get_or_create_consumer(name, config).await.map_err(|cause| self.trouble(cause))?;
+        Ok(subject)
+    }
+
+    /// The names of the classes that have a job without a result.
+    async fn busy_names(&self) -> Result<Vec<String>> {
+        let subjects = self.subjects(&self.queue, ">", |_| true).await?;
+        Ok(subjects.iter().map(|subject| subject.trim_start_matches(PREFIX).into()).collect())
+    }
+
+    /// The classes that may have a job to take, with their names. The highest priority comes first, and then the class
+    /// that has waited longest.
+    pub async fn busy_classes(&self) -> Result<Vec<(String, JobClass)>> {
+        let mut busy = Vec::new();
+        for name in self.busy_names().await? {
+            let (class, last_taken) = match self.queue.consumer_info(&name).await {
+                Ok(info) => (
+                    info.config.description.and_then(|text| serde_json::from_str(&text).ok()),
+                    info.delivered.stream_sequence,
+                ),
+                Err(error) if error.kind() == ConsumerInfoErrorKind::NotFound => {
+                    (self.restore_consumer(&name).await?, 0)
+                }
+                Err(error) => return Err(self.trouble(error)),
+            };
+            busy.extend(class.map(|class: JobClass| (last_taken, name, class)));
+        }
+        busy.sort_by_key(|(last_taken, _, class)| (Reverse(class.priority), *last_taken));
+        Ok(busy.into_iter().map(|(_, name, class)| (name, class)).collect())
+    }
+
+    async fn restore_consumer(&self, name: &str) -> Result<Option<JobClass>> {
+        let message = self.found(self.queue.get_last_raw_message_by_subject(&format!("{PREFIX}{name}")).await)?;
+        let class = message.and_then(|message| serde_json::from_slice::<Envelope>(&message.payload).ok()?.class);
+        if let Some(class) = &class {
+            self.ensure_consumer(name, class).await?;
+        }
+        Ok(class)
+    }
+
+    /// Removes the consumers of the classes that have no job.
+    pub async fn remove_idle_classes(&self) -> Result<()> {
+        let names: Vec<String> =
+            self.queue.consumer_names().try_collect().await.map_err(|cause| self.trouble(cause))?;
+        let busy = self.busy_names().await?;
+        for name in names.iter().filter(|name| !busy.contains(name)) {
+            let Ok(info) = self.queue.consumer_info(name).await else { continue };
+            let class = info.config.description.and_then(|text| serde_json::from_str::<JobClass>(&text).ok());
+            let Some(class) = class.filter(|_| info.num_pending == 0 && info.num_ack_pending == 0) else { continue };
+            self.queue.delete_consumer(name).await.ok();
+            // A job may have come in between.
+            if self.busy_names().await?.contains(name) {
+                self.ensure_consumer(name, &class).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! A fleet's work queue on NATS JetStream, which does all the queueing and replication.
+//!
+//! Invariants: a job's record changes only by compare-and-swap, and names the one attempt that may write to it; a record
+//! with an outcome never changes; a job leaves the queue only after its record has an outcome.
+
+mod classes;
+mod connect;
+mod logs;
+mod mirror;
+mod nodes;
+mod queue;
+mod records;
+mod streams;
+mod wants;
+
+use std::error::Error;
+use std::sync::Arc;
+
+use async_nats::jetstream::stream::Stream;
+use async_nats::jetstream::{self, Context, ErrorCode};
+use berth_job::{Code, Diagnostic};
+use parking_lot::Mutex;
+
+pub use self::classes::JobClass;
+pub use self::connect::server_names;
+pub use self::mirror::Mirror;
+pub use self::nodes::Member;
+pub use self::queue::{Envelope, FleetTerms};
+pub use self::records::{FleetRecord, StopRequest};
+pub use self::wants::Wants;
+
+/// An error with the code `Unreachable` is worth another try. Any other would come again.
+type Result<T, E = Diagnostic> = std::result::Result<T, E>;
+
+/// A connection to a fleet's servers.
+pub struct Fleet {
+    /// The servers, without credentials.
+    pub name: String,
+    client: async_nats::Client,
+    context: Context,
+    queue: Stream,
+    jobs: Stream,
+    logs: Stream,
+    nodes: Stream,
+    /// What the server has said since the last connection, to a client whose calls only time out.
+    refusal: Arc<Mutex<Option<String>>>,
+}
+
+impl Fleet {
+    fn unreachable(&self, cause: &str) -> Diagnostic {
+        let more = self.refusal.lock().as_ref().map(|more| format!(" ({more})")).unwrap_or_default();
+        Diagnostic::new(Code::Unreachable, format!("cannot use {}: {cause}{more}", self.name))
+    }
+
+    fn trouble(&self, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Diagnostic {
+        let cause: Box<dyn Error + Send + Sync> = cause.into();
+        let mut causes = std::iter::successors(Some(&*cause as &dyn Error), |error| (*error).source());
+        let full = [ErrorCode::INSUFFICIENT_RESOURCES, ErrorCode::STORAGE_RESOURCES_EXCEEDED];
+        if causes
+            .any(|error| error.downcast_ref::<jetstream::Error>().is_some_and(|it| full.contains(&it.error_code())))
+        {
+            return self
+                .unreachable(&format!("{cause} (its store is full; raise `max_file_store`, or purge BERTH_LOGS)"));
+        }
+        self.unreachable(&cause.to_string())
+    }
+
+    /// What a message may hold, less room for its headers.
+    fn most_bytes(&self) -> usize {
+        self.client.server_info().max_payload.saturating_sub(512).max(512)
+    }
+}
+
+/// The error for a failure with one of this node's own files.
+fn own_files(cause: std::io::Error) -> Diagnostic {
+    Diagnostic::new(Code::Invalid, format!("the node cannot use its own files: {cause}"))
+}
+
+fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).unwrap_or_default()
+}

@@ -1,0 +1,53 @@
+//! The nodes that have been heard from lately.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::{Fleet, encode};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Member {
+    pub id: String,
+    pub host_name: String,
+    pub version: String,
+    pub is_draining: bool,
+    pub slots: usize,
+    /// Jobs' ids.
+    pub running: Vec<String>,
+    pub pools: Vec<String>,
+    /// Their names.
+    pub gpus: Vec<String>,
+    pub accepted: u64,
+    pub failed: u64,
+}
+
+fn subject(node: &str) -> String {
+    format!("berth.node.{node}")
+}
+
+impl Fleet {
+    pub async fn show(&self, member: &Member) -> Result<()> {
+        async { self.context.publish(subject(&member.id), encode(member).into()).await?.await }
+            .await
+            .map(drop)
+            .map_err(|cause| self.trouble(cause))
+    }
+
+    pub async fn hide(&self, node: &str) -> Result<()> {
+        self.nodes.purge().filter(subject(node)).await.map(drop).map_err(|cause| self.trouble(cause))
+    }
+
+    pub async fn members(&self) -> Result<Vec<Member>> {
+        let subjects = stream::iter(self.subjects(&self.nodes, ">", |_| true).await?);
+        let read = subjects
+            .map(async |subject| self.found(self.nodes.get_last_raw_message_by_subject(&subject).await))
+            .buffered(32);
+        let members =
+            read.try_filter_map(async |found| Ok(found.and_then(|it| serde_json::from_slice(&it.payload).ok())));
+        let mut members: Vec<Member> = members.try_collect().await?;
+        members.sort_by(|a, b| (&a.host_name, &a.id).cmp(&(&b.host_name, &b.id)));
+        Ok(members)
+    }
+}

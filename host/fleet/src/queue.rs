@@ -1,0 +1,144 @@
+//! The queue. Jobs that need the same of a node share a subject and a consumer, and a node pulls only from those it fits.
+
+use std::time::Duration;
+
+use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::jetstream::Message;
+use async_nats::jetstream::consumer::PullConsumer;
+use async_nats::jetstream::message::PublishMessage;
+use backon::{ConstantBuilder, Retryable};
+use berth_config::NatsSettings;
+use berth_job::state::{FlowState, OpState};
+use berth_job::units::{Size, now_ms};
+use berth_job::{Code, Diagnostic, JobId, JobTerms};
+use berth_runner::Job;
+use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Fleet, FleetRecord, JobClass, Result, Wants, encode};
+
+/// The subject that wakes idle nodes. Missing it costs them one poll.
+const NEWS: &str = "berth.news";
+const PULL_TIMEOUT: Duration = Duration::from_secs(5);
+const SUBMIT_RETRY: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_max_times(9);
+
+/// A job's terms, with the pool of nodes that may take it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct FleetTerms {
+    #[serde(flatten)]
+    pub terms: JobTerms,
+    pub pool: Option<String>,
+}
+
+/// A job's message in the queue.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Envelope {
+    pub id: String,
+    pub order: FleetTerms,
+    /// How many attempts may be lost.
+    pub deliveries: u32,
+    pub definition: Value,
+    /// From this a node makes the class's consumer again, if that was removed just as the job came.
+    #[serde(default)]
+    pub(crate) class: Option<JobClass>,
+}
+
+impl FleetTerms {
+    /// The record of a job that no node has.
+    pub fn queued(&self, id: &str, ops: Vec<OpState>) -> FleetRecord {
+        FleetRecord {
+            flow: FlowState::queued(id.into(), now_ms()),
+            ops,
+            timeline: Vec::new(),
+            is_abridged: false,
+            source: self.terms.source.clone(),
+            pool: self.pool.clone(),
+            node: None,
+            attempt: 0,
+            losses: 0,
+            place: 0,
+            stop: None,
+        }
+    }
+}
+
+impl Fleet {
+    /// The server has stored the job when this returns.
+    pub async fn submit(&self, id: &JobId, job: &Job, order: FleetTerms, settings: &NatsSettings) -> Result<()> {
+        if job.definition.logistics != Default::default() {
+            let help = "submit it to one node's `berth serve`";
+            return Err(Diagnostic::invalid("a job with `logistics` cannot go through a fleet's queue", help));
+        }
+        let id = id.as_str();
+        let class = JobClass {
+            pool: order.pool.clone(),
+            wants: Wants::of(job),
+            lease: settings.lease.0,
+            priority: order.terms.priority,
+        };
+        let record = order.queued(id, job.definition.ops.iter().map(OpState::waiting).collect());
+        let envelope = encode(&Envelope {
+            id: id.into(),
+            order,
+            deliveries: settings.deliveries.get(),
+            definition: job.document.clone(),
+            class: Some(class.clone()),
+        });
+        let largest = envelope.len().max(encode(&record).len() * 2);
+        if largest > self.most_bytes() {
+            let [needed, taken] = [largest, self.most_bytes()].map(|bytes| Size(bytes as u64));
+            let message = format!("the job needs messages of {needed}, and {} takes {taken}", self.name);
+            return Err(Diagnostic::invalid(
+                message,
+                "raise `max_payload` on the server, or pass large data as a resource",
+            ));
+        }
+        let enqueue = || async {
+            let subject = self.ensure_consumer(&class.name(), &class).await?;
+            // With its id, sending it again after a lost reply makes no second job.
+            let message = PublishMessage::build().payload(envelope.clone().into()).message_id(id);
+            let stored = async { self.context.send_publish(subject, message).await?.await };
+            let place = stored.await.map_err(|cause| self.trouble(cause))?.sequence;
+            // The record comes second, or a crash here could leave one that waits for ever. A node may have made it already.
+            self.amend(id, |old| old.is_none().then(|| FleetRecord { place, ..record.clone() })).await
+        };
+        let stored = enqueue.retry(SUBMIT_RETRY).when(|error| error.code == Code::Unreachable).await;
+        stored.map_err(|cause| cause.context(format_args!("job {id} may not have been queued")))?;
+        self.spread_news().await;
+        Ok(())
+    }
+
+    /// Gets a message whenever there may be a job to take.
+    pub async fn news(&self) -> Result<async_nats::Subscriber> {
+        self.client.subscribe(NEWS).await.map_err(|cause| self.trouble(cause))
+    }
+
+    pub async fn spread_news(&self) {
+        let spread =
+            async { self.client.publish(NEWS, Vec::new().into()).await.is_ok() && self.client.flush().await.is_ok() };
+        tokio::time::timeout(Duration::from_secs(1), spread).await.ok();
+    }
+
+    pub async fn pull(&self, consumer: &str) -> Result<Option<Message>> {
+        let pulled = async {
+            let consumer: PullConsumer = self.queue.get_consumer(consumer).await?;
+            consumer.fetch().max_messages(1).messages().await?.next().await.transpose()
+        };
+        let pulled =
+            tokio::time::timeout(PULL_TIMEOUT, pulled).await.map_err(|_| self.unreachable("it does not answer"))?;
+        pulled.map_err(|cause| self.trouble(cause))
+    }
+
+    /// A store that was emptied counts from 1 again, and then a job's old place is another's.
+    pub async fn is_at(&self, place: u64, job: &str) -> Result<bool> {
+        let message = if place == 0 { None } else { self.found(self.queue.get_raw_message(place).await)? };
+        Ok(message.is_some_and(|it| it.headers.get(NATS_MESSAGE_ID).is_some_and(|id| id.as_str() == job)))
+    }
+
+    /// `word` is one of JetStream's own, such as `+ACK`.
+    pub async fn acknowledge(&self, reply: &str, word: &'static str) -> Result<()> {
+        self.client.request(reply.to_owned(), word.into()).await.map(drop).map_err(|cause| self.trouble(cause))
+    }
+}

@@ -1,0 +1,37 @@
+//! Reads a server's certificate.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::ServerConfig;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::TlsAcceptor;
+
+use berth_job::Diagnostic;
+
+const HELP: &str = "in berth.toml, `certificate` names a PEM chain, and `key` its unencrypted PEM key";
+
+fn read<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, Diagnostic> {
+    let cause = match T::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<T>, _>>) {
+        Ok(items) if !items.is_empty() => return Ok(items),
+        Err(pem::Error::Io(cause)) => cause.to_string(),
+        // The parser's own words may quote the key.
+        _ => "it holds none in PEM form".into(),
+    };
+    Err(Diagnostic::invalid(format!("cannot read a {what} from {}: {cause}", path.display()), HELP))
+}
+
+pub fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, Diagnostic> {
+    let chain = read::<CertificateDer<'_>>(certificate, "certificate")?;
+    let secret = read::<PrivateKeyDer<'_>>(key, "private key")?.swap_remove(0);
+    #[expect(deprecated, reason = "the other provider needs cmake and takes minutes to build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let config = config.and_then(|config| config.with_no_client_auth().with_single_cert(chain, secret));
+    let mut config = config.map_err(|cause| {
+        Diagnostic::invalid(format!("cannot use {} with {}: {cause}", certificate.display(), key.display()), HELP)
+    })?;
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(Arc::new(config).into())
+}

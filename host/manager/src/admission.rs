@@ -1,0 +1,52 @@
+//! Refuses a job that this node could never start, so that it does not wait for ever.
+
+use berth_job::units::Size;
+use berth_job::{Capacity, Diagnostic};
+use berth_runner::{JobNeeds, MachineLimits, Node};
+
+use crate::{Result, disks};
+
+const LOWER_IT: &str = "state less, or run it on a larger node";
+
+/// Checks the job's GPUs, CPUs and memory against the machine and the operator's limits.
+pub(crate) async fn check_machine(node: &Node, needs: &JobNeeds) -> Result<()> {
+    node.gpus.claim(&needs.gpus).await?;
+    let JobNeeds { capacity, largest_op, .. } = *needs;
+    if capacity.is_empty() {
+        return Ok(());
+    }
+    let policy = &node.config.containers;
+    if let Some(limit) = policy.memory.filter(|limit| largest_op.memory > limit.0) {
+        let message = format!("an op needs {} of memory, and `containers.memory` is {limit}", Size(largest_op.memory));
+        return Err(Diagnostic::invalid(message, LOWER_IT));
+    }
+    if let Some(limit) = policy.cpus.filter(|limit| largest_op.cpus() > *limit) {
+        let message = format!("an op needs {} CPUs, and `containers.cpus` is {limit}", largest_op.cpus());
+        return Err(Diagnostic::invalid(message, LOWER_IT));
+    }
+    let room = MachineLimits(node.engine.machine().await?).allocatable();
+    let Capacity { millicpus, memory, .. } = capacity.minus(room);
+    let lack = if millicpus > 0 {
+        format!("{} CPUs at one time, and this node has {}", capacity.cpus(), room.cpus())
+    } else if memory > 0 {
+        format!("{} of memory at one time, and this node has {} for jobs", Size(capacity.memory), Size(room.memory))
+    } else {
+        return Ok(());
+    };
+    Err(Diagnostic::invalid(format!("the job needs {lack}"), LOWER_IT))
+}
+
+/// Checks the job's disk against the room that there is, with all that running jobs have stated counted as free.
+pub(crate) async fn check_disk(node: &Node, needs: &JobNeeds) -> Result<()> {
+    let needed = needs.capacity.disk;
+    if needed == 0 {
+        return Ok(());
+    }
+    let held = node.store.reservations()?.into_iter().map(|(.., reservation)| reservation.capacity.disk);
+    let room = held.fold(disks::room_for_jobs(node).await?, u64::saturating_add);
+    if needed <= room {
+        return Ok(());
+    }
+    let message = format!("the job needs {} of disk, and this node has {} for jobs", Size(needed), Size(room));
+    Err(Diagnostic::invalid(message, "state less, or free some space"))
+}

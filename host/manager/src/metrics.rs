@@ -1,0 +1,98 @@
+//! The daemon's figures, for Prometheus.
+
+use std::time::Duration;
+
+use berth_job::history::What;
+use berth_job::state::{FlowState, Outcome};
+use berth_job::{Code, Diagnostic};
+use berth_runner::Node;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use crate::usage::GpuMeter;
+
+type Labels = [(&'static str, String); 1];
+
+/// The figures that are counted as things happen. All others are read when they are asked for.
+pub(crate) struct Counters {
+    ended: Family<Labels, Counter>,
+    phases: Family<Labels, Histogram, fn() -> Histogram>,
+    pub downloaded: Counter,
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        let phases =
+            Family::<_, _, fn() -> _>::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 4.0, 12)));
+        Self { ended: Family::default(), phases, downloaded: Counter::default() }
+    }
+}
+
+impl Counters {
+    pub fn job_ended(&self, flow: &FlowState) {
+        self.ended.get_or_create(&[("outcome", flow.outcome.map_or("", Outcome::name).into())]).inc();
+    }
+
+    pub fn phase_took(&self, phase: What, time: Duration) {
+        let name = serde_json::json!(phase).as_str().unwrap_or_default().into();
+        self.phases.get_or_create(&[("phase", name)]).observe(time.as_secs_f64());
+    }
+}
+
+fn gauge(value: impl TryInto<i64>) -> Gauge {
+    let gauge = Gauge::default();
+    gauge.set(value.try_into().unwrap_or(i64::MAX));
+    gauge
+}
+
+fn gauges(label: &'static str, values: impl IntoIterator<Item = (String, u64)>) -> Family<Labels, Gauge> {
+    let family = Family::<Labels, Gauge>::default();
+    for (name, value) in values {
+        family.get_or_create(&[(label, name)]).set(value.try_into().unwrap_or(i64::MAX));
+    }
+    family
+}
+
+/// The OpenMetrics text. `jobs` has the number of jobs in each phase.
+pub(crate) async fn render(
+    node: &Node,
+    counters: &Counters,
+    meter: &GpuMeter,
+    jobs: [(&str, usize); 3],
+) -> Result<String, Diagnostic> {
+    let mut all = Registry::with_prefix("berth");
+    all.register("jobs", "Jobs now", gauges("state", jobs.map(|(state, count)| (state.into(), count as u64))));
+    all.register("slots", "Jobs that may run at once", gauge(node.config.serve.slots.get()));
+    all.register("jobs_ended", "Jobs that have ended", counters.ended.clone());
+    all.register("op_phase_seconds", "Time that ops spent in each phase", counters.phases.clone());
+    all.register("downloaded_bytes", "Bytes of images and resources fetched for jobs", counters.downloaded.clone());
+    let trees = node.store.trees()?;
+    all.register("cache_resources", "Resources in the cache", gauge(trees.len()));
+    all.register("cache_bytes", "Their sizes added up", gauge(trees.iter().map(|(tree, _)| tree.bytes).sum::<u64>()));
+
+    let [calls, traps] = [(); 2].map(|()| Family::<Labels, Counter>::default());
+    for (plugin, counts) in node.plugins.sandbox.counts() {
+        calls.get_or_create(&[("plugin", plugin.clone())]).inc_by(counts.calls);
+        traps.get_or_create(&[("plugin", plugin)]).inc_by(counts.traps);
+    }
+    all.register("plugin_calls", "Calls to plugins", calls);
+    all.register("plugin_traps", "Calls that crashed or passed a limit", traps);
+
+    let (gpus, leases) = (&node.gpus.inventory().await.gpus, node.store.gpu_leases()?);
+    all.register("gpus", "GPUs that the driver shows", gauge(gpus.len()));
+    let held = gpus.iter().map(|gpu| (gpu.uuid.clone(), leases.iter().filter(|it| it.uuid == gpu.uuid).count() as u64));
+    all.register("gpu_leases", "Jobs that hold each GPU", gauges("uuid", held));
+    let used = meter.read_all(node).await;
+    let busy = used.iter().map(|it| (it.uuid.clone(), it.percent.into()));
+    all.register("gpu_busy_percent", "How busy each GPU is", gauges("uuid", busy));
+    let memory = used.iter().map(|it| (it.uuid.clone(), it.memory_used));
+    all.register("gpu_memory_used_bytes", "Memory in use on each GPU", gauges("uuid", memory));
+
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &all)
+        .map_err(|cause| Diagnostic::new(Code::Internal, cause))?;
+    Ok(text)
+}

@@ -1,0 +1,78 @@
+//! What a door hands to the manager, and the part of it that is stored.
+
+use berth_job::logistics::Logistics;
+use berth_job::report::ValidationReport;
+use berth_job::{Code, Diagnostic, JobId, JobTerms};
+use berth_runner::{Events, Job, Overrides, Published};
+use berth_store::{JobOrigin, Store};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Result;
+
+/// A job that is to run on this node. Nothing else tells the manager or the runner which door it came through.
+pub struct JobRequest {
+    /// With the same id and definition, submitting again after a lost reply makes no second job.
+    pub id: JobId,
+    pub origin: JobOrigin,
+    pub terms: JobTerms,
+    pub job: Job,
+    pub overrides: Option<Overrides>,
+    /// These two live only in this process.
+    pub published: Vec<Published>,
+    /// Gets the job's events, for a caller that shows them. Without it, the node's log does.
+    pub watcher: Option<Events>,
+}
+
+impl JobRequest {
+    pub fn new(id: JobId, origin: JobOrigin, terms: JobTerms, job: Job) -> Self {
+        Self { id, origin, terms, job, overrides: None, published: Vec::new(), watcher: None }
+    }
+}
+
+/// Why a confidential job did not take a definition.
+pub enum DefineError {
+    NotAwaited,
+    Invalid(ValidationReport),
+    Refused(Diagnostic),
+}
+
+impl<E: Into<Diagnostic>> From<E> for DefineError {
+    fn from(error: E) -> Self {
+        Self::Refused(error.into())
+    }
+}
+
+/// What it takes to start or resume a job, beside its row. It may hold passwords, so it is stored encrypted.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredRequest {
+    pub definition: Value,
+    /// Those of the definition that was submitted, which may be only a stub.
+    pub logistics: Logistics,
+    pub fail_fast: bool,
+    /// What private URLs are derived from.
+    pub secret: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overrides: Option<Overrides>,
+}
+
+impl StoredRequest {
+    /// `None` for a job that is not resumed, whose request is never stored.
+    pub fn find(store: &Store, job: &str) -> Result<Option<Self>> {
+        let damaged = |_| Diagnostic::new(Code::Storage, "the job's stored definition is damaged");
+        store.request_of(job)?.map(|text| serde_json::from_str(&text).map_err(damaged)).transpose()
+    }
+
+    pub fn load(store: &Store, job: &str) -> Result<Self> {
+        Self::find(store, job)?.ok_or_else(|| Diagnostic::new(Code::NotFound, "the job's definition is not stored"))
+    }
+
+    pub fn to_json(&self) -> Result<String> {
+        serde_json::to_string(self).map_err(|cause| Diagnostic::new(Code::Internal, cause))
+    }
+
+    /// Whether `other` is the same submission again. A stub may have given way to the real definition since.
+    pub fn was_submitted_as(&self, other: &Self) -> bool {
+        self.logistics == other.logistics && (self.logistics.send.is_some() || self.definition == other.definition)
+    }
+}

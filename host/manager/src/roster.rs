@@ -1,0 +1,85 @@
+//! What the manager's tasks share: the node, the jobs that have a driver, and the signals between the tasks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_job::endpoint::Site;
+use berth_runner::Node;
+use berth_store::Recovery;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::active::ActiveJob;
+use crate::crashes::Probation;
+use crate::metrics::Counters;
+use crate::usage::GpuMeter;
+
+/// No lock in here is held across I/O.
+pub(crate) struct Roster {
+    pub node: Mutex<Arc<Node>>,
+    pub active: Mutex<BTreeMap<String, Arc<ActiveJob>>>,
+    /// What becomes of this process's jobs if it dies. Only a daemon's are resumed.
+    pub recovery: Recovery,
+    /// Where the jobs' URLs are served.
+    pub site: Site,
+    /// Changes when a job is added, starts or is over. The scheduler looks at the line each time.
+    pub changed: watch::Sender<()>,
+    /// Tells the upkeep that there may be something to remove.
+    pub untidy: Notify,
+    /// Once this is cancelled, no job of the queue starts.
+    pub draining: CancellationToken,
+    pub probation: Probation,
+    pub counters: Counters,
+    pub gpu_meter: GpuMeter,
+}
+
+impl Roster {
+    pub fn new(node: Arc<Node>, site: Site, recovery: Recovery) -> Arc<Self> {
+        Arc::new(Self {
+            node: Mutex::new(node),
+            active: Mutex::default(),
+            recovery,
+            site,
+            changed: watch::Sender::default(),
+            untidy: Notify::new(),
+            draining: CancellationToken::new(),
+            probation: Probation::default(),
+            counters: Counters::default(),
+            gpu_meter: GpuMeter::default(),
+        })
+    }
+
+    /// The node as jobs that start now get it.
+    pub fn node(&self) -> Arc<Node> {
+        self.node.lock().clone()
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        self.recovery == Recovery::Resume
+    }
+
+    pub fn get(&self, job: &str) -> Option<Arc<ActiveJob>> {
+        self.active.lock().get(job).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<ActiveJob>> {
+        self.active.lock().values().cloned().collect()
+    }
+
+    pub fn running(&self) -> Vec<Arc<ActiveJob>> {
+        self.active.lock().values().filter(|job| job.is_running()).cloned().collect()
+    }
+
+    pub fn notify(&self) {
+        self.changed.send_replace(());
+    }
+
+    /// Waits until `is_reached` holds, and looks again at each change.
+    pub async fn until(&self, is_reached: impl Fn() -> bool) {
+        let mut changes = self.changed.subscribe();
+        while !is_reached() {
+            changes.changed().await.ok();
+        }
+    }
+}

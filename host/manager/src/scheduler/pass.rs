@@ -1,0 +1,310 @@
+//! One pass over the line: it starts what may start, and records what the other jobs wait for.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use berth_job::history::What;
+use berth_job::units::Size;
+use berth_runner::{Events, GpuClaim, JobNeeds, MachineLimits, Node};
+use berth_store::{Admission, AdmissionOutcome, GpuGrant, JobOrigin, LineEntry, Reservation};
+
+use super::plan::{Decision, Plan, Shortage};
+use crate::active::{ActiveJob, Stage};
+use crate::driver::{self, Handover};
+use crate::roster::Roster;
+use crate::{Result, disks};
+
+/// How many more of the queue's jobs than could start are looked at, so that those at its head say what they wait for.
+const LOOK_AHEAD: usize = 32;
+/// The most waiting jobs that download at one time.
+const MAX_PREFETCHING: usize = 2;
+
+/// When the line should be looked at again.
+pub(super) enum Next {
+    Now,
+    Soon,
+    OnChange,
+}
+
+struct Candidate {
+    entry: LineEntry<JobNeeds>,
+    needs: JobNeeds,
+    gpus: Option<GpuClaim>,
+    /// Whether the job is of the daemon's queue, whose slots limit it. A source limits its own jobs.
+    needs_slot: bool,
+    /// Whether this process is the one to start it.
+    is_own: bool,
+}
+
+impl Candidate {
+    fn place(&self) -> (Reverse<i32>, i64) {
+        (Reverse(self.entry.priority), self.entry.sequence)
+    }
+}
+
+pub(super) struct Pass<'a> {
+    roster: &'a Arc<Roster>,
+    node: Arc<Node>,
+    machine: MachineLimits,
+    plan: Plan,
+    /// The jobs that hold anything, as far as this pass knows.
+    holders: BTreeSet<String>,
+    held_processes: u64,
+    /// The running jobs of the daemon's queue.
+    in_slots: Vec<Arc<ActiveJob>>,
+    /// How many jobs have been found to wait, and how many of them are this process's.
+    waiters: usize,
+    own_waiters: usize,
+    /// What each job waits for, where that has changed.
+    new_waits: Vec<(String, Option<String>)>,
+}
+
+/// The jobs that could start next, in their order. Of the daemon's queue it has the first `limit`.
+async fn read_line(roster: &Roster, node: &Node, limit: usize) -> Result<Vec<Candidate>> {
+    let of_queue = node.store.line(true, limit)?.into_iter().map(|entry| (entry, true));
+    let others = node.store.line(false, usize::MAX)?.into_iter().map(|entry| (entry, false));
+    let mut line = Vec::new();
+    for (mut entry, needs_slot) in of_queue.chain(others).collect::<Vec<(LineEntry<JobNeeds>, bool)>>() {
+        let is_own = if needs_slot { roster.is_daemon() } else { roster.get(&entry.id).is_some() };
+        // Another process's job counts once that process, if it lives, has found that the job waits.
+        if is_own || (entry.waiting_for.is_some() && node.home.is_job_alive(&entry.id)) {
+            let needs = entry.needs.take().unwrap_or_default();
+            // A job whose GPUs have gone since it was submitted starts without, and fails with the cause.
+            let gpus = node.gpus.claim(&needs.gpus).await.ok().flatten();
+            line.push(Candidate { entry, needs, gpus, needs_slot, is_own });
+        }
+    }
+    line.sort_by_key(Candidate::place);
+    Ok(line)
+}
+
+/// Whether a job with these needs would start at once if it came now.
+pub(crate) async fn could_start(roster: &Arc<Roster>, needs: &JobNeeds) -> Result<bool> {
+    let node = roster.node();
+    let gpus = node.gpus.claim(&needs.gpus).await?;
+    if gpus.is_none() && needs.capacity.is_empty() {
+        return Ok(true);
+    }
+    let line = read_line(roster, &node, LOOK_AHEAD).await?;
+    let mut pass = Pass::new(roster, needs.capacity.disk > 0).await?;
+    pass.sweep_dead_holders().await?;
+    for job in line.iter().filter(|job| !job.needs_slot || job.entry.waiting_for.is_some()) {
+        if let Decision::Start(grant) = pass.plan.decide(job.gpus.as_ref(), job.needs.capacity) {
+            pass.plan.take(&job.entry.id, "", &grant, job.needs.capacity);
+        }
+    }
+    Ok(matches!(pass.plan.decide(gpus.as_ref(), needs.capacity), Decision::Start(_)))
+}
+
+impl<'a> Pass<'a> {
+    pub async fn run(roster: &'a Arc<Roster>) -> Result<Next> {
+        let mut limit = LOOK_AHEAD.saturating_add(free_slots(roster, slot_holders(roster).len()));
+        loop {
+            let line = read_line(roster, &roster.node(), limit).await?;
+            if !line.iter().any(|job| job.is_own) {
+                return Ok(Next::OnChange);
+            }
+            let mut pass = Self::new(roster, line.iter().any(|job| job.needs.capacity.disk > 0)).await?;
+            for job in &line {
+                if !pass.consider(job)? {
+                    return Ok(Next::Now);
+                }
+            }
+            pass.save_waits()?;
+            let was_cut_short = line.iter().filter(|job| job.needs_slot).count() >= limit;
+            if was_cut_short && pass.free_slots() > 0 {
+                // A job further back may be able to use the slot.
+                limit = usize::MAX;
+            } else if pass.own_waiters == 0 {
+                return Ok(Next::OnChange);
+            } else {
+                return Ok(if pass.sweep_dead_holders().await? { Next::Now } else { Next::Soon });
+            }
+        }
+    }
+
+    async fn new(roster: &'a Arc<Roster>, measures_disk: bool) -> Result<Self> {
+        let node = roster.node();
+        let machine = MachineLimits(node.engine.machine().await?);
+        let mut free = machine.allocatable();
+        if measures_disk {
+            free.disk = disks::room_for_jobs(&node).await?;
+        }
+        // The holders are read before the leases, so a job that starts in between is unknown and outdates this pass.
+        let mut holders = BTreeSet::new();
+        let mut held_processes = 0;
+        for (job, engine, reservation) in node.store.reservations()? {
+            if engine == node.engine.key() {
+                free = free.minus(reservation.capacity);
+                held_processes += reservation.processes;
+            }
+            holders.insert(job);
+        }
+        let leases = node.store.gpu_leases()?;
+        for lease in &leases {
+            // A job that release 0.1 started has GPUs and no reservation.
+            if !holders.contains(&lease.job) && node.store.reservation_of(&lease.job)?.is_none() {
+                holders.insert(lease.job.clone());
+            }
+        }
+        Ok(Self {
+            roster,
+            node,
+            machine,
+            plan: Plan::new(free, leases),
+            holders,
+            held_processes,
+            in_slots: slot_holders(roster),
+            waiters: 0,
+            own_waiters: 0,
+            new_waits: Vec::new(),
+        })
+    }
+
+    fn free_slots(&self) -> usize {
+        free_slots(self.roster, self.in_slots.len())
+    }
+
+    /// If jobs that passed this one hold every slot, it gets one more. They might otherwise delay it for ever.
+    fn has_slot(&self, job: &Candidate) -> bool {
+        let has_passed = |other: &Arc<ActiveJob>| {
+            other.passed_from.get().is_some_and(|(priority, sequence)| (Reverse(*priority), *sequence) > job.place())
+        };
+        let was_passed = job.entry.waiting_for.is_some() && self.in_slots.iter().all(has_passed);
+        !job.needs_slot || self.free_slots() > 0 || (was_passed && !self.roster.draining.is_cancelled())
+    }
+
+    /// Starts the job, or notes why it cannot start. Gives `false` if the pass is outdated.
+    fn consider(&mut self, job: &Candidate) -> Result<bool> {
+        let id = &job.entry.id;
+        let reason = match self.plan.decide(job.gpus.as_ref(), job.needs.capacity) {
+            Decision::Start(_) if job.is_own && !self.has_slot(job) => None,
+            Decision::Start(grant) => {
+                self.plan.take(id, &self.node.engine.key(), &grant, job.needs.capacity);
+                return if job.is_own { self.start(job, &grant) } else { Ok(true) };
+            }
+            Decision::Wait { shortage, is_behind } => {
+                self.waiters += 1;
+                self.own_waiters += usize::from(job.is_own);
+                if job.is_own
+                    && self.own_waiters <= MAX_PREFETCHING
+                    && let Some(active) = self.activate(id)?
+                {
+                    active.may_prefetch.cancel();
+                }
+                let reason = self.describe(job, shortage, is_behind);
+                if job.is_own && job.entry.waiting_for.as_ref() != Some(&reason) {
+                    self.announce_wait(id, shortage, &reason);
+                }
+                Some(reason)
+            }
+        };
+        if job.is_own && reason != job.entry.waiting_for {
+            self.new_waits.push((id.clone(), reason));
+        }
+        Ok(true)
+    }
+
+    /// Only the first job that waits for a thing names its holders, so a long line is not rewritten when those change.
+    fn describe(&self, job: &Candidate, shortage: Shortage, is_behind: bool) -> String {
+        let capacity = job.needs.capacity;
+        let thing = match shortage {
+            Shortage::Gpus => "GPUs".into(),
+            Shortage::Cpus => format!("{} CPUs", capacity.cpus()),
+            Shortage::Memory => format!("{} of memory", Size(capacity.memory)),
+            Shortage::Disk => format!("{} of disk", Size(capacity.disk)),
+        };
+        match job.gpus.as_ref().filter(|_| shortage == Shortage::Gpus) {
+            _ if is_behind => format!("{thing}, behind an earlier job"),
+            Some(claim) => format!("{thing}: {}", self.node.gpus.describe_holders(claim, &self.plan.leases)),
+            None => thing,
+        }
+    }
+
+    fn announce_wait(&self, id: &str, shortage: Shortage, reason: &str) {
+        let events = self.roster.get(id).and_then(|active| active.events.get().cloned());
+        let events = events.unwrap_or_else(|| Events::unwatched().with_history(self.node.home.history(id)));
+        events.mark(None, if shortage == Shortage::Gpus { What::WaitingForGpus } else { What::Waiting }, reason);
+    }
+
+    fn save_waits(&self) -> Result<()> {
+        if self.new_waits.is_empty() {
+            return Ok(());
+        }
+        self.node.store.save_waits(&self.new_waits)?;
+        for active in self.new_waits.iter().filter_map(|(id, _)| self.roster.get(id)) {
+            active.changed.send_replace(());
+        }
+        self.roster.notify();
+        Ok(())
+    }
+
+    /// The job's entry in the roster. A job of the queue gets its driver only now.
+    fn activate(&self, id: &str) -> Result<Option<Arc<ActiveJob>>> {
+        if let Some(active) = self.roster.get(id) {
+            return Ok(Some(active));
+        }
+        let record =
+            self.node.store.job(id)?.filter(|record| record.origin == JobOrigin::Api && record.flow.is_unstarted());
+        Ok(record.map(|record| driver::spawn(self.roster, record, Handover::default())))
+    }
+
+    /// Gives `false` if another process has started a job since this pass began.
+    fn start(&mut self, job: &Candidate, gpus: &GpuGrant) -> Result<bool> {
+        let Some(active) = self.activate(&job.entry.id)? else { return Ok(true) };
+        let slots = if job.needs_slot { self.free_slots() } else { self.node.config.work.slots.get() };
+        let processes = self.machine.process_share(job.needs.parallel_ops, self.held_processes, slots as u64);
+        let admission = Admission {
+            job: &active.id,
+            engine: &active.node.engine.key(),
+            reservation: Reservation { capacity: job.needs.capacity, processes },
+            gpus,
+            plugins: &active.node.plugins.pins(),
+        };
+        match self.node.store.admit_job(&admission, |holder| self.holders.contains(holder))? {
+            AdmissionOutcome::Outdated => return Ok(false),
+            AdmissionOutcome::Gone => return Ok(true),
+            AdmissionOutcome::Admitted => {}
+        }
+        self.holders.insert(active.id.clone());
+        self.held_processes += processes;
+        if self.waiters > 0 {
+            active.passed_from.get_or_init(|| (job.entry.priority, job.entry.sequence));
+        }
+        active.advance(Stage::Admitted);
+        if job.needs_slot {
+            self.in_slots.push(active);
+        }
+        self.roster.notify();
+        Ok(true)
+    }
+
+    /// Removes the jobs that hold something and whose processes have died. Gives whether there were any.
+    async fn sweep_dead_holders(&self) -> Result<bool> {
+        let store = &self.node.store;
+        let mut has_swept = false;
+        for job in store.uncleaned_jobs(&self.node.engine.key())? {
+            if self.holders.contains(&job) && self.roster.get(&job).is_none() && !store.is_active(&job)? {
+                match self.node.cleaner.sweep_job(&job).await {
+                    Ok(was_dead) => has_swept |= was_dead,
+                    Err(cause) => tracing::debug!(job, "cannot sweep: {cause}"),
+                }
+            }
+        }
+        Ok(has_swept)
+    }
+}
+
+fn slot_holders(roster: &Roster) -> Vec<Arc<ActiveJob>> {
+    let mut running = roster.running();
+    running.retain(|job| job.origin == JobOrigin::Api);
+    running
+}
+
+fn free_slots(roster: &Roster, taken: usize) -> usize {
+    if !roster.is_daemon() || roster.draining.is_cancelled() {
+        return 0;
+    }
+    roster.node().config.serve.slots.get().saturating_sub(taken)
+}

@@ -1,0 +1,126 @@
+//! Stores a job, or the real definition of a confidential one.
+
+use berth_job::document::MOST_BYTES;
+use berth_job::history::What;
+use berth_job::logistics::Logistics;
+use berth_job::state::{FlowState, OpState, Status};
+use berth_job::units::now_ms;
+use berth_job::{Code, Diagnostic};
+use berth_runner::{Events, Job, JobNeeds, Node, Purpose, check_definition};
+use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoredDefinition, create_private_dir, random_text};
+
+use crate::active::Stage;
+use crate::request::{DefineError, JobRequest, StoredRequest};
+use crate::roster::Roster;
+use crate::{Result, admission};
+
+/// A job that has just been stored.
+pub(crate) struct Submitted {
+    pub record: JobRecord,
+    pub request: StoredRequest,
+    /// The job's lock, if it had to be taken before the job was stored.
+    pub lock: Option<Lock>,
+}
+
+/// Refuses a job that can never run here, and gives the needs of one that can.
+async fn vet(node: &Node, job: &Job, recovery: Recovery) -> Result<JobNeeds> {
+    // A stored definition is read again under a file's limits when its turn comes.
+    if recovery == Recovery::Resume && job.document.to_string().len() > MOST_BYTES {
+        let message = format!("as JSON the definition is larger than the limit of {} MiB", MOST_BYTES >> 20);
+        return Err(Diagnostic::invalid(message, "keep data out of the definition: put it in an image or a resource"));
+    }
+    let needs = JobNeeds::of(job);
+    admission::check_machine(node, &needs).await?;
+    admission::check_disk(node, &needs).await?;
+    Ok(needs)
+}
+
+fn check_room_in_queue(node: &Node, id: &str) -> Result<()> {
+    let (queued, waiting) = node.store.count_unstarted()?;
+    let length = queued + waiting;
+    if length < node.config.serve.queue || node.store.job(id)?.is_some() {
+        return Ok(());
+    }
+    let error = Diagnostic::new(Code::Busy, format!("the queue is full, with {length} jobs"));
+    Err(error.with_help("try later, or raise `serve.queue` in berth.toml"))
+}
+
+fn id_taken() -> Diagnostic {
+    Diagnostic::invalid("another job has that id", "give another, or none")
+}
+
+/// Gives `None` if this same job has been stored before.
+pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<Option<Submitted>> {
+    let JobRequest { id, origin, terms, job, overrides, .. } = request;
+    let node = roster.node();
+    let id = id.as_str();
+    let is_resumable = roster.recovery == Recovery::Resume;
+    let needs = vet(&node, job, roster.recovery).await?;
+    if *origin == JobOrigin::Api {
+        check_room_in_queue(&node, id)?;
+    }
+    let stored = StoredRequest {
+        definition: job.document.clone(),
+        // Logistics go through the daemon's API.
+        logistics: if is_resumable { job.definition.logistics.clone() } else { Logistics::default() },
+        fail_fast: terms.fail_fast,
+        secret: random_text(32, 36)?,
+        overrides: overrides.clone(),
+    };
+    let mut flow = FlowState::queued(id.into(), now_ms());
+    let mut ops = Vec::from_iter(job.definition.ops.iter().map(OpState::waiting));
+    if stored.logistics.send.is_some() {
+        flow.status = Status::WaitingForJobDefinition;
+        flow.wait_for("its definition".into());
+        ops.clear();
+    }
+    let engine = if is_resumable { String::new() } else { node.engine.key() };
+    let record = JobRecord {
+        recovery: roster.recovery,
+        owner: Some(terms.owner.clone().unwrap_or_else(|| node.key.address())),
+        priority: terms.priority,
+        timeout: terms.timeout.filter(|timeout| !timeout.is_zero()),
+        ..JobRecord::new(flow, *origin, &terms.source, &engine)
+    };
+    let definition = StoredDefinition {
+        ops: &ops,
+        needs: Some(serde_json::json!(needs)),
+        request: is_resumable.then(|| stored.to_json()).transpose()?,
+        ssh_keys: if is_resumable { &job.definition.ssh_keys } else { &[] },
+    };
+    let lock = (!is_resumable).then(|| node.home.lock_job(id)?.ok_or_else(id_taken)).transpose()?;
+    if !node.store.add_job(&record, &definition)? {
+        let is_same_owner =
+            node.store.job(id)?.is_some_and(|known| known.owner == record.owner && known.origin == *origin);
+        let is_same =
+            is_same_owner && StoredRequest::find(&node.store, id)?.is_some_and(|known| known.was_submitted_as(&stored));
+        return if is_same { Ok(None) } else { Err(id_taken()) };
+    }
+    if *origin == JobOrigin::Api && create_private_dir(&node.home.job(id)).is_ok() {
+        Events::unwatched().with_history(node.home.history(id)).mark(None, What::Queued, "");
+    }
+    Ok(Some(Submitted { record, request: stored, lock }))
+}
+
+/// Gives a confidential job its real definition, which puts it in line.
+pub(crate) async fn define(roster: &Roster, id: &str, definition: &[u8]) -> Result<(), DefineError> {
+    let node = roster.node();
+    let active = roster.get(id).filter(|active| active.stage() == Stage::AwaitingDefinition);
+    let active = active.ok_or(DefineError::NotAwaited)?;
+    let (job, report) = check_definition("the definition", definition, &node.plugins, Purpose::Queue).await;
+    let job = job.ok_or(DefineError::Invalid(report))?;
+    let needs = vet(&node, &job, roster.recovery).await?;
+    let request = StoredRequest { definition: job.document, ..StoredRequest::load(&node.store, id)? };
+    let definition = StoredDefinition {
+        ops: &Vec::from_iter(job.definition.ops.iter().map(OpState::waiting)),
+        needs: Some(serde_json::json!(needs)),
+        request: Some(request.to_json()?),
+        ssh_keys: &job.definition.ssh_keys,
+    };
+    if !node.store.define_job(id, &definition)? {
+        return Err(DefineError::NotAwaited);
+    }
+    active.advance(Stage::InLine);
+    roster.notify();
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! A node's plugins: what they see of the world, and how they are added and removed.
+
+mod edit;
+mod fetch;
+mod grants;
+mod install;
+mod proposal;
+mod report;
+mod succession;
+
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use berth_config::{Config, in_config_file};
+use berth_job::Diagnostic;
+use berth_net::{Client, NetError, Policy, Request, Response};
+use berth_sandbox::{Outside, Plugins, Sandbox};
+use berth_store::{Home, Store, StoreError, secret_in_environment};
+use secrecy::{ExposeSecret, SecretString};
+
+pub use self::fetch::{Fetched, fetch, is_remote};
+pub use self::install::{keep_copy, remove};
+pub use self::proposal::{Choices, Proposal};
+pub use self::report::{Grant, Report};
+pub use self::succession::Succession;
+
+/// Loads the plugins that `config` names. A daemon that reloads passes its `sandbox`, which has the compiled ones.
+pub async fn load(
+    home: &Home,
+    config: &Config,
+    client: Arc<Client>,
+    sandbox: Option<Arc<Sandbox>>,
+) -> Result<Plugins, Diagnostic> {
+    let loading = async {
+        let sandbox = sandbox.map_or_else(|| Sandbox::new(&home.compiled_plugins()), Ok)?;
+        Plugins::load(&config.plugins, home.path(), sandbox, Surroundings::new(home, client)).await
+    };
+    loading.await.map_err(|error| in_config_file(home, error))
+}
+
+/// The real network and the operator's secrets. The database is opened only if a plugin asks for a secret.
+pub struct Surroundings {
+    home: Home,
+    client: Arc<Client>,
+    store: OnceLock<Store>,
+}
+
+impl Surroundings {
+    pub fn new(home: &Home, client: Arc<Client>) -> Arc<Self> {
+        Arc::new(Self { home: home.clone(), client, store: OnceLock::new() })
+    }
+
+    fn find_secret(&self, name: &str) -> Result<Option<SecretString>, StoreError> {
+        let store = match self.store.get() {
+            Some(store) => Some(store),
+            None => Store::open_existing(&self.home)?.map(|store| self.store.get_or_init(|| store)),
+        };
+        store.map_or_else(|| Ok(secret_in_environment(name)), |store| store.secret(name))
+    }
+}
+
+#[async_trait]
+impl Outside for Surroundings {
+    async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError> {
+        self.client.send_once(policy, request).await
+    }
+
+    fn secret(&self, name: &str) -> Result<Option<String>, String> {
+        let found = self.find_secret(name).map_err(|error| format!("{error}; {}", error.help()));
+        // The plugin may go on without it, and say nothing.
+        let found = found.inspect_err(|cause| tracing::warn!("cannot read the secret {name}: {cause}"))?;
+        Ok(found.map(|secret| secret.expose_secret().into()))
+    }
+}

@@ -1,0 +1,213 @@
+//! Works out what adding a component would do to a node, and whether the node would still work.
+//!
+//! Invariant: nothing is written until [`Proposal::install`], so a refusal leaves the installed plugin as it was.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use berth_job::Diagnostic;
+use berth_job::{quote, suggest};
+use berth_runner::Required;
+use berth_sandbox::{Entry, Plugin, PluginConfig, Plugins, is_plugin_name};
+use berth_store::Home;
+use tempfile::NamedTempFile;
+
+use super::edit::{self, Addition};
+use super::fetch::Origin;
+use super::grants::GrantChange;
+use super::install::{changed_meanwhile, check_digest, commit, copy_of_file, edited, unwritable};
+use super::succession::Incumbent;
+use super::{Fetched, Succession};
+use berth_config::Config;
+
+#[derive(Default)]
+pub struct Choices {
+    /// In place of the manifest's.
+    pub name: Option<String>,
+    /// What the component must hash to.
+    pub digest: Option<String>,
+    /// The operator's word that it is a new version of the plugin that has its name.
+    pub is_upgrade: bool,
+    /// Whether it may take the place of plugins that have its types or its name.
+    pub may_replace: bool,
+    pub settings: Vec<(String, String)>,
+    /// Settings of the installed version to take away.
+    pub unset: Vec<String>,
+}
+
+/// A plugin that is compiled and not yet installed.
+pub struct Proposal {
+    pub name: String,
+    pub plugin: Arc<Plugin>,
+    /// Its table as it would be.
+    pub config: PluginConfig,
+    pub succession: Succession,
+    /// What an upgrade takes away, such as `secret ZOO_TOKEN`.
+    pub dropped_grants: Vec<String>,
+    component: Vec<u8>,
+    /// `berth.toml` as it is, and as it would be.
+    text_before: String,
+    text_after: String,
+}
+
+impl Proposal {
+    pub async fn new(home: &Home, plugins: &Plugins, fetched: Fetched, choices: Choices) -> Result<Self, Diagnostic> {
+        let Fetched { component, remote, origin } = fetched;
+        let digest = check_digest(&component, choices.digest.as_deref())?;
+        let plugin = compile(plugins, choices.name.as_deref().unwrap_or("new"), &component).await?;
+        let name = choices.name.clone().unwrap_or_else(|| plugin.manifest.name.clone());
+        check_choices(&name, &plugin, &choices)?;
+
+        let text_before = Config::text(home)?;
+        let before = Config::parse(home, &text_before)?;
+        if !were_loaded_from(plugins, &before) {
+            return Err(changed_meanwhile());
+        }
+        let entry = plugins.entries().iter().find(|entry| entry.name == name);
+        let old = match entry {
+            // The pin says that this is the installed component, even if the node's copy is missing or damaged.
+            Some(entry) if entry.config.digest.as_ref() == Some(&digest) => Some(plugin.clone()),
+            Some(entry) => plugins.examine(entry).await.ok(),
+            None => None,
+        };
+        let succession = match entry {
+            Some(entry) => Incumbent { entry, plugin: old.as_deref(), has_table: before.plugins.contains_key(&name) }
+                .succession(home, &plugin, origin.as_ref(), &choices)?,
+            None => Succession::First,
+        };
+
+        let is_upgrade = succession == Succession::Upgrade;
+        let inherited = before.plugins.get(&name).filter(|_| is_upgrade).cloned().unwrap_or_default();
+        let old_manifest = old.as_ref().filter(|_| is_upgrade).map(|old| &old.manifest);
+        let mut replaces = rivals(plugins, &plugin, &name, choices.may_replace, is_upgrade)?;
+        if let Some(entry) = entry.filter(|_| !is_upgrade) {
+            replaces.extend(still_rivals(plugins, entry, &plugin).await);
+        }
+        let addition = Addition {
+            source: remote.unwrap_or_else(|| copy_of_file(&name, &digest)),
+            added_from: match origin {
+                Some(Origin::File(path)) => path.to_str().map(String::from),
+                _ => None,
+            },
+            new_lineage: (!is_upgrade).then(|| format!("{digest:.32}")),
+            replaces,
+            http: GrantChange::of_http(&inherited, old_manifest, &plugin.manifest),
+            secrets: GrantChange::of_secrets(&inherited, old_manifest, &plugin.manifest),
+            unset: choices.unset,
+            settings: choices.settings,
+            digest,
+        };
+        let (text_after, mut after) = edited(home, edit::add(&text_before, &name, &addition))?;
+        let config = after.plugins.remove(&name).unwrap_or_default();
+        let http = addition.http.dropped.iter().map(|(_, grant)| format!("http {grant}"));
+        let secrets = addition.secrets.dropped.iter().map(|(_, secret)| format!("secret {secret}"));
+        let dropped_grants = http.chain(secrets).collect();
+
+        let proposal = Self { name, plugin, config, succession, dropped_grants, component, text_before, text_after };
+        proposal.check_settings()?;
+        proposal.check_node(plugins, &before).await?;
+        Ok(proposal)
+    }
+
+    pub fn install(&self, home: &Home) -> Result<(), Diagnostic> {
+        commit(home, &self.name, &self.component, &self.text_before, &self.text_after)
+    }
+
+    /// A setting that the component lacks would make it `broken`, and fail every job that uses it.
+    fn check_settings(&self) -> Result<(), Diagnostic> {
+        // A variable that is unset here may be set for the daemon.
+        let mut keys = self.config.settings.keys().chain(self.config.settings_from_env.keys());
+        let Some(lacking) = keys.find(|key| !self.plugin.has_setting(key)) else { return Ok(()) };
+        let known = Vec::from_iter(self.plugin.manifest.settings.iter().map(|(key, _)| quote(key)));
+        let instead = match &known[..] {
+            [] => String::new(),
+            known => format!(", and --set KEY=TEXT if one of these takes its place: {}", known.join(", ")),
+        };
+        Err(Diagnostic::invalid(
+            format!(
+                "[plugins.{}] sets {}, which {} lacks; nothing was changed",
+                self.name,
+                quote(lacking),
+                self.plugin
+            ),
+            format!("add --unset {lacking}{instead}"),
+        ))
+    }
+
+    /// Tries the component under its table, and on the resources that the node requires.
+    async fn check_node(&self, plugins: &Plugins, config: &Config) -> Result<(), Diagnostic> {
+        let refusal = |cause: String, help: String| {
+            Diagnostic::invalid(format!("the node would not work with it, so nothing was changed: {cause}"), help)
+        };
+        let tried = plugins.with_candidate(&self.name, &self.plugin, self.config.clone()).await;
+        let with_it = tried.map_err(|failure| refusal(failure.message, failure.help.unwrap_or_default()))?;
+        let Err(error) = Required::plan(&config.required, &with_it).await else { return Ok(()) };
+        // A node that lacks several plugins must be able to get them one at a time.
+        let was_broken = Required::plan(&config.required, plugins).await.is_err();
+        if was_broken { Ok(()) } else { Err(refusal(error.message, error.help.unwrap_or_default())) }
+    }
+}
+
+async fn compile(plugins: &Plugins, name: &str, component: &[u8]) -> Result<Arc<Plugin>, Diagnostic> {
+    let staged = NamedTempFile::new().and_then(|mut file| file.write_all(component).map(|()| file));
+    let staged = staged.map_err(unwritable(&std::env::temp_dir()))?;
+    match plugins.sandbox.open(name, staged.path(), plugins.outside.clone()).await {
+        Ok(plugin) => Ok(plugin.with(PluginConfig::default(), plugins.outside.clone())),
+        Err(failure) => Err(Diagnostic::invalid(
+            failure.message.replacen(&format!("plugin `{name}`"), "the plugin", 1),
+            failure.help.unwrap_or_default(),
+        )),
+    }
+}
+
+fn check_choices(name: &str, plugin: &Plugin, choices: &Choices) -> Result<(), Diagnostic> {
+    if !is_plugin_name(name) {
+        let help = "use 1 to 64 lower-case letters, digits and `-`";
+        return Err(Diagnostic::invalid(format!("{} cannot name a plugin", quote(name)), help));
+    }
+    let Some((key, _)) = choices.settings.iter().find(|(key, _)| !plugin.has_setting(key)) else { return Ok(()) };
+    let known = Vec::from_iter(plugin.manifest.settings.iter().map(|(key, _)| key));
+    Err(Diagnostic::invalid(format!("{plugin} has no setting {}", quote(key)), suggest(key, &known)))
+}
+
+/// Whether `config` names the components that `plugins` has. Another command may have added one since those were loaded.
+fn were_loaded_from(plugins: &Plugins, config: &Config) -> bool {
+    let loaded = plugins.entries().iter().filter(|entry| !entry.is_bundled());
+    let loaded = loaded.map(|entry| (&entry.name, &entry.config.source, &entry.config.digest));
+    let named = config.plugins.iter().filter(|(_, table)| table.source.is_some());
+    loaded.eq(named.map(|(name, table)| (name, &table.source, &table.digest)))
+}
+
+/// The plugins of other names that must be off for this one to have its types.
+fn rivals(
+    plugins: &Plugins,
+    new: &Plugin,
+    name: &str,
+    may_replace: bool,
+    is_upgrade: bool,
+) -> Result<Vec<String>, Diagnostic> {
+    let others = plugins.enabled().filter(|other| other.name != name);
+    let rivals: Vec<_> = others.filter_map(|other| Some((other, other.shared_type(new)?))).collect();
+    if let Some((other, shared)) = rivals.first().filter(|_| !may_replace) {
+        let flags = if is_upgrade { "--upgrade --replace" } else { "--replace" };
+        return Err(Diagnostic::invalid(
+            format!("{other} already provides {}", quote(shared)),
+            format!("add {flags} to use {new} in its place"),
+        ));
+    }
+    // What a rival replaces must stay off when the rival is removed.
+    let entries = plugins.entries().iter().filter(|entry| rivals.iter().any(|(it, _)| it.name == entry.name));
+    let names = entries.flat_map(|entry| entry.config.replaces.iter().chain([&entry.name]));
+    Ok(names.filter(|other| *other != name).cloned().collect())
+}
+
+/// The plugins that `former` keeps off, and that would contest a type with `new` if they came back on.
+async fn still_rivals(plugins: &Plugins, former: &Entry, new: &Plugin) -> Vec<String> {
+    let mut names = Vec::new();
+    for entry in plugins.entries().iter().filter(|entry| former.config.replaces.contains(&entry.name)) {
+        if plugins.examine(entry).await.is_ok_and(|other| other.shared_type(new).is_some()) {
+            names.push(entry.name.clone());
+        }
+    }
+    names
+}

@@ -1,0 +1,150 @@
+//! All that an operator can know of a plugin.
+
+use std::sync::Arc;
+
+use berth_sandbox::{Entry, Failure, Kind, Plugin, PluginConfig, Plugins, State};
+use serde::Serialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+/// A plugin, as commands and the API show it.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = PluginReport)]
+pub struct Report {
+    /// Its name on this node.
+    pub name: String,
+    /// `on`, `off`, `broken`, or `conflict` while another plugin claims one of its types.
+    pub state: &'static str,
+    /// Why it is not on.
+    pub reason: Option<String>,
+    /// How to fix that.
+    pub help: Option<String>,
+    /// `bundled`, or as `berth.toml` has it, less any credentials.
+    pub source: String,
+    /// The version in its manifest.
+    pub version: Option<String>,
+    /// What its manifest says that it does.
+    pub summary: Option<String>,
+    /// The SHA-256 of its component.
+    pub digest: Option<String>,
+    /// Whether `berth.toml` fixes the digest.
+    pub pinned: bool,
+    /// The version of the WIT that it was built for.
+    pub wit_version: Option<String>,
+    /// The types that it provides.
+    pub types: Vec<Provided>,
+    /// The plugins whose types it takes over.
+    pub replaces: Vec<String>,
+    /// What it asks for, and what it is given.
+    pub grants: Vec<Grant>,
+    /// The settings that it has.
+    pub settings: Vec<Setting>,
+    /// Its limits, by their keys in `berth.toml`.
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    pub limits: Value,
+    /// The interfaces that it uses.
+    pub imports: Vec<String>,
+    /// The interfaces that it provides.
+    pub exports: Vec<String>,
+}
+
+/// A type that a plugin provides.
+#[derive(Serialize, ToSchema)]
+pub struct Provided {
+    /// `operation`, `resource`, `health` or `provider`.
+    #[schema(value_type = String)]
+    pub kind: Kind,
+    /// The name that a job or a profile uses.
+    pub name: String,
+}
+
+/// Something that a plugin may reach.
+#[derive(Serialize, ToSchema)]
+pub struct Grant {
+    /// `http` or `secret`.
+    pub kind: &'static str,
+    /// The host or the secret.
+    pub name: String,
+    /// Whether the manifest asks for it.
+    pub asked: bool,
+    /// Whether the operator has given it.
+    pub given: bool,
+}
+
+/// One of a plugin's settings. Its value is left out, since operators do put tokens there.
+#[derive(Serialize, ToSchema)]
+pub struct Setting {
+    /// Its key.
+    pub name: String,
+    /// What the manifest says of it.
+    pub description: String,
+    /// Whether `berth.toml` gives it a value.
+    pub set: bool,
+}
+
+fn grants(kind: &'static str, asked: &[String], given: &[String]) -> Vec<Grant> {
+    let all = asked.iter().chain(given.iter().filter(|name| !asked.contains(name)));
+    all.map(|name| Grant { kind, name: name.clone(), asked: asked.contains(name), given: given.contains(name) })
+        .collect()
+}
+
+impl Report {
+    pub fn of(name: &str, config: &PluginConfig, loaded: Result<&Arc<Plugin>, &Failure>) -> Self {
+        let (plugin, failure, limits) = (loaded.ok(), loaded.err(), config.limits);
+        let manifest = plugin.map(|it| it.manifest.clone()).unwrap_or_default();
+        let contract = plugin.map(|it| it.contract.clone()).unwrap_or_default();
+        let spelt_alike =
+            |text: &String| berth_sandbox::HttpGrant::try_from(text.clone()).ok().map(|it| it.to_string());
+        let asked: Vec<String> = manifest.wants_http.iter().filter_map(spelt_alike).collect();
+        let given: Vec<String> = config.grants.http.iter().flatten().map(ToString::to_string).collect();
+        let shown =
+            |source: &String| berth_net::parse_url(source).map_or(source.clone(), |url| berth_net::redacted(&url));
+        let setting =
+            |(name, description): (String, _)| Setting { set: config.settings.contains_key(&name), name, description };
+        let secrets = grants("secret", &manifest.wants_secrets, config.grants.secrets());
+        Self {
+            name: name.into(),
+            state: if plugin.is_some() { "on" } else { "broken" },
+            reason: failure.map(|failure| failure.message.clone()),
+            help: failure.and_then(|failure| failure.help.clone()),
+            source: config.source.as_ref().map_or("bundled".into(), shown),
+            version: plugin.map(|_| manifest.version),
+            summary: plugin.map(|_| manifest.summary),
+            digest: plugin.map(|plugin| format!("sha256:{}", plugin.digest)),
+            pinned: config.digest.is_some(),
+            wit_version: contract.wit_version().map(String::from),
+            types: manifest.provides.into_iter().map(|(kind, name)| Provided { kind, name }).collect(),
+            replaces: config.replaces.clone(),
+            grants: grants("http", &asked, &given).into_iter().chain(secrets).collect(),
+            settings: manifest.settings.into_iter().map(setting).collect(),
+            limits: json!({
+                "memory": limits.memory.to_string(), "cpu": limits.cpu.to_string(),
+                "call-timeout": limits.call_timeout.to_string(), "handles": limits.handles.to_string(),
+                "log": limits.log.to_string(), "reply": limits.reply.to_string(),
+            }),
+            imports: contract.imports,
+            exports: contract.exports,
+        }
+    }
+
+    /// One that is off is loaded for this, with no grants.
+    pub async fn of_entry(plugins: &Plugins, entry: &Entry) -> Self {
+        let of = |loaded| Self::of(&entry.name, &entry.config, loaded);
+        match &entry.state {
+            State::On(plugin) => match plugins.conflict_of(plugin) {
+                Some(it) => Self { state: "conflict", reason: Some(it.message), help: it.help, ..of(Ok(plugin)) },
+                None => of(Ok(plugin)),
+            },
+            State::Broken(failure) => of(Err(failure)),
+            State::Off(reason) => {
+                let described = Self::of(&entry.name, &entry.config, plugins.examine(entry).await.as_ref());
+                Self { state: "off", reason: Some(reason.clone()), help: None, ..described }
+            }
+        }
+    }
+
+    pub async fn of_all(plugins: &Plugins) -> Vec<Self> {
+        futures_util::future::join_all(plugins.entries().iter().map(|entry| Self::of_entry(plugins, entry))).await
+    }
+}

@@ -1,0 +1,226 @@
+//! Removes resources and images, least recently used first.
+//!
+//! Invariant: never what a job has pinned, what `berth.toml` requires, or what Berth did not fetch.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use berth_cache::{Keep, Sweep, free_bytes};
+use berth_engine::Engine;
+use berth_job::Diagnostic;
+use berth_store::{IdleImage, StoreError, Tree};
+use serde::Serialize;
+use tokio::task::block_in_place;
+use utoipa::ToSchema;
+
+use super::ArtifactStore;
+
+/// Looking for what failed downloads left means reading the whole cache folder.
+const TIDY_INTERVAL: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+pub struct EvictionGoal {
+    /// Everything that was last used before this time goes.
+    used_before: i64,
+    /// Then more, until this much is freed from this device.
+    room: Option<(u64, u64)>,
+    /// Or until what is left is no larger than this.
+    most_bytes: Option<u64>,
+    is_dry_run: bool,
+}
+
+/// What was removed from the cache.
+#[derive(Debug, Default, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Evicted {
+    /// The resources.
+    pub resources: Vec<EvictedItem>,
+    /// The images.
+    pub images: Vec<EvictedItem>,
+    /// The bytes that were freed, with those of unfinished downloads.
+    pub freed_bytes: u64,
+}
+
+/// A resource or an image that was removed.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct EvictedItem {
+    /// Its name.
+    pub name: String,
+    /// What removing it freed, which leaves out the files that others share.
+    pub bytes: u64,
+}
+
+enum Candidate<'a> {
+    Tree(Tree),
+    /// With its size.
+    Image(&'a Engine, IdleImage, u64),
+}
+
+/// Of the disk that holds `path`, or would.
+pub fn device_of(path: &Path) -> Option<u64> {
+    path.ancestors().find_map(|folder| folder.metadata().ok()).map(|found| found.dev())
+}
+
+impl Evicted {
+    /// Both together.
+    pub(crate) fn and(mut self, more: Self) -> Self {
+        self.resources.extend(more.resources);
+        self.images.extend(more.images);
+        self.freed_bytes += more.freed_bytes;
+        self
+    }
+}
+
+impl EvictionGoal {
+    pub fn everything(is_dry_run: bool) -> Self {
+        Self { used_before: i64::MAX, is_dry_run, ..Self::default() }
+    }
+
+    /// Frees `bytes` on the disk that holds `on`.
+    pub fn room(on: &Path, bytes: u64) -> Self {
+        Self { room: device_of(on).map(|device| (bytes, device)), ..Self::default() }
+    }
+}
+
+impl ArtifactStore {
+    /// Applies `cache.max-age` and `cache.max-size`. It costs three queries when there is nothing to do.
+    pub async fn tidy(&self, engine: Option<&Engine>, spared: Option<&str>) -> Result<(), Diagnostic> {
+        let used_before = self.store.clock()?.time_ago(self.settings.max_age.0);
+        let images = engine.map(|engine| self.store.idle_images(&engine.key())).transpose()?;
+        let trees = self.store.trees()?.into_iter().filter(|(_, is_pinned)| !is_pinned).map(|(tree, _)| tree.used_at);
+        let has_old =
+            trees.chain(images.iter().flatten().map(|image| image.used_at)).any(|used_at| used_at < used_before);
+        let stamp = self.cache.root().join("tidied");
+        let age = stamp.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
+        let is_due = self.cache.root().exists() && age.is_none_or(|age| age > TIDY_INTERVAL);
+        if has_old || is_due || self.settings.max_size.is_some() {
+            let goal = EvictionGoal {
+                used_before,
+                most_bytes: self.settings.max_size.map(|size| size.0),
+                ..EvictionGoal::default()
+            };
+            self.evict(engine, &goal, &Keep { tree: spared.map(String::from), ..Keep::default() }).await?;
+            std::fs::write(stamp, b"\n").ok();
+        }
+        Ok(())
+    }
+
+    /// Evicts until the disk that holds `path` has `bytes` more free, or nothing is left to evict.
+    pub async fn make_room(
+        &self,
+        engine: Option<&Engine>,
+        path: &Path,
+        bytes: u64,
+        keep: &Keep,
+    ) -> Result<(), Diagnostic> {
+        let wanted_free = free_bytes(path).unwrap_or(0).saturating_add(bytes);
+        let mut shortfall = bytes;
+        // Removing something may free less than its size: images share layers, and a file may be open.
+        while shortfall > 0 {
+            let evicted = self.evict(engine, &EvictionGoal::room(path, shortfall), keep).await?;
+            if evicted.resources.is_empty() && evicted.images.is_empty() {
+                break;
+            }
+            shortfall = free_bytes(path).map_or(0, |free| wanted_free.saturating_sub(free));
+        }
+        Ok(())
+    }
+
+    pub async fn evict(
+        &self,
+        engine: Option<&Engine>,
+        goal: &EvictionGoal,
+        keep: &Keep,
+    ) -> Result<Evicted, Diagnostic> {
+        let is_on_disk =
+            |path: Option<&Path>| goal.room.is_none_or(|(_, wanted)| path.and_then(device_of) == Some(wanted));
+        let (mut sweep, mut evicted) =
+            (block_in_place(|| Sweep::new(&self.cache, goal.is_dry_run)), Evicted::default());
+        let (mut candidates, has_trees) = (Vec::new(), is_on_disk(Some(self.cache.root())));
+        if has_trees {
+            candidates.extend(self.idle_trees(keep)?.into_iter().map(|tree| (tree.used_at, Candidate::Tree(tree))));
+        }
+        let mut size = sweep.stored_bytes();
+        if let Some(engine) = engine
+            && (goal.room.is_none() || is_on_disk(engine.storage_root().await))
+        {
+            for (image, bytes) in self.idle_images(engine, goal.is_dry_run).await? {
+                size += bytes;
+                candidates.push((image.used_at, Candidate::Image(engine, image, bytes)));
+            }
+        }
+        let wanted =
+            goal.room.map_or(0, |(bytes, _)| bytes).max(size.saturating_sub(goal.most_bytes.unwrap_or(u64::MAX)));
+        let remove_leftovers = |sweep: &mut Sweep<'_>, before| match has_trees {
+            true => block_in_place(|| sweep.remove_leftovers(before, keep)),
+            false => Ok(0),
+        };
+        evicted.freed_bytes += remove_leftovers(&mut sweep, goal.used_before)?;
+        let names = self.store.resources()?;
+        candidates.sort_by_key(|(used_at, _)| *used_at);
+        for (used_at, candidate) in candidates {
+            if used_at >= goal.used_before && evicted.freed_bytes >= wanted {
+                break;
+            }
+            match candidate {
+                Candidate::Tree(tree) => {
+                    let Some(bytes) = block_in_place(|| sweep.remove_tree(&tree))? else { continue };
+                    let name =
+                        names.iter().find(|resource| resource.tree == tree.id).map(|resource| resource.name.clone());
+                    evicted
+                        .resources
+                        .push(EvictedItem { name: name.unwrap_or_else(|| "an older or merged copy".into()), bytes });
+                    evicted.freed_bytes += bytes;
+                }
+                Candidate::Image(engine, image, bytes)
+                    if goal.is_dry_run || self.remove_image(engine, &image).await? =>
+                {
+                    evicted.images.push(EvictedItem { name: image.reference, bytes });
+                    evicted.freed_bytes += bytes;
+                }
+                Candidate::Image(..) => {}
+            }
+        }
+        // Last, since a download that was interrupted just now is likely to be wanted again.
+        if evicted.freed_bytes < wanted {
+            evicted.freed_bytes += remove_leftovers(&mut sweep, i64::MAX)?;
+        }
+        block_in_place(|| sweep.finish())?;
+        self.store.home().refill_reserve();
+        Ok(evicted)
+    }
+
+    fn idle_trees(&self, keep: &Keep) -> Result<Vec<Tree>, Diagnostic> {
+        let required = self.required_trees()?;
+        let is_idle = |(tree, is_pinned): &(Tree, bool)| {
+            !is_pinned && !required.contains(&tree.id) && keep.tree.as_ref() != Some(&tree.id)
+        };
+        Ok(self.store.trees()?.into_iter().filter(is_idle).map(|(tree, _)| tree).collect())
+    }
+
+    /// The images that Berth pulled and no job uses now, with their sizes.
+    pub async fn idle_images(&self, engine: &Engine, is_dry_run: bool) -> Result<Vec<(IdleImage, u64)>, Diagnostic> {
+        let (key, mut idle) = (engine.key(), Vec::new());
+        let required: Vec<String> = self.required.images.iter().map(ToString::to_string).collect();
+        for image in self.store.idle_images(&key)?.into_iter().filter(|image| !required.contains(&image.reference)) {
+            match engine.removable_image(&image.reference, &image.image_id).await? {
+                Some(bytes) => idle.push((image, bytes)),
+                None if is_dry_run => {}
+                // The operator has removed it, or made the name their own.
+                None => self.store.forget_image(&key, &image.reference).or_else(StoreError::unless_full)?,
+            }
+        }
+        Ok(idle)
+    }
+
+    async fn remove_image(&self, engine: &Engine, image: &IdleImage) -> Result<bool, Diagnostic> {
+        let key = engine.key();
+        let is_still_idle = self.store.idle_images(&key)?.iter().any(|idle| idle.reference == image.reference);
+        let is_removed = is_still_idle && engine.remove_image(&image.reference).await?;
+        if is_removed {
+            self.store.forget_image(&key, &image.reference).or_else(StoreError::unless_full)?;
+        }
+        Ok(is_removed)
+    }
+}

@@ -1,0 +1,149 @@
+//! What a node keeps for later jobs: resources, and the images that it pulled. All but the images needs no engine.
+
+mod datasets;
+mod eviction;
+mod full_disk;
+mod plan;
+mod required;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use berth_cache::{Cache, CacheSettings, FetchError, Fetched, Keep, Owner};
+use berth_config::{Config, in_config_file};
+use berth_engine::Engine;
+use berth_job::Diagnostic;
+use berth_job::event::{Event, Transfer};
+use berth_sandbox::Plugins;
+use berth_store::{Home, Store};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub use self::datasets::Dataset;
+pub use self::eviction::{Evicted, EvictionGoal, device_of};
+pub use self::plan::{PlannedResource, plan, plan_from_text};
+pub use self::required::Required;
+use crate::Events;
+
+/// The cache of resources, with the rules for what it and the engine's images may keep.
+pub struct ArtifactStore {
+    pub store: Arc<Store>,
+    pub cache: Arc<Cache>,
+    pub(crate) required: Required,
+    pub(crate) settings: CacheSettings,
+}
+
+/// A cached resource, as `berth resource list` shows it.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CachedItem {
+    /// Its name, such as `hf://OWNER/REPO`.
+    pub name: String,
+    /// Its resource type.
+    #[serde(rename = "type")]
+    pub type_name: String,
+    /// Its folder on the node.
+    #[schema(value_type = String)]
+    pub path: std::path::PathBuf,
+    /// How many files it has.
+    pub files: u64,
+    /// The size of those.
+    pub bytes: u64,
+    /// When a job last used it, in Unix milliseconds.
+    pub last_used: i64,
+    /// Whether it can be had without credentials.
+    pub public: bool,
+    /// Whether a job has it mounted.
+    pub in_use: bool,
+    /// Whether `[required]` names it.
+    pub required: bool,
+}
+
+impl ArtifactStore {
+    pub async fn open(
+        home: &Home,
+        config: &Config,
+        store: Arc<Store>,
+        plugins: &Plugins,
+    ) -> Result<Arc<Self>, Diagnostic> {
+        let required = Required::plan(&config.required, plugins).await;
+        let required = required.map_err(|error| in_config_file(home, error))?;
+        let settings = config.cache.clone();
+        Ok(Arc::new(Self { cache: Cache::new(home, store.clone(), settings.clone()), store, required, settings }))
+    }
+
+    /// For no job, so nothing is pinned.
+    pub async fn pull(
+        self: &Arc<Self>,
+        resource: &PlannedResource,
+        engine: Option<&Engine>,
+        events: &Events,
+    ) -> Result<Fetched, FetchError> {
+        let owner = FetchOwner {
+            artifacts: self.clone(),
+            engine: engine.cloned(),
+            events: events.clone(),
+            job: None,
+            op: None,
+        };
+        let fetched = self.cache.fetch(resource.want.clone(), Arc::new(owner)).await?;
+        fetched.warning.iter().for_each(|warning| events.warn(None, warning));
+        Ok(fetched)
+    }
+
+    pub fn path_of(&self, fetched: &Fetched) -> std::path::PathBuf {
+        self.cache.path_of(&fetched.tree)
+    }
+
+    pub fn list(&self) -> Result<Vec<CachedItem>, Diagnostic> {
+        let trees: std::collections::HashMap<_, _> =
+            self.store.trees()?.into_iter().map(|it| (it.0.id.clone(), it)).collect();
+        let (required, mut resources) = (self.required_trees()?, self.store.resources()?);
+        // Specs that differ only in their credentials are one entry.
+        resources.sort_by(|a, b| (&a.name, &a.tree).cmp(&(&b.name, &b.tree)));
+        resources.dedup_by(|a, b| (&a.name, &a.tree) == (&b.name, &b.tree));
+        let listed = resources.into_iter().filter_map(|resource| {
+            let (tree, in_use) = trees.get(&resource.tree)?;
+            Some(CachedItem {
+                name: resource.name,
+                type_name: resource.type_name,
+                path: self.cache.path_of(tree),
+                files: tree.files,
+                bytes: tree.bytes,
+                last_used: tree.used_at,
+                public: resource.is_public,
+                in_use: *in_use,
+                required: required.contains(&tree.id),
+            })
+        });
+        Ok(listed.collect())
+    }
+}
+
+/// An op, or the node itself, as the cache sees it.
+pub(crate) struct FetchOwner {
+    pub artifacts: Arc<ArtifactStore>,
+    pub engine: Option<Engine>,
+    pub events: Events,
+    pub job: Option<String>,
+    pub op: Option<usize>,
+}
+
+#[async_trait]
+impl Owner for FetchOwner {
+    fn job(&self) -> Option<&str> {
+        self.job.as_deref()
+    }
+
+    fn report(&self, transfer: Transfer) {
+        self.events.send(Event::Transfer { op: self.op, transfer });
+    }
+
+    async fn make_room(&self, bytes: u64, keep: &Keep) {
+        if let Err(cause) =
+            self.artifacts.make_room(self.engine.as_ref(), self.artifacts.cache.root(), bytes, keep).await
+        {
+            self.events.warn(self.op, format!("cannot make room: {cause}"));
+        }
+    }
+}

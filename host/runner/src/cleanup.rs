@@ -1,0 +1,167 @@
+//! Removes what jobs leave on the engine, and sweeps up after processes that died.
+//!
+//! Invariant: a job is touched only while its lock is held, so never one whose process lives; and a daemon's job
+//! is never touched before it has ended.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use berth_cache::Keep;
+use berth_engine::Engine;
+use berth_job::{Code, Diagnostic};
+use berth_store::{Home, Recovery, Store};
+use futures_util::future::try_join_all;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::artifacts::Evicted;
+use crate::{ArtifactStore, EvictionGoal, NetworkPool};
+
+/// What a prune removed, or would.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Pruned {
+    /// The ids of jobs whose processes had died.
+    pub jobs: Vec<String>,
+    /// The idle networks.
+    pub networks: Vec<String>,
+    #[serde(flatten)]
+    pub evicted: Evicted,
+}
+
+impl ArtifactStore {
+    /// Evicts all that nothing uses.
+    pub async fn prune(&self, engine: Option<&Engine>, is_dry_run: bool) -> Result<Pruned, Diagnostic> {
+        let evicted = self.evict(engine, &EvictionGoal::everything(is_dry_run), &Keep::default()).await?;
+        Ok(Pruned { jobs: Vec::new(), networks: Vec::new(), evicted })
+    }
+}
+
+/// Removes what jobs have made on one engine.
+#[derive(Clone)]
+pub struct Cleaner {
+    home: Home,
+    store: Arc<Store>,
+    artifacts: Arc<ArtifactStore>,
+    networks: NetworkPool,
+    pub(crate) engine: Engine,
+}
+
+impl Cleaner {
+    pub(crate) fn new(artifacts: Arc<ArtifactStore>, networks: NetworkPool, engine: Engine) -> Self {
+        let store = artifacts.store.clone();
+        Self { home: store.home().clone(), store, artifacts, networks, engine }
+    }
+
+    /// Removes all that is left of a job that has ended. The caller holds the job's lock.
+    pub async fn remove_all(&self, job: &str) -> Result<(), Diagnostic> {
+        self.remove_containers(job).await?;
+        self.release(job).await
+    }
+
+    pub(crate) async fn remove_containers(&self, job: &str) -> Result<(), Diagnostic> {
+        let containers = self.engine.owned_containers(Some(job)).await?;
+        try_join_all(containers.iter().map(|container| self.engine.remove_container(&container.id))).await?;
+        Ok(())
+    }
+
+    /// For a job whose containers are gone.
+    pub(crate) async fn release(&self, job: &str) -> Result<(), Diagnostic> {
+        let volumes = self.store.journalled_volumes(job)?;
+        try_join_all(volumes.iter().map(|volume| self.engine.remove_volume(volume))).await?;
+        // Files that cannot be removed must not keep the network leased.
+        let removed = self.remove_writable_copies(job).await;
+        self.store.mark_cleaned(job)?;
+        removed
+    }
+
+    async fn remove_writable_copies(&self, job: &str) -> Result<(), Diagnostic> {
+        let cache = &self.artifacts.cache;
+        let remove = || tokio::task::block_in_place(|| cache.remove_work_of(job));
+        if remove().is_ok() {
+            return Ok(());
+        }
+        // Only root can remove all that a container made there.
+        self.engine.empty_folder(job, &cache.as_engine_sees(&cache.work_of(job))).await?;
+        Ok(remove()?)
+    }
+
+    /// Gives the ids of the jobs that it swept.
+    pub async fn sweep(&self) -> Result<Vec<String>, Diagnostic> {
+        let mut suspects: BTreeSet<String> = self.store.uncleaned_jobs(&self.engine.key())?.into_iter().collect();
+        // The engine may finish a create after the process that asked for it has died and been swept.
+        suspects.extend(self.engine.owned_containers(None).await?.into_iter().map(|container| container.job));
+        let (mut swept, mut first_error) = (Vec::new(), None);
+        for job in suspects {
+            match self.sweep_job(&job).await {
+                Ok(was_dead) => swept.extend(was_dead.then_some(job)),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        first_error.map_or(Ok(swept), Err)
+    }
+
+    /// Removes the volumes of jobs that are cleaned up or unknown.
+    pub async fn sweep_volumes(&self) -> Result<(), Diagnostic> {
+        // In this order, since a job is recorded before its volume is made.
+        let (volumes, busy) = (self.engine.owned_volumes().await?, self.store.uncleaned_jobs(&self.engine.key())?);
+        for (volume, _) in volumes.iter().filter(|(_, job)| !busy.contains(job)) {
+            self.engine.remove_volume(volume).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes what is left of a job, unless it goes on. Gives whether its process had died.
+    pub async fn sweep_job(&self, job: &str) -> Result<bool, Diagnostic> {
+        let Some(record) = self.store.job(job)? else {
+            // A job is recorded before anything is made for it, so nothing is waiting for these.
+            return self.remove_containers(job).await.map(|()| false);
+        };
+        let lock = (!record.awaits_daemon()).then(|| self.home.lock_job(job)).transpose()?;
+        let Some(_lock) = lock.flatten() else { return Ok(false) };
+        // With its lock held the job looks alive, and its addresses may be another's by now.
+        self.store.remove_routes(job)?;
+        // The job may have ended while its lock was being taken.
+        let was_dead = self.store.job(job)?.is_some_and(|record| record.flow.outcome.is_none());
+        let record_end = || self.store.change_job(job, berth_store::abandon);
+        // On a full disk, what the job has left may have to go before its end can be recorded.
+        let is_unrecorded = was_dead && record_end().is_err();
+        self.remove_containers(job).await?;
+        let released = self.release(job).await;
+        if is_unrecorded {
+            record_end()?;
+        }
+        released.map(|()| was_dead)
+    }
+
+    /// Removes a job that no process holds, with its logs. One that is unknown is no error.
+    pub async fn forget(&self, job: &str) -> Result<(), Diagnostic> {
+        if self.home.is_job_alive(job) || self.store.job(job)?.is_some_and(|record| record.recovery == Recovery::Resume)
+        {
+            return Err(Diagnostic::new(Code::Conflict, format!("job {job} is another process's")));
+        }
+        if self.store.uncleaned_jobs(&self.engine.key())?.iter().any(|other| other == job) {
+            self.sweep_job(job).await?;
+        }
+        let removed = berth_cache::remove_tree(&self.home.job(job));
+        removed
+            .map_err(|cause| Diagnostic::new(Code::Storage, format!("cannot remove the logs of job {job}: {cause}")))?;
+        Ok(self.store.forget_jobs(&[job.into()])?)
+    }
+
+    /// Sweeps, removes the pool's idle networks with their firewall rules, and evicts all that nothing uses.
+    pub async fn prune(&self, is_dry_run: bool) -> Result<Pruned, Diagnostic> {
+        if is_dry_run {
+            let (mut jobs, networks) =
+                (self.store.uncleaned_jobs(&self.engine.key())?, self.store.idle_networks(&self.engine.key())?);
+            jobs.retain(|job| !self.store.is_active(job).unwrap_or(true));
+            return Ok(Pruned { jobs, networks, ..self.artifacts.prune(Some(&self.engine), true).await? });
+        }
+        let evicted_first = self.artifacts.make_room_to_record(&self.engine).await?;
+        let jobs = self.sweep().await?;
+        self.sweep_volumes().await?;
+        let networks = self.networks.prune().await?;
+        self.engine.remove_helper_image().await?;
+        let evicted = evicted_first.and(self.artifacts.prune(Some(&self.engine), false).await?.evicted);
+        Ok(Pruned { jobs, networks, evicted })
+    }
+}

@@ -1,0 +1,55 @@
+//! The signals that end a job early.
+
+use std::sync::{Arc, OnceLock};
+
+use berth_job::state::EarlyEnd;
+use tokio_util::sync::CancellationToken;
+
+/// Stops a job. Every clone controls the same job.
+#[derive(Clone, Default)]
+pub struct Control {
+    /// Asks the job's containers to end.
+    pub stop: CancellationToken,
+    /// Comes after `stop`, and waits for the containers and the engine no longer.
+    pub kill: CancellationToken,
+    /// Ends the containers' grace, while the job still waits for an engine that is away. `kill` implies it.
+    no_grace: CancellationToken,
+    cause: Arc<OnceLock<(EarlyEnd, Option<String>)>>,
+}
+
+impl Control {
+    /// Stops the job, and gives its containers their grace. The first cause stands.
+    pub fn end(&self, cause: EarlyEnd) {
+        self.cause.get_or_init(|| (cause, None));
+        self.stop.cancel();
+    }
+
+    /// Stops the job at once.
+    pub fn end_now(&self, cause: EarlyEnd) {
+        self.end(cause);
+        self.kill.cancel();
+    }
+
+    /// Kills the job's containers for passing a limit. `error` becomes one of the job's errors.
+    pub fn fail(&self, cause: EarlyEnd, error: String) {
+        self.cause.get_or_init(|| (cause, Some(error)));
+        self.stop.cancel();
+        self.no_grace.cancel();
+    }
+
+    /// Waits until the job is told to end, and gives the cause.
+    pub async fn ended(&self) -> EarlyEnd {
+        self.stop.cancelled().await;
+        self.cause.get().map_or(EarlyEnd::Stopped, |(cause, _)| *cause)
+    }
+
+    /// The error that came with [`Self::fail`].
+    pub fn error(&self) -> Option<String> {
+        self.cause.get()?.1.clone()
+    }
+
+    /// Waits until the job's containers are to be killed.
+    pub(crate) async fn grace_ended(&self) {
+        self.kill.run_until_cancelled(self.no_grace.cancelled()).await;
+    }
+}

@@ -1,0 +1,144 @@
+//! What a job is to lease of this node's GPUs, and which of them would do now. Nothing here does I/O.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use berth_config::{Assign, GpuSettings};
+use berth_engine::gpu::{Gpu, Inventory};
+use berth_job::units::Size;
+use berth_job::{Diagnostic, quote};
+use berth_store::{GpuGrant, GpuLease};
+
+use super::fit::{self, GpuDemand};
+use crate::{GpuNeeds, Result};
+
+const OVERRIDE: &str = "run it on a node that has that, or try it here with --ignore-gpu-requirements";
+
+/// A job's GPU needs, which this node can meet when nothing else runs.
+#[derive(Debug, Clone)]
+pub struct GpuClaim {
+    /// The GPUs that jobs may use, smallest first.
+    allowed: Vec<Gpu>,
+    demands: Vec<GpuDemand>,
+    /// How many GPUs the job may be given.
+    counts: RangeInclusive<usize>,
+    is_shared: bool,
+    /// The requirement that the operator has set aside.
+    pub(crate) ignored: Option<String>,
+}
+
+fn count(gpus: usize) -> String {
+    format!("{gpus} GPU{}", if gpus == 1 { "" } else { "s" })
+}
+
+/// The GPUs that jobs may use, smallest first. It is an error if the node has none.
+pub fn allowed_gpus(settings: &GpuSettings, inventory: &Inventory) -> Result<Vec<Gpu>> {
+    if inventory.gpus.is_empty() {
+        let why: String = inventory.problems.iter().map(|problem| format!(" ({problem})")).collect();
+        let help = "run it on a node with an NVIDIA GPU, or try it on the CPU with --gpu none";
+        return Err(Diagnostic::invalid(format!("the job needs a GPU, and this node has none{why}"), help));
+    }
+    if let Some(name) = settings.allow.stray(&inventory.gpus) {
+        let help = "correct --gpu or `gpus.allow`; `berth gpus` lists what there is";
+        return Err(Diagnostic::invalid(format!("this node has no GPU {}", quote(name)), help));
+    }
+    Ok(fit::by_size(inventory.gpus.iter().filter(|gpu| settings.allow.admits(gpu)).cloned().collect()))
+}
+
+impl GpuClaim {
+    /// Refuses needs that the node can never meet. At least one op asks for a GPU.
+    pub fn new(settings: &GpuSettings, inventory: &Inventory, GpuNeeds { of_ops, of_job }: &GpuNeeds) -> Result<Self> {
+        let allowed = allowed_gpus(settings, inventory)?;
+        let all = allowed.len();
+        let named = of_ops.iter().filter_map(|demand| demand.count).max().unwrap_or(1);
+        let counts = match settings.assign {
+            _ if of_ops.iter().all(|demand| demand.count.is_some()) => named.min(all)..=named.min(all),
+            Assign::Fewest => named.min(all)..=all,
+            Assign::All | Assign::Shared => all..=all,
+        };
+        let mut demands = [&of_ops[..], &[GpuDemand { count: None, mebibytes: of_job.mebibytes }]].concat();
+        let best = GpuDemand { count: Some(*counts.end()), mebibytes: 0 }.share(&allowed);
+        let short = demands.iter().find(|demand| !demand.is_met_by(best)).map(|demand| match demand.share(best) {
+            _ if named > all => format!("the job needs {}, and may use {all} here", count(named)),
+            share => {
+                let [needed, had] =
+                    [demand.mebibytes, fit::total_mebibytes(share)].map(|it| Size(it.saturating_mul(1 << 20)));
+                format!("the job needs {needed} of GPU memory, and would get {had} here, on {}", count(share.len()))
+            }
+        });
+        let too_old = of_job.least_cuda.filter(|least| Some(*least) > inventory.cuda_version).map(|least| {
+            let had = inventory.cuda_version.map_or("an unknown version".into(), |version| version.to_string());
+            format!("the job needs CUDA {least} or newer, and this node's driver runs {had}")
+        });
+        if let Some(lack) = short.as_ref().or(too_old.as_ref()).filter(|_| !settings.ignore_requirements) {
+            return Err(Diagnostic::invalid(lack, OVERRIDE));
+        }
+        if short.is_some() {
+            // The next best thing is the best that there is.
+            demands = vec![GpuDemand { count: Some(best.len()), mebibytes: fit::total_mebibytes(best) }];
+        }
+        Ok(Self { allowed, demands, counts, is_shared: settings.are_shared(), ignored: short.or(too_old) })
+    }
+
+    fn states_memory(&self) -> bool {
+        self.demands.iter().any(|demand| demand.mebibytes > 0)
+    }
+
+    fn can_share_with(&self, lease: &GpuLease) -> bool {
+        self.is_shared && lease.is_shared
+    }
+
+    /// The leases that keep this claim from a GPU, or from a part of its memory.
+    pub(super) fn obstacles<'a>(&self, held: &'a [GpuLease]) -> impl Iterator<Item = (&Gpu, &'a GpuLease)> {
+        let is_in_the_way =
+            |lease: &&GpuLease| !self.can_share_with(lease) || (lease.mebibytes > 0 && self.states_memory());
+        let on_gpu = |lease: &'a GpuLease| Some((self.allowed.iter().find(|gpu| gpu.uuid == lease.uuid)?, lease));
+        held.iter().filter(is_in_the_way).filter_map(on_gpu)
+    }
+
+    /// Chooses GPUs beside the leases in `held`. Those in `reserved` are kept for jobs that have waited longer.
+    pub fn choose(&self, held: &[GpuLease], reserved: &BTreeSet<String>) -> Option<GpuGrant> {
+        let leases_of = |gpu: &Gpu| Vec::from_iter(held.iter().filter(|lease| lease.uuid == gpu.uuid));
+        // A job that shares and states no memory takes nothing that another could be waiting for.
+        let takes_nothing = self.is_shared && !self.states_memory();
+        let mut free =
+            Vec::from_iter(self.allowed.iter().filter(|gpu| takes_nothing || !reserved.contains(&gpu.uuid)).cloned());
+        free.retain(|gpu| leases_of(gpu).into_iter().all(|lease| self.can_share_with(lease)));
+        let idle = Vec::from_iter(free.iter().filter(|gpu| leases_of(gpu).is_empty()).cloned());
+        // Once no GPU is idle, jobs that share still spread out.
+        free.sort_by_key(|gpu| leases_of(gpu).len());
+        for gpu in free.iter_mut().filter(|_| self.states_memory()) {
+            let stated: u64 = leases_of(gpu).iter().map(|lease| lease.mebibytes).sum();
+            gpu.mebibytes = fit::nominal_mebibytes(gpu).saturating_sub(stated);
+        }
+        let free = fit::by_size(free);
+        let chosen =
+            [&idle, &free].into_iter().find_map(|gpus| fit::choose(gpus, &self.demands, self.counts.clone()))?;
+        let gpus = chosen.iter().map(|gpu| (gpu.uuid.clone(), self.memory_on(gpu, chosen))).collect();
+        Some(GpuGrant { gpus, is_shared: self.is_shared })
+    }
+
+    /// The MiB that the job takes of one of its GPUs. A demand is spread over its GPUs by their free memory.
+    fn memory_on(&self, gpu: &Gpu, chosen: &[Gpu]) -> u64 {
+        let part = |demand: &GpuDemand| {
+            let share = demand.share(chosen);
+            let spread = demand.mebibytes.saturating_mul(fit::nominal_mebibytes(gpu));
+            share
+                .iter()
+                .any(|other| other.uuid == gpu.uuid)
+                .then(|| spread.div_ceil(fit::total_mebibytes(share).max(1)))
+        };
+        self.demands.iter().filter_map(part).max().unwrap_or(0)
+    }
+
+    /// The UUIDs of the GPUs that could help to meet this claim, which a later job must therefore leave alone.
+    pub fn usable(&self) -> impl Iterator<Item = String> {
+        let could_help = |gpu: &&Gpu| {
+            let others = self.allowed.iter().rev().filter(|other| other.uuid != gpu.uuid);
+            let best = others.take(self.counts.end().saturating_sub(1)).chain([*gpu]).cloned().collect();
+            let best = fit::by_size(best);
+            self.demands.iter().all(|demand| demand.is_met_by(&best))
+        };
+        self.allowed.iter().filter(could_help).map(|gpu| gpu.uuid.clone())
+    }
+}

@@ -1,0 +1,113 @@
+//! The host's own checks of what a plugin says that an op needs. Places are relative to the op's `args`.
+
+use berth_job::container::{PortRange, is_plain_name};
+use berth_job::image::ImageRef;
+use berth_job::{Capacity, Problem, quote};
+use berth_sandbox::{Declared, Exposed, HealthCheck, Needs, Plugins};
+
+use crate::artifacts::{PlannedResource, plan};
+use crate::health::{self, Check};
+
+const MOST_VOLUME_NAME_BYTES: usize = 200;
+const MIN_DISK_BYTES: u64 = 1 << 20;
+const MOST_RESOURCES: usize = 256;
+const MOST_EXPOSED: usize = 256;
+const MOST_HEALTH_CHECKS: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Examined {
+    /// Those that are sound, and that no literal can change.
+    pub resources: Vec<PlannedResource>,
+    pub checks: Vec<Check>,
+    pub problems: Vec<Problem>,
+}
+
+fn surplus<T>(all: &[Declared<T>], most: usize, what: &str, help: &str) -> Option<Problem> {
+    all.get(most).map(|first| Problem::error(&first.at, format!("an op may have {most} {what}"), help))
+}
+
+pub(crate) async fn examine(plugins: &Plugins, needs: &Needs, unresolved: &[String]) -> Examined {
+    let mut examined = Examined {
+        problems: [problems(needs), port_problems(needs), capacity_problems(needs)].concat(),
+        ..Examined::default()
+    };
+    let surpluses = [
+        surplus(&needs.resources, MOST_RESOURCES, "resources", "name a prefix, or several `files`"),
+        surplus(&needs.exposed, MOST_EXPOSED, "exposed entries", "expose a range"),
+        surplus(&needs.health_checks, MOST_HEALTH_CHECKS, "health checks", "check less"),
+    ];
+    examined.problems.extend(surpluses.into_iter().flatten());
+    let within = |at: &String| -> Vec<String> {
+        let places = unresolved.iter().filter_map(|place| place.strip_prefix(at).filter(|rest| rest.starts_with('/')));
+        places.map(String::from).collect()
+    };
+    for Declared { at, need: json } in needs.resources.iter().take(MOST_RESOURCES) {
+        let (planned, found) = plan(plugins, json, within(at), true).await;
+        examined.resources.extend(planned.filter(|_| within(at).is_empty()));
+        examined.problems.extend(found.into_iter().map(|problem| problem.under(at)));
+    }
+    for Declared { at, need } in needs.health_checks.iter().take(MOST_HEALTH_CHECKS) {
+        let (check, found) = health::plan(plugins, need, within(at)).await;
+        examined.checks.extend(check);
+        examined.problems.extend(found.into_iter().map(|problem| problem.under(at)));
+    }
+    examined
+}
+
+fn problems(needs: &Needs) -> Vec<Problem> {
+    let images = needs.images.iter().filter_map(|image| {
+        let cause = image.need.reference.parse::<ImageRef>().err()?;
+        Some(Problem::error(&image.at, cause.to_string(), "write one such as `ubuntu:24.04` or `ghcr.io/owner/name:1`"))
+    });
+    let volumes = needs.volumes.iter().filter(|volume| !is_plain_name(&volume.need, MOST_VOLUME_NAME_BYTES));
+    let volumes = volumes.map(|volume| {
+        let help =
+            format!("use 1 to {MOST_VOLUME_NAME_BYTES} letters, digits, `_`, `.` and `-`; it is a name, not a path");
+        Problem::error(&volume.at, format!("{} cannot name a volume", quote(&volume.need)), help)
+    });
+    needs.problems.iter().cloned().chain(images).chain(volumes).collect()
+}
+
+fn capacity_problems(needs: &Needs) -> Vec<Problem> {
+    let minimums = [
+        (&needs.cpus, Capacity::MIN_MILLICPUS, "an op needs at least 0.01 CPUs", "write a number such as 2 or 0.5"),
+        (&needs.memory, Capacity::MIN_MEMORY, "an op needs at least 6 MiB of memory", "give a unit, as in \"8GiB\""),
+        (&needs.disk, MIN_DISK_BYTES, "an op needs at least 1 MiB of disk", "give a unit, as in \"20GiB\""),
+    ];
+    let problem = |(declared, minimum, message, help): (&Option<Declared<u64>>, u64, &str, &str)| {
+        declared
+            .as_ref()
+            .filter(|declared| declared.need < minimum)
+            .map(|declared| Problem::error(&declared.at, message, help))
+    };
+    minimums.into_iter().filter_map(problem).collect()
+}
+
+/// A plugin may declare what `container/run` would refuse.
+fn port_problems(needs: &Needs) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (position, Declared { at, need: Exposed { ports, .. } }) in needs.exposed.iter().enumerate().take(MOST_EXPOSED)
+    {
+        let mut earlier = needs.exposed.iter().take(position).map(|other| other.need.ports);
+        if ports.first == 0
+            || ports.first > ports.last
+            || earlier.any(|it| it.first <= ports.last && ports.first <= it.last)
+        {
+            problems.push(Problem::error(
+                at,
+                format!("{ports} cannot be exposed"),
+                "list each port from 1 to 65535 once",
+            ));
+        }
+    }
+    for Declared { at, need: HealthCheck { port, .. } } in needs.health_checks.iter().take(MOST_HEALTH_CHECKS) {
+        if !needs.exposed.iter().any(|exposed| exposed.need.ports == PortRange { first: *port, last: *port }) {
+            problems.push(Problem::error(
+                at,
+                format!("port {port} is checked and not exposed"),
+                "expose it on its own",
+            ));
+        }
+    }
+    problems
+}

@@ -1,0 +1,104 @@
+//! Where each URL leads, for an ingress: this process's jobs, and those of other processes on the same folder.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use berth_config::{Config, IngressSettings};
+use berth_job::{Code, Diagnostic};
+use berth_store::{Route, Store, StoreError};
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+
+use crate::Result;
+
+/// How old the copy of the routes may be, which is how late another process's change can be noticed.
+const MAX_AGE: Duration = Duration::from_millis(100);
+/// The same for a URL that leads nowhere in the copy, since it may have been printed just now.
+const MAX_AGE_TO_REFUSE: Duration = Duration::from_millis(2);
+
+/// Where one URL leads.
+#[derive(Debug, Clone, Default)]
+pub struct Destination {
+    /// The containers that take requests now.
+    pub addresses: Vec<SocketAddr>,
+    /// Whose service it is.
+    pub owner: String,
+}
+
+/// The routes as they were at one time.
+struct Snapshot {
+    taken_at: Instant,
+    /// How many routes this process had saved by then.
+    version: u64,
+    table: HashMap<String, Arc<Destination>>,
+}
+
+pub struct Routes {
+    store: Arc<Store>,
+    /// Stands for the ingress's settings, so that a job behind a token is never served by a process without it.
+    pub ingress: String,
+    version: AtomicU64,
+    snapshot: Mutex<Option<Snapshot>>,
+    /// Held while the routes are read, so that many requests cause one read.
+    reading: tokio::sync::Mutex<()>,
+}
+
+impl Routes {
+    pub fn new(store: Arc<Store>, config: &Config) -> Self {
+        let IngressSettings { listen, domain, certificate, token, .. } = &config.ingress;
+        let public = format!("{listen} {} {certificate:?} {}", domain.0, config.tunnel.is_some());
+        let token = token.as_ref().map_or("", ExposeSecret::expose_secret);
+        let ingress = berth_cache::fingerprint([store.node_id(), &public, token]).chars().take(16).collect();
+        Self { store, ingress, version: 0.into(), snapshot: Mutex::default(), reading: Default::default() }
+    }
+
+    pub(crate) fn save(&self, route: &Route) -> Result<(), StoreError> {
+        let saved = self.store.save_route(&self.ingress, route);
+        self.version.fetch_add(1, Ordering::SeqCst);
+        saved
+    }
+
+    /// Where `id`, which is in lower case, leads. `None` if no running job has it.
+    pub async fn find(self: &Arc<Self>, id: &str) -> Result<Option<Arc<Destination>>> {
+        let asked_at = Instant::now();
+        if let Some(found) = self.find_in_snapshot(id, asked_at) {
+            return Ok(found);
+        }
+        let _turn = self.reading.lock().await;
+        if let Some(found) = self.find_in_snapshot(id, asked_at) {
+            return Ok(found);
+        }
+        let routes = self.clone();
+        let snapshot = tokio::task::spawn_blocking(move || routes.read()).await;
+        let snapshot = snapshot.map_err(|bug| Diagnostic::new(Code::Internal, bug))??;
+        Ok(self.snapshot.lock().insert(snapshot).table.get(id).cloned())
+    }
+
+    /// `None` if the snapshot is too old to answer.
+    fn find_in_snapshot(&self, id: &str, asked_at: Instant) -> Option<Option<Arc<Destination>>> {
+        let snapshot = self.snapshot.lock();
+        let snapshot = snapshot.as_ref().filter(|snapshot| snapshot.version == self.version.load(Ordering::SeqCst))?;
+        let found = snapshot.table.get(id);
+        let max_age = if found.is_some_and(|it| !it.addresses.is_empty()) { MAX_AGE } else { MAX_AGE_TO_REFUSE };
+        (asked_at.saturating_duration_since(snapshot.taken_at) < max_age).then(|| found.cloned())
+    }
+
+    fn read(&self) -> Result<Snapshot> {
+        let version = self.version.load(Ordering::SeqCst);
+        let taken_at = Instant::now();
+        let mut table = HashMap::<_, Destination>::new();
+        let mut alive = HashMap::new();
+        for (Route { id, job, address }, owner) in self.store.routes(&self.ingress)? {
+            // Another job may have a dead one's address by now.
+            if *alive.entry(job).or_insert_with_key(|job| self.store.home().is_job_alive(job)) {
+                let destination = table.entry(id).or_default();
+                destination.addresses.extend(address);
+                destination.owner = owner.unwrap_or_default();
+            }
+        }
+        Ok(Snapshot { taken_at, version, table: table.into_iter().map(|(id, it)| (id, it.into())).collect() })
+    }
+}

@@ -1,0 +1,141 @@
+//! Creates a waiting op's first container while other ops run, so that its turn costs only a start.
+//!
+//! The plugin's `run` is rehearsed, with no grants, to learn what it will ask for. The container is used only if the
+//! real `run` asks for exactly that. Invariant: nothing is started, printed or recorded for an op before its turn.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use berth_job::container::ContainerSpec;
+use berth_job::state::Stream;
+use berth_sandbox::{Container, Failure, FailureKind, JobHost};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::background::Pending;
+use super::context::Run;
+
+/// Containers that wait at one time.
+const MOST_AHEAD: usize = 8;
+
+pub(super) enum Ahead {
+    Begun {
+        /// Cancelled once the op's turn has come, after which no container is created for it.
+        too_late: CancellationToken,
+        made: Pending<Option<Made>>,
+    },
+    Settled,
+}
+
+#[derive(Clone)]
+pub(super) struct Made {
+    spec: ContainerSpec,
+    image_id: String,
+    /// `None` if the engine's answer was an error, which may have left a container all the same.
+    id: Option<String>,
+}
+
+/// Ends a rehearsal at its first container.
+#[derive(Default)]
+struct Rehearsal {
+    spec: Mutex<Option<ContainerSpec>>,
+    over: CancellationToken,
+}
+
+#[async_trait]
+impl JobHost for Rehearsal {
+    async fn create_volume(&self, _: &str) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    async fn start(&self, _: &str, spec: ContainerSpec) -> Result<Arc<dyn Container>, Failure> {
+        self.spec.lock().get_or_insert(spec);
+        self.over.cancel();
+        Err(Failure::new(FailureKind::Denied, "this is a rehearsal"))
+    }
+
+    fn print(&self, _: Stream, _: &str) {}
+}
+
+impl Run {
+    /// For ops that are next in turn. Those that are known already are passed over.
+    pub(super) fn create_ahead(self: &Arc<Self>, ops: impl Iterator<Item = usize>) {
+        let mut all = self.ahead.lock();
+        let room = MOST_AHEAD.saturating_sub(all.values().filter(|it| matches!(it, Ahead::Begun { .. })).count());
+        let has_image = |op: &usize| self.job.ops.get(*op).is_some_and(|op| op.has_image);
+        let new: Vec<usize> = ops.filter(|op| !all.contains_key(op)).filter(has_image).take(room).collect();
+        for op in new {
+            let (run, too_late) = (self.clone(), CancellationToken::new());
+            let given_up = too_late.clone();
+            let made = self.background.share(async move {
+                let Some((spec, image_id)) = given_up.run_until_cancelled(run.rehearse(op)).await.flatten() else {
+                    return Ok(None);
+                };
+                Ok(Some(Made { id: run.create_plain(op, &spec, &image_id).await, spec, image_id }))
+            });
+            all.insert(op, Ahead::Begun { too_late, made });
+        }
+    }
+
+    /// `None` for an op whose container takes more than its spec, which only its turn can give.
+    async fn rehearse(&self, index: usize) -> Option<(ContainerSpec, String)> {
+        let (op, checked) = self.job.definition.ops.get(index).zip(self.job.ops.get(index))?;
+        let (input, _) = self.input_of(op).ok()?;
+        let needs = checked.plugin.check_op(input.clone()).await.ok()?;
+        let is_published = self.options.published.iter().any(|published| published.op == index);
+        // An engine fills an empty volume from the image when it creates a container, so that must not come early.
+        let is_plain =
+            needs.volumes.is_empty() && needs.exposed.is_empty() && needs.resources.is_empty() && !is_published;
+        if !is_plain
+            || needs.gpus.is_some()
+            || needs.trusted_execution.is_some()
+            || needs.problems.iter().any(|it| it.is_error())
+        {
+            return None;
+        }
+        let rehearsal = Arc::new(Rehearsal::default());
+        rehearsal.over.run_until_cancelled(checked.plugin.rehearse_op(input, &needs, rehearsal.clone())).await;
+        let spec = rehearsal.spec.lock().take()?;
+        let wanted = spec.image.parse().ok()?;
+        // Only an image that is being fetched ahead anyway.
+        let (image, login) = checked.images.iter().find(|(image, _)| *image == wanted)?;
+        let image = self.images.get(index, image, login.as_ref()).await.ok()?;
+        Some((spec, image.id))
+    }
+
+    async fn create_plain(&self, op: usize, spec: &ContainerSpec, image_id: &str) -> Option<String> {
+        let network = self.network.get().await.ok()?;
+        let name = self.host_name(op);
+        let policy = self.policy(op);
+        let launch = self.launcher.launch(&name, image_id, network.as_ref(), spec, &policy);
+        self.node.engine.create_container(&launch).await.ok()
+    }
+
+    async fn settle_ahead(&self, op: usize) -> Option<Made> {
+        let Ahead::Begun { too_late, made } = self.ahead.lock().insert(op, Ahead::Settled)? else { return None };
+        too_late.cancel();
+        made.await.ok()?
+    }
+
+    /// The id of the container that was made ahead, if it is the one `wanted`. Any other is removed, to free its name.
+    pub(super) async fn take_ahead(&self, op: usize, wanted: Option<(&ContainerSpec, &str)>) -> Option<String> {
+        let Made { spec, image_id, id } = self.settle_ahead(op).await?;
+        let mut id = id.filter(|_| wanted == Some((&spec, &image_id)));
+        // `docker container prune` takes a waiting container for a stopped one.
+        if let Some(made) = &id
+            && matches!(self.node.engine.find_container(made).await, Ok(None))
+        {
+            id = None;
+        }
+        if id.is_none() {
+            self.launcher.remove(&self.host_name(op)).await;
+        }
+        id
+    }
+
+    /// For an op that has ended, or will never start.
+    pub(super) fn discard_ahead(self: &Arc<Self>, op: usize) {
+        let run = self.clone();
+        self.background.spawn(async move { run.take_ahead(op, None).await });
+    }
+}

@@ -1,0 +1,138 @@
+//! A running job, as its ops share it.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_engine::ContainerPolicy;
+use berth_engine::gpu::Gpu;
+use berth_job::endpoint::Site;
+use berth_job::schedule::Schedule;
+use berth_job::state::{FlowState, JobPhase};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OnceCell, watch};
+
+use super::ahead::Ahead;
+use super::background::Background;
+use super::images::JobImages;
+use super::launcher::Launcher;
+use super::network::JobNetwork;
+use super::resources::JobResources;
+use super::scope::JobScope;
+use super::state::JobState;
+use super::volumes::JobVolumes;
+use crate::images::Requester;
+use crate::results::ResultBudget;
+use crate::{Control, Deadline, EngineRetry, Events, Job, Node, Overrides, Result};
+
+/// All that the runner is told of a job beside its definition.
+pub struct RunOptions {
+    /// Whose job it is. Only jobs of one owner share a deployment's URL.
+    pub owner: String,
+    pub timeout: Option<Duration>,
+    pub fail_fast: bool,
+    /// Where the job's URLs are served.
+    pub site: Site,
+    /// What private URLs are derived from.
+    pub url_secret: String,
+    pub published: Vec<Published>,
+    pub overrides: Option<Overrides>,
+    /// Whether the job is to outlive this process. That costs an fsync and the engine's log for each container.
+    pub is_resumable: bool,
+    /// Whether an earlier process has run a part of the job.
+    pub is_resumed: bool,
+    /// The phase that the job enters when it has its outcome.
+    pub next_phase: JobPhase,
+}
+
+/// A port that the operator wants at an address of their own.
+pub struct Published {
+    pub op: usize,
+    pub port: u16,
+    /// Is told where the port is, while the op's container runs.
+    pub address: watch::Sender<Option<SocketAddr>>,
+}
+
+/// The parts of one running job. Each has its own lock, and none is held while another is taken.
+pub(super) struct Run {
+    scope: JobScope,
+    pub job: Job,
+    pub options: RunOptions,
+    pub control: Control,
+    pub state: JobState,
+    /// Tells the schedule's loop that the job's owner has changed the schedule.
+    pub steered: Notify,
+    pub launcher: Launcher,
+    pub network: JobNetwork,
+    pub images: JobImages,
+    pub volumes: JobVolumes,
+    pub resources: JobResources,
+    pub results: ResultBudget,
+    /// The job's GPUs, smallest first.
+    pub gpus: OnceCell<Vec<Gpu>>,
+    /// The containers that are made before their ops' turns, by op.
+    pub ahead: Mutex<HashMap<usize, Ahead>>,
+}
+
+impl Deref for Run {
+    type Target = JobScope;
+
+    fn deref(&self) -> &JobScope {
+        &self.scope
+    }
+}
+
+impl Run {
+    pub fn new(
+        node: Arc<Node>,
+        job: Job,
+        flow: FlowState,
+        options: RunOptions,
+        control: Control,
+        events: Events,
+    ) -> Result<Self> {
+        let retry = EngineRetry::new(node.engine.clone(), options.is_resumable.then(|| control.kill.clone()));
+        let scope = JobScope {
+            id: flow.id.clone(),
+            node: node.clone(),
+            events: events.clone(),
+            retry,
+            background: Background::default(),
+        };
+        // The operator's own jobs may use the images that are only on the engine.
+        let requester = match &options.overrides {
+            Some(_) => Requester::Task,
+            None if options.owner == node.key.address() => Requester::OperatorsJob,
+            None => Requester::StrangersJob,
+        };
+        let with_results = job.definition.ops.iter().enumerate().filter(|(_, op)| op.results.is_some());
+        Ok(Self {
+            results: ResultBudget::new(&node.home, &scope.id, with_results.map(|(position, _)| position)),
+            state: JobState::load(node.store.clone(), flow, Schedule::new(&job.plan, options.fail_fast), events)?,
+            steered: Notify::new(),
+            launcher: Launcher::new(scope.clone(), options.overrides.as_ref(), options.is_resumable)?,
+            network: JobNetwork::new(scope.clone(), options.overrides.is_none()),
+            images: JobImages::new(scope.clone(), requester),
+            volumes: JobVolumes::new(scope.clone()),
+            resources: JobResources::new(scope.clone()),
+            gpus: OnceCell::new(),
+            ahead: Mutex::default(),
+            scope,
+            job,
+            options,
+            control,
+        })
+    }
+
+    /// The whole job's deadline.
+    pub fn deadline(&self) -> Deadline<'_> {
+        Deadline { store: &self.node.store, timeout: self.options.timeout, start: self.state.lock().flow.start_time }
+    }
+
+    /// The policy for an op's containers.
+    pub fn policy(&self, op: usize) -> ContainerPolicy {
+        self.launcher.policy(self.job.ops.get(op).map(|op| op.capacity).unwrap_or_default())
+    }
+}

@@ -1,0 +1,69 @@
+//! A running job's GPUs: the ones that it leased when it started, which its ops share.
+
+use berth_engine::gpu::GpuRequest;
+use berth_job::Diagnostic;
+use berth_job::event::{Event, Phase};
+use berth_job::state::{ErrorEvent, OpError};
+
+use super::context::Run;
+use crate::{GpuClaim, GpuDemand, JobNeeds};
+
+const WAITING: &str = "waiting for GPUs: ";
+
+fn failed(cause: Diagnostic) -> OpError {
+    OpError::during(ErrorEvent::Resource, "get a GPU", cause)
+}
+
+impl Run {
+    /// Checked again, since a literal may have changed what the op asks.
+    pub(super) async fn claim_gpus(&self, op: usize, demand: Option<GpuDemand>) -> Result<Option<GpuClaim>, OpError> {
+        let Some(demand) = demand else { return Ok(None) };
+        let mut needs = JobNeeds::of(&self.job).gpus;
+        needs.of_ops.push(demand);
+        let claim = self.node.gpus.claim(&needs).await.map_err(failed)?;
+        let warning = match &claim {
+            None => Some("it asks for a GPU, and runs without one because of `--gpu none`".to_owned()),
+            Some(claim) => {
+                claim.ignored.as_ref().map(|lack| format!("{lack}; the operator chose to run it all the same"))
+            }
+        };
+        if let Some(warning) = warning {
+            self.state.update_op(op, |state| state.gpus = Some(Vec::new()));
+            self.state.warn(op, warning);
+        }
+        Ok(claim)
+    }
+
+    pub(super) async fn lease_gpus(
+        &self,
+        op: usize,
+        demand: GpuDemand,
+        claim: &GpuClaim,
+    ) -> Result<GpuRequest, OpError> {
+        let announce = |phase| self.events.send(Event::Phase { op, phase });
+        // In its state too, for `berth jobs`, and in case its time runs out meanwhile.
+        let note = |holders: Option<&str>| {
+            self.state.update_op(op, |state| {
+                state.warnings.retain(|warning| !warning.starts_with(WAITING));
+                state.warnings.extend(holders.map(|holders| format!("{WAITING}{holders}")));
+            });
+        };
+        let waiting = |holders: String| {
+            note(Some(&holders));
+            announce(Phase::WaitingForGpus { holders });
+        };
+        let lease = || self.node.gpus.lease(&self.id, claim, waiting);
+        let held = self.gpus.get_or_try_init(lease).await.map_err(failed)?;
+        note(None);
+        if claim.ignored.is_none() && !demand.is_met_by(held) {
+            let message = "a literal made this op ask for more than its job has leased";
+            let help = "write `gpu` and `required_vram` out, so that they are known from the start";
+            return Err(failed(Diagnostic::invalid(message, help)));
+        }
+        let uuids: Vec<String> = demand.share(held).iter().map(|gpu| gpu.uuid.clone()).collect();
+        self.state.update_op(op, |state| state.gpus = Some(uuids.clone()));
+        announce(Phase::Preparing);
+        let request = || self.node.engine.gpu_request(uuids.clone(), self.node.config.gpus.docker_driver);
+        self.retry.call(request).await.map_err(|cause| failed(cause.into()))
+    }
+}

@@ -1,0 +1,127 @@
+//! The runner: takes a job from its first record to its last cleanup.
+
+mod ahead;
+mod background;
+mod catch_up;
+mod container;
+mod context;
+mod create;
+mod gpus;
+mod handle;
+mod host;
+mod images;
+mod launcher;
+mod literals;
+mod network;
+mod op;
+mod relay;
+mod resources;
+mod scope;
+mod service;
+mod start;
+mod state;
+mod tunnel;
+mod turns;
+mod volumes;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use berth_job::state::FlowState;
+use berth_job::units::now_ms;
+use futures_util::future::join_all;
+
+use self::context::Run;
+pub use self::context::{Published, RunOptions};
+pub use self::handle::{OpProgress, Operations, RunHandle, RunningOp, Steer, SteerError};
+pub use self::state::{JobSnapshot, image_id_of};
+use crate::limits::DefaultLimits;
+use crate::validate::CheckedOp;
+use crate::{Control, Events, Job, JobNeeds, MachineLimits, Node, Result};
+
+/// Runs one job that is in the database. The caller holds the job's lock.
+pub struct Runner(Arc<Run>);
+
+impl Runner {
+    /// Reads the job's stored state, and makes nothing yet.
+    pub fn new(
+        node: Arc<Node>,
+        job: Job,
+        flow: FlowState,
+        options: RunOptions,
+        control: Control,
+        events: Events,
+    ) -> Result<Self> {
+        Run::new(node, job, flow, options, control, events).map(Arc::new).map(Self)
+    }
+
+    pub fn handle(&self) -> RunHandle {
+        RunHandle(self.0.clone())
+    }
+
+    /// Fetches the images and resources of the ops that have not begun. It may start while the job waits, and should
+    /// go on beside [`Self::run`]. A failure is left for its op to meet and report.
+    pub async fn prefetch(&self) -> Infallible {
+        let run = &self.0;
+        let of_op = async |(index, op): (usize, &CheckedOp)| {
+            let images = join_all(op.images.iter().map(|(image, login)| run.images.get(index, image, login.as_ref())));
+            let resources = op.resources.iter().chain(&run.launcher.host_resources);
+            tokio::join!(images, join_all(resources.map(|resource| run.resources.get(index, resource))));
+        };
+        let has_runtime = run.node.config.containers.trusted_execution_runtime.is_some();
+        let is_waiting = run.state.lock().flow.is_unstarted();
+        let is_wanted = |(index, op): &(usize, &CheckedOp)| {
+            let starts_at_once =
+                run.job.plan.ops.get(*index).is_some_and(|op| op.stage == 0 && op.depends_on.is_empty());
+            let has_begun = run.state.op(*index).is_none_or(|state| state.start_time.or(state.end_time).is_some());
+            (has_runtime || !op.wants_trusted_execution) && !has_begun && (is_waiting || !starts_at_once)
+        };
+        join_all(run.job.ops.iter().enumerate().filter(is_wanted).map(of_op)).await;
+        std::future::pending().await
+    }
+
+    /// Takes up the start time and the reservation that the job got when it was admitted.
+    pub async fn begin(&self, flow: FlowState) -> Result<()> {
+        let run = &self.0;
+        let machine = run.node.engine.machine().await.ok().map(MachineLimits);
+        let processes = run.node.store.reservation_of(&run.id)?.map(|reservation| reservation.processes);
+        run.launcher.limits.get_or_init(|| DefaultLimits::new(machine, processes, JobNeeds::of(&run.job).parallel_ops));
+        run.state.lock().flow = flow;
+        if run.options.is_resumed {
+            run.launcher.note_strays();
+        }
+        if run.job.ops.iter().any(|op| op.has_image) {
+            run.network.prepare();
+        }
+        Ok(())
+    }
+
+    /// Runs the ops of a job that has begun, and stores its outcome.
+    pub async fn run(&self) {
+        let run = &self.0;
+        let early = turns::run_schedule(run).await;
+        // Ops may have ended long before, while the daemon or the engine was down.
+        let last_end = run.state.lock().ops.iter().filter_map(|op| op.end_time).max();
+        let end_time = last_end.filter(|_| run.options.is_resumable && early.is_none()).unwrap_or_else(now_ms);
+        run.state.finish(early, end_time, run.options.next_phase);
+    }
+
+    /// Removes what the job has made on the engine, and gives its last state.
+    pub async fn clean_up(self) -> JobSnapshot {
+        let run = &self.0;
+        let cleaner = &run.node.cleaner;
+        run.background.finish().await;
+        let clean_up = || async {
+            if run.launcher.may_have_strays() {
+                cleaner.remove_all(&run.id).await
+            } else {
+                cleaner.release(&run.id).await
+            }
+        };
+        if let Err(cause) = run.retry.call(clean_up).await {
+            let error = cause.context("cannot clean up").with_help("the next `berth run` or `berth prune` tries again");
+            run.events.warn(None, error.to_string());
+        }
+        run.state.snapshot()
+    }
+}

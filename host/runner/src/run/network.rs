@@ -1,0 +1,81 @@
+//! A running job's network, which is leased from the pool when it is first needed, and its firewall rules.
+
+use std::sync::OnceLock;
+
+use berth_engine::Network;
+use berth_engine::firewall::Guarded;
+use berth_job::Diagnostic;
+use berth_job::state::{ErrorEvent, OpError};
+
+use super::background::Pending;
+use super::scope::JobScope;
+
+struct Setup {
+    /// Enough to create a container.
+    leased: Pending<Network>,
+    /// Needed to start one.
+    guarded: Pending<()>,
+}
+
+pub(super) struct JobNetwork {
+    scope: JobScope,
+    /// `None` for a job whose containers have loopback alone.
+    setup: Option<OnceLock<Setup>>,
+}
+
+fn failed(cause: Diagnostic) -> OpError {
+    OpError::during(ErrorEvent::Resource, "set up the job's network", cause)
+}
+
+fn begin(scope: &JobScope) -> Setup {
+    let JobScope { id, node, retry, .. } = scope.clone();
+    let leased = scope.background.share(async move { retry.call(|| node.networks.lease(&id)).await.map_err(failed) });
+    let JobScope { id, node, retry, events, .. } = scope.clone();
+    let network = leased.clone();
+    let guarded = scope.background.share(async move {
+        let network = network.await?;
+        if node.engine.guards_each_start() {
+            return Ok(());
+        }
+        retry.call(|| node.networks.guard(&network, Guarded::Job(&id), &events)).await.map_err(failed)
+    });
+    Setup { leased, guarded }
+}
+
+impl JobNetwork {
+    pub fn new(scope: JobScope, is_wanted: bool) -> Self {
+        Self { scope, setup: is_wanted.then(OnceLock::new) }
+    }
+
+    fn setup(&self) -> Option<&Setup> {
+        Some(self.setup.as_ref()?.get_or_init(|| begin(&self.scope)))
+    }
+
+    /// Begins to set the network up, so that it is ready sooner.
+    pub fn prepare(&self) {
+        self.setup();
+    }
+
+    pub async fn get(&self) -> Result<Option<Network>, OpError> {
+        match self.setup() {
+            Some(setup) => setup.leased.clone().await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Waits for the firewall rules that are set once for the whole job.
+    pub async fn guard_job(&self) -> Result<(), OpError> {
+        match self.setup() {
+            Some(setup) => setup.guarded.clone().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Waits for all the rules that a container needs before it may start.
+    pub async fn guard(&self, container: &str) -> Result<(), OpError> {
+        let JobScope { node, retry, events, .. } = &self.scope;
+        self.guard_job().await?;
+        let Some(network) = self.get().await?.filter(|_| node.engine.guards_each_start()) else { return Ok(()) };
+        retry.call(|| node.networks.guard(&network, Guarded::Container(container), events)).await.map_err(failed)
+    }
+}

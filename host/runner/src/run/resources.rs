@@ -1,0 +1,91 @@
+//! A running job's resources: fetched once for the whole job, and mounted at their targets.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use berth_cache::{FetchError, Fetched};
+use berth_engine::Mount;
+use berth_job::history::What;
+use berth_job::state::{ErrorEvent, OpError};
+use berth_store::Tree;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use super::scope::JobScope;
+use crate::artifacts::{FetchOwner, PlannedResource};
+
+pub(super) struct JobResources {
+    scope: JobScope,
+    /// By each resource's key.
+    fetched: Mutex<HashMap<String, Arc<OnceCell<Fetched>>>>,
+}
+
+impl JobResources {
+    pub fn new(scope: JobScope) -> Self {
+        Self { scope, fetched: Mutex::default() }
+    }
+
+    fn owner(&self, op: usize) -> Arc<FetchOwner> {
+        let JobScope { id, node, events, .. } = self.scope.clone();
+        let artifacts = node.artifacts.clone();
+        Arc::new(FetchOwner { artifacts, engine: Some(node.engine.clone()), events, job: Some(id), op: Some(op) })
+    }
+
+    pub async fn get(&self, op: usize, PlannedResource { want, .. }: &PlannedResource) -> Result<Fetched, OpError> {
+        let JobScope { node, events, .. } = &self.scope;
+        let cell = self.fetched.lock().entry(want.key.clone()).or_default().clone();
+        let fetch = || async {
+            events.mark(Some(op), What::Fetching, &want.name);
+            let fetched = node.artifacts.cache.fetch(want.clone(), self.owner(op)).await?;
+            events.mark(Some(op), What::Fetched, &want.name);
+            Ok(fetched)
+        };
+        let failed = |error: FetchError| {
+            OpError::during(ErrorEvent::Resource, format_args!("get the resource {}", want.name), error)
+        };
+        cell.get_or_try_init(fetch).await.cloned().map_err(failed)
+    }
+
+    /// One mount for each target. `beside` are the container's other mounts.
+    pub(super) async fn mounts(
+        &self,
+        op: usize,
+        resources: &[(PlannedResource, Tree)],
+        beside: &[Mount],
+    ) -> Result<Vec<Mount>, OpError> {
+        let mut targets: BTreeMap<&str, (Vec<Tree>, bool)> = BTreeMap::new();
+        for (planned, tree) in resources {
+            let (trees, is_writable) = targets.entry(planned.target.as_deref().unwrap_or_default()).or_default();
+            trees.push(tree.clone());
+            *is_writable |= planned.is_writable;
+        }
+        let all: Vec<&str> = targets.keys().copied().chain(beside.iter().map(|mount| mount.target.as_str())).collect();
+        let mut mounts = Vec::new();
+        for (target, (trees, is_writable)) in targets {
+            let failed = |error: FetchError| {
+                OpError::during(ErrorEvent::Resource, format_args!("mount resources at {target}"), error)
+            };
+            if beside.iter().any(|mount| mount.target == target) {
+                return Err(failed(FetchError::refused("a volume is mounted there")));
+            }
+            let within = all
+                .iter()
+                .filter_map(|other| Some(other.strip_prefix(target)?.strip_prefix('/')?.to_owned()))
+                .collect();
+            let folder = self
+                .scope
+                .node
+                .artifacts
+                .cache
+                .mountable(trees, within, is_writable, self.owner(op))
+                .await
+                .map_err(failed)?;
+            mounts.push(Mount {
+                source: folder.to_string_lossy().into(),
+                target: target.into(),
+                read_only: !is_writable,
+            });
+        }
+        Ok(mounts)
+    }
+}

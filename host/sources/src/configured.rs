@@ -1,0 +1,101 @@
+//! The sources that `berth.toml` names. A new kind of source is added here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_doctor::DoctorReport;
+use berth_job::Diagnostic;
+use berth_job::state::EarlyEnd;
+use berth_manager::JobManager;
+use berth_runner::Node;
+use berth_store::JobOrigin;
+use futures_util::future::join_all;
+
+use crate::flashml::Coordinator;
+use crate::nats::FleetSource;
+use crate::source::JobSource;
+use crate::{Result, StopReason, WorkControl, WorkLoop};
+
+/// A daemon has other duties, so after trouble it stays and looks again.
+const RETRY_INTERVAL: Duration = Duration::from_secs(60);
+
+pub enum ConfiguredSource {
+    FlashMl(Box<Coordinator>),
+    Nats(Box<FleetSource>),
+}
+
+impl ConfiguredSource {
+    /// Every source that `[work]` names. Nothing is connected to yet.
+    pub fn all(node: &Node) -> Result<Vec<Self>, Diagnostic> {
+        let settings = &node.config.work;
+        let mut all = Vec::new();
+        if let Some(url) = &settings.coordinator {
+            all.push(Self::FlashMl(Coordinator::new(node, url)?.into()));
+        }
+        if let Some(url) = &settings.nats {
+            all.push(Self::Nats(FleetSource::new(node, url)?.into()));
+        }
+        Ok(all)
+    }
+
+    fn name(&self) -> &str {
+        match self {
+            Self::FlashMl(source) => source.name(),
+            Self::Nats(source) => source.name(),
+        }
+    }
+
+    /// Works until the loop is drained, has had its number of tasks, or cannot go on.
+    pub async fn feed(self, work_loop: &Arc<WorkLoop>) -> Result<(), StopReason> {
+        match self {
+            Self::FlashMl(source) => work_loop.work(*source).await,
+            Self::Nats(source) => work_loop.work(*source).await,
+        }
+    }
+}
+
+pub fn log_failed_checks(report: &DoctorReport) {
+    for check in report.failures() {
+        let fix = check.finding.fix.as_deref().unwrap_or_default();
+        tracing::error!(check = check.title(), detail = check.finding.detail, fix, "this node cannot work; fix: {fix}");
+    }
+}
+
+/// Takes work from each of `sources` until the daemon has been drained.
+pub async fn work_for_daemon(manager: &Arc<JobManager>, sources: Vec<ConfiguredSource>) {
+    // A job whose source is no longer configured has no one to renew its lease or take its result.
+    for job in manager.all_active().iter().filter(|job| job.origin == JobOrigin::Source) {
+        if let Ok(name) = manager.node().store.unsettled_source_of(&job.id)
+            && !sources.iter().any(|source| Some(source.name()) == name.as_deref())
+        {
+            job.control.fail(EarlyEnd::Quit, "the node no longer works for this job's source".into());
+        }
+    }
+    join_all(sources.into_iter().map(|source| keep_working(manager, source))).await;
+}
+
+async fn keep_working(manager: &Arc<JobManager>, source: ConfiguredSource) {
+    let name = source.name().to_owned();
+    let mut next = Ok(Some(source));
+    loop {
+        let stopped = match next {
+            Ok(Some(source)) => {
+                source.feed(&WorkLoop::new(manager.clone(), WorkControl::new(manager.draining(), None))).await
+            }
+            Ok(None) => return,
+            Err(error) => Err(StopReason::Denied(error)),
+        };
+        match stopped {
+            Ok(()) => {}
+            Err(StopReason::Unfit(report)) => log_failed_checks(&report),
+            Err(StopReason::Denied(Diagnostic { message, help, .. })) => {
+                tracing::error!(help, "taking no work for a minute: {message}");
+            }
+        }
+        if manager.draining().run_until_cancelled(tokio::time::sleep(RETRY_INTERVAL)).await.is_none() {
+            return;
+        }
+        // The operator may have stored a new token meanwhile.
+        next = ConfiguredSource::all(&manager.node()).map(|all| all.into_iter().find(|source| source.name() == name));
+    }
+}

@@ -1,0 +1,352 @@
+//! The work loop, which is the same for every source: it checks the node, announces it, and claims work while it has slots.
+
+use std::convert::Infallible;
+use std::num::NonZeroU64;
+use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use berth_config::WorkSettings;
+use berth_doctor::{DoctorReport, Fitness};
+use berth_job::Diagnostic;
+use berth_job::state::EarlyEnd;
+use berth_manager::JobManager;
+use berth_store::{Lock, Recovery};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::attend::{Attendant, History};
+use crate::source::{Attempt, JobSource, NodeSnapshot, Settlement, Ticket};
+use crate::{Activity, Result, RunningTask, SourceError, WorkStatus};
+
+const HEARTBEAT: Duration = Duration::from_secs(5);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The pauses between claims that find nothing, and between calls that fail.
+const WHILE_IDLE: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(125))
+    .with_max_delay(MAX_POLL_INTERVAL)
+    .without_max_times();
+const AFTER_ERRORS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(1))
+    .with_max_delay(Duration::from_secs(30))
+    .without_max_times();
+
+/// Why work has ended unasked.
+#[derive(Clone)]
+pub enum StopReason {
+    Unfit(Arc<DoctorReport>),
+    /// The source refuses this node.
+    Denied(Diagnostic),
+}
+
+/// Ends the work of one loop, or of several together.
+pub struct WorkControl {
+    /// Claim no more, and finish.
+    pub drain: CancellationToken,
+    /// Comes after `drain`: kill what runs, and give it back.
+    pub hand_back: CancellationToken,
+    /// Has a permit for each result that is still wanted and that no task is working on.
+    wanted: Arc<Semaphore>,
+    results_left: AtomicU64,
+}
+
+impl WorkControl {
+    /// With `max_tasks`, the work drains once the sources have taken that many results.
+    pub fn new(drain: CancellationToken, max_tasks: Option<NonZeroU64>) -> Arc<Self> {
+        let max_tasks = max_tasks.map_or(u64::MAX, NonZeroU64::get);
+        let permits = usize::try_from(max_tasks).unwrap_or(usize::MAX).min(Semaphore::MAX_PERMITS);
+        Arc::new(Self {
+            drain,
+            hand_back: CancellationToken::new(),
+            wanted: Semaphore::new(permits).into(),
+            results_left: max_tasks.into(),
+        })
+    }
+
+    fn count_result(&self, permit: OwnedSemaphorePermit) {
+        permit.forget();
+        if self.results_left.fetch_sub(1, Ordering::SeqCst) == 1 {
+            self.drain.cancel();
+        }
+    }
+
+    fn permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.wanted.clone().try_acquire_owned().ok()
+    }
+}
+
+/// Takes work from one source.
+pub struct WorkLoop {
+    manager: Arc<JobManager>,
+    control: Arc<WorkControl>,
+    settings: WorkSettings,
+    background: TaskTracker,
+    status: Mutex<WorkStatus>,
+    report: Mutex<Arc<DoctorReport>>,
+    stop_reason: OnceLock<StopReason>,
+    /// Says that the source should hear from the node now.
+    has_changed: Notify,
+}
+
+impl WorkLoop {
+    pub fn new(manager: Arc<JobManager>, control: Arc<WorkControl>) -> Arc<Self> {
+        Arc::new(Self {
+            settings: manager.node().config.work.clone(),
+            manager,
+            control,
+            background: TaskTracker::new(),
+            status: Mutex::default(),
+            report: Mutex::default(),
+            stop_reason: OnceLock::new(),
+            has_changed: Notify::new(),
+        })
+    }
+
+    pub fn status(&self) -> WorkStatus {
+        self.status.lock().clone()
+    }
+
+    fn snapshot(&self) -> NodeSnapshot {
+        NodeSnapshot { node: self.manager.node(), report: self.report.lock().clone(), manager: self.manager.clone() }
+    }
+
+    fn stop_for(&self, reason: StopReason) {
+        self.stop_reason.get_or_init(|| reason);
+        self.control.drain.cancel();
+    }
+
+    /// Works until it is drained, has had its number of tasks, or cannot go on.
+    pub(crate) async fn work<S: JobSource>(self: &Arc<Self>, source: S) -> Result<(), StopReason> {
+        let source = Arc::new(source);
+        *self.status.lock() =
+            WorkStatus { source: source.name().into(), slots: self.settings.slots.get(), ..WorkStatus::default() };
+        let _lock = self.lock(source.name()).map_err(StopReason::Denied)?;
+        let mut tasks = JoinSet::new();
+        // A lease that is adopted cannot wait for the checks.
+        let left = self.adopt(&mut tasks, &source).map_err(StopReason::Denied)?;
+        // The checks tell of an engine that cannot be swept.
+        self.manager.node().cleaner.sweep().await.ok();
+        self.examine::<S>().await;
+        if self.control.drain.run_until_cancelled(self.join(&*source)).await.is_some() {
+            for (ticket, outcome) in left {
+                self.begin(&mut tasks, &source, ticket, History::Left(outcome), self.control.permit());
+            }
+            tokio::select! {
+                () = self.take_work(&mut tasks, &source) => {}
+                never = self.keep_announcing(&*source) => match never {},
+            }
+            tokio::time::timeout(LEAVE_TIMEOUT, source.leave()).await.ok();
+        }
+        tasks.join_all().await;
+        self.background.close();
+        self.background.wait().await;
+        self.stop_reason.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// With this lock, whatever is stored for the source is this process's to answer for.
+    fn lock(&self, source: &str) -> Result<Lock, Diagnostic> {
+        let home = &self.manager.node().home;
+        home.lock_role(&format!("work-{:.16}", berth_cache::fingerprint([source])))?.ok_or_else(|| {
+            let message = format!("another process on {} works for {source} already", home.path().display());
+            Diagnostic::invalid(message, "give that one more --slots, or name another folder with --config")
+        })
+    }
+
+    /// Goes on with the leases whose jobs this daemon has resumed. Gives the others that earlier processes left.
+    fn adopt<S: JobSource>(
+        self: &Arc<Self>,
+        tasks: &mut JoinSet<()>,
+        source: &Arc<S>,
+    ) -> Result<Vec<Assignment<S>>, Diagnostic> {
+        let node = self.manager.node();
+        let mut left = Vec::new();
+        for (ticket, outcome) in node.store.unsettled_assignments::<S::Ticket, S::Outcome>(source.name())? {
+            let record = node.store.job(ticket.job())?.filter(|record| record.recovery == Recovery::Resume);
+            match record.filter(|_| outcome.is_none()) {
+                Some(_) if self.manager.recovery() == Recovery::Resume => {
+                    self.begin(tasks, source, ticket, History::Adopted, self.control.permit());
+                    continue;
+                }
+                // Only a daemon can resume the job, so it is swept and handed back.
+                Some(_) => node.store.abandon_job(ticket.job(), &node.engine.key())?,
+                None => {}
+            }
+            left.push((ticket, outcome));
+        }
+        Ok(left)
+    }
+
+    async fn examine<S: JobSource>(&self) {
+        let before = std::mem::replace(&mut self.status.lock().activity, Activity::Checking);
+        let report = Arc::new(berth_doctor::examine(&self.manager.node(), S::SCOPE, &self.background).await);
+        let fitness = report.fitness();
+        for check in report.failures().filter(|_| fitness == Fitness::Reduced) {
+            tracing::warn!(fix = check.finding.fix, "working without {}: {}", check.title(), check.finding.detail);
+        }
+        match fitness {
+            Fitness::Unfit => self.stop_for(StopReason::Unfit(report)),
+            Fitness::Fit | Fitness::Reduced => *self.report.lock() = report,
+        }
+        let mut status = self.status.lock();
+        (status.activity, status.streak) = (before, 0);
+    }
+
+    /// Whether the source has heard.
+    async fn announce(&self, source: &impl JobSource) -> bool {
+        let answer = source.announce(&self.snapshot(), &self.status()).await;
+        let Some(node) = self.note(answer) else { return false };
+        let mut status = self.status.lock();
+        (status.node, status.heartbeat) = (Some(node), Some(Instant::now()));
+        true
+    }
+
+    /// Says once that the source is in trouble, and once that it is back.
+    fn note<T>(&self, answer: Result<T>) -> Option<T> {
+        let before = std::mem::replace(&mut self.status.lock().trouble, answer.as_ref().err().map(ToString::to_string));
+        match &answer {
+            Err(SourceError::Denied(refusal)) => self.stop_for(StopReason::Denied(refusal.clone())),
+            Err(cause) if before.is_none() => tracing::warn!("{cause}; trying again"),
+            Ok(_) if before.is_some() => tracing::info!("the source answers again"),
+            _ => {}
+        }
+        answer.ok()
+    }
+
+    async fn join(&self, source: &impl JobSource) {
+        self.status.lock().activity = Activity::Joining;
+        for pause in AFTER_ERRORS.build() {
+            if self.announce(source).await {
+                break;
+            }
+            tokio::time::sleep(pause).await;
+        }
+        let (gpus, mut status) = (self.report.lock().gpus.len(), self.status.lock());
+        status.activity = Activity::Working;
+        tracing::info!(source = status.source, node = status.node, slots = status.slots, gpus, "working");
+    }
+
+    async fn keep_announcing(&self, source: &impl JobSource) -> Infallible {
+        loop {
+            tokio::time::timeout(HEARTBEAT, self.has_changed.notified()).await.ok();
+            self.announce(source).await;
+        }
+    }
+
+    fn begin<S: JobSource>(
+        self: &Arc<Self>,
+        tasks: &mut JoinSet<()>,
+        source: &Arc<S>,
+        ticket: S::Ticket,
+        history: History<S::Outcome>,
+        permit: Option<OwnedSemaphorePermit>,
+    ) {
+        let job = ticket.job().to_owned();
+        let task = RunningTask {
+            label: ticket.label(),
+            attempt: ticket.attempt(),
+            since: Instant::now(),
+            gpus: ticket.gpus(),
+        };
+        let news = match history {
+            History::Claimed => "claimed",
+            History::Adopted => "adopted",
+            History::Left(_) => "left by an earlier start",
+        };
+        tracing::info!(task = task.label, attempt = task.attempt, job, "{news}");
+        self.status.lock().running.insert(job.clone(), task);
+        let attendant = Attendant {
+            source: source.clone(),
+            ticket: Arc::new(ticket),
+            manager: self.manager.clone(),
+            attempt: Attempt {
+                node: self.manager.node(),
+                lost: CancellationToken::new(),
+                background: self.background.clone(),
+            },
+            hand_back: self.control.hand_back.clone(),
+        };
+        let this = self.clone();
+        tasks.spawn(async move {
+            let attended = AssertUnwindSafe(attendant.attend(history)).catch_unwind().await;
+            if let Ok(Err(refusal)) = &attended {
+                this.stop_for(StopReason::Denied(refusal.clone()));
+            }
+            // After a panic nothing renews the job's lease, so it must not run on.
+            if let Some(job) = this.manager.active(&job).filter(|_| attended.is_err()) {
+                job.control.end_now(EarlyEnd::Quit);
+            }
+            let settlement = attended.ok().and_then(Result::ok).unwrap_or(Settlement::Kept);
+            this.status.lock().count(&job, &settlement);
+            if let Some(permit) = permit.filter(|_| settlement.is_final()) {
+                this.control.count_result(permit);
+            }
+        });
+    }
+
+    async fn take_work<S: JobSource>(self: &Arc<Self>, tasks: &mut JoinSet<()>, source: &Arc<S>) {
+        let WorkControl { drain, hand_back, .. } = &*self.control;
+        let max_streak = self.settings.max_consecutive_failures;
+        let mut idle = WHILE_IDLE.build();
+        let mut errors = AFTER_ERRORS.build();
+        while !drain.is_cancelled() {
+            let status = self.status();
+            if max_streak != 0 && status.streak >= max_streak {
+                tracing::warn!("{} failures in a row; checking this node again", status.streak);
+                self.examine::<S>().await;
+                self.announce(&**source).await;
+                continue;
+            }
+            let permit = self.control.permit().filter(|_| tasks.len() < status.slots);
+            let rest =
+                status.rest.as_ref().map_or(Duration::ZERO, |rest| rest.length.saturating_sub(rest.since.elapsed()));
+            let mut is_idle = false;
+            let pause = match permit {
+                None => Some(MAX_POLL_INTERVAL),
+                Some(_) if !rest.is_zero() => Some(rest),
+                Some(_) if !self.manager.node().engine.answers().await => {
+                    tracing::warn!("the engine does not answer, so nothing is claimed");
+                    drain.run_until_cancelled(tokio::time::sleep(errors.next().unwrap_or_default())).await;
+                    self.status.lock().streak += 1;
+                    continue;
+                }
+                Some(permit) => {
+                    let claimed = hand_back.run_until_cancelled(source.claim(&self.snapshot(), &status)).await;
+                    match claimed.and_then(|claimed| self.note(claimed)) {
+                        Some(Some(ticket)) => {
+                            self.begin(tasks, source, ticket, History::Claimed, Some(permit));
+                            idle = WHILE_IDLE.build();
+                            errors = AFTER_ERRORS.build();
+                            continue;
+                        }
+                        Some(None) => {
+                            errors = AFTER_ERRORS.build();
+                            is_idle = true;
+                            idle.next()
+                        }
+                        None => errors.next(),
+                    }
+                }
+            };
+            tokio::select! {
+                biased;
+                Some(_) = tasks.join_next() => {}
+                () = drain.cancelled() => {}
+                () = source.news(), if is_idle => {}
+                () = tokio::time::sleep(pause.unwrap_or(MAX_POLL_INTERVAL)) => {}
+            }
+        }
+        self.status.lock().activity = Activity::Draining;
+        self.has_changed.notify_one();
+        while tasks.join_next().await.is_some() {}
+    }
+}
+
+/// A stored lease, with its outcome if it has one.
+type Assignment<S> = (<S as JobSource>::Ticket, Option<<S as JobSource>::Outcome>);

@@ -1,0 +1,51 @@
+//! Finds the jobs that have been kept for long enough, and removes them.
+
+use rusqlite::params;
+
+use crate::{JobOrigin, Result, Store};
+
+/// A job that is finished and cleaned up, and whose source has its result.
+const REMOVABLE: &str = "finished_at IS NOT NULL AND cleaned
+    AND id NOT IN (SELECT job FROM assignments WHERE settled_at IS NULL)";
+
+/// How long the finished jobs of one origin are kept. Times are Unix milliseconds.
+pub struct Retention {
+    pub origin: JobOrigin,
+    /// A job that finished before this time goes.
+    pub finished_before: i64,
+    /// A job that is not among this many of the last to finish goes too, unless its result is on offer.
+    pub max_count: Option<u32>,
+    /// The count spares a job that finished after this time, whose result may not have been read yet.
+    pub spared_since: i64,
+}
+
+impl Store {
+    /// Up to 200 of the jobs that `retention` no longer keeps.
+    pub fn expired_jobs(&self, retention: &Retention) -> Result<Vec<String>> {
+        let sql = format!(
+            "SELECT id FROM jobs WHERE origin = ?1 AND {REMOVABLE} AND (NOT is_offered OR finished_at < ?2)
+             AND finished_at < max(?2, min(?4, coalesce((
+                 SELECT finished_at + 1 FROM jobs WHERE origin = ?1 AND finished_at IS NOT NULL AND ?3 IS NOT NULL
+                 ORDER BY finished_at DESC LIMIT 1 OFFSET coalesce(?3, 0)), 0)))
+             LIMIT 200"
+        );
+        let Retention { origin, finished_before, max_count, spared_since } = retention;
+        self.rows(&sql, params![origin.name(), finished_before, max_count, spared_since], |row| row.get(0))
+    }
+
+    /// The jobs whose logs may be evicted, each with its owner, oldest first.
+    pub fn jobs_with_evictable_logs(&self) -> Result<Vec<(String, Option<String>)>> {
+        let sql = format!("SELECT id, owner FROM jobs WHERE {REMOVABLE} AND NOT is_offered ORDER BY finished_at");
+        self.rows(&sql, [], |row| row.try_into())
+    }
+
+    /// When the daemon's last job finished.
+    pub fn last_finish(&self) -> Result<Option<i64>> {
+        let sql = "SELECT max(finished_at) FROM jobs WHERE origin IN ('api', 'source') AND finished_at IS NOT NULL";
+        self.read(|db| db.prepare_cached(sql)?.query_one([], |row| row.get(0)))
+    }
+
+    pub fn forget_jobs(&self, jobs: &[String]) -> Result<()> {
+        self.write(|db| jobs.iter().try_for_each(|job| db.execute("DELETE FROM jobs WHERE id = ?", [job]).map(drop)))
+    }
+}
