@@ -11,6 +11,13 @@ fn the_command_reference_is_current() {
 }
 
 #[test]
+fn the_schema_of_the_configuration_is_current() {
+    let kept = std::fs::read_to_string(repository().join("schemas/berth.schema.json")).unwrap();
+    let derived = Node::cold().berth(&["config-schema"]).exits(0).stdout;
+    assert!(derived == kept, "run `berth config-schema > schemas/berth.schema.json`");
+}
+
+#[test]
 #[ignore = "needs Python's jsonschema"]
 fn the_schemas_and_the_sample_are_current() {
     let mut check = Command::new(tools().join("clouds/bin/python"));

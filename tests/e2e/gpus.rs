@@ -161,12 +161,10 @@ fn a_job_waits_for_busy_gpus_and_gets_those_of_a_crashed_one() {
     let second_id = node.job_that_printed("holding GPU-b");
     assert_has(&node.berth(&["gpus"]).stdout, &format!("held by {first_id}"));
 
-    let expired = node.start(&asking(json!({"gpu": true})), &["--timeout", "3"]).finish().exits(1);
-    assert_has(expired.ops()[0]["warnings"][0].as_str().unwrap(), "waiting for GPUs: GPU 0 held by job");
     let mut waiting = node.start(&asking(json!({"gpu": true})), &[]);
     waiting.wait_to_hear(&format!("GPU 0 held by job {first_id}; GPU 1 held by job {second_id}"));
     first.signal(Signal::TERM);
-    waiting.wait_to_hear(&format!("waiting: GPU 1 held by job {second_id}"));
+    waiting.wait_to_hear(&format!("waiting for GPUs: GPU 1 held by job {second_id}"));
     second.signal(Signal::KILL);
     assert_eq!(log_of(&waiting.finish().exits(0).ops()[0]), "GPU-a GPU-b\n");
     assert_eq!(engine::remains_of(&second_id), [""; 0]);

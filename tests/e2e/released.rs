@@ -55,6 +55,11 @@ fn a_nodes_folder_opens_whole() {
     for release in releases() {
         let node = Node::offline().restored(&release);
         assert_eq!(node.list(&["jobs"], "outcome"), json!([null, null, "succeeded"]));
+        let database = rusqlite::Connection::open(node.home().join("berth.db")).unwrap();
+        assert_eq!(database.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(2));
+        assert_eq!(node.list(&["jobs"], "phase"), json!(["queued", "running", "ended"]));
+        let in_flight = node.state(node.list(&["jobs"], "id")[1].as_str().unwrap());
+        assert_eq!(in_flight["opStates"][0]["results"].as_object().unwrap().values().next(), Some(&json!(["42"])));
         node.berth(&["logs", node.list(&["jobs"], "id")[2].as_str().unwrap()]).exits(0).prints("heavy");
         assert_eq!(node.list(&["resource", "list"], "name"), json!(["weights"]));
         node.berth(&["secret", "list"]).exits(0).prints("KEPT");

@@ -3,7 +3,7 @@
 Usage: python tests/schemas/check.py PATH_TO_BERTH [FOLDER_OF_MORE_JOBS...]
 
 Berth answers a name that is near none of its own with all that it knows at that place. So each object and each enum of
-a schema is given such a name, and the answer is compared with the schema's list.
+the job's schema is given such a name, and the answer is compared with the schema's list.
 """
 
 import json
@@ -26,8 +26,8 @@ ODD = "zzzzzzzzzzzzzzzz"
 FREE = "example"
 # The host takes these keys out before a plugin sees the spec, so the plugin's answer lacks them.
 ENVELOPES = {"resources": "host/runner/src/artifacts/plan.rs", "health_checks": "host/runner/src/health/plan.rs"}
-# Lines of the sample that exclude each other: `work.nats` and `work.coordinator`, `ingress.token` and `[tunnel]`.
-SAMPLE_CUTS = [r"^(nats|token) =.*", r"^coordinator =.*|^\[tunnel\]\n(.+\n)+"]
+# Lines of the sample that exclude each other: `ingress.token` and `[tunnel]`.
+SAMPLE_CUTS = [r"^token =.*", r"^\[tunnel\]\n(.+\n)+"]
 LITERAL = "%%ops.first.results.out%%"
 
 
@@ -72,7 +72,6 @@ WRONG_CONFIGS = [
     "serve.slots = 0",
     "serve.key = 'api.key'",
     "tunnel.server = 'frp.example.org'",
-    "work = { coordinator = 'https://a.example', nats = 'nats://b.example' }",
 ]
 
 
@@ -134,13 +133,6 @@ def places(root: dict[str, Any]) -> Iterator[Place]:
     return walk(root, (), None)
 
 
-def as_toml(value: Any, is_top: bool = True) -> str:
-    if not isinstance(value, dict):
-        return json.dumps(value)
-    pairs = [f"{key} = {as_toml(item, False)}" for key, item in value.items()]
-    return "\n".join(pairs) if is_top else "{" + ", ".join(pairs) + "}"
-
-
 class Berth:
     """Every call uses one node's folder, so that the plugins are compiled once."""
 
@@ -173,7 +165,7 @@ class Berth:
 def listed(errors: list[Any]) -> set[str] | None:
     """The names that Berth offers in place of the odd one, or None if it does not mind that."""
     for error in errors:
-        if re.search(f"unknown (key|variant) `{ODD}`|`{ODD}` is not allowed", error["message"]):
+        if re.search(f"unknown key `{ODD}`|`{ODD}` is not allowed", error["message"]):
             said = f"{error['message']} {error['help']}"
             if "…" in said:
                 sys.exit(f"Berth cut its list short; raise LONGEST_LIST in sdk/fields/src/suggest.rs: {said}")
@@ -235,28 +227,7 @@ def expect(what: str, is_right: bool, objections: dict[str, Any]) -> Iterator[st
             yield f"{judge} refuses {what}: {objection}" if objection else f"{judge} accepts {what}"
 
 
-def is_bundled_settings(place: Place) -> bool:
-    return place.keys[::2] == ["plugins", "settings"]
-
-
-def config_places(schema: dict[str, Any]) -> list[Place]:
-    """A shared definition counts once, since each probe takes a process."""
-    first: dict[object, Place] = {}
-    for place in places(schema):
-        first.setdefault(str(place) if is_bundled_settings(place) else id(place.schema), place)
-    return list(first.values())
-
-
-def check_config(berth: Berth, schema: dict[str, Any], plugins: list[Any]) -> Iterator[str]:
-    settings = {plugin["name"]: {it["name"] for it in plugin["settings"]} for plugin in plugins}
-    found = config_places(schema)
-    yield from compare("berth.toml, plugins", {it.keys[1] for it in found if is_bundled_settings(it)}, set(settings))
-    for place in found:
-        if not is_bundled_settings(place):
-            known = listed(berth.errors_in_config(as_toml(place.probe())))
-            yield from compare(f"berth.toml, {place}", place.names(), known)
-        elif place.keys[1] in settings:
-            yield from compare(f"berth.toml, {place}", place.names(), settings[place.keys[1]])
+def check_config(berth: Berth, schema: dict[str, Any]) -> Iterator[str]:
     for text in WRONG_CONFIGS:
         objections = {"Berth": berth.errors_in_config(text), "the schema": complaint(schema, tomllib.loads(text))}
         yield from expect(text, False, objections)
@@ -271,7 +242,7 @@ def check_sample(berth: Berth, schema: dict[str, Any]) -> Iterator[str]:
     for text in [shipped, *(re.sub(cut, "", whole, flags=re.MULTILINE) for cut in SAMPLE_CUTS)]:
         objections = {"Berth": berth.errors_in_config(text), "the schema": complaint(schema, tomllib.loads(text))}
         yield from expect("the sample", True, objections)
-    for place in config_places(schema):
+    for place in places(schema):
         table = tomllib.loads(whole)
         for key in place.keys:
             table = table.get(key, {})
@@ -294,7 +265,7 @@ def main() -> int:
         faults = [
             *check_job_names(berth, job, plugins),
             *check_jobs(berth, job, [Path(more) for more in sys.argv[2:]]),
-            *check_config(berth, config, plugins),
+            *check_config(berth, config),
             *check_sample(berth, config),
         ]
     print("\n".join(dict.fromkeys(faults)) or "the schemas and the sample agree with Berth")

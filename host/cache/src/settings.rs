@@ -4,6 +4,7 @@ use std::num::NonZeroU8;
 use std::path::PathBuf;
 
 use berth_job::units::{Size, Span};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::FetchError;
@@ -11,19 +12,26 @@ use crate::FetchError;
 /// What anything may unpack to, however small it is.
 const MIN_UNPACK_LIMIT_BYTES: u64 = 64 << 20;
 
-#[derive(Debug, Clone, Deserialize)]
+/// Downloads, and their eviction.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct CacheSettings {
+    /// Needs hard links. Defaults to `cache` in the node's folder.
     pub folder: Option<PathBuf>,
-    /// What the engine calls that folder, if it sees other paths than Berth does.
+    /// What the engine calls that folder, if Berth runs in a container.
+    #[schemars(pattern("^/"))]
     pub engine_folder: Option<PathBuf>,
+    /// What has been unused for longer is evicted.
     pub max_age: Span,
+    /// For resources and idle images together. No limit by default.
     pub max_size: Option<Size>,
+    /// The floor for the disks of the cache, the node's folder and a local engine.
     pub min_free: Size,
-    /// For one file.
+    /// For one file; twice as many in all.
     pub connections: NonZeroU8,
+    /// A silent server is tried again after this long.
     pub stall_timeout: Span,
-    /// How many times its own size an archive may become.
+    /// How many times its size an archive may become.
     pub unpack_ratio: u32,
 }
 

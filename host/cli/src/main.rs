@@ -56,6 +56,7 @@ fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {
         Command::Secret(command) => commands::secret(global, command),
         Command::Completions { shell } => commands::completions(*shell),
         Command::Manual { man_folder } => commands::manual(man_folder.as_deref()),
+        Command::ConfigSchema => display::print_json(&berth_config::schema()).map(|()| Exit::Success),
         Command::Gpus => commands::gpus(global),
         Command::Jobs(options) => block_on(commands::jobs(global, options)),
         Command::Logs(options) => block_on(commands::logs(global, options)),

@@ -44,11 +44,12 @@ struct Names {
 
 impl Names {
     fn no_answer(&self, cause: impl std::fmt::Display) -> Diagnostic {
-        let help = match &self.worker {
-            Some(worker) => format!("see `berth worker status {worker}`"),
-            None => "see its log, and `berth jobs`".into(),
-        };
-        Diagnostic::new(Code::Unreachable, format!("{} gave no answer: {cause}", self.subject)).with_help(help)
+        let message = format!("{} gave no answer: {cause}", self.subject);
+        match &self.worker {
+            // A rented machine that does not answer is a failure of the cloud, and no mistake of the user's.
+            Some(worker) => Diagnostic::failed(message, format!("see `berth worker status {worker}`")),
+            None => Diagnostic::new(Code::Unreachable, message).with_help("see its log, and `berth jobs`"),
+        }
     }
 
     fn garbled(&self) -> Diagnostic {
@@ -176,8 +177,7 @@ impl NodeClient for HttpClient {
         // The job has its id already, so asking again makes no second one.
         let send = || async { self.read::<SubmitReply>(self.send(request.clone()).await?).await };
         let began = std::time::Instant::now();
-        let is_worth_a_try =
-            |error: &Diagnostic| error.code == Code::Unreachable && began.elapsed() < SUBMIT_RETRY_TIME;
+        let is_worth_a_try = |error: &Diagnostic| error.code != Code::Invalid && began.elapsed() < SUBMIT_RETRY_TIME;
         match send.retry(SUBMIT_RETRY).when(is_worth_a_try).await? {
             Ok(SubmitReply { verdict, .. }) | Err(ErrorReply { verdict: Some(verdict), .. }) => Ok(verdict),
             Err(refusal) => Err(refusal.into()),

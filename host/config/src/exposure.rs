@@ -6,22 +6,31 @@ use std::path::PathBuf;
 
 use berth_job::endpoint::Site;
 use berth_job::image::ImageRef;
+use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
 
 const LEAST_TOKEN_BYTES: usize = 16;
 
-#[derive(Clone, Deserialize)]
+/// The proxy that serves the jobs' URLs.
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[schemars(extend("dependencies" = {"certificate": ["key"], "key": ["certificate"]}))]
 pub struct IngressSettings {
     /// Port 0 is any free one.
     #[serde(deserialize_with = "listen")]
+    #[schemars(with = "crate::schema::Address")]
     pub listen: SocketAddr,
+    /// URLs are `ID.DOMAIN`. Any but `localhost` needs a wildcard in DNS.
+    #[schemars(with = "String")]
     pub domain: Domain,
-    /// PEM files.
+    /// A PEM file for `*.DOMAIN`, which turns HTTPS on.
     pub certificate: Option<PathBuf>,
+    /// The certificate's key, as a PEM file.
     pub key: Option<PathBuf>,
+    /// What every request must bring. Not with `[tunnel]`.
     #[serde(deserialize_with = "token")]
+    #[schemars(with = "Option<String>", pattern("^[!-~]{16,}$"))]
     pub token: Option<SecretString>,
 }
 
@@ -80,20 +89,27 @@ impl TryFrom<String> for Domain {
     }
 }
 
-#[derive(Clone, Deserialize)]
+/// URLs on an frp server, in place of the ingress.
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct TunnelSettings {
-    /// The frp server.
+    /// The server's name.
+    #[schemars(with = "String")]
     pub server: Domain,
+    /// The server's port.
     #[serde(default = "usual_frp_port")]
     pub port: u16,
-    /// Of the URLs, if it is not the server's name.
+    /// Of the URLs. Defaults to the server's name.
+    #[schemars(with = "Option<String>")]
     pub domain: Option<Domain>,
+    /// The frp client's image.
     #[serde(deserialize_with = "image")]
+    #[schemars(with = "String")]
     pub image: ImageRef,
+    /// The client's command. `[]` keeps the image's.
     #[serde(default = "usual_client_command")]
     pub command: Vec<String>,
-    /// More variables for the client, such as a token.
+    /// More variables for the client.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
 }

@@ -5,17 +5,23 @@ use std::str::FromStr;
 
 use berth_engine::gpu::{Gpu, GpuDriver};
 use berth_job::quote;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Debug, Clone, Deserialize)]
+/// Which GPUs jobs get.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct GpuSettings {
+    /// `all`, `none`, or indices and UUIDs such as `0,2`.
+    #[schemars(with = "serde_json::Value", extend("type" = ["string", "integer", "array"], "default" = "all"))]
     pub allow: GpuSelection,
+    /// What `gpu: true` gets: all, the fewest that fit, or all beside other jobs.
     pub assign: Assign,
-    /// Lets a job run on fewer or smaller GPUs than it asks for, or on an older driver.
+    /// Runs a job that does not fit on the best that there is.
     pub ignore_requirements: bool,
-    /// Absent is CDI where Docker has it for these GPUs.
+    /// How Docker is asked for GPUs. Detected by default.
     pub docker_driver: Option<GpuDriver>,
+    /// NVML, as a name or an absolute path.
     pub library: PathBuf,
 }
 
@@ -38,7 +44,7 @@ impl GpuSettings {
 }
 
 /// What `gpu: true` gets.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Assign {
     All,

@@ -3,19 +3,28 @@
 use std::time::Duration;
 
 use berth_job::units::Span;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Debug, Clone, Deserialize)]
+/// The pace of health checks.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct HealthSettings {
+    /// For one connection.
     pub connect_timeout: Span,
+    /// For one check, until the port has passed.
     pub startup_timeout: Span,
-    /// From a container's first start until all its checks have passed.
+    /// The op fails if it is not up after this long. None by default.
     pub startup_deadline: Option<Span>,
+    /// The pause while the port takes no connection.
     pub refused_interval: Span,
+    /// The shortest pause once the service answers.
     pub answered_interval: Span,
+    /// The longest pause once the service answers.
     pub longest_answered_interval: Span,
+    /// The pause after the port has passed.
     pub continuous_interval: Span,
+    /// For one check, after the port has passed.
     pub continuous_timeout: Span,
 }
 

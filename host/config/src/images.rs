@@ -2,18 +2,22 @@
 
 use berth_job::units::Span;
 use berth_net::Pattern;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::ImagePattern;
 
-#[derive(Debug, Clone, Deserialize)]
+/// Which images jobs may run.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct ImageSettings {
-    /// Absent admits every image.
+    /// Patterns with `*` and `?`. Every image by default.
+    #[schemars(with = "Option<Vec<String>>")]
     pub allow: Option<Vec<ImagePattern>>,
-    /// How long a tag that Berth pulled is trusted not to have moved.
+    /// A tag that Berth pulled is pulled again after this long.
     pub refresh_after: Span,
-    /// Where the registries that jobs name may be. Absent is anywhere for `berth run`, and `public` for the daemon.
+    /// Where a job's registry may be. By default `public`, and any for `berth run`.
+    #[schemars(with = "Option<Vec<String>>")]
     pub registries: Option<Vec<Pattern>>,
 }
 

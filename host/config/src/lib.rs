@@ -7,6 +7,7 @@ mod image_pattern;
 mod images;
 mod logs;
 mod required;
+mod schema;
 mod serve;
 mod work;
 mod workers;
@@ -19,6 +20,7 @@ use berth_engine::{ContainerPolicy, NetworkSettings};
 use berth_job::{Diagnostic, settings, text};
 use berth_sandbox::PluginConfig;
 use berth_store::Home;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::exposure::{IngressSettings, TunnelSettings, listen_address};
@@ -28,6 +30,7 @@ pub use self::image_pattern::ImagePattern;
 pub use self::images::ImageSettings;
 pub use self::logs::LogSettings;
 pub use self::required::RequiredSettings;
+pub use self::schema::schema;
 pub use self::serve::ServeSettings;
 pub use self::work::{FlashMlSettings, NatsSettings, WorkSettings, is_label};
 pub use self::workers::WorkerSettings;
@@ -47,8 +50,10 @@ const READ_ONCE: [&str; 10] = [
     "nats",
 ];
 
-#[derive(Clone, Default, Deserialize)]
+/// A Berth node's configuration. Every table is optional. Relative paths start at the node's folder.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(title = "berth.toml")]
 pub struct Config {
     pub containers: ContainerPolicy,
     pub network: NetworkSettings,
@@ -66,6 +71,7 @@ pub struct Config {
     pub nats: NatsSettings,
     pub workers: WorkerSettings,
     pub http: berth_net::Settings,
+    /// A table for each plugin, by its name.
     pub plugins: BTreeMap<String, PluginConfig>,
 }
 

@@ -1,12 +1,14 @@
 //! The `[logs]` table of `berth.toml`.
 
 use berth_job::units::Size;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+/// The ops' logs.
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct LogSettings {
-    /// On disk, for each op.
+    /// The most that one op's log takes on disk.
     pub cap: Size,
 }
 

@@ -1,12 +1,15 @@
 //! The `[required]` table of `berth.toml`: what the node fetches before any job asks, and never evicts.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-#[derive(Clone, Default, Deserialize)]
+/// What is fetched before any job asks, and never evicted.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RequiredSettings {
+    /// Image names.
     pub images: Vec<String>,
-    /// Each is a short form or a table.
+    /// Short forms such as `hf://OWNER/REPO`, or tables as in a job.
     pub resources: Vec<Value>,
 }

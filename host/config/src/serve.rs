@@ -6,36 +6,50 @@ use std::path::PathBuf;
 
 use berth_job::units::Span;
 use berth_net::Pattern;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use crate::exposure::listen;
 
-#[derive(Clone, Deserialize)]
+/// The daemon.
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[schemars(extend("dependencies" = {"certificate": ["key"], "key": ["certificate"]}))]
 pub struct ServeSettings {
+    /// The API's address.
     #[serde(deserialize_with = "listen")]
+    #[schemars(with = "crate::schema::Address")]
     pub listen: SocketAddr,
-    /// PEM files.
+    /// A PEM file, which turns TLS on.
     pub certificate: Option<PathBuf>,
+    /// The certificate's key, as a PEM file.
     pub key: Option<PathBuf>,
-    /// `None` is the usual address, if that is free.
+    /// The SSH gateway's address, or `false`. The default is used if it is free.
     #[serde(deserialize_with = "ssh")]
+    #[schemars(with = "serde_json::Value", extend("type" = ["string", "integer", "boolean"]))]
     pub ssh: Option<Option<SocketAddr>>,
+    /// Jobs that run at once.
     pub slots: NonZeroUsize,
+    /// Jobs that may wait.
     pub queue: usize,
     /// An owner's signature must cover a recent time as well as the job.
     pub strict_auth: bool,
     /// An owner's signature of Nosana's fixed greeting, which names no job, reads logs and stops.
     pub nosana_greeting: bool,
+    /// To the API; more wait.
     pub connections: NonZeroUsize,
-    /// For each client's address.
+    /// For each address. The operator's token is exempt.
     pub requests_per_second: NonZeroU32,
-    /// How long a job that has ended is kept.
+    /// For how long ended jobs are kept, with their logs.
     pub keep: Span,
+    /// How many ended jobs are kept. No limit by default.
     pub keep_jobs: Option<u32>,
+    /// Between stored samples; at least 1 s.
     pub stats_interval: Span,
-    /// Where a job's `logistics` may lead.
+    /// Where a confidential job may make the node connect.
+    #[schemars(with = "Vec<String>")]
     pub logistics: Vec<Pattern>,
+    /// Between the four tries of such a call.
     pub logistics_interval: Span,
 }
 

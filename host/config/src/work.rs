@@ -7,62 +7,84 @@ use std::path::PathBuf;
 use berth_job::container::is_plain_name;
 use berth_job::units::{Size, Span};
 use berth_net::Pattern;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::ImagePattern;
 
-#[derive(Clone, Deserialize)]
+/// Taking work from a FlashML coordinator or from a fleet, but not both.
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct WorkSettings {
+    /// A FlashML coordinator's URL.
     pub coordinator: Option<String>,
+    /// The URLs of a fleet's NATS servers, with commas.
     pub nats: Option<String>,
+    /// How many tasks of each source run at once.
     pub slots: NonZeroUsize,
-    /// 0 is no limit.
+    /// Then the doctor's checks run again. 0 is never.
     pub max_consecutive_failures: u32,
+    /// Also take work that is meant for these.
     pub pools: Vec<String>,
-    /// How long the logs of a task that has ended stay on this node.
+    /// How long a task's logs stay on the node.
     pub keep: Span,
 }
 
-#[derive(Clone, Deserialize)]
+/// What a FlashML task may do.
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct FlashMlSettings {
+    /// Patterns as in `images.allow`. Defaults to FlashML's own images.
+    #[schemars(with = "Vec<String>")]
     pub images: Vec<ImagePattern>,
+    /// The Python modules that a task may name.
     pub modules: Vec<String>,
+    /// For each task.
+    #[schemars(range(min = 0.01, max = 1e6))]
     pub cpus: f64,
+    /// For each task; at least 32 MiB.
     pub memory: Size,
     /// From the container's start.
     pub timeout: Span,
-    /// In `out/`.
+    /// In the task's `out/`.
     pub max_output: Size,
-    /// In the whole work folder.
+    /// In all of the task's folder.
     pub max_disk: Size,
     /// Of one archive.
     pub max_unpacked: Size,
     /// Of one task's fetched datasets.
     pub max_datasets: Size,
+    /// Where datasets may come from.
+    #[schemars(with = "Vec<String>")]
     pub dataset_origins: Vec<Pattern>,
-    /// Folders, by label.
+    /// Folders by label. Only the labels are advertised.
     pub local_data: BTreeMap<String, PathBuf>,
 }
 
-#[derive(Clone, Deserialize)]
+/// A fleet's queue.
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[schemars(extend("dependencies" = {"certificate": ["key"], "key": ["certificate"]}))]
 pub struct NatsSettings {
-    /// A `.creds` file, or an NKey's seed.
+    /// A `.creds` file, or a file with an NKey's seed.
     pub credentials: Option<PathBuf>,
-    /// PEM files.
+    /// PEM authorities to trust in place of the system's.
     pub ca_file: Option<PathBuf>,
+    /// A client's certificate, as a PEM file.
     pub certificate: Option<PathBuf>,
+    /// The certificate's key, as a PEM file.
     pub key: Option<PathBuf>,
-    /// These three count when the streams are first made.
+    /// Of all logs, beyond which the oldest go.
     pub max_logs: Size,
+    /// Of the streams, when they are made.
     pub replicas: NonZeroUsize,
+    /// How long the streams keep records and logs; at least 2 minutes.
     pub keep: Span,
-    /// These two count where a job is submitted.
+    /// How long a node may be silent before another takes its job; 1 s to 1 h.
     pub lease: Span,
+    /// A job fails after this many attempts whose nodes fell silent.
     pub deliveries: NonZeroU32,
-    /// Of each op's log, as sent to the server.
+    /// Of each op's log on the server.
     pub log_cap: Size,
 }
 

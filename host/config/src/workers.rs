@@ -1,18 +1,24 @@
 //! The `[workers]` table of `berth.toml`.
 
 use berth_job::units::Span;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Clone, Deserialize)]
+/// Rented machines.
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct WorkerSettings {
+    /// Between looks at a machine that is changing state.
     pub poll_interval: Span,
+    /// For a new machine to come up before it is destroyed.
     pub boot_timeout: Span,
+    /// For a stopped machine to run again before the request is withdrawn.
     pub resume_timeout: Span,
-    /// With a cloud that keeps failing, and with another command that has the worker.
+    /// How long a command tries a failing cloud before it leaves the rest to the reaper.
     pub patience: Span,
-    /// How long a machine may take to be listed after a request that got no clear answer.
+    /// How long to look for a machine whose create got no clear answer.
     pub unknown_outcome_wait: Span,
+    /// Between the reaper's passes.
     pub reap_interval: Span,
 }
 

@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
 use http::Method;
 use ipnet::Ipv4Net;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -16,16 +17,21 @@ use crate::{Engine, Kind, NODE_LABEL, Reach, Result, found};
 const SUBNET_PREFIX: u8 = 24;
 const USUAL_MTU: u16 = 1500;
 
-#[derive(Debug, Clone, Deserialize)]
+/// The jobs' networks, and what they may reach.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct NetworkSettings {
     /// Cut into a /24 for each job that runs at one time.
+    #[schemars(with = "String")]
     pub range: Ipv4Net,
-    /// What jobs may reach besides the internet.
+    /// Addresses or ranges, with a port or without, that jobs may reach too.
+    #[schemars(with = "Vec<String>")]
     pub allow: Vec<Allowed>,
+    /// If the rules cannot be set, `require` refuses the job and `warn` runs it. `off` sets none.
     pub firewall: Mode,
+    /// Defaults to that of the default route, at most 1500.
     pub mtu: Option<u16>,
-    /// Absent is by address where that is routable.
+    /// How probes and the ingress reach a container. Detected by default.
     pub reach: Option<Reach>,
 }
 

@@ -3,6 +3,7 @@
 use berth_job::units::{Size, Span};
 use bollard::models::{HostConfig, ResourcesUlimits};
 use rustix::process::{getgid, getuid};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// The user of FlashML's published images.
@@ -31,25 +32,33 @@ const CAPABILITIES: [&str; 12] = [
     "SYS_CHROOT",
 ];
 
-#[derive(Debug, Clone, Deserialize)]
+/// What applies to every container, whatever its plugin asks.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct ContainerPolicy {
-    /// For an op that names no size.
+    /// For an op with no `shm_size`.
     pub shared_memory: Size,
-    /// The most processes in a container; 0 is no limit. Absent is a share of the machine's, up to 16,384.
+    /// Processes and threads of each container. 0 is no limit. By default 16,384, or a share of the machine's if that
+    /// is less.
     pub pids: Option<u32>,
+    /// Mounts the image's files read-only.
     pub read_only_root: bool,
+    /// For each container. No limit by default.
+    #[schemars(range(min = 0.01, max = 1e6))]
     pub cpus: Option<f64>,
+    /// For each container, with no swap; at least 6 MiB. By default, what the machine has beyond its reserve.
     pub memory: Option<Size>,
+    /// `sudo` and other setuid programs gain nothing.
     pub no_new_privileges: bool,
+    /// The whole list of capabilities.
     pub capabilities: Vec<String>,
     /// Whether the engine's init is the first process of a container that brings none.
     pub init: bool,
-    /// The time between asking a container to end and killing it.
+    /// Between asking a container to end and killing it.
     pub stop_grace: Span,
     /// After this long without a reply the engine counts as unreachable.
     pub engine_timeout: Span,
-    /// The OCI runtime for ops that ask for a trusted execution environment.
+    /// The engine's OCI runtime for ops with `trusted_execution_env`.
     pub trusted_execution_runtime: Option<String>,
     /// Runs as this user, with no network, few open files and a small `/tmp`. Only [`Self::hardened`] sets it.
     #[serde(skip)]

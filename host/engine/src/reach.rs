@@ -5,12 +5,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use berth_job::Diagnostic;
 use http::Method;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::connect::text;
 use crate::{Address, Engine, EngineError, Network, NetworkSettings, Result};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reach {
     /// By the container's own address.

@@ -42,7 +42,12 @@ impl Footprint {
         let mut total = Self::default();
         let mut folders = vec![root.to_owned()];
         while let Some(folder) = folders.pop() {
-            for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+            let entries = std::fs::read_dir(folder);
+            if entries.as_ref().is_err_and(|cause| cause.kind() == std::io::ErrorKind::InvalidFilename) {
+                // What lies deeper than a path can name could be any size, so it is over every limit.
+                return Self { bytes: u64::MAX, ..total };
+            }
+            for entry in entries.into_iter().flatten().flatten() {
                 let Ok(metadata) = entry.metadata() else { continue };
                 total = total.plus(Self { bytes: metadata.blocks() * 512, inodes: 1 });
                 if metadata.is_dir() {

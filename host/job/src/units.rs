@@ -1,10 +1,12 @@
 //! Sizes and lengths of time, as people write and read them.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use berth_fields::quote;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{Deserialize, Deserializer, Error};
 
 /// A number of bytes: `4096`, `"64MiB"` or `"2 GB"`.
@@ -73,6 +75,52 @@ fn number_or_text<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(deseriali
         other => other.to_string().parse(),
     }
     .map_err(D::Error::custom)
+}
+
+/// `units` has the largest first, and ends with 1.
+fn in_largest_unit(amount: u128, units: &[(u128, &str)]) -> String {
+    let (factor, name) = units.iter().find(|(factor, _)| amount.is_multiple_of(*factor)).unwrap_or(&(1, ""));
+    format!("{}{name}", amount / factor)
+}
+
+/// Writes it exactly, in the largest unit that divides it.
+impl serde::Serialize for Size {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&in_largest_unit(
+            self.0.into(),
+            &[(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")],
+        ))
+    }
+}
+
+impl JsonSchema for Size {
+    fn schema_name() -> Cow<'static, str> {
+        "Size".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["number", "string"], "minimum": 0, "pattern": "^[0-9.]+\\s*[A-Za-z]*$", "examples": ["64MiB"]})
+    }
+}
+
+/// Writes it exactly, in the largest unit that divides it.
+impl serde::Serialize for Span {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&in_largest_unit(
+            self.0.as_millis(),
+            &[(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")],
+        ))
+    }
+}
+
+impl JsonSchema for Span {
+    fn schema_name() -> Cow<'static, str> {
+        "Span".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["number", "string"], "minimum": 0, "pattern": "^\\s*[+0-9.]", "examples": ["90s"]})
+    }
 }
 
 impl<'de> Deserialize<'de> for Size {

@@ -5,19 +5,22 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Host, Url};
 
-#[derive(Clone, Default, Deserialize)]
+/// Berth's own requests and its plugins'; not containers or image pulls.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[schemars(rename = "HttpSettings")]
 pub struct Settings {
-    /// May hold a password.
+    /// A proxy's URL, or empty for none. Defaults to `HTTPS_PROXY`, then `HTTP_PROXY`.
     pub proxy: Option<String>,
-    /// Names, with those below them, addresses and ranges that are reached directly.
+    /// Names, addresses and ranges that are reached directly.
     pub no_proxy: Vec<String>,
-    /// Where to connect for a name, in place of DNS.
+    /// For a name, the `ADDRESS:PORT` to connect to in place of DNS.
     pub hosts: BTreeMap<String, SocketAddr>,
-    /// Certificates to trust beside the system's, as PEM.
+    /// PEM certificates to trust beside the system's.
     pub ca_file: Option<PathBuf>,
     /// The one certificate to trust, as PEM, for a client of a server that Berth itself set up.
     #[serde(skip)]

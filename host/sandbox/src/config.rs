@@ -6,33 +6,39 @@ use std::path::{Path, PathBuf};
 
 use berth_job::units::{Size, Span};
 use berth_net::{Pattern, Policy};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PluginConfig {
+    /// Whether it is loaded.
     pub enabled: bool,
-    /// A `.wasm` component: a path, a URL or `oci://`. Without one, the name must be that of a bundled plugin.
+    /// A `.wasm` component, or a pinned URL or `oci://` reference. Defaults to the bundled one.
     pub source: Option<String>,
-    /// What the component must hash to.
+    /// The component's digest. Any other is not loaded.
     #[serde(deserialize_with = "digest")]
+    #[schemars(with = "Option<String>")]
     pub digest: Option<String>,
-    /// The file that `berth plugin add` copied the component from. Adding from there again is an upgrade.
+    /// The file that `berth plugin add` copied it from. Adding from there again is an upgrade.
     #[serde(rename = "added-from")]
     pub added_from: Option<String>,
-    /// Tells this plugin from others that have had its name. `berth plugin add` sets it, and an upgrade keeps it.
+    /// Tells it from other plugins that have had its name. `berth plugin add` sets it.
     pub lineage: Option<String>,
     /// Plugins that are off while this one is enabled.
     pub replaces: Vec<String>,
+    /// Keys that the plugin's manifest declares.
     pub settings: BTreeMap<String, Value>,
-    /// For each setting, the variable that gives it a value if `settings` does not.
+    /// For a setting, the variable that gives its default.
     #[serde(rename = "settings-from-env")]
     pub settings_from_env: BTreeMap<String, String>,
     /// The settings that did get their values from the environment, each with its variable.
     #[serde(skip)]
     pub taken_from_env: BTreeMap<String, String>,
+    /// What the plugin may use.
     pub grants: Grants,
+    /// For one call.
     pub limits: Limits,
 }
 
@@ -60,11 +66,14 @@ fn digest<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, 
     hex.map(|hex| Some(hex.into())).ok_or_else(|| de::Error::custom("expected \"sha256:\" and 64 hex digits"))
 }
 
-/// What is absent is denied. A list replaces that which a bundled plugin comes with.
-#[derive(Debug, Clone, Default, Deserialize)]
+/// What the plugin may use.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Grants {
+    /// Origins, patterns, `public` or `setting:NAME`. Replaces a bundled list.
+    #[schemars(with = "Option<Vec<String>>")]
     pub http: Option<Vec<HttpGrant>>,
+    /// Names of secrets that it may read.
     pub secrets: Option<Vec<String>>,
 }
 
@@ -163,16 +172,20 @@ impl PluginConfig {
 }
 
 /// For one call.
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Limits {
+    /// Of the plugin's instance.
     pub memory: Size,
+    /// Time on a CPU.
     pub cpu: Span,
-    /// An operation's `run` has the op's deadline, and half of this for each HTTP request.
+    /// Time on the clock, but for an op's run and a probe.
     pub call_timeout: Span,
+    /// Held at once.
     pub handles: usize,
+    /// Its own log, and what it prints to the op's.
     pub log: Size,
-    /// The largest value that crosses to the host, and the most that the host holds for the call.
+    /// A value passed to the host, or an HTTP body.
     pub reply: Size,
 }
 

@@ -2,9 +2,12 @@
 
 mod access;
 mod confidential;
+mod line;
+mod openapi;
 mod queue;
 mod recovery;
 mod routes;
+mod shares;
 mod shells;
 mod sockets;
 
@@ -22,7 +25,7 @@ use crate::support::{Node, Process, Ran, eventually, script, tools};
 /// The tests' images are only on the engine, and their jobs have an owner.
 pub const SETTINGS: &str = "containers.stop-grace = 0\nserve.ssh = 0\nimages.allow = [\"local/*\", \"*\"]\n";
 /// The address of the key whose bytes are all 7.
-const OWNER: &str = "GmaDrppBC7P5ARKV8g3djiwP89vz1jLK23V2GBjuAEGB";
+pub const OWNER: &str = "GmaDrppBC7P5ARKV8g3djiwP89vz1jLK23V2GBjuAEGB";
 pub const HOLD: &str = "echo holding; until [ -e /tmp/go ]; do sleep 0.1; done; echo released";
 
 fn node(more: &str) -> Node {
@@ -62,7 +65,7 @@ impl<'a> Daemon<'a> {
 
     /// The line of its log whose message starts with `text`.
     #[track_caller]
-    fn logged(&self, text: &str) -> Value {
+    pub fn logged(&self, text: &str) -> Value {
         eventually(text, || {
             let log = fs::read_to_string(self.node.path("daemon.log")).unwrap();
             assert!(!log.starts_with("error"), "{log}");
@@ -85,7 +88,7 @@ impl<'a> Daemon<'a> {
         self.ready[name].as_str().unwrap()
     }
 
-    fn operator(&self) -> String {
+    pub fn operator(&self) -> String {
         format!("Bearer {}", fs::read_to_string(self.field("token_file")).unwrap().trim())
     }
 
@@ -98,14 +101,14 @@ impl<'a> Daemon<'a> {
     }
 
     /// The status stands in for the exit code.
-    fn call(&self, method: &str, path: &str, authorization: &str, body: Option<&Value>) -> Ran {
+    pub fn call(&self, method: &str, path: &str, authorization: &str, body: Option<&Value>) -> Ran {
         let mut curl = self.request(method, path, authorization);
         curl.args(body.map(|body| ["--data-binary".into(), body.to_string()]).into_iter().flatten());
         let ran = Ran::of(curl.args(["-w", "%{stderr}%{http_code}"]));
         Ran { code: ran.stderr.parse().unwrap_or(-1), ..ran }
     }
 
-    fn as_owner(&self, method: &str, job: &str, path: &str, body: Option<&Value>) -> Ran {
+    pub fn as_owner(&self, method: &str, job: &str, path: &str, body: Option<&Value>) -> Ran {
         self.call(method, &format!("/job/{job}/{path}"), &header(7, job), body)
     }
 

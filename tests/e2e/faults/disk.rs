@@ -16,10 +16,10 @@ const NO_FLOOR: &str = "cache.min-free = 0\n";
 const FULL: &str = "No space left on device";
 
 /// Takes a folder's place, with what was in it.
-struct SmallDisk(PathBuf);
+pub struct SmallDisk(PathBuf);
 
 impl SmallDisk {
-    fn at(folder: PathBuf, mebibytes: u32) -> Self {
+    pub fn at(folder: PathBuf, mebibytes: u32) -> Self {
         sh(&format!(
             "f={}; mkdir -p $f; mv $f $f.old; mkdir $f; mount -t tmpfs -o size={mebibytes}m,mode=700 tmpfs $f; cp -a $f.old/. $f",
             folder.display()
@@ -32,7 +32,7 @@ impl SmallDisk {
     }
 
     /// Fills all but this much.
-    fn leave(&self, mebibytes: u32) {
+    pub fn leave(&self, mebibytes: u32) {
         self.fill();
         sh(&format!("truncate --size -{mebibytes}M {}/ballast", self.0.display()));
     }
@@ -44,6 +44,10 @@ impl SmallDisk {
 
     fn free(&self) {
         fs::remove_file(self.0.join("ballast")).unwrap();
+    }
+
+    pub fn limit_inodes(&self, count: u32) {
+        sh(&format!("mount -o remount,nr_inodes={count} {}", self.0.display()));
     }
 
     fn grow(&self) {
@@ -134,7 +138,7 @@ fn a_daemon_refuses_jobs_that_it_cannot_record_and_goes_on_once_it_can() {
     node.printed(&ending, "holding");
     disk.fill();
     let refused = node.berth_with_input(&["submit", "-"], script("echo never").to_string());
-    assert_ne!(refused.says("the node's disk is full").code, 0);
+    assert_ne!(refused.says("disk is full").code, 0);
     docker(&["exec", "--detach", &format!("{ending}-0"), "touch", "/tmp/go"]);
     eventually("its container's removal", || remains_of(&ending).is_empty().then_some(()));
     disk.free();

@@ -2,6 +2,7 @@
 
 mod clock;
 mod disk;
+mod disk_shares;
 mod engine;
 mod line;
 mod meddling;

@@ -53,7 +53,7 @@ pub fn described(server: &Server, path: &str, content: &[u8]) -> Value {
     json!({"path": path, "url": format!("{}/{path}", server.origin()), "size": content.len(), "sha256": sha256(content)})
 }
 
-fn inline(path: &str, content: &str) -> Value {
+pub fn inline(path: &str, content: &str) -> Value {
     json!({"path": path, "content": content})
 }
 

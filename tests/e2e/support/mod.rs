@@ -3,6 +3,7 @@
 mod compiled;
 mod dice;
 pub mod engine;
+mod memory_cap;
 pub mod registry;
 pub mod server;
 pub mod tls;
@@ -17,6 +18,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 pub use self::dice::{Dice, rounds};
+pub use self::memory_cap::MemoryCap;
 
 pub const IMAGE: &str = "local/busybox:1";
 const PATIENCE: Duration = Duration::from_secs(90);

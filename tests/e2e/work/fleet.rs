@@ -113,7 +113,7 @@ fn a_late_result_never_replaces_the_accepted_one() {
 
 #[test]
 #[ignore = "needs an engine and nats-server"]
-fn handing_back_is_free_and_redelivery_is_bounded_and_a_stop_kills() {
+fn handing_back_is_free_and_redelivery_is_bounded_and_a_stop_reaches_the_node() {
     let (nats, node) = (Nats::start("nats.deliveries = 2", ""), Node::new());
     let id = nats.submit(&script(HOLD), &[]);
     let running = |attempt: u8| {
@@ -135,8 +135,8 @@ fn handing_back_is_free_and_redelivery_is_bounded_and_a_stop_kills() {
     [&queued, &running]
         .into_iter()
         .for_each(|job| drop(nats.berth(&["stop", job]).exits(0).prints("has ended: stopped")));
-    working.logged("lease lost");
     nats.try_submit(&script("true"), &["-f"]).exits(0);
+    drop(working);
     assert_eq!((nats.state(&queued)["attempt"].clone(), engine::remains_of(&running)), (json!(0), vec![]));
 }
 

@@ -1,12 +1,12 @@
-//! Odd records and command lines for a fleet's queue. None of it needs an engine.
+//! Odd records, long histories and command lines for a fleet's queue.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::nats_server::Nats;
-use crate::support::script;
+use crate::support::{Node, Ran, eventually, free_address, job, script, shell};
 
 /// Stores a message as another client of the server would, and waits for JetStream's receipt.
 fn publish(nats: &Nats, subject: &str, message: &str) {
@@ -52,4 +52,39 @@ fn the_flag_alone_may_stand_before_a_file_or_an_id() {
     client.berth(&["logs", "--nats", &id]).exits(0);
     client.berth(&["stop", "--nats", &id]).exits(0).prints("stopped");
     client.berth(&["jobs", "--nats", &nats.url["nats://".len()..]]).exits(0).prints(&format!("{id}  stopped"));
+}
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn neither_the_consumers_nor_the_cost_of_a_list_grow_with_history() {
+    let monitor = free_address();
+    let nats = Nats::start("", &format!("http: {monitor}"));
+    let figure = |page: &str, name: &str| {
+        let mut curl = std::process::Command::new("curl");
+        Ran::of(curl.args(["-sS", "--noproxy", "*", &format!("http://{monitor}/{page}")])).json()[name]
+            .as_u64()
+            .unwrap()
+    };
+    let with_image =
+        |index: u32| job([shell("main", "true", json!({"args": {"image": format!("local/app{index}:1")}}))]);
+    let ids = Vec::from_iter((0..12).map(|index| nats.submit(&with_image(index), &[])));
+    for id in &ids {
+        nats.berth(&["stop", id]).exits(0);
+    }
+    let node = Node::new();
+    let working = nats.worker(&node, &[]);
+    eventually("the consumers' removal", || (figure("jsz", "consumers") == 0).then_some(()));
+    drop(working);
+
+    let flow: Value = nats.berth(&["jobs", "--json"]).json()[0].take();
+    let record =
+        json!({"flow": flow, "ops": [], "isAbridged": false, "source": "", "attempt": 0, "losses": 0, "place": 0})
+            .to_string();
+    for _ in 0..2000 {
+        publish(&nats, &format!("berth.job.{}", flow["id"].as_str().unwrap()), &record);
+    }
+    let before = figure("varz", "in_msgs");
+    assert_eq!(nats.berth(&["jobs", "--json"]).json().as_array().unwrap().len(), 12);
+    let requests = figure("varz", "in_msgs") - before;
+    assert!(requests < 100, "{requests}");
 }

@@ -2,13 +2,15 @@
 
 mod coordinator;
 mod doctor;
+mod doors;
 mod fleet;
 mod fleet_access;
 mod fleet_input;
 mod leases;
-mod nats_server;
+pub mod nats_server;
 mod task_files;
 mod tasks;
+mod under_daemon;
 
 use std::fs::{self, File};
 use std::path::PathBuf;

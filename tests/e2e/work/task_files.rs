@@ -21,11 +21,14 @@ fn nothing_in_out_reads_or_writes_the_hosts_files() {
     ));
     let swapped =
         [format!("ln -s {secret} out/metrics.json"), format!("rmdir out; ln -s {host} out; sleep 1")].map(submit);
-    let deep = submit("mkdir -p $(seq -s / 99); sleep 99".into());
+    let deep = submit("mkdir -p out/$(seq -s / 99); sleep 99".into());
+    let unmeasurable =
+        submit("mkdir a; for i in $(seq 20); do mkdir b; mv a b/$(seq -s x 80); mv b a; done; sleep 99".into());
     let _working = coordinator.worker(&node, &["--slots", "4"]);
     coordinator.succeeds(&links);
     swapped.iter().for_each(|job| coordinator.fails_with(job, "no regular file"));
     coordinator.fails_with(&deep, "over 64 deep");
+    coordinator.fails_with(&unmeasurable, "flashml.max-disk");
     let stored = engine::sh(&format!(
         "cd {}/artifacts; ! grep -r 'the host' .; cd jobs/{links}/*; find . -type f | LC_ALL=C sort",
         coordinator.folder.path().display()

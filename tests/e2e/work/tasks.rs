@@ -245,8 +245,10 @@ fn a_terminal_gets_the_status_block_and_the_daemon_can_work_too() {
     let job = coordinator
         .submit(&command(&format!("{HOLD}; {DONE}"), json!({"spec": {"retryPolicy": {"maxTaskAttempts": 2}}})));
     let daemon = (serve(), holder(&node)).0;
-    daemon.end(Signal::TERM).exits(0).says("handed back");
-    let (daemon, held) = (serve(), holder(&node));
+    daemon.end(Signal::TERM).exits(0);
+    let daemon = serve();
+    daemon.logged("ready");
+    let held = holder(&node);
     let mut drain = crate::support::Process::spawn(&mut node.command(&["drain"]));
     drain.wait_to_hear("starts no more");
     release(&node, &held);

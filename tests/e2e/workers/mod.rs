@@ -3,6 +3,7 @@
 
 mod background;
 mod chaos;
+mod clients;
 mod clock;
 mod commands;
 mod doubles;

@@ -132,6 +132,9 @@ pub enum Command {
     /// Print the command reference as Markdown, or write it as man pages
     #[command(hide = true)]
     Manual { man_folder: Option<PathBuf> },
+    /// Print the JSON Schema of berth.toml
+    #[command(hide = true)]
+    ConfigSchema,
     #[command(hide = true)]
     MatchResults,
     #[command(hide = true)]

@@ -11,6 +11,7 @@ mod rules;
 
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::place::Place;
@@ -18,7 +19,7 @@ use self::rules::{Chains, Machine};
 use crate::{Engine, EngineError, Kind, Network, NetworkSettings};
 pub use rules::Allowed;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
     /// A job runs even if the rules cannot be set.

@@ -4,6 +4,7 @@
 
 use bollard::models::DeviceRequest;
 use http::Method;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ use crate::{Engine, EngineError, Kind, Result};
 
 const CDI_KIND: &str = "nvidia.com/gpu";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum GpuDriver {
     /// The Container Device Interface.
