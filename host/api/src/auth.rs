@@ -82,9 +82,6 @@ pub(crate) fn check_owner(node: &Node, job: &str, header: &str, channel: Channel
     }))
 }
 
-/// What a client is told when an owner has too many connections.
-pub(crate) const OVER_SHARE: &str = "this owner has its share of the node's connections; close some";
-
 /// The seat of a request's connection, which counts as its client's once that is known.
 #[derive(Clone, Default)]
 pub(crate) struct Share(pub Option<Arc<Seat>>);

@@ -14,8 +14,6 @@ use bytes::Bytes;
 use http::StatusCode;
 use http::header::CONNECTION;
 
-use crate::auth::OVER_SHARE;
-
 const LONGEST_UPLOAD: Duration = Duration::from_secs(60);
 
 /// The status that goes with each code.
@@ -124,3 +122,6 @@ pub(crate) async fn read_body(body: Body, most_bytes: usize) -> Answer<Bytes> {
         Err(_) => Err(Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within a minute")),
     }
 }
+
+/// What a client is told when an owner has too many connections.
+pub(crate) const OVER_SHARE: &str = "this owner has its share of the node's connections; close some";

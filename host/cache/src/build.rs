@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::fingerprint;
 use berth_job::units::Size;
 use berth_store::{Blob, Tree};
 use tokio::task::JoinSet;
@@ -13,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::access::Access;
 use crate::download::Download;
-use crate::fetch::tree_id;
 use crate::folders::Turn;
 use crate::progress::Progress;
 use crate::staging::Staging;
@@ -178,4 +178,12 @@ impl Cache {
         Err(FetchError::refused(message)
             .with_help("free some space, or set `cache.folder` or `cache.min-free` in berth.toml"))
     }
+}
+
+/// The same files make the same tree, whatever they came from.
+pub(crate) fn tree_id(files: &[RemoteFile], blobs: &[Option<Blob>]) -> Option<String> {
+    let line = |(file, blob): (&RemoteFile, &Option<Blob>)| {
+        Some(format!("{} {:?} {}", blob.as_ref()?.sha256, file.archive, file.path))
+    };
+    blobs.iter().all(Option::is_some).then(|| fingerprint(files.iter().zip(blobs).filter_map(line)))
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::build::tree_id;
 use berth_job::event::Transfer;
 use berth_job::units::now_ms;
 use berth_store::{Blob, CachedResource, Tree};
@@ -204,14 +205,6 @@ fn without_folder_markers(mut files: Vec<RemoteFile>, paths: &mut PathSet) -> Re
     }
     files.retain(|file| !(may_mark_folder(file) && paths.has_folder(&file.path)));
     Ok(files)
-}
-
-/// The same files make the same tree, whatever they came from.
-pub(crate) fn tree_id(files: &[RemoteFile], blobs: &[Option<Blob>]) -> Option<String> {
-    let line = |(file, blob): (&RemoteFile, &Option<Blob>)| {
-        Some(format!("{} {:?} {}", blob.as_ref()?.sha256, file.archive, file.path))
-    };
-    blobs.iter().all(Option::is_some).then(|| fingerprint(files.iter().zip(blobs).filter_map(line)))
 }
 
 impl Cache {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use berth_engine::firewall::{Guarded, Mode};
+use berth_engine::Mode;
+use berth_engine::firewall::Guarded;
 use berth_engine::gpu::Gpu;
 use berth_engine::{ContainerPolicy, User};
 use berth_job::units::Size;

@@ -1,4 +1,4 @@
-//! The small bridge networks that jobs lease, and the `[network]` table of `berth.toml`.
+//! The small bridge networks that jobs lease.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -6,62 +6,11 @@ use std::net::Ipv4Addr;
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
 use http::Method;
 use ipnet::Ipv4Net;
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde_json::json;
 
+use crate::NetworkSettings;
 use crate::connect::{items, text};
-use crate::firewall::{Allowed, Mode};
-use crate::{Engine, Kind, NODE_LABEL, Reach, Result, found};
-
-const SUBNET_PREFIX: u8 = 24;
-const USUAL_MTU: u16 = 1500;
-
-/// The jobs' networks, and what they may reach.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct NetworkSettings {
-    /// Cut into a /24 for each job that runs at one time.
-    #[schemars(with = "String")]
-    pub range: Ipv4Net,
-    /// Addresses or ranges, with a port or without, that jobs may reach too.
-    #[schemars(with = "Vec<String>")]
-    pub allow: Vec<Allowed>,
-    /// If the rules cannot be set, `require` refuses the job and `warn` runs it. `off` sets none.
-    pub firewall: Mode,
-    /// Defaults to that of the default route, at most 1500.
-    pub mtu: Option<u16>,
-    /// How probes and the ingress reach a container. Detected by default.
-    pub reach: Option<Reach>,
-}
-
-impl Default for NetworkSettings {
-    fn default() -> Self {
-        Self {
-            range: Ipv4Net::new_assert(Ipv4Addr::new(10, 187, 0, 0), 16),
-            allow: Vec::new(),
-            firewall: Mode::Require,
-            mtu: None,
-            reach: None,
-        }
-    }
-}
-
-impl NetworkSettings {
-    /// Empty if the range is smaller than one subnet.
-    pub fn subnets(&self) -> Vec<Ipv4Net> {
-        self.range.subnets(SUBNET_PREFIX).into_iter().flatten().take(1 << 16).collect()
-    }
-
-    /// A bridge with larger packets than the way out makes downloads stall, which is common on cloud machines.
-    fn mtu(&self) -> u16 {
-        let of_default_route = || {
-            let (interface, _) = host_routes().into_iter().find(|(_, route)| route.prefix_len() == 0)?;
-            std::fs::read_to_string(format!("/sys/class/net/{interface}/mtu")).ok()?.trim().parse::<u16>().ok()
-        };
-        self.mtu.unwrap_or_else(|| of_default_route().map_or(USUAL_MTU, |mtu| mtu.min(USUAL_MTU)))
-    }
-}
+use crate::{Engine, Kind, NODE_LABEL, Result, found};
 
 #[derive(Debug, Clone)]
 pub struct Network {
@@ -74,19 +23,6 @@ impl Network {
     pub fn gateway(&self) -> Ipv4Addr {
         self.subnet.hosts().next().unwrap_or(self.subnet.addr())
     }
-}
-
-/// This machine's IPv4 routes, each with its interface.
-pub fn host_routes() -> Vec<(String, Ipv4Net)> {
-    let address = |hex| u32::from_str_radix(hex, 16).ok().map(|bits| Ipv4Addr::from(bits.to_ne_bytes()));
-    let table = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
-    let route = |line| match str::split_whitespace(line).collect::<Vec<_>>()[..] {
-        [interface, to, _, _, _, _, _, mask, ..] => {
-            Some((interface.into(), Ipv4Net::with_netmask(address(to)?, address(mask)?).ok()?))
-        }
-        _ => None,
-    };
-    table.lines().filter_map(route).collect()
 }
 
 impl Engine {

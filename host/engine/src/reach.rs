@@ -3,23 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
+use crate::Reach;
 use berth_job::Diagnostic;
 use http::Method;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use crate::connect::text;
 use crate::{Address, Engine, EngineError, Network, NetworkSettings, Result};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Reach {
-    /// By the container's own address.
-    Address,
-    /// Through a loopback port that is published when the container is created. The engine accepts connections there
-    /// before the service does.
-    Published,
-}
 
 fn is_this_machine(host_and_port: &str) -> bool {
     host_and_port.starts_with("localhost:") || host_and_port.parse::<SocketAddr>().is_ok_and(|it| it.ip().is_loopback())

@@ -1,8 +1,10 @@
 //! What a running job tells whoever watches it. `op` is always an op's position in the definition.
 
 use crate::endpoint::Endpoint;
+use crate::endpoint::EndpointStatus;
 use crate::history::What;
 use crate::state::OpState;
+use crate::state::Outcome;
 use utoipa::ToSchema;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -101,5 +103,36 @@ impl Event {
             (Self::Endpoint { endpoint, .. }, Self::Endpoint { endpoint: older, .. }) => endpoint.url == older.url,
             _ => false,
         }
+    }
+}
+
+impl Event {
+    /// The op, what happened, and the detail; `None` for what is not kept.
+    pub fn noted(&self) -> Option<(Option<usize>, What, String)> {
+        Some(match self {
+            Self::Phase { op, phase } => {
+                let (what, detail) = match phase {
+                    Phase::Preparing => (What::Preparing, String::new()),
+                    Phase::Pulling { image } => (What::Pulling, image.clone()),
+                    Phase::WaitingForGpus { holders } => (What::WaitingForGpus, holders.clone()),
+                    Phase::Running => (What::Running, String::new()),
+                    Phase::Restarting { exit_code, .. } => (What::Restarting, format!("exit code {exit_code}")),
+                    Phase::Stopping => (What::Stopping, String::new()),
+                };
+                (Some(*op), what, detail)
+            }
+            Self::Endpoint { op, endpoint } => {
+                let what = match endpoint.status {
+                    EndpointStatus::Online => What::Online,
+                    EndpointStatus::Offline => What::Offline,
+                    EndpointStatus::Unknown => What::Exposed,
+                };
+                (Some(*op), what, endpoint.url.clone())
+            }
+            Self::Ended { op, state } => (Some(*op), What::Ended, state.outcome.map_or("", Outcome::name).into()),
+            Self::Warning { op, message } => (*op, What::Warning, message.clone()),
+            Self::Milestone { op, what, detail } => (*op, *what, detail.clone()),
+            Self::Transfer { .. } | Self::Output { .. } | Self::State => return None,
+        })
     }
 }

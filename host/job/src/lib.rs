@@ -26,6 +26,7 @@ pub mod schedule;
 pub mod settings;
 pub mod ssh;
 pub mod state;
+mod stream;
 mod terms;
 pub mod text;
 pub mod timeline;

@@ -6,7 +6,7 @@ use berth_fields::{Field, quote};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::state::Stream;
+use crate::stream::Stream;
 
 const MOST_PATTERNS: usize = 256;
 const MOST_PATTERN_BYTES: usize = 4096;

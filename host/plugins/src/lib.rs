@@ -1,5 +1,6 @@
 //! A node's plugins: what they see of the world, and how they are added and removed.
 
+mod choices;
 mod edit;
 mod fetch;
 mod grants;
@@ -10,6 +11,7 @@ mod succession;
 
 use std::sync::{Arc, OnceLock};
 
+pub use self::choices::Choices;
 use async_trait::async_trait;
 use berth_config::{Config, in_config_file};
 use berth_job::Diagnostic;
@@ -20,7 +22,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 pub use self::fetch::{Fetched, fetch, is_remote};
 pub use self::install::{keep_copy, remove};
-pub use self::proposal::{Choices, Proposal};
+pub use self::proposal::Proposal;
 pub use self::report::{Grant, Report};
 pub use self::succession::Succession;
 

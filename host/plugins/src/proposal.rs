@@ -5,6 +5,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
+use crate::choices::Choices;
 use berth_job::Diagnostic;
 use berth_job::{quote, suggest};
 use berth_runner::Required;
@@ -19,21 +20,6 @@ use super::install::{changed_meanwhile, check_digest, commit, copy_of_file, edit
 use super::succession::Incumbent;
 use super::{Fetched, Succession};
 use berth_config::Config;
-
-#[derive(Default)]
-pub struct Choices {
-    /// In place of the manifest's.
-    pub name: Option<String>,
-    /// What the component must hash to.
-    pub digest: Option<String>,
-    /// The operator's word that it is a new version of the plugin that has its name.
-    pub is_upgrade: bool,
-    /// Whether it may take the place of plugins that have its types or its name.
-    pub may_replace: bool,
-    pub settings: Vec<(String, String)>,
-    /// Settings of the installed version to take away.
-    pub unset: Vec<String>,
-}
 
 /// A plugin that is compiled and not yet installed.
 pub struct Proposal {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use berth_config::Config;
-use berth_engine::firewall::{FirewallError, Guarded, Mode};
+use berth_engine::Mode;
+use berth_engine::firewall::{FirewallError, Guarded};
 use berth_engine::{Engine, EngineError, Network, host_routes};
 use berth_job::Diagnostic;
 use berth_store::{PooledNetwork, Store, random_text};

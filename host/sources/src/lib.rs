@@ -9,6 +9,7 @@ mod attend;
 mod configured;
 mod flashml;
 mod nats;
+mod settlement;
 mod source;
 mod status;
 mod work_loop;

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use crate::settlement::Settlement;
 use async_trait::async_trait;
 use berth_doctor::{DoctorReport, Scope};
 use berth_job::{Code, Diagnostic};
@@ -109,28 +110,6 @@ pub trait Ticket: Serialize + DeserializeOwned + Send + Sync + 'static {
     fn renewal(&self) -> Duration;
     /// The fewest GPUs that this work needs.
     fn gpus(&self) -> u64;
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Settlement {
-    Accepted,
-    /// The source has the failure as the work's result.
-    FailedForGood(String),
-    /// The source may hand the work out again.
-    Failed(String),
-    /// The source did not want the result, which says nothing of this node.
-    Declined(String),
-    Lost,
-    HandedBack,
-    /// The source has not answered, so the next start asks again.
-    Kept,
-}
-
-impl Settlement {
-    /// Whether no node will get the work again.
-    pub fn is_final(&self) -> bool {
-        matches!(self, Self::Accepted | Self::FailedForGood(_))
-    }
 }
 
 /// A place that hands out work. It never runs anything itself.

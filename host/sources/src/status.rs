@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::source::Settlement;
+use crate::settlement::Settlement;
 
 /// The first is longer than a poll, so that another node gets the next try at what has just failed here.
 const RESTS: [Duration; 2] = [Duration::from_millis(1500), Duration::from_secs(30)];

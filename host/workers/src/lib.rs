@@ -17,11 +17,13 @@ mod profile;
 mod provision;
 mod reap;
 mod reconcile;
+mod registry;
 mod steps;
 mod worker;
 
 use std::sync::Arc;
 
+pub use self::registry::Roll;
 use berth_config::{Config, WorkerSettings};
 use berth_sandbox::Plugins;
 pub use berth_sandbox::provider::{Cuda, Offer, Query};
@@ -35,7 +37,7 @@ pub use self::offers::{Market, Quote};
 pub use self::profile::{NODE_PORT, Profile};
 pub use self::reap::{needs_reaper, reap_for_daemon};
 pub use self::reconcile::{Finding, Findings, Topic};
-pub use self::worker::{Roll, Summary, Worker};
+pub use self::worker::{Summary, Worker};
 
 /// Hears a worker's name, and what is being awaited or done.
 pub type Listener = Box<dyn Fn(&str, &str) + Send + Sync>;

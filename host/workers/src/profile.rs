@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use berth_job::image::ImageRef;
-use berth_job::{is_secret_name, quote, suggest};
+use berth_job::{is_secret_name, quote};
 use berth_sandbox::provider::Query;
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, Roll, WorkerError};
+use crate::{Result, WorkerError};
 
 pub const NODE_PORT: u16 = 5001;
 const LONGEST_NAME: usize = 40;
@@ -55,7 +55,7 @@ impl Profile {
         self.secret_env.values().chain(&self.token_secret)
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         check_name(&self.name)?;
         let refuse = |message: String, help: &str| Err(WorkerError::refused(message, help));
         let variables: Vec<_> = self.env.keys().chain(self.secret_env.keys()).chain([&self.token_env]).collect();
@@ -76,34 +76,5 @@ impl Profile {
         } else {
             Ok(())
         }
-    }
-}
-
-impl Roll {
-    pub fn add_profile(&self, profile: &Profile) -> Result<()> {
-        profile.check()?;
-        let Profile { name, .. } = profile;
-        let help = format!("choose another name, or first run `berth worker profile remove {name}`");
-        let taken = || WorkerError::refused(format!("the profile {name} exists already"), help);
-        self.0.add_profile(name, profile)?.then_some(()).ok_or_else(taken)
-    }
-
-    pub fn profiles(&self) -> Result<Vec<Profile>> {
-        Ok(self.0.profiles()?)
-    }
-
-    pub fn profile(&self, name: &str) -> Result<Profile> {
-        let all = self.profiles()?;
-        let help = match Vec::from_iter(all.iter().map(|it| &it.name)) {
-            none if none.is_empty() => "make one with `berth worker profile add`".into(),
-            names => suggest(name, &names),
-        };
-        let unknown = || WorkerError::refused(format!("there is no profile {}", quote(name)), help);
-        all.into_iter().find(|it| it.name == name).ok_or_else(unknown)
-    }
-
-    /// Its workers keep their own copy, limits included.
-    pub fn remove_profile(&self, name: &str) -> Result<()> {
-        Ok(self.0.remove_profile(&self.profile(name)?.name)?)
     }
 }

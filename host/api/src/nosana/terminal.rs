@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
+use super::closing::{Closing, pings, sent};
 use super::grant;
-use super::sockets::{Closing, pings, sent};
 use crate::auth::Share;
 use crate::{shell, signed};
 

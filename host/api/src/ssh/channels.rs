@@ -13,7 +13,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::backlog::{Backlog, Inflow};
-use super::login::Target;
+use super::target::Target;
 use crate::shell;
 use berth_ingress::dial;
 

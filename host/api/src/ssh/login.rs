@@ -4,8 +4,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use crate::failure::OVER_SHARE;
 use berth_ingress::Seat;
-use berth_job::JobId;
 use berth_job::units::now_ms;
 use berth_manager::JobManager;
 use russh::keys::PublicKey;
@@ -13,42 +13,11 @@ use russh::server::{Auth, ChannelOpenHandle, Handle, Handler, Msg, PublicKeyOffe
 use russh::{Channel, ChannelId, Disconnect, Error, Pty};
 use tokio::sync::{Semaphore, oneshot};
 
-use super::USER;
 use super::backlog::Backlog;
 use super::channels::Way;
-use crate::auth::OVER_SHARE;
+use super::target::Target;
 
 const MOST_CHANNELS: usize = 64;
-const NAME_THE_JOB: &str = "berth: name your job in the user, as in `ssh nosana-JOB@NODE` or `ssh nosana-JOB-OP@NODE`";
-const TWO_JOBS: &str = "berth: the user and the host name different jobs; log in as `nosana`";
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Target {
-    pub job: String,
-    pub op: Option<String>,
-}
-
-impl Target {
-    /// `<job>` or `<job>-<op>`.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (job, op) = text.split_once('-').map_or((text, None), |(job, op)| (job, Some(op.into())));
-        JobId::is_valid(job).then(|| Self { job: job.into(), op })
-    }
-
-    /// What a login names by its user and by the host of its CONNECT request. The error tells the client how to.
-    fn of_login(user: &str, by_host: Option<&Self>) -> Result<Self, &'static str> {
-        let by_user = user.strip_prefix(USER).and_then(|rest| Self::parse(rest.strip_prefix('-')?));
-        match (by_user, by_host) {
-            (Some(by_user), None) => Ok(by_user),
-            (Some(by_user), Some(by_host)) if by_user.job.eq_ignore_ascii_case(&by_host.job) => {
-                Ok(Self { job: by_user.job, op: by_host.op.clone().or(by_user.op) })
-            }
-            (Some(_), Some(_)) => Err(TWO_JOBS),
-            (None, Some(by_host)) if user == USER => Ok(by_host.clone()),
-            (None, _) => Err(NAME_THE_JOB),
-        }
-    }
-}
 
 pub(super) struct Login {
     manager: Arc<JobManager>,
@@ -221,25 +190,5 @@ impl Handler for Login {
         session: &mut Session,
     ) -> Result<(), Error> {
         session.channel_failure(id)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_login_names_one_job_by_its_user_or_its_host() {
-        let [job, other] = ["a", "b"].map(|letter| letter.repeat(32));
-        let target = |op: Option<&str>| Target { job: job.clone(), op: op.map(Into::into) };
-        let by_host = target(Some("0"));
-        assert_eq!(Target::of_login(&format!("nosana-{job}"), None), Ok(target(None)));
-        assert_eq!(Target::of_login(&format!("nosana-{job}-my-op"), None), Ok(target(Some("my-op"))));
-        assert_eq!(Target::of_login("nosana", Some(&by_host)), Ok(by_host.clone()));
-        assert_eq!(Target::of_login(&format!("nosana-{job}"), Some(&by_host)), Ok(by_host.clone()));
-        assert_eq!(Target::of_login(&format!("nosana-{other}"), Some(&by_host)), Err(TWO_JOBS));
-        for user in ["nosana", "root", "nosana-", "nosana-abc", &job] {
-            assert_eq!(Target::of_login(user, None), Err(NAME_THE_JOB), "{user}");
-        }
     }
 }

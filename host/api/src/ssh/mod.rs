@@ -3,6 +3,7 @@
 mod backlog;
 mod channels;
 mod login;
+mod target;
 
 use std::io;
 use std::net::{Shutdown, SocketAddr};
@@ -21,11 +22,12 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
-use self::login::{Login, Target};
+use self::login::Login;
+use self::target::Target;
+pub(crate) use self::target::USER;
 use berth_ingress::Listeners;
 use berth_ingress::{Connection, bind};
 
-pub(crate) const USER: &str = "nosana";
 const MOST_CONNECTIONS: usize = 512;
 const LONGEST_LOGIN: Duration = Duration::from_secs(30);
 /// A proxy's client speaks at once. One that waits for the server to speak is an SSH client.

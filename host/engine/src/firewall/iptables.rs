@@ -3,7 +3,8 @@
 
 use super::FirewallError;
 use super::place::Place;
-use super::rules::{Allowed, Chains, Hook, Rule};
+use super::rules::{Chains, Hook, Rule};
+use crate::Allowed;
 
 const HOOKS: [Hook; 3] = [Hook::ToHost, Hook::Outward, Hook::Inward];
 

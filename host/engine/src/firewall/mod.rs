@@ -4,6 +4,7 @@
 //! stay with the pooled network, and are checked each time that it is leased. A rootless Podman's rules last only
 //! while it has containers, so there they are checked before each start.
 
+mod error;
 mod iptables;
 mod nftables;
 mod place;
@@ -11,46 +12,13 @@ mod rules;
 
 use std::path::Path;
 
+pub use self::error::FirewallError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::place::Place;
 use self::rules::{Chains, Machine};
-use crate::{Engine, EngineError, Kind, Network, NetworkSettings};
-pub use rules::Allowed;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mode {
-    /// A job runs even if the rules cannot be set.
-    Warn,
-    Require,
-    Off,
-}
-
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum FirewallError {
-    #[error("the engine's machine has neither `nft` nor `iptables`")]
-    NoTool,
-    #[error("the network namespace of the rootless Podman was not found")]
-    NoNamespace,
-    #[error("`{tool}` failed: {message}")]
-    Failed { tool: &'static str, message: String },
-    #[error(transparent)]
-    Engine(#[from] EngineError),
-}
-
-impl FirewallError {
-    pub fn help(&self) -> &'static str {
-        match self {
-            Self::NoTool => "install nftables there",
-            Self::NoNamespace => "run Berth as Podman's user and outside any container, and install aardvark-dns",
-            Self::Failed { .. } | Self::Engine(_) => {
-                "run Berth on the engine's machine, as root or as a rootless engine's user, with nftables installed"
-            }
-        }
-    }
-}
+use crate::{Engine, Kind, Network, NetworkSettings};
 
 /// Whom rules are set for.
 #[derive(Debug, Clone, Copy)]

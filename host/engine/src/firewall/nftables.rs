@@ -1,10 +1,11 @@
 //! A network's rules as an nftables table of its own. A refusal there holds whatever the engine's tables accept.
 
+use crate::Allowed;
 use sha2::{Digest, Sha256};
 
 use super::FirewallError;
 use super::place::Place;
-use super::rules::{Allowed, Chains, Hook, Rule};
+use super::rules::{Chains, Hook, Rule};
 
 pub(super) async fn apply(place: Place<'_>, bridge: &str, chains: &Chains) -> Result<(), FirewallError> {
     // Listing is several times quicker than changing, and the rules are nearly always there.

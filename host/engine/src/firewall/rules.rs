@@ -2,36 +2,15 @@
 
 use std::net::Ipv4Addr;
 
+use crate::Allowed;
 use berth_net::address::{NOT_PUBLIC, is_public};
 use ipnet::Ipv4Net;
-use serde::Deserialize;
 
 use crate::{Network, NetworkSettings};
 
 pub(super) const RESOLV_CONF: &str = "/etc/resolv.conf";
 /// Where the first file names only systemd's own resolver, Docker reads this one.
 pub(super) const SYSTEMD_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
-
-/// An address or a range, with a port or without: `192.168.1.5`, `10.1.0.0/16`, `192.168.1.5:9000`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Allowed {
-    pub(super) range: Ipv4Net,
-    pub(super) port: Option<u16>,
-}
-
-impl TryFrom<String> for Allowed {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let parse = || {
-            let (range, port) = text.split_once(':').map_or((text.as_str(), None), |(range, port)| (range, Some(port)));
-            let range = range.parse().or_else(|_| range.parse::<Ipv4Addr>().map(Ipv4Net::from)).ok()?;
-            Some(Self { range: Ipv4Net::trunc(&range), port: port.map(str::parse).transpose().ok()? })
-        };
-        parse().ok_or("expected an IPv4 address or range, with a port or without, such as \"192.168.1.5:9000\"")
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Hook {

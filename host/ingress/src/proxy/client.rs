@@ -17,9 +17,10 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use secrecy::ExposeSecret;
 
+use super::shared::{ForDaemon, Ingress};
 use super::upload::Upload;
 use super::upstream::Upstreams;
-use super::{ForDaemon, Ingress, access, headers};
+use super::{access, headers};
 use crate::Seat;
 
 /// The service's reply, or the ingress's own.

@@ -6,6 +6,7 @@ mod access;
 mod client;
 mod headers;
 mod service_stream;
+mod shared;
 mod upload;
 mod upstream;
 
@@ -15,20 +16,17 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+pub use self::shared::ForDaemon;
+use self::shared::Ingress;
 use backon::{ConstantBuilder, Retryable};
 use berth_job::Diagnostic;
 use berth_job::endpoint::Site;
-use berth_runner::{Events, Node, Routes};
-use berth_store::Store;
+use berth_runner::{Events, Node};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use secrecy::SecretString;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use self::client::Client;
 use crate::listeners::{Connection, bind};
@@ -37,26 +35,6 @@ use crate::{Listeners, tls};
 /// For a TLS handshake, and for a request's head, which also ends an idle connection. Nothing after it is timed.
 const LONGEST_GREETING: Duration = Duration::from_secs(75);
 const MOST_HEAD_BYTES: usize = 256 << 10;
-
-/// What the ingress does more for a daemon.
-#[derive(Clone)]
-pub struct ForDaemon {
-    /// Where `<job>.<domain>` leads.
-    pub api: SocketAddr,
-    pub store: Arc<Store>,
-}
-
-struct Ingress {
-    for_daemon: Option<ForDaemon>,
-    site: Site,
-    routes: Arc<Routes>,
-    token: Option<SecretString>,
-    tls: Option<TlsAcceptor>,
-    /// Counts requests for URLs that several containers serve.
-    turn: AtomicUsize,
-    closing: CancellationToken,
-    tasks: TaskTracker,
-}
 
 fn listen(address: SocketAddr) -> Result<TcpListener, Diagnostic> {
     bind(address).map_err(|cause| {

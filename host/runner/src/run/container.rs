@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use super::report::OpReport;
 use async_trait::async_trait;
 use berth_engine::{Engine, EngineError, Exit, LocalImage, LostExit};
 use berth_job::container::{ContainerSpec, Restart};
@@ -20,7 +21,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::create::{Created, Creator};
 use super::host::OpHost;
-use super::op::OpReport;
 use super::relay::{Relay, Watch};
 use super::service::Service;
 use super::start::{Prepared, Starter, explain_exit, failed, stopped_early};

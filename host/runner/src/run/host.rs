@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use super::report::OpReport;
 use async_trait::async_trait;
 use berth_cache::Fetched;
 use berth_engine::LocalImage;
@@ -23,7 +24,6 @@ use tokio_util::task::TaskTracker;
 
 use super::container::Supervised;
 use super::context::Run;
-use super::op::OpReport;
 use super::service::Service;
 use super::state::ResumeState;
 use crate::PlannedResource;

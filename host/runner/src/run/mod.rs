@@ -15,6 +15,7 @@ mod literals;
 mod network;
 mod op;
 mod relay;
+mod report;
 mod resources;
 mod scope;
 mod service;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use super::report::OpReport;
 use berth_job::definition::Op;
 use berth_job::event::{Event, Phase};
 use berth_job::state::{EarlyEnd, ErrorEvent, NODE_FAILURE_CODE, OpError, OpState, Outcome, Status};
@@ -29,16 +30,6 @@ const RESULTS_GRACE_AFTER_KILL: Duration = Duration::from_secs(1);
 
 pub(super) const STOPPED_EARLY: &str =
     "it never ran: `stop_if_dependent_stops`, fail-fast or an order stopped it before it had started";
-
-pub(super) enum OpReport {
-    /// A container runs, so the engine has time for others.
-    Started,
-    Up(usize),
-    Ended {
-        index: usize,
-        failed: bool,
-    },
-}
 
 #[derive(Clone, Copy)]
 pub(super) enum StopCause {

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::report::OpReport;
 use berth_engine::Reach;
 use berth_job::Diagnostic;
 use berth_job::container::PortRange;
@@ -21,7 +22,6 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::context::Run;
-use super::op::OpReport;
 use crate::Published;
 use crate::health::{self, Check};
 

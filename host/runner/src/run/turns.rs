@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::report::OpReport;
 use berth_job::quote;
 use berth_job::schedule::{Phase, Skipped, Step};
 use berth_job::state::{EarlyEnd, ErrorEvent, JobPhase, OpError, OpState, Outcome, Status};
@@ -13,7 +14,7 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc;
 
 use super::context::Run;
-use super::op::{self, OpReport, Stop, StopCause};
+use super::op::{self, Stop, StopCause};
 use super::state::StateData;
 
 /// Runs until every op has ended. Gives the cause if the job ended early.

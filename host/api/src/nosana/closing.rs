@@ -1,0 +1,54 @@
+//! How a WebSocket is kept alive, and how it is closed.
+
+use std::time::Duration;
+use tokio::time::{Instant, interval_at, timeout};
+
+use crate::auth::Share;
+use crate::failure::OVER_SHARE;
+
+/// A reader that takes nothing for so long is dropped.
+const LONGEST_STALL: Duration = Duration::from_secs(120);
+
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+
+/// A close code, and its reason.
+pub(crate) struct Closing(pub u16, pub String);
+
+impl Closing {
+    pub fn normal() -> Self {
+        Self(1000, String::new())
+    }
+
+    /// The cause may name the node's files, so only the log has it.
+    pub fn internal(cause: impl std::fmt::Display) -> Self {
+        tracing::error!("cannot serve a socket: {cause}");
+        Self::broken()
+    }
+
+    pub fn broken() -> Self {
+        Self(1011, "the node cannot go on".into())
+    }
+
+    /// Counts the socket as its owner's, or refuses it with the code for "try again later".
+    pub fn unless_room(share: &Share, owner: &str) -> Result<(), Self> {
+        if share.claim_for(owner) { Ok(()) } else { Err(Self(1013, OVER_SHARE.into())) }
+    }
+
+    pub fn unauthorized(reason: impl ToString) -> Self {
+        Self(3000, reason.to_string())
+    }
+
+    pub fn not_running(reason: impl ToString) -> Self {
+        Self(1008, reason.to_string())
+    }
+}
+
+pub(crate) fn pings() -> tokio::time::Interval {
+    let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
+    pings.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    pings
+}
+
+pub(crate) async fn sent(sending: impl Future<Output = Result<(), axum::Error>>) -> Result<(), Closing> {
+    timeout(LONGEST_STALL, sending).await.ok().and_then(Result::ok).ok_or_else(Closing::broken)
+}
