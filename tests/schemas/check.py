@@ -249,7 +249,8 @@ def check_sample(berth: Berth, schema: dict[str, Any]) -> Iterator[str]:
         for key, of_key in place.schema.get("properties", {}).items() if place.names() else ():
             if key not in table:
                 yield f"the sample lacks `{key}` in {place}"
-            elif table[key] != of_key.get("default", table[key]):
+            # A table that is empty by default has examples in the sample.
+            elif of_key.get("default", {}) not in ({}, table[key]):
                 yield f"the sample's `{key}` in {place} is not at the schema's default"
 
 

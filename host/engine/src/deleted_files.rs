@@ -17,13 +17,15 @@ pub(crate) fn link_folders(containers: &[String]) -> Vec<PathBuf> {
     processes.filter(is_inside).flat_map(|process| [process.join("fd"), process.join("map_files")]).collect()
 }
 
-/// The size on disk of each deleted file that these folders link to, by its device and inode.
-pub(crate) fn sizes(folders: &[PathBuf]) -> BTreeMap<(u64, u64), u64> {
+/// The size on disk of each deleted file that these folders link to, by its device and inode. A file in memory counts
+/// only if it is on one of `devices`, since shared memory is no disk.
+pub(crate) fn sizes(folders: &[PathBuf], devices: &[u64]) -> BTreeMap<(u64, u64), u64> {
     let links = folders.iter().flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten());
     let size = |link: fs::DirEntry| {
         let file = fs::metadata(link.path()).ok().filter(|file| file.is_file() && file.nlink() == 0)?;
         let file_system = rustix::fs::statfs(link.path()).ok()?;
-        (!IN_MEMORY.contains(&file_system.f_type)).then(|| ((file.dev(), file.ino()), file.blocks() * 512))
+        (devices.contains(&file.dev()) || !IN_MEMORY.contains(&file_system.f_type))
+            .then(|| ((file.dev(), file.ino()), file.blocks() * 512))
     };
     links.filter_map(size).collect()
 }

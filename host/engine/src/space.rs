@@ -11,11 +11,13 @@ use crate::connect::{items, text};
 use crate::helper::{MACHINE, Rights};
 use crate::{Engine, Result, deleted_files, found};
 
-/// Reads a folder from each line. In `/proc` it follows the links, and counts only deleted files that are on a disk.
+/// Reads a folder from each line. In `/proc` it follows the links, and counts only deleted files that are on a disk
+/// or on one of the devices in its argument.
 /// It prints a device, its blocks and its files on each line. Device 0 stands for all of the other folders.
 const MEASURE_SCRIPT: &str = r#"while IFS= read -r path; do case $path in
   /proc/*) for link in $(find -L "$path" -maxdepth 1 -type f -links 0); do
-    case $(stat -f -c %T "$link") in tmpfs|hugetlbfs) ;; *) stat -L -c '%d %b %i' "$link";; esac; done;;
+    case $(stat -f -c %T "$link") in tmpfs|hugetlbfs) case " $1 " in *" $(stat -L -c %d "$link") "*) ;; *) continue;; esac;; esac
+    stat -L -c '%d %b %i' "$link"; done;;
   *) find "$path" -xdev -printf '0 %b\n';;
 esac; done | awk '!($1 && seen[$1, $3]++) { blocks[$1] += $2; files[$1]++ }
   END { for (device in files) printf "%s %.0f %.0f\n", device, blocks[device], files[device] }'"#;
@@ -75,8 +77,9 @@ impl Engine {
     }
 
     /// What a job takes on the engine's disk: its containers' own files, its volumes, the engine's logs of it, and
-    /// files that it has deleted and not closed. `volumes` are those that no container may have mounted now.
-    pub async fn footprint_of(&self, job: &str, volumes: &[String]) -> Result<JobFootprint> {
+    /// files that it has deleted and not closed. `volumes` are those that no container may have mounted now, and
+    /// `devices` are those of the node's own folders.
+    pub async fn footprint_of(&self, job: &str, volumes: &[String], devices: &[u64]) -> Result<JobFootprint> {
         let list = self.list_containers(Some(job), false).await?;
         let containers =
             Vec::from_iter(items(&list, "").filter_map(|container| text(container, "/Id")).map(String::from));
@@ -108,21 +111,27 @@ impl Engine {
             }
         }
         folders.extend(layers);
-        let measured = self.measure(job, folders, containers).await;
+        let measured = self.measure(job, folders, containers, devices.into()).await;
         Ok(JobFootprint { stored: measured.stored.plus(in_layers), ..measured })
     }
 
     /// Measures `folders`, and the deleted files that `containers` hold. Only root can see all of that.
-    async fn measure(&self, job: &str, folders: Vec<PathBuf>, containers: Vec<String>) -> JobFootprint {
+    async fn measure(
+        &self,
+        job: &str,
+        folders: Vec<PathBuf>,
+        containers: Vec<String>,
+        devices: Vec<u64>,
+    ) -> JobFootprint {
         let links =
             tokio::task::spawn_blocking(move || deleted_files::link_folders(&containers)).await.unwrap_or_default();
         if !rustix::process::geteuid().is_root()
-            && let Some(footprint) = self.measure_in_helper(job, &folders, &links).await
+            && let Some(footprint) = self.measure_in_helper(job, &folders, &links, &devices).await
         {
             return footprint;
         }
         let measure = move || {
-            let deleted = deleted_files::sizes(&links).into_iter();
+            let deleted = deleted_files::sizes(&links, &devices).into_iter();
             JobFootprint {
                 stored: folders.iter().map(|folder| Footprint::of(folder)).fold(Footprint::default(), Footprint::plus),
                 deleted: deleted.map(|((device, _), bytes)| (device, Footprint { bytes, inodes: 1 })).collect(),
@@ -132,10 +141,17 @@ impl Engine {
     }
 
     /// `None` if the helper cannot run, as on a disk that is quite full.
-    async fn measure_in_helper(&self, job: &str, folders: &[PathBuf], links: &[PathBuf]) -> Option<JobFootprint> {
+    async fn measure_in_helper(
+        &self,
+        job: &str,
+        folders: &[PathBuf],
+        links: &[PathBuf],
+        devices: &[u64],
+    ) -> Option<JobFootprint> {
         let folders = folders.iter().map(|folder| format!("{MACHINE}{}", folder.display()));
         let paths = Vec::from_iter(folders.chain(links.iter().map(|folder| folder.display().to_string())));
-        let words = ["sh", "-c", MEASURE_SCRIPT];
+        let devices = Vec::from_iter(devices.iter().map(u64::to_string)).join(" ");
+        let words = ["sh", "-c", MEASURE_SCRIPT, "sh", &devices];
         let output = self.run_in_helper(job, Rights::Inspect, &words, &(paths.join("\n") + "\n")).await.ok()?;
         let mut footprint = JobFootprint::default();
         for line in str::from_utf8(&output.stdout).ok()?.lines() {

@@ -37,7 +37,7 @@ fn machine_mebibytes() -> u64 {
 #[test]
 #[ignore = "needs an engine"]
 fn a_job_that_waits_keeps_its_place_and_uses_no_slot_and_no_time() {
-    let node = with_gpus(Node::new(), &[], "[serve]\nslots = 2\nssh = false");
+    let node = with_gpus(Node::new(), &[], "[serve]\nslots = 2\nssh = false\n[images]\nallow = [\"local/*\"]");
     let daemon = Daemon::start(&node);
     let holder = node.holding(json!({"gpu": 1}));
     let large = node.submit(&stating("true", json!({"gpu": 2})), &["--timeout", "20"]);
@@ -81,7 +81,11 @@ fn a_higher_priority_starts_first_and_equals_keep_their_order() {
 #[test]
 #[ignore = "needs an engine"]
 fn jobs_that_share_a_gpu_fit_in_its_memory() {
-    let node = with_gpus(Node::new(), &[], "assign = \"shared\"\nallow = [0]\n[serve]\nssh = false");
+    let node = with_gpus(
+        Node::new(),
+        &[],
+        "assign = \"shared\"\nallow = [0]\n[serve]\nssh = false\n[images]\nallow = [\"local/*\"]",
+    );
     let _daemon = Daemon::start(&node);
     let needing = |gibibytes: u32| json!({"gpu": 1, "required_vram": gibibytes});
     let first = node.holding(needing(22));
@@ -119,10 +123,10 @@ fn what_a_job_states_counts_in_admission_and_is_enforced() {
     let limits = engine::docker(&[
         "inspect",
         "--format",
-        "{{.HostConfig.Memory}} {{.HostConfig.NanoCpus}}",
+        "{{.HostConfig.Memory}} {{.HostConfig.CpuQuota}}",
         &format!("{limited}-0"),
     ]);
-    assert_eq!(limits, format!("{} 500000000", 64 << 20));
+    assert_eq!(limits, format!("{} 50000", 64 << 20));
     node.release(&limited);
     let writing = stating("dd if=/dev/zero of=/tmp/big bs=1M count=40; sleep 600", json!({"disk": "20m"}));
     assert_has(node.ended(&node.submit(&writing, &[]))["errors"][0].as_str().unwrap(), "state a `disk` of 20 MiB");

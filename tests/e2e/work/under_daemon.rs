@@ -13,7 +13,7 @@ use crate::support::{Node, Process, eventually, log_of, script};
 #[ignore = "needs an engine and nats-server"]
 fn a_fleet_job_is_counted_steered_and_stopped_with_grace() {
     let nats = Nats::start("", "");
-    let node = Node::new().with(format!("serve.ssh = false\nwork.nats = {:?}", nats.url));
+    let node = Node::new().with(format!("serve.ssh = false\nimages.allow = [\"local/*\"]\nwork.nats = {:?}", nats.url));
     let daemon = Daemon::start(&node);
     let operator = |method: &str, path: &str| daemon.call(method, path, &daemon.operator(), None).exits(200);
     let start = || {
@@ -78,5 +78,6 @@ fn a_fleet_job_and_a_task_go_on_as_the_same_attempts_after_a_restart() {
         json!([1, "succeeded", "holding\n"])
     );
     eventually("both to end", || (running() == 0).then_some(()));
-    assert_eq!(node.berth(&["jobs", "--json"]).json().as_array().unwrap().len(), 2);
+    let listed = node.berth(&["jobs"]).stdout;
+    assert_eq!(listed.lines().skip(1).filter(|line| !line.ends_with("the doctor")).count(), 2, "{listed}");
 }

@@ -11,7 +11,8 @@ use crate::work::nats_server::Nats;
 #[ignore = "needs an engine, nats-server, and Python for the cloud doubles"]
 fn four_commands_do_the_same_on_this_machine_a_worker_and_a_fleet() {
     let nats = Nats::start("", "");
-    let machine = Node::new().with(format!("serve.ssh = false\nwork.nats = {:?}", nats.url));
+    let machine =
+        Node::new().with(format!("serve.ssh = false\nimages.allow = [\"local/*\"]\nwork.nats = {:?}", nats.url));
     let account = Account::on(Node::new());
     let serve = json!([
         env!("CARGO_BIN_EXE_berth"),

@@ -21,11 +21,11 @@ pub(super) async fn of_job(node: &Node, job: &str, disk: Option<&Path>) -> Resul
     let mut folders = vec![node.home.job(job), cache.work_of(job), cache.task_of(job)];
     folders.retain(|folder| is_on_disk(folder));
     let in_folders = of_folders(folders).await;
-    let on_engine = node.engine.footprint_of(job, &node.store.journalled_volumes(job)?).await?;
+    let own_disks = Vec::from_iter([node.home.path(), cache.root()].into_iter().filter_map(device_of));
+    let on_engine = node.engine.footprint_of(job, &node.store.journalled_volumes(job)?, &own_disks).await?;
     let is_engines_disk = disk.is_none() || node.engine.storage_root().await.is_some_and(is_on_disk);
     // A deleted file is in a folder of the cache if the job has one mounted, and else on the engine's disk.
-    let own_disks = [node.home.path(), cache.root()].map(device_of);
-    let is_counted = |device: &u64| match own_disks.contains(&Some(*device)) {
+    let is_counted = |device: &u64| match own_disks.contains(device) {
         true => disk.is_none_or(|disk| device_of(disk) == Some(*device)),
         false => is_engines_disk,
     };
