@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
 use berth_cache::{
-    Archive, Cache, CacheSettings, Content, FetchError, Keep, Owner, Page, RemoteFile, Result, Source, UnpackLimits,
-    Want,
+    Archive, Cache, CacheSettings, Content, FetchError, FetchRequest, FileSource, Keep, ListingPage, Owner, RemoteFile,
+    Result, UnpackLimits,
 };
 use berth_job::event::Transfer;
 use berth_job::units::Size;
@@ -22,14 +22,14 @@ const FORMATS: [Archive; 6] =
 struct Inline(Archive, Vec<u8>);
 
 #[async_trait]
-impl Source for Inline {
+impl FileSource for Inline {
     fn plugin(&self) -> &str {
         "fuzz"
     }
 
-    async fn page(&self, _: Option<&str>) -> Result<Page> {
+    async fn page(&self, _: Option<&str>) -> Result<ListingPage> {
         let file = RemoteFile { path: "in".into(), content: Content::Inline(self.1.clone()), archive: Some(self.0) };
-        Ok(Page { files: vec![file], ..Page::default() })
+        Ok(ListingPage { files: vec![file], ..ListingPage::default() })
     }
 
     async fn authorize(&self, _: &str, _: Request) -> Result<Request> {
@@ -80,7 +80,8 @@ pub fn resource_archive(bytes: &[u8]) {
     let settings = CacheSettings { folder: Some(scratch.path().into()), min_free: Size(0), ..CacheSettings::default() };
     let cache = Cache::new(&Home::new(home.path().to_owned()), store.clone(), settings);
     let source = Arc::new(Inline(*format, content.into()));
-    let want = Want { key: "fuzz".into(), type_name: "fuzz".into(), name: "fuzz".into(), source: source.clone() };
+    let want =
+        FetchRequest { key: "fuzz".into(), type_name: "fuzz".into(), name: "fuzz".into(), source: source.clone() };
     if let Ok(fetched) = runtime.block_on(cache.fetch(want, source)) {
         let root = cache.path_of(&fetched.tree).canonicalize().unwrap();
         assert_contained(&root, &root);

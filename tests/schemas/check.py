@@ -168,7 +168,7 @@ def listed(errors: list[Any]) -> set[str] | None:
         if re.search(f"unknown key `{ODD}`|`{ODD}` is not allowed", error["message"]):
             said = f"{error['message']} {error['help']}"
             if "…" in said:
-                sys.exit(f"Berth cut its list short; raise LONGEST_LIST in sdk/fields/src/suggest.rs: {said}")
+                sys.exit(f"Berth cut its list short; raise MAX_LIST_LENGTH in sdk/fields/src/suggest.rs: {said}")
             return set(re.findall("`([^`]+)`", said)) - {ODD}
     return None
 

@@ -16,7 +16,7 @@ use http::request::Parts;
 use secrecy::ExposeSecret;
 use subtle::ConstantTimeEq;
 
-use crate::failure::{Answer, Failure};
+use crate::error::{ApiError, ApiResult};
 use crate::signed::{Denial, Header, Message, SHORT_AGE_MS, is_signed_by};
 
 /// For a job with no timeout.
@@ -58,7 +58,7 @@ fn check_form(settings: &ServeSettings, message: Message, channel: Channel) -> R
 
 /// For a header that is not the operator's. Until the signature has passed, no denial depends on whether the job exists.
 /// Gives the owner.
-pub(crate) fn check_owner(node: &Node, job: &str, header: &str, channel: Channel) -> Answer<Result<String, Denial>> {
+pub(crate) fn check_owner(node: &Node, job: &str, header: &str, channel: Channel) -> ApiResult<Result<String, Denial>> {
     let record = node.store.job(job)?;
     let now = now_ms();
     let own_address = node.key.address();
@@ -117,11 +117,11 @@ pub(crate) struct Owned {
 pub(crate) struct Stoppable(pub String);
 
 impl FromRequestParts<Arc<JobManager>> for Operator {
-    type Rejection = Failure;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, manager: &Arc<JobManager>) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, manager: &Arc<JobManager>) -> ApiResult<Self> {
         let refusal =
-            || Failure::new(StatusCode::UNAUTHORIZED, "this needs `Authorization: Bearer` and the node's `api-token`");
+            || ApiError::new(StatusCode::UNAUTHORIZED, "this needs `Authorization: Bearer` and the node's `api-token`");
         if !is_operator(&manager.node(), &header_of(&parts.headers)) {
             return Err(refusal());
         }
@@ -131,34 +131,34 @@ impl FromRequestParts<Arc<JobManager>> for Operator {
 }
 
 impl FromRequestParts<Arc<JobManager>> for Owned {
-    type Rejection = Failure;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, manager: &Arc<JobManager>) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, manager: &Arc<JobManager>) -> ApiResult<Self> {
         Self::check(parts, manager, Channel::Route).await
     }
 }
 
 impl FromRequestParts<Arc<JobManager>> for Stoppable {
-    type Rejection = Failure;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, manager: &Arc<JobManager>) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, manager: &Arc<JobManager>) -> ApiResult<Self> {
         Ok(Self(Owned::check(parts, manager, Channel::StopRoute).await?.job))
     }
 }
 
 impl Owned {
-    async fn check(parts: &mut Parts, manager: &Arc<JobManager>, channel: Channel) -> Answer<Self> {
+    async fn check(parts: &mut Parts, manager: &Arc<JobManager>, channel: Channel) -> ApiResult<Self> {
         let path = Path::<HashMap<String, String>>::from_request_parts(parts, manager).await;
-        let Path(mut path) = path.map_err(|_| Failure::bad_request("the path is not UTF-8"))?;
+        let Path(mut path) = path.map_err(|_| ApiError::bad_request("the path is not UTF-8"))?;
         let (node, header, job) = (manager.node(), header_of(&parts.headers), path.remove("job").unwrap_or_default());
         if is_operator(&node, &header) {
             Share::of(parts).claim_for_operator();
-            node.store.job(&job)?.ok_or_else(|| Failure::not_found("this node has no such job"))?;
+            node.store.job(&job)?.ok_or_else(|| ApiError::not_found("this node has no such job"))?;
         } else {
-            let unauthorized = |denial: Denial| Failure::Sentence(StatusCode::UNAUTHORIZED, denial.to_string());
+            let unauthorized = |denial: Denial| ApiError::Sentence(StatusCode::UNAUTHORIZED, denial.to_string());
             let owner = check_owner(&node, &job, &header, channel)?.map_err(unauthorized)?;
             if !Share::of(parts).claim_for(&owner) {
-                return Err(Failure::OverShare);
+                return Err(ApiError::OverShare);
             }
         }
         Ok(Self { job, group: path.remove("group").unwrap_or_default(), op: path.remove("op") })

@@ -12,11 +12,11 @@ use futures_util::stream;
 use http::header::CONTENT_TYPE;
 use tokio::sync::mpsc;
 
-use crate::failure::{Answer, Failure};
+use crate::error::{ApiError, ApiResult};
 
 /// A job's flow state as its owner sees it.
-pub(crate) fn flow_of(node: &Node, job: &str) -> Answer<FlowState> {
-    let record = node.store.job(job)?.ok_or_else(|| Failure::not_found("this node has no such job"))?;
+pub(crate) fn flow_of(node: &Node, job: &str) -> ApiResult<FlowState> {
+    let record = node.store.job(job)?.ok_or_else(|| ApiError::not_found("this node has no such job"))?;
     let status = if record.is_offered { Status::WaitingForResult } else { record.flow.status };
     Ok(FlowState { status, ..record.flow.for_owner() })
 }
@@ -34,7 +34,7 @@ impl Write for Pieces {
 }
 
 /// The flow state with its logs. It has a thread of its own, so a slow reader holds up no other work.
-pub(crate) fn report(node: Arc<Node>, flow: FlowState) -> Answer<Response> {
+pub(crate) fn report(node: Arc<Node>, flow: FlowState) -> ApiResult<Response> {
     let (ops, (sender, mut receiver)) = (node.store.ops(&flow.id)?, mpsc::channel(1));
     let write = move || {
         let mut output = BufWriter::with_capacity(64 << 10, Pieces(sender.clone()));
@@ -45,7 +45,7 @@ pub(crate) fn report(node: Arc<Node>, flow: FlowState) -> Answer<Response> {
             sender.blocking_send(Err(cause)).ok();
         }
     };
-    std::thread::Builder::new().spawn(write).map_err(Failure::internal)?;
+    std::thread::Builder::new().spawn(write).map_err(ApiError::internal)?;
     let body = Body::from_stream(stream::poll_fn(move |context| receiver.poll_recv(context)));
     Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }

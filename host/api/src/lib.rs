@@ -3,7 +3,7 @@
 //! Invariant: nothing of a job is shown to anyone but its owner and the operator.
 
 mod auth;
-mod failure;
+mod error;
 mod flow_report;
 mod nosana;
 mod operator;

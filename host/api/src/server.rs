@@ -25,7 +25,7 @@ use tokio_rustls::TlsAcceptor;
 use tower_http::cors::{Any, CorsLayer};
 use tower_service::Service;
 
-use crate::failure::Failure;
+use crate::error::ApiError;
 use crate::nosana::sockets;
 use crate::operator::dashboard::{self, SignIns};
 use crate::operator::overview::LastReport;
@@ -34,10 +34,10 @@ use berth_ingress::{Connection, ForDaemon, Listeners, Seat, bind, client_network
 use berth_job::Diagnostic;
 
 /// For a TLS handshake, and for a request's head, which also ends an idle connection.
-const LONGEST_GREETING: Duration = Duration::from_secs(30);
-const MOST_HEAD_BYTES: usize = 64 << 10;
+const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HEAD_BYTES: usize = 64 << 10;
 /// Beyond so many, those that have been quiet are forgotten.
-const MOST_CLIENTS: usize = 10_000;
+const MAX_CLIENTS: usize = 10_000;
 
 /// Bound before the daemon takes up any job, so that a mistake here disturbs none.
 pub struct ApiListeners {
@@ -110,7 +110,7 @@ impl ApiListeners {
         let rates = DefaultKeyedRateLimiter::keyed(Quota::per_second(settings.requests_per_second));
         let methods = [Method::GET, Method::POST, Method::DELETE];
         let router = Router::from(routes::routes())
-            .fallback(async || Failure::not_found("there is no such route; /openapi.json lists them"))
+            .fallback(async || ApiError::not_found("there is no such route; /openapi.json lists them"))
             .with_state(manager.clone())
             .layer(Extension(sign_ins))
             .layer(Extension(LastReport::default()))
@@ -126,7 +126,7 @@ impl ApiListeners {
                 let (router, tls) = (router.clone(), tls.clone());
                 async move {
                     let Some(tls) = tls else { return converse(stream, router, client).await };
-                    if let Ok(Ok(stream)) = tokio::time::timeout(LONGEST_GREETING, tls.accept(stream)).await {
+                    if let Ok(Ok(stream)) = tokio::time::timeout(GREETING_TIMEOUT, tls.accept(stream)).await {
                         converse(stream, router, client).await;
                     }
                 }
@@ -153,7 +153,7 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, 
         router.clone().call(request)
     });
     let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(LONGEST_GREETING).max_buf_size(MOST_HEAD_BYTES);
+    server.timer(TokioTimer::new()).header_read_timeout(GREETING_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     server.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok();
 }
 
@@ -162,13 +162,13 @@ async fn admit(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> R
     let client = parts.extensions.get::<Client>().cloned().unwrap_or_default();
     let forwarded = parts.headers.get("x-forwarded-for").filter(|_| client.is_forwarded);
     let address = forwarded.and_then(|it| it.to_str().ok()?.parse().ok()).or(client.address);
-    if gate.rates.len() > MOST_CLIENTS {
+    if gate.rates.len() > MAX_CLIENTS {
         gate.rates.retain_recent();
     }
     if address.is_some_and(|address| gate.rates.check_key(&client_network(address)).is_err())
         && !auth::is_operator(&gate.manager.node(), &auth::header_of(&parts.headers))
     {
-        return ([(RETRY_AFTER, "1")], Failure::new(StatusCode::TOO_MANY_REQUESTS, "too many requests"))
+        return ([(RETRY_AFTER, "1")], ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many requests"))
             .into_response();
     }
     match WebSocketUpgrade::from_request_parts(&mut parts, &()).await {

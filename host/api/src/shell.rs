@@ -5,12 +5,12 @@ use berth_job::quote;
 use berth_manager::JobManager;
 use berth_runner::RunHandle;
 
-const MOST_CELLS: u16 = 1000;
+const MAX_CELLS: u16 = 1000;
 
 /// Zero, which a client sends when it does not know, is the usual size.
 pub(crate) fn size(columns: u32, rows: u32) -> TerminalSize {
     let cells =
-        |asked: u32, usual| if asked == 0 { usual } else { u16::try_from(asked).unwrap_or(u16::MAX).min(MOST_CELLS) };
+        |asked: u32, usual| if asked == 0 { usual } else { u16::try_from(asked).unwrap_or(u16::MAX).min(MAX_CELLS) };
     TerminalSize { columns: cells(columns, 80), rows: cells(rows, 24) }
 }
 
@@ -25,10 +25,10 @@ pub(crate) async fn container(
         None => None,
     };
     let run = run.ok_or("the job is not running")?;
-    let insides = run.running_ops();
-    let named = insides.iter().find(|inside| op.is_none_or(|op| inside.op_id == op));
-    let found = named.or_else(|| insides.iter().find(|inside| op == Some(&inside.op.to_string())));
-    let container = found.and_then(|inside| inside.containers.first()).ok_or_else(|| match op {
+    let running_ops = run.running_ops();
+    let named = running_ops.iter().find(|running| op.is_none_or(|op| running.op_id == op));
+    let found = named.or_else(|| running_ops.iter().find(|running| op == Some(&running.op.to_string())));
+    let container = found.and_then(|running| running.containers.first()).ok_or_else(|| match op {
         Some(op) => format!("the op {} has no running container", quote(op)),
         None => "the job has no running container yet".into(),
     })?;

@@ -10,7 +10,7 @@ pub(crate) const SHORT_AGE_MS: u64 = 300_000;
 /// What nosana-cli signs to read a job's logs and to stop it.
 const GREETING: &str = "Hello Nosana Node!";
 /// Decoding base58 takes quadratic time.
-const MOST_SIGNATURE_CHARACTERS: usize = 88;
+const MAX_SIGNATURE_CHARACTERS: usize = 88;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Denial {
@@ -54,7 +54,7 @@ impl<'a> Header<'a> {
         let mut parts = text.split(':');
         let (message, signature) = parts.next().zip(parts.next()).ok_or(Denial::Malformed)?;
         let signature =
-            Some(signature).filter(|it| !message.is_empty() && (1..=MOST_SIGNATURE_CHARACTERS).contains(&it.len()));
+            Some(signature).filter(|it| !message.is_empty() && (1..=MAX_SIGNATURE_CHARACTERS).contains(&it.len()));
         let signature = signature.and_then(|it| bs58::decode(it).into_vec().ok()).ok_or(Denial::Malformed)?;
         Ok(Self { message, signature, time: parts.next().and_then(|time| time.parse().ok()) })
     }

@@ -26,9 +26,9 @@ type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
 /// As an editor saved it.
 fn read_text(path: &Path) -> Result<String> {
-    const MOST_BYTES: u64 = 32 << 20;
+    const MAX_BYTES: u64 = 32 << 20;
     let fault = |cause: &dyn std::fmt::Display, help| Diagnostic::invalid(format!("{}: {cause}", path.display()), help);
-    let bytes = berth_store::read_file(path, MOST_BYTES).map_err(|cause| match cause.kind() {
+    let bytes = berth_store::read_file(path, MAX_BYTES).map_err(|cause| match cause.kind() {
         std::io::ErrorKind::FileTooLarge => fault(&cause, "make it shorter"),
         _ => unusable(path)(cause),
     })?;

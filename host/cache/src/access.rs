@@ -5,18 +5,18 @@
 
 use std::sync::Arc;
 
-use berth_store::{Blob, Claim};
+use berth_store::{Blob, BlobClaim};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::download::Requester;
-use crate::{Cache, Content, Remote, RemoteFile, Result, Source, fingerprint};
+use crate::download::RangeRequester;
+use crate::{Cache, Content, FileSource, Remote, RemoteFile, Result, fingerprint};
 
 /// The scope of what anyone may have.
 pub(crate) const PUBLIC: &str = "";
 
 pub(crate) struct Access {
     pub cache: Arc<Cache>,
-    pub source: Arc<dyn Source>,
+    pub source: Arc<dyn FileSource>,
     /// [`PUBLIC`], or the key of the spec with its credentials.
     pub scope: String,
 }
@@ -44,17 +44,17 @@ impl Access {
         ]))
     }
 
-    pub fn claim(&self, remote: &Remote, blob: &Blob) -> Option<Claim> {
-        Some(Claim { key: self.claim_key(remote)?, scope: self.scope.clone(), blob: blob.clone() })
+    pub fn claim(&self, remote: &Remote, blob: &Blob) -> Option<BlobClaim> {
+        Some(BlobClaim { key: self.claim_key(remote)?, scope: self.scope.clone(), blob: blob.clone() })
     }
 
-    pub fn requester(&self, remote: &Arc<Remote>) -> Requester {
-        Requester { cache: self.cache.clone(), source: self.source.clone(), remote: remote.clone() }
+    pub fn requester(&self, remote: &Arc<Remote>) -> RangeRequester {
+        RangeRequester { cache: self.cache.clone(), source: self.source.clone(), remote: remote.clone() }
     }
 
     fn look_up(&self, remote: &Remote) -> Result<Option<(Blob, Standing)>> {
         let Some(key) = self.claim_key(remote) else { return Ok(None) };
-        Ok(self.cache.store.claim(&key, &self.scope)?.map(|Claim { scope, blob, .. }| match scope.as_str() {
+        Ok(self.cache.store.claim(&key, &self.scope)?.map(|BlobClaim { scope, blob, .. }| match scope.as_str() {
             scope if scope != self.scope => (blob, Standing::Strangers),
             PUBLIC => (blob, Standing::Public),
             _ => (blob, Standing::Own),

@@ -14,18 +14,18 @@ use tokio_util::sync::CancellationToken;
 
 use crate::access::Access;
 use crate::download::Download;
-use crate::folders::Turn;
-use crate::progress::Progress;
+use crate::folders::WorkLock;
+use crate::progress::DownloadProgress;
 use crate::staging::Staging;
 use crate::{Cache, Content, FetchError, Keep, Owner, Remote, RemoteFile, Result, folders, free_bytes, unpack};
 
 /// A larger file survives its process as a partial file, and is shared with whoever else wants it.
-const MOST_UNRESUMED_BYTES: u64 = 4 << 20;
+const MAX_UNRESUMED_BYTES: u64 = 4 << 20;
 
 pub(crate) struct Build {
     access: Access,
     owner: Arc<dyn Owner>,
-    progress: Arc<Progress>,
+    progress: Arc<DownloadProgress>,
     staging: Staging,
 }
 
@@ -37,7 +37,7 @@ struct Missing {
 }
 
 impl Build {
-    pub fn new(access: Access, owner: &Arc<dyn Owner>, progress: &Arc<Progress>) -> Result<Arc<Self>> {
+    pub fn new(access: Access, owner: &Arc<dyn Owner>, progress: &Arc<DownloadProgress>) -> Result<Arc<Self>> {
         let staging = Staging::new(&access.cache)?;
         Ok(Arc::new(Self { access, owner: owner.clone(), progress: progress.clone(), staging }))
     }
@@ -76,7 +76,7 @@ impl Build {
     }
 
     fn partial_name(&self, remote: &Remote) -> Option<String> {
-        remote.size.filter(|size| *size > MOST_UNRESUMED_BYTES).and_then(|_| self.access.claim_key(remote))
+        remote.size.filter(|size| *size > MAX_UNRESUMED_BYTES).and_then(|_| self.access.claim_key(remote))
     }
 
     async fn reserve(&self, missing: &[Missing], mut keep: Keep) -> Result<()> {
@@ -131,7 +131,7 @@ impl Build {
             self.staging.add(&download.file, place, &blob, self.access.claim(remote, &blob))?;
             return Ok(blob);
         };
-        let _turn = Turn::wait(partial.with_extension("lock"), &self.progress).await?;
+        let _turn = WorkLock::wait(partial.with_extension("lock"), &self.progress).await?;
         // Another download may have finished it since the resource was looked up.
         let again = [RemoteFile { path: name.clone(), content: Content::Remote(remote.clone()), archive: None }];
         if let Some(blob) =

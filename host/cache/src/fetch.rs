@@ -12,26 +12,27 @@ use berth_store::{Blob, CachedResource, Tree};
 use crate::access::{Access, PUBLIC};
 use crate::build::Build;
 use crate::download::Tries;
-use crate::folders::Turn;
+use crate::folders::WorkLock;
 use crate::paths::{self, PathSet};
-use crate::progress::Progress;
+use crate::progress::DownloadProgress;
 use crate::{
-    Archive, Cache, Content, FetchError, FetchErrorKind, Keep, Owner, RemoteFile, Result, Source, apart, fingerprint,
+    Archive, Cache, Content, FetchError, FetchErrorKind, FileSource, Keep, Owner, RemoteFile, Result, fingerprint,
+    on_cache_runtime,
 };
 
-const MOST_PAGES: usize = 100_000;
-const MOST_LISTING_BYTES: usize = 512 << 20;
+const MAX_PAGES: usize = 100_000;
+const MAX_LISTING_BYTES: usize = 512 << 20;
 /// A source that changes a file under a download is listed again, this many times in all.
-const MOST_LISTINGS: usize = 3;
+const MAX_LISTINGS: usize = 3;
 
 #[derive(Clone)]
-pub struct Want {
+pub struct FetchRequest {
     /// Stands for the spec, with its credentials.
     pub key: String,
     pub type_name: String,
     /// For people; holds no secret.
     pub name: String,
-    pub source: Arc<dyn Source>,
+    pub source: Arc<dyn FileSource>,
 }
 
 #[derive(Debug, Clone)]
@@ -43,14 +44,14 @@ pub struct Fetched {
 
 struct Fetch {
     cache: Arc<Cache>,
-    want: Want,
+    want: FetchRequest,
     owner: Arc<dyn Owner>,
-    progress: Arc<Progress>,
+    progress: Arc<DownloadProgress>,
     earlier: Option<CachedResource>,
 }
 
 impl Cache {
-    pub async fn fetch(self: &Arc<Self>, want: Want, owner: Arc<dyn Owner>) -> Result<Fetched> {
+    pub async fn fetch(self: &Arc<Self>, want: FetchRequest, owner: Arc<dyn Owner>) -> Result<Fetched> {
         let fetch = Fetch {
             earlier: self.store.resource(&want.key)?,
             cache: self.clone(),
@@ -58,7 +59,7 @@ impl Cache {
             owner,
             progress: Arc::default(),
         };
-        apart(async move {
+        on_cache_runtime(async move {
             let outcome = tokio::select! {
                 outcome = fetch.run() => outcome,
                 never = fetch.progress.report_for_ever(&fetch.want.name, &*fetch.owner) => match never {},
@@ -84,7 +85,7 @@ impl Cache {
 impl Fetch {
     async fn run(&self) -> Result<Fetched> {
         let mut outcome = self.refresh().await;
-        for _ in 1..MOST_LISTINGS {
+        for _ in 1..MAX_LISTINGS {
             if outcome.as_ref().is_err_and(|error| error.kind == FetchErrorKind::Changed) {
                 outcome = self.refresh().await;
             }
@@ -116,7 +117,7 @@ impl Fetch {
 
     async fn refresh(&self) -> Result<Tree> {
         let (files, is_public) = self.list().await?;
-        let Want { key, type_name, name, source } = self.want.clone();
+        let FetchRequest { key, type_name, name, source } = self.want.clone();
         let scope = if is_public { PUBLIC.into() } else { key.clone() };
         let tree = self.find_or_build(Access { cache: self.cache.clone(), source, scope }, files).await?;
         self.cache.store.save_resource(&CachedResource { key, type_name, name, is_public, tree: tree.id.clone() })?;
@@ -149,12 +150,12 @@ impl Fetch {
             files.extend(page.files);
             cursor = page.next;
             let fault = match &cursor {
-                _ if bytes > MOST_LISTING_BYTES => "its listing passes 512 MiB",
-                _ if files.len() > paths::MOST_ENTRIES => return Err(paths::too_many()),
+                _ if bytes > MAX_LISTING_BYTES => "its listing passes 512 MiB",
+                _ if files.len() > paths::MAX_ENTRIES => return Err(paths::too_many()),
                 None if files.is_empty() => "it has no files",
                 None => return Ok((without_folder_markers(files, &mut paths)?, is_public)),
                 Some(next) if !seen.insert(fingerprint([next])) => "its listing repeats a page",
-                Some(_) if seen.len() >= MOST_PAGES => "its listing passes 100,000 pages",
+                Some(_) if seen.len() >= MAX_PAGES => "its listing passes 100,000 pages",
                 Some(_) => continue,
             };
             return Err(FetchError::refused(fault));
@@ -177,7 +178,7 @@ impl Fetch {
             Content::Inline(_) => file.path.clone(),
         };
         let lock_path = self.cache.folders.partials.join(fingerprint(files.iter().map(identity)) + ".lock");
-        let turn = Turn::wait(lock_path, &self.progress).await?;
+        let turn = WorkLock::wait(lock_path, &self.progress).await?;
         if turn.has_waited {
             known = access.known_blobs(&files).await?;
             if let Some(tree) = existing(&known)? {
@@ -226,7 +227,7 @@ mod tests {
     use berth_store::{Home, Store};
 
     use super::*;
-    use crate::{CacheSettings, Page};
+    use crate::{CacheSettings, ListingPage};
 
     /// So many files on the first page, and then empty pages.
     struct Paged {
@@ -236,17 +237,17 @@ mod tests {
     }
 
     #[async_trait]
-    impl Source for Paged {
+    impl FileSource for Paged {
         fn plugin(&self) -> &str {
             "paged"
         }
 
-        async fn page(&self, cursor: Option<&str>) -> Result<Page> {
+        async fn page(&self, cursor: Option<&str>) -> Result<ListingPage> {
             let number = cursor.map_or(1, |it| it.parse().unwrap());
             let file = |name| RemoteFile { path: format!("{name}"), content: Content::Inline(vec![]), archive: None };
             let files = (0..if number == 1 { self.files } else { 0 }).map(file).collect();
             let next = (number < self.pages).then(|| (number + 1).to_string());
-            Ok(Page { files, next, bytes: self.bytes_per_page, ..Page::default() })
+            Ok(ListingPage { files, next, bytes: self.bytes_per_page, ..ListingPage::default() })
         }
 
         async fn authorize(&self, _: &str, request: Request) -> Result<Request> {
@@ -280,7 +281,7 @@ mod tests {
         let cache = Cache::new(&home, Arc::new(Store::open(&home).unwrap()), CacheSettings::default());
         let list = async |files, pages, bytes_per_page| {
             let owner = Arc::new(Paged { files, pages, bytes_per_page });
-            let want = Want { key: "k".into(), type_name: "t".into(), name: "n".into(), source: owner.clone() };
+            let want = FetchRequest { key: "k".into(), type_name: "t".into(), name: "n".into(), source: owner.clone() };
             let fetch = Fetch { cache: cache.clone(), want, owner, progress: Arc::default(), earlier: None };
             fetch.list().await.map(|(files, _)| files.len()).map_err(|error| error.message)
         };

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use berth_store::{Blob, Home, create_private_dir};
 
-use crate::progress::Progress;
+use crate::progress::DownloadProgress;
 use crate::{CacheSettings, FetchError, Result};
 
 /// Every stored file has this time, so a `stat` shows that one has been written to. It is 2000-01-01.
@@ -123,14 +123,14 @@ pub(crate) async fn lock(path: &Path, mut while_waiting: impl FnMut()) -> Result
 }
 
 /// The right to do a piece of work that others may want too.
-pub(crate) struct Turn {
+pub(crate) struct WorkLock {
     path: PathBuf,
     _lock: File,
     pub has_waited: bool,
 }
 
-impl Turn {
-    pub async fn wait(path: PathBuf, progress: &Progress) -> Result<Self> {
+impl WorkLock {
+    pub async fn wait(path: PathBuf, progress: &DownloadProgress) -> Result<Self> {
         let mut has_waited = false;
         let locking = lock(&path, || {
             has_waited = true;
@@ -140,7 +140,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for WorkLock {
     fn drop(&mut self) {
         fs::remove_file(&self.path).ok();
     }

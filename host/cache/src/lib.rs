@@ -36,10 +36,10 @@ use tokio_util::task::AbortOnDropHandle;
 pub use blob::{check_layer, read_document};
 pub use digest::{Digest, DigestKind, fingerprint};
 pub use error::{FetchError, FetchErrorKind};
-pub use fetch::{Fetched, Want};
+pub use fetch::{FetchRequest, Fetched};
 pub use folders::free_bytes;
 pub use settings::CacheSettings;
-pub use source::{Archive, Content, Keep, Owner, Page, Remote, RemoteFile, Source};
+pub use source::{Archive, Content, FileSource, Keep, ListingPage, Owner, Remote, RemoteFile};
 pub use sweep::Sweep;
 pub use tree::{disk_usage, remove_tree};
 pub use unpack::{UnpackLimits, unpack_to_folder};
@@ -74,7 +74,7 @@ impl Cache {
 
 /// Runs `work` on the cache's own threads, which may block on a slow disk without delaying a job's output.
 /// Dropping the future ends the work.
-async fn apart<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+async fn on_cache_runtime<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     static THREADS: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
     let threads = THREADS.get_or_init(|| {
         let count = std::thread::available_parallelism().map_or(1, usize::from).clamp(3, 16);

@@ -12,7 +12,7 @@ use crate::error::quote_path;
 use crate::folders::{make_folder, random_name};
 use crate::staging::{Staging, link_or_copy};
 use crate::tree::{remove_tree, walk};
-use crate::{Cache, FetchError, Keep, Owner, Result, apart, fingerprint};
+use crate::{Cache, FetchError, Keep, Owner, Result, fingerprint, on_cache_runtime};
 
 impl Cache {
     /// Gives the folder as the engine calls it. `mount_points` are folders within it that other mounts need, since the
@@ -25,7 +25,7 @@ impl Cache {
         owner: Arc<dyn Owner>,
     ) -> Result<PathBuf> {
         let cache = self.clone();
-        let path = apart(async move {
+        let path = on_cache_runtime(async move {
             let tree = cache.merge(trees, &mount_points, owner.job())?;
             let Some(job) = owner.job().filter(|_| is_writable) else { return Ok(cache.path_of(&tree)) };
             cache.find_room(tree.bytes, &*owner, &Keep::default()).await?;

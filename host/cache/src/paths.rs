@@ -5,19 +5,19 @@ use std::collections::HashSet;
 use crate::error::quote_path;
 use crate::{FetchError, Result};
 
-pub(crate) const MOST_ENTRIES: usize = 500_000;
-const MOST_PATH_BYTES: usize = 2048;
-const MOST_SEGMENT_BYTES: usize = 255;
-const MOST_DEPTH: usize = 64;
+pub(crate) const MAX_ENTRIES: usize = 500_000;
+const MAX_PATH_BYTES: usize = 2048;
+const MAX_SEGMENT_BYTES: usize = 255;
+const MAX_DEPTH: usize = 64;
 /// Of all a tree's paths together.
-const MOST_BYTES: usize = 128 << 20;
+const MAX_BYTES: usize = 128 << 20;
 
 fn refuse<T>(path: &str, cause: &str) -> Result<T> {
     Err(FetchError::refused(format!("the path {} {cause}", quote_path(path))))
 }
 
 pub(crate) fn too_many() -> FetchError {
-    FetchError::refused(format!("it has more than {MOST_ENTRIES} files and folders, or 128 MiB of names"))
+    FetchError::refused(format!("it has more than {MAX_ENTRIES} files and folders, or 128 MiB of names"))
 }
 
 pub fn check(path: &str) -> Result<()> {
@@ -27,10 +27,10 @@ pub fn check(path: &str) -> Result<()> {
             refuse(path, "has an empty, `.` or `..` part")
         }
         _ if path.contains('\0') => refuse(path, "holds a NUL character"),
-        _ if path.split('/').any(|segment| segment.len() > MOST_SEGMENT_BYTES) => {
+        _ if path.split('/').any(|segment| segment.len() > MAX_SEGMENT_BYTES) => {
             refuse(path, "has a part of over 255 bytes")
         }
-        _ if path.len() > MOST_PATH_BYTES || path.split('/').count() > MOST_DEPTH => {
+        _ if path.len() > MAX_PATH_BYTES || path.split('/').count() > MAX_DEPTH => {
             refuse(path, "passes 2,048 bytes or 64 levels")
         }
         _ => Ok(()),
@@ -91,7 +91,7 @@ impl PathSet {
 
     fn count(&mut self, path: &str) -> Result<()> {
         self.bytes += path.len();
-        if self.files.len() + self.folders.len() >= MOST_ENTRIES || self.bytes > MOST_BYTES {
+        if self.files.len() + self.folders.len() >= MAX_ENTRIES || self.bytes > MAX_BYTES {
             return Err(too_many());
         }
         Ok(())

@@ -13,7 +13,7 @@ const INTERVAL: Duration = Duration::from_millis(100);
 const WINDOW: usize = 50;
 
 #[derive(Default)]
-pub(crate) struct Progress {
+pub(crate) struct DownloadProgress {
     /// Those that need no more work.
     pub done: AtomicU64,
     /// Those that came over the network.
@@ -24,7 +24,7 @@ pub(crate) struct Progress {
     pub is_waiting: AtomicBool,
 }
 
-impl Progress {
+impl DownloadProgress {
     pub async fn report_for_ever(&self, name: &str, owner: &dyn Owner) -> std::convert::Infallible {
         let mut samples = VecDeque::from([(Instant::now(), 0)]);
         loop {

@@ -50,7 +50,7 @@ pub enum Archive {
 }
 
 #[derive(Default)]
-pub struct Page {
+pub struct ListingPage {
     pub files: Vec<RemoteFile>,
     pub next: Option<String>,
     pub is_public: bool,
@@ -59,10 +59,10 @@ pub struct Page {
 }
 
 #[async_trait]
-pub trait Source: Send + Sync {
+pub trait FileSource: Send + Sync {
     /// Claims are kept apart by this.
     fn plugin(&self) -> &str;
-    async fn page(&self, cursor: Option<&str>) -> Result<Page>;
+    async fn page(&self, cursor: Option<&str>) -> Result<ListingPage>;
     async fn authorize(&self, context: &str, request: Request) -> Result<Request>;
     /// Words a server's refusal.
     async fn explain(&self, context: &str, response: &Response, body: Vec<u8>) -> FetchError;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use berth_job::units::now_ms;
-use berth_store::{Blob, Claim, Tree};
+use berth_store::{Blob, BlobClaim, Tree};
 use parking_lot::Mutex;
 
 use crate::digest::Hasher;
@@ -17,9 +17,9 @@ use crate::paths::PathSet;
 use crate::{Cache, FetchError, Result, tree};
 
 /// Small files are synced and recorded together, once there are this many or this much.
-const MOST_UNSETTLED: (usize, u64) = (4096, 128 << 20);
+const MAX_UNSETTLED: (usize, u64) = (4096, 128 << 20);
 /// Beyond this, syncing the whole file system is quicker than syncing each file.
-const MOST_SINGLE_SYNCS: usize = 16;
+const MAX_SINGLE_SYNCS: usize = 16;
 
 pub(crate) struct Staging {
     pub cache: Arc<Cache>,
@@ -34,7 +34,7 @@ pub(crate) struct Staging {
 struct Written {
     place: PathBuf,
     blob: Blob,
-    claim: Option<Claim>,
+    claim: Option<BlobClaim>,
 }
 
 impl Staging {
@@ -99,17 +99,17 @@ impl Staging {
     }
 
     /// Takes a file that has been written and hashed. It enters the blob store with the next batch.
-    pub fn add(&self, file: &File, place: &Path, blob: &Blob, claim: Option<Claim>) -> Result<()> {
+    pub fn add(&self, file: &File, place: &Path, blob: &Blob, claim: Option<BlobClaim>) -> Result<()> {
         seal(file).map_err(FetchError::io(place))?;
         let mut unsettled = self.unsettled.lock();
         unsettled.0.push(Written { place: place.into(), blob: blob.clone(), claim });
         unsettled.1 += blob.size;
-        let is_full = unsettled.0.len() >= MOST_UNSETTLED.0 || unsettled.1 >= MOST_UNSETTLED.1;
+        let is_full = unsettled.0.len() >= MAX_UNSETTLED.0 || unsettled.1 >= MAX_UNSETTLED.1;
         drop(unsettled);
         if is_full { self.settle() } else { Ok(()) }
     }
 
-    pub fn add_now(&self, file: &File, place: &Path, blob: &Blob, claim: Option<Claim>) -> Result<()> {
+    pub fn add_now(&self, file: &File, place: &Path, blob: &Blob, claim: Option<BlobClaim>) -> Result<()> {
         seal(file).map_err(FetchError::io(place))?;
         self.store(vec![Written { place: place.into(), blob: blob.clone(), claim }])
     }
@@ -120,7 +120,7 @@ impl Staging {
     }
 
     fn store(&self, batch: Vec<Written>) -> Result<()> {
-        if batch.len() > MOST_SINGLE_SYNCS {
+        if batch.len() > MAX_SINGLE_SYNCS {
             rustix::fs::syncfs(&self.folder_lock).map_err(|cause| FetchError::io(&self.files)(cause.into()))?;
         } else {
             batch.iter().try_for_each(|it| {

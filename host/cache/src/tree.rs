@@ -52,7 +52,7 @@ pub fn disk_usage(root: &Path) -> u64 {
 
 /// Removes what a job wrote, once nothing of the job runs: however deep it goes, and whatever modes it has.
 pub fn remove_tree(root: &Path) -> io::Result<()> {
-    const LONGEST_PATH: usize = 2048;
+    const MAX_PATH_LENGTH: usize = 2048;
     let mut folders = Vec::from_iter(root.try_exists()?.then(|| root.to_owned()));
     while let Some(folder) = folders.last().cloned() {
         let waiting = folders.len();
@@ -64,7 +64,7 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
                 continue;
             }
             fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).ok();
-            if path.as_os_str().len() > LONGEST_PATH {
+            if path.as_os_str().len() > MAX_PATH_LENGTH {
                 let nearer = root.join(format!("deep-{}", found.ino()));
                 fs::rename(std::mem::replace(&mut path, nearer.clone()), nearer)?;
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_client::{FleetClient, LocalClient, NodeClient};
 use berth_job::Diagnostic;
 use berth_store::Store;
-use berth_workers::{Roll, Worker};
+use berth_workers::{Worker, WorkerRegistry};
 
 use crate::args::worker::Remote;
 use crate::args::{Fleet, Global};
@@ -30,26 +30,30 @@ pub fn fleet_client(setup: &Setup, options: &Fleet) -> Result<FleetClient, Diagn
 }
 
 /// The worker that is named, or else the attached one. A job of this machine is never looked for on the latter.
-fn choose_worker(global: &Global, remote: &Remote, subject: Subject<'_>) -> Result<Option<(Roll, Worker)>, Diagnostic> {
+fn choose_worker(
+    global: &Global,
+    remote: &Remote,
+    subject: Subject<'_>,
+) -> Result<Option<(WorkerRegistry, Worker)>, Diagnostic> {
     let home = setup::home(global)?;
     if remote.local {
         return Ok(None);
     }
     if let Some(name) = &remote.worker {
-        let roll = Roll(Arc::new(Store::open(&home)?));
-        let worker = roll.find(name)?;
-        return Ok(Some((roll, worker)));
+        let registry = WorkerRegistry(Arc::new(Store::open(&home)?));
+        let worker = registry.find(name)?;
+        return Ok(Some((registry, worker)));
     }
-    let Some(roll) = Store::open_existing(&home)?.map(Arc::new).map(Roll) else { return Ok(None) };
+    let Some(registry) = Store::open_existing(&home)?.map(Arc::new).map(WorkerRegistry) else { return Ok(None) };
     let is_meant = |worker: &Worker| worker.facts.profile.is_node || subject == Subject::NewJob;
-    let Some(worker) = roll.attached()?.filter(is_meant) else { return Ok(None) };
+    let Some(worker) = registry.attached()?.filter(is_meant) else { return Ok(None) };
     if let Subject::Job(prefix) = subject
-        && !roll.0.ids_starting_with(prefix)?.is_empty()
+        && !registry.0.ids_starting_with(prefix)?.is_empty()
     {
         return Ok(None);
     }
     print_error_stream(&format!("on the attached worker {}", worker.name));
-    Ok(Some((roll, worker)))
+    Ok(Some((registry, worker)))
 }
 
 pub async fn choose(
@@ -66,12 +70,12 @@ pub async fn choose(
         }
         return Ok(Box::new(client));
     }
-    let Some((roll, worker)) = choose_worker(global, remote, subject)? else {
+    let Some((registry, worker)) = choose_worker(global, remote, subject)? else {
         return Ok(Box::new(LocalClient::new(setup::home(global)?)));
     };
-    let client = roll.client(&worker, &Setup::load(global)?.config.http).await?;
+    let client = registry.client(&worker, &Setup::load(global)?.config.http).await?;
     if subject == Subject::NewJob {
-        roll.touch(worker)?;
+        registry.touch(worker)?;
     }
     Ok(Box::new(client))
 }

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use berth_job::document::MOST_BYTES;
+use berth_job::document::MAX_BYTES;
 use berth_job::report::ValidationReport;
 use berth_net::{Client, NetError, Policy, Request, Timeout};
 use berth_runner::{Job, Purpose, check_definition};
@@ -25,7 +25,7 @@ impl JobFile {
         let read = |source: &mut dyn Read| {
             let mut bytes = Vec::new();
             // One byte more than the limit is enough to refuse it.
-            source.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+            source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
         };
         let (name, bytes) = match path.to_str() {
             Some("-") => ("standard input".into(), read(&mut std::io::stdin())),
@@ -53,7 +53,7 @@ impl JobFile {
             if !response.status().is_success() {
                 return Err(NetError::Invalid(format!("the server answered {}", response.status())));
             }
-            response.body(MOST_BYTES).await
+            response.body(MAX_BYTES).await
         };
         let bytes = fetch.await;
         Self {

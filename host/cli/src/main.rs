@@ -20,7 +20,7 @@ use crate::exit::Exit;
 use berth_job::Diagnostic;
 
 /// The node waits on the engine; it has no use for a thread on each of a GPU server's cores.
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 /// A task that waits for the database has a thread meanwhile. There must be one left to run the other tasks on.
 const MAX_BLOCKING_THREADS: usize = 4096;
 
@@ -68,7 +68,7 @@ fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {
 }
 
 fn block_on(command: impl Future<Output = Result<Exit, Diagnostic>>) -> Result<Exit, Diagnostic> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(threads).max_blocking_threads(MAX_BLOCKING_THREADS);
     block_on_runtime(builder, command)

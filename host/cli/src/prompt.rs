@@ -6,7 +6,7 @@ use secrecy::SecretString;
 
 use berth_job::Diagnostic;
 
-const MOST_SECRET_BYTES: u64 = 64 << 10;
+const MAX_SECRET_BYTES: u64 = 64 << 10;
 
 fn unheard(cause: io::Error) -> Diagnostic {
     Diagnostic::invalid(format!("cannot read the answer: {cause}"), "answer on a terminal, or on standard input")
@@ -18,8 +18,7 @@ pub fn secret(what: &str) -> Result<SecretString, Diagnostic> {
         rpassword::prompt_password(format!("{what}: ")).map_err(unheard)?
     } else {
         let mut bytes = Vec::new();
-        if io::stdin().take(MOST_SECRET_BYTES + 1).read_to_end(&mut bytes).map_err(unheard)? as u64 > MOST_SECRET_BYTES
-        {
+        if io::stdin().take(MAX_SECRET_BYTES + 1).read_to_end(&mut bytes).map_err(unheard)? as u64 > MAX_SECRET_BYTES {
             return Err(Diagnostic::invalid("the value is larger than the limit of 64 KiB", "check what was piped in"));
         }
         let text =

@@ -10,7 +10,7 @@ pub mod replies;
 use async_trait::async_trait;
 use berth_job::report::ValidationReport;
 use berth_job::state::{FlowState, OpState, Outcome};
-use berth_job::timeline::Stretch;
+use berth_job::timeline::TimelineSpan;
 use berth_job::{Code, Diagnostic, JobId, JobTerms, quote};
 use berth_store::{FlowReport, Home};
 use serde::Serialize;
@@ -41,7 +41,7 @@ pub struct JobDetail {
     pub flow: FlowState,
     /// With their results.
     pub ops: Vec<OpState>,
-    pub timeline: Vec<Stretch>,
+    pub timeline: Vec<TimelineSpan>,
     pub placement: Option<Placement>,
 }
 

@@ -6,7 +6,7 @@ use berth_job::endpoint::Endpoint;
 use berth_job::event::Transfer;
 use berth_job::report::ValidationReport;
 use berth_job::state::{FlowState, OpState, Stream};
-use berth_job::timeline::Stretch;
+use berth_job::timeline::TimelineSpan;
 use berth_job::{Code, Diagnostic};
 use berth_runner::OpProgress;
 use berth_store::log::Chunk;
@@ -112,7 +112,7 @@ pub struct JobProgress {
     /// The layers and resources that are on their way.
     pub transfers: Vec<OpTransfer>,
     /// Where the job's time went.
-    pub timeline: Vec<Stretch>,
+    pub timeline: Vec<TimelineSpan>,
 }
 
 /// An op's state, with its place in the job.

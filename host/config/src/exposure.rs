@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
 
-const LEAST_TOKEN_BYTES: usize = 16;
+const MIN_TOKEN_BYTES: usize = 16;
 
 /// The proxy that serves the jobs' URLs.
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -63,8 +63,8 @@ pub(crate) fn listen<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Socke
 fn token<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SecretString>, D::Error> {
     let token = SecretString::from(toml::Value::deserialize(deserializer)?.as_str().unwrap_or_default());
     let text = token.expose_secret();
-    if text.len() < LEAST_TOKEN_BYTES || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
-        let wanted = format!("the token must be text of {LEAST_TOKEN_BYTES} or more letters, digits and signs");
+    if text.len() < MIN_TOKEN_BYTES || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        let wanted = format!("the token must be text of {MIN_TOKEN_BYTES} or more letters, digits and signs");
         return Err(serde::de::Error::custom(wanted + ", such as `openssl rand -hex 16` prints"));
     }
     Ok(Some(token))

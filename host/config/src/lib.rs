@@ -35,7 +35,7 @@ pub use self::serve::ServeSettings;
 pub use self::work::{FlashMlSettings, NatsSettings, WorkSettings, is_label};
 pub use self::workers::WorkerSettings;
 
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 const KEYS_HELP: &str = "docs/configuration.md describes every key";
 const READ_ONCE: [&str; 10] = [
     "serve.listen",
@@ -91,7 +91,7 @@ impl Config {
 
     /// Empty if there is no file.
     pub fn text(home: &Home) -> Result<String, Diagnostic> {
-        let bytes = match berth_store::read_file(home.config(), MOST_BYTES) {
+        let bytes = match berth_store::read_file(home.config(), MAX_BYTES) {
             Ok(bytes) => bytes,
             // A link to nothing must not pass for "no limits wanted".
             Err(cause) if cause.kind() == ErrorKind::NotFound && !home.config().is_symlink() => Vec::new(),

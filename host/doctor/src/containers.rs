@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use super::probe::Sight;
 use super::trial::{Kit, Setting, Trial};
-use super::{Finding, Scope, Topic};
+use super::{CheckTopic, Finding, Scope};
 use berth_job::Diagnostic;
 use berth_runner::Node;
 
@@ -21,7 +21,7 @@ const HARDENING_FIX: &str =
     "upgrade the engine; a rootless one needs cgroup v2, with the cpu, memory and pids controllers";
 const NETWORK_FIX: &str = "see the engine's own log, and that `network.range` overlaps no other network";
 
-pub(super) struct RunningOp {
+pub(super) struct ContainerFindings {
     pub mounts: Finding,
     pub hardening: Finding,
     pub networks: Finding,
@@ -32,25 +32,25 @@ pub(super) struct RunningOp {
 ///
 /// The checks are a task of `cleaning`, so that a caller who gives up on them leaves nothing half made.
 pub(super) async fn check(
-    node: Result<&Node, Topic>,
+    node: Result<&Node, CheckTopic>,
     scope: Scope<'_>,
     gpus: Option<&Vec<Gpu>>,
     cleaning: &TaskTracker,
-) -> RunningOp {
+) -> ContainerFindings {
     let scope = if matches!(scope, Scope::Tasks) { Scope::Tasks } else { Scope::Jobs };
     let checking = cleaning.spawn(run_checks(node.cloned(), scope, gpus.cloned(), cleaning.clone()));
     checking.await.unwrap_or_else(|cause| {
         let failed = Finding::fail(format!("the check did not finish: {cause}"), "run `berth doctor` again");
-        RunningOp { mounts: failed.clone(), hardening: failed.clone(), networks: failed.clone(), gpus: failed }
+        ContainerFindings { mounts: failed.clone(), hardening: failed.clone(), networks: failed.clone(), gpus: failed }
     })
 }
 
 async fn run_checks(
-    node: Result<Node, Topic>,
+    node: Result<Node, CheckTopic>,
     scope: Scope<'static>,
     gpus: Option<Vec<Gpu>>,
     cleaning: TaskTracker,
-) -> RunningOp {
+) -> ContainerFindings {
     let node = node.as_ref().map_err(|needed| *needed);
     let gpus = gpus.as_ref();
     let trial = match node {
@@ -65,8 +65,8 @@ async fn run_checks(
     let (mounts, hardening) = match ready {
         Some((trial, kit)) => trial.check_mounts_and_hardening(kit).await,
         None => (
-            kit.as_ref().err().cloned().unwrap_or(Finding::skip(Topic::Engine)),
-            Finding::skip(node.err().unwrap_or(Topic::BindMounts)),
+            kit.as_ref().err().cloned().unwrap_or(Finding::skip(CheckTopic::Engine)),
+            Finding::skip(node.err().unwrap_or(CheckTopic::BindMounts)),
         ),
     };
     let ready = ready.filter(|_| mounts.passes());
@@ -82,7 +82,7 @@ async fn run_checks(
     };
     let gpus = async {
         match (gpus, ready) {
-            (None, _) => Finding::skip(Topic::Gpus),
+            (None, _) => Finding::skip(CheckTopic::Gpus),
             (Some(gpus), _) if gpus.is_empty() => Finding::info("there are none to give"),
             (Some(gpus), Some((trial, kit))) => trial.check_gpus(kit, gpus).await,
             (Some(_), None) => hardening.clone(),
@@ -92,7 +92,7 @@ async fn run_checks(
     if let Ok(trial) = trial {
         cleaning.spawn(trial.end());
     }
-    RunningOp { mounts, hardening, networks, gpus }
+    ContainerFindings { mounts, hardening, networks, gpus }
 }
 
 fn judge_hardening(sight: &Sight, policy: &ContainerPolicy) -> Finding {
@@ -128,7 +128,7 @@ impl Trial<'_> {
             Ok(sight) => (mounted, judge_hardening(&sight, &hardened)),
             Err(first) => match run("plain", plain).await {
                 Ok(_) => (mounted, Finding::of_error(first, HARDENING_FIX)),
-                Err(second) => (Finding::of_error(second, MOUNT_FIX), Finding::skip(Topic::BindMounts)),
+                Err(second) => (Finding::of_error(second, MOUNT_FIX), Finding::skip(CheckTopic::BindMounts)),
             },
         }
     }

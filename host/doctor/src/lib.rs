@@ -14,7 +14,7 @@ use berth_sandbox::Plugins;
 use berth_store::{Home, Store};
 use tokio_util::task::TaskTracker;
 
-pub use self::report::{Check, DoctorReport, Finding, Fitness, Status, Topic};
+pub use self::report::{Check, CheckStatus, CheckTopic, DoctorReport, Finding, Fitness};
 use berth_config::Config;
 use berth_runner::Node;
 
@@ -59,7 +59,7 @@ impl Parts<'_> {
     pub async fn examine(&self, scope: Scope<'_>, cleaning: &TaskTracker) -> DoctorReport {
         let (engine, database) = (self.check_engine().await, self.check_database(scope));
         let (found_gpus, mut gpus) = self.check_gpus();
-        let needed = if engine.passes() { Topic::Database } else { Topic::Engine };
+        let needed = if engine.passes() { CheckTopic::Database } else { CheckTopic::Engine };
         let node = self.node.filter(|_| engine.passes() && database.passes()).ok_or(needed);
         let (pull, inside, disk, plugins) = tokio::join!(
             machine::check_pull(node, scope),
@@ -67,21 +67,21 @@ impl Parts<'_> {
             self.check_disks(),
             self.check_plugins(),
         );
-        gpus.retain(|_| inside.gpus.status == Status::Ok);
+        gpus.retain(|_| inside.gpus.status == CheckStatus::Ok);
         let check = |(topic, finding)| Check { topic, subject: None, finding };
         let first = [
-            (Topic::Engine, engine),
-            (Topic::ImagePull, pull),
-            (Topic::BindMounts, inside.mounts),
-            (Topic::HardenedContainer, inside.hardening),
-            (Topic::JobNetworks, inside.networks),
-            (Topic::DiskSpace, disk),
-            (Topic::Database, database),
+            (CheckTopic::Engine, engine),
+            (CheckTopic::ImagePull, pull),
+            (CheckTopic::BindMounts, inside.mounts),
+            (CheckTopic::HardenedContainer, inside.hardening),
+            (CheckTopic::JobNetworks, inside.networks),
+            (CheckTopic::DiskSpace, disk),
+            (CheckTopic::Database, database),
         ];
         let last = [
-            (Topic::LocalDatasets, self.check_local_data(scope)),
-            (Topic::Gpus, found_gpus),
-            (Topic::GpusInContainer, inside.gpus),
+            (CheckTopic::LocalDatasets, self.check_local_data(scope)),
+            (CheckTopic::Gpus, found_gpus),
+            (CheckTopic::GpusInContainer, inside.gpus),
         ];
         DoctorReport { checks: first.map(check).into_iter().chain(plugins).chain(last.map(check)).collect(), gpus }
     }

@@ -12,19 +12,19 @@ use berth_job::units::{Size, Span};
 use berth_sandbox::{Entry, Failure, State};
 use futures_util::future::join_all;
 
-use super::{Check, Finding, Parts, Pull, Scope, Status, Topic};
+use super::{Check, CheckStatus, CheckTopic, Finding, Parts, Pull, Scope};
 use berth_config::GpuSelection;
 use berth_job::{Code, Diagnostic};
 use berth_runner::{Node, allowed_gpus};
 
 const SMALL_IMAGE: &str = "hello-world";
 /// For the small image, and for one that the operator names.
-const LONGEST_PULLS: [Duration; 2] = [Duration::from_secs(20), Duration::from_secs(600)];
+const PULLS_TIMEOUT: [Duration; 2] = [Duration::from_secs(20), Duration::from_secs(600)];
 /// NVIDIA's number among the makers of PCI devices, and the class of those that draw or compute.
 const NVIDIA_DISPLAY: [(&str, &str); 2] = [("vendor", "0x10de"), ("class", "0x03")];
 
-pub(super) async fn check_pull(node: Result<&Node, Topic>, scope: Scope<'_>) -> Finding {
-    let (small, [short, long]) = (SMALL_IMAGE.parse::<ImageRef>(), LONGEST_PULLS);
+pub(super) async fn check_pull(node: Result<&Node, CheckTopic>, scope: Scope<'_>) -> Finding {
+    let (small, [short, long]) = (SMALL_IMAGE.parse::<ImageRef>(), PULLS_TIMEOUT);
     let (image, limit) = match (scope, &small) {
         (Scope::Everything(Pull::Named(image)), _) => (image, long),
         (Scope::Everything(Pull::Any), Ok(image)) => (image, short),
@@ -40,7 +40,7 @@ pub(super) async fn check_pull(node: Result<&Node, Topic>, scope: Scope<'_>) -> 
     };
     let fix = "check the name, and the engine's own DNS, proxy and mirror; until then only stored images can run";
     let failed = Finding::fail(format!("cannot pull {}: {}", image.short(), cause.message), fix);
-    if limit == long { failed } else { Finding { status: Status::Info, ..failed } }
+    if limit == long { failed } else { Finding { status: CheckStatus::Info, ..failed } }
 }
 
 fn has_nvidia_card() -> bool {
@@ -115,7 +115,7 @@ impl Parts<'_> {
                     }
                 }
             };
-            Check { topic: Topic::Plugin, subject: Some(entry.name.clone()), finding }
+            Check { topic: CheckTopic::Plugin, subject: Some(entry.name.clone()), finding }
         };
         join_all(self.plugins.entries().iter().map(check)).await
     }

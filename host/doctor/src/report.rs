@@ -9,8 +9,7 @@ use berth_job::Diagnostic;
 /// How a check went.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-#[schema(as = CheckStatus)]
-pub enum Status {
+pub enum CheckStatus {
     Ok,
     Fail,
     /// A check that it depends on has failed.
@@ -22,8 +21,7 @@ pub enum Status {
 /// What a check is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
-#[schema(as = CheckTopic)]
-pub enum Topic {
+pub enum CheckTopic {
     Engine,
     ImagePull,
     BindMounts,
@@ -41,7 +39,7 @@ pub enum Topic {
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct Finding {
     /// How the check went.
-    pub status: Status,
+    pub status: CheckStatus,
     /// What was seen.
     pub detail: String,
     /// How to mend it.
@@ -53,7 +51,7 @@ pub struct Finding {
 pub struct Check {
     /// What the check is about.
     #[serde(rename = "name")]
-    pub topic: Topic,
+    pub topic: CheckTopic,
     /// The plugin, for a check of one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
@@ -78,7 +76,7 @@ pub struct DoctorReport {
     pub gpus: Vec<Gpu>,
 }
 
-impl Topic {
+impl CheckTopic {
     /// No work can be done without these.
     const VITAL: [Self; 8] = [
         Self::Engine,
@@ -110,20 +108,20 @@ impl Topic {
 
 impl Finding {
     pub(super) fn ok(detail: impl ToString) -> Self {
-        Self { status: Status::Ok, detail: detail.to_string(), fix: None }
+        Self { status: CheckStatus::Ok, detail: detail.to_string(), fix: None }
     }
 
     pub(super) fn info(detail: impl ToString) -> Self {
-        Self { status: Status::Info, ..Self::ok(detail) }
+        Self { status: CheckStatus::Info, ..Self::ok(detail) }
     }
 
     pub fn fail(detail: impl ToString, fix: impl ToString) -> Self {
-        Self { status: Status::Fail, ..Self::ok(detail).with_fix(fix) }
+        Self { status: CheckStatus::Fail, ..Self::ok(detail).with_fix(fix) }
     }
 
-    pub(super) fn skip(needed: Topic) -> Self {
+    pub(super) fn skip(needed: CheckTopic) -> Self {
         let skipped = Self::ok(format!("it needs the check \"{}\" to pass", needed.title()));
-        Self { status: Status::Skip, ..skipped.with_fix("mend that first") }
+        Self { status: CheckStatus::Skip, ..skipped.with_fix("mend that first") }
     }
 
     /// With the error's own help, if it has any.
@@ -137,7 +135,7 @@ impl Finding {
     }
 
     pub fn passes(&self) -> bool {
-        matches!(self.status, Status::Ok | Status::Info)
+        matches!(self.status, CheckStatus::Ok | CheckStatus::Info)
     }
 }
 
@@ -155,9 +153,9 @@ impl DoctorReport {
             let mut own = self.checks.iter().filter(|check| check.topic == topic).peekable();
             own.peek().is_some() && own.all(|check| check.finding.passes())
         };
-        if !Topic::VITAL.into_iter().all(has_passed) {
+        if !CheckTopic::VITAL.into_iter().all(has_passed) {
             Fitness::Unfit
-        } else if [Topic::Plugin, Topic::Gpus, Topic::GpusInContainer].into_iter().all(has_passed) {
+        } else if [CheckTopic::Plugin, CheckTopic::Gpus, CheckTopic::GpusInContainer].into_iter().all(has_passed) {
             Fitness::Fit
         } else {
             Fitness::Reduced
@@ -165,7 +163,7 @@ impl DoctorReport {
     }
 
     pub fn failures(&self) -> impl Iterator<Item = &Check> {
-        self.checks.iter().filter(|check| check.finding.status == Status::Fail)
+        self.checks.iter().filter(|check| check.finding.status == CheckStatus::Fail)
     }
 
     pub fn has_withdrawn(&self, plugin: &str) -> bool {
@@ -179,8 +177,9 @@ mod tests {
 
     #[test]
     fn only_a_check_that_is_there_and_passed_counts() {
-        let all = Topic::VITAL.into_iter().chain([Topic::Plugin, Topic::Gpus, Topic::GpusInContainer]);
-        let with = |odd: Topic, found: Option<Finding>| {
+        let all =
+            CheckTopic::VITAL.into_iter().chain([CheckTopic::Plugin, CheckTopic::Gpus, CheckTopic::GpusInContainer]);
+        let with = |odd: CheckTopic, found: Option<Finding>| {
             let finding = |topic| if topic == odd { found.clone() } else { Some(Finding::ok("")) };
             let checks = all.clone().filter_map(|topic| Some(Check { topic, subject: None, finding: finding(topic)? }));
             DoctorReport { checks: checks.collect(), gpus: Vec::new() }.fitness()

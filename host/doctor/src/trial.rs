@@ -23,7 +23,7 @@ use berth_job::{Code, Diagnostic};
 use berth_runner::Node;
 
 const OWN_PROGRAM: &str = "/proc/self/exe";
-const LONGEST_RUN: Duration = Duration::from_secs(60);
+const RUN_TIMEOUT: Duration = Duration::from_secs(60);
 /// What the job of a trial is recorded as coming from.
 const SOURCE: &str = "the doctor";
 /// A copy must leave this much of the disk free.
@@ -200,7 +200,7 @@ impl<'a> Trial<'a> {
         let container = format!("{}-{name}", self.job);
         let launch = Launch { mounts: &mounts, network, gpus, ..self.launch(kit, &container, policy) };
         let late = |_| Diagnostic::new(Code::Failed, "the container did not end in a minute");
-        let printed = tokio::time::timeout(LONGEST_RUN, self.output_of(&launch)).await.map_err(late)??;
+        let printed = tokio::time::timeout(RUN_TIMEOUT, self.output_of(&launch)).await.map_err(late)??;
         let sight = printed.lines().find_map(|line| serde_json::from_str(line).ok());
         let sight = sight
             .ok_or_else(|| Diagnostic::new(Code::Failed, format!("the container failed: {:.500}", printed.trim())))?;

@@ -21,7 +21,7 @@ use crate::{Engine, EngineError, Result};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const USUAL_TIMEOUT: Duration = Duration::from_secs(120);
-const MOST_REPLY_BYTES: usize = 64 << 20;
+const MAX_REPLY_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -123,7 +123,7 @@ impl Address {
         let exchange = async {
             let (reply, peer) = self.open(Request::builder().method(method).uri(path), body).await?;
             let (head, body) = reply.into_parts();
-            let body = Limited::new(body, MOST_REPLY_BYTES).collect().await?.to_bytes();
+            let body = Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes();
             Ok::<_, Box<dyn Error + Send + Sync>>((Response::from_parts(head, body), peer))
         };
         let outcome = tokio::time::timeout(limit, exchange).await.unwrap_or_else(|_| Err("it does not answer".into()));

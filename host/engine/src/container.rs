@@ -15,7 +15,7 @@ use crate::connect::{items, text};
 use crate::log::parse_time;
 use crate::{Engine, EngineError, JOB_LABEL, Kind, Result, found};
 
-const LONGEST_TIDYING: Duration = Duration::from_secs(30);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A container's output, in frames that are not lines. It ends when the container does.
@@ -140,7 +140,7 @@ impl Engine {
     pub async fn wait_until_restartable(&self, id: &str) -> Result<()> {
         let (path, started) = (format!("/v4.0.0/libpod/containers/{id}/json"), Instant::now());
         while self.kind == Kind::Podman
-            && started.elapsed() < LONGEST_TIDYING
+            && started.elapsed() < CLEANUP_TIMEOUT
             && text(&self.call(Method::GET, &path, None).await?, "/State/Status") == Some("stopped")
         {
             tokio::time::sleep(POLL_INTERVAL).await;
@@ -196,7 +196,7 @@ impl Engine {
                 self.docker.remove_container(id, Some(options.clone())).await.map_err(|cause| self.error(cause)),
             ) {
                 // Another request is removing it, perhaps one of a process that has died.
-                Err(error) if error.status() == Some(409) && began.elapsed() < LONGEST_TIDYING => {
+                Err(error) if error.status() == Some(409) && began.elapsed() < CLEANUP_TIMEOUT => {
                     tokio::time::sleep(POLL_INTERVAL).await;
                 }
                 removed => return removed.map(drop),

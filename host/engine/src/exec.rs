@@ -17,10 +17,10 @@ use tokio_util::io::ReaderStream;
 use crate::connect::text;
 use crate::{Engine, EngineError, Output, Result};
 
-const MOST_FRAME_BYTES: u32 = 16 << 20;
+const MAX_FRAME_BYTES: u32 = 16 << 20;
 /// An engine has no call that waits for such a process to end.
-const LOOK_AGAIN: Duration = Duration::from_millis(20);
-const MOST_LOOKS: usize = 250;
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_LOOKS: usize = 250;
 
 #[derive(Debug, Clone, Copy)]
 pub struct TerminalSize {
@@ -61,7 +61,7 @@ async fn next_frame(reader: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Op
     if reader.read_exact(&mut head).await.is_err() {
         return Ok(None);
     }
-    let mut bytes = vec![0; reader.read_u32().await?.min(MOST_FRAME_BYTES) as usize];
+    let mut bytes = vec![0; reader.read_u32().await?.min(MAX_FRAME_BYTES) as usize];
     reader.read_exact(&mut bytes).await?;
     Ok(Some((if let [1, ..] = head { Stream::Stdout } else { Stream::Stderr }, bytes.into())))
 }
@@ -102,12 +102,12 @@ impl Engine {
 
     /// For a process whose output has ended. `None` if the engine does not say, as when its container has gone.
     pub async fn exec_exit_code(&self, id: &str) -> Option<i32> {
-        for _ in 0..MOST_LOOKS {
+        for _ in 0..MAX_LOOKS {
             let record = self.call(Method::GET, &format!("/exec/{id}/json"), None).await.ok()?;
             if record.get("Running") != Some(&Value::Bool(true)) {
                 return record.get("ExitCode")?.as_i64()?.try_into().ok();
             }
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         None
     }

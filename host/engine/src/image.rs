@@ -15,7 +15,7 @@ use crate::connect::{items, text};
 use crate::{Engine, EngineError, Kind, PullReport, Result, found};
 
 /// Podman says nothing while it unpacks a layer, which may be of many gigabytes.
-const LONGEST_SILENCE: std::time::Duration = std::time::Duration::from_secs(15 * 60);
+const SILENCE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(15 * 60);
 const MAX_INSPECT_TRIES: usize = 4;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -112,7 +112,7 @@ impl Engine {
         let stalled =
             |_| EngineError::Refused { status: None, message: "the pull has made no progress for 15 minutes".into() };
         let mut report = PullReport::default();
-        while let Some(update) = tokio::time::timeout(LONGEST_SILENCE, updates.next()).await.map_err(stalled)? {
+        while let Some(update) = tokio::time::timeout(SILENCE_TIMEOUT, updates.next()).await.map_err(stalled)? {
             if let Some(transfer) = layer_progress(update.map_err(|cause| self.error(cause))?) {
                 report.note(&transfer);
                 progress(transfer);

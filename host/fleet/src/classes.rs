@@ -10,7 +10,7 @@ use async_nats::jetstream::context::ConsumerInfoErrorKind;
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use crate::{Envelope, Fleet, Result, Wants, encode};
+use crate::{Envelope, Fleet, FleetNeeds, Result, encode};
 
 const PREFIX: &str = "berth.queue.";
 
@@ -20,7 +20,7 @@ const PREFIX: &str = "berth.queue.";
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct JobClass {
     pub pool: Option<String>,
-    pub wants: Wants,
+    pub wants: FleetNeeds,
     pub lease: Duration,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub priority: i32,

@@ -15,7 +15,7 @@ use secrecy::ExposeSecret;
 use crate::Result;
 use crate::{Fleet, streams};
 
-const LONGEST_CALL: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const CREDENTIALS_HELP: &str =
     "store NATS_TOKEN, or NATS_USER and NATS_PASSWORD, with `berth secret set`; or set `nats.credentials`";
 
@@ -73,7 +73,7 @@ fn options(settings: &NatsSettings, store: Option<&Store>, login: Option<Login>)
         .zip(secret("NATS_PASSWORD")?.map(Some))
         .or(secret("NATS_TOKEN")?.map(|token| (token, None)));
     let mut options =
-        ConnectOptions::new().name("berth").request_timeout(Some(LONGEST_CALL)).ping_interval(LONGEST_CALL * 2);
+        ConnectOptions::new().name("berth").request_timeout(Some(CALL_TIMEOUT)).ping_interval(CALL_TIMEOUT * 2);
     options = match login.or(stored) {
         Some((user, Some(password))) => options.user_and_password(user, password),
         Some((token, None)) => options.token(token),
@@ -140,7 +140,7 @@ impl Fleet {
             ));
         }
         let mut context = async_nats::jetstream::new(client.clone());
-        context.set_timeout(LONGEST_CALL);
+        context.set_timeout(CALL_TIMEOUT);
         let [queue, jobs, logs, nodes] = streams::open(&context, settings).await.map_err(|cause| {
             Diagnostic::new(Code::Unreachable, format!("cannot open the streams on {name}: {cause}"))
         })?;

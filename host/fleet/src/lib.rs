@@ -27,7 +27,7 @@ pub use self::mirror::Mirror;
 pub use self::nodes::Member;
 pub use self::queue::{Envelope, FleetTerms};
 pub use self::records::{FleetRecord, StopRequest};
-pub use self::wants::Wants;
+pub use self::wants::FleetNeeds;
 
 /// An error with the code `Unreachable` is worth another try. Any other would come again.
 type Result<T, E = Diagnostic> = std::result::Result<T, E>;
@@ -66,7 +66,7 @@ impl Fleet {
     }
 
     /// What a message may hold, less room for its headers.
-    fn most_bytes(&self) -> usize {
+    fn max_bytes(&self) -> usize {
         self.client.server_info().max_payload.saturating_sub(512).max(512)
     }
 }

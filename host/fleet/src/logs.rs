@@ -47,7 +47,7 @@ pub(crate) fn subject(job: &str, attempt: u32) -> String {
 
 impl Fleet {
     async fn send_chunks(&self, subject: &str, op: u32, start: u64, bytes: &[u8]) -> Result<()> {
-        let most = PIECE_BYTES.min(self.most_bytes() - HEADER_BYTES);
+        let most = PIECE_BYTES.min(self.max_bytes() - HEADER_BYTES);
         for (position, bytes) in bytes.chunks(most).enumerate() {
             let piece = Piece { op, offset: start + (position * most) as u64, starts_chunk: position == 0, bytes };
             match async { self.context.publish(subject.to_owned(), piece.encode().into()).await?.await }.await {

@@ -19,7 +19,7 @@ use crate::{Fleet, FleetRecord, own_files};
 /// One by one, before a consumer is tried. A cluster may put that on a server that is down.
 const FEW_PIECES: usize = 200;
 const BATCH: usize = 32;
-const LONGEST_BATCH: Duration = Duration::from_secs(30);
+const MAX_BATCH_TIME: Duration = Duration::from_secs(30);
 
 pub struct Mirror {
     fleet: Arc<Fleet>,
@@ -78,7 +78,7 @@ impl Mirror {
             filter_subject: subject.into(),
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: self.next },
             ack_policy: AckPolicy::None,
-            inactive_threshold: LONGEST_BATCH,
+            inactive_threshold: MAX_BATCH_TIME,
             memory_storage: true,
             num_replicas: 1,
             ..pull::Config::default()
@@ -86,7 +86,7 @@ impl Mirror {
         let consumer = self.fleet.logs.create_consumer(config).await?;
         loop {
             let fetch = async { consumer.fetch().max_messages(BATCH).messages().await?.try_collect::<Vec<_>>().await };
-            let batch = tokio::time::timeout(LONGEST_BATCH, fetch).await??;
+            let batch = tokio::time::timeout(MAX_BATCH_TIME, fetch).await??;
             for message in &batch {
                 self.write(message.info()?.stream_sequence, &message.payload)?;
             }

@@ -16,7 +16,7 @@ use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Fleet, FleetRecord, JobClass, Result, Wants, encode};
+use crate::{Fleet, FleetNeeds, FleetRecord, JobClass, Result, encode};
 
 /// The subject that wakes idle nodes. Missing it costs them one poll.
 const NEWS: &str = "berth.news";
@@ -74,7 +74,7 @@ impl Fleet {
         let id = id.as_str();
         let class = JobClass {
             pool: order.pool.clone(),
-            wants: Wants::of(job),
+            wants: FleetNeeds::of(job),
             lease: settings.lease.0,
             priority: order.terms.priority,
         };
@@ -87,8 +87,8 @@ impl Fleet {
             class: Some(class.clone()),
         });
         let largest = envelope.len().max(encode(&record).len() * 2);
-        if largest > self.most_bytes() {
-            let [needed, taken] = [largest, self.most_bytes()].map(|bytes| Size(bytes as u64));
+        if largest > self.max_bytes() {
+            let [needed, taken] = [largest, self.max_bytes()].map(|bytes| Size(bytes as u64));
             let message = format!("the job needs messages of {needed}, and {} takes {taken}", self.name);
             return Err(Diagnostic::invalid(
                 message,

@@ -24,7 +24,7 @@ pub struct FleetRecord {
     pub ops: Vec<OpState>,
     /// Where the time of a job that has ended went on its node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub timeline: Vec<berth_job::timeline::Stretch>,
+    pub timeline: Vec<berth_job::timeline::TimelineSpan>,
     /// The ops were too large for a message, and the whole of them is with the logs.
     pub is_abridged: bool,
     /// The file or URL that it came from.
@@ -85,7 +85,7 @@ impl Fleet {
 
     /// Whether ops' states are too large for a record, with `more` bytes of results that they do not hold yet.
     pub fn is_too_large(&self, ops: &[OpState], more: u64) -> bool {
-        encode(&ops).len() as u64 + more > self.most_bytes() as u64 / 2
+        encode(&ops).len() as u64 + more > self.max_bytes() as u64 / 2
     }
 
     /// Stores what `change` makes of the record, unless that is nothing or the record has an outcome. No other change
@@ -105,7 +105,7 @@ impl Fleet {
                     .iter_mut()
                     .for_each(|op| (op.results, op.errors, op.warnings, op.diagnostics) = Default::default());
             }
-            if encode(&new.timeline).len() > self.most_bytes() / 8 {
+            if encode(&new.timeline).len() > self.max_bytes() / 8 {
                 new.timeline.clear();
             }
             if old.as_ref() == Some(&new) {

@@ -9,7 +9,7 @@ use berth_config::NatsSettings;
 
 /// A node that has been silent for this long is no longer listed.
 const PRESENCE: Duration = Duration::from_secs(20);
-const LEAST_LOG_BYTES: i64 = 1 << 20;
+const MIN_LOG_BYTES: i64 = 1 << 20;
 
 /// The queue, the jobs, the logs and the nodes.
 pub(crate) async fn open(context: &Context, settings: &NatsSettings) -> Result<[Stream; 4], CreateStreamError> {
@@ -23,7 +23,7 @@ pub(crate) async fn open(context: &Context, settings: &NatsSettings) -> Result<[
     };
     let queue =
         Config { retention: RetentionPolicy::WorkQueue, ..config("BERTH_QUEUE", "berth.queue.*", Duration::ZERO, -1) };
-    let max_bytes = i64::try_from(settings.max_logs.0).unwrap_or(i64::MAX).max(LEAST_LOG_BYTES);
+    let max_bytes = i64::try_from(settings.max_logs.0).unwrap_or(i64::MAX).max(MIN_LOG_BYTES);
     Ok([
         context.get_or_create_stream(queue).await?,
         context.get_or_create_stream(config("BERTH_JOBS", "berth.job.*", settings.keep.0, 1)).await?,
@@ -42,7 +42,7 @@ async fn open_logs(context: &Context, mut config: Config) -> Result<Stream, Crea
     let wanted = config.max_bytes;
     loop {
         match context.get_or_create_stream(config.clone()).await {
-            Err(error) if is_too_large(&error) && config.max_bytes > LEAST_LOG_BYTES => config.max_bytes /= 2,
+            Err(error) if is_too_large(&error) && config.max_bytes > MIN_LOG_BYTES => config.max_bytes /= 2,
             Ok(stream) if config.max_bytes < wanted && stream.cached_info().config.max_bytes == config.max_bytes => {
                 return context
                     .update_stream(Config { max_bytes: config.max_bytes / 2, ..config })

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Wants {
+pub struct FleetNeeds {
     types: BTreeSet<(Kind, String)>,
     /// The registry and path of each image. Tags are left out, or there would be a class for each.
     repositories: BTreeSet<(String, String)>,
@@ -24,7 +24,7 @@ pub struct Wants {
     largest_op: Capacity,
 }
 
-impl Wants {
+impl FleetNeeds {
     pub fn of(job: &Job) -> Self {
         let JobNeeds { gpus, capacity, largest_op, .. } = JobNeeds::of(job);
         Self {

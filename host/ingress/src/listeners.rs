@@ -13,10 +13,10 @@ use crate::shares::{Seat, Shares};
 use crate::threads::Threads;
 
 /// On each port. More wait in the kernel's queue.
-const MOST_CONNECTIONS: usize = 10_000;
+const MAX_CONNECTIONS: usize = 10_000;
 const BACKLOG: u32 = 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const LONGEST_DRAIN: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// Such as when the process is out of files, which trying again at once would not cure.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
@@ -53,8 +53,8 @@ pub async fn dial(address: SocketAddr) -> io::Result<TcpStream> {
 
 impl Listeners {
     /// For connections that do the node's own work, which may block a thread.
-    pub fn on_this_runtime(most_connections: usize) -> Self {
-        Self { own_limit: Some(most_connections), ..Self::default() }
+    pub fn on_this_runtime(max_connections: usize) -> Self {
+        Self { own_limit: Some(max_connections), ..Self::default() }
     }
 
     /// Serves connections until the listeners are closed. The future of one that is evicted is dropped.
@@ -62,7 +62,7 @@ impl Listeners {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let shares = Shares::new(self.own_limit.unwrap_or(MOST_CONNECTIONS));
+        let shares = Shares::new(self.own_limit.unwrap_or(MAX_CONNECTIONS));
         let accepting = async {
             loop {
                 match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
@@ -95,6 +95,6 @@ impl Listeners {
     pub async fn close(&self) {
         self.closing.cancel();
         self.tasks.close();
-        tokio::time::timeout(LONGEST_DRAIN, self.tasks.wait()).await.ok();
+        tokio::time::timeout(DRAIN_TIMEOUT, self.tasks.wait()).await.ok();
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tokio::runtime::{Builder, Handle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 
 pub(crate) struct Threads {
     runtimes: Vec<Handle>,
@@ -24,7 +24,7 @@ impl Threads {
             let thread = std::thread::Builder::new().name("ingress".into());
             thread.spawn(move || runtime.block_on(ended.cancelled())).map(|_| handle)
         };
-        let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let runtimes = (0..count).map(start).filter_map(io::Result::ok).collect();
         Self { runtimes, turn: AtomicUsize::new(0), _ends_them: ended.drop_guard() }
     }

@@ -100,6 +100,6 @@ impl fmt::Display for PortRange {
 }
 
 /// Whether both engines take `name` as part of a volume's name, and as a DNS alias.
-pub fn is_plain_name(name: &str, most_bytes: usize) -> bool {
-    (1..=most_bytes).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
+pub fn is_plain_name(name: &str, max_bytes: usize) -> bool {
+    (1..=max_bytes).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
 }

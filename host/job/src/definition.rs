@@ -11,8 +11,8 @@ use crate::requirements::Requirements;
 use crate::results::{self, Pattern};
 use crate::ssh::{self, SshKey};
 
-const MOST_OPS: usize = 1000;
-const MOST_NAME_BYTES: usize = 256;
+const MAX_OPS: usize = 1000;
+const MAX_NAME_BYTES: usize = 256;
 
 #[derive(Debug, Clone, Default)]
 pub struct Definition {
@@ -85,8 +85,8 @@ impl Definition {
 
 fn read_ops(field: &Field<'_>) -> Option<Vec<Op>> {
     let items = field.items();
-    if items.len() > MOST_OPS {
-        return field.fail(format!("{} ops are more than the limit of {MOST_OPS}", items.len()), "split the job");
+    if items.len() > MAX_OPS {
+        return field.fail(format!("{} ops are more than the limit of {MAX_OPS}", items.len()), "split the job");
     }
     Some(items.iter().filter_map(read_op).collect())
 }
@@ -116,8 +116,8 @@ fn read_op(field: &Field<'_>) -> Option<Op> {
 
 fn name(field: &Field<'_>) -> Option<String> {
     let name = field.text()?;
-    if name.len() > MOST_NAME_BYTES {
-        return field.fail(format!("{} is longer than {MOST_NAME_BYTES} bytes", quote(name)), "use a shorter name");
+    if name.len() > MAX_NAME_BYTES {
+        return field.fail(format!("{} is longer than {MAX_NAME_BYTES} bytes", quote(name)), "use a shorter name");
     }
     Some(name.into())
 }

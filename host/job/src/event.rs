@@ -2,7 +2,7 @@
 
 use crate::endpoint::Endpoint;
 use crate::endpoint::EndpointStatus;
-use crate::history::What;
+use crate::history::HistoryKind;
 use crate::state::OpState;
 use crate::state::Outcome;
 use utoipa::ToSchema;
@@ -40,7 +40,7 @@ pub enum Event {
     /// A step of the job that no other event tells of.
     Milestone {
         op: Option<usize>,
-        what: What,
+        what: HistoryKind,
         detail: String,
     },
     /// The stored state has changed.
@@ -84,7 +84,7 @@ impl Event {
     /// Whether a terminal has anything to show for it.
     pub fn is_shown(&self) -> bool {
         match self {
-            Self::Milestone { what, .. } => matches!(what, What::Waiting | What::WaitingForGpus),
+            Self::Milestone { what, .. } => matches!(what, HistoryKind::Waiting | HistoryKind::WaitingForGpus),
             other => *other != Self::State,
         }
     }
@@ -108,29 +108,31 @@ impl Event {
 
 impl Event {
     /// The op, what happened, and the detail; `None` for what is not kept.
-    pub fn noted(&self) -> Option<(Option<usize>, What, String)> {
+    pub fn history_entry(&self) -> Option<(Option<usize>, HistoryKind, String)> {
         Some(match self {
             Self::Phase { op, phase } => {
                 let (what, detail) = match phase {
-                    Phase::Preparing => (What::Preparing, String::new()),
-                    Phase::Pulling { image } => (What::Pulling, image.clone()),
-                    Phase::WaitingForGpus { holders } => (What::WaitingForGpus, holders.clone()),
-                    Phase::Running => (What::Running, String::new()),
-                    Phase::Restarting { exit_code, .. } => (What::Restarting, format!("exit code {exit_code}")),
-                    Phase::Stopping => (What::Stopping, String::new()),
+                    Phase::Preparing => (HistoryKind::Preparing, String::new()),
+                    Phase::Pulling { image } => (HistoryKind::Pulling, image.clone()),
+                    Phase::WaitingForGpus { holders } => (HistoryKind::WaitingForGpus, holders.clone()),
+                    Phase::Running => (HistoryKind::Running, String::new()),
+                    Phase::Restarting { exit_code, .. } => (HistoryKind::Restarting, format!("exit code {exit_code}")),
+                    Phase::Stopping => (HistoryKind::Stopping, String::new()),
                 };
                 (Some(*op), what, detail)
             }
             Self::Endpoint { op, endpoint } => {
                 let what = match endpoint.status {
-                    EndpointStatus::Online => What::Online,
-                    EndpointStatus::Offline => What::Offline,
-                    EndpointStatus::Unknown => What::Exposed,
+                    EndpointStatus::Online => HistoryKind::Online,
+                    EndpointStatus::Offline => HistoryKind::Offline,
+                    EndpointStatus::Unknown => HistoryKind::Exposed,
                 };
                 (Some(*op), what, endpoint.url.clone())
             }
-            Self::Ended { op, state } => (Some(*op), What::Ended, state.outcome.map_or("", Outcome::name).into()),
-            Self::Warning { op, message } => (*op, What::Warning, message.clone()),
+            Self::Ended { op, state } => {
+                (Some(*op), HistoryKind::Ended, state.outcome.map_or("", Outcome::name).into())
+            }
+            Self::Warning { op, message } => (*op, HistoryKind::Warning, message.clone()),
             Self::Milestone { op, what, detail } => (*op, *what, detail.clone()),
             Self::Transfer { .. } | Self::Output { .. } | Self::State => return None,
         })

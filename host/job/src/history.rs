@@ -8,7 +8,7 @@ pub struct Note {
     pub time: i64,
     /// The op's position. `None` is the whole job.
     pub op: Option<usize>,
-    pub what: What,
+    pub what: HistoryKind,
     /// An image, a resource, a URL, an outcome or a message.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub detail: String,
@@ -16,7 +16,7 @@ pub struct Note {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum What {
+pub enum HistoryKind {
     Queued,
     AwaitingDefinition,
     /// The whole job waits for CPUs, memory or disk.

@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 
 use crate::stream::Stream;
 
-const MOST_PATTERNS: usize = 256;
-const MOST_PATTERN_BYTES: usize = 4096;
+const MAX_PATTERNS: usize = 256;
+const MAX_PATTERN_BYTES: usize = 4096;
 
 /// A whole match or a capture group; `None` is a group that took no part.
 pub type Match = Option<String>;
@@ -53,8 +53,8 @@ impl Matcher {
 
 pub(crate) fn read(field: &Field<'_>) -> Vec<Pattern> {
     let entries = field.entries();
-    if entries.len() > MOST_PATTERNS {
-        field.error(format!("an op may have at most {MOST_PATTERNS} results"), "print JSON, and match that once");
+    if entries.len() > MAX_PATTERNS {
+        field.error(format!("an op may have at most {MAX_PATTERNS} results"), "print JSON, and match that once");
         return Vec::new();
     }
     let present = entries.iter().filter(|(_, field)| !field.value().is_null());
@@ -70,8 +70,8 @@ fn read_pattern(name: &str, field: &Field<'_>) -> Option<Pattern> {
         (field.clone(), None)
     };
     let regex = regex_field.text()?;
-    if regex.len() > MOST_PATTERN_BYTES {
-        return regex_field.fail(format!("the pattern is longer than {MOST_PATTERN_BYTES} bytes"), "shorten it");
+    if regex.len() > MAX_PATTERN_BYTES {
+        return regex_field.fail(format!("the pattern is longer than {MAX_PATTERN_BYTES} bytes"), "shorten it");
     }
     if let Err(cause) = Matcher::new(regex) {
         let cause = cause.rsplit_once("/: ").map_or(cause.as_str(), |(_, cause)| cause);
@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn the_deepest_allowed_patterns_compile_or_fail_cleanly() {
-        let half = MOST_PATTERN_BYTES / 2;
+        let half = MAX_PATTERN_BYTES / 2;
         assert!(Matcher::new(&("(".repeat(half) + &")".repeat(half))).is_err());
         assert!(Matcher::new(&"a|".repeat(half)).is_ok());
     }

@@ -6,9 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_fields::Field;
 
 /// For one job.
-pub(crate) const MOST_KEYS: usize = 10;
-pub const MOST_BYTES: usize = 65_536;
-const MOST_LINE_CHARACTERS: usize = 8192;
+pub(crate) const MAX_KEYS: usize = 10;
+pub const MAX_BYTES: usize = 65_536;
+const MAX_LINE_CHARACTERS: usize = 8192;
 const ALGORITHMS: [&str; 7] = [
     "ssh-ed25519",
     "ssh-rsa",
@@ -32,7 +32,7 @@ impl FromStr for SshKey {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let line = text.trim();
-        if line.contains(|c: char| c.is_control() && c != '\t') || line.chars().count() > MOST_LINE_CHARACTERS {
+        if line.contains(|c: char| c.is_control() && c != '\t') || line.chars().count() > MAX_LINE_CHARACTERS {
             return Err("a key is one line of at most 8,192 characters");
         }
         let ([algorithm, encoded] | [algorithm, encoded, _]) = line.split_whitespace().collect::<Vec<_>>()[..] else {
@@ -56,7 +56,7 @@ impl FromStr for SshKey {
 
 /// Whether one job may have all of these.
 pub fn fit<'a>(lines: impl Iterator<Item = &'a str> + Clone) -> bool {
-    lines.clone().count() <= MOST_KEYS && lines.map(str::len).sum::<usize>() <= MOST_BYTES
+    lines.clone().count() <= MAX_KEYS && lines.map(str::len).sum::<usize>() <= MAX_BYTES
 }
 
 /// Nosana's validator takes any text, so a bad key is left out with a warning.

@@ -5,17 +5,16 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::history::{Note, What};
+use crate::history::{HistoryKind, Note};
 
 /// An op that restarts for ever has no end of them.
-const MOST_STRETCHES: usize = 10_000;
+const MAX_STRETCHES: usize = 10_000;
 const NEVER_PASSED: &str = "no probe passed";
 
 /// What a part of a job's time was spent on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
-#[schema(as = TimelinePhase)]
-pub enum Phase {
+pub enum TimelinePhase {
     Queue,
     /// The whole job waits for CPUs, memory or disk.
     Wait,
@@ -29,7 +28,7 @@ pub enum Phase {
     Stop,
 }
 
-impl Phase {
+impl TimelinePhase {
     pub fn name(self) -> &'static str {
         match self {
             Self::Queue => "queue",
@@ -51,11 +50,11 @@ impl Phase {
 
 /// A part of a job's time.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Stretch {
+pub struct TimelineSpan {
     /// The op's id, or null for the whole job.
     pub op: Option<String>,
     /// What the time was spent on.
-    pub phase: Phase,
+    pub phase: TimelinePhase,
     /// An image, a resource or a URL.
     pub detail: String,
     /// When it began, in Unix milliseconds.
@@ -67,29 +66,29 @@ pub struct Stretch {
 /// One op's stretches, or the job's own.
 #[derive(Default)]
 struct Lane {
-    open: Vec<Stretch>,
-    closed: Vec<Stretch>,
+    open: Vec<TimelineSpan>,
+    closed: Vec<TimelineSpan>,
     is_preparing: bool,
     /// The URLs that have had their first probe in this run.
     probed: Vec<String>,
 }
 
 impl Lane {
-    fn begin(&mut self, phase: Phase, detail: &str, start: i64) {
+    fn begin(&mut self, phase: TimelinePhase, detail: &str, start: i64) {
         if !self.open.iter().any(|it| it.phase == phase && it.detail == detail) {
-            self.open.push(Stretch { op: None, phase, detail: detail.into(), start, end: None });
+            self.open.push(TimelineSpan { op: None, phase, detail: detail.into(), start, end: None });
         }
     }
 
-    fn finish(&mut self, time: i64, is_over: impl Fn(&Stretch) -> bool) {
+    fn finish(&mut self, time: i64, is_over: impl Fn(&TimelineSpan) -> bool) {
         let over = self.open.extract_if(.., |it| is_over(it));
-        self.closed.extend(over.map(|it| Stretch { end: Some(time.max(it.start)), ..it }));
+        self.closed.extend(over.map(|it| TimelineSpan { end: Some(time.max(it.start)), ..it }));
     }
 
     fn finish_all(&mut self, time: i64) {
         self.open
             .iter_mut()
-            .filter(|it| it.phase == Phase::FirstHealthy)
+            .filter(|it| it.phase == TimelinePhase::FirstHealthy)
             .for_each(|it| it.detail = NEVER_PASSED.into());
         self.is_preparing = false;
         self.probed.clear();
@@ -97,68 +96,73 @@ impl Lane {
     }
 
     fn hear(&mut self, &Note { time, what, ref detail, .. }: &Note) {
-        let is = |phase| move |it: &Stretch| it.phase == phase && it.detail == *detail;
+        let is = |phase| move |it: &TimelineSpan| it.phase == phase && it.detail == *detail;
         match what {
-            What::Queued => self.begin(Phase::Queue, "", time),
-            What::Pulling => self.begin(Phase::Pull, detail, time),
-            What::Pulled => self.finish(time, is(Phase::Pull)),
-            What::Fetching => self.begin(Phase::Download, detail, time),
-            What::Fetched => self.finish(time, is(Phase::Download)),
-            What::WaitingForGpus | What::Waiting => {
-                let phase = if what == What::Waiting { Phase::Wait } else { Phase::Gpus };
+            HistoryKind::Queued => self.begin(TimelinePhase::Queue, "", time),
+            HistoryKind::Pulling => self.begin(TimelinePhase::Pull, detail, time),
+            HistoryKind::Pulled => self.finish(time, is(TimelinePhase::Pull)),
+            HistoryKind::Fetching => self.begin(TimelinePhase::Download, detail, time),
+            HistoryKind::Fetched => self.finish(time, is(TimelinePhase::Download)),
+            HistoryKind::WaitingForGpus | HistoryKind::Waiting => {
+                let phase = if what == HistoryKind::Waiting { TimelinePhase::Wait } else { TimelinePhase::Gpus };
                 self.finish(time, |it| {
-                    it.phase != phase && matches!(it.phase, Phase::Queue | Phase::Wait | Phase::Gpus)
+                    it.phase != phase
+                        && matches!(it.phase, TimelinePhase::Queue | TimelinePhase::Wait | TimelinePhase::Gpus)
                 });
                 self.begin(phase, "", time);
             }
-            What::Preparing => {
+            HistoryKind::Preparing => {
                 self.is_preparing = true;
-                self.finish(time, |it| it.phase == Phase::Gpus);
+                self.finish(time, |it| it.phase == TimelinePhase::Gpus);
             }
-            What::Running => {
+            HistoryKind::Running => {
                 self.is_preparing = false;
-                self.finish(time, |it| !matches!(it.phase, Phase::Run | Phase::FirstHealthy));
-                self.begin(Phase::Run, "", time);
+                self.finish(time, |it| !matches!(it.phase, TimelinePhase::Run | TimelinePhase::FirstHealthy));
+                self.begin(TimelinePhase::Run, "", time);
             }
-            What::Online | What::Offline => {
-                let run = self.open.iter().find(|it| it.phase == Phase::Run).map(|run| run.start);
+            HistoryKind::Online | HistoryKind::Offline => {
+                let run = self.open.iter().find(|it| it.phase == TimelinePhase::Run).map(|run| run.start);
                 if let Some(start) = run.filter(|_| !self.probed.contains(detail)) {
                     self.probed.push(detail.clone());
-                    self.begin(Phase::FirstHealthy, detail, start);
+                    self.begin(TimelinePhase::FirstHealthy, detail, start);
                 }
-                self.finish(time, |it| what == What::Online && is(Phase::FirstHealthy)(it));
+                self.finish(time, |it| what == HistoryKind::Online && is(TimelinePhase::FirstHealthy)(it));
             }
-            What::Started | What::Ended | What::Restarting | What::Stopping => {
+            HistoryKind::Started | HistoryKind::Ended | HistoryKind::Restarting | HistoryKind::Stopping => {
                 self.finish_all(time);
-                self.is_preparing = what == What::Restarting;
-                if what == What::Stopping {
-                    self.begin(Phase::Stop, "", time);
+                self.is_preparing = what == HistoryKind::Restarting;
+                if what == HistoryKind::Stopping {
+                    self.begin(TimelinePhase::Stop, "", time);
                 }
             }
-            What::AwaitingDefinition | What::AwaitingResult | What::Resumed | What::Exposed | What::Warning => {}
+            HistoryKind::AwaitingDefinition
+            | HistoryKind::AwaitingResult
+            | HistoryKind::Resumed
+            | HistoryKind::Exposed
+            | HistoryKind::Warning => {}
         }
         // The start is what is left of the preparation once all that it waits for has come.
         if self.open.iter().any(|it| it.phase.delays_the_start()) {
-            self.open.retain(|it| it.phase != Phase::Start);
+            self.open.retain(|it| it.phase != TimelinePhase::Start);
         } else if self.is_preparing {
-            self.begin(Phase::Start, "", time);
+            self.begin(TimelinePhase::Start, "", time);
         }
     }
 }
 
 /// By op, and then by time. `ended` closes what a process that died left open.
-pub fn of(notes: impl Iterator<Item = Note>, op_ids: &[&str], ended: Option<i64>) -> Vec<Stretch> {
+pub fn of(notes: impl Iterator<Item = Note>, op_ids: &[&str], ended: Option<i64>) -> Vec<TimelineSpan> {
     let mut lanes = BTreeMap::<Option<usize>, Lane>::new();
-    for note in notes.take(MOST_STRETCHES * 2) {
+    for note in notes.take(MAX_STRETCHES * 2) {
         lanes.entry(note.op).or_default().hear(&note);
     }
     let stretches = |(op, mut lane): (Option<usize>, Lane)| {
         ended.into_iter().for_each(|time| lane.finish_all(time));
         let (mut all, op) = ([lane.closed, lane.open].concat(), op.and_then(|op| op_ids.get(op)));
-        all.sort_by_key(|it| (it.start, it.phase == Phase::Run));
-        all.into_iter().map(move |it| Stretch { op: op.map(|id| (*id).into()), ..it })
+        all.sort_by_key(|it| (it.start, it.phase == TimelinePhase::Run));
+        all.into_iter().map(move |it| TimelineSpan { op: op.map(|id| (*id).into()), ..it })
     };
-    lanes.into_iter().flat_map(stretches).take(MOST_STRETCHES).collect()
+    lanes.into_iter().flat_map(stretches).take(MAX_STRETCHES).collect()
 }
 
 #[cfg(test)]
@@ -166,9 +170,9 @@ mod tests {
     use super::*;
 
     /// The notes come 10 ms apart.
-    fn shown(notes: &[(Option<usize>, What, &str)], ended: Option<i64>) -> String {
+    fn shown(notes: &[(Option<usize>, HistoryKind, &str)], ended: Option<i64>) -> String {
         let notes = (0..).zip(notes).map(|(at, &(op, what, it))| Note { time: at * 10, op, what, detail: it.into() });
-        let line = |it: Stretch| format!("{:?} {}-{} {}", it.phase, it.start, it.end.unwrap_or(-1), it.detail);
+        let line = |it: TimelineSpan| format!("{:?} {}-{} {}", it.phase, it.start, it.end.unwrap_or(-1), it.detail);
         of(notes, &["web"], ended).into_iter().map(|it| line(it).trim().to_owned()).collect::<Vec<_>>().join(", ")
     }
 
@@ -176,17 +180,17 @@ mod tests {
     fn the_start_follows_all_that_it_waited_for() {
         let op = Some(0);
         let notes = [
-            (None, What::Queued, ""),
-            (None, What::Started, ""),
-            (op, What::Preparing, ""),
-            (op, What::Pulling, "nginx"),
-            (op, What::Fetching, "hf://a/b"),
-            (op, What::Pulled, "nginx"),
-            (op, What::Fetched, "hf://a/b"),
-            (op, What::Running, ""),
-            (op, What::Offline, "u"),
-            (op, What::Online, "u"),
-            (op, What::Offline, "u"),
+            (None, HistoryKind::Queued, ""),
+            (None, HistoryKind::Started, ""),
+            (op, HistoryKind::Preparing, ""),
+            (op, HistoryKind::Pulling, "nginx"),
+            (op, HistoryKind::Fetching, "hf://a/b"),
+            (op, HistoryKind::Pulled, "nginx"),
+            (op, HistoryKind::Fetched, "hf://a/b"),
+            (op, HistoryKind::Running, ""),
+            (op, HistoryKind::Offline, "u"),
+            (op, HistoryKind::Online, "u"),
+            (op, HistoryKind::Offline, "u"),
         ];
         let wanted =
             "Queue 0-10, Pull 30-50 nginx, Download 40-60 hf://a/b, Start 60-70, FirstHealthy 70-90 u, Run 70--1";
@@ -195,7 +199,13 @@ mod tests {
 
     #[test]
     fn a_restart_and_a_dead_process_end_what_was_open() {
-        let notes = [What::Preparing, What::Running, What::Offline, What::Restarting, What::Running];
+        let notes = [
+            HistoryKind::Preparing,
+            HistoryKind::Running,
+            HistoryKind::Offline,
+            HistoryKind::Restarting,
+            HistoryKind::Running,
+        ];
         let wanted = "Start 0-10, FirstHealthy 10-30 no probe passed, Run 10-30, Start 30-40, Run 40-99";
         assert_eq!(shown(&notes.map(|what| (Some(0), what, "")), Some(99)), wanted);
     }

@@ -18,7 +18,7 @@ pub struct Size(pub u64);
 pub struct Span(pub Duration);
 
 /// Far enough off to mean never, and near enough to add to any clock.
-const LONGEST_SPAN: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+const MAX_SPAN: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 impl Size {
     pub const fn mebibytes(count: u64) -> Self {
@@ -51,7 +51,7 @@ impl FromStr for Span {
     fn from_str(text: &str) -> Result<Self, String> {
         let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let span = seconds.or_else(|| humantime::parse_duration(text).ok());
-        span.map(|span| Self(span.min(LONGEST_SPAN))).ok_or_else(|| {
+        span.map(|span| Self(span.min(MAX_SPAN))).ok_or_else(|| {
             format!("{} is not a length of time; write seconds, or one such as \"90s\" or \"2h\"", quote(text))
         })
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use berth_job::event::{Event, Phase, Transfer};
-use berth_job::history::What;
+use berth_job::history::HistoryKind;
 use berth_runner::{Control, Events, JobSnapshot, Node, RunHandle};
 use berth_store::JobOrigin;
 use parking_lot::Mutex;
@@ -68,7 +68,7 @@ pub struct ActiveJob {
     /// The layers and resources that are on their way, by op and name.
     transfers: Mutex<BTreeMap<(Option<usize>, String), Transfer>>,
     /// What each op is doing, and since when.
-    phases: Mutex<BTreeMap<usize, (What, Instant)>>,
+    phases: Mutex<BTreeMap<usize, (HistoryKind, Instant)>>,
 }
 
 impl ActiveJob {
@@ -161,9 +161,9 @@ impl ActiveJob {
             _ => {}
         }
         if matches!(event, Event::Phase { .. } | Event::Ended { .. })
-            && let Some((Some(op), what, _)) = event.noted()
+            && let Some((Some(op), what, _)) = event.history_entry()
             && let Some((before, since)) = self.phases.lock().insert(op, (what, Instant::now()))
-            && before != What::Ended
+            && before != HistoryKind::Ended
         {
             counters.phase_took(before, since.elapsed());
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_job::event::Event;
-use berth_job::history::What;
+use berth_job::history::HistoryKind;
 use berth_job::state::{EarlyEnd, FlowState, JobPhase, Outcome, Status};
 use berth_job::units::now_ms;
 use berth_job::{Code, Diagnostic};
@@ -92,12 +92,12 @@ fn events_of(roster: &Arc<Roster>, active: &Arc<ActiveJob>, watcher: Option<Even
 }
 
 fn log(job: &str, event: &Event, logs_everything: bool) {
-    let Some((op, what, detail)) = event.noted() else { return };
+    let Some((op, what, detail)) = event.history_entry() else { return };
     match what {
-        What::Warning => tracing::warn!(job, op, "{detail}"),
+        HistoryKind::Warning => tracing::warn!(job, op, "{detail}"),
         _ if !logs_everything => {}
         // An endpoint's URL may be private.
-        What::Online | What::Offline | What::Exposed => tracing::info!(job, op, "{what:?}"),
+        HistoryKind::Online | HistoryKind::Offline | HistoryKind::Exposed => tracing::info!(job, op, "{what:?}"),
         _ if op.is_none() => tracing::info!(job, detail, "{what:?}"),
         _ => tracing::debug!(job, op, detail, "{what:?}"),
     }
@@ -251,7 +251,7 @@ impl Driver {
             () = self.active.reach(Stage::Admitted) => {}
             cause = self.active.control.ended() => return Err(NotRun::Ended(cause)),
         }
-        self.events.mark(None, if is_resumed { What::Resumed } else { What::Started }, "");
+        self.events.mark(None, if is_resumed { HistoryKind::Resumed } else { HistoryKind::Started }, "");
         runner.begin(self.flow()?).await?;
         self.active.runner.send_replace(Some(runner.handle()));
         self.active.changed.send_replace(());
@@ -306,7 +306,7 @@ impl Driver {
 
     async fn end_without_runner(&self, why: NotRun) -> Result<()> {
         let cause = if let NotRun::Ended(cause) = why { cause } else { EarlyEnd::Quit };
-        self.events.mark(None, What::Ended, Outcome::name(cause.outcome()));
+        self.events.mark(None, HistoryKind::Ended, Outcome::name(cause.outcome()));
         let end = || {
             self.node.store.change_job(self.id(), |flow, ops| {
                 flow.end_early(ops, cause, now_ms());

@@ -5,9 +5,9 @@ use std::io::{self, BufWriter, Seek, Write};
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
-use berth_job::document::MOST_BYTES;
-use berth_job::history::What;
-use berth_job::logistics::{Logistics, Way};
+use berth_job::document::MAX_BYTES;
+use berth_job::history::HistoryKind;
+use berth_job::logistics::{Logistics, Transport};
 use berth_job::state::{EarlyEnd, FlowState, JobPhase, Outcome, Status};
 use berth_job::units::now_ms;
 use berth_job::{Code, Diagnostic};
@@ -50,9 +50,9 @@ pub(crate) async fn await_definition(
 ) -> Result<(), NotRun> {
     let node = &active.node;
     let way = StoredRequest::load(&node.store, &flow.id)?.logistics.send;
-    events.mark(None, What::AwaitingDefinition, "");
+    events.mark(None, HistoryKind::AwaitingDefinition, "");
     let fetch = async {
-        let Some(Way::Api(endpoint)) = way else { return std::future::pending().await };
+        let Some(Transport::Api(endpoint)) = way else { return std::future::pending().await };
         let definition = call(node, &flow.id, &endpoint, None).await.map_err(|cause| {
             NotRun::Failed(Status::LogisticsError, vec![format!("cannot get the definition: {cause}")])
         })?;
@@ -74,7 +74,7 @@ pub(crate) async fn await_definition(
 
 /// Whether the node sends the job's result somewhere, as opposed to keeping it.
 pub(crate) fn sends_result(logistics: &Logistics) -> bool {
-    matches!(logistics.receive, Some(Way::Api(_)))
+    matches!(logistics.receive, Some(Transport::Api(_)))
 }
 
 /// Finishes a job that has ended. Sending outlasts a restart, and an offer stands for as long as the job is kept.
@@ -82,8 +82,8 @@ pub(crate) async fn deliver(node: &Node, mut flow: FlowState, events: &Events) -
     let way = StoredRequest::load(&node.store, &flow.id).ok().and_then(|request| request.logistics.receive);
     match &way {
         None => {}
-        Some(Way::ApiListen) => events.mark(None, What::AwaitingResult, ""),
-        Some(Way::Api(endpoint)) => {
+        Some(Transport::ApiListen) => events.mark(None, HistoryKind::AwaitingResult, ""),
+        Some(Transport::Api(endpoint)) => {
             flow.enter(JobPhase::Delivering);
             node.store.save_flow(&flow)?;
             flow.enter(JobPhase::Ended);
@@ -98,7 +98,7 @@ pub(crate) async fn deliver(node: &Node, mut flow: FlowState, events: &Events) -
             }
         }
     }
-    Ok(node.store.finish_job(&flow, way == Some(Way::ApiListen))?)
+    Ok(node.store.finish_job(&flow, way == Some(Transport::ApiListen))?)
 }
 
 /// A file that takes no more than [`MAX_RESULT_BYTES`].
@@ -160,7 +160,7 @@ async fn call(node: &Node, job: &str, endpoint: &str, body: Option<&File>) -> Re
         if !response.status().is_success() {
             return Err(NetError::Invalid(format!("{origin} answered {}", response.status())));
         }
-        if body.is_none() { response.body(MOST_BYTES).await } else { Ok(Vec::new()) }
+        if body.is_none() { response.body(MAX_BYTES).await } else { Ok(Vec::new()) }
     };
     let pauses = ConstantBuilder::new().with_delay(settings.logistics_interval.0).with_max_times(TRIES - 1);
     let is_denied = |error: &NetError| matches!(error, NetError::Denied { .. });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_job::endpoint::Site;
-use berth_job::logistics::Way;
+use berth_job::logistics::Transport;
 use berth_job::state::EarlyEnd;
 use berth_job::units::now_ms;
 use berth_job::{Code, Diagnostic};
@@ -254,7 +254,7 @@ impl JobManager {
     /// For a job that has ended, waits until its result is on offer, if it is to be. That follows its clean-up.
     pub async fn await_offer(&self, job: &str) {
         let request = StoredRequest::load(&self.node().store, job);
-        if request.is_ok_and(|request| request.logistics.receive == Some(Way::ApiListen)) {
+        if request.is_ok_and(|request| request.logistics.receive == Some(Transport::ApiListen)) {
             tokio::time::timeout(logistics::EXCHANGE_TIMEOUT, self.until_over(job)).await.ok();
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_job::history::What;
+use berth_job::history::HistoryKind;
 use berth_job::state::{FlowState, Outcome};
 use berth_job::{Code, Diagnostic};
 use berth_runner::Node;
@@ -36,7 +36,7 @@ impl Counters {
         self.ended.get_or_create(&[("outcome", flow.outcome.map_or("", Outcome::name).into())]).inc();
     }
 
-    pub fn phase_took(&self, phase: What, time: Duration) {
+    pub fn phase_took(&self, phase: HistoryKind, time: Duration) {
         let name = serde_json::json!(phase).as_str().unwrap_or_default().into();
         self.phases.get_or_create(&[("phase", name)]).observe(time.as_secs_f64());
     }

@@ -22,8 +22,8 @@ const FIRST_SAMPLE: Duration = Duration::from_secs(1);
 /// However many ask, the engine is asked no more often.
 const FRESH: Duration = Duration::from_millis(900);
 /// Two months of one op, at the usual interval.
-const MOST_FILE_BYTES: u64 = 256 << 20;
-const MOST_SAMPLES: usize = 10_000;
+const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_SAMPLES: usize = 10_000;
 const MEBIBYTE: f64 = 1_048_576.0;
 
 #[derive(Default)]
@@ -64,7 +64,7 @@ impl Sampler {
         loop {
             let samples = self.latest(node, &run, meter).await;
             if let Err(cause) =
-                samples.iter().try_for_each(|it| history::append(&node.home.samples(job), it, MOST_FILE_BYTES))
+                samples.iter().try_for_each(|it| history::append(&node.home.samples(job), it, MAX_FILE_BYTES))
             {
                 tracing::warn!(job, "cannot keep a sample: {cause}");
             }
@@ -159,7 +159,7 @@ pub(crate) fn read_samples(
             last.insert(sample.op_id.clone(), sample.timestamp);
             // As text it takes a tenth of the memory.
             samples.extend(serde_json::to_string(&sample));
-            samples.drain(..samples.len().saturating_sub(MOST_SAMPLES));
+            samples.drain(..samples.len().saturating_sub(MAX_SAMPLES));
         }
     }
     format!("[{}]", samples.make_contiguous().join(","))

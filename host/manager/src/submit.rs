@@ -1,7 +1,7 @@
 //! Stores a job, or the real definition of a confidential one.
 
-use berth_job::document::MOST_BYTES;
-use berth_job::history::What;
+use berth_job::document::MAX_BYTES;
+use berth_job::history::HistoryKind;
 use berth_job::logistics::Logistics;
 use berth_job::state::{FlowState, OpState, Status};
 use berth_job::units::now_ms;
@@ -25,8 +25,8 @@ pub(crate) struct Submitted {
 /// Refuses a job that can never run here, and gives the needs of one that can.
 async fn vet(node: &Node, job: &Job, recovery: Recovery) -> Result<JobNeeds> {
     // A stored definition is read again under a file's limits when its turn comes.
-    if recovery == Recovery::Resume && job.document.to_string().len() > MOST_BYTES {
-        let message = format!("as JSON the definition is larger than the limit of {} MiB", MOST_BYTES >> 20);
+    if recovery == Recovery::Resume && job.document.to_string().len() > MAX_BYTES {
+        let message = format!("as JSON the definition is larger than the limit of {} MiB", MAX_BYTES >> 20);
         return Err(Diagnostic::invalid(message, "keep data out of the definition: put it in an image or a resource"));
     }
     let needs = JobNeeds::of(job);
@@ -97,7 +97,7 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
         return if is_same { Ok(None) } else { Err(id_taken()) };
     }
     if *origin == JobOrigin::Api && create_private_dir(&node.home.job(id)).is_ok() {
-        Events::unwatched().with_history(node.home.history(id)).mark(None, What::Queued, "");
+        Events::unwatched().with_history(node.home.history(id)).mark(None, HistoryKind::Queued, "");
     }
     Ok(Some(Submitted { record, request: stored, lock }))
 }

@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 const INTERVAL: Duration = Duration::from_secs(5);
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
 /// An hour.
-const MOST_READINGS: usize = 720;
+const MAX_READINGS: usize = 720;
 
 /// The whole machine's load at one time.
 #[derive(Clone, Serialize, ToSchema)]
@@ -114,7 +114,7 @@ impl UsageHistory {
                 memory_total,
             };
             let mut readings = self.0.lock();
-            if readings.len() == MOST_READINGS {
+            if readings.len() == MAX_READINGS {
                 readings.pop_front();
             }
             readings.push_back(reading);

@@ -15,11 +15,11 @@ use tokio::sync::Notify;
 use url::Url;
 
 use crate::address::is_public;
-use crate::policy::Reach;
+use crate::policy::AddressScope;
 use crate::settings::literal_address;
 use crate::{NetError, Policy, Settings, origin, parse_url};
 
-pub const MOST_REDIRECTS: usize = 10;
+pub const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Has no `Debug`, since its URL and headers hold credentials.
@@ -148,11 +148,11 @@ impl Response {
         self.timeout.step(&self.url, self.inner.chunk()).await
     }
 
-    pub async fn body(&mut self, most_bytes: usize) -> Result<Vec<u8>, NetError> {
+    pub async fn body(&mut self, max_bytes: usize) -> Result<Vec<u8>, NetError> {
         let mut body = Vec::new();
         while let Some(chunk) = self.chunk().await? {
-            if body.len() + chunk.len() > most_bytes {
-                return Err(NetError::TooLarge { origin: origin(self.url()), most_bytes });
+            if body.len() + chunk.len() > max_bytes {
+                return Err(NetError::TooLarge { origin: origin(self.url()), max_bytes });
             }
             body.extend_from_slice(&chunk);
         }
@@ -166,14 +166,14 @@ where
     F: Future<Output = Result<Response, NetError>>,
 {
     let mut redirected_by = None;
-    for _ in 0..=MOST_REDIRECTS {
+    for _ in 0..=MAX_REDIRECTS {
         let response = hop(request.clone()).await.map_err(|error| error.redirected_by(redirected_by))?;
         if !request.follow(&response)? {
             return Ok(response);
         }
         redirected_by = Some(origin(response.url()));
     }
-    Err(NetError::Invalid(format!("{} redirects more than {MOST_REDIRECTS} times", origin(&request.url))))
+    Err(NetError::Invalid(format!("{} redirects more than {MAX_REDIRECTS} times", origin(&request.url))))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -257,7 +257,7 @@ impl Client {
     /// For a request that another program makes. That one looks the name up again, and may get another answer.
     pub async fn admit(&self, policy: &Policy, url: &Url) -> Result<(), NetError> {
         policy.admit_offline(url)?;
-        match url.domain().filter(|_| policy.reach(url) == Some(Reach::Public)) {
+        match url.domain().filter(|_| policy.reach(url) == Some(AddressScope::Public)) {
             Some(name) if resolve_public(name).await.is_err_and(|cause| cause.is::<NotPublic>()) => {
                 Err(NetError::Denied { origin: origin(url), private: true, redirected_by: None })
             }
@@ -267,7 +267,7 @@ impl Client {
 
     async fn route(&self, policy: &Policy, url: &Url) -> Result<Route, NetError> {
         let denied = |private| NetError::Denied { origin: origin(url), private, redirected_by: None };
-        let is_guarded = policy.reach(url).ok_or_else(|| denied(false))? == Reach::Public;
+        let is_guarded = policy.reach(url).ok_or_else(|| denied(false))? == AddressScope::Public;
         if self.settings.is_mapped(url) {
             return Ok(Route::Mapped);
         }

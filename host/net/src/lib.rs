@@ -12,7 +12,7 @@ mod settings;
 
 pub use bytes::Bytes;
 pub use client::{
-    Client, MOST_REDIRECTS, Request, Response, Timeout, follow_redirects, install_tls_provider, tls_error,
+    Client, MAX_REDIRECTS, Request, Response, Timeout, follow_redirects, install_tls_provider, tls_error,
 };
 pub use oci::{Artifact, Login, is_oci_reference};
 pub use policy::{Pattern, Policy, is_plainly_private};
@@ -31,8 +31,8 @@ pub enum NetError {
     Invalid(String),
     #[error("cannot reach {origin}: {cause}")]
     Unreachable { origin: String, cause: String },
-    #[error("the reply of {origin} is larger than the limit of {most_bytes} bytes")]
-    TooLarge { origin: String, most_bytes: usize },
+    #[error("the reply of {origin} is larger than the limit of {max_bytes} bytes")]
+    TooLarge { origin: String, max_bytes: usize },
 }
 
 impl NetError {

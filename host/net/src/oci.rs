@@ -20,7 +20,7 @@ use crate::{Client, NetError, Url, parse_url};
 
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const LAYER_TYPE: &str = "application/wasm";
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Login {
     pub username: String,
@@ -103,8 +103,8 @@ impl Client {
                 pem.map(|data| Certificate { encoding: CertificateEncoding::Pem, data }),
             ),
             https_proxy: self.settings.proxy_for(&url).map(String::from),
-            read_timeout: Some(LONGEST_SILENCE),
-            connect_timeout: Some(LONGEST_SILENCE),
+            read_timeout: Some(SILENCE_TIMEOUT),
+            connect_timeout: Some(SILENCE_TIMEOUT),
             ..ClientConfig::default()
         })
         .map_err(explain)
@@ -115,7 +115,7 @@ impl Client {
         &self,
         reference: &str,
         login: Option<&Login>,
-        most_bytes: usize,
+        max_bytes: usize,
         mut on_progress: impl FnMut(usize, Option<u64>),
     ) -> Result<Artifact, Diagnostic> {
         let form = "write oci://REGISTRY/NAME:TAG or oci://REGISTRY/NAME@sha256:...";
@@ -144,11 +144,8 @@ impl Client {
         let broken = |cause| Diagnostic::invalid(format!("the download failed: {}", root_cause(&cause)), "try again");
         while let Some(chunk) = blob.stream.try_next().await.map_err(broken)? {
             component.extend_from_slice(&chunk);
-            if component.len() > most_bytes {
-                return Err(Diagnostic::invalid(
-                    format!("it is larger than {} MiB", most_bytes >> 20),
-                    "name a plugin",
-                ));
+            if component.len() > max_bytes {
+                return Err(Diagnostic::invalid(format!("it is larger than {} MiB", max_bytes >> 20), "name a plugin"));
             }
             on_progress(component.len(), blob.content_length);
         }

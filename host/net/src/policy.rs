@@ -26,7 +26,7 @@ pub enum Pattern {
 
 /// Which addresses an admitted name may resolve to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reach {
+pub(crate) enum AddressScope {
     Public,
     Any,
 }
@@ -50,15 +50,15 @@ impl Policy {
     /// The verdict as far as it can be given without a name server.
     pub fn admit_offline(&self, url: &Url) -> Result<(), NetError> {
         let denied = |private| NetError::Denied { origin: origin(url), private, redirected_by: None };
-        let is_guarded = self.reach(url).ok_or_else(|| denied(false))? == Reach::Public;
+        let is_guarded = self.reach(url).ok_or_else(|| denied(false))? == AddressScope::Public;
         if is_guarded && is_plainly_private(url) { Err(denied(true)) } else { Ok(()) }
     }
 
-    pub(crate) fn reach(&self, url: &Url) -> Option<Reach> {
+    pub(crate) fn reach(&self, url: &Url) -> Option<AddressScope> {
         self.patterns
             .iter()
             .filter_map(|pattern| pattern.reach(url))
-            .chain(self.is_operator.then_some(Reach::Any))
+            .chain(self.is_operator.then_some(AddressScope::Any))
             .max()
     }
 }
@@ -70,13 +70,14 @@ pub fn is_plainly_private(url: &Url) -> bool {
 }
 
 impl Pattern {
-    fn reach(&self, url: &Url) -> Option<Reach> {
+    fn reach(&self, url: &Url) -> Option<AddressScope> {
         match self {
-            Self::Public => Some(Reach::Public),
-            Self::Origin(named) => (named.origin() == url.origin()).then_some(Reach::Any),
+            Self::Public => Some(AddressScope::Public),
+            Self::Origin(named) => (named.origin() == url.origin()).then_some(AddressScope::Any),
             Self::Below(parent) => {
                 let is_below = url.domain()?.strip_suffix(parent.domain()?)?.ends_with('.');
-                (is_below && url.scheme() == parent.scheme() && url.port() == parent.port()).then_some(Reach::Public)
+                (is_below && url.scheme() == parent.scheme() && url.port() == parent.port())
+                    .then_some(AddressScope::Public)
             }
         }
     }
@@ -126,16 +127,16 @@ impl From<Pattern> for String {
 mod tests {
     use super::*;
 
-    fn reach(patterns: &[&str], url: &str) -> Option<Reach> {
+    fn reach(patterns: &[&str], url: &str) -> Option<AddressScope> {
         Policy::new(patterns.iter().map(|text| text.parse().unwrap()).collect()).reach(&url.parse().unwrap())
     }
 
     #[test]
     fn only_an_exact_origin_reaches_private_addresses() {
         assert_eq!(reach(&[], "https://a.example"), None);
-        assert_eq!(reach(&["public"], "https://a.example"), Some(Reach::Public));
-        assert_eq!(reach(&["https://*.a.example"], "https://x.y.A.example/p"), Some(Reach::Public));
-        assert_eq!(reach(&["public", "https://a.example"], "https://a.example:443/p"), Some(Reach::Any));
+        assert_eq!(reach(&["public"], "https://a.example"), Some(AddressScope::Public));
+        assert_eq!(reach(&["https://*.a.example"], "https://x.y.A.example/p"), Some(AddressScope::Public));
+        assert_eq!(reach(&["public", "https://a.example"], "https://a.example:443/p"), Some(AddressScope::Any));
     }
 
     #[test]

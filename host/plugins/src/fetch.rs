@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use berth_job::Diagnostic;
 use berth_net::{Client, Login, NetError, Policy, Request};
-use berth_sandbox::MOST_COMPONENT_BYTES;
+use berth_sandbox::MAX_COMPONENT_BYTES;
 
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Fetched {
     pub component: Vec<u8>,
@@ -58,7 +58,7 @@ pub async fn fetch(
     on_progress: impl FnMut(usize, Option<u64>),
 ) -> Result<Fetched, Diagnostic> {
     if let Some(reference) = source.strip_prefix("oci://") {
-        let pulled = client.pull_component(reference, login, MOST_COMPONENT_BYTES, on_progress).await;
+        let pulled = client.pull_component(reference, login, MAX_COMPONENT_BYTES, on_progress).await;
         let pulled = pulled.map_err(|error| error.context("cannot pull the plugin"))?;
         let pinned = format!("oci://{}", pulled.pinned);
         return Ok(Fetched { component: pulled.component, origin: Origin::of_remote(&pinned), remote: Some(pinned) });
@@ -72,7 +72,7 @@ pub async fn fetch(
     if source.contains("://") {
         return Err(Diagnostic::invalid("no plugin can be fetched from that kind of URL", forms));
     }
-    match berth_store::read_file(source, MOST_COMPONENT_BYTES as u64) {
+    match berth_store::read_file(source, MAX_COMPONENT_BYTES as u64) {
         Ok(component) => Ok(Fetched { component, remote: None, origin: Origin::of_file(Path::new(source)) }),
         Err(cause) => Err(Diagnostic::invalid(format!("cannot read {source}: {cause}"), forms)),
     }
@@ -86,7 +86,7 @@ async fn download(
     let (url, policy) = (berth_net::parse_url(source)?, Policy::anywhere());
     let (remote, origin) = (berth_net::redacted(&url), berth_net::origin(&url));
     let mut response =
-        client.send(&policy, Request::get(url).with_timeout(berth_net::Timeout::Stall(LONGEST_SILENCE))).await?;
+        client.send(&policy, Request::get(url).with_timeout(berth_net::Timeout::Stall(SILENCE_TIMEOUT))).await?;
     let mut component = Vec::new();
     if !response.status().is_success() {
         return Err(NetError::Invalid(format!("the server answered {}", response.status())));
@@ -94,8 +94,8 @@ async fn download(
     let length = response.header("content-length").and_then(|length| length.parse().ok());
     while let Some(chunk) = response.chunk().await? {
         component.extend_from_slice(&chunk);
-        if component.len() > MOST_COMPONENT_BYTES {
-            return Err(NetError::TooLarge { origin, most_bytes: MOST_COMPONENT_BYTES });
+        if component.len() > MAX_COMPONENT_BYTES {
+            return Err(NetError::TooLarge { origin, max_bytes: MAX_COMPONENT_BYTES });
         }
         on_progress(component.len(), length);
     }

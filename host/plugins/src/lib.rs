@@ -16,14 +16,14 @@ use async_trait::async_trait;
 use berth_config::{Config, in_config_file};
 use berth_job::Diagnostic;
 use berth_net::{Client, NetError, Policy, Request, Response};
-use berth_sandbox::{Outside, Plugins, Sandbox};
+use berth_sandbox::{HostServices, Plugins, Sandbox};
 use berth_store::{Home, Store, StoreError, secret_in_environment};
 use secrecy::{ExposeSecret, SecretString};
 
 pub use self::fetch::{Fetched, fetch, is_remote};
 pub use self::install::{keep_copy, remove};
 pub use self::proposal::Proposal;
-pub use self::report::{Grant, Report};
+pub use self::report::{Grant, PluginReport};
 pub use self::succession::Succession;
 
 /// Loads the plugins that `config` names. A daemon that reloads passes its `sandbox`, which has the compiled ones.
@@ -35,19 +35,19 @@ pub async fn load(
 ) -> Result<Plugins, Diagnostic> {
     let loading = async {
         let sandbox = sandbox.map_or_else(|| Sandbox::new(&home.compiled_plugins()), Ok)?;
-        Plugins::load(&config.plugins, home.path(), sandbox, Surroundings::new(home, client)).await
+        Plugins::load(&config.plugins, home.path(), sandbox, NodeServices::new(home, client)).await
     };
     loading.await.map_err(|error| in_config_file(home, error))
 }
 
 /// The real network and the operator's secrets. The database is opened only if a plugin asks for a secret.
-pub struct Surroundings {
+pub struct NodeServices {
     home: Home,
     client: Arc<Client>,
     store: OnceLock<Store>,
 }
 
-impl Surroundings {
+impl NodeServices {
     pub fn new(home: &Home, client: Arc<Client>) -> Arc<Self> {
         Arc::new(Self { home: home.clone(), client, store: OnceLock::new() })
     }
@@ -62,7 +62,7 @@ impl Surroundings {
 }
 
 #[async_trait]
-impl Outside for Surroundings {
+impl HostServices for NodeServices {
     async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError> {
         self.client.send_once(policy, request).await
     }

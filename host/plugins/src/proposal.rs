@@ -137,8 +137,8 @@ impl Proposal {
 async fn compile(plugins: &Plugins, name: &str, component: &[u8]) -> Result<Arc<Plugin>, Diagnostic> {
     let staged = NamedTempFile::new().and_then(|mut file| file.write_all(component).map(|()| file));
     let staged = staged.map_err(unwritable(&std::env::temp_dir()))?;
-    match plugins.sandbox.open(name, staged.path(), plugins.outside.clone()).await {
-        Ok(plugin) => Ok(plugin.with(PluginConfig::default(), plugins.outside.clone())),
+    match plugins.sandbox.open(name, staged.path(), plugins.services.clone()).await {
+        Ok(plugin) => Ok(plugin.with(PluginConfig::default(), plugins.services.clone())),
         Err(failure) => Err(Diagnostic::invalid(
             failure.message.replacen(&format!("plugin `{name}`"), "the plugin", 1),
             failure.help.unwrap_or_default(),

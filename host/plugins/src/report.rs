@@ -10,8 +10,7 @@ use utoipa::ToSchema;
 /// A plugin, as commands and the API show it.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-#[schema(as = PluginReport)]
-pub struct Report {
+pub struct PluginReport {
     /// Its name on this node.
     pub name: String,
     /// `on`, `off`, `broken`, or `conflict` while another plugin claims one of its types.
@@ -89,7 +88,7 @@ fn grants(kind: &'static str, asked: &[String], given: &[String]) -> Vec<Grant> 
         .collect()
 }
 
-impl Report {
+impl PluginReport {
     pub fn of(name: &str, config: &PluginConfig, loaded: Result<&Arc<Plugin>, &Failure>) -> Self {
         let (plugin, failure, limits) = (loaded.ok(), loaded.err(), config.limits);
         let manifest = plugin.map(|it| it.manifest.clone()).unwrap_or_default();

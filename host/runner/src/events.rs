@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use berth_job::event::Event;
-use berth_job::history::{Note, What};
+use berth_job::history::{HistoryKind, Note};
 use berth_job::units::now_ms;
 use berth_store::history;
 use parking_lot::{Condvar, Mutex};
 
 /// An op that restarts for ever would otherwise fill the disk.
-const MOST_HISTORY_BYTES: u64 = 8 << 20;
+const MAX_HISTORY_BYTES: u64 = 8 << 20;
 
 type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
 
@@ -54,14 +54,14 @@ impl Events {
     /// Also keeps the job's history.
     pub fn with_history(self, path: PathBuf) -> Self {
         self.with(move |event| {
-            let note = event.noted().map(|(op, what, detail)| Note { time: now_ms(), op, what, detail });
-            if let Some(Err(cause)) = note.map(|note| history::append(&path, &note, MOST_HISTORY_BYTES)) {
+            let note = event.history_entry().map(|(op, what, detail)| Note { time: now_ms(), op, what, detail });
+            if let Some(Err(cause)) = note.map(|note| history::append(&path, &note, MAX_HISTORY_BYTES)) {
                 tracing::warn!("cannot write {}: {cause}", path.display());
             }
         })
     }
 
-    pub fn mark(&self, op: Option<usize>, what: What, detail: impl Into<String>) {
+    pub fn mark(&self, op: Option<usize>, what: HistoryKind, detail: impl Into<String>) {
         self.send(Event::Milestone { op, what, detail: detail.into() });
     }
 

@@ -6,19 +6,19 @@ use berth_job::{Capacity, Problem, quote};
 use berth_sandbox::{Declared, Exposed, HealthCheck, Needs, Plugins};
 
 use crate::artifacts::{PlannedResource, plan};
-use crate::health::{self, Check};
+use crate::health::{self, PlannedCheck};
 
-const MOST_VOLUME_NAME_BYTES: usize = 200;
+const MAX_VOLUME_NAME_BYTES: usize = 200;
 const MIN_DISK_BYTES: u64 = 1 << 20;
-const MOST_RESOURCES: usize = 256;
-const MOST_EXPOSED: usize = 256;
-const MOST_HEALTH_CHECKS: usize = 256;
+const MAX_RESOURCES: usize = 256;
+const MAX_EXPOSED: usize = 256;
+const MAX_HEALTH_CHECKS: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Examined {
     /// Those that are sound, and that no literal can change.
     pub resources: Vec<PlannedResource>,
-    pub checks: Vec<Check>,
+    pub checks: Vec<PlannedCheck>,
     pub problems: Vec<Problem>,
 }
 
@@ -32,21 +32,21 @@ pub(crate) async fn examine(plugins: &Plugins, needs: &Needs, unresolved: &[Stri
         ..Examined::default()
     };
     let surpluses = [
-        surplus(&needs.resources, MOST_RESOURCES, "resources", "name a prefix, or several `files`"),
-        surplus(&needs.exposed, MOST_EXPOSED, "exposed entries", "expose a range"),
-        surplus(&needs.health_checks, MOST_HEALTH_CHECKS, "health checks", "check less"),
+        surplus(&needs.resources, MAX_RESOURCES, "resources", "name a prefix, or several `files`"),
+        surplus(&needs.exposed, MAX_EXPOSED, "exposed entries", "expose a range"),
+        surplus(&needs.health_checks, MAX_HEALTH_CHECKS, "health checks", "check less"),
     ];
     examined.problems.extend(surpluses.into_iter().flatten());
     let within = |at: &String| -> Vec<String> {
         let places = unresolved.iter().filter_map(|place| place.strip_prefix(at).filter(|rest| rest.starts_with('/')));
         places.map(String::from).collect()
     };
-    for Declared { at, need: json } in needs.resources.iter().take(MOST_RESOURCES) {
+    for Declared { at, need: json } in needs.resources.iter().take(MAX_RESOURCES) {
         let (planned, found) = plan(plugins, json, within(at), true).await;
         examined.resources.extend(planned.filter(|_| within(at).is_empty()));
         examined.problems.extend(found.into_iter().map(|problem| problem.under(at)));
     }
-    for Declared { at, need } in needs.health_checks.iter().take(MOST_HEALTH_CHECKS) {
+    for Declared { at, need } in needs.health_checks.iter().take(MAX_HEALTH_CHECKS) {
         let (check, found) = health::plan(plugins, need, within(at)).await;
         examined.checks.extend(check);
         examined.problems.extend(found.into_iter().map(|problem| problem.under(at)));
@@ -59,10 +59,10 @@ fn problems(needs: &Needs) -> Vec<Problem> {
         let cause = image.need.reference.parse::<ImageRef>().err()?;
         Some(Problem::error(&image.at, cause.to_string(), "write one such as `ubuntu:24.04` or `ghcr.io/owner/name:1`"))
     });
-    let volumes = needs.volumes.iter().filter(|volume| !is_plain_name(&volume.need, MOST_VOLUME_NAME_BYTES));
+    let volumes = needs.volumes.iter().filter(|volume| !is_plain_name(&volume.need, MAX_VOLUME_NAME_BYTES));
     let volumes = volumes.map(|volume| {
         let help =
-            format!("use 1 to {MOST_VOLUME_NAME_BYTES} letters, digits, `_`, `.` and `-`; it is a name, not a path");
+            format!("use 1 to {MAX_VOLUME_NAME_BYTES} letters, digits, `_`, `.` and `-`; it is a name, not a path");
         Problem::error(&volume.at, format!("{} cannot name a volume", quote(&volume.need)), help)
     });
     needs.problems.iter().cloned().chain(images).chain(volumes).collect()
@@ -86,8 +86,7 @@ fn capacity_problems(needs: &Needs) -> Vec<Problem> {
 /// A plugin may declare what `container/run` would refuse.
 fn port_problems(needs: &Needs) -> Vec<Problem> {
     let mut problems = Vec::new();
-    for (position, Declared { at, need: Exposed { ports, .. } }) in needs.exposed.iter().enumerate().take(MOST_EXPOSED)
-    {
+    for (position, Declared { at, need: Exposed { ports, .. } }) in needs.exposed.iter().enumerate().take(MAX_EXPOSED) {
         let mut earlier = needs.exposed.iter().take(position).map(|other| other.need.ports);
         if ports.first == 0
             || ports.first > ports.last
@@ -100,7 +99,7 @@ fn port_problems(needs: &Needs) -> Vec<Problem> {
             ));
         }
     }
-    for Declared { at, need: HealthCheck { port, .. } } in needs.health_checks.iter().take(MOST_HEALTH_CHECKS) {
+    for Declared { at, need: HealthCheck { port, .. } } in needs.health_checks.iter().take(MAX_HEALTH_CHECKS) {
         if !needs.exposed.iter().any(|exposed| exposed.need.ports == PortRange { first: *port, last: *port }) {
             problems.push(Problem::error(
                 at,

@@ -18,9 +18,9 @@ use crate::gpus::GpuDemand;
 use crate::op_needs::{self, Examined};
 
 /// `global` and variables are repeated for each op, so a small file could otherwise cost minutes.
-const MOST_INPUT_BYTES: usize = 64 << 20;
+const MAX_INPUT_BYTES: usize = 64 << 20;
 /// After this many, a plugin that may take its whole time limit on every op is asked no more.
-const MOST_FAULTS: usize = 3;
+const MAX_FAULTS: usize = 3;
 
 /// A definition that may run.
 pub struct Job {
@@ -178,7 +178,7 @@ impl Checker<'_> {
         let (input, at) = (self.input(op, type_name)?, format!("{}/args", op.at));
         let unresolved = input.unresolved.clone();
         let needs = match self.faults.get(&plugin.name) {
-            Some(&MOST_FAULTS) => Needs::default(),
+            Some(&MAX_FAULTS) => Needs::default(),
             _ => plugin.check_op(Arc::new(input)).await.unwrap_or_else(|failure| self.needs_after(&plugin, failure)),
         };
         let Examined { resources, checks, problems } = op_needs::examine(self.plugins, &needs, &unresolved).await;
@@ -203,14 +203,14 @@ impl Checker<'_> {
     }
 
     fn input(&mut self, op: &Op, type_name: &str) -> Option<OpInput> {
-        if self.input_bytes > MOST_INPUT_BYTES {
+        if self.input_bytes > MAX_INPUT_BYTES {
             return None;
         }
         let (args, unresolved) = expand::preview(&op.args, &self.definition.variables);
         let (args, global) = (Value::Object(args).to_string(), self.global.to_owned());
         self.input_bytes += args.len() + global.len();
-        if self.input_bytes > MOST_INPUT_BYTES {
-            let message = format!("with `global` and variables filled in, the ops pass {} MiB", MOST_INPUT_BYTES >> 20);
+        if self.input_bytes > MAX_INPUT_BYTES {
+            let message = format!("with `global` and variables filled in, the ops pass {} MiB", MAX_INPUT_BYTES >> 20);
             self.problems.push(Problem::error(&op.at, message, "pass large data in a volume"));
         }
         Some(OpInput { type_name: type_name.into(), id: op.id.clone(), args, global, job_id: None, unresolved })

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use berth_net::{NetError, Policy, Request, Response};
-use berth_sandbox::{Outside, Sandbox};
+use berth_sandbox::{HostServices, Sandbox};
 use wasmtime::component::{Component, Linker};
 use wasmtime::{Engine, Result, Store};
 
@@ -22,7 +22,7 @@ const TARGET: f64 = 2.0;
 struct Nowhere;
 
 #[async_trait]
-impl Outside for Nowhere {
+impl HostServices for Nowhere {
     async fn send_once(&self, _: &Policy, _: Request) -> Result<Response, NetError> {
         Err(NetError::Invalid("there is no network".into()))
     }

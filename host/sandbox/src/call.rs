@@ -18,8 +18,8 @@ use crate::operation::OpScope;
 use crate::resource::SpecScope;
 use crate::{Failure, FailureKind, Plugin};
 
-const MOST_RETRIES: usize = 5;
-const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(600);
+const MAX_RETRIES: usize = 5;
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(600);
 /// What the host spends on keeping any item, beside its bytes.
 const ITEM_BYTES: usize = 64;
 
@@ -58,7 +58,7 @@ impl Call {
         table.set_max_capacity(limits.handles);
         let mut wasi = WasiCtx::builder();
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).max_random_size(1 << 20);
-        crate::imports::chance::lend_to_wasi(&plugin.outside, &mut wasi);
+        crate::imports::random::lend_to_wasi(&plugin.services, &mut wasi);
         let call = Self {
             plugin: plugin.clone(),
             access,
@@ -151,9 +151,9 @@ impl Plugin {
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        for _ in 0..MOST_RETRIES {
+        for _ in 0..MAX_RETRIES {
             match call().await {
-                Err(Failure { retry_after: Some(wait), message, .. }) if wait <= LONGEST_RETRY_WAIT => {
+                Err(Failure { retry_after: Some(wait), message, .. }) if wait <= MAX_RETRY_WAIT => {
                     tracing::info!("{self} tries again in {wait:?}: {}", message.escape_debug());
                     tokio::time::sleep(wait).await;
                 }

@@ -14,13 +14,13 @@ mod imports;
 mod manifest;
 mod needs;
 mod operation;
-mod outside;
 mod pinned;
 mod plugin;
 pub mod provider;
 mod registry;
 mod resource;
 mod runtime;
+mod services;
 mod source;
 
 mod bindings {
@@ -62,8 +62,8 @@ pub use health::{CheckFindings, Port, Probe, Probed, Target};
 pub use manifest::{Kind, Manifest, is_plugin_name};
 pub use needs::{Declared, Exposed, Gpus, HealthCheck, Image, Needs};
 pub use operation::{Container, JobHost, OpInput, Started};
-pub use outside::Outside;
 pub use plugin::{CallCounts, Plugin, Sandbox};
 pub use registry::{Entry, Plugins, State, completed};
 pub use resource::{Findings, ResourceSource, SpecInput};
-pub use source::{MOST_COMPONENT_BYTES, digest_of};
+pub use services::HostServices;
+pub use source::{MAX_COMPONENT_BYTES, digest_of};

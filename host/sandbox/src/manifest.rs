@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bindings::exports::berth::plugin::manifest as wit;
 
-const MOST_BYTES: usize = 64 << 10;
+const MAX_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -97,7 +97,7 @@ impl Manifest {
             Some("its manifest provides nothing".into())
         } else {
             let size = serde_json::to_vec(self).map_or(usize::MAX, |json| json.len());
-            (size > MOST_BYTES).then(|| format!("its manifest is larger than {} KiB", MOST_BYTES >> 10))
+            (size > MAX_BYTES).then(|| format!("its manifest is larger than {} KiB", MAX_BYTES >> 10))
         }
     }
 

@@ -91,7 +91,7 @@ impl Plugin {
         needs: &Needs,
         job: Arc<dyn JobHost>,
     ) -> Result<i32, Failure> {
-        self.call_run(Access::Grants, input, needs, self.outside.job(job)).await
+        self.call_run(Access::Grants, input, needs, self.services.job(job)).await
     }
 
     /// Calls `run` once with no grants, so that all it can do is ask `job`.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::registry::with_defaults;
-use crate::source::Source;
+use crate::source::PluginSource;
 use crate::{Grants, HttpGrant, Kind, Plugin, PluginConfig, Plugins, State};
 
 /// What a component had when it was last one of the daemon's plugins.
@@ -131,8 +131,8 @@ impl Plugins {
             None => PluginConfig { source: Some(String::new()), lineage: Some(digest.into()), ..Default::default() },
         };
         let config = PluginConfig { digest: Some(digest.into()), ..config };
-        let copy = Source::File(folder.join(format!("{digest}.wasm")));
-        let loaded = self.sandbox.load(name, copy, config, self.outside.clone()).await;
+        let copy = PluginSource::File(folder.join(format!("{digest}.wasm")));
+        let loaded = self.sandbox.load(name, copy, config, self.services.clone()).await;
         let plugin = loaded.inspect_err(|failure| tracing::warn!("{}", failure.message)).ok()?;
         // A download would fail without grants, so today's component does it, under its own. An op is replayed, and
         // must ask for the containers that it asked for before.

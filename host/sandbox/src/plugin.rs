@@ -17,8 +17,8 @@ use crate::compiled::{Cache, Indexed};
 use crate::failure::Unloadable;
 use crate::imports::memo::Memo;
 use crate::runtime::Runtime;
-use crate::source::Source;
-use crate::{Contract, Failure, FailureKind, Kind, Manifest, Outside, PluginConfig, WIT_VERSION, digest_of};
+use crate::source::PluginSource;
+use crate::{Contract, Failure, FailureKind, HostServices, Kind, Manifest, PluginConfig, WIT_VERSION, digest_of};
 
 /// What all plugins of a process share.
 pub struct Sandbox {
@@ -44,12 +44,12 @@ pub struct Plugin {
     pub digest: String,
     pub(crate) config: PluginConfig,
     pub(crate) shared: Arc<Sandbox>,
-    pub(crate) outside: Arc<dyn Outside>,
+    pub(crate) services: Arc<dyn HostServices>,
     pub(crate) policy: berth_net::Policy,
     pub(crate) memo: Memo,
     /// Held for each call to a provider.
     pub(crate) turn: tokio::sync::Mutex<()>,
-    pub(crate) source: Source,
+    pub(crate) source: PluginSource,
     linked: Arc<OnceCell<InstancePre<Call>>>,
 }
 
@@ -84,9 +84,9 @@ impl Sandbox {
         self: &Arc<Self>,
         name: &str,
         file: &Path,
-        outside: Arc<dyn Outside>,
+        services: Arc<dyn HostServices>,
     ) -> Result<Arc<Plugin>, Failure> {
-        self.load(name, Source::File(file.into()), PluginConfig::default(), outside).await
+        self.load(name, PluginSource::File(file.into()), PluginConfig::default(), services).await
     }
 
     /// Removes the compiled form of a component that is no longer wanted.
@@ -98,14 +98,14 @@ impl Sandbox {
     pub(crate) async fn load(
         self: &Arc<Self>,
         name: &str,
-        source: Source,
+        source: PluginSource,
         config: PluginConfig,
-        outside: Arc<dyn Outside>,
+        services: Arc<dyn HostServices>,
     ) -> Result<Arc<Plugin>, Failure> {
         let (manifest, contract, digest, memo, turn, linked) = Default::default();
         let (name, shared, policy) = (name.into(), self.clone(), config.policy());
         let mut plugin =
-            Plugin { name, manifest, contract, digest, config, shared, outside, policy, memo, turn, source, linked };
+            Plugin { name, manifest, contract, digest, config, shared, services, policy, memo, turn, source, linked };
         let key = plugin.source.index_key().map_err(|cause| plugin.unloadable(cause))?;
         if let Some(Indexed { digest, manifest, contract }) = self.cache.indexed(&key) {
             plugin.check_pin(&digest)?;
@@ -121,7 +121,7 @@ impl Sandbox {
         Ok(Arc::new(Plugin { manifest: indexed.manifest, contract: indexed.contract, ..plugin.copy() }))
     }
 
-    fn link(&self, source: &Source, digest: &str) -> Result<InstancePre<Call>, Unloadable> {
+    fn link(&self, source: &PluginSource, digest: &str) -> Result<InstancePre<Call>, Unloadable> {
         let engine = &self.runtime.engine;
         let component = match self.cache.component(engine, digest) {
             Some(component) => component,
@@ -161,7 +161,7 @@ impl Plugin {
             digest: self.digest.clone(),
             config: self.config.clone(),
             shared: self.shared.clone(),
-            outside: self.outside.clone(),
+            services: self.services.clone(),
             policy: self.policy.clone(),
             memo: Memo::default(),
             turn: Default::default(),
@@ -171,8 +171,8 @@ impl Plugin {
     }
 
     /// The same component under its manifest's name, with other settings, grants and surroundings.
-    pub fn with(&self, config: PluginConfig, outside: Arc<dyn Outside>) -> Arc<Self> {
-        Arc::new(Self { name: self.manifest.name.clone(), policy: config.policy(), config, outside, ..self.copy() })
+    pub fn with(&self, config: PluginConfig, services: Arc<dyn HostServices>) -> Arc<Self> {
+        Arc::new(Self { name: self.manifest.name.clone(), policy: config.policy(), config, services, ..self.copy() })
     }
 
     /// The same component, as the table `[plugins.name]` would have it.
@@ -195,7 +195,7 @@ impl Plugin {
             file.as_file().sync_all()?;
             file.persist(&path)?;
         }
-        Ok(Arc::new(Self { source: Source::File(path), ..self.copy() }))
+        Ok(Arc::new(Self { source: PluginSource::File(path), ..self.copy() }))
     }
 
     fn check_pin(&self, found: &str) -> Result<(), Failure> {

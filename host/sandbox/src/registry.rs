@@ -10,8 +10,8 @@ use berth_fields::{quote, suggest};
 use berth_job::Diagnostic;
 
 use crate::bundled::{self, BUNDLED};
-use crate::source::Source;
-use crate::{Failure, FailureKind, Kind, Outside, Plugin, PluginConfig, Sandbox, is_plugin_name};
+use crate::source::PluginSource;
+use crate::{Failure, FailureKind, HostServices, Kind, Plugin, PluginConfig, Sandbox, is_plugin_name};
 
 #[derive(Clone)]
 pub enum State {
@@ -27,13 +27,13 @@ pub struct Entry {
     /// With what a bundled plugin comes with.
     pub config: PluginConfig,
     pub state: State,
-    source: Source,
+    source: PluginSource,
 }
 
 #[derive(Clone)]
 pub struct Plugins {
     pub sandbox: Arc<Sandbox>,
-    pub outside: Arc<dyn Outside>,
+    pub services: Arc<dyn HostServices>,
     pub(crate) entries: Vec<Entry>,
 }
 
@@ -53,9 +53,9 @@ impl Plugins {
         configs: &BTreeMap<String, PluginConfig>,
         node_folder: &Path,
         sandbox: Arc<Sandbox>,
-        outside: Arc<dyn Outside>,
+        services: Arc<dyn HostServices>,
     ) -> Result<Self, Diagnostic> {
-        let mut plugins = Self { sandbox, outside, entries: Vec::new() };
+        let mut plugins = Self { sandbox, services, entries: Vec::new() };
         let loading = completed(configs).into_iter().map(async |(name, config)| {
             let source = source(&name, &config, node_folder)?;
             let mut entry = Entry { name, config, state: State::Off(String::new()), source };
@@ -92,10 +92,10 @@ impl Plugins {
             _ if config.lacks_pin() => {
                 ("its `source` is remote and has no `digest`", format!("run `berth plugin add SOURCE --name {name}`"))
             }
-            Source::File(copy) if config.remote().is_some() && !copy.exists() => {
+            PluginSource::File(copy) if config.remote().is_some() && !copy.exists() => {
                 ("it has not been fetched", "run `berth plugin add` with no source".into())
             }
-            _ => return self.sandbox.load(name, source.clone(), config.clone(), self.outside.clone()).await,
+            _ => return self.sandbox.load(name, source.clone(), config.clone(), self.services.clone()).await,
         };
         Err(Failure::new(FailureKind::Fault, format!("plugin `{name}` cannot be loaded: {lacking}")).with_help(fix))
     }
@@ -216,14 +216,14 @@ fn why_off(name: &str, configs: &BTreeMap<String, PluginConfig>) -> Option<Strin
     configs.iter().find(|(_, config)| replaces(config)).map(|(other, _)| format!("{} replaces it", quote(other)))
 }
 
-fn source(name: &str, config: &PluginConfig, folder: &Path) -> Result<Source, Diagnostic> {
+fn source(name: &str, config: &PluginConfig, folder: &Path) -> Result<PluginSource, Diagnostic> {
     if !is_plugin_name(name) {
         let help = "use 1 to 64 lower-case letters, digits and `-`";
         return Err(Diagnostic::invalid(format!("{} cannot name a plugin", quote(name)), help));
     }
-    let bundled = || bundled::find(name).map(|bundled| Source::Bundled(bundled.component));
+    let bundled = || bundled::find(name).map(|bundled| PluginSource::Bundled(bundled.component));
     // A misspelt name must not leave on a plugin that the operator meant to turn off.
-    config.file(name, folder).map(Source::File).or_else(bundled).ok_or_else(|| {
+    config.file(name, folder).map(PluginSource::File).or_else(bundled).ok_or_else(|| {
         let names: Vec<&str> = BUNDLED.iter().map(|bundled| bundled.name).collect();
         Diagnostic::invalid(
             format!("[plugins.{name}] has no `source`, and no bundled plugin has that name"),

@@ -1,10 +1,10 @@
-//! Calls to resource plugins, offered to the cache as its [`Source`].
+//! Calls to resource plugins, offered to the cache as its [`FileSource`].
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use berth_cache::{FetchError, FetchErrorKind, Page, Source};
+use berth_cache::{FetchError, FetchErrorKind, FileSource, ListingPage};
 use berth_job::Problem;
 use berth_net::{NetError, Request, Response};
 use wasmtime::Store;
@@ -34,7 +34,7 @@ pub struct Findings {
 pub(crate) struct SpecScope {
     pub input: Arc<SpecInput>,
     pub findings: Findings,
-    pub page: Page,
+    pub page: ListingPage,
     /// The first mistake in a file.
     pub fault: Option<String>,
 }
@@ -93,7 +93,7 @@ impl ResourceSource {
         Ok(store.into_data().spec.map(|spec| spec.findings).unwrap_or_default())
     }
 
-    pub async fn resolve(&self, cursor: Option<&str>) -> Result<Page, Failure> {
+    pub async fn resolve(&self, cursor: Option<&str>) -> Result<ListingPage, Failure> {
         let mut store = self.store(Access::Grants);
         let resolved =
             call!(self.plugin, store, call_resolve(Resource::new_borrow(0), cursor, Resource::new_borrow(0)));
@@ -102,7 +102,7 @@ impl ResourceSource {
             Some(SpecScope { fault: Some(fault), .. }) => {
                 Err(Failure::new(FailureKind::Fault, format!("{} listed {fault}", self.plugin)))
             }
-            spec => Ok(Page { next, bytes, ..spec.map(|spec| spec.page).unwrap_or_default() }),
+            spec => Ok(ListingPage { next, bytes, ..spec.map(|spec| spec.page).unwrap_or_default() }),
         }
     }
 
@@ -137,12 +137,12 @@ impl From<Failure> for FetchError {
 }
 
 #[async_trait]
-impl Source for ResourceSource {
+impl FileSource for ResourceSource {
     fn plugin(&self) -> &str {
         &self.identity
     }
 
-    async fn page(&self, cursor: Option<&str>) -> Result<Page, FetchError> {
+    async fn page(&self, cursor: Option<&str>) -> Result<ListingPage, FetchError> {
         Ok(self.resolve(cursor).await?)
     }
 
@@ -156,7 +156,7 @@ impl Source for ResourceSource {
     }
 
     async fn send(&self, request: Request, redirected_by: Option<String>) -> Result<Response, FetchError> {
-        let sent = self.plugin.outside.send_once(&self.plugin.policy, request).await;
+        let sent = self.plugin.services.send_once(&self.plugin.policy, request).await;
         sent.map_err(|error: NetError| self.plugin.explain(&error.redirected_by(redirected_by)).into())
     }
 }

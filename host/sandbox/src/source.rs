@@ -9,10 +9,10 @@ use sha2::{Digest, Sha256};
 
 use crate::failure::Unloadable;
 
-pub const MOST_COMPONENT_BYTES: usize = 256 << 20;
+pub const MAX_COMPONENT_BYTES: usize = 256 << 20;
 
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum PluginSource {
     Bundled(&'static [u8]),
     File(PathBuf),
 }
@@ -26,7 +26,7 @@ fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Unloadable {
     Unloadable::new(format!("cannot read {}: {cause}", path.display()), "check the path and its permissions")
 }
 
-impl Source {
+impl PluginSource {
     /// Changes whenever the content does, and costs little: a Python plugin is 18 MB.
     pub fn index_key(&self) -> Result<String, Unloadable> {
         Ok(match self {
@@ -47,7 +47,7 @@ impl Source {
             Self::Bundled(bytes) => return Ok(Cow::Borrowed(bytes)),
             Self::File(path) => path,
         };
-        let bytes = berth_store::read_file(path, MOST_COMPONENT_BYTES as u64).map_err(|cause| match cause.kind() {
+        let bytes = berth_store::read_file(path, MAX_COMPONENT_BYTES as u64).map_err(|cause| match cause.kind() {
             ErrorKind::FileTooLarge => Unloadable::new(cause.to_string(), "build it without debug information"),
             _ => unreadable(path, cause),
         })?;

@@ -40,7 +40,7 @@ struct Period {
 }
 
 /// A period with the whole stretch of steady time in which it may have held.
-struct Stretch {
+struct TimelineSpan {
     offset: i64,
     start: i64,
     end: i64,
@@ -107,11 +107,11 @@ impl Clock {
     }
 
     /// The time of day was set at some instant between two readings, so neighbours overlap there.
-    fn stretches(&self) -> impl Iterator<Item = Stretch> {
+    fn stretches(&self) -> impl Iterator<Item = TimelineSpan> {
         let periods = || self.earlier.iter().chain([&self.current]);
         let starts = [i64::MIN].into_iter().chain(periods().map(|period| period.last_seen));
         let ends = periods().skip(1).map(|period| period.first_seen).chain([self.now()]);
-        periods().zip(starts.zip(ends)).map(|(period, (start, end))| Stretch { offset: period.offset, start, end })
+        periods().zip(starts.zip(ends)).map(|(period, (start, end))| TimelineSpan { offset: period.offset, start, end })
     }
 
     /// A time of day such that every stored time before it is older than `age`.
@@ -123,7 +123,7 @@ impl Clock {
 
     /// The steady times at which the time of day may have been `time`.
     fn instants_of(&self, time: i64) -> impl Iterator<Item = i64> {
-        self.stretches().filter_map(move |Stretch { offset, start, end }| {
+        self.stretches().filter_map(move |TimelineSpan { offset, start, end }| {
             let instant = time.saturating_sub(offset);
             (start.saturating_sub(TOLERANCE)..=end + TOLERANCE).contains(&instant).then_some(instant)
         })

@@ -13,7 +13,7 @@ const FORMAT: i64 = 2;
 /// "BRTH".
 const APPLICATION_ID: i64 = 0x4252_5448;
 /// A larger file is not read whole at every start; damage then shows when a query meets it.
-const MOST_BYTES_TO_CHECK: u64 = 4 << 20;
+const MAX_BYTES_TO_CHECK: u64 = 4 << 20;
 
 pub(crate) fn migrate(connection: &mut Connection, home: &Home) -> Result<()> {
     let folder = home.clone();
@@ -38,7 +38,7 @@ pub(crate) fn verify(connection: &Connection, path: &Path) -> Result<()> {
     if found > FORMAT {
         return Err(StoreError::Newer { path: path.into(), found, known: FORMAT });
     }
-    if path.metadata().is_ok_and(|file| file.len() <= MOST_BYTES_TO_CHECK) {
+    if path.metadata().is_ok_and(|file| file.len() <= MAX_BYTES_TO_CHECK) {
         check_whole(connection, path)?;
     }
     Ok(())

@@ -6,14 +6,14 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use berth_job::state::{FlowState, OpState};
-use berth_job::timeline::{self, Stretch};
+use berth_job::timeline::{self, TimelineSpan};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Nothing is added once the file is `most_bytes` long. One write, so that a reader never sees half a line for good.
-pub fn append(path: &Path, value: &impl Serialize, most_bytes: u64) -> io::Result<()> {
+/// Nothing is added once the file is `max_bytes` long. One write, so that a reader never sees half a line for good.
+pub fn append(path: &Path, value: &impl Serialize, max_bytes: u64) -> io::Result<()> {
     let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
-    if file.metadata()?.len() >= most_bytes {
+    if file.metadata()?.len() >= max_bytes {
         return Ok(());
     }
     file.write_all(&[serde_json::to_vec(value)?, b"\n".into()].concat())
@@ -47,14 +47,14 @@ impl Reader {
 }
 
 impl crate::Home {
-    pub fn timeline(&self, flow: &FlowState, ops: &[OpState]) -> Vec<Stretch> {
+    pub fn timeline(&self, flow: &FlowState, ops: &[OpState]) -> Vec<TimelineSpan> {
         let (mut reader, ids) = (Reader::new(self.history(&flow.id)), ops.iter().map(|op| &*op.operation_id));
         let mut stretches = timeline::of(std::iter::from_fn(|| reader.read()), &ids.collect::<Vec<_>>(), flow.end_time);
         // The history has an op's end from when the node learnt of it, which may be long after.
         for stretch in &mut stretches {
             let op = ops.iter().find(|op| Some(&op.operation_id) == stretch.op.as_ref());
             if let Some(end) = op.and_then(|op| op.end_time).filter(|end| *end >= stretch.start) {
-                stretch.end = stretch.end.map(|noted| noted.min(end));
+                stretch.end = stretch.end.map(|history_entry| history_entry.min(end));
             }
         }
         stretches

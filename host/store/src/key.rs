@@ -6,14 +6,14 @@ use ed25519_dalek::{Signer, SigningKey};
 
 use crate::{Home, Result, StoreError, random_bytes};
 
-const MOST_BYTES: u64 = 16 << 10;
+const MAX_BYTES: u64 = 16 << 10;
 
 #[derive(Clone)]
 pub struct NodeKey(SigningKey);
 
 impl NodeKey {
     pub fn from_wallet(path: &Path) -> Result<Self> {
-        let bytes = crate::read_file(path, MOST_BYTES).map_err(StoreError::io(path))?;
+        let bytes = crate::read_file(path, MAX_BYTES).map_err(StoreError::io(path))?;
         let invalid = |cause: String| StoreError::Wallet { path: path.into(), cause };
         let text = berth_job::text::decode(&bytes).map_err(|cause| invalid(cause.to_string()))?;
         // The parser's own message would quote the key.

@@ -49,7 +49,7 @@ pub use liveness::abandon;
 pub use networks::PooledNetwork;
 pub use queue::{Admission, AdmissionOutcome, LineEntry, Reservation, StoredDefinition};
 pub use report::{FlowReport, OpWithResults};
-pub use resources::{Blob, CachedResource, Claim, Tree};
+pub use resources::{Blob, BlobClaim, CachedResource, Tree};
 pub use retention::Retention;
 pub use routes::Route;
 pub use secrets::secret_in_environment;
@@ -57,13 +57,13 @@ pub use workers::{WorkerRow, WorkerState};
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
-/// A whole file. One of over `most_bytes` is an error, and is not read.
-pub fn read_file(path: impl AsRef<Path>, most_bytes: u64) -> std::io::Result<Vec<u8>> {
+/// A whole file. One of over `max_bytes` is an error, and is not read.
+pub fn read_file(path: impl AsRef<Path>, max_bytes: u64) -> std::io::Result<Vec<u8>> {
     use std::io::{Error, ErrorKind, Read};
     let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
     // A pipe states no length.
-    if file.metadata()?.len() > most_bytes || file.take(most_bytes + 1).read_to_end(&mut bytes)? as u64 > most_bytes {
-        let message = format!("it is larger than the limit of {}", berth_job::units::Size(most_bytes));
+    if file.metadata()?.len() > max_bytes || file.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
+        let message = format!("it is larger than the limit of {}", berth_job::units::Size(max_bytes));
         return Err(Error::new(ErrorKind::FileTooLarge, message));
     }
     Ok(bytes)

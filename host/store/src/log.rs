@@ -18,7 +18,7 @@ pub const HEADER_BYTES: u64 = 21;
 /// A longer line becomes several entries, so that memory stays flat.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
 /// Far above what the node writes, so that a damaged length cannot claim all memory.
-const MOST_CHUNK_BYTES: u32 = 64 << 20;
+const MAX_CHUNK_BYTES: u32 = 64 << 20;
 
 /// Who wrote a chunk. With that in the log itself, a crash cannot part the output from the count of it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -132,7 +132,7 @@ impl LogReader {
             .into_iter()
             .try_for_each(|field| self.file.read_exact(field))?;
         let length = u32::from_le_bytes(length);
-        let stream = Stream::from_code(u8::from_le_bytes(code)).filter(|_| length <= MOST_CHUNK_BYTES);
+        let stream = Stream::from_code(u8::from_le_bytes(code)).filter(|_| length <= MAX_CHUNK_BYTES);
         let damaged = || io::Error::new(ErrorKind::InvalidData, format!("the log is damaged at byte {}", self.offset));
         let stream = stream.ok_or_else(damaged)?;
         let mut bytes = vec![0; length as usize];

@@ -14,7 +14,7 @@ use crate::log::Entry;
 use crate::{Home, Result, StoreError};
 
 /// As many as a Nosana node keeps.
-const MOST_ENTRIES: usize = 24_999;
+const MAX_ENTRIES: usize = 24_999;
 
 /// A job's whole flow state.
 #[derive(Serialize, ToSchema)]
@@ -90,7 +90,7 @@ impl Tail {
                 total += chunk.count();
             }
         }
-        Ok(Self { path, skipped: total.saturating_sub(MOST_ENTRIES), kept: total.min(MOST_ENTRIES) })
+        Ok(Self { path, skipped: total.saturating_sub(MAX_ENTRIES), kept: total.min(MAX_ENTRIES) })
     }
 }
 

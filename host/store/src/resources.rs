@@ -12,7 +12,7 @@ pub struct Blob {
 
 /// That a source's digest or ETag was found to be this blob.
 #[derive(Debug, Clone)]
-pub struct Claim {
+pub struct BlobClaim {
     pub key: String,
     /// Who has shown that they may read it there.
     pub scope: String,
@@ -65,15 +65,15 @@ fn use_tree(db: &Connection, id: &str, job: Option<&str>, now: i64) -> rusqlite:
 
 impl Store {
     /// That of `scope` if it has one, else anyone's.
-    pub fn claim(&self, key: &str, scope: &str) -> Result<Option<Claim>> {
+    pub fn claim(&self, key: &str, scope: &str) -> Result<Option<BlobClaim>> {
         let sql = "SELECT scope, sha256, size FROM claims WHERE key = ? ORDER BY scope = ? DESC LIMIT 1";
         let read = |row: &Row<'_>| {
-            Ok(Claim { key: key.into(), scope: row.get(0)?, blob: Blob { sha256: row.get(1)?, size: row.get(2)? } })
+            Ok(BlobClaim { key: key.into(), scope: row.get(0)?, blob: Blob { sha256: row.get(1)?, size: row.get(2)? } })
         };
         Ok(self.rows(sql, [key, scope], read)?.pop())
     }
 
-    pub fn add_claims(&self, claims: &[Claim]) -> Result<()> {
+    pub fn add_claims(&self, claims: &[BlobClaim]) -> Result<()> {
         if claims.is_empty() {
             return Ok(());
         }

@@ -26,7 +26,7 @@ pub struct WorkerRow<T> {
     pub name: String,
     pub state: WorkerState,
     /// It is to be terminated, whatever is being done with it.
-    pub is_doomed: bool,
+    pub is_terminate_requested: bool,
     pub is_attached: bool,
     pub last_activity_at: i64,
     pub facts: T,
@@ -60,7 +60,7 @@ fn worker<T: DeserializeOwned>(row: &Row<'_>) -> rusqlite::Result<WorkerRow<T>> 
         id: row.get(0)?,
         name: row.get(1)?,
         state: from_json(row, 2)?,
-        is_doomed: row.get(3)?,
+        is_terminate_requested: row.get(3)?,
         is_attached: row.get(4)?,
         last_activity_at: row.get(5)?,
         facts: from_json(row, 6)?,

@@ -7,9 +7,9 @@
 use berth_job::units::{Span, now_ms};
 
 use crate::clouds::Cloud;
-use crate::held::Held;
+use crate::locked::LockedWorker;
 use crate::worker::Facts;
-use crate::{Manager, Result, Worker, WorkerError};
+use crate::{Result, Worker, WorkerError, WorkerManager};
 
 /// A `Date` header has whole seconds, and takes a while to arrive.
 const TOLERANCE_MS: u64 = 30_000;
@@ -36,7 +36,7 @@ impl Facts {
     }
 }
 
-impl Manager {
+impl WorkerManager {
     /// Makes a call for the sake of its reply's `Date`, and gives the offset. `None` if the vendor answers without one.
     pub(crate) async fn ask_for_time(&self, Cloud { provider, .. }: &Cloud, worker: &Worker) -> Result<Option<i64>> {
         self.patiently(|| async {
@@ -55,7 +55,7 @@ impl Manager {
     }
 }
 
-impl Held<'_> {
+impl LockedWorker<'_> {
     /// Corrects the row for a vendor's clock that is `offset` ahead. Says what was wrong, if anything was.
     pub fn follow_clock(&mut self, offset: i64) -> Result<Option<String>> {
         let now = now_ms();

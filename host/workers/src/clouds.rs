@@ -11,10 +11,10 @@ use berth_sandbox::provider::{Item, Provider, Status};
 use secrecy::ExposeSecret;
 use serde::Serialize;
 
-use crate::{Manager, Result, WorkerError};
+use crate::{Result, WorkerError, WorkerManager};
 
 /// A plugin that has crashed or passed a limit this often in a row will do so again.
-const MOST_CRASHES: u32 = 3;
+const MAX_CRASHES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
@@ -64,7 +64,7 @@ impl<'a> Pace<'a> {
         let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
         self.crashes += u32::from(matches!(&error, WorkerError::Cloud(it) if it.kind == FailureKind::Fault));
         let is_in_time = |wait: &Duration| failing_for.saturating_add(*wait) < self.settings.patience.0;
-        let wait = error.passes_after().filter(|wait| is_in_time(wait) && self.crashes < MOST_CRASHES);
+        let wait = error.passes_after().filter(|wait| is_in_time(wait) && self.crashes < MAX_CRASHES);
         tracing::debug!("{error}");
         self.sleep(wait.ok_or(error)?).await;
         Ok(())
@@ -76,7 +76,7 @@ fn how_to_set(secrets: &BTreeSet<String>) -> String {
     format!("set each as a variable of that name, or store it:{commands}")
 }
 
-impl Manager {
+impl WorkerManager {
     pub(crate) async fn patiently<T, E: Into<WorkerError>, F>(&self, call: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T, E>>,

@@ -5,11 +5,11 @@ use berth_store::WorkerState::{self, Provisioning, Resuming, Running, Stopped, S
 use futures_util::future::join_all;
 
 use crate::clouds::Pace;
-use crate::held::{Held, changed};
+use crate::locked::{LockedWorker, changed};
 use crate::worker::{Facts, is_ending, unfit};
-use crate::{Manager, Result, Worker, WorkerError};
+use crate::{Result, Worker, WorkerError, WorkerManager};
 
-impl Held<'_> {
+impl LockedWorker<'_> {
     pub(crate) async fn refresh_patiently(&mut self) -> Result<Option<String>> {
         let mut pace = Pace::new(&self.manager.settings);
         loop {
@@ -33,8 +33,8 @@ impl Held<'_> {
     }
 }
 
-impl Manager {
-    async fn hold_living(&self, worker: &Worker, deed: &str) -> Result<Held<'_>> {
+impl WorkerManager {
+    async fn hold_living(&self, worker: &Worker, deed: &str) -> Result<LockedWorker<'_>> {
         let is_fit = |it: &Worker| if is_ending(it) { Err(unfit(it, deed)) } else { Ok(()) };
         is_fit(worker)?;
         let held = self.hold(worker).await?;
@@ -47,7 +47,7 @@ impl Manager {
             return Ok(worker);
         }
         let Some(mut held) = self.try_hold(&worker.id)? else { return Ok(worker) };
-        held.heed()?;
+        held.apply_requests()?;
         held.refresh().await?;
         held.step().await?;
         Ok(held.row)
@@ -86,7 +86,7 @@ impl Manager {
         }
         self.store().doom_worker(&worker.id)?;
         match self.lock(worker).await? {
-            Some((row, lock)) => Held::new(self, row, lock)?.reach(Terminated).await,
+            Some((row, lock)) => LockedWorker::new(self, row, lock)?.reach(Terminated).await,
             None => Ok(Worker { state: Terminated, ..worker.clone() }),
         }
     }
@@ -103,7 +103,7 @@ impl Manager {
     /// A worker, or else an orphan with this mark, which then gets a row.
     pub async fn find_to_terminate(&self, name: &str) -> Result<Worker> {
         let is_mark = name.strip_prefix(&self.mark_prefix()).is_some_and(berth_config::is_label);
-        let unknown = match self.roll.find(name) {
+        let unknown = match self.registry.find(name) {
             Err(unknown @ WorkerError::Own(berth_job::Diagnostic { code: berth_job::Code::Invalid, .. }))
                 if is_mark =>
             {
@@ -121,7 +121,7 @@ impl Manager {
                     let facts =
                         Facts { cloud, account, created_at: now, changed_at: now, rate, note, ..Facts::default() };
                     self.store().add_worker(&facts.into_row(name, name, Terminating), "{}")?;
-                    return self.roll.find(name);
+                    return self.registry.find(name);
                 }
                 Ok(None) => {}
                 Err(failure) => error = failure,

@@ -6,9 +6,9 @@ use berth_sandbox::provider::Order;
 use berth_store::random_text;
 use secrecy::ExposeSecret;
 
-use crate::{Manager, NODE_PORT, Profile, Result, Worker, WorkerError};
+use crate::{NODE_PORT, Profile, Result, Worker, WorkerError, WorkerManager};
 
-const SHORTEST_TOKEN: usize = 16;
+const MIN_TOKEN_LENGTH: usize = 16;
 
 /// The name in a node's certificate. It is never looked up.
 pub(crate) fn host_name(mark: &str) -> String {
@@ -25,7 +25,7 @@ pub(crate) fn order(worker: &Worker, secrets: BTreeMap<String, String>) -> Order
     Order { mark: worker.id.clone(), offer: worker.facts.offer.id.clone(), query, image, args, env, ports, ssh_keys }
 }
 
-impl Manager {
+impl WorkerManager {
     fn secret(&self, name: &str) -> Result<String> {
         let missing = || WorkerError::refused(format!("{name} is missing"), format!("run `berth secret set {name}`"));
         Ok(self.store().secret(name)?.ok_or_else(missing)?.expose_secret().into())
@@ -34,7 +34,7 @@ impl Manager {
     fn new_token(&self, profile: &Profile) -> Result<String> {
         let Some(name) = &profile.token_secret else { return Ok(random_text(64, 16)?) };
         let token = self.secret(name)?;
-        if token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        if token.len() < MIN_TOKEN_LENGTH || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             let help = format!("give it 16 or more letters, digits and signs with `berth secret set {name}`");
             return Err(WorkerError::refused(format!("the secret {name} is not fit to be a token"), help));
         }

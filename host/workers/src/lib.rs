@@ -9,9 +9,9 @@ mod clock;
 mod clouds;
 mod control;
 mod error;
-mod held;
 mod launch;
 mod link;
+mod locked;
 mod offers;
 mod profile;
 mod provision;
@@ -23,7 +23,7 @@ mod worker;
 
 use std::sync::Arc;
 
-pub use self::registry::Roll;
+pub use self::registry::WorkerRegistry;
 use berth_config::{Config, WorkerSettings};
 use berth_sandbox::Plugins;
 pub use berth_sandbox::provider::{Cuda, Offer, Query};
@@ -36,14 +36,14 @@ pub use self::error::{Result, WorkerError};
 pub use self::offers::{Market, Quote};
 pub use self::profile::{NODE_PORT, Profile};
 pub use self::reap::{needs_reaper, reap_for_daemon};
-pub use self::reconcile::{Finding, Findings, Topic};
-pub use self::worker::{Summary, Worker};
+pub use self::reconcile::{ReapFinding, ReapReport, ReapTopic};
+pub use self::worker::{Worker, WorkerSummary};
 
 /// Hears a worker's name, and what is being awaited or done.
 pub type Listener = Box<dyn Fn(&str, &str) + Send + Sync>;
 
-pub struct Manager {
-    pub roll: Roll,
+pub struct WorkerManager {
+    pub registry: WorkerRegistry,
     /// Undoes a rent or a resume that is under way.
     pub cancel: CancellationToken,
     pub listener: Listener,
@@ -53,10 +53,10 @@ pub struct Manager {
     http: berth_net::Settings,
 }
 
-impl Manager {
+impl WorkerManager {
     pub fn new(home: &Home, config: &Config, store: Arc<Store>, plugins: Plugins) -> Self {
         Self {
-            roll: Roll(store),
+            registry: WorkerRegistry(store),
             cancel: CancellationToken::new(),
             listener: Box::new(|worker, news| tracing::debug!(worker, "{news}")),
             home: home.clone(),
@@ -67,7 +67,7 @@ impl Manager {
     }
 
     fn store(&self) -> &Store {
-        &self.roll.0
+        &self.registry.0
     }
 
     /// What every mark of this node starts with.

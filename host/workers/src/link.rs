@@ -11,7 +11,7 @@ use berth_store::WorkerState;
 
 use crate::launch::host_name;
 use crate::worker::unfit;
-use crate::{Result, Roll, Worker, WorkerError};
+use crate::{Result, Worker, WorkerError, WorkerRegistry};
 
 /// A node that gives no answer may give one later.
 fn unavailable(Diagnostic { message, help, .. }: Diagnostic) -> WorkerError {
@@ -25,13 +25,13 @@ fn unreachable(name: &str, cause: impl std::fmt::Display) -> WorkerError {
     ))
 }
 
-impl Roll {
+impl WorkerRegistry {
     pub async fn client(&self, worker: &Worker, http: &Settings) -> Result<HttpClient> {
         if !worker.facts.profile.is_node {
             let help = "rent one from a profile made with --node; `berth submit --local` uses this machine";
             return Err(WorkerError::refused(format!("{} does not run a Berth node", worker.name), help));
         }
-        if worker.state != WorkerState::Running || worker.is_doomed {
+        if worker.state != WorkerState::Running || worker.is_terminate_requested {
             return Err(unfit(worker, "use"));
         }
         open(worker, self.token(worker)?, http).await

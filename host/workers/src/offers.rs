@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 use crate::clouds::Cloud;
-use crate::{Manager, Profile, Result, WorkerError};
+use crate::{Profile, Result, WorkerError, WorkerManager};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Quote {
@@ -45,7 +45,7 @@ fn fits(offer: &Offer, query: &Query) -> bool {
         && offer.gpu_memory_gb >= query.gpu_memory_gb
 }
 
-impl Manager {
+impl WorkerManager {
     /// For its clouds and its query. It is an error if no cloud answers.
     pub async fn offers(&self, profile: &Profile) -> Result<Market> {
         let (clouds, query) = (self.clouds(&profile.clouds, profile.secret_names())?, &profile.query);

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Result, WorkerError};
 
 pub const NODE_PORT: u16 = 5001;
-const LONGEST_NAME: usize = 40;
-const MOST_BYTES: usize = 64 << 10;
+const MAX_NAME_LENGTH: usize = 40;
+const MAX_BYTES: usize = 64 << 10;
 
 /// It names secrets, and holds none.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub struct Profile {
 }
 
 pub(crate) fn check_name(name: &str) -> Result<()> {
-    if berth_config::is_label(name) && name.len() <= LONGEST_NAME {
+    if berth_config::is_label(name) && name.len() <= MAX_NAME_LENGTH {
         return Ok(());
     }
     let help = "use up to 40 letters, digits and `._-`, and start with a letter or digit";
@@ -71,7 +71,7 @@ impl Profile {
             )
         } else if let Some(name) = self.secret_names().find(|name| !is_secret_name(name)) {
             refuse(format!("{} cannot be a secret's name", quote(name)), "give the name that `berth secret set` takes")
-        } else if serde_json::json!(self).to_string().len() > MOST_BYTES {
+        } else if serde_json::json!(self).to_string().len() > MAX_BYTES {
             refuse("the profile is larger than the limit of 64 KiB".into(), "put large values in the image")
         } else {
             Ok(())

@@ -9,14 +9,14 @@ use berth_store::WorkerState;
 use berth_store::random_text;
 
 use crate::clouds::Pace;
-use crate::held::Held;
+use crate::locked::LockedWorker;
 use crate::profile::check_name;
 use crate::worker::{Facts, is_ending};
-use crate::{Manager, Profile, Quote, Result, Worker, WorkerError, launch};
+use crate::{Profile, Quote, Result, Worker, WorkerError, WorkerManager, launch};
 
-const MOST_OFFERS: usize = 10;
+const MAX_OFFERS: usize = 10;
 /// An image that cannot start would otherwise be paid for on every machine there is.
-const MOST_FAILED_BOOTS: usize = 2;
+const MAX_FAILED_BOOTS: usize = 2;
 
 enum Attempt {
     Up(Box<Worker>),
@@ -30,7 +30,7 @@ fn taken(name: &str) -> WorkerError {
     WorkerError::refused(format!("a worker is called {name} already"), "choose another --name")
 }
 
-impl Held<'_> {
+impl LockedWorker<'_> {
     /// Gives the refusal, if the cloud has ruled out that there is a machine.
     async fn create(&mut self, secrets: BTreeMap<String, String>) -> Result<Option<Failure>> {
         let (order, mut pace) = (launch::order(&self.row, secrets), Pace::new(&self.manager.settings));
@@ -72,11 +72,11 @@ impl Held<'_> {
             Ok(Some(refusal)) => return self.sweep_and_forget(&refusal).await.map(|()| Attempt::Declined(refusal)),
             Err(unwritten) => return Err(self.undo_off_record(unwritten).await),
         }
-        let Worker { name, state, is_doomed, facts, .. } = &self.row;
+        let Worker { name, state, is_terminate_requested, facts, .. } = &self.row;
         let reason = facts.note.clone().unwrap_or_default();
         match state {
             WorkerState::Running => Ok(Attempt::Up(self.row.clone().into())),
-            _ if facts.machine.is_some() && !is_doomed && !self.manager.cancel.is_cancelled() => {
+            _ if facts.machine.is_some() && !is_terminate_requested && !self.manager.cancel.is_cancelled() => {
                 Ok(Attempt::DidNotBoot(reason))
             }
             _ => Err(WorkerError::failed(
@@ -87,12 +87,12 @@ impl Held<'_> {
     }
 }
 
-impl Manager {
+impl WorkerManager {
     /// The name for a new worker.
     pub fn new_name(&self, profile: &Profile, wanted: Option<&str>) -> Result<String> {
         let Some(name) = wanted else { return Ok(format!("{}-{}", profile.name, random_text(4, 36)?)) };
         check_name(name)?;
-        if self.roll.all()?.iter().any(|it| it.name == name && !is_ending(it)) {
+        if self.registry.all()?.iter().any(|it| it.name == name && !is_ending(it)) {
             Err(taken(name))
         } else {
             Ok(name.into())
@@ -136,7 +136,7 @@ impl Manager {
             self.store().doom_worker(&id).ok();
             std::future::pending::<Infallible>().await
         };
-        let mut held = Held::new(self, row, lock)?;
+        let mut held = LockedWorker::new(self, row, lock)?;
         tokio::select! { biased; never = doom_on_cancel => match never {}, attempt = held.rent(secrets) => attempt }
     }
 
@@ -157,7 +157,7 @@ impl Manager {
             if shut_out.contains(&&quote.provider) {
                 continue;
             }
-            if reasons.len() >= MOST_OFFERS || failed_boots >= MOST_FAILED_BOOTS || self.cancel.is_cancelled() {
+            if reasons.len() >= MAX_OFFERS || failed_boots >= MAX_FAILED_BOOTS || self.cancel.is_cancelled() {
                 break;
             }
             if !agree(quote).await {

@@ -6,10 +6,10 @@ use berth_job::units::{Span, now_ms};
 use berth_store::WorkerState::{Provisioning, Resuming, Running, Stopped, Stopping, Terminated, Terminating};
 use futures_util::future::join_all;
 
-use crate::held::{Held, old_age, passed, time_since};
+use crate::locked::{LockedWorker, old_age, passed, time_since};
 use crate::reconcile::explained;
 use crate::worker::is_ending;
-use crate::{Finding, Findings, Manager, Result, Topic, Worker, link};
+use crate::{ReapFinding, ReapReport, ReapTopic, Result, Worker, WorkerManager, link};
 
 /// A cloud is still listed this long after its last worker ended, in case something of that turns up late.
 const WATCHED_AFTER_THE_END: Duration = Duration::from_secs(24 * 3600);
@@ -29,26 +29,26 @@ pub fn needs_reaper(Worker { state, facts, .. }: &Worker) -> bool {
     has_limit && (*state != Terminated || may_turn_up)
 }
 
-impl Held<'_> {
+impl LockedWorker<'_> {
     /// A node that stays silent counts as idle.
     async fn idleness(&mut self) -> Result<Option<String>> {
         let (manager, mut silence) = (self.manager, String::new());
         if idled(&self.row).is_some() && self.row.facts.profile.is_node {
             let row = &self.row;
             match manager
-                .patiently(|| async { link::idle_time(manager.roll.client(row, &manager.http).await?).await })
+                .patiently(|| async { link::idle_time(manager.registry.client(row, &manager.http).await?).await })
                 .await
             {
                 Ok(idle) => manager.store().touch_worker(&row.id, now_ms().saturating_sub(idle))?,
                 Err(error) => silence = format!(", and {error}"),
             }
-            self.row.last_activity_at = manager.roll.find(&row.id)?.last_activity_at;
+            self.row.last_activity_at = manager.registry.find(&row.id)?.last_activity_at;
         }
         Ok(idled(&self.row).map(|limit| format!("it was idle for {limit}{silence}")))
     }
 
     async fn tend(&mut self) -> Result<()> {
-        self.heed()?;
+        self.apply_requests()?;
         if outlived(&self.row).is_some() || idled(&self.row).is_some() {
             self.manager.ask_for_time(&self.cloud, &self.row).await?;
             self.follow_latest_reply()?;
@@ -68,7 +68,7 @@ impl Held<'_> {
     }
 }
 
-impl Manager {
+impl WorkerManager {
     /// For a worker that another process holds. That process ends it once it is doomed.
     async fn doom_if_outlived(&self, mut worker: Worker) -> Result<()> {
         if outlived(&worker).is_none() {
@@ -95,39 +95,39 @@ impl Manager {
 
     /// Those on the cloud that is named, or all.
     fn workers_on(&self, cloud: Option<&str>) -> Result<impl Iterator<Item = Worker>> {
-        Ok(self.roll.all()?.into_iter().filter(move |it| cloud.is_none_or(|cloud| it.facts.cloud == cloud)))
+        Ok(self.registry.all()?.into_iter().filter(move |it| cloud.is_none_or(|cloud| it.facts.cloud == cloud)))
     }
 
     /// Acts on the limits that are due and on what was left half done, on one cloud or on all. Lists no cloud.
-    pub async fn enforce_limits(&self, cloud: Option<&str>) -> Result<Vec<Finding>> {
+    pub async fn enforce_limits(&self, cloud: Option<&str>) -> Result<Vec<ReapFinding>> {
         let is_due = |it: &Worker| match it.state {
-            Running | Stopped => it.is_doomed || outlived(it).is_some() || idled(it).is_some(),
+            Running | Stopped => it.is_terminate_requested || outlived(it).is_some() || idled(it).is_some(),
             state => state != Terminated,
         };
         let (due, mut found) = (Vec::from_iter(self.workers_on(cloud)?.filter(is_due)), Vec::new());
         for (worker, outcome) in due.iter().zip(join_all(due.iter().map(|worker| self.tend(worker))).await) {
             match outcome {
-                Ok(deed) => found.extend(deed.map(|deed| Finding::of(worker, Topic::Reaped, deed))),
-                Err(error) => found.push(Finding::of(worker, Topic::Failure, explained(&error))),
+                Ok(deed) => found.extend(deed.map(|deed| ReapFinding::of(worker, ReapTopic::Reaped, deed))),
+                Err(error) => found.push(ReapFinding::of(worker, ReapTopic::Failure, explained(&error))),
             }
         }
         Ok(found)
     }
 
     /// One pass, over one cloud or over all. A row that fails is a finding, and holds up no other.
-    pub async fn reap(&self, cloud: Option<&str>) -> Result<Findings> {
+    pub async fn reap(&self, cloud: Option<&str>) -> Result<ReapReport> {
         let is_watched =
             |it: &Worker| it.state != Terminated || time_since(it.facts.changed_at) < WATCHED_AFTER_THE_END;
         // The limits come first, so that a cloud that cannot be listed does not delay them.
         let mut reaped = self.enforce_limits(cloud).await?;
         let clouds = self.workers_on(cloud)?.filter(is_watched).map(|it| it.facts.cloud).collect();
-        let Findings { checked, mut findings } = self.reconcile_these(clouds).await;
-        findings.retain(|it| it.topic != Topic::KeptDisk);
-        if findings.iter().any(|it| it.topic == Topic::Disagreement) {
+        let ReapReport { checked, mut findings } = self.reconcile_these(clouds).await;
+        findings.retain(|it| it.topic != ReapTopic::KeptDisk);
+        if findings.iter().any(|it| it.topic == ReapTopic::Disagreement) {
             findings.extend(self.enforce_limits(cloud).await?);
         }
         reaped.extend(findings);
-        Ok(Findings { checked, findings: reaped })
+        Ok(ReapReport { checked, findings: reaped })
     }
 
     pub async fn wait_for_next_pass(&self) {
@@ -136,13 +136,13 @@ impl Manager {
 }
 
 /// Never ends. Each pass has the plugins and settings of its time.
-pub async fn reap_for_daemon(current: impl Fn() -> Manager) {
+pub async fn reap_for_daemon(current: impl Fn() -> WorkerManager) {
     loop {
         let manager = current();
         let pass = manager.reap(None).await.inspect_err(|error| tracing::error!("cannot reap: {}", explained(error)));
-        for Finding { topic, provider, worker, message } in pass.unwrap_or_default().findings {
+        for ReapFinding { topic, provider, worker, message } in pass.unwrap_or_default().findings {
             match topic {
-                Topic::Reaped => tracing::info!(provider, worker, "{message}"),
+                ReapTopic::Reaped => tracing::info!(provider, worker, "{message}"),
                 _ => tracing::warn!(provider, worker, "{message}"),
             }
         }

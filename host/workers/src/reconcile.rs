@@ -7,11 +7,11 @@ use berth_store::WorkerState::{Running, Stopped, Terminated, Terminating};
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use crate::{Manager, Result, Worker, WorkerError};
+use crate::{Result, Worker, WorkerError, WorkerManager};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Topic {
+pub enum ReapTopic {
     /// It has this node's mark, and no row.
     Orphan,
     KeptDisk,
@@ -22,8 +22,8 @@ pub enum Topic {
 }
 
 #[derive(Serialize)]
-pub struct Finding {
-    pub topic: Topic,
+pub struct ReapFinding {
+    pub topic: ReapTopic,
     pub provider: String,
     /// A worker's name, or an orphan's mark. Empty for a whole cloud.
     pub worker: String,
@@ -31,14 +31,14 @@ pub struct Finding {
 }
 
 #[derive(Default, Serialize)]
-pub struct Findings {
+pub struct ReapReport {
     /// The clouds that were listed in full.
     pub checked: Vec<String>,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<ReapFinding>,
 }
 
-impl Finding {
-    pub(crate) fn of(worker: &Worker, topic: Topic, message: impl Into<String>) -> Self {
+impl ReapFinding {
+    pub(crate) fn of(worker: &Worker, topic: ReapTopic, message: impl Into<String>) -> Self {
         Self { topic, provider: worker.facts.cloud.clone(), worker: worker.name.clone(), message: message.into() }
     }
 }
@@ -68,7 +68,7 @@ fn bears_out(items: &[Item], worker: &Worker) -> bool {
     }
 }
 
-impl Manager {
+impl WorkerManager {
     /// `listed` is its row from before the listing, which says nothing of a row that has changed since.
     async fn correct(&self, listed: &Worker, items: &[Item]) -> Result<Option<String>> {
         let held = self.try_hold(&listed.id)?.filter(|held| held.row.facts.changed_at == listed.facts.changed_at);
@@ -91,27 +91,27 @@ impl Manager {
         self.try_hold(&listed.id)?.map_or(Ok(None), |mut held| held.follow_clock(offset))
     }
 
-    async fn compare(&self, worker: &Worker, items: &[Item]) -> Vec<Finding> {
+    async fn compare(&self, worker: &Worker, items: &[Item]) -> Vec<ReapFinding> {
         let mut found = Vec::new();
         if items.iter().filter(|item| item.kind == ItemKind::Machine).count() > 1 {
             let message = format!("several machines have its mark, and terminating it removes all: {}", named(items));
-            found.push(Finding::of(worker, Topic::Disagreement, message));
+            found.push(ReapFinding::of(worker, ReapTopic::Disagreement, message));
         }
         if !bears_out(items, worker) {
             match self.correct(worker, items).await {
-                Ok(news) => found.extend(news.map(|news| Finding::of(worker, Topic::Disagreement, news))),
-                Err(error) => found.push(Finding::of(worker, Topic::Failure, explained(&error))),
+                Ok(news) => found.extend(news.map(|news| ReapFinding::of(worker, ReapTopic::Disagreement, news))),
+                Err(error) => found.push(ReapFinding::of(worker, ReapTopic::Failure, explained(&error))),
             }
         } else if worker.state == Stopped {
             let message = format!("its disk is kept, at ${:.4} an hour", worker.facts.rate);
-            found.push(Finding::of(worker, Topic::KeptDisk, message));
+            found.push(ReapFinding::of(worker, ReapTopic::KeptDisk, message));
         }
         found
     }
 
-    async fn reconcile_cloud(&self, name: &str) -> Result<Vec<Finding>> {
+    async fn reconcile_cloud(&self, name: &str) -> Result<Vec<ReapFinding>> {
         let (cloud, prefix, mut ours) = (self.cloud(name)?, self.mark_prefix(), BTreeMap::<_, Vec<_>>::new());
-        let (before, items) = (self.roll.all()?, self.listing(&cloud).await?);
+        let (before, items) = (self.registry.all()?, self.listing(&cloud).await?);
         for item in items.into_iter().filter(|item| item.handle.mark.starts_with(&prefix)) {
             ours.entry(item.handle.mark.clone()).or_default().push(item);
         }
@@ -120,23 +120,23 @@ impl Manager {
             found.extend(self.compare(worker, &ours.remove(&worker.id).unwrap_or_default()).await);
             if let Some(offset) = cloud.provider.clock_offset() {
                 match self.correct_times(worker, offset) {
-                    Ok(news) => found.extend(news.map(|news| Finding::of(worker, Topic::Disagreement, news))),
-                    Err(error) => found.push(Finding::of(worker, Topic::Failure, explained(&error))),
+                    Ok(news) => found.extend(news.map(|news| ReapFinding::of(worker, ReapTopic::Disagreement, news))),
+                    Err(error) => found.push(ReapFinding::of(worker, ReapTopic::Failure, explained(&error))),
                 }
             }
         }
         for (mark, items) in ours {
             if self.store().worker::<serde::de::IgnoredAny>(&mark)?.is_none() {
                 let message = format!("{}; `berth worker terminate {mark}` removes it", named(&items));
-                found.push(Finding { topic: Topic::Orphan, provider: name.into(), worker: mark, message });
+                found.push(ReapFinding { topic: ReapTopic::Orphan, provider: name.into(), worker: mark, message });
             }
         }
         Ok(found)
     }
 
-    pub(crate) async fn reconcile_these(&self, clouds: BTreeSet<String>) -> Findings {
+    pub(crate) async fn reconcile_these(&self, clouds: BTreeSet<String>) -> ReapReport {
         let (mut all, outcomes) =
-            (Findings::default(), join_all(clouds.iter().map(|it| self.reconcile_cloud(it))).await);
+            (ReapReport::default(), join_all(clouds.iter().map(|it| self.reconcile_cloud(it))).await);
         for (provider, outcome) in clouds.into_iter().zip(outcomes) {
             match outcome {
                 Ok(found) => {
@@ -145,7 +145,12 @@ impl Manager {
                 }
                 Err(error) => {
                     let message = format!("not checked: {}", explained(&error));
-                    all.findings.push(Finding { topic: Topic::Failure, provider, worker: String::new(), message });
+                    all.findings.push(ReapFinding {
+                        topic: ReapTopic::Failure,
+                        provider,
+                        worker: String::new(),
+                        message,
+                    });
                 }
             }
         }
@@ -153,8 +158,8 @@ impl Manager {
     }
 
     /// Every cloud that is usable, with rows or without, and every other that a live row names.
-    pub async fn reconcile(&self) -> Result<Findings> {
-        let live = self.roll.all()?.into_iter().filter(|it| it.state != Terminated);
+    pub async fn reconcile(&self) -> Result<ReapReport> {
+        let live = self.registry.all()?.into_iter().filter(|it| it.state != Terminated);
         let mut clouds: BTreeSet<String> = live.map(|it| it.facts.cloud).collect();
         match self.clouds(&[], []) {
             Ok(usable) => clouds.extend(usable.into_iter().map(|cloud| cloud.name)),

@@ -5,15 +5,14 @@ use berth_job::{quote, suggest};
 use berth_store::{Store, WorkerState};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use utoipa::ToSchema;
 
 use crate::worker::{Worker, is_ending, unfit};
 use crate::{Profile, Result, WorkerError};
 
 /// The stored workers and profiles.
-pub struct Roll(pub Arc<Store>);
+pub struct WorkerRegistry(pub Arc<Store>);
 
-impl Roll {
+impl WorkerRegistry {
     /// Oldest first.
     pub fn all(&self) -> Result<Vec<Worker>> {
         Ok(self.0.workers()?)
@@ -42,7 +41,7 @@ impl Roll {
 
     pub fn attach(&self, name: &str) -> Result<Worker> {
         let worker = self.find(name)?;
-        if worker.state != WorkerState::Running || worker.is_doomed {
+        if worker.state != WorkerState::Running || worker.is_terminate_requested {
             return Err(unfit(&worker, "attach"));
         }
         self.0.attach_worker(Some(&worker.id))?;
@@ -76,7 +75,7 @@ impl Roll {
     }
 }
 
-impl Roll {
+impl WorkerRegistry {
     pub fn add_profile(&self, profile: &Profile) -> Result<()> {
         profile.check()?;
         let Profile { name, .. } = profile;

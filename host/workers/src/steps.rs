@@ -5,7 +5,7 @@ use berth_sandbox::FailureKind;
 use berth_sandbox::provider::{Item, ItemKind, Status};
 use berth_store::WorkerState::{Provisioning, Resuming, Running, Stopped, Stopping, Terminated, Terminating};
 
-use crate::held::Held;
+use crate::locked::LockedWorker;
 use crate::{Result, WorkerError, launch, link};
 
 /// What is awaited. `None` if the row has moved on.
@@ -16,7 +16,7 @@ fn described(item: &Item) -> String {
     format!("the machine is {}{}", item.status, if is_new { format!(" ({})", item.detail) } else { String::new() })
 }
 
-impl Held<'_> {
+impl LockedWorker<'_> {
     pub async fn step(&mut self) -> Step {
         match self.row.state {
             Provisioning if self.row.facts.machine.is_none() => self.look_for_mark().await,
@@ -74,13 +74,13 @@ impl Held<'_> {
         if !facts.profile.is_node {
             return Ok(None);
         }
-        let token = manager.roll.token(row)?;
+        let token = manager.registry.token(row)?;
         let answer = async { link::idle_time(link::open(row, token, &manager.http).await?).await };
         Ok(answer.await.err().map(|cause| cause.to_string()))
     }
 
     async fn ask_to_resume(&mut self) -> Step {
-        let order = launch::order(&self.row, self.manager.roll.secrets(&self.row)?);
+        let order = launch::order(&self.row, self.manager.registry.secrets(&self.row)?);
         match self.cloud.provider.resume(&self.handle()?, &order).await.map_err(WorkerError::from) {
             Ok(id) => self.saw(Some(&id)).map(|()| Some("the cloud has the request".into())),
             Err(error) if error.passes_after().is_some() => Err(error),

@@ -49,7 +49,7 @@ impl Facts {
 
     pub(crate) fn into_row(self, mark: &str, name: &str, state: WorkerState) -> Worker {
         let (id, name, last_activity_at) = (mark.into(), name.into(), self.created_at);
-        Worker { id, name, state, is_doomed: false, is_attached: false, last_activity_at, facts: self }
+        Worker { id, name, state, is_terminate_requested: false, is_attached: false, last_activity_at, facts: self }
     }
 
     pub(crate) fn handle(&self, mark: &str) -> Option<Handle> {
@@ -60,8 +60,7 @@ impl Facts {
 /// A worker as commands and the API show it.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-#[schema(as = WorkerSummary)]
-pub struct Summary {
+pub struct WorkerSummary {
     /// Its name.
     pub name: String,
     /// The label by which it is found at the cloud.
@@ -105,8 +104,8 @@ pub struct Summary {
     pub note: Option<String>,
 }
 
-impl From<Worker> for Summary {
-    fn from(Worker { id, name, state, is_doomed, is_attached, last_activity_at, facts }: Worker) -> Self {
+impl From<Worker> for WorkerSummary {
+    fn from(Worker { id, name, state, is_terminate_requested, is_attached, last_activity_at, facts }: Worker) -> Self {
         Self {
             cost: facts.cost_at(now_ms()),
             name,
@@ -114,7 +113,11 @@ impl From<Worker> for Summary {
             profile: facts.profile.name,
             provider: facts.cloud,
             machine: facts.machine,
-            state: if is_doomed && state != WorkerState::Terminated { WorkerState::Terminating } else { state },
+            state: if is_terminate_requested && state != WorkerState::Terminated {
+                WorkerState::Terminating
+            } else {
+                state
+            },
             attached: is_attached,
             is_node: facts.profile.is_node,
             gpu: facts.offer.gpu,
@@ -133,12 +136,12 @@ impl From<Worker> for Summary {
 }
 
 pub(crate) fn is_ending(worker: &Worker) -> bool {
-    worker.is_doomed || matches!(worker.state, WorkerState::Terminating | WorkerState::Terminated)
+    worker.is_terminate_requested || matches!(worker.state, WorkerState::Terminating | WorkerState::Terminated)
 }
 
 /// For what cannot be done in its state.
 pub(crate) fn unfit(worker: &Worker, deed: &str) -> WorkerError {
-    let Summary { name, state, .. } = worker.clone().into();
+    let WorkerSummary { name, state, .. } = worker.clone().into();
     let help = match state {
         WorkerState::Stopped | WorkerState::Stopping => format!("first run `berth worker resume {name}`"),
         WorkerState::Terminating | WorkerState::Terminated => "rent another with `berth worker provision`".into(),

@@ -29,7 +29,7 @@ const KEYS: &[&str] = &[
     "memory",
     "disk",
 ];
-const MOST_GPUS: u32 = 1024;
+const MAX_GPUS: u32 = 1024;
 
 pub struct Args {
     /// `None` while it is a literal.
@@ -131,7 +131,7 @@ fn login(authentication: &Field<'_>) -> Option<RegistryLogin> {
 
 fn gpus(args: &Object<'_>, global: &Value) -> Gpus {
     let own = args.get("gpu").and_then(|field| match field.value() {
-        Value::Number(_) => field.whole(0..=MOST_GPUS).filter(|count| *count > 0).map(Gpus::Count),
+        Value::Number(_) => field.whole(0..=MAX_GPUS).filter(|count| *count > 0).map(Gpus::Count),
         _ => field.boolean()?.then_some(Gpus::All),
     });
     // An op's `false` cannot switch off the job's `true`.

@@ -9,9 +9,9 @@ pub struct Name {
     tag: String,
 }
 
-fn is_part(part: &str, most_bytes: usize, also: &[u8]) -> bool {
+fn is_part(part: &str, max_bytes: usize, also: &[u8]) -> bool {
     let is_word = |b: u8| b.is_ascii_alphanumeric() || b == b'_';
-    part.len() <= most_bytes
+    part.len() <= max_bytes
         && part.bytes().next().is_some_and(is_word)
         && part.bytes().all(|b| is_word(b) || also.contains(&b))
 }

@@ -12,7 +12,7 @@ use crate::api::{Catalog, Pod, Pods, accepted, is_gone, request};
 
 /// The container's own disk, which a stop erases.
 const SCRATCH_GB: u32 = 30;
-const LEAST_DISK_GB: u32 = 10;
+const MIN_DISK_GB: u32 = 10;
 const STOPPED_PRICE_OF_A_GB_MONTH: f64 = 0.2;
 const STOCK_LEVELS: [&str; 3] = ["HIGH", "MEDIUM", "LOW"];
 
@@ -27,7 +27,7 @@ fn pod_body(order: &Order) -> Result<Value> {
     let keys = (!order.ssh_keys.is_empty()).then(|| ("PUBLIC_KEY".into(), order.ssh_keys.join("\n")));
     let ssh_port = keys.is_some().then(|| "22/tcp".into());
     let gpu = [("id", json!(gpu)), ("count", json!(order.query.gpu_count))];
-    let disk = json!({"size": order.query.disk_gb.max(LEAST_DISK_GB), "path": "/workspace"});
+    let disk = json!({"size": order.query.disk_gb.max(MIN_DISK_GB), "path": "/workspace"});
     let fields = [
         ("name", json!(order.mark)),
         ("image", json!(order.image)),
@@ -71,8 +71,7 @@ impl Provider for RunPod {
         let floor = cuda(query).map(|version| format!("&minCudaVersion={version}")).unwrap_or_default();
         let path = format!("/catalog/gpus?include=AVAILABILITY&product=POD&cloud=SECURE&count={}", query.gpu_count);
         let Catalog { gpus } = accepted(request("GET", &(path + &floor))?.send()?)?.parse()?;
-        let stopped_price =
-            f64::from(query.disk_gb.max(LEAST_DISK_GB)) * STOPPED_PRICE_OF_A_GB_MONTH / HOURS_IN_A_MONTH;
+        let stopped_price = f64::from(query.disk_gb.max(MIN_DISK_GB)) * STOPPED_PRICE_OF_A_GB_MONTH / HOURS_IN_A_MONTH;
         let mut offers = Vec::new();
         // The host keeps this order among equal prices.
         for level in STOCK_LEVELS {

@@ -6,10 +6,10 @@ use serde::Deserialize;
 
 use crate::api::{accepted, request};
 
-const MOST_OFFERS: u32 = 64;
-const LEAST_RELIABILITY: f64 = 0.95;
+const MAX_OFFERS: u32 = 64;
+const MIN_RELIABILITY: f64 = 0.95;
 /// In Mbit/s. A slower host is billed for hours of pulling.
-const LEAST_DOWNLOAD_SPEED: u32 = 128;
+const MIN_DOWNLOAD_SPEED: u32 = 128;
 
 #[derive(Deserialize)]
 struct Found {
@@ -44,15 +44,15 @@ fn filter(query: &Query) -> Value {
         ("rentable", json!({"eq": true})),
         ("rented", json!({"eq": false})),
         ("verified", json!({"eq": true})),
-        ("reliability", json!({"gte": LEAST_RELIABILITY})),
-        ("inet_down", json!({"gte": LEAST_DOWNLOAD_SPEED})),
+        ("reliability", json!({"gte": MIN_RELIABILITY})),
+        ("inet_down", json!({"gte": MIN_DOWNLOAD_SPEED})),
         ("direct_port_count", json!({"gte": 1})),
         ("num_gpus", json!({"eq": query.gpu_count})),
         ("gpu_ram", json!({"gte": query.gpu_memory_gb.saturating_mul(1024).saturating_sub(512)})),
         ("disk_space", json!({"gte": query.disk_gb})),
         ("allocated_storage", json!(query.disk_gb)),
         ("order", json!([["dph_total", "asc"]])),
-        ("limit", json!(MOST_OFFERS)),
+        ("limit", json!(MAX_OFFERS)),
     ];
     // Vast keeps the version as a decimal, so a minor version above 9 must not pass for a lower one.
     let as_decimal = |(major, minor): (u32, u32)| (f64::from(major) * 10.0 + f64::from(minor.min(10))) / 10.0;

@@ -8,7 +8,7 @@ use crate::api::{accepted, created_id, get, send};
 
 const CONTAINER: &str = "berth-worker";
 const SOCKET: &str = "/var/run/docker.sock";
-const MOST_PAGES: u32 = 100;
+const MAX_PAGES: u32 = 100;
 
 #[derive(Deserialize)]
 pub struct Stored {
@@ -50,7 +50,7 @@ fn script(order: &Order) -> String {
 
 pub fn scripts() -> Result<Vec<Stored>> {
     let mut all = Vec::new();
-    for page in 1..=MOST_PAGES {
+    for page in 1..=MAX_PAGES {
         let reply = accepted(send("GET", &format!("/scripts?page={page}&pageSize=100"), None)?)?;
         let (total, found) = (reply.header("x-total-count").and_then(|it| it.parse().ok()), reply.parse::<Vec<_>>()?);
         let is_empty = found.is_empty();

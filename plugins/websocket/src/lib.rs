@@ -12,10 +12,10 @@ use crate::frame::Frame;
 
 /// RFC 6455, section 1.3.
 const ACCEPT_SUFFIX: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
-const LONGEST_SILENCE_MS: u32 = 10_000;
+const SILENCE_TIMEOUT_MS: u32 = 10_000;
 const FAREWELL_MS: u32 = 50;
-const MOST_BYTES: usize = 1 << 20;
-const MOST_HEADERS: usize = 100;
+const MAX_BYTES: usize = 1 << 20;
+const MAX_HEADERS: usize = 100;
 const NORMAL_CLOSURE: u16 = 1000;
 
 struct Check {
@@ -43,12 +43,12 @@ struct Socket {
 
 impl Socket {
     fn receive(&mut self) -> Result<()> {
-        let silent = || Error::unavailable(format!("the service sent nothing for {}s", LONGEST_SILENCE_MS / 1000));
-        let bytes = self.connection.read(LONGEST_SILENCE_MS)?.ok_or_else(silent)?;
+        let silent = || Error::unavailable(format!("the service sent nothing for {}s", SILENCE_TIMEOUT_MS / 1000));
+        let bytes = self.connection.read(SILENCE_TIMEOUT_MS)?.ok_or_else(silent)?;
         self.received_bytes += bytes.len();
         match bytes.len() {
             0 => Err(Error::unavailable("the service closed the connection")),
-            _ if self.received_bytes > MOST_BYTES => Err(Error::unavailable("the service sent more than 1 MiB")),
+            _ if self.received_bytes > MAX_BYTES => Err(Error::unavailable("the service sent more than 1 MiB")),
             _ => {
                 self.unread.extend(bytes);
                 Ok(())
@@ -103,7 +103,7 @@ impl Socket {
 
 /// The length of the reply's head, once all of it is there.
 fn accepted_head(bytes: &[u8], accept: &str) -> Result<Option<usize>> {
-    let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut reply = httparse::Response::new(&mut headers);
     let parsed = reply.parse(bytes).map_err(|cause| Error::unavailable(format!("the reply is not HTTP: {cause}")))?;
     let httparse::Status::Complete(length) = parsed else { return Ok(None) };

@@ -16,7 +16,7 @@ use crate::image;
 use crate::shell::{Run, command, target_folder};
 
 const ADDRESS: &str = "127.0.0.1:5001";
-const MOST_IDLE_MEBIBYTES: f64 = 30.0;
+const MAX_IDLE_MEBIBYTES: f64 = 30.0;
 const REST: Duration = Duration::from_secs(10);
 const JOBS_AT_ONCE: usize = 50;
 const FOLLOWERS_EACH: usize = 4;
@@ -126,10 +126,10 @@ fn idle(berth: &Path, home: &Path) -> Result<()> {
         let before = daemon.cpu_time()?;
         std::thread::sleep(REST);
         let (mebibytes, percent) = (daemon.mebibytes("VmRSS")?, (daemon.cpu_time()? - before) / REST.as_secs_f64());
-        let verdict = verdict(mebibytes < MOST_IDLE_MEBIBYTES);
+        let verdict = verdict(mebibytes < MAX_IDLE_MEBIBYTES);
         let own = daemon.mebibytes("RssAnon")?;
         println!(
-            "| {name} | {mebibytes:.1} MiB, of which {own:.1} are no file's; {percent:.1}% of a CPU | {MOST_IDLE_MEBIBYTES} MiB, {verdict} |"
+            "| {name} | {mebibytes:.1} MiB, of which {own:.1} are no file's; {percent:.1}% of a CPU | {MAX_IDLE_MEBIBYTES} MiB, {verdict} |"
         );
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{MOST_MEBIBYTES, OWN_NETWORK, Options, median, seconds, verdict, with_peak_mebibytes};
+use super::{MAX_MEBIBYTES, OWN_NETWORK, Options, median, seconds, verdict, with_peak_mebibytes};
 use crate::image;
 use crate::shell::{Run, command, target_folder};
 
@@ -140,7 +140,7 @@ fn check_log_case(berth: &Path, home: &Path, job: &Path) -> Result<()> {
     ensure!(log.lines().map(str::parse).eq((1..=LINES).map(Ok)), "lines were lost");
     println!(
         "| the same: peak memory, all lines kept | | {peak} MiB | | 64 MiB, {} | |",
-        verdict(peak < MOST_MEBIBYTES)
+        verdict(peak < MAX_MEBIBYTES)
     );
     Ok(())
 }

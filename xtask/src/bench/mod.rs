@@ -20,7 +20,7 @@ use crate::engine::{self, Kind};
 use crate::packages;
 use crate::shell::{Run, command, release_binary, say};
 
-const MOST_MEBIBYTES: u64 = 64;
+const MAX_MEBIBYTES: u64 = 64;
 /// Berth gives each job a network of its own, which costs the engine more than its default one.
 const OWN_NETWORK: &str = "baseline";
 

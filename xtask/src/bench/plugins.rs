@@ -9,7 +9,7 @@ use super::{Options, median, seconds, verdict};
 use crate::shell::{Run, cargo, command, root, target_folder};
 
 const PLUGINS: usize = 20;
-const MOST_EXTRA_MILLISECONDS: f64 = 5.0;
+const MAX_EXTRA_MILLISECONDS: f64 = 5.0;
 /// The difference is far below an engine's noise, so the job has no op, and there are many rounds.
 const RUNS_A_ROUND: usize = 20;
 
@@ -46,9 +46,9 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     let pairs: Vec<(f64, f64)> = pairs.collect::<Result<_>>()?;
     let none = median(pairs.iter().map(|it| it.0 * 1000.0).collect());
     let extra = median(pairs.iter().map(|it| it.1 * 1000.0).collect()) - none;
-    let verdict = verdict(extra <= MOST_EXTRA_MILLISECONDS);
+    let verdict = verdict(extra <= MAX_EXTRA_MILLISECONDS);
     println!(
-        "| {name} | {none:.1} ms | {:.1} ms | {extra:+.1} ms | +{MOST_EXTRA_MILLISECONDS} ms, {verdict} |",
+        "| {name} | {none:.1} ms | {:.1} ms | {extra:+.1} ms | +{MAX_EXTRA_MILLISECONDS} ms, {verdict} |",
         none + extra
     );
     Ok(())

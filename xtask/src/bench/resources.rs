@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{MOST_MEBIBYTES, Options, median, object_server, seconds, verdict, with_peak_mebibytes};
+use super::{MAX_MEBIBYTES, Options, median, object_server, seconds, verdict, with_peak_mebibytes};
 use crate::shell::{Run, command, find, target_folder};
 
 /// Free in this private network namespace.
@@ -90,7 +90,7 @@ impl Bench<'_> {
 
     fn memory(&self, case: &str, pull: &Command) -> Result<()> {
         let (_, peak) = self.clear().and_then(|()| with_peak_mebibytes(pull))?;
-        println!("| peak memory, {case} | | {peak} MiB | | 64 MiB, {} |", verdict(peak < MOST_MEBIBYTES));
+        println!("| peak memory, {case} | | {peak} MiB | | 64 MiB, {} |", verdict(peak < MAX_MEBIBYTES));
         Ok(())
     }
 

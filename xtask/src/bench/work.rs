@@ -16,7 +16,7 @@ use crate::{engine, image};
 pub const CASE: &str = "FlashML tasks";
 const URL: &str = "http://127.0.0.1:8100";
 const TASKS: u8 = 20;
-const MOST_ROUNDS: usize = 5;
+const MAX_ROUNDS: usize = 5;
 const SCRIPT: &str = "echo {} > out/metrics.json";
 const HARDENED: &str = "run --rm --network none --read-only --tmpfs /tmp:rw,noexec,nosuid,size=256m --user 10001:10001 \
     --cap-drop=ALL --security-opt=no-new-privileges --pids-limit=512 --cpus 2.0 --memory 2.0g --memory-swap 2.0g \
@@ -109,7 +109,7 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
         time_node(node)
     };
     let round = |_| Ok((seconds((0..TASKS).map(bare))? / f64::from(TASKS), theirs()?, own("1")?, own("4")?));
-    let rounds = (0..=options.rounds.min(MOST_ROUNDS)).map(round).collect::<Result<Vec<_>>>()?.split_off(1);
+    let rounds = (0..=options.rounds.min(MAX_ROUNDS)).map(round).collect::<Result<Vec<_>>>()?.split_off(1);
     let of = |figure: fn(&Round) -> f64| median(rounds.iter().map(figure).collect());
     println!("\n| Case | Berth | Target |\n|---|---|---|");
     let (bare, ratio, peer) = (of(|it| it.0), of(|it| it.2[1] / it.0), of(|it| it.1[1] / it.0));

@@ -3,9 +3,9 @@
 use berth_sdk::operation::{Container, ContainerSpec, Job, Needs, Op, Operation, Output};
 use berth_sdk::{Field, Manifest, Result};
 
-const MOST_ITEMS: usize = 1000;
+const MAX_ITEMS: usize = 1000;
 /// A node runs no more for one op.
-const MOST_PARALLEL: u32 = 64;
+const MAX_PARALLEL: u32 = 64;
 
 struct Args {
     /// `None` while it is a literal.
@@ -44,14 +44,14 @@ fn volume(field: &Field<'_>) -> Option<Volume> {
 fn read(args: Field<'_>) -> Option<Args> {
     let args = args.object(&["image", "cmd", "items", "parallel", "volumes", "resources"])?;
     let items = args.require("items").map(|items| items.items()).unwrap_or_default();
-    if let Some(surplus) = items.get(MOST_ITEMS) {
-        surplus.error(format!("an op may have {MOST_ITEMS} items"), "put several in each");
+    if let Some(surplus) = items.get(MAX_ITEMS) {
+        surplus.error(format!("an op may have {MAX_ITEMS} items"), "put several in each");
     }
     Some(Args {
         image: args.require("image").and_then(|image| image.text().map(String::from)),
         script: args.require("cmd").and_then(|cmd| process_text(&cmd)).unwrap_or_default(),
         items: items.iter().filter_map(process_text).collect(),
-        parallel: args.get("parallel").and_then(|count| count.whole(1..=MOST_PARALLEL)).unwrap_or(4) as usize,
+        parallel: args.get("parallel").and_then(|count| count.whole(1..=MAX_PARALLEL)).unwrap_or(4) as usize,
         volumes: args.items("volumes").iter().filter_map(volume).collect(),
         resources: args.items("resources").iter().map(|it| (it.at().into(), it.value().to_string())).collect(),
     })

@@ -4,10 +4,10 @@ use std::time::Duration;
 use tokio::time::{Instant, interval_at, timeout};
 
 use crate::auth::Share;
-use crate::failure::OVER_SHARE;
+use crate::error::OVER_SHARE;
 
 /// A reader that takes nothing for so long is dropped.
-const LONGEST_STALL: Duration = Duration::from_secs(120);
+const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -50,5 +50,5 @@ pub(crate) fn pings() -> tokio::time::Interval {
 }
 
 pub(crate) async fn sent(sending: impl Future<Output = Result<(), axum::Error>>) -> Result<(), Closing> {
-    timeout(LONGEST_STALL, sending).await.ok().and_then(Result::ok).ok_or_else(Closing::broken)
+    timeout(STALL_TIMEOUT, sending).await.ok().and_then(Result::ok).ok_or_else(Closing::broken)
 }

@@ -1,6 +1,6 @@
 //! What happens in a job, in the words of each of Nosana's three sockets.
 
-use berth_job::history::{Note, What};
+use berth_job::history::{HistoryKind, Note};
 use berth_job::state::Stream;
 use berth_job::units::now_ms;
 use berth_manager::FollowItem;
@@ -38,28 +38,28 @@ pub(crate) struct Frames {
 fn words(Note { op, what, detail, .. }: &Note, id: &str) -> (&'static str, String) {
     let with = |text: &str| format!("{text}{detail}");
     match what {
-        What::Queued => ("claiming-job", "Job is queued".into()),
-        What::AwaitingDefinition => ("awaiting-job-definition", "Waiting for the job definition".into()),
-        What::Waiting => ("waiting", with("Waiting for ")),
-        What::Started => ("job-starting", "Job Started".into()),
-        What::Resumed => ("job-resumed", "Job Resumed".into()),
-        What::Preparing => ("operation-starting", format!("Operation Started: {id}")),
-        What::Pulling => ("pulling-image", with("Pulling image ")),
-        What::Pulled => ("pulling-image-success", with("Pulled image ")),
-        What::Fetching => ("fetching-resource", with("Fetching resource ")),
-        What::Fetched => ("fetching-resource-success", with("Fetched resource ")),
-        What::WaitingForGpus => ("waiting-for-gpus", "Waiting for GPUs".into()),
-        What::Running => ("running-container", "Running container".into()),
-        What::Exposed => ("service-url-ready", "Operation Service URL exposed".into()),
-        What::Online => ("service-url-ready", "Operation StartUp Success".into()),
-        What::Offline => ("service-url-closed", "Operation Service URL offline".into()),
-        What::Restarting => ("restarting-container", "Restarting Operation".into()),
-        What::Stopping => ("stopping-container", "Operation Stopping".into()),
-        What::Ended if op.is_none() => ("job-finishing", with("Job ended: ")),
-        What::Ended if detail == "failed" => ("running-container-failed", "Operation Failed".into()),
-        What::Ended => ("running-container-success", format!("Operation Completed: {id}")),
-        What::AwaitingResult => ("awaiting-result-send", "Waiting for the result to be fetched".into()),
-        What::Warning => ("warning", detail.clone()),
+        HistoryKind::Queued => ("claiming-job", "Job is queued".into()),
+        HistoryKind::AwaitingDefinition => ("awaiting-job-definition", "Waiting for the job definition".into()),
+        HistoryKind::Waiting => ("waiting", with("Waiting for ")),
+        HistoryKind::Started => ("job-starting", "Job Started".into()),
+        HistoryKind::Resumed => ("job-resumed", "Job Resumed".into()),
+        HistoryKind::Preparing => ("operation-starting", format!("Operation Started: {id}")),
+        HistoryKind::Pulling => ("pulling-image", with("Pulling image ")),
+        HistoryKind::Pulled => ("pulling-image-success", with("Pulled image ")),
+        HistoryKind::Fetching => ("fetching-resource", with("Fetching resource ")),
+        HistoryKind::Fetched => ("fetching-resource-success", with("Fetched resource ")),
+        HistoryKind::WaitingForGpus => ("waiting-for-gpus", "Waiting for GPUs".into()),
+        HistoryKind::Running => ("running-container", "Running container".into()),
+        HistoryKind::Exposed => ("service-url-ready", "Operation Service URL exposed".into()),
+        HistoryKind::Online => ("service-url-ready", "Operation StartUp Success".into()),
+        HistoryKind::Offline => ("service-url-closed", "Operation Service URL offline".into()),
+        HistoryKind::Restarting => ("restarting-container", "Restarting Operation".into()),
+        HistoryKind::Stopping => ("stopping-container", "Operation Stopping".into()),
+        HistoryKind::Ended if op.is_none() => ("job-finishing", with("Job ended: ")),
+        HistoryKind::Ended if detail == "failed" => ("running-container-failed", "Operation Failed".into()),
+        HistoryKind::Ended => ("running-container-success", format!("Operation Completed: {id}")),
+        HistoryKind::AwaitingResult => ("awaiting-result-send", "Waiting for the result to be fetched".into()),
+        HistoryKind::Warning => ("warning", detail.clone()),
     }
 }
 
@@ -81,7 +81,7 @@ impl Frames {
             }
             FollowItem::Note(note) => {
                 let (status, sentence) = words(note, names(note.op).map_or("", |(id, _)| id));
-                let kind = if note.what == What::Ended && note.detail == "failed" { "error" } else { "info" };
+                let kind = if note.what == HistoryKind::Ended && note.detail == "failed" { "error" } else { "info" };
                 let more = if status.starts_with("service-url") { json!({"url": note.detail}) } else { Value::Null };
                 Box::new(self.frame(names(note.op), note.time, kind, status, &sentence, more).into_iter())
             }

@@ -6,7 +6,7 @@ use super::keys::parse_time;
 
 const TITLE: &str = "Nosana Terminal Authorization v1";
 const AUDIENCE: &str = "nosana-web-terminal";
-const LONGEST_LIFE_MS: i64 = 300_000;
+const MAX_LIFE_MS: i64 = 300_000;
 
 /// Gives the op that the grant is limited to. The signature is the caller's to check.
 pub(crate) fn check<'a>(message: &'a str, job: &str, node: &str, now: i64) -> Result<Option<&'a str>, &'static str> {
@@ -28,7 +28,7 @@ pub(crate) fn check<'a>(message: &'a str, job: &str, node: &str, now: i64) -> Re
         _ if field("audience").is_some_and(|it| it != AUDIENCE) => Err("the grant is not for a terminal"),
         None => Err("the grant has no `expiresAt`"),
         Some(..=0) => Err("the grant has expired"),
-        Some(1..=LONGEST_LIFE_MS) => Ok(field("op")),
+        Some(1..=MAX_LIFE_MS) => Ok(field("op")),
         Some(_) => Err("the grant expires more than 5 minutes ahead"),
     }
 }

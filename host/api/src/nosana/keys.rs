@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use berth_job::ssh::{MOST_BYTES, SshKey};
+use berth_job::ssh::{MAX_BYTES, SshKey};
 use berth_job::units::now_ms;
 use berth_runner::Node;
 use berth_store::JobRecord;
@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 use super::machine::iso_time;
 use crate::Shared;
 use crate::auth::Owned;
-use crate::failure::{Answer, Failure, read_body};
+use crate::error::{ApiError, ApiResult, read_body};
 use crate::ssh::USER;
 
 /// A key that opens a shell.
@@ -67,8 +67,8 @@ pub(crate) struct Revoked {
     revoked: bool,
 }
 
-fn mistake(error: impl ToString) -> Failure {
-    Failure::new(StatusCode::BAD_REQUEST, error)
+fn mistake(error: impl ToString) -> ApiError {
+    ApiError::new(StatusCode::BAD_REQUEST, error)
 }
 
 /// `YYYY-MM-DDTHH:MM:SS[.f to .fff]Z`, in Unix milliseconds.
@@ -78,16 +78,16 @@ pub(crate) fn parse_time(text: &str) -> Option<i64> {
     time.duration_since(std::time::UNIX_EPOCH).ok()?.as_millis().try_into().ok()
 }
 
-fn require_active(node: &Node, job: &str) -> Answer<()> {
+fn require_active(node: &Node, job: &str) -> ApiResult<()> {
     node.store
         .job(job)?
         .filter(JobRecord::awaits_daemon)
         .map(drop)
-        .ok_or_else(|| Failure::not_found("the job is not active"))
+        .ok_or_else(|| ApiError::not_found("the job is not active"))
 }
 
-async fn read(body: Body) -> Answer<(SshKey, Option<String>)> {
-    let key: Key = serde_json::from_slice(&read_body(body, MOST_BYTES).await?).map_err(mistake)?;
+async fn read(body: Body) -> ApiResult<(SshKey, Option<String>)> {
+    let key: Key = serde_json::from_slice(&read_body(body, MAX_BYTES).await?).map_err(mistake)?;
     Ok((key.ssh_public_key.parse().map_err(|cause| mistake(format!("`sshPublicKey`: {cause}")))?, key.expires_at))
 }
 
@@ -97,7 +97,7 @@ pub(crate) async fn authorize(
     State(manager): Shared,
     Owned { job, .. }: Owned,
     body: Body,
-) -> Answer<(StatusCode, Json<Authorized>)> {
+) -> ApiResult<(StatusCode, Json<Authorized>)> {
     let ((key, expiry), node, now) = (read(body).await?, manager.node(), now_ms());
     let future = |text: String| parse_time(&text).filter(|time| *time > now);
     let wrong = || mistake("`expiresAt` is not a time in the future, such as 2030-01-31T12:00:00Z");
@@ -114,7 +114,7 @@ pub(crate) async fn authorize(
 
 /// The job's keys
 #[utoipa::path(get, path = "/job/{job}/ssh/keys", responses((status = 200, body = Keys)))]
-pub(crate) async fn list(State(manager): Shared, Owned { job, .. }: Owned) -> Answer<Json<Keys>> {
+pub(crate) async fn list(State(manager): Shared, Owned { job, .. }: Owned) -> ApiResult<Json<Keys>> {
     let node = manager.node();
     require_active(&node, &job)?;
     let keys = node.store.ssh_keys(&job, now_ms())?.into_iter();
@@ -126,7 +126,7 @@ pub(crate) async fn list(State(manager): Shared, Owned { job, .. }: Owned) -> An
 
 /// Revoke a key. Open connections stay
 #[utoipa::path(delete, path = "/job/{job}/ssh/keys", request_body = Key, responses((status = 200, body = Revoked)))]
-pub(crate) async fn revoke(State(manager): Shared, Owned { job, .. }: Owned, body: Body) -> Answer<Json<Revoked>> {
+pub(crate) async fn revoke(State(manager): Shared, Owned { job, .. }: Owned, body: Body) -> ApiResult<Json<Revoked>> {
     let ((key, _), node) = (read(body).await?, manager.node());
     require_active(&node, &job)?;
     node.store.revoke_key(&job, &key)?;

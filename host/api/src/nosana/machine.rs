@@ -16,7 +16,7 @@ use super::node_info::{
 };
 
 use crate::Shared;
-use crate::failure::Answer;
+use crate::error::ApiResult;
 
 /// Unix milliseconds, as JavaScript writes them. `None` for a number that is no date.
 pub(crate) fn iso_time(milliseconds: i64) -> Option<String> {
@@ -25,7 +25,7 @@ pub(crate) fn iso_time(milliseconds: i64) -> Option<String> {
 
 /// The node's address, or the job's id at `JOB.DOMAIN`
 #[utoipa::path(get, path = "/", responses((status = 200, body = String, content_type = "application/json")))]
-pub(crate) async fn address(State(manager): Shared, headers: HeaderMap) -> Answer<Json<String>> {
+pub(crate) async fn address(State(manager): Shared, headers: HeaderMap) -> ApiResult<Json<String>> {
     let (node, host) = (manager.node(), headers.get(http::header::HOST).and_then(|host| host.to_str().ok()));
     let label = host.and_then(|host| host.split_once('.')).map(|(label, _)| label.to_ascii_lowercase());
     let record = label.map(|label| node.store.job_by_label(&label)).transpose()?.flatten();
@@ -55,7 +55,7 @@ fn device(gpu: &Gpu) -> GpuDevice {
 
 /// The node's state and hardware. What Berth does not measure is null
 #[utoipa::path(get, path = "/node/info", responses((status = 200, body = NodeInfo)))]
-pub(crate) async fn info(State(manager): Shared) -> Answer<Json<NodeInfo>> {
+pub(crate) async fn info(State(manager): Shared) -> ApiResult<Json<NodeInfo>> {
     let node = manager.node();
     let [cpu, memory, kernel] = ["cpuinfo", "meminfo", "sys/kernel/osrelease"]
         .map(|it| read_to_string(format!("/proc/{it}")).unwrap_or_default());

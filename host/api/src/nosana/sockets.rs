@@ -15,9 +15,9 @@ use super::frames::{Feed, Filter, Frames};
 use super::terminal;
 use crate::auth::{self, Channel, Share};
 
-const MOST_MESSAGE_BYTES: usize = 256 << 10;
+const MAX_MESSAGE_BYTES: usize = 256 << 10;
 const BUFFER_BYTES: usize = 8 << 10;
-const LONGEST_GREETING: Duration = Duration::from_secs(10);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 struct Greeting {
@@ -30,7 +30,7 @@ struct Greeting {
 
 pub(crate) fn limited(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
     let upgrade = upgrade.read_buffer_size(BUFFER_BYTES).write_buffer_size(BUFFER_BYTES);
-    upgrade.max_message_size(MOST_MESSAGE_BYTES).max_frame_size(MOST_MESSAGE_BYTES)
+    upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES)
 }
 
 pub(crate) async fn attend(mut socket: WebSocket, manager: &Arc<JobManager>, share: &Share) {
@@ -42,7 +42,7 @@ pub(crate) async fn attend(mut socket: WebSocket, manager: &Arc<JobManager>, sha
         // Closing with input unread would reset the line, and lose the last frames.
         while let Some(Ok(_)) = socket.recv().await {}
     };
-    timeout(LONGEST_GREETING, goodbye).await.ok();
+    timeout(GREETING_TIMEOUT, goodbye).await.ok();
 }
 
 async fn greeting(socket: &mut WebSocket) -> Option<Greeting> {
@@ -57,7 +57,7 @@ async fn greeting(socket: &mut WebSocket) -> Option<Greeting> {
 async fn serve(socket: &mut WebSocket, manager: &Arc<JobManager>, share: &Share) -> Result<Closing, Closing> {
     let unreadable = || Closing(1011, "the first frame must be JSON with `path`, `header` and `body`".into());
     let Greeting { path, header, body } =
-        timeout(LONGEST_GREETING, greeting(socket)).await.ok().flatten().ok_or_else(unreadable)?;
+        timeout(GREETING_TIMEOUT, greeting(socket)).await.ok().flatten().ok_or_else(unreadable)?;
     let feed = match path.as_str() {
         "/flog" => Some(Feed::Flog),
         "/log" => Some(Feed::Log),

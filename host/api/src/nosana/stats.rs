@@ -13,7 +13,7 @@ use utoipa::IntoParams;
 
 use crate::Shared;
 use crate::auth::Owned;
-use crate::failure::{Answer, Failure};
+use crate::error::{ApiError, ApiResult};
 
 /// Each takes a core and a few megabytes.
 static READERS: Semaphore = Semaphore::const_new(2);
@@ -30,10 +30,10 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    fn interval(&self) -> Answer<Option<Duration>> {
+    fn interval(&self) -> ApiResult<Option<Duration>> {
         let read = |seconds| Duration::try_from_secs_f64(seconds).ok().filter(|_| seconds >= 1.0);
         self.interval
-            .map(|it| read(it).ok_or_else(|| Failure::bad_request("`interval` is 1 or more seconds")))
+            .map(|it| read(it).ok_or_else(|| ApiError::bad_request("`interval` is 1 or more seconds")))
             .transpose()
     }
 }
@@ -44,14 +44,14 @@ pub(crate) async fn samples(
     State(manager): Shared,
     Owned { job, .. }: Owned,
     Query(window): Query<Window>,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     let (within, interval) = (window.start.unwrap_or(0)..=window.end.unwrap_or(i64::MAX), window.interval()?);
     if within.is_empty() {
-        return Err(Failure::bad_request("`start` is after `end`"));
+        return Err(ApiError::bad_request("`start` is after `end`"));
     }
-    let turn = READERS.acquire().await.map_err(Failure::internal)?;
+    let turn = READERS.acquire().await.map_err(ApiError::internal)?;
     let read = move || (manager.stored_samples(&job, within, interval.unwrap_or_default()), turn).0;
-    let list = tokio::task::spawn_blocking(read).await.map_err(Failure::internal)?;
+    let list = tokio::task::spawn_blocking(read).await.map_err(ApiError::internal)?;
     Ok(([(CONTENT_TYPE, "application/json")], list).into_response())
 }
 
@@ -61,12 +61,12 @@ pub(crate) async fn stream(
     State(manager): Shared,
     Owned { job, .. }: Owned,
     Query(window): Query<Window>,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     let interval = window.interval()?.unwrap_or(manager.node().config.serve.stats_interval.0);
     manager
         .active(&job)
         .filter(|active| !active.is_in_line())
-        .ok_or_else(|| Failure::not_found("the job is not running"))?;
+        .ok_or_else(|| ApiError::not_found("the job is not running"))?;
     let events =
         futures_util::stream::unfold((manager, job, Duration::ZERO), move |(manager, job, pause)| async move {
             tokio::time::timeout(pause, manager.until_over(&job)).await.err()?;

@@ -14,10 +14,10 @@ use utoipa::ToSchema;
 
 use crate::Shared;
 use crate::auth::{Owned, Stoppable};
-use crate::failure::{Answer, Failure};
+use crate::error::{ApiError, ApiResult};
 
 /// Beyond the grace that a container gets.
-const LONGEST_STOP: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An order that has been taken.
 #[derive(Serialize, ToSchema)]
@@ -30,8 +30,8 @@ pub(crate) struct Steered {
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ProgressByOp(BTreeMap<String, OpProgress>);
 
-async fn runner(manager: &JobManager, owned: &Owned) -> Answer<RunHandle> {
-    let elsewhere = || Failure::bad_request("invalid job id");
+async fn runner(manager: &JobManager, owned: &Owned) -> ApiResult<RunHandle> {
+    let elsewhere = || ApiError::bad_request("invalid job id");
     manager.active(&owned.job).ok_or_else(elsewhere)?.runner().await.ok_or_else(elsewhere)
 }
 
@@ -53,7 +53,7 @@ async fn order(
     owned: Owned,
     steer: Steer,
     done: &'static str,
-) -> Answer<(StatusCode, Json<Steered>)> {
+) -> ApiResult<(StatusCode, Json<Steered>)> {
     let run = runner(manager, &owned).await?;
     run.steer(steer, &owned.group, owned.op.as_deref()).map_err(|code| {
         let deed = match (steer, &owned.op) {
@@ -63,12 +63,12 @@ async fn order(
             (_, None) => "restart group operations",
         };
         let is_unknown = matches!(code, SteerError::GroupNotFound | SteerError::OpNotFound);
-        Failure::new(
+        ApiError::new(
             if is_unknown { StatusCode::NOT_FOUND } else { StatusCode::CONFLICT },
             format!("Failed to {deed}: {code}"),
         )
     })?;
-    let longest = manager.node().config.containers.stop_grace.0.saturating_add(LONGEST_STOP);
+    let longest = manager.node().config.containers.stop_grace.0.saturating_add(STOP_TIMEOUT);
     let is_done =
         steer == Steer::Stop && tokio::time::timeout(longest, until_stopped(manager, &run, &owned)).await.is_ok();
     Ok((if is_done { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(Steered { message: done })))
@@ -76,65 +76,65 @@ async fn order(
 
 /// Each op's progress
 #[utoipa::path(get, path = "/job/{job}/ops", responses((status = 200, body = ProgressByOp)))]
-pub(crate) async fn ops(State(manager): Shared, owned: Owned) -> Answer<Json<ProgressByOp>> {
+pub(crate) async fn ops(State(manager): Shared, owned: Owned) -> ApiResult<Json<ProgressByOp>> {
     Ok(Json(ProgressByOp(runner(&manager, &owned).await?.operations().all)))
 }
 
 /// One op's progress, under its id
 #[utoipa::path(get, path = "/job/{job}/ops/{op}", responses((status = 200, body = ProgressByOp)))]
-pub(crate) async fn op(State(manager): Shared, owned: Owned) -> Answer<Json<ProgressByOp>> {
+pub(crate) async fn op(State(manager): Shared, owned: Owned) -> ApiResult<Json<ProgressByOp>> {
     let found = runner(&manager, &owned).await?.operations().all.remove_entry(&owned.op.unwrap_or_default());
     found
         .map(|(id, progress)| Json(ProgressByOp([(id, progress)].into())))
-        .ok_or_else(|| Failure::not_found(SteerError::OpNotFound))
+        .ok_or_else(|| ApiError::not_found(SteerError::OpNotFound))
 }
 
 /// The progress of the current group's ops
 #[utoipa::path(get, path = "/job/{job}/group/current", responses((status = 200, body = ProgressByOp)))]
-pub(crate) async fn current_group(State(manager): Shared, owned: Owned) -> Answer<Json<ProgressByOp>> {
+pub(crate) async fn current_group(State(manager): Shared, owned: Owned) -> ApiResult<Json<ProgressByOp>> {
     Ok(Json(ProgressByOp(runner(&manager, &owned).await?.operations().current_group_status)))
 }
 
 /// The progress of a group's ops
 #[utoipa::path(get, path = "/job/{job}/group/{group}", responses((status = 200, body = ProgressByOp)))]
-pub(crate) async fn group(State(manager): Shared, owned: Owned) -> Answer<Json<ProgressByOp>> {
+pub(crate) async fn group(State(manager): Shared, owned: Owned) -> ApiResult<Json<ProgressByOp>> {
     let ops = runner(&manager, &owned).await?.group(&owned.group);
-    if ops.is_empty() { Err(Failure::not_found(SteerError::GroupNotFound)) } else { Ok(Json(ProgressByOp(ops))) }
+    if ops.is_empty() { Err(ApiError::not_found(SteerError::GroupNotFound)) } else { Ok(Json(ProgressByOp(ops))) }
 }
 
 /// Stop an op, and wait for that
 #[utoipa::path(post, path = "/job/{job}/group/{group}/operation/{op}/stop", responses((status = 200, body = Steered)))]
-pub(crate) async fn stop_op(State(manager): Shared, owned: Owned) -> Answer<(StatusCode, Json<Steered>)> {
+pub(crate) async fn stop_op(State(manager): Shared, owned: Owned) -> ApiResult<(StatusCode, Json<Steered>)> {
     order(&manager, owned, Steer::Stop, "Operation Stopped").await
 }
 
 /// Restart an op of the current group
 #[utoipa::path(post, path = "/job/{job}/group/{group}/operation/{op}/restart", responses((status = 202, body = Steered)))]
-pub(crate) async fn restart_op(State(manager): Shared, owned: Owned) -> Answer<(StatusCode, Json<Steered>)> {
+pub(crate) async fn restart_op(State(manager): Shared, owned: Owned) -> ApiResult<(StatusCode, Json<Steered>)> {
     order(&manager, owned, Steer::Restart, "Operation restarted").await
 }
 
 /// Stop the current group, and wait for that
 #[utoipa::path(post, path = "/job/{job}/group/{group}/stop", responses((status = 200, body = Steered)))]
-pub(crate) async fn stop_group(State(manager): Shared, owned: Owned) -> Answer<(StatusCode, Json<Steered>)> {
+pub(crate) async fn stop_group(State(manager): Shared, owned: Owned) -> ApiResult<(StatusCode, Json<Steered>)> {
     order(&manager, owned, Steer::Stop, "Group Operation Stopped").await
 }
 
 /// Restart the current group
 #[utoipa::path(post, path = "/job/{job}/group/{group}/restart", responses((status = 202, body = Steered)))]
-pub(crate) async fn restart_group(State(manager): Shared, owned: Owned) -> Answer<(StatusCode, Json<Steered>)> {
+pub(crate) async fn restart_group(State(manager): Shared, owned: Owned) -> ApiResult<(StatusCode, Json<Steered>)> {
     order(&manager, owned, Steer::Restart, "Group Operation restarted").await
 }
 
 /// Stop the current group, and run this one
 #[utoipa::path(post, path = "/job/{job}/group/{group}/move", responses((status = 202, body = Steered)))]
-pub(crate) async fn move_to_group(State(manager): Shared, owned: Owned) -> Answer<(StatusCode, Json<Steered>)> {
+pub(crate) async fn move_to_group(State(manager): Shared, owned: Owned) -> ApiResult<(StatusCode, Json<Steered>)> {
     order(&manager, owned, Steer::Move, "Group Operation restarted").await
 }
 
 /// End the job, as its timeout would
 #[utoipa::path(post, path = "/job/{job}/stop", responses((status = 200, body = String)))]
-pub(crate) async fn stop_job(State(manager): Shared, Stoppable(job): Stoppable) -> Answer<&'static str> {
+pub(crate) async fn stop_job(State(manager): Shared, Stoppable(job): Stoppable) -> ApiResult<&'static str> {
     manager.stop(&job, EarlyEnd::Released, false).await?;
     Ok("job stopped successfully")
 }

@@ -26,11 +26,11 @@ use utoipa::ToSchema;
 
 use crate::Shared;
 use crate::auth::Operator;
-use crate::failure::{Answer, Failure, read_body};
+use crate::error::{ApiError, ApiResult, read_body};
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/dashboard");
 const CODE_LIFETIME: Duration = Duration::from_secs(15 * 60);
-const MOST_CODES: usize = 100;
+const MAX_CODES: usize = 100;
 const HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",
@@ -56,7 +56,7 @@ impl SignIns {
 
     pub fn link(&self) -> Result<String, Diagnostic> {
         let (code, mut codes) = (random_text(32, 36)?, self.codes.lock());
-        codes.truncate(MOST_CODES);
+        codes.truncate(MAX_CODES);
         codes.push_front((code.clone(), Instant::now()));
         Ok(format!("{}/dashboard/#code={code}", self.url))
     }
@@ -75,8 +75,8 @@ pub(crate) fn files() -> Router {
         .route("/dashboard/{name}", get(async |Path(name): Path<String>| file(&name)))
 }
 
-fn file(name: &str) -> Answer<Response> {
-    let file = FILES.get_file(name).ok_or_else(|| Failure::not_found("the dashboard has no such file"))?;
+fn file(name: &str) -> ApiResult<Response> {
+    let file = FILES.get_file(name).ok_or_else(|| ApiError::not_found("the dashboard has no such file"))?;
     let media_type = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
@@ -88,7 +88,7 @@ fn file(name: &str) -> Answer<Response> {
 
 /// A link that signs in to the dashboard, once and within 15 minutes
 #[utoipa::path(post, path = "/sign-in/links", responses((status = 200, body = SignInLink)))]
-pub(crate) async fn new_link(Extension(sign_ins): Extension<Arc<SignIns>>, _: Operator) -> Answer<Json<SignInLink>> {
+pub(crate) async fn new_link(Extension(sign_ins): Extension<Arc<SignIns>>, _: Operator) -> ApiResult<Json<SignInLink>> {
     Ok(Json(SignInLink { url: sign_ins.link()? }))
 }
 
@@ -112,11 +112,11 @@ pub(crate) async fn sign_in(
     State(manager): Shared,
     Extension(sign_ins): Extension<Arc<SignIns>>,
     body: Body,
-) -> Answer<Json<Token>> {
+) -> ApiResult<Json<Token>> {
     let given = serde_json::from_slice(&read_body(body, 1024).await?);
     if !given.is_ok_and(|SignIn { code }| sign_ins.redeem(&code, Instant::now())) {
         let cause = "the link has been used, or is over 15 minutes old; `berth dashboard` prints a new one";
-        return Err(Failure::new(StatusCode::UNAUTHORIZED, cause));
+        return Err(ApiError::new(StatusCode::UNAUTHORIZED, cause));
     }
     Ok(Json(Token { token: manager.node().home.api_token()?.expose_secret().into() }))
 }

@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Response};
 use berth_client::replies::{DrainReply, JobSummary, LogEntry, StopReply, SubmitReply};
-use berth_job::document::MOST_BYTES;
+use berth_job::document::MAX_BYTES;
 use berth_job::state::EarlyEnd;
 use berth_job::{Code, JobTerms};
 use berth_manager::{FollowItem, JobRequest};
@@ -20,10 +20,10 @@ use utoipa::IntoParams;
 
 use crate::Shared;
 use crate::auth::{Operator, Owned};
-use crate::failure::{Answer, Failure, read_body};
+use crate::error::{ApiError, ApiResult, read_body};
 use crate::flow_report::{flow_of, report};
 
-const MOST_LISTED: u32 = 1000;
+const MAX_LISTED: u32 = 1000;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -50,10 +50,11 @@ pub(crate) async fn submit(
     _: Operator,
     Query(terms): Query<Terms>,
     body: Body,
-) -> Answer<(StatusCode, Json<SubmitReply>)> {
+) -> ApiResult<(StatusCode, Json<SubmitReply>)> {
     let Terms { id, source, owner, timeout, fail_fast, priority } = terms;
     let timeout = timeout.map(Duration::try_from_secs_f64).transpose();
-    let timeout = timeout.map_err(|_| Failure::new(StatusCode::BAD_REQUEST, "`timeout` is not a number of seconds"))?;
+    let timeout =
+        timeout.map_err(|_| ApiError::new(StatusCode::BAD_REQUEST, "`timeout` is not a number of seconds"))?;
     let id = id.map_or_else(random_job_id, |id| id.parse())?;
     let terms = JobTerms {
         source: source.unwrap_or("the API".into()),
@@ -63,14 +64,14 @@ pub(crate) async fn submit(
         priority: priority.unwrap_or(0),
     };
     terms.check()?;
-    let definition = read_body(body, MOST_BYTES).await?;
+    let definition = read_body(body, MAX_BYTES).await?;
     let (job, verdict) = check_definition(&terms.source, &definition, &manager.node().plugins, Purpose::Queue).await;
-    let Some(job) = job else { return Err(Failure::invalid_job(verdict)) };
+    let Some(job) = job else { return Err(ApiError::invalid_job(verdict)) };
     let reply = SubmitReply { id: id.to_string(), verdict };
     match manager.submit(JobRequest::new(id, JobOrigin::Api, terms, job)).await {
         Ok(_) => Ok((StatusCode::CREATED, Json(reply))),
         // The operator must learn which disk it is.
-        Err(error) if error.code == Code::DiskFull => Err(Failure::in_full(error)),
+        Err(error) if error.code == Code::DiskFull => Err(ApiError::in_full(error)),
         Err(error) => Err(error.into()),
     }
 }
@@ -89,15 +90,15 @@ pub(crate) async fn list(
     State(manager): Shared,
     _: Operator,
     Query(page): Query<Page>,
-) -> Answer<Json<Vec<JobSummary>>> {
+) -> ApiResult<Json<Vec<JobSummary>>> {
     let store = &manager.node().store;
-    let records = store.recent_jobs(page.limit.unwrap_or(100).min(MOST_LISTED), page.before.as_deref())?;
+    let records = store.recent_jobs(page.limit.unwrap_or(100).min(MAX_LISTED), page.before.as_deref())?;
     Ok(Json(records.into_iter().map(|record| JobSummary::of(store, record)).collect::<Result<_, _>>()?))
 }
 
 /// A job's flow state, at any time
 #[utoipa::path(get, path = "/jobs/{job}", responses((status = 200, body = FlowReport)))]
-pub(crate) async fn show(State(manager): Shared, _: Operator, Owned { job, .. }: Owned) -> Answer<Response> {
+pub(crate) async fn show(State(manager): Shared, _: Operator, Owned { job, .. }: Owned) -> ApiResult<Response> {
     report(manager.node(), flow_of(&manager.node(), &job)?)
 }
 
@@ -148,21 +149,21 @@ pub(crate) async fn stop(
     _: Operator,
     Owned { job, .. }: Owned,
     Query(options): Query<StopOptions>,
-) -> Answer<Json<StopReply>> {
+) -> ApiResult<Json<StopReply>> {
     let stopping = manager.stop(&job, EarlyEnd::Stopped, options.kill == Some(true)).await?;
     Ok(Json(StopReply { id: job, stopping }))
 }
 
 /// Start no more jobs, and exit when those that run have ended
 #[utoipa::path(post, path = "/node/drain", responses((status = 200, body = DrainReply)))]
-pub(crate) async fn drain(State(manager): Shared, _: Operator) -> Answer<Json<DrainReply>> {
+pub(crate) async fn drain(State(manager): Shared, _: Operator) -> ApiResult<Json<DrainReply>> {
     manager.drain();
     Ok(Json(DrainReply { running: manager.counts()?.running }))
 }
 
 /// Figures for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = 200, content_type = "application/openmetrics-text", body = String)))]
-pub(crate) async fn metrics(State(manager): Shared, _: Operator) -> Answer<Response> {
+pub(crate) async fn metrics(State(manager): Shared, _: Operator) -> ApiResult<Response> {
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], manager.metrics().await?)
         .into_response())
 }

@@ -8,12 +8,12 @@ use axum::body::Body;
 use axum::extract::{Query, State};
 use berth_client::replies::{EngineStatus, NodeStatus};
 use berth_doctor::{Check, Fitness, Pull, Scope};
-use berth_job::document::MOST_BYTES;
+use berth_job::document::MAX_BYTES;
 use berth_job::report::ValidationReport;
 use berth_job::units::now_ms;
 use berth_manager::JobManager;
 use berth_manager::{JobCounts, MachineReading};
-use berth_plugins::Report;
+use berth_plugins::PluginReport;
 use berth_runner::{CachedItem, Pruned, Purpose, check_definition};
 use serde::Deserialize;
 use serde::Serialize;
@@ -24,7 +24,7 @@ use utoipa::ToSchema;
 
 use crate::Shared;
 use crate::auth::Operator;
-use crate::failure::{Answer, Failure, read_body};
+use crate::error::{ApiError, ApiResult, read_body};
 
 /// The doctor's last report.
 #[derive(Clone, Default)]
@@ -57,7 +57,7 @@ pub(crate) struct TitledCheck {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct CountedPlugin {
     #[serde(flatten)]
-    report: Report,
+    report: PluginReport,
     /// How many times it was called.
     calls: u64,
     /// How many of those calls crashed.
@@ -88,7 +88,7 @@ pub(crate) struct CachedImage {
 
 /// The engine, the queue and the slots
 #[utoipa::path(get, path = "/node/status", responses((status = 200, body = NodeStatus)))]
-pub(crate) async fn status(State(manager): Shared, _: Operator) -> Answer<Json<NodeStatus>> {
+pub(crate) async fn status(State(manager): Shared, _: Operator) -> ApiResult<Json<NodeStatus>> {
     let node = manager.node();
     let JobCounts { queued, waiting, running } = manager.counts()?;
     let last_work = node.store.last_finish()?.unwrap_or(0).max(manager.started_at);
@@ -124,7 +124,7 @@ pub(crate) async fn usage(
 }
 
 /// A task of its own, so that a client that hangs up leaves no container half made.
-async fn report_since(manager: &JobManager, LastReport(last): LastReport, time: i64) -> Answer<Json<DoctorReply>> {
+async fn report_since(manager: &JobManager, LastReport(last): LastReport, time: i64) -> ApiResult<Json<DoctorReply>> {
     let node = manager.node();
     let examine = async move {
         let mut last = last.lock().await;
@@ -136,7 +136,7 @@ async fn report_since(manager: &JobManager, LastReport(last): LastReport, time: 
         let checks = report.checks.into_iter().map(|check| TitledCheck { title: check.title(), check }).collect();
         last.insert(DoctorReply { checked_at: now_ms(), fitness, checks }).clone()
     };
-    tokio::spawn(examine).await.map(Json).map_err(Failure::internal)
+    tokio::spawn(examine).await.map(Json).map_err(ApiError::internal)
 }
 
 /// The doctor's last report
@@ -145,7 +145,7 @@ pub(crate) async fn last_report(
     State(manager): Shared,
     Extension(last): Extension<LastReport>,
     _: Operator,
-) -> Answer<Json<DoctorReply>> {
+) -> ApiResult<Json<DoctorReply>> {
     report_since(&manager, last, 0).await
 }
 
@@ -155,14 +155,14 @@ pub(crate) async fn new_report(
     State(manager): Shared,
     Extension(last): Extension<LastReport>,
     _: Operator,
-) -> Answer<Json<DoctorReply>> {
+) -> ApiResult<Json<DoctorReply>> {
     report_since(&manager, last, now_ms()).await
 }
 
 /// Check a job, given as JSON or YAML, without queueing it
 #[utoipa::path(post, path = "/validate", request_body = Object, responses((status = 200, body = ValidationReport)))]
-pub(crate) async fn validate(State(manager): Shared, _: Operator, body: Body) -> Answer<Json<ValidationReport>> {
-    let definition = read_body(body, MOST_BYTES).await?;
+pub(crate) async fn validate(State(manager): Shared, _: Operator, body: Body) -> ApiResult<Json<ValidationReport>> {
+    let definition = read_body(body, MAX_BYTES).await?;
     Ok(Json(check_definition("the job", &definition, &manager.node().plugins, Purpose::Queue).await.1))
 }
 
@@ -170,8 +170,8 @@ pub(crate) async fn validate(State(manager): Shared, _: Operator, body: Body) ->
 #[utoipa::path(get, path = "/plugins", responses((status = 200, body = Vec<CountedPlugin>)))]
 pub(crate) async fn plugins(State(manager): Shared, _: Operator) -> Json<Vec<CountedPlugin>> {
     let node = manager.node();
-    let (reports, counts) = (Report::of_all(&node.plugins).await, node.plugins.sandbox.counts());
-    let counted = |report: Report| {
+    let (reports, counts) = (PluginReport::of_all(&node.plugins).await, node.plugins.sandbox.counts());
+    let counted = |report: PluginReport| {
         let counts = counts.get(&report.name).copied().unwrap_or_default();
         CountedPlugin { report, calls: counts.calls, traps: counts.traps }
     };
@@ -180,7 +180,7 @@ pub(crate) async fn plugins(State(manager): Shared, _: Operator) -> Json<Vec<Cou
 
 /// The cached resources, and the pulled images that no job uses
 #[utoipa::path(get, path = "/cache", responses((status = 200, body = CacheContents)))]
-pub(crate) async fn cache(State(manager): Shared, _: Operator) -> Answer<Json<CacheContents>> {
+pub(crate) async fn cache(State(manager): Shared, _: Operator) -> ApiResult<Json<CacheContents>> {
     let node = manager.node();
     let images = node.artifacts.idle_images(&node.engine, true).await?.into_iter();
     let images = images.map(|(it, bytes)| CachedImage { name: it.reference, bytes, last_used: it.used_at });
@@ -196,7 +196,11 @@ pub(crate) struct Pruning {
 
 /// Remove all that Berth fetched or made and nothing uses
 #[utoipa::path(post, path = "/cache/prune", params(Pruning), responses((status = 200, body = Pruned)))]
-pub(crate) async fn prune(State(manager): Shared, _: Operator, Query(asked): Query<Pruning>) -> Answer<Json<Pruned>> {
+pub(crate) async fn prune(
+    State(manager): Shared,
+    _: Operator,
+    Query(asked): Query<Pruning>,
+) -> ApiResult<Json<Pruned>> {
     let pruning = tokio::spawn(async move { manager.node().cleaner.prune(asked.dry_run == Some(true)).await });
-    Ok(Json(pruning.await.map_err(Failure::internal)??))
+    Ok(Json(pruning.await.map_err(ApiError::internal)??))
 }

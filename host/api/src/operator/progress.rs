@@ -12,12 +12,12 @@ use berth_store::{Home, JobRecord, Recovery};
 
 use crate::Shared;
 use crate::auth::{Operator, Owned};
-use crate::failure::{Answer, Failure};
+use crate::error::{ApiError, ApiResult};
 
 /// The dashboard asks again and again, so results beyond this are left to `/jobs/{job}`.
 const MAX_RESULTS_BYTES: u64 = 4 << 20;
 
-fn load_results(home: &Home, job: &str, ops: &mut [OpState]) -> Answer<()> {
+fn load_results(home: &Home, job: &str, ops: &mut [OpState]) -> ApiResult<()> {
     let mut room = MAX_RESULTS_BYTES;
     for (position, op) in ops.iter_mut().enumerate() {
         match room.checked_sub(home.results_bytes(job, position)) {
@@ -33,10 +33,10 @@ fn load_results(home: &Home, job: &str, ops: &mut [OpState]) -> Answer<()> {
     Ok(())
 }
 
-fn describe(manager: &JobManager, job: &str) -> Answer<JobProgress> {
+fn describe(manager: &JobManager, job: &str) -> ApiResult<JobProgress> {
     let node = manager.node();
     let active = manager.active(job);
-    let record = node.store.job(job)?.ok_or_else(|| Failure::not_found("this node has no such job"))?;
+    let record = node.store.job(job)?.ok_or_else(|| ApiError::not_found("this node has no such job"))?;
     let JobRecord { source, owner, priority, recovery, .. } = record.clone();
     let (flow, mut ops) = node.store.effective_state(record)?;
     load_results(&node.home, job, &mut ops)?;
@@ -77,6 +77,10 @@ fn describe(manager: &JobManager, job: &str) -> Answer<JobProgress> {
 
 /// A job's ops with their dependencies, its endpoints, its downloads and where its time went
 #[utoipa::path(get, path = "/jobs/{job}/progress", responses((status = 200, body = JobProgress)))]
-pub(crate) async fn show(State(manager): Shared, _: Operator, Owned { job, .. }: Owned) -> Answer<Json<JobProgress>> {
-    tokio::task::spawn_blocking(move || describe(&manager, &job)).await.map_err(Failure::internal)?.map(Json)
+pub(crate) async fn show(
+    State(manager): Shared,
+    _: Operator,
+    Owned { job, .. }: Owned,
+) -> ApiResult<Json<JobProgress>> {
+    tokio::task::spawn_blocking(move || describe(&manager, &job)).await.map_err(ApiError::internal)?.map(Json)
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use russh::{ChannelMsg, ChannelReadHalf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 const OPEN_WINDOW: u32 = 2 << 20;
 /// The least at which russh still asks for the next size.
 const NARROW_WINDOW: u32 = 2;
@@ -26,11 +26,11 @@ pub(super) struct Inflow(mpsc::UnboundedReceiver<(ChannelMsg, OwnedSemaphorePerm
 
 impl Backlog {
     pub fn new() -> Self {
-        Self(Arc::new(Semaphore::new(MOST_BYTES)))
+        Self(Arc::new(Semaphore::new(MAX_BYTES)))
     }
 
     pub fn window(&self) -> u32 {
-        if MOST_BYTES - self.0.available_permits() > OPEN_WINDOW as usize { NARROW_WINDOW } else { OPEN_WINDOW }
+        if MAX_BYTES - self.0.available_permits() > OPEN_WINDOW as usize { NARROW_WINDOW } else { OPEN_WINDOW }
     }
 
     pub fn take_from(&self, mut channel: ChannelReadHalf) -> Inflow {

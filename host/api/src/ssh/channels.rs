@@ -13,7 +13,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::backlog::{Backlog, Inflow};
-use super::target::Target;
+use super::target::SshTarget;
 use crate::shell;
 use berth_ingress::dial;
 
@@ -21,17 +21,17 @@ use berth_ingress::dial;
 const NO_EXIT_CODE: u32 = 255;
 const STANDARD_ERROR: u32 = 1;
 
-pub(super) struct Way {
+pub(super) struct SshChannel {
     pub manager: Arc<JobManager>,
-    pub target: Target,
+    pub target: SshTarget,
     pub backlog: Backlog,
     pub _place: OwnedSemaphorePermit,
 }
 
-impl Way {
+impl SshChannel {
     /// That of `op`, or else of the op that the client logged in to.
     async fn container(&self, op: Option<&str>) -> Result<(RunHandle, String), String> {
-        let Target { job, op: own } = &self.target;
+        let SshTarget { job, op: own } = &self.target;
         // A container's host name is `<job>-<position>`.
         let op = op.map(|op| op.strip_prefix(&format!("{job}-")).unwrap_or(op));
         shell::container(&self.manager, job, op.or(own.as_deref())).await

@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::failure::OVER_SHARE;
+use crate::error::OVER_SHARE;
 use berth_ingress::Seat;
 use berth_job::units::now_ms;
 use berth_manager::JobManager;
@@ -14,18 +14,18 @@ use russh::{Channel, ChannelId, Disconnect, Error, Pty};
 use tokio::sync::{Semaphore, oneshot};
 
 use super::backlog::Backlog;
-use super::channels::Way;
-use super::target::Target;
+use super::channels::SshChannel;
+use super::target::SshTarget;
 
-const MOST_CHANNELS: usize = 64;
+const MAX_CHANNELS: usize = 64;
 
-pub(super) struct Login {
+pub(super) struct SshSession {
     manager: Arc<JobManager>,
     seat: Arc<Seat>,
     /// What the CONNECT request named.
-    by_host: Option<Target>,
+    by_host: Option<SshTarget>,
     /// What the key opens, once it has been proved.
-    opened: Option<Target>,
+    opened: Option<SshTarget>,
     /// Hears of the job that was opened.
     accepted: Option<oneshot::Sender<String>>,
     /// The connection's own session, set once that runs. It is the only way to tell a client why it is refused.
@@ -34,11 +34,11 @@ pub(super) struct Login {
     backlog: Backlog,
 }
 
-impl Login {
+impl SshSession {
     pub fn new(
         manager: Arc<JobManager>,
         seat: Arc<Seat>,
-        by_host: Option<Target>,
+        by_host: Option<SshTarget>,
         accepted: oneshot::Sender<String>,
     ) -> Self {
         Self {
@@ -49,13 +49,13 @@ impl Login {
             accepted: Some(accepted),
             session: Arc::default(),
             backlog: Backlog::new(),
-            places: Arc::new(Semaphore::new(MOST_CHANNELS)),
+            places: Arc::new(Semaphore::new(MAX_CHANNELS)),
         }
     }
 
     /// What the login names. One that names nothing is disconnected, with advice that `ssh` prints.
-    async fn named(&self, user: &str) -> Option<Target> {
-        let named = Target::of_login(user, self.by_host.as_ref());
+    async fn named(&self, user: &str) -> Option<SshTarget> {
+        let named = SshTarget::of_login(user, self.by_host.as_ref());
         if let Err(advice) = named {
             self.disconnect(Disconnect::IllegalUserName, advice).await;
         }
@@ -69,20 +69,20 @@ impl Login {
     }
 
     /// What the login names and whose that is, if the job lists the key.
-    async fn opened_by(&self, user: &str, key: &PublicKey) -> Option<(Target, String)> {
+    async fn opened_by(&self, user: &str, key: &PublicKey) -> Option<(SshTarget, String)> {
         let target = self.named(user).await?;
         let store = &self.manager.node().store;
         // A client puts a host's name in lower case.
         let record = store.job_by_label(&target.job).ok()??;
         let jobs = store.jobs_opened_by(&key.to_bytes().ok()?, now_ms()).ok()?;
         jobs.contains(&record.flow.id)
-            .then(|| (Target { job: record.flow.id, ..target }, record.owner.unwrap_or_default()))
+            .then(|| (SshTarget { job: record.flow.id, ..target }, record.owner.unwrap_or_default()))
     }
 
     /// `None` if the connection has too many channels.
-    fn way(&self) -> Option<Way> {
+    fn open_channel(&self) -> Option<SshChannel> {
         let place = self.places.clone().try_acquire_owned().ok()?;
-        Some(Way {
+        Some(SshChannel {
             manager: self.manager.clone(),
             target: self.opened.clone()?,
             backlog: self.backlog.clone(),
@@ -95,7 +95,7 @@ fn verdict(is_opened: bool) -> Auth {
     if is_opened { Auth::Accept } else { Auth::reject() }
 }
 
-impl Handler for Login {
+impl Handler for SshSession {
     type Error = Error;
 
     async fn auth_none(&mut self, user: &str) -> Result<Auth, Error> {
@@ -119,7 +119,7 @@ impl Handler for Login {
     }
 
     async fn auth_succeeded(&mut self, _: &mut Session) -> Result<(), Error> {
-        if let Some((Target { job, .. }, accepted)) = self.opened.clone().zip(self.accepted.take()) {
+        if let Some((SshTarget { job, .. }, accepted)) = self.opened.clone().zip(self.accepted.take()) {
             tracing::info!(job, "an SSH key was accepted");
             accepted.send(job).ok();
         }
@@ -132,7 +132,7 @@ impl Handler for Login {
         reply: ChannelOpenHandle,
         _: &mut Session,
     ) -> Result<(), Error> {
-        self.way().map(|way| tokio::spawn(way.run_shell(channel, reply)));
+        self.open_channel().map(|open_channel| tokio::spawn(open_channel.run_shell(channel, reply)));
         Ok(())
     }
 
@@ -146,7 +146,8 @@ impl Handler for Login {
         reply: ChannelOpenHandle,
         _: &mut Session,
     ) -> Result<(), Error> {
-        self.way().map(|way| tokio::spawn(way.forward(channel, reply, host.to_owned(), port)));
+        self.open_channel()
+            .map(|open_channel| tokio::spawn(open_channel.forward(channel, reply, host.to_owned(), port)));
         Ok(())
     }
 

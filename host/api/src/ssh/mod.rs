@@ -22,19 +22,19 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
-use self::login::Login;
-use self::target::Target;
+use self::login::SshSession;
+use self::target::SshTarget;
 pub(crate) use self::target::USER;
 use berth_ingress::Listeners;
 use berth_ingress::{Connection, bind};
 
-const MOST_CONNECTIONS: usize = 512;
-const LONGEST_LOGIN: Duration = Duration::from_secs(30);
+const MAX_CONNECTIONS: usize = 512;
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// A proxy's client speaks at once. One that waits for the server to speak is an SSH client.
-const LONGEST_SILENCE: Duration = Duration::from_millis(500);
+const SILENCE_TIMEOUT: Duration = Duration::from_millis(500);
 /// From a job's end to that of its connections, for output and exit codes that are on their way.
 const LAST_WORDS: Duration = Duration::from_secs(5);
-const MOST_HEAD_BYTES: u64 = 8192;
+const MAX_HEAD_BYTES: u64 = 8192;
 /// The advice is in the status line, since `nc` and `socat` show nothing else of a reply.
 const NO_JOB_NAMED: &str = "404 Name your job in the host, as in JOB-OP-ssh.DOMAIN\r\nContent-Length: 0";
 
@@ -84,7 +84,7 @@ impl Gateway {
             let attending = attend(connection, config.clone(), manager.clone());
             async { attending.await.unwrap_or_else(|cause| tracing::debug!("an SSH connection broke: {cause}")) }
         };
-        tokio::spawn(async move { Listeners::on_this_runtime(MOST_CONNECTIONS).accept(listener, greet).await });
+        tokio::spawn(async move { Listeners::on_this_runtime(MAX_CONNECTIONS).accept(listener, greet).await });
     }
 }
 
@@ -106,18 +106,18 @@ async fn attend(
     let _hang_up = HangUp(line.try_clone()?);
     let mut stream = BufReader::new(TcpStream::from_std(line)?);
     let conversing = async {
-        let first = tokio::time::timeout(LONGEST_SILENCE, stream.fill_buf()).await;
+        let first = tokio::time::timeout(SILENCE_TIMEOUT, stream.fill_buf()).await;
         let is_proxied =
             first.is_ok_and(|bytes| bytes.is_ok_and(|bytes| bytes.first().is_some_and(|first| *first != b'S')));
         let target = if is_proxied { Some(connect(&mut stream).await?) } else { None };
-        let login = Login::new(manager.clone(), seat.clone(), target, accepted);
+        let login = SshSession::new(manager.clone(), seat.clone(), target, accepted);
         let handle = login.session.clone();
         let session = russh::server::run_stream(config, stream, login).await.map_err(io::Error::other)?;
         handle.set(session.handle()).ok();
         session.await.map_err(io::Error::other)
     };
     let late = async {
-        if let Ok(Ok(job)) = tokio::time::timeout(LONGEST_LOGIN, opened).await {
+        if let Ok(Ok(job)) = tokio::time::timeout(LOGIN_TIMEOUT, opened).await {
             manager.until_over(&job).await;
             tokio::time::sleep(LAST_WORDS).await;
         }
@@ -126,14 +126,14 @@ async fn attend(
 }
 
 /// Answers `CONNECT <job>-<op>-ssh.<domain>`, which leads to this gateway and nowhere else.
-async fn connect(stream: &mut BufReader<TcpStream>) -> io::Result<Target> {
-    let (mut head, mut limited) = (Vec::new(), (&mut *stream).take(MOST_HEAD_BYTES));
+async fn connect(stream: &mut BufReader<TcpStream>) -> io::Result<SshTarget> {
+    let (mut head, mut limited) = (Vec::new(), (&mut *stream).take(MAX_HEAD_BYTES));
     while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") && limited.read_until(b'\n', &mut head).await? > 0 {}
     let mut headers = [httparse::EMPTY_HEADER; 32];
     let mut request = httparse::Request::new(&mut headers);
     let is_connect = request.parse(&head).is_ok_and(|it| it.is_complete()) && request.method == Some("CONNECT");
     let label = request.path.filter(|_| is_connect).and_then(|host| host.split(['.', ':']).next());
-    let target = label.and_then(|label| Target::parse(label.strip_suffix("-ssh")?));
+    let target = label.and_then(|label| SshTarget::parse(label.strip_suffix("-ssh")?));
     let status = if target.is_some() { "200 OK" } else { NO_JOB_NAMED };
     stream.write_all(format!("HTTP/1.1 {status}\r\n\r\n").as_bytes()).await?;
     target.ok_or_else(|| io::Error::other("it asked for no job"))

@@ -9,12 +9,12 @@ const NAME_THE_JOB: &str = "berth: name your job in the user, as in `ssh nosana-
 const TWO_JOBS: &str = "berth: the user and the host name different jobs; log in as `nosana`";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Target {
+pub(super) struct SshTarget {
     pub job: String,
     pub op: Option<String>,
 }
 
-impl Target {
+impl SshTarget {
     /// `<job>` or `<job>-<op>`.
     pub fn parse(text: &str) -> Option<Self> {
         let (job, op) = text.split_once('-').map_or((text, None), |(job, op)| (job, Some(op.into())));
@@ -43,15 +43,15 @@ mod tests {
     #[test]
     fn a_login_names_one_job_by_its_user_or_its_host() {
         let [job, other] = ["a", "b"].map(|letter| letter.repeat(32));
-        let target = |op: Option<&str>| Target { job: job.clone(), op: op.map(Into::into) };
+        let target = |op: Option<&str>| SshTarget { job: job.clone(), op: op.map(Into::into) };
         let by_host = target(Some("0"));
-        assert_eq!(Target::of_login(&format!("nosana-{job}"), None), Ok(target(None)));
-        assert_eq!(Target::of_login(&format!("nosana-{job}-my-op"), None), Ok(target(Some("my-op"))));
-        assert_eq!(Target::of_login("nosana", Some(&by_host)), Ok(by_host.clone()));
-        assert_eq!(Target::of_login(&format!("nosana-{job}"), Some(&by_host)), Ok(by_host.clone()));
-        assert_eq!(Target::of_login(&format!("nosana-{other}"), Some(&by_host)), Err(TWO_JOBS));
+        assert_eq!(SshTarget::of_login(&format!("nosana-{job}"), None), Ok(target(None)));
+        assert_eq!(SshTarget::of_login(&format!("nosana-{job}-my-op"), None), Ok(target(Some("my-op"))));
+        assert_eq!(SshTarget::of_login("nosana", Some(&by_host)), Ok(by_host.clone()));
+        assert_eq!(SshTarget::of_login(&format!("nosana-{job}"), Some(&by_host)), Ok(by_host.clone()));
+        assert_eq!(SshTarget::of_login(&format!("nosana-{other}"), Some(&by_host)), Err(TWO_JOBS));
         for user in ["nosana", "root", "nosana-", "nosana-abc", &job] {
-            assert_eq!(Target::of_login(user, None), Err(NAME_THE_JOB), "{user}");
+            assert_eq!(SshTarget::of_login(user, None), Err(NAME_THE_JOB), "{user}");
         }
     }
 }

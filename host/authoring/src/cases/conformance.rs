@@ -15,7 +15,7 @@ use super::script::Script;
 use super::shapes::CRASH;
 
 /// For each check, so that a plugin with many cases is still tested in seconds.
-const MOST_TRIALS: usize = 1200;
+const MAX_TRIALS: usize = 1200;
 const CLIMBING: [&str; 3] = ["../up", "/etc/passwd", "a/../../up"];
 
 /// A call, and the host's answer once the case's own are used up.
@@ -194,7 +194,7 @@ pub(super) async fn try_all(
     trials: Vec<Trial>,
     judge: impl Fn(&Value) -> Option<String>,
 ) -> Verdict {
-    let stride = trials.len().div_ceil(MOST_TRIALS).max(1);
+    let stride = trials.len().div_ceil(MAX_TRIALS).max(1);
     for (case, fallback) in trials.into_iter().step_by(stride) {
         let script = Script::lenient(&case, fallback.clone());
         if let Some(fault) = perform(plugin, &case, &script).await.map_or_else(Some, |outcome| judge(&outcome)) {

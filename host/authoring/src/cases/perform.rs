@@ -11,7 +11,7 @@ use super::case::{Call, Case};
 use super::script::Script;
 use super::shapes::{self, joined};
 
-const MOST_PAGES: usize = 1000;
+const MAX_PAGES: usize = 1000;
 
 /// The error is a mistake in the case.
 pub(super) async fn perform(plugin: &Plugin, case: &Case, script: &Script) -> Result<Value, String> {
@@ -98,7 +98,7 @@ async fn resolve(source: &ResourceSource, case: &Case) -> Result<Value, Failure>
         return Ok(json!({"problems": problems, "name": found.name, "default-target": found.default_target}));
     }
     let (mut files, mut is_public, mut cursor) = (Vec::new(), true, None::<String>);
-    for _ in 0..MOST_PAGES {
+    for _ in 0..MAX_PAGES {
         let page = source.resolve(cursor.as_deref()).await?;
         files.extend(page.files.iter().map(shapes::file));
         (is_public, cursor) = (is_public && page.is_public, page.next);
@@ -106,5 +106,5 @@ async fn resolve(source: &ResourceSource, case: &Case) -> Result<Value, Failure>
             return Ok(json!({"public": is_public, "files": files}));
         }
     }
-    Err(Failure::new(FailureKind::Fault, format!("the listing had not ended after {MOST_PAGES} pages")))
+    Err(Failure::new(FailureKind::Fault, format!("the listing had not ended after {MAX_PAGES} pages")))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use berth_job::Diagnostic;
-use berth_sandbox::{Outside, Plugin, Target};
+use berth_sandbox::{HostServices, Plugin, Target};
 use serde_json::{Map, Value, json};
 use toml_edit::DocumentMut;
 
@@ -20,7 +20,7 @@ use super::shapes::is_empty;
 use super::tap::Tap;
 use crate::{Result, read_text, write_file};
 
-const WIDEST_LINE: usize = 100;
+const MAX_LINE_WIDTH: usize = 100;
 
 pub struct Recording {
     pub case: Case,
@@ -35,7 +35,7 @@ fn in_case(path: &Path, mistake: impl std::fmt::Display) -> Diagnostic {
 }
 
 impl Recording {
-    pub fn begin(plugin: &Plugin, path: &Path, real: Arc<dyn Outside>) -> Result<Self> {
+    pub fn begin(plugin: &Plugin, path: &Path, real: Arc<dyn HostServices>) -> Result<Self> {
         let case = Case::read(path)?;
         let config =
             case.subject(&plugin.manifest).and(case.config(&plugin.manifest)).map_err(|it| in_case(path, it))?;
@@ -165,8 +165,10 @@ fn entry(key: &str, value: &Value) -> String {
     let line = format!("{key} = {}\n", inline(value));
     match value {
         Value::Object(object) if object.is_empty() => String::new(),
-        Value::Object(_) if line.len() > WIDEST_LINE || line.lines().count() > 1 => entries(&format!("{key}."), value),
-        Value::Array(items) if line.len() > WIDEST_LINE => {
+        Value::Object(_) if line.len() > MAX_LINE_WIDTH || line.lines().count() > 1 => {
+            entries(&format!("{key}."), value)
+        }
+        Value::Array(items) if line.len() > MAX_LINE_WIDTH => {
             format!("{key} = [\n{}]\n", items.iter().map(|item| format!("    {},\n", inline(item))).collect::<String>())
         }
         _ => line,

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use berth_job::container::ContainerSpec;
 use berth_job::state::Stream;
 use berth_net::{NetError, Policy, Request, Response, Url};
-use berth_sandbox::{Container, Failure, FailureKind, JobHost, Outside, Port, PortRequest, PortResponse, Started};
+use berth_sandbox::{Container, Failure, FailureKind, HostServices, JobHost, Port, PortRequest, PortResponse, Started};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ use super::shapes::{self, joined};
 /// 2026-01-01, for a case that sets no clock.
 const USUAL_TIME: Duration = Duration::from_secs(1_767_225_600);
 /// A lenient script then fails every call, which ends a plugin that asks until it likes the answer.
-const MOST_CALLS: usize = 1000;
+const MAX_CALLS: usize = 1000;
 
 #[derive(Clone)]
 pub struct Script(Arc<Mutex<State>>);
@@ -74,7 +74,7 @@ impl Script {
             }
         };
         state.wrong_call = state.wrong_call.take().or(wrong);
-        let is_answered = state.wrong_call.is_none() && (step.is_some() || number <= MOST_CALLS);
+        let is_answered = state.wrong_call.is_none() && (step.is_some() || number <= MAX_CALLS);
         let reply = step.map(|step| step.reply).or(state.fallback.clone()).filter(|_| is_answered);
         if is_answered {
             state.calls.push(call);
@@ -122,7 +122,7 @@ impl Message {
 }
 
 #[async_trait]
-impl Outside for Script {
+impl HostServices for Script {
     async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError> {
         policy.admit_offline(&request.url)?;
         match self.answer("http.send", shapes::request(&request)) {

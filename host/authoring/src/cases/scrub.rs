@@ -9,7 +9,7 @@ use serde_json::Value;
 const TELLING: &str =
     r"token|secret|passw|signature|credential|auth\b|authorization|cookie|session|jwt|(?:api|access|private)[-_]?key";
 /// A shorter value that only looks like a secret would be replaced inside other words.
-const FEWEST_BYTES: usize = 6;
+const MIN_BYTES: usize = 6;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub(super) struct Scrubber {
@@ -60,7 +60,7 @@ impl Scrubber {
     fn suspect(&mut self, value: &str) {
         let is_known = self.pairs.iter().any(|(secret, stand_in)| secret == value || stand_in == value);
         // `token_type` is `Bearer`.
-        if value.len() >= FEWEST_BYTES && !is_known && !value.eq_ignore_ascii_case("bearer") {
+        if value.len() >= MIN_BYTES && !is_known && !value.eq_ignore_ascii_case("bearer") {
             self.found += 1;
             self.hide(value, &format!("redacted-{}", self.found));
         }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use berth_job::container::ContainerSpec;
 use berth_job::state::Stream;
 use berth_net::{NetError, Policy, Request, Response};
-use berth_sandbox::{Container, Failure, JobHost, Outside, Port, PortRequest, PortResponse, Started};
+use berth_sandbox::{Container, Failure, HostServices, JobHost, Port, PortRequest, PortResponse, Started};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::case::{Case, Message};
@@ -29,7 +29,7 @@ pub(super) struct Notes {
 
 #[derive(Clone)]
 pub(super) struct Tap {
-    real: Arc<dyn Outside>,
+    real: Arc<dyn HostServices>,
     case: Arc<Case>,
     pub time: Duration,
     notes: Arc<Mutex<Notes>>,
@@ -42,7 +42,7 @@ fn message(status: u16, headers: &[(String, String)], body: &[u8]) -> Message {
 }
 
 impl Tap {
-    pub fn new(real: Arc<dyn Outside>, case: &Case) -> Self {
+    pub fn new(real: Arc<dyn HostServices>, case: &Case) -> Self {
         Self {
             time: Duration::from_secs(real.now().as_secs()),
             real,
@@ -71,7 +71,7 @@ impl Tap {
 }
 
 #[async_trait]
-impl Outside for Tap {
+impl HostServices for Tap {
     async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError> {
         policy.admit_offline(&request.url)?;
         // Requests that overlap are noted in the order in which they began.
@@ -91,8 +91,8 @@ impl Outside for Tap {
             Err(NetError::Unreachable { cause, .. }) => Message::failure(cause),
             Err(other) => Message::failure(other),
         };
-        if let Some((_, noted)) = self.notes().answers.get_mut(place) {
-            *noted = answer;
+        if let Some((_, history_entry)) = self.notes().answers.get_mut(place) {
+            *history_entry = answer;
         }
         outcome.map(|(it, body)| Response::new(it.url().clone(), it.status(), it.headers().clone(), body))
     }

@@ -15,20 +15,20 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use berth_store::Blob;
 
-pub(crate) use self::request::Requester;
+pub(crate) use self::request::RangeRequester;
 pub(crate) use self::retry::Tries;
 use self::stream::Form;
 use crate::error::Hint;
-use crate::progress::Progress;
+use crate::progress::DownloadProgress;
 use crate::{FetchError, FetchErrorKind, Result};
 
 pub(crate) struct Download {
-    pub requester: Requester,
+    pub requester: RangeRequester,
     pub file: File,
     pub path: PathBuf,
     /// Whether another process may take up what this one leaves.
     pub is_resumable: bool,
-    pub progress: Arc<Progress>,
+    pub progress: Arc<DownloadProgress>,
     /// What this download has added to `progress.done`.
     pub counted: AtomicU64,
 }

@@ -19,8 +19,8 @@ use crate::error::Hint;
 use crate::progress::per_second;
 use crate::{FetchError, Result};
 
-const SMALLEST_RANGE: u64 = 4 << 20;
-const LARGEST_RANGE: u64 = 16 << 20;
+const MIN_RANGE: u64 = 4 << 20;
+const MAX_RANGE: u64 = 16 << 20;
 const HASH_STEP: u64 = 256 << 10;
 /// A connection is given up if, over this long, it has a quarter of the usual rate.
 const CRAWL_WINDOW: Duration = Duration::from_secs(2);
@@ -37,7 +37,7 @@ pub(super) struct Ranges {
 
 /// A range that waits for a connection.
 #[derive(Default, Clone, Copy)]
-struct Turn {
+struct WorkLock {
     tries: Tries,
     wait: Duration,
 }
@@ -49,7 +49,7 @@ impl Download {
         self.count(size - gaps.iter().map(|gap| gap.end - gap.start).sum::<u64>());
         let connections = u64::from(self.requester.cache.settings.connections.get());
         // Ranges shrink towards the end, so that the connections finish together and leave little to hash and sync.
-        let step = |start: u64| ((size - start) / (2 * connections)).clamp(SMALLEST_RANGE, LARGEST_RANGE);
+        let step = |start: u64| ((size - start) / (2 * connections)).clamp(MIN_RANGE, MAX_RANGE);
         let mut missing = BTreeMap::new();
         for gap in gaps {
             let end = |start: u64| gap.end.min(start.saturating_add(step(start)));
@@ -76,12 +76,13 @@ impl Download {
     }
 }
 
-type Finished = (u64, Turn, Arc<Location>, Result<()>);
+type Finished = (u64, WorkLock, Arc<Location>, Result<()>);
 
 impl Ranges {
     async fn direct(self: &Arc<Self>, tasks: &mut JoinSet<Finished>) -> Result<()> {
         let download = &self.download;
-        let mut waiting: BTreeMap<u64, Turn> = self.missing.lock().keys().map(|end| (*end, Turn::default())).collect();
+        let mut waiting: BTreeMap<u64, WorkLock> =
+            self.missing.lock().keys().map(|end| (*end, WorkLock::default())).collect();
         let (mut connections, mut renewals) =
             (usize::from(download.requester.cache.settings.connections.get()), Tries::default());
         // Even if nothing is missing: these bytes may have been fetched with someone else's credentials.
@@ -190,7 +191,7 @@ impl Ranges {
                 hasher = self.download.hash_up_to(whole_up_to, hasher)?;
             } else {
                 // As one task among the connections it would fall behind, and finish alone long after them.
-                let (download, end) = (self.download.clone(), whole_up_to.min(hasher.bytes + LARGEST_RANGE));
+                let (download, end) = (self.download.clone(), whole_up_to.min(hasher.bytes + MAX_RANGE));
                 hasher = tokio::task::spawn_blocking(move || download.hash_up_to(end, hasher)).await??;
             }
         }

@@ -4,20 +4,20 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_net::{Bytes, MOST_REDIRECTS, Request, Response, origin};
+use berth_net::{Bytes, MAX_REDIRECTS, Request, Response, origin};
 use http::{HeaderValue, Method, StatusCode, header};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::Tries;
 use super::etag::{self, Version, bare};
 use crate::error::Hint;
-use crate::{Cache, FetchError, FetchErrorKind, Remote, Result, Source};
+use crate::{Cache, FetchError, FetchErrorKind, FileSource, Remote, Result};
 
-const MOST_REFUSAL_BYTES: usize = 64 << 10;
+const MAX_REFUSAL_BYTES: usize = 64 << 10;
 
-pub(crate) struct Requester {
+pub(crate) struct RangeRequester {
     pub cache: Arc<Cache>,
-    pub source: Arc<dyn Source>,
+    pub source: Arc<dyn FileSource>,
     pub remote: Arc<Remote>,
 }
 
@@ -75,7 +75,7 @@ fn changed() -> FetchError {
     FetchError::new(FetchErrorKind::Changed, "it changed while it was being downloaded")
 }
 
-impl Requester {
+impl RangeRequester {
     async fn unless_silent<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let limit = self.cache.settings.stall_timeout;
         tokio::time::timeout(limit.0, work).await.unwrap_or_else(|_| {
@@ -110,7 +110,7 @@ impl Requester {
             Encoding::Gzip => "gzip",
         };
         let (home, mut redirected_by) = (request.url.origin(), None);
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             let mut hop = request.clone();
             hop.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static(accepted));
             let version = etag.as_ref().filter(|etag| digest.is_none() && range.is_some() && !etag.starts_with("W/"));
@@ -126,12 +126,12 @@ impl Requester {
             }
             redirected_by = Some(origin(response.url()));
         }
-        Err(FetchError::refused(format!("it is redirected more than {MOST_REDIRECTS} times")))
+        Err(FetchError::refused(format!("it is redirected more than {MAX_REDIRECTS} times")))
     }
 
     async fn refusal(&self, mut reply: Reply, is_signed: bool) -> FetchError {
         let (status, mut body) = (reply.response.status(), Vec::new());
-        while body.len() < MOST_REFUSAL_BYTES
+        while body.len() < MAX_REFUSAL_BYTES
             && let Ok(Some(chunk)) = self.chunk(&mut reply).await
         {
             body.extend_from_slice(&chunk);

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::{FetchError, FetchErrorKind, Result};
 
-const MOST_FAILURES: u32 = 6;
+const MAX_FAILURES: u32 = 6;
 const FIRST_WAIT: Duration = Duration::from_millis(200);
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const MAX_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(Default, Clone, Copy)]
 pub(crate) struct Tries {
@@ -20,11 +20,11 @@ impl Tries {
         let has_progressed = progress > std::mem::replace(&mut self.progress, progress);
         self.failures = if has_progressed { 0 } else { self.failures + 1 };
         let asked = error.retry_after.unwrap_or_default();
-        if (error.kind != FetchErrorKind::Down && error.retry_after.is_none()) || asked > LONGEST_WAIT {
+        if (error.kind != FetchErrorKind::Down && error.retry_after.is_none()) || asked > MAX_WAIT {
             return Err(error);
         }
-        if self.failures >= MOST_FAILURES {
-            return Err(FetchError { message: format!("{} (tried {MOST_FAILURES} times)", error.message), ..error });
+        if self.failures >= MAX_FAILURES {
+            return Err(FetchError { message: format!("{} (tried {MAX_FAILURES} times)", error.message), ..error });
         }
         tracing::debug!("trying again after: {}", error.message.escape_debug());
         let backoff = FIRST_WAIT * (1 << self.failures) / 2 * u32::from(!has_progressed);

@@ -38,7 +38,7 @@ pub(crate) fn unpack_to_tree(
     };
     let packed_bytes = archive.metadata().map_err(FetchError::io(archive))?.len();
     let (max_bytes, too_large) = staging.cache.settings.unpack_limit("the archive", packed_bytes);
-    let limits = UnpackLimits { max_bytes, max_entries: paths::MOST_ENTRIES, too_large };
+    let limits = UnpackLimits { max_bytes, max_entries: paths::MAX_ENTRIES, too_large };
     let mut since_last_step = 0;
     let mut take_space = |bytes: u64| {
         if abandoned.is_cancelled() {

@@ -86,7 +86,7 @@ pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Diagnostic>
     let for_reaper = manager.clone();
     tokio::spawn(berth_workers::reap_for_daemon(move || {
         let node = for_reaper.node();
-        berth_workers::Manager::new(&node.home, &node.config, node.store.clone(), node.plugins.clone())
+        berth_workers::WorkerManager::new(&node.home, &node.config, node.store.clone(), node.plugins.clone())
     }));
     let drained = async {
         manager.draining().cancelled().await;

@@ -10,7 +10,7 @@ use indicatif::ProgressBar;
 use super::live::forgiving_terminal;
 use super::{Stream, print_error_stream, printable};
 
-const MOST_TASKS: usize = 10;
+const MAX_TASKS: usize = 10;
 /// A heartbeat this old shows in yellow, and one twice as old in red.
 const LATE: Duration = Duration::from_secs(15);
 
@@ -45,7 +45,7 @@ fn lines(status: &WorkStatus, uptime: Duration) -> Vec<String> {
         String::new(),
         style.clone().bold().apply_to(format!("{}{node}, up {}", status.source, span(uptime))).to_string(),
     ];
-    lines.extend(status.running.values().take(MOST_TASKS).map(|task| {
+    lines.extend(status.running.values().take(MAX_TASKS).map(|task| {
         format!(
             "  {} {}, attempt {}, {}",
             style.clone().cyan().apply_to("running"),
@@ -54,7 +54,7 @@ fn lines(status: &WorkStatus, uptime: Duration) -> Vec<String> {
             span(task.since.elapsed())
         )
     }));
-    lines.extend(status.running.len().checked_sub(MOST_TASKS + 1).map(|more| format!("  and {} more", more + 1)));
+    lines.extend(status.running.len().checked_sub(MAX_TASKS + 1).map(|more| format!("  and {} more", more + 1)));
     let last = status
         .last_accepted
         .as_ref()

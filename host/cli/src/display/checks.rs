@@ -1,6 +1,6 @@
 //! The doctor's report.
 
-use berth_doctor::{Check, DoctorReport, Fitness, Status};
+use berth_doctor::{Check, CheckStatus, DoctorReport, Fitness};
 
 use super::{Stream, indented, printable};
 
@@ -11,10 +11,10 @@ pub fn checks(report: &DoctorReport, stream: Stream, is_shown: impl Fn(&Check) -
     let (mut lines, indent) = (Vec::new(), " ".repeat(width + 9));
     for check in shown {
         let word = match check.finding.status {
-            Status::Ok => stream.style().green().apply_to("[ok]  "),
-            Status::Fail => stream.style().red().bold().apply_to("[fail]"),
-            Status::Skip => stream.style().yellow().apply_to("[skip]"),
-            Status::Info => stream.style().cyan().apply_to("[info]"),
+            CheckStatus::Ok => stream.style().green().apply_to("[ok]  "),
+            CheckStatus::Fail => stream.style().red().bold().apply_to("[fail]"),
+            CheckStatus::Skip => stream.style().yellow().apply_to("[skip]"),
+            CheckStatus::Info => stream.style().cyan().apply_to("[info]"),
         };
         lines.push(format!(
             "{word} {:width$}  {}",
@@ -24,7 +24,8 @@ pub fn checks(report: &DoctorReport, stream: Stream, is_shown: impl Fn(&Check) -
         lines.extend(check.finding.fix.iter().map(|fix| format!("{indent}fix: {}", indented(fix, &indent))));
     }
     let count = |status| report.checks.iter().filter(|check| check.finding.status == status).count();
-    let [ok, failed, skipped, info] = [Status::Ok, Status::Fail, Status::Skip, Status::Info].map(count);
+    let [ok, failed, skipped, info] =
+        [CheckStatus::Ok, CheckStatus::Fail, CheckStatus::Skip, CheckStatus::Info].map(count);
     let verdict = match report.fitness() {
         Fitness::Fit => "this node can work",
         Fitness::Reduced => "this node can work, but takes nothing that needs what failed",

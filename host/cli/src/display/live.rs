@@ -14,7 +14,7 @@ use super::{printable, transfer_figures};
 
 const REDRAW: Duration = Duration::from_millis(120);
 /// More would not fit on a screen, and each has a thread to turn its spinner.
-const MOST_OPS: usize = 20;
+const MAX_OPS: usize = 20;
 
 pub struct Live {
     block: MultiProgress,
@@ -47,7 +47,7 @@ impl Live {
     }
 
     fn lines(&mut self, op: Option<usize>, id: &str) -> Option<&mut OpLines> {
-        if !self.ops.contains_key(&op) && self.ops.len() < MOST_OPS {
+        if !self.ops.contains_key(&op) && self.ops.len() < MAX_OPS {
             let status = bar("{spinner:.cyan} {prefix:.bold} {elapsed:.dim} {wide_msg}").with_prefix(id.to_owned());
             let status = self.block.add(status.with_message("fetching"));
             status.enable_steady_tick(REDRAW);

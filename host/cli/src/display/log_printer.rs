@@ -11,7 +11,7 @@ use console::{Color, Term, measure_text_width, truncate_str};
 use super::{Stream, printable};
 
 const COLOURS: [Color; 5] = [Color::Cyan, Color::Magenta, Color::Blue, Color::Green, Color::Yellow];
-const WIDEST_PADDING: usize = 24;
+const MAX_PADDING: usize = 24;
 /// Of an unfinished line, which is cut to the terminal's width anyway.
 const MAX_REDRAWN_BYTES: usize = 4096;
 
@@ -48,7 +48,7 @@ fn write(stream: Stream, bytes: &[u8]) -> io::Result<()> {
 impl Outlet {
     fn new(stream: Stream, ids: &[String], is_shared: bool) -> Self {
         let ids: Vec<String> = ids.iter().map(|id| printable(id)).collect();
-        let width = ids.iter().map(|id| id.chars().count()).max().unwrap_or(0).min(WIDEST_PADDING);
+        let width = ids.iter().map(|id| id.chars().count()).max().unwrap_or(0).min(MAX_PADDING);
         let prefix =
             |(id, colour): (&String, Color)| stream.style().fg(colour).apply_to(format!("{id:width$} | ")).to_string();
         let is_terminal = stream.is_terminal();

@@ -20,7 +20,7 @@ use serde::Serialize;
 
 pub use self::checks::checks;
 pub use self::log_printer::LogPrinter;
-pub use self::progress::Progress;
+pub use self::progress::Spinner;
 pub use self::summary::{elapsed, job_outcome, summary};
 pub use self::timeline::timeline;
 pub use self::verdict::{print_problems, verdict_line};

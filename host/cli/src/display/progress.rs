@@ -8,9 +8,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::{Stream, print_error_stream, printable};
 
 /// Where there is no terminal, it is said once.
-pub struct Progress(ProgressBar);
+pub struct Spinner(ProgressBar);
 
-impl Progress {
+impl Spinner {
     pub fn start(doing: &str) -> Self {
         if !Stream::Error.is_fancy() {
             print_error_stream(&printable(doing));
@@ -29,7 +29,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for Spinner {
     fn drop(&mut self) {
         self.0.finish_and_clear();
     }

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::{Stream, indented, printable};
 
-const WIDEST_RESULT: usize = 100;
-const WIDEST_PADDING: usize = 32;
-const MOST_SHOWN_MATCHES: usize = 20;
+const MAX_RESULT_WIDTH: usize = 100;
+const MAX_PADDING: usize = 32;
+const MAX_SHOWN_MATCHES: usize = 20;
 
 pub fn job_outcome(flow: &FlowState, stream: Stream) -> StyledObject<&'static str> {
     let otherwise = match flow.status {
@@ -66,14 +66,14 @@ fn result(name: &str, extracted: &Extracted) -> String {
     let (value, count) = match extracted {
         Extracted::Failed(cause) => (cause.clone(), String::new()),
         Extracted::Matches(all) => {
-            let shown: Vec<_> = all.iter().take(MOST_SHOWN_MATCHES).cloned().collect();
+            let shown: Vec<_> = all.iter().take(MAX_SHOWN_MATCHES).cloned().collect();
             (
                 Value::from(shown).to_string(),
                 if all.len() > 3 { format!(" ({} values)", all.len()) } else { String::new() },
             )
         }
     };
-    format!("{name} = {}{count}", truncate_str(&value, WIDEST_RESULT, "…"))
+    format!("{name} = {}{count}", truncate_str(&value, MAX_RESULT_WIDTH, "…"))
 }
 
 pub fn summary(flow: &FlowState, ops: &[OpState], stream: Stream) -> String {
@@ -81,7 +81,7 @@ pub fn summary(flow: &FlowState, ops: &[OpState], stream: Stream) -> String {
     let mut lines = vec![format!("job {} {word} after {took}", flow.id)];
     lines.extend(flow.waiting_for.iter().map(|reason| format!("  waits for {}", printable(reason))));
     lines.extend(flow.errors.iter().map(|error| format!("  error: {}", indented(error, "    "))));
-    let width = ops.iter().map(|op| op.operation_id.chars().count()).max().unwrap_or(0).min(WIDEST_PADDING);
+    let width = ops.iter().map(|op| op.operation_id.chars().count()).max().unwrap_or(0).min(MAX_PADDING);
     let endpoints: Vec<Endpoint> = flow.endpoints().collect();
     for op in ops {
         lines.push(format!("  {:width$}  {}", printable(&op.operation_id), op_status(op, stream)));

@@ -1,6 +1,6 @@
 //! Where a job's time went, as text.
 
-use berth_job::timeline::Stretch;
+use berth_job::timeline::TimelineSpan;
 use berth_job::units::now_ms;
 
 use super::table;
@@ -11,11 +11,11 @@ fn seconds(milliseconds: i64) -> String {
     format!("{:.2}s", milliseconds as f64 / 1000.0)
 }
 
-pub fn timeline(stretches: &[Stretch]) -> Option<String> {
+pub fn timeline(stretches: &[TimelineSpan]) -> Option<String> {
     let (now, first) = (now_ms(), stretches.iter().map(|it| it.start).min()?);
     let whole = stretches.iter().map(|it| it.end.unwrap_or(now).saturating_sub(first)).max()?.max(1);
     let column = |time: i64| time.saturating_sub(first).saturating_mul(BAR_WIDTH) / whole;
-    let row = |it: &Stretch| {
+    let row = |it: &TimelineSpan| {
         let (end, from) = (it.end.unwrap_or(now), column(it.start).min(BAR_WIDTH - 1));
         let bar = (0..BAR_WIDTH).map(|at| if at == from || (from..column(end)).contains(&at) { '#' } else { '.' });
         let took = seconds(end.saturating_sub(it.start)) + if it.end.is_none() { " so far" } else { "" };

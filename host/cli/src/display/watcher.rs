@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use berth_job::endpoint::{Endpoint, EndpointStatus};
 use berth_job::event::{Event, Phase, Transfer};
-use berth_job::history::What;
+use berth_job::history::HistoryKind;
 use berth_job::state::OpState;
 use berth_job::units::Size;
 use berth_runner::Events;
@@ -21,7 +21,7 @@ use super::{
 };
 
 /// Then other ops get their turn.
-const MOST_BYTES_AT_ONCE: usize = 256 << 10;
+const MAX_BYTES_AT_ONCE: usize = 256 << 10;
 /// Where there is no bar to redraw.
 const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -76,7 +76,7 @@ impl Watcher {
             while let Some(event) = events.wait() {
                 match event {
                     Event::Output { op } if self.print_output(op) => events.send(Event::Output { op }),
-                    Event::Milestone { op, what: What::Waiting | What::WaitingForGpus, detail } => {
+                    Event::Milestone { op, what: HistoryKind::Waiting | HistoryKind::WaitingForGpus, detail } => {
                         self.print(&format!("{}waiting for {}", self.subject(op), printable(&detail)));
                     }
                     Event::Output { .. } | Event::Milestone { .. } | Event::State => {}
@@ -176,7 +176,7 @@ impl Watcher {
         let printed = self.above_block(|this| {
             let Some((cursor, printer)) = this.cursors.get_mut(op).zip(this.printer.as_mut()) else { return Ok(false) };
             let mut bytes = 0;
-            while bytes < MOST_BYTES_AT_ONCE {
+            while bytes < MAX_BYTES_AT_ONCE {
                 let Some(chunk) = cursor.next_chunk()? else { return Ok(false) };
                 printer.print(op, &chunk)?;
                 bytes += chunk.bytes.len();

@@ -1,7 +1,7 @@
 //! Offers, profiles and workers as text.
 
 use berth_job::units::Span;
-use berth_workers::{CloudReport, Finding, Profile, Quote, Summary, Topic};
+use berth_workers::{CloudReport, Profile, Quote, ReapFinding, ReapTopic, WorkerSummary};
 
 use super::{table, time};
 
@@ -58,21 +58,21 @@ pub fn profiles(profiles: &[Profile]) -> String {
     headed(["NAME", "IMAGE", "CLOUD", "GPU", "MAX PRICE", "IDLE", "LIFETIME"], profiles.iter().map(row))
 }
 
-fn state(worker: &Summary) -> String {
+fn state(worker: &WorkerSummary) -> String {
     format!("{}{}", worker.state, if worker.attached { ", attached" } else { "" })
 }
 
-pub fn workers(workers: &[Summary]) -> String {
-    let row = |it: &Summary| {
+pub fn workers(workers: &[WorkerSummary]) -> String {
+    let row = |it: &WorkerSummary| {
         let (model, url) = (gpus(it.gpu_count, &it.gpu), it.url.clone().unwrap_or_default());
         [it.name.clone(), state(it), it.provider.clone(), model, dollars(it.hourly_rate), dollars(it.cost), url]
     };
-    let sum = |part: fn(&Summary) -> f64| dollars(workers.iter().map(part).sum());
+    let sum = |part: fn(&WorkerSummary) -> f64| dollars(workers.iter().map(part).sum());
     let table = headed(["NAME", "STATE", "CLOUD", "GPU", "HOURLY", "COST", "URL"], workers.iter().map(row));
     format!("{table}\n\nin all {} an hour, and about {} so far", sum(|it| it.hourly_rate), sum(|it| it.cost))
 }
 
-pub fn worker(it: &Summary) -> String {
+pub fn worker(it: &WorkerSummary) -> String {
     let fields = [
         ("name", Some(it.name.clone())),
         ("state", Some(state(it))),
@@ -88,14 +88,14 @@ pub fn worker(it: &Summary) -> String {
     table(&Vec::from_iter(fields.into_iter().filter_map(|(key, value)| Some([key.into(), value?])))).join("\n")
 }
 
-pub fn findings(findings: &[Finding]) -> String {
-    let row = |it: &Finding| {
+pub fn findings(findings: &[ReapFinding]) -> String {
+    let row = |it: &ReapFinding| {
         let topic = match it.topic {
-            Topic::Orphan => "orphan",
-            Topic::KeptDisk => "kept disk",
-            Topic::Disagreement => "disagrees",
-            Topic::Reaped => "reaped",
-            Topic::Failure => "failed",
+            ReapTopic::Orphan => "orphan",
+            ReapTopic::KeptDisk => "kept disk",
+            ReapTopic::Disagreement => "disagrees",
+            ReapTopic::Reaped => "reaped",
+            ReapTopic::Failure => "failed",
         };
         [topic.into(), it.provider.clone(), it.worker.clone(), it.message.clone()]
     };

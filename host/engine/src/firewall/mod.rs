@@ -13,11 +13,9 @@ mod rules;
 use std::path::Path;
 
 pub use self::error::FirewallError;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use self::place::Place;
-use self::rules::{Chains, Machine};
+use self::rules::{Chains, HostNetwork};
 use crate::{Engine, Kind, Network, NetworkSettings};
 
 /// Whom rules are set for.
@@ -69,11 +67,11 @@ impl Engine {
             Guarded::Job(job) => Place::Helper { engine: self, job },
             Guarded::Container(id) => {
                 let place = self.rootless_place(&network.name, id).await?;
-                return apply(place, &network.name, &chains(Machine::outside(&rules::resolver_files()))).await;
+                return apply(place, &network.name, &chains(HostNetwork::outside(&rules::resolver_files()))).await;
             }
         };
         if self.shares_our_interfaces(network) {
-            let chains = chains(Machine::shared());
+            let chains = chains(HostNetwork::shared());
             return match apply(Place::Here, &network.name, &chains).await {
                 Ok(()) => Ok(()),
                 Err(_) => apply(helper, &network.name, &chains).await,
@@ -81,7 +79,7 @@ impl Engine {
         }
         let read = format!("cat {} {}{}; true", rules::RESOLV_CONF, crate::helper::MACHINE, rules::SYSTEMD_RESOLV_CONF);
         let resolver_files = helper.run("sh", &["-c", &read], "").await?;
-        apply(helper, &network.name, &chains(Machine::outside(&resolver_files))).await
+        apply(helper, &network.name, &chains(HostNetwork::outside(&resolver_files))).await
     }
 
     /// Takes the rules of a network away, which may be gone already. Rules that are not there are no error.

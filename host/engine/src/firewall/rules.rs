@@ -32,14 +32,14 @@ pub(super) enum Rule {
 pub(super) type Chains = [(Hook, Vec<Rule>); 3];
 
 /// What the rules must know of the machine.
-pub(super) struct Machine {
+pub(super) struct HostNetwork {
     /// Docker asks these from inside the container's network, and they often have private addresses.
     resolvers: Vec<Ipv4Addr>,
     /// This machine's public addresses, where the rules' own namespace would take them for the internet.
     addresses: Vec<Ipv4Addr>,
 }
 
-impl Machine {
+impl HostNetwork {
     /// For rules in this process's own network namespace.
     pub fn shared() -> Self {
         Self { resolvers: resolvers(&resolver_files()), addresses: Vec::new() }
@@ -52,7 +52,7 @@ impl Machine {
     }
 }
 
-pub(super) fn chains(network: &Network, settings: &NetworkSettings, machine: &Machine) -> Chains {
+pub(super) fn chains(network: &Network, settings: &NetworkSettings, machine: &HostNetwork) -> Chains {
     let dns = |server: &Ipv4Addr| Rule::Pass(Allowed { range: (*server).into(), port: Some(53) });
     let allowed = || machine.resolvers.iter().map(dns).chain(settings.allow.iter().copied().map(Rule::Pass));
     let everything = Rule::Refuse(Ipv4Net::default());
@@ -105,7 +105,8 @@ mod tests {
         let allow = ["10.0.0.0/8", "192.168.1.5:9000"].map(|text| Allowed::try_from(text.to_owned()).unwrap()).into();
         let network = Network { name: "n".into(), subnet: "10.187.3.0/24".parse().unwrap() };
         let routes = "  |-- 203.0.113.0\n    /24 link UNICAST\n  |-- 203.0.113.9\n    /32 host LOCAL\n";
-        let machine = Machine { resolvers: resolvers("nameserver 192.168.1.1"), addresses: public_addresses(routes) };
+        let machine =
+            HostNetwork { resolvers: resolvers("nameserver 192.168.1.1"), addresses: public_addresses(routes) };
         let chains = chains(&network, &NetworkSettings { allow, ..Default::default() }, &machine);
         let address: Ipv4Addr = address.parse().unwrap();
         let verdict = |rule: &Rule| match rule {

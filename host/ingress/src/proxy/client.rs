@@ -26,7 +26,7 @@ use crate::Seat;
 /// The service's reply, or the ingress's own.
 type Body = Either<Incoming, Full<Bytes>>;
 
-pub(super) struct Client {
+pub(super) struct ClientConnection {
     ingress: Arc<Ingress>,
     address: HeaderValue,
     port: HeaderValue,
@@ -65,7 +65,7 @@ impl ForDaemon {
     }
 }
 
-impl Client {
+impl ClientConnection {
     pub fn new(ingress: Arc<Ingress>, peer: SocketAddr, seat: Arc<Seat>) -> Arc<Self> {
         let address = HeaderValue::try_from(peer.ip().to_canonical().to_string());
         let (address, port) = (address.unwrap_or(HeaderValue::from_static("unknown")), ingress.site.port.into());

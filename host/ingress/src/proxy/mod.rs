@@ -28,13 +28,13 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 
-use self::client::Client;
+use self::client::ClientConnection;
 use crate::listeners::{Connection, bind};
 use crate::{Listeners, tls};
 
 /// For a TLS handshake, and for a request's head, which also ends an idle connection. Nothing after it is timed.
-const LONGEST_GREETING: Duration = Duration::from_secs(75);
-const MOST_HEAD_BYTES: usize = 256 << 10;
+const GREETING_TIMEOUT: Duration = Duration::from_secs(75);
+const MAX_HEAD_BYTES: usize = 256 << 10;
 
 fn listen(address: SocketAddr) -> Result<TcpListener, Diagnostic> {
     bind(address).map_err(|cause| {
@@ -107,18 +107,22 @@ impl Listeners {
 
 impl Ingress {
     async fn greet(self: Arc<Self>, Connection { stream, peer, seat }: Connection) {
-        let client = Client::new(self.clone(), peer, seat);
+        let client = ClientConnection::new(self.clone(), peer, seat);
         let Some(tls) = &self.tls else { return self.converse(stream, client).await };
-        let handshake = tokio::time::timeout(LONGEST_GREETING, tls.accept(stream));
+        let handshake = tokio::time::timeout(GREETING_TIMEOUT, tls.accept(stream));
         if let Some(Ok(Ok(stream))) = self.closing.run_until_cancelled(handshake).await {
             self.converse(stream, client).await;
         }
     }
 
-    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, client: Arc<Client>) {
+    async fn converse(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        client: Arc<ClientConnection>,
+    ) {
         let service = service_fn(|request| client.clone().answer(request));
         let mut server = http1::Builder::new();
-        server.timer(TokioTimer::new()).header_read_timeout(LONGEST_GREETING).max_buf_size(MOST_HEAD_BYTES);
+        server.timer(TokioTimer::new()).header_read_timeout(GREETING_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
         let mut connection = std::pin::pin!(server.serve_connection(TokioIo::new(stream), service).with_upgrades());
         // A token of its own, since every poll of a shared one takes a lock that all connections would fight for.
         if self.closing.child_token().run_until_cancelled(connection.as_mut()).await.is_none() {

@@ -22,7 +22,7 @@ use crate::listeners::dial;
 /// More than hyper's own 100, which a service with many cookies can pass.
 const MAX_REPLY_HEADERS: usize = 256;
 
-const MOST_KEPT: usize = 8;
+const MAX_KEPT: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Upstreams(Mutex<Vec<(SocketAddr, SendRequest<Upload>)>>);
@@ -84,7 +84,7 @@ impl Upstreams {
     fn keep(&self, address: SocketAddr, sender: SendRequest<Upload>) {
         let mut kept = self.kept();
         kept.insert(0, (address, sender));
-        kept.truncate(MOST_KEPT);
+        kept.truncate(MAX_KEPT);
     }
 
     async fn send_and_keep(

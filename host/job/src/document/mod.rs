@@ -10,10 +10,10 @@ use serde_json::Value;
 use self::numbers::Reading;
 use crate::text;
 
-pub const MOST_BYTES: usize = 4 << 20;
-const MOST_DEPTH: usize = 64;
-const MOST_VALUES: usize = 200_000;
-const MOST_KEY_BYTES: usize = 1024;
+pub const MAX_BYTES: usize = 4 << 20;
+const MAX_DEPTH: usize = 64;
+const MAX_VALUES: usize = 200_000;
+const MAX_KEY_BYTES: usize = 1024;
 
 /// Why a file could not be read at all.
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -43,15 +43,15 @@ pub struct Document {
 #[derive(Debug)]
 enum Places {
     Json(String),
-    Yaml(yaml::Place),
+    Yaml(yaml::NodeSpan),
 }
 
 impl Document {
     /// The ending of `name` picks the format. Without a known one, the first character does.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, SyntaxError> {
-        if bytes.len() > MOST_BYTES {
+        if bytes.len() > MAX_BYTES {
             return Err(SyntaxError::of_file(
-                format!("the file is larger than the limit of {} MiB", MOST_BYTES >> 20),
+                format!("the file is larger than the limit of {} MiB", MAX_BYTES >> 20),
                 "keep data out of the definition: put it in an image or a resource",
             ));
         }
@@ -105,18 +105,18 @@ struct Tally {
 impl Tally {
     fn value(&mut self, depth: usize) -> Result<(), String> {
         self.values += 1;
-        if depth > MOST_DEPTH {
-            return Err(format!("values are nested deeper than the limit of {MOST_DEPTH}"));
+        if depth > MAX_DEPTH {
+            return Err(format!("values are nested deeper than the limit of {MAX_DEPTH}"));
         }
-        if self.values > MOST_VALUES {
-            return Err(format!("there are more values than the limit of {MOST_VALUES}"));
+        if self.values > MAX_VALUES {
+            return Err(format!("there are more values than the limit of {MAX_VALUES}"));
         }
         Ok(())
     }
 
     fn key(key: &str) -> Result<(), String> {
-        if key.len() > MOST_KEY_BYTES {
-            return Err(format!("a key is longer than the limit of {MOST_KEY_BYTES} bytes"));
+        if key.len() > MAX_KEY_BYTES {
+            return Err(format!("a key is longer than the limit of {MAX_KEY_BYTES} bytes"));
         }
         Ok(())
     }

@@ -5,17 +5,17 @@ use std::collections::HashMap;
 use saphyr_parser::{Event, Parser, ScalarStyle, Span, StrInput};
 use serde_json::{Map, Value};
 
-use super::{MOST_BYTES, MOST_DEPTH, SyntaxError, Tally, numbers};
+use super::{MAX_BYTES, MAX_DEPTH, SyntaxError, Tally, numbers};
 use crate::path::{Trail, segments};
 
 /// Where a value is written, and where its children are.
 #[derive(Debug)]
-pub(super) struct Place {
+pub(super) struct NodeSpan {
     position: (usize, usize),
-    children: HashMap<String, Place>,
+    children: HashMap<String, NodeSpan>,
 }
 
-impl Place {
+impl NodeSpan {
     pub(super) fn locate(&self, pointer: &str) -> (usize, usize) {
         let mut here = self;
         for segment in segments(pointer) {
@@ -26,7 +26,7 @@ impl Place {
     }
 }
 
-pub(super) fn parse(text: &str, tally: &mut Tally) -> Result<(Value, Place), SyntaxError> {
+pub(super) fn parse(text: &str, tally: &mut Tally) -> Result<(Value, NodeSpan), SyntaxError> {
     let mut builder = Builder { events: Parser::new_from_str(text), tally, anchors: HashMap::new(), copied_bytes: 0 };
     let mut document = None;
     loop {
@@ -70,7 +70,7 @@ impl<'a> Builder<'a> {
         event.map_err(|cause| {
             let span = Span::empty(*cause.marker());
             if cause.info().contains("recursion") {
-                return too_much(span)(format!("values are nested deeper than the limit of {MOST_DEPTH}"));
+                return too_much(span)(format!("values are nested deeper than the limit of {MAX_DEPTH}"));
             }
             let help = "indent with spaces, and quote text that holds `: ` or starts with `%`, `*` or `{`";
             error(span, format!("this is not YAML: {}", cause.info()), help)
@@ -83,9 +83,9 @@ impl<'a> Builder<'a> {
         span: Span,
         trail: &Trail<'_>,
         depth: usize,
-    ) -> Result<(Value, Place), SyntaxError> {
+    ) -> Result<(Value, NodeSpan), SyntaxError> {
         self.tally.value(depth).map_err(too_much(span))?;
-        let mut place = Place { position: position(span), children: HashMap::new() };
+        let mut place = NodeSpan { position: position(span), children: HashMap::new() };
         let (value, anchor) = match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let is_text = style != ScalarStyle::Plain || tag.is_some_and(|tag| tag.suffix == "str");
@@ -108,7 +108,7 @@ impl<'a> Builder<'a> {
         Ok((value, place))
     }
 
-    fn sequence(&mut self, place: &mut Place, trail: &Trail<'_>, depth: usize) -> Result<Value, SyntaxError> {
+    fn sequence(&mut self, place: &mut NodeSpan, trail: &Trail<'_>, depth: usize) -> Result<Value, SyntaxError> {
         let mut items = Vec::new();
         loop {
             let (event, span) = self.next()?;
@@ -121,7 +121,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn mapping(&mut self, place: &mut Place, trail: &Trail<'_>, depth: usize) -> Result<Value, SyntaxError> {
+    fn mapping(&mut self, place: &mut NodeSpan, trail: &Trail<'_>, depth: usize) -> Result<Value, SyntaxError> {
         let (mut map, mut merged) = (Map::new(), Vec::new());
         loop {
             let (key, style, key_span) = match self.next()? {
@@ -148,7 +148,7 @@ impl<'a> Builder<'a> {
             if map.insert(key.to_string(), value).is_some() {
                 self.tally.repeated(&key, || trail.pointer());
             }
-            place.children.insert(key.to_string(), Place { position: position(key_span), ..value_place });
+            place.children.insert(key.to_string(), NodeSpan { position: position(key_span), ..value_place });
         }
         for (key, value) in merged {
             map.entry(key).or_insert(value);
@@ -167,8 +167,8 @@ impl<'a> Builder<'a> {
             })?,
             _ => {}
         }
-        if self.copied_bytes > MOST_BYTES {
-            return Err(format!("aliases expand to more than the limit of {} MiB", MOST_BYTES >> 20));
+        if self.copied_bytes > MAX_BYTES {
+            return Err(format!("aliases expand to more than the limit of {} MiB", MAX_BYTES >> 20));
         }
         Ok(())
     }

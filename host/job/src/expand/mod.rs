@@ -9,7 +9,7 @@ mod tests;
 use berth_fields::MERGE_MARKERS;
 use serde_json::{Map, Value};
 
-use crate::document::{MOST_BYTES, numbers, parse_json};
+use crate::document::{MAX_BYTES, numbers, parse_json};
 use crate::literal::{Literal, Target, split_first};
 use crate::path::Trail;
 pub use preview::preview;
@@ -30,7 +30,7 @@ pub enum ExpandError {
     Unresolved(String),
     #[error("the marker at args{at} needs {wanted}")]
     Marker { at: String, wanted: &'static str },
-    #[error("the literals in `args` expand to more than the limit of {} MiB; pass large data in a volume", MOST_BYTES >> 20)]
+    #[error("the literals in `args` expand to more than the limit of {} MiB; pass large data in a volume", MAX_BYTES >> 20)]
     TooLarge,
 }
 
@@ -98,7 +98,7 @@ impl Expander<'_> {
             Found::Text(text) => text.len(),
             Found::Matches(matches) => matches.iter().map(|text| text.len() + 1).sum(),
         };
-        if self.added_bytes > MOST_BYTES { Err(ExpandError::TooLarge) } else { Ok(found) }
+        if self.added_bytes > MAX_BYTES { Err(ExpandError::TooLarge) } else { Ok(found) }
     }
 
     fn value(&mut self, value: &Value, trail: &Trail<'_>) -> Result<Value, ExpandError> {

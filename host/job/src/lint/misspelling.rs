@@ -39,7 +39,7 @@ impl<'a> Names<'a> {
         between_literals(text).flat_map(between_percent_signs).filter_map(|stretch| self.judge(stretch))
     }
 
-    fn judge(&self, Stretch { signs_before, inner, signs_after }: Stretch<'_>) -> Option<Misspelling> {
+    fn judge(&self, TimelineSpan { signs_before, inner, signs_after }: TimelineSpan<'_>) -> Option<Misspelling> {
         if signs_before >= 2 && signs_after >= 2 && inner.len() <= MAX_LITERAL_BYTES {
             let help = self.help_for(inner.trim());
             if let Some(help) = help {
@@ -152,20 +152,20 @@ fn between_literals(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Text with no percent sign in it, and the number of them on each side.
-struct Stretch<'a> {
+struct TimelineSpan<'a> {
     signs_before: usize,
     inner: &'a str,
     signs_after: usize,
 }
 
-fn between_percent_signs(mut text: &str) -> impl Iterator<Item = Stretch<'_>> {
+fn between_percent_signs(mut text: &str) -> impl Iterator<Item = TimelineSpan<'_>> {
     let leading_signs = |text: &str| text.bytes().take_while(|byte| *byte == b'%').count();
     std::iter::from_fn(move || {
         let signs_before = leading_signs(text);
         let rest = text.trim_start_matches('%');
         let (inner, after) = rest.split_at(rest.find('%').unwrap_or(rest.len()));
         text = after;
-        (!inner.is_empty()).then(|| Stretch { signs_before, inner, signs_after: leading_signs(after) })
+        (!inner.is_empty()).then(|| TimelineSpan { signs_before, inner, signs_after: leading_signs(after) })
     })
 }
 

@@ -12,7 +12,7 @@ use crate::literal::{self, OpPath, Target};
 use crate::path::{Trail, visit_texts};
 use crate::plan::Plan;
 
-const MOST_WARNINGS: usize = 100;
+const MAX_WARNINGS: usize = 100;
 
 /// `ports` holds, for each op, the ports written out in its definition; `may_expose`, whether it has or may get any.
 pub fn literals(definition: &Definition, plan: &Plan, ports: &[Vec<PortRange>], may_expose: &[bool]) -> Vec<Problem> {
@@ -59,7 +59,7 @@ struct Warnings(Vec<Problem>);
 impl Warnings {
     /// Takes messages with their help until the limit is reached. `trail` starts at the pointer `place`.
     fn add(&mut self, place: &str, trail: &Trail<'_>, found: impl Iterator<Item = (String, String)>) {
-        for (message, help) in found.take(MOST_WARNINGS.saturating_sub(self.0.len())) {
+        for (message, help) in found.take(MAX_WARNINGS.saturating_sub(self.0.len())) {
             self.0.push(Problem::warning(format!("{place}{}", trail.pointer()), message, help));
         }
     }

@@ -35,7 +35,7 @@ pub enum Skipped {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Phase {
+pub enum TurnPhase {
     #[default]
     Waiting,
     /// Ordered to start, once what it depends on in its stage is up.
@@ -48,7 +48,7 @@ pub enum Phase {
 /// Where one op stands.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Turn {
-    pub phase: Phase,
+    pub phase: TurnPhase,
     /// How often it has been started.
     pub attempts: u32,
     /// It starts again once it has stopped.
@@ -61,7 +61,7 @@ pub struct Turn {
 
 impl Turn {
     pub fn is_in_flight(self) -> bool {
-        matches!(self.phase, Phase::Running | Phase::Stopping)
+        matches!(self.phase, TurnPhase::Running | TurnPhase::Stopping)
     }
 }
 
@@ -117,14 +117,14 @@ impl Schedule {
 
     pub fn ended(&mut self, op: usize, failed: bool) {
         let again = self.turn(op).again;
-        let phase = if again { Phase::Due } else { Phase::Over };
+        let phase = if again { TurnPhase::Due } else { TurnPhase::Over };
         self.change(op, |turn| {
             *turn = Turn { phase, attempts: turn.attempts, was_up: turn.was_up && !again, ..Turn::default() }
         });
         let stops_with_it =
             |slot: &&mut Slot| slot.planned.stops_with_dependencies && slot.planned.depends_on.contains(&op);
         for Slot { turn, .. } in self.slots.iter_mut().filter(stops_with_it) {
-            turn.has_lost_dependency |= matches!(turn.phase, Phase::Waiting | Phase::Running);
+            turn.has_lost_dependency |= matches!(turn.phase, TurnPhase::Waiting | TurnPhase::Running);
         }
         if failed && !again {
             self.failed(op);
@@ -140,20 +140,20 @@ impl Schedule {
 
     /// An order. It does nothing to an op that is over.
     pub fn stop(&mut self, op: usize) {
-        self.change(op, |turn| (turn.is_asked_to_stop, turn.again) = (turn.phase != Phase::Over, false));
+        self.change(op, |turn| (turn.is_asked_to_stop, turn.again) = (turn.phase != TurnPhase::Over, false));
     }
 
     /// An order. The op starts once no other stage runs, and is not up again until it says so.
     pub fn restart(&mut self, op: usize) {
         self.change(op, |turn| match turn.is_in_flight() {
             true => (turn.is_asked_to_stop, turn.again) = (true, true),
-            false => *turn = Turn { phase: Phase::Due, attempts: turn.attempts, ..Turn::default() },
+            false => *turn = Turn { phase: TurnPhase::Due, attempts: turn.attempts, ..Turn::default() },
         });
         // After a move past a stage, an op that waits for that stage would hold this one up for ever.
         let Some(Planned { stage, depends_on, .. }) = self.slots.get(op).map(|slot| slot.planned.clone()) else {
             return;
         };
-        let is_waiting = |slot: &Slot| slot.turn.phase == Phase::Waiting;
+        let is_waiting = |slot: &Slot| slot.turn.phase == TurnPhase::Waiting;
         if self.slots.iter().any(|slot| is_waiting(slot) && slot.planned.stage < stage) {
             for other in depends_on {
                 if self.slots.get(other).is_some_and(|slot| is_waiting(slot) && slot.planned.stage == stage) {
@@ -173,25 +173,25 @@ impl Schedule {
     }
 
     pub fn is_done(&self) -> bool {
-        self.slots.iter().all(|slot| slot.turn.phase == Phase::Over)
+        self.slots.iter().all(|slot| slot.turn.phase == TurnPhase::Over)
     }
 
     /// The stage that runs, or is about to.
     pub fn stage(&self) -> Option<usize> {
         let rank = |slot: &Slot| match slot.turn.phase {
-            Phase::Running | Phase::Stopping => Some((0, slot.planned.stage)),
-            Phase::Due => Some((1, slot.planned.stage)),
-            Phase::Waiting => Some((2, slot.planned.stage)),
-            Phase::Over => None,
+            TurnPhase::Running | TurnPhase::Stopping => Some((0, slot.planned.stage)),
+            TurnPhase::Due => Some((1, slot.planned.stage)),
+            TurnPhase::Waiting => Some((2, slot.planned.stage)),
+            TurnPhase::Over => None,
         };
         self.slots.iter().filter_map(rank).min().map(|(_, stage)| stage)
     }
 
     /// The waiting ops that wait only for ops that have started: those of the present stage, or else of the next.
     pub fn next_in_turn(&self) -> impl Iterator<Item = usize> {
-        let waiting = || self.slots.iter().enumerate().filter(|(_, slot)| slot.turn.phase == Phase::Waiting);
+        let waiting = || self.slots.iter().enumerate().filter(|(_, slot)| slot.turn.phase == TurnPhase::Waiting);
         let stage = waiting().map(|(_, slot)| slot.planned.stage).min().filter(|_| self.halt.is_none());
-        let has_started = |op: &usize| self.turn(*op).phase != Phase::Waiting;
+        let has_started = |op: &usize| self.turn(*op).phase != TurnPhase::Waiting;
         let is_next =
             move |slot: &Slot| Some(slot.planned.stage) == stage && slot.planned.depends_on.iter().all(has_started);
         waiting().filter(move |(_, slot)| is_next(slot)).map(|(op, _)| op)
@@ -205,10 +205,9 @@ impl Schedule {
         let step =
             self.slots.iter().enumerate().find_map(|(op, slot)| self.step_for(op, slot, stage, is_restarting))?;
         match step {
-            Step::Start(op) => {
-                self.change(op, |turn| (turn.phase, turn.attempts) = (Phase::Running, turn.attempts.saturating_add(1)))
-            }
-            Step::Stop(op) => self.change(op, |turn| turn.phase = Phase::Stopping),
+            Step::Start(op) => self
+                .change(op, |turn| (turn.phase, turn.attempts) = (TurnPhase::Running, turn.attempts.saturating_add(1))),
+            Step::Stop(op) => self.change(op, |turn| turn.phase = TurnPhase::Stopping),
             Step::Skip(op, _) => self.ended(op, false),
         }
         Some(step)
@@ -223,17 +222,20 @@ impl Schedule {
     ) -> Option<Step> {
         // An order may move to a stage past one that has not run, and that one cannot be waited for.
         let is_awaited = |other: &&usize| {
-            turn.phase != Phase::Due || self.slots.get(**other).is_some_and(|slot| slot.planned.stage == planned.stage)
+            turn.phase != TurnPhase::Due
+                || self.slots.get(**other).is_some_and(|slot| slot.planned.stage == planned.stage)
         };
         let dependencies = || planned.depends_on.iter().filter(is_awaited).map(|other| (*other, self.turn(*other)));
         match (turn.phase, self.halt) {
-            (Phase::Running, Some(Skipped::FailedFast(_))) => Some(Step::Stop(op)),
-            (Phase::Running, None) => (turn.is_asked_to_stop || turn.has_lost_dependency).then_some(Step::Stop(op)),
-            (Phase::Waiting | Phase::Due, Some(cause)) => Some(Step::Skip(op, cause)),
-            (Phase::Waiting | Phase::Due, None) if turn.is_asked_to_stop => Some(Step::Skip(op, Skipped::Asked)),
-            (Phase::Due, None) if is_restarting => None,
-            (Phase::Waiting | Phase::Due, None) if planned.stage == stage => {
-                if let Some((other, _)) = dependencies().find(|(_, it)| it.phase == Phase::Over && !it.was_up) {
+            (TurnPhase::Running, Some(Skipped::FailedFast(_))) => Some(Step::Stop(op)),
+            (TurnPhase::Running, None) => (turn.is_asked_to_stop || turn.has_lost_dependency).then_some(Step::Stop(op)),
+            (TurnPhase::Waiting | TurnPhase::Due, Some(cause)) => Some(Step::Skip(op, cause)),
+            (TurnPhase::Waiting | TurnPhase::Due, None) if turn.is_asked_to_stop => {
+                Some(Step::Skip(op, Skipped::Asked))
+            }
+            (TurnPhase::Due, None) if is_restarting => None,
+            (TurnPhase::Waiting | TurnPhase::Due, None) if planned.stage == stage => {
+                if let Some((other, _)) = dependencies().find(|(_, it)| it.phase == TurnPhase::Over && !it.was_up) {
                     Some(Step::Skip(op, Skipped::NeverUp(other)))
                 } else if turn.has_lost_dependency {
                     Some(Step::Skip(op, Skipped::DependencyEnded))

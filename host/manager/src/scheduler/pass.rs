@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_job::history::What;
+use berth_job::history::HistoryKind;
 use berth_job::units::Size;
 use berth_runner::{Events, GpuClaim, JobNeeds, MachineLimits, Node};
 use berth_store::{Admission, AdmissionOutcome, GpuGrant, JobOrigin, LineEntry, Reservation};
@@ -225,7 +225,11 @@ impl<'a> Pass<'a> {
     fn announce_wait(&self, id: &str, shortage: Shortage, reason: &str) {
         let events = self.roster.get(id).and_then(|active| active.events.get().cloned());
         let events = events.unwrap_or_else(|| Events::unwatched().with_history(self.node.home.history(id)));
-        events.mark(None, if shortage == Shortage::Gpus { What::WaitingForGpus } else { What::Waiting }, reason);
+        events.mark(
+            None,
+            if shortage == Shortage::Gpus { HistoryKind::WaitingForGpus } else { HistoryKind::Waiting },
+            reason,
+        );
     }
 
     fn save_waits(&self) -> Result<()> {

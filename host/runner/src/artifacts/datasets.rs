@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use berth_cache::{
-    Content, Digest, DigestKind, FetchError, FetchErrorKind, Page, Remote, RemoteFile, Source, Want, fingerprint,
+    Content, Digest, DigestKind, FetchError, FetchErrorKind, FetchRequest, FileSource, ListingPage, Remote, RemoteFile,
+    fingerprint,
 };
 use berth_config::{FlashMlSettings, is_label};
 use berth_job::{Code, Diagnostic, quote};
@@ -109,7 +110,7 @@ impl Dataset {
                 [KIND].into_iter().chain(entries.iter().flat_map(|it| [&*it.path, &it.url, &it.integrity.value])),
             );
             let source = Arc::new(Listing { files, client: client.clone(), policy });
-            let want = Want { key, type_name: KIND.into(), name: name.clone(), source };
+            let want = FetchRequest { key, type_name: KIND.into(), name: name.clone(), source };
             planned.extend((!entries.is_empty()).then(|| PlannedResource {
                 want,
                 target: Some(format!("{FOLDER}/{name}")),
@@ -121,19 +122,19 @@ impl Dataset {
 }
 
 #[async_trait]
-impl Source for Listing {
+impl FileSource for Listing {
     fn plugin(&self) -> &str {
         KIND
     }
 
-    async fn page(&self, _: Option<&str>) -> berth_cache::Result<Page> {
+    async fn page(&self, _: Option<&str>) -> berth_cache::Result<ListingPage> {
         let file = |(path, remote): &(String, Arc<Remote>)| RemoteFile {
             path: path.clone(),
             content: Content::Remote(remote.clone()),
             archive: None,
         };
         let is_public = self.files.iter().all(|(_, remote)| remote.source.as_deref() == Some(&remote.url));
-        Ok(Page { files: self.files.iter().map(file).collect(), is_public, ..Page::default() })
+        Ok(ListingPage { files: self.files.iter().map(file).collect(), is_public, ..ListingPage::default() })
     }
 
     async fn authorize(&self, _: &str, request: Request) -> berth_cache::Result<Request> {

@@ -26,7 +26,7 @@ pub struct EvictionGoal {
     /// Then more, until this much is freed from this device.
     room: Option<(u64, u64)>,
     /// Or until what is left is no larger than this.
-    most_bytes: Option<u64>,
+    max_bytes: Option<u64>,
     is_dry_run: bool,
 }
 
@@ -97,7 +97,7 @@ impl ArtifactStore {
         if has_old || is_due || self.settings.max_size.is_some() {
             let goal = EvictionGoal {
                 used_before,
-                most_bytes: self.settings.max_size.map(|size| size.0),
+                max_bytes: self.settings.max_size.map(|size| size.0),
                 ..EvictionGoal::default()
             };
             self.evict(engine, &goal, &Keep { tree: spared.map(String::from), ..Keep::default() }).await?;
@@ -151,7 +151,7 @@ impl ArtifactStore {
             }
         }
         let wanted =
-            goal.room.map_or(0, |(bytes, _)| bytes).max(size.saturating_sub(goal.most_bytes.unwrap_or(u64::MAX)));
+            goal.room.map_or(0, |(bytes, _)| bytes).max(size.saturating_sub(goal.max_bytes.unwrap_or(u64::MAX)));
         let remove_leftovers = |sweep: &mut Sweep<'_>, before| match has_trees {
             true => block_in_place(|| sweep.remove_leftovers(before, keep)),
             false => Ok(0),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_cache::Want;
+use berth_cache::FetchRequest;
 use berth_fields::Reader;
 use berth_job::container::is_mount_path;
 use berth_job::{Diagnostic, Problem, json_path, quote};
@@ -13,7 +13,7 @@ const ENVELOPE: [&str; 3] = ["type", "target", "allowWrite"];
 
 #[derive(Clone)]
 pub struct PlannedResource {
-    pub want: Want,
+    pub want: FetchRequest,
     /// Absolute, with no empty or `.` part.
     pub target: Option<String>,
     pub is_writable: bool,
@@ -51,7 +51,7 @@ pub async fn plan(
             "add the folder in which the container should find the files",
         ));
     }
-    let want = Want {
+    let want = FetchRequest {
         key: source.key.clone(),
         name: findings.name.unwrap_or(type_name.clone()),
         type_name,

@@ -10,7 +10,7 @@ use berth_config::HealthSettings;
 use berth_job::units::Span;
 use berth_sandbox::{Failure, Probed, Target};
 
-pub use self::plan::{Check, plan};
+pub use self::plan::{PlannedCheck, plan};
 
 /// After a probe that the service answered, and that `took` this long. Probes keep it busy a fifth of the time at
 /// most, and a service that has `answered_for` long is noticed a thirtieth of that time late at most.
@@ -22,7 +22,7 @@ fn pause_after_answer(settings: &HealthSettings, took: Duration, answered_for: D
 /// ask, and fails if a start-up check can never pass.
 pub async fn watch(
     settings: &HealthSettings,
-    checks: &[Check],
+    checks: &[PlannedCheck],
     target: &Target,
     report: impl Fn(Result<(), String>),
 ) -> Result<(), Failure> {
@@ -45,7 +45,7 @@ pub async fn watch(
         .await;
     }
     report(Ok(()));
-    let continuous: Vec<Check> = checks.iter().filter(|check| check.is_continuous).cloned().collect();
+    let continuous: Vec<PlannedCheck> = checks.iter().filter(|check| check.is_continuous).cloned().collect();
     if continuous.is_empty() {
         return Ok(());
     }
@@ -56,7 +56,7 @@ pub async fn watch(
 }
 
 /// The checks in order, up to the first that fails.
-async fn round(checks: &[Check], target: &Target, limit: Span) -> Probed {
+async fn round(checks: &[PlannedCheck], target: &Target, limit: Span) -> Probed {
     let mut all = Probed { outcome: Ok(()), reached_service: false };
     for check in checks {
         let Probed { outcome, reached_service } = check.probe.probe(target.port(), limit).await;

@@ -8,7 +8,7 @@ use serde_json::Value;
 const ENVELOPE: [&str; 2] = ["type", "continuous"];
 
 #[derive(Clone)]
-pub struct Check {
+pub struct PlannedCheck {
     pub port: u16,
     pub type_name: String,
     pub probe: Probe,
@@ -18,7 +18,11 @@ pub struct Check {
 }
 
 /// The check is there if its plugin is. Places are relative to the spec.
-pub async fn plan(plugins: &Plugins, check: &HealthCheck, unresolved: Vec<String>) -> (Option<Check>, Vec<Problem>) {
+pub async fn plan(
+    plugins: &Plugins,
+    check: &HealthCheck,
+    unresolved: Vec<String>,
+) -> (Option<PlannedCheck>, Vec<Problem>) {
     let mut spec: Value = serde_json::from_str(&check.spec).unwrap_or_default();
     let (envelope, mut problems) = read_envelope(&spec, &unresolved);
     let Some((type_name, is_continuous)) = envelope else { return (None, problems) };
@@ -35,7 +39,10 @@ pub async fn plan(plugins: &Plugins, check: &HealthCheck, unresolved: Vec<String
         status_path: None,
     });
     problems.extend(findings.problems);
-    (Some(Check { port: check.port, type_name, probe, is_continuous, status_path: findings.status_path }), problems)
+    (
+        Some(PlannedCheck { port: check.port, type_name, probe, is_continuous, status_path: findings.status_path }),
+        problems,
+    )
 }
 
 fn read_envelope(spec: &Value, unresolved: &[String]) -> (Option<(String, bool)>, Vec<Problem>) {

@@ -11,7 +11,7 @@ use berth_config::{Config, ImagePattern};
 use berth_engine::{Engine, EngineError, LocalImage, PullReport};
 use berth_job::container::RegistryLogin;
 use berth_job::event::{Event, Phase};
-use berth_job::history::What;
+use berth_job::history::HistoryKind;
 use berth_job::image::ImageRef;
 use berth_job::units::now_ms;
 use berth_job::{Code, Diagnostic};
@@ -281,7 +281,7 @@ impl ImageFetch<'_> {
         let pulled =
             engine.pull_image(self.image, login, |transfer| self.events.send(Event::Transfer { op, transfer }));
         let report = pulled.await.map_err(|error| self.for_requester(error))?;
-        self.events.mark(op, What::Pulled, self.image.short());
+        self.events.mark(op, HistoryKind::Pulled, self.image.short());
         let gone = || Diagnostic::new(Code::Failed, "the engine reported a pull, and does not have the image");
         let local = engine.find_image(self.image).await?.ok_or_else(gone)?;
         if is_ours || prior != Some(&local.id) {

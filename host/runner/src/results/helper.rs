@@ -19,8 +19,8 @@ use super::protocol::{HelperReport, Task};
 /// A pattern may use this much CPU time, and [`ALLOWANCE_PER_BYTE`] for the log that it has read.
 const ALLOWANCE: Duration = Duration::from_secs(2);
 const ALLOWANCE_PER_BYTE: Duration = Duration::from_micros(2);
-const MOST_MEMORY_BYTES: u64 = 1 << 30;
-const MOST_BATCH_BYTES: usize = 1 << 20;
+const MAX_MEMORY_BYTES: u64 = 1 << 30;
+const MAX_BATCH_BYTES: usize = 1 << 20;
 
 struct Search {
     pattern: Pattern,
@@ -33,7 +33,7 @@ struct Search {
 /// Reads a task on standard input, and reports on standard output.
 pub fn serve() -> io::Result<()> {
     limit(Resource::Core, 0)?;
-    limit(Resource::As, MOST_MEMORY_BYTES)?;
+    limit(Resource::As, MAX_MEMORY_BYTES)?;
     // When the machine runs out of memory, the kernel should take this process and not the node.
     std::fs::write("/proc/self/oom_score_adj", "1000").ok();
     let mut input = io::stdin().lines();
@@ -86,7 +86,7 @@ fn report(report: &HelperReport) -> io::Result<()> {
 
 fn next_batch(reader: &mut LineReader, is_complete: bool) -> io::Result<Vec<(Stream, String)>> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
-    while bytes < MOST_BATCH_BYTES
+    while bytes < MAX_BATCH_BYTES
         && let Some(chunk) = reader.next_lines(is_complete)?
     {
         bytes += chunk.bytes.len() + size_of::<(Stream, String)>();

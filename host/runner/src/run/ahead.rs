@@ -16,7 +16,7 @@ use super::background::Pending;
 use super::context::Run;
 
 /// Containers that wait at one time.
-const MOST_AHEAD: usize = 8;
+const MAX_AHEAD: usize = 8;
 
 pub(super) enum Ahead {
     Begun {
@@ -61,7 +61,7 @@ impl Run {
     /// For ops that are next in turn. Those that are known already are passed over.
     pub(super) fn create_ahead(self: &Arc<Self>, ops: impl Iterator<Item = usize>) {
         let mut all = self.ahead.lock();
-        let room = MOST_AHEAD.saturating_sub(all.values().filter(|it| matches!(it, Ahead::Begun { .. })).count());
+        let room = MAX_AHEAD.saturating_sub(all.values().filter(|it| matches!(it, Ahead::Begun { .. })).count());
         let has_image = |op: &usize| self.job.ops.get(*op).is_some_and(|op| op.has_image);
         let new: Vec<usize> = ops.filter(|op| !all.contains_key(op)).filter(has_image).take(room).collect();
         for op in new {

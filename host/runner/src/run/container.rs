@@ -27,7 +27,7 @@ use super::start::{Prepared, Starter, explain_exit, failed, stopped_early};
 
 /// Doubles with each quick failure, as Docker's does.
 const FIRST_RESTART_DELAY: Duration = Duration::from_millis(100);
-const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(60);
+const MAX_RESTART_DELAY: Duration = Duration::from_secs(60);
 /// A run this long resets the delay.
 const STEADY_RUN: Duration = Duration::from_secs(10);
 /// The exit code after SIGKILL.
@@ -165,7 +165,7 @@ impl Supervised {
                 self.announce(Phase::Restarting { count: restarts, exit_code: code });
                 delay = if began.elapsed() < STEADY_RUN { delay } else { FIRST_RESTART_DELAY };
                 if self.stop.run_until_cancelled(tokio::time::sleep(delay)).await.is_some() {
-                    delay = (delay * 2).min(LONGEST_RESTART_DELAY);
+                    delay = (delay * 2).min(MAX_RESTART_DELAY);
                     run.retry
                         .call(|| self.engine().wait_until_restartable(id))
                         .await

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use berth_job::schedule::{Phase, Schedule, Turn};
+use berth_job::schedule::{Schedule, Turn, TurnPhase};
 use berth_job::state::{OpState, Outcome};
 use berth_job::{Code, Diagnostic};
 use serde::Serialize;
@@ -85,12 +85,12 @@ pub struct RunningOp {
 
 fn progress(state: &OpState, turn: Turn, is_current: bool, has_container: bool) -> OpProgress {
     match (turn.phase, state.outcome) {
-        _ if turn.again || turn.phase == Phase::Due => OpProgress::Restarting,
-        (Phase::Waiting, _) if is_current => OpProgress::Waiting,
-        (Phase::Waiting, _) => OpProgress::Init,
-        (Phase::Stopping, _) => OpProgress::Stopping,
-        (Phase::Running, _) if has_container || state.diagnostics.state.is_some() => OpProgress::Running,
-        (Phase::Running, _) => OpProgress::Starting,
+        _ if turn.again || turn.phase == TurnPhase::Due => OpProgress::Restarting,
+        (TurnPhase::Waiting, _) if is_current => OpProgress::Waiting,
+        (TurnPhase::Waiting, _) => OpProgress::Init,
+        (TurnPhase::Stopping, _) => OpProgress::Stopping,
+        (TurnPhase::Running, _) if has_container || state.diagnostics.state.is_some() => OpProgress::Running,
+        (TurnPhase::Running, _) => OpProgress::Starting,
         (_, Some(Outcome::Stopped)) => OpProgress::Stopped,
         _ if state.errors.is_empty() && state.diagnostics.state.is_some() => OpProgress::Finished,
         (_, Some(Outcome::Succeeded)) => OpProgress::Finished,
@@ -151,10 +151,12 @@ impl RunHandle {
                 _ if schedule.is_halted() => return Err(SteerError::Stopping),
                 Steer::Move if is_active => return Err(SteerError::GroupActive),
                 Steer::Move => current.into_iter().for_each(|op| schedule.stop(op)),
-                Steer::Stop if ops.iter().all(|op| schedule.turn(*op).phase == Phase::Over) => return Ok(()),
+                Steer::Stop if ops.iter().all(|op| schedule.turn(*op).phase == TurnPhase::Over) => return Ok(()),
                 _ if !is_active => return Err(SteerError::GroupNotActive),
                 _ if op.is_some() && turn.again => return Err(SteerError::Restarting),
-                Steer::Restart if op.is_some() && turn.phase == Phase::Stopping => return Err(SteerError::Stopping),
+                Steer::Restart if op.is_some() && turn.phase == TurnPhase::Stopping => {
+                    return Err(SteerError::Stopping);
+                }
                 _ => {}
             }
             for op in ops {

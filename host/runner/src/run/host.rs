@@ -29,7 +29,7 @@ use super::state::ResumeState;
 use crate::PlannedResource;
 use crate::logs::{OpLog, Position};
 
-const MOST_RUNNING_CONTAINERS: usize = 64;
+const MAX_RUNNING_CONTAINERS: usize = 64;
 
 /// What the op's containers get without asking, since its `check` declared it.
 pub(super) struct Provisions {
@@ -206,8 +206,8 @@ impl OpHost {
         if let Some(known) = containers.get(name) {
             return Ok(known.clone());
         }
-        if self.supervisors.len() >= MOST_RUNNING_CONTAINERS {
-            let message = format!("an op may run at most {MOST_RUNNING_CONTAINERS} containers at once");
+        if self.supervisors.len() >= MAX_RUNNING_CONTAINERS {
+            let message = format!("an op may run at most {MAX_RUNNING_CONTAINERS} containers at once");
             return Err(Failure::new(FailureKind::Denied, message));
         }
         if let Some(tunnel) =

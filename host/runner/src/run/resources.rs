@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_cache::{FetchError, Fetched};
 use berth_engine::Mount;
-use berth_job::history::What;
+use berth_job::history::HistoryKind;
 use berth_job::state::{ErrorEvent, OpError};
 use berth_store::Tree;
 use parking_lot::Mutex;
@@ -35,9 +35,9 @@ impl JobResources {
         let JobScope { node, events, .. } = &self.scope;
         let cell = self.fetched.lock().entry(want.key.clone()).or_default().clone();
         let fetch = || async {
-            events.mark(Some(op), What::Fetching, &want.name);
+            events.mark(Some(op), HistoryKind::Fetching, &want.name);
             let fetched = node.artifacts.cache.fetch(want.clone(), self.owner(op)).await?;
-            events.mark(Some(op), What::Fetched, &want.name);
+            events.mark(Some(op), HistoryKind::Fetched, &want.name);
             Ok(fetched)
         };
         let failed = |error: FetchError| {

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::context::Run;
 use crate::Published;
-use crate::health::{self, Check};
+use crate::health::{self, PlannedCheck};
 
 /// A container that is exiting loses its addresses before the engine says that it has exited.
 const EXITING: Duration = Duration::from_secs(1);
@@ -44,7 +44,7 @@ pub(super) struct Entry {
     pub id: String,
     /// Only the op's first entry has one.
     pub deployment_id: Option<String>,
-    pub checks: Vec<Check>,
+    pub checks: Vec<PlannedCheck>,
     state: Mutex<State>,
 }
 
@@ -84,12 +84,13 @@ impl Service {
         run: &Arc<Run>,
         op: usize,
         exposed: impl Iterator<Item = Exposed>,
-        checks: &[Check],
+        checks: &[PlannedCheck],
         was_up: bool,
         reporter: mpsc::UnboundedSender<OpReport>,
     ) -> Arc<Self> {
         let entry = |(position, exposed): (usize, Exposed)| {
-            let checks: Vec<Check> = checks.iter().filter(|it| it.port == exposed.ports.first).cloned().collect();
+            let checks: Vec<PlannedCheck> =
+                checks.iter().filter(|it| it.port == exposed.ports.first).cloned().collect();
             let holding_up = (!checks.is_empty() && !was_up).then(|| "no probe has had an answer".into());
             let (id, deployment_id) = (run.url_id(op, exposed), run.deployment_url_id(op).filter(|_| position == 0));
             Entry { exposed, id, deployment_id, checks, state: Mutex::new(State { holding_up, ..State::default() }) }

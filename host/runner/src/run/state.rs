@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use berth_engine::LocalImage;
 use berth_job::event::Event;
-use berth_job::history::What;
+use berth_job::history::HistoryKind;
 use berth_job::schedule::Schedule;
 use berth_job::state::{EarlyEnd, FlowState, JobPhase, OpState, Outcome};
 use berth_job::units::now_ms;
@@ -188,7 +188,7 @@ impl JobState {
             flow.finish(&ops, early, end_time);
             flow.enter(next_phase);
             // This comes first, so that one who finds the job ended has all of its history.
-            self.events.mark(None, What::Ended, flow.outcome.map_or("", Outcome::name));
+            self.events.mark(None, HistoryKind::Ended, flow.outcome.map_or("", Outcome::name));
             if let Err(cause) = self.store.save_flow(&flow) {
                 flow.errors.push(format!("the job's end was not recorded: {cause}"));
                 flow.finish(&ops, early, now_ms());

@@ -20,7 +20,7 @@ use super::service::{Entry, Service};
 use crate::images::{ImageFetch, Requester};
 
 const RESTART_DELAYS: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(60);
-const MOST_LAST_WORDS_BYTES: usize = 400;
+const MAX_LAST_WORDS_BYTES: usize = 400;
 
 /// The client's script writes these into a configuration file, so a job's text must not be able to end a value there.
 fn is_plain(character: char) -> bool {
@@ -156,7 +156,7 @@ async fn last_words(mut output: berth_engine::Output) -> String {
     let mut tail = Vec::new();
     while let Some(Ok((_, bytes))) = output.next().await {
         tail.extend_from_slice(&bytes);
-        tail.drain(..tail.len().saturating_sub(MOST_LAST_WORDS_BYTES));
+        tail.drain(..tail.len().saturating_sub(MAX_LAST_WORDS_BYTES));
     }
     String::from_utf8_lossy(&tail).trim().lines().last().map(|line| format!(": {line}")).unwrap_or_default()
 }

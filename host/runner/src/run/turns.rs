@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::report::OpReport;
 use berth_job::quote;
-use berth_job::schedule::{Phase, Skipped, Step};
+use berth_job::schedule::{Skipped, Step, TurnPhase};
 use berth_job::state::{EarlyEnd, ErrorEvent, JobPhase, OpError, OpState, Outcome, Status};
 use berth_job::units::now_ms;
 use futures_util::FutureExt;
@@ -124,10 +124,10 @@ fn left_in_flight(run: &Run) -> Vec<(usize, bool)> {
             schedule.up(index);
         }
         match turn.phase {
-            Phase::Over if state.is_failure() && turn.attempts > 0 => schedule.failed(index),
+            TurnPhase::Over if state.is_failure() && turn.attempts > 0 => schedule.failed(index),
             _ if !turn.is_in_flight() => {}
             _ if state.outcome.is_some() => schedule.ended(index, state.is_failure()),
-            phase => left.push((index, phase == Phase::Stopping)),
+            phase => left.push((index, phase == TurnPhase::Stopping)),
         }
     }
     left

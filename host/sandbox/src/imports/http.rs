@@ -13,7 +13,7 @@ use crate::call::{Access, Call};
 use crate::provider::VendorClock;
 use crate::{Failure, FailureKind, Plugin};
 
-const MOST_IN_FLIGHT: usize = 8;
+const MAX_IN_FLIGHT: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Outlet {
@@ -35,13 +35,13 @@ impl Outlet {
             plugin: plugin.clone(),
             access,
             log: log.clone(),
-            turns: Arc::new(Semaphore::new(MOST_IN_FLIGHT)),
+            turns: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
             held_replies,
             vendor_clock: None,
         }
     }
 
-    pub(super) fn most_bytes(&self) -> usize {
+    pub(super) fn max_bytes(&self) -> usize {
         self.plugin.config.limits.reply.as_usize()
     }
 
@@ -56,10 +56,10 @@ impl Outlet {
             let message = format!("{plugin} may not use the network while it describes itself, checks input or probes");
             return Err(Failure::new(FailureKind::Denied, message));
         }
-        let hop = |request| plugin.outside.send_once(&plugin.policy, request);
+        let hop = |request| plugin.services.send_once(&plugin.policy, request);
         // Half, so that a silent server is reported as that and not as a slow plugin.
         let (origin, limit) = (berth_net::origin(&request.url), Span(plugin.config.limits.call_timeout.0 / 2));
-        let wanted = range_end(&request).filter(|bytes| *bytes <= self.most_bytes());
+        let wanted = range_end(&request).filter(|bytes| *bytes <= self.max_bytes());
         let exchange = async {
             let sent =
                 if follow_redirects { berth_net::follow_redirects(request, hop).await } else { hop(request).await };
@@ -68,7 +68,7 @@ impl Outlet {
                 clock.read_from(&response);
             }
             let Some(wanted) = wanted.filter(|_| response.status() == 200) else {
-                return response.body(self.most_bytes()).await.map(|body| (response, body));
+                return response.body(self.max_bytes()).await.map(|body| (response, body));
             };
             // The server ignores the range, and the rest may be gigabytes.
             let mut body = Vec::new();

@@ -12,7 +12,7 @@ use crate::bindings::berth::plugin::{ops, types};
 use crate::call::Call;
 use crate::{FailureKind, JobHost, Needs, Started};
 
-const MOST_NAME_BYTES: usize = 64;
+const MAX_NAME_BYTES: usize = 64;
 
 type Job = Resource<ops::Job>;
 
@@ -25,10 +25,10 @@ fn undeclared_volume(needs: &Needs, name: &str) -> Option<(FailureKind, String)>
 }
 
 fn objection(needs: &Needs, name: &str, spec: &ContainerSpec) -> Option<(FailureKind, String)> {
-    if !(1..=MOST_NAME_BYTES).contains(&name.len()) {
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
         return Some((
             FailureKind::Invalid,
-            format!("gave a container a name that is not 1 to {MOST_NAME_BYTES} bytes"),
+            format!("gave a container a name that is not 1 to {MAX_NAME_BYTES} bytes"),
         ));
     }
     if !needs.images.iter().any(|image| image.need.reference == spec.image) {

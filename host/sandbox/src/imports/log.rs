@@ -11,9 +11,9 @@ use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 use crate::bindings::berth::plugin::log::{Host, Level};
 use crate::call::Call;
 use crate::failure::Breach;
-use crate::{Outside, Plugin};
+use crate::{HostServices, Plugin};
 
-const MOST_SHOWN_BYTES: usize = 4096;
+const MAX_SHOWN_BYTES: usize = 4096;
 /// So that empty messages count too.
 const MESSAGE_BYTES: usize = 32;
 
@@ -22,7 +22,7 @@ pub(crate) struct PluginLog(Arc<Mutex<State>>);
 
 struct State {
     plugin: String,
-    outside: Arc<dyn Outside>,
+    services: Arc<dyn HostServices>,
     free_bytes: usize,
     last_error: Option<String>,
     secrets: Vec<String>,
@@ -33,7 +33,7 @@ impl PluginLog {
         let free_bytes = plugin.config.limits.log.as_usize();
         Self(Arc::new(Mutex::new(State {
             plugin: plugin.name.clone(),
-            outside: plugin.outside.clone(),
+            services: plugin.services.clone(),
             free_bytes,
             last_error: None,
             secrets: Vec::new(),
@@ -64,8 +64,8 @@ impl PluginLog {
 
     pub fn fit_to_show(&self, text: &str) -> String {
         let mut text = self.without_secrets(text);
-        if text.len() > MOST_SHOWN_BYTES {
-            text.truncate(text.floor_char_boundary(MOST_SHOWN_BYTES));
+        if text.len() > MAX_SHOWN_BYTES {
+            text.truncate(text.floor_char_boundary(MAX_SHOWN_BYTES));
             text.push('…');
         }
         text
@@ -79,7 +79,7 @@ impl PluginLog {
         // A traceback keeps its lines, but not in the node's log, where a line could pass for the node's own.
         let lines = self.fit_to_show(message.trim_end()).replace(|c: char| c.is_control() && c != '\n', " ");
         let (message, mut state) = (lines.replace('\n', " "), self.state());
-        state.outside.log(&lines);
+        state.services.log(&lines);
         let plugin = &state.plugin;
         match level {
             Level::Debug => tracing::debug!(target: "berth_plugin", plugin, "{message}"),

@@ -7,8 +7,8 @@ use crate::bindings::berth::plugin::memo::Host;
 use crate::call::{Access, Call};
 use parking_lot::Mutex;
 
-const MOST_ENTRIES: usize = 1024;
-const MOST_ENTRY_BYTES: usize = 16 << 10;
+const MAX_ENTRIES: usize = 1024;
+const MAX_ENTRY_BYTES: usize = 16 << 10;
 
 /// By scope and key.
 #[derive(Default)]
@@ -28,11 +28,11 @@ impl Host for Call {
     }
 
     fn set(&mut self, key: String, value: String, lifetime_ms: u64) -> wasmtime::Result<()> {
-        if self.access < Access::Grants || key.len() + value.len() > MOST_ENTRY_BYTES {
+        if self.access < Access::Grants || key.len() + value.len() > MAX_ENTRY_BYTES {
             return Ok(());
         }
         let mut entries = self.plugin.memo.0.lock();
-        if entries.len() >= MOST_ENTRIES {
+        if entries.len() >= MAX_ENTRIES {
             let oldest = entries.iter().min_by_key(|(_, entry)| entry.written).map(|(key, _)| key.clone());
             oldest.and_then(|oldest| entries.remove(&oldest));
         }

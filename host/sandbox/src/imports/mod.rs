@@ -1,6 +1,5 @@
 //! The host's side of each WIT import. Those that need no more than a line are here.
 
-pub(crate) mod chance;
 mod container_spec;
 pub(crate) mod http;
 mod job;
@@ -9,6 +8,7 @@ pub(crate) mod memo;
 mod op;
 pub(crate) mod port;
 mod probes;
+pub(crate) mod random;
 pub(crate) mod resources;
 mod secrets;
 mod wasi_http;

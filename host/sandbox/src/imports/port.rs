@@ -15,8 +15,8 @@ use super::http::wit_headers;
 use crate::bindings::berth::plugin::http::{Request, Response};
 use crate::{Failure, FailureKind, Port, Target};
 
-const MOST_READ_BYTES: usize = 64 << 10;
-const MOST_BODY_BYTES: usize = 1 << 20;
+const MAX_READ_BYTES: usize = 64 << 10;
+const MAX_BODY_BYTES: usize = 1 << 20;
 /// An engine's proxy hangs up well within this time when nothing listens behind it.
 const PROXY_HANG_UP: Duration = Duration::from_millis(300);
 
@@ -97,7 +97,7 @@ impl Port for Line {
     }
 
     async fn read(&mut self, number: usize, wait: Duration) -> Result<Option<Vec<u8>>, Failure> {
-        let mut bytes = Vec::with_capacity(MOST_READ_BYTES);
+        let mut bytes = Vec::with_capacity(MAX_READ_BYTES);
         let read = tokio::time::timeout(wait, self.connection(number)?.read_buf(&mut bytes)).await;
         match read {
             Ok(Err(cause)) => return Err(self.broken(cause)),
@@ -125,12 +125,12 @@ impl Port for Line {
             let (head, mut body) = sender.send_request(request).await?.into_parts();
             self.reached_service = true;
             let mut bytes = Vec::new();
-            while bytes.len() < MOST_BODY_BYTES
+            while bytes.len() < MAX_BODY_BYTES
                 && let Some(frame) = body.frame().await
             {
                 bytes.extend_from_slice(frame?.data_ref().map_or(&[], |data| &data[..]));
             }
-            bytes.truncate(MOST_BODY_BYTES);
+            bytes.truncate(MAX_BODY_BYTES);
             hyper::Result::Ok(Response {
                 status: head.status.as_u16(),
                 headers: wit_headers(&head.headers),

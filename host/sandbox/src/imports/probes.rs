@@ -10,7 +10,7 @@ use crate::call::Call;
 use crate::health::ProbeScope;
 use crate::{Failure, FailureKind};
 
-const MOST_CONNECTIONS: usize = 16;
+const MAX_CONNECTIONS: usize = 16;
 
 type Spec = Resource<probes::Spec>;
 type Port = Resource<probes::Port>;
@@ -31,8 +31,8 @@ impl Call {
     fn objection_to_dial(&mut self) -> Result<Option<types::Error>> {
         let dials = &mut self.probe_scope()?.dials;
         *dials += 1;
-        let refusal = || Failure::new(FailureKind::Denied, format!("a probe may connect {MOST_CONNECTIONS} times"));
-        Ok((*dials > MOST_CONNECTIONS).then(|| refusal().into()))
+        let refusal = || Failure::new(FailureKind::Denied, format!("a probe may connect {MAX_CONNECTIONS} times"));
+        Ok((*dials > MAX_CONNECTIONS).then(|| refusal().into()))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::bindings::berth::plugin::{http, resources as wit, types};
 use crate::call::Call;
 use crate::resource::SpecScope;
 
-const MOST_NAME_BYTES: usize = 300;
+const MAX_NAME_BYTES: usize = 300;
 
 #[derive(Default)]
 pub struct FileDraft {
@@ -73,7 +73,7 @@ impl wit::HostFindings for Call {
     }
 
     fn set_name(&mut self, _: Resource<wit::Findings>, mut name: String) -> Result<()> {
-        name.truncate(name.floor_char_boundary(MOST_NAME_BYTES));
+        name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
         self.spec_scope().map(|spec| spec.findings.name = Some(name))
     }
 

@@ -22,7 +22,7 @@ impl secrets::Host for Call {
                 .with_help("no secret is available while a plugin describes itself, checks input or probes")
                 .into())
         } else if granted.contains(&name) {
-            match self.plugin.outside.secret(&name) {
+            match self.plugin.services.secret(&name) {
                 Ok(secret) => Ok(secret.inspect(|secret| self.log.hide(secret))),
                 Err(cause) => Err(Failure::new(FailureKind::Unauthorized, cause).into()),
             }

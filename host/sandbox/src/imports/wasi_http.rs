@@ -12,8 +12,8 @@ use crate::bindings::berth::plugin::log::Level;
 type Completion = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
 /// A guest can start many requests at once, and each reply is held whole until the guest drops it.
-pub(super) fn reply_budget(most_bytes: usize) -> Semaphore {
-    Semaphore::new(most_bytes.saturating_mul(4).min(Semaphore::MAX_PERMITS))
+pub(super) fn reply_budget(max_bytes: usize) -> Semaphore {
+    Semaphore::new(max_bytes.saturating_mul(4).min(Semaphore::MAX_PERMITS))
 }
 
 impl Outlet {
@@ -25,7 +25,7 @@ impl Outlet {
         }
         let _turn = self.turns.acquire().await;
         let body =
-            Limited::new(body, self.most_bytes()).collect().await.map_err(|_| Error::HttpRequestBodySize(None))?;
+            Limited::new(body, self.max_bytes()).collect().await.map_err(|_| Error::HttpRequestBodySize(None))?;
         let request =
             Request { method: head.method, headers: head.headers, body: body.to_bytes(), ..Request::get(url) };
         let (reply, body) = self.exchange(request, false).await.map_err(|failure| {

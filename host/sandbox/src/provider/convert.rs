@@ -4,13 +4,13 @@ use super::{Cuda, Handle, Item, ItemKind, Offer, Order, Query, Status};
 use crate::bindings::berth::plugin::machines as wit;
 use crate::imports::log::PluginLog;
 
-const MOST_WORD_BYTES: usize = 256;
+const MAX_WORD_BYTES: usize = 256;
 
 /// The error completes "the plugin gave".
 type Checked<T> = Result<T, &'static str>;
 
 pub(super) fn id(text: String) -> Checked<String> {
-    let is_fit = (1..=MOST_WORD_BYTES).contains(&text.len()) && !text.contains(char::is_control);
+    let is_fit = (1..=MAX_WORD_BYTES).contains(&text.len()) && !text.contains(char::is_control);
     is_fit.then_some(text).ok_or("an id that is not 1 to 256 bytes on one line")
 }
 
@@ -19,7 +19,7 @@ fn price(price: f64) -> Checked<f64> {
 }
 
 fn word(mut text: String) -> String {
-    text.truncate(text.floor_char_boundary(MOST_WORD_BYTES));
+    text.truncate(text.floor_char_boundary(MAX_WORD_BYTES));
     text
 }
 

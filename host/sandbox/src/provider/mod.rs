@@ -13,10 +13,10 @@ use crate::bindings::exports::berth::plugin::provider::{Guest, GuestIndices};
 use crate::call::{Access, Call};
 use crate::{Failure, FailureKind, Plugin};
 
-const MOST_PAGES: usize = 1000;
-const MOST_ITEMS: usize = 100_000;
+const MAX_PAGES: usize = 1000;
+const MAX_ITEMS: usize = 100_000;
 /// A shorter value, such as `1`, is no secret, and hiding it would garble every message.
-const SHORTEST_SECRET: usize = 8;
+const MIN_SECRET_LENGTH: usize = 8;
 
 #[derive(Clone)]
 pub struct Provider {
@@ -66,7 +66,7 @@ impl Provider {
 
     /// Keeps these out of all that the plugin says, since a vendor may echo a machine's environment.
     pub fn hiding<'a>(&self, secrets: impl IntoIterator<Item = &'a String>) -> Self {
-        let hidden = secrets.into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET).cloned().collect();
+        let hidden = secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_LENGTH).cloned().collect();
         Self { plugin: self.plugin.clone(), hidden, clock: self.clock.clone() }
     }
 
@@ -140,9 +140,9 @@ where
         let (items, next) = page(cursor).await?;
         all.extend(items);
         cursor = match next {
-            _ if all.len() > MOST_ITEMS => return Ok(None),
+            _ if all.len() > MAX_ITEMS => return Ok(None),
             None => return Ok(Some(all)),
-            Some(next) if seen.insert(berth_cache::fingerprint([&next])) && seen.len() < MOST_PAGES => Some(next),
+            Some(next) if seen.insert(berth_cache::fingerprint([&next])) && seen.len() < MAX_PAGES => Some(next),
             Some(_) => return Ok(None),
         };
     }

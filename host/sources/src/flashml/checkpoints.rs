@@ -21,8 +21,8 @@ const FOLDER: &str = "out/ckpt";
 /// A file that is not JSON counts as whole once a running task has left it alone for this long.
 const SETTLING: Duration = Duration::from_secs(2);
 /// Of the newest ones, which is enough to pass over those that are not whole yet.
-const MOST_LOOKED_AT: usize = 4;
-const MOST_BYTES: u64 = 4 << 30;
+const MAX_LOOKED_AT: usize = 4;
+const MAX_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Default)]
 pub(super) struct Relayed {
@@ -75,7 +75,7 @@ fn steps(folder: &Folder) -> Result<Vec<(u64, String)>> {
         let step = name.strip_prefix("step-").and_then(|rest| rest.strip_suffix(".json")?.parse::<u64>().ok());
         newest.extend(step.map(|step| (step, name.to_owned())));
         newest.sort_unstable_by(|a, b| b.cmp(a));
-        newest.truncate(MOST_LOOKED_AT);
+        newest.truncate(MAX_LOOKED_AT);
         Ok(())
     })?;
     Ok(newest)
@@ -180,8 +180,8 @@ fn newest_after(sent: Option<Version>, folder: &Folder, writer: Writer) -> Resul
         }
         let has_settled = writer == Writer::Running && version.modified.elapsed().is_ok_and(|age| age > SETTLING);
         // A sparse file may be endless, and cost its task nothing.
-        let is_whole = || is_whole_json((&file).take(MOST_BYTES)).unwrap_or(position > 0 || has_settled);
-        if version.size <= MOST_BYTES && (writer == Writer::Finished || is_whole()) {
+        let is_whole = || is_whole_json((&file).take(MAX_BYTES)).unwrap_or(position > 0 || has_settled);
+        if version.size <= MAX_BYTES && (writer == Writer::Finished || is_whole()) {
             return Ok(file.rewind().map(|()| Some((version, name, file)))?);
         }
     }

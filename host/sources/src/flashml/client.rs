@@ -22,10 +22,10 @@ use tokio_util::io::ReaderStream;
 
 use crate::{Result, SourceError};
 
-const LONGEST_CALL: Duration = Duration::from_secs(15);
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// In a transfer.
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
-const MOST_REPLY_BYTES: usize = 32 << 20;
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_REPLY_BYTES: usize = 32 << 20;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -126,7 +126,7 @@ impl Api {
     }
 
     async fn read(&self, mut response: Response) -> Result<Reply> {
-        let body = response.body(MOST_REPLY_BYTES).await.map_err(failed)?;
+        let body = response.body(MAX_REPLY_BYTES).await.map_err(failed)?;
         let body = serde_json::from_slice(&body).unwrap_or_default();
         Ok(Reply { status: response.status().as_u16(), body, from: self.name.clone() })
     }
@@ -136,7 +136,7 @@ impl Api {
             request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
             request.body = body.to_string().into();
         }
-        let response = self.client.send_once(&self.policy, request.with_timeout(Timeout::Total(LONGEST_CALL))).await;
+        let response = self.client.send_once(&self.policy, request.with_timeout(Timeout::Total(CALL_TIMEOUT))).await;
         self.read(response.map_err(failed)?).await
     }
 
@@ -147,7 +147,7 @@ impl Api {
     fn artifact(&self, method: Method, key: &str) -> Result<Request> {
         Ok(self
             .request(method, ["artifacts"].into_iter().chain(key.split('/')))?
-            .with_timeout(Timeout::Stall(LONGEST_SILENCE)))
+            .with_timeout(Timeout::Stall(SILENCE_TIMEOUT)))
     }
 
     pub async fn download(&self, key: &str, to: &Path, most: Size) -> Result<Part> {

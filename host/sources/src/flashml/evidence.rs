@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_engine::Exit;
 use berth_engine::gpu::Meter;
-use berth_job::history::{Note, What};
+use berth_job::history::{HistoryKind, Note};
 use berth_job::state::OpState;
 use berth_job::units::now_ms;
 use berth_manager::ActiveJob;
@@ -37,7 +37,7 @@ fn percent(share: f64) -> Option<f64> {
 pub(super) fn container_start(node: &Node, job: &ActiveJob) -> i64 {
     let mut history = Reader::new(node.home.history(&job.id));
     let mut notes = std::iter::from_fn(|| history.read::<Note>());
-    notes.find(|note| note.what == What::Running).map_or_else(now_ms, |note| note.time)
+    notes.find(|note| note.what == HistoryKind::Running).map_or_else(now_ms, |note| note.time)
 }
 
 /// Measures a task whose container started at `start`. The GPUs' mean covers only the time that this process watched.

@@ -18,8 +18,8 @@ use rustix::io::Errno;
 use super::lease::{Lease, refuse};
 use crate::Result;
 
-const MOST_DEPTH: usize = 64;
-const MOST_OUTPUTS: usize = 20_000;
+const MAX_DEPTH: usize = 64;
+const MAX_OUTPUTS: usize = 20_000;
 
 #[derive(Clone)]
 pub(super) struct Folder(pub PathBuf);
@@ -41,8 +41,8 @@ pub(super) fn is_file(found: &Stat) -> bool {
 }
 
 fn walk_from(folder: &OwnedFd, path: &Path, visit: &mut dyn FnMut(&Path, &Stat) -> Result<()>) -> Result<()> {
-    if path.components().count() > MOST_DEPTH {
-        return refuse(format!("the task has nested its folders over {MOST_DEPTH} deep"));
+    if path.components().count() > MAX_DEPTH {
+        return refuse(format!("the task has nested its folders over {MAX_DEPTH} deep"));
     }
     for entry in Dir::read_from(folder).map_err(io::Error::from)? {
         let Some(entry) = unless_gone(entry)? else { break };
@@ -100,9 +100,7 @@ impl Folder {
                 _ if bytes > most.0 => {
                     refuse(format!("out/ holds more than this node's `flashml.max-output` of {most}"))
                 }
-                _ if paths.len() == MOST_OUTPUTS => {
-                    refuse("out/ holds more than 20,000 files; pack them in an archive")
-                }
+                _ if paths.len() == MAX_OUTPUTS => refuse("out/ holds more than 20,000 files; pack them in an archive"),
                 None => refuse(format!("the name out/{:.200} is not UTF-8", path.display())),
                 Some(path) => {
                     paths.push(path.to_owned());

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::client::Api;
 use crate::{Result, SourceError};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
+const MAX_WAIT: Duration = Duration::from_secs(15 * 60);
 
 pub struct Login(Api);
 
@@ -62,7 +62,7 @@ impl Login {
 
     pub async fn await_token(&self, code: &DeviceCode) -> Result<SecretString> {
         let (began, mut interval) = (Instant::now(), code.interval);
-        while began.elapsed() < LONGEST_WAIT {
+        while began.elapsed() < MAX_WAIT {
             tokio::time::sleep(Duration::from_secs_f64(interval.unwrap_or(5.0).clamp(1.0, 30.0))).await;
             let answer = match self.0.post(&["device", "token"], Some(&json!({"device_code": code.device_code}))).await
             {

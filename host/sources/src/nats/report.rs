@@ -18,7 +18,7 @@ use crate::source::{Attempt, Settlement};
 use crate::{Result, SourceError};
 
 /// A job that prints fast changes without end.
-const LEAST_PAUSE: Duration = Duration::from_millis(250);
+const MIN_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Serialize, Deserialize)]
 pub enum Outcome {
@@ -77,7 +77,7 @@ impl FleetSource {
         let mut changes = job.changes();
         let mut last = None;
         loop {
-            tokio::time::sleep(LEAST_PAUSE).await;
+            tokio::time::sleep(MIN_PAUSE).await;
             changes.mark_unchanged();
             if self.send_progress(delivery, node, &mut last).await.is_ok() {
                 changes.changed().await.ok();

@@ -2,7 +2,7 @@
 
 use berth_job::Code;
 use berth_net::Login;
-use berth_plugins::{self as plugins, Choices, Fetched, Proposal, Report};
+use berth_plugins::{self as plugins, Choices, Fetched, PluginReport, Proposal};
 use berth_sandbox::State;
 use berth_store::Store;
 use serde_json::json;
@@ -10,14 +10,14 @@ use serde_json::json;
 use super::describe::offer;
 use super::sandbox;
 use crate::args::{AddPlugin, Global};
-use crate::display::{Progress, counted, print_error_stream, report};
+use crate::display::{Spinner, counted, print_error_stream, report};
 use crate::exit::Exit;
 use crate::prompt;
 use crate::setup::{self, Setup};
 use berth_job::Diagnostic;
 
 async fn fetch(setup: &Setup, source: &str, login: Option<&Login>) -> Result<Fetched, Diagnostic> {
-    let progress = plugins::is_remote(source).then(|| Progress::start("fetching the plugin"));
+    let progress = plugins::is_remote(source).then(|| Spinner::start("fetching the plugin"));
     let on_progress = |done, total| progress.iter().for_each(|progress| progress.set_bytes(done, total));
     let fetched = plugins::fetch(&setup.client, source, login, on_progress).await;
     fetched.map_err(|error| if progress.is_some() { error.with_code(Code::Failed) } else { error })
@@ -39,10 +39,10 @@ pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Diagnosti
         settings: options.set.clone(),
         unset: options.unset.clone(),
     };
-    let progress = Progress::start("compiling the plugin");
+    let progress = Spinner::start("compiling the plugin");
     let proposal = Proposal::new(&setup.home, &installed, fetched, choices).await?;
     drop(progress);
-    let described = Report::of(&proposal.name, &proposal.config, Ok(&proposal.plugin));
+    let described = PluginReport::of(&proposal.name, &proposal.config, Ok(&proposal.plugin));
     print_error_stream(&offer(&described, &proposal));
     if !options.yes && !prompt::confirm("Add it, with these grants?")? {
         return Err(Diagnostic::invalid("the plugin was not added", "nothing was changed").with_code(Code::Failed));
@@ -68,7 +68,7 @@ async fn fetch_missing(global: &Global, setup: &Setup, login: Option<&Login>) ->
             fetched.push(&entry.name);
         }
     }
-    let progress = (!fetched.is_empty()).then(|| Progress::start("compiling"));
+    let progress = (!fetched.is_empty()).then(|| Spinner::start("compiling"));
     setup.plugins().await?;
     drop(progress);
     let text = match fetched.len() {

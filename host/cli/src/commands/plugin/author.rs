@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{open, sandbox};
 use crate::args::{Global, NewPlugin};
-use crate::display::{Progress, report};
+use crate::display::{Spinner, report};
 use crate::exit::Exit;
 use berth_job::Diagnostic;
 
@@ -36,7 +36,7 @@ pub async fn build(global: &Global, folder: &Path) -> Result<Exit, Diagnostic> {
     let (unchecked, path) = (project.folder.join(UNCHECKED), project.folder.join(COMPONENT));
     let checked = async {
         berth_authoring::build(&project, &unchecked)?;
-        let _progress = Progress::start("compiling the component to check it");
+        let _progress = Spinner::start("compiling the component to check it");
         open(&sandbox, &unchecked).await.map_err(|mut error| {
             error.message = error.message.replace(&format!("plugin `{}`", unchecked.display()), "the plugin");
             error.with_code(Code::Failed)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use berth_job::{quote, suggest};
-use berth_plugins::{Grant, Proposal, Report, Succession};
+use berth_plugins::{Grant, PluginReport, Proposal, Succession};
 use berth_sandbox::Kind;
 
 use super::{open, sandbox};
@@ -14,13 +14,13 @@ use crate::exit::Exit;
 use crate::setup::Setup;
 use berth_job::Diagnostic;
 
-const WIDEST_SOURCE: usize = 48;
+const MAX_SOURCE_WIDTH: usize = 48;
 
-fn types(it: &Report) -> String {
+fn types(it: &PluginReport) -> String {
     it.types.iter().map(|it| format!("{} ({})", it.name, it.kind)).collect::<Vec<_>>().join(", ")
 }
 
-fn trouble(it: &Report) -> Option<String> {
+fn trouble(it: &PluginReport) -> Option<String> {
     Some(format!(
         "{}{}",
         it.reason.as_ref()?,
@@ -29,9 +29,9 @@ fn trouble(it: &Report) -> Option<String> {
 }
 
 pub async fn list(global: &Global) -> Result<Exit, Diagnostic> {
-    let all = Report::of_all(&Setup::load(global)?.plugins_quietly().await?).await;
-    let row = |it: &Report| {
-        let source = console::truncate_str(&it.source, WIDEST_SOURCE, "…").into();
+    let all = PluginReport::of_all(&Setup::load(global)?.plugins_quietly().await?).await;
+    let row = |it: &PluginReport| {
+        let source = console::truncate_str(&it.source, MAX_SOURCE_WIDTH, "…").into();
         [it.name.clone(), it.version.clone().unwrap_or_default(), it.state.into(), source, types(it)]
     };
     let head = ["NAME", "VERSION", "STATE", "SOURCE", "TYPES"].map(String::from);
@@ -46,17 +46,20 @@ pub async fn list(global: &Global) -> Result<Exit, Diagnostic> {
 pub async fn inspect(global: &Global, wanted: &str) -> Result<Exit, Diagnostic> {
     let described = if wanted.contains(['/', '.']) {
         let plugin = open(&sandbox(global)?, Path::new(wanted)).await?;
-        Report {
+        PluginReport {
             state: "not installed",
             source: wanted.into(),
-            ..Report::of(&plugin.name, &Default::default(), Ok(&plugin))
+            ..PluginReport::of(&plugin.name, &Default::default(), Ok(&plugin))
         }
     } else {
         let plugins = Setup::load(global)?.plugins_quietly().await?;
         let names: Vec<&String> = plugins.entries().iter().map(|entry| &entry.name).collect();
         let unknown = || Diagnostic::invalid(format!("no plugin is called {}", quote(wanted)), suggest(wanted, &names));
-        Report::of_entry(&plugins, plugins.entries().iter().find(|entry| entry.name == wanted).ok_or_else(unknown)?)
-            .await
+        PluginReport::of_entry(
+            &plugins,
+            plugins.entries().iter().find(|entry| entry.name == wanted).ok_or_else(unknown)?,
+        )
+        .await
     };
     let it = &described;
     let limits =
@@ -90,7 +93,7 @@ pub async fn inspect(global: &Global, wanted: &str) -> Result<Exit, Diagnostic> 
 }
 
 /// What the operator is asked to agree to.
-pub(super) fn offer(it: &Report, proposal: &Proposal) -> String {
+pub(super) fn offer(it: &PluginReport, proposal: &Proposal) -> String {
     let meaning = |grant: &Grant| {
         let deed = match (grant.kind, grant.name.strip_prefix("setting:")) {
             ("secret", _) => format!("read the secret {}, or the variable of that name", grant.name),
@@ -133,7 +136,7 @@ fn or_none(lines: Vec<String>) -> Vec<String> {
     if lines.is_empty() { vec!["none".into()] } else { lines }
 }
 
-fn settings(it: &Report) -> Vec<String> {
+fn settings(it: &PluginReport) -> Vec<String> {
     let rows = it
         .settings
         .iter()
@@ -153,7 +156,7 @@ fn packages(interfaces: &[String]) -> Vec<String> {
     table(&Vec::from_iter(packages.into_iter().map(|(package, interfaces)| [package, interfaces.join(", ")])))
 }
 
-fn sheet(it: &Report, fields: &[(&str, Vec<String>)]) -> String {
+fn sheet(it: &PluginReport, fields: &[(&str, Vec<String>)]) -> String {
     let title = [Some(format!("plugin `{}`", it.name)), it.version.clone()].into_iter().flatten().collect::<Vec<_>>();
     let summary = it.summary.as_ref().map(|summary| format!(": {}", console::truncate_str(summary, 200, "…")));
     let rows = fields.iter().flat_map(|(label, lines)| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_authoring::cases::{self, Call, Case, Recording, Verdict};
 use berth_authoring::{COMPONENT, Project};
-use berth_plugins::Surroundings;
+use berth_plugins::NodeServices;
 use berth_sandbox::Plugin;
 use serde_json::json;
 
@@ -19,7 +19,7 @@ use crate::setup::Setup;
 use berth_job::Diagnostic;
 
 const CASES: &str = "cases";
-const MOST_LOG_LINES: usize = 40;
+const MAX_LOG_LINES: usize = 40;
 
 pub async fn test_plugin(global: &Global, options: &TestPlugin) -> Result<Exit, Diagnostic> {
     if !options.component.exists() {
@@ -82,7 +82,7 @@ fn shown(global: &Global, verdict: Verdict) -> Result<Verdict, Diagnostic> {
         };
         lines.push(format!("      {}", colour.apply_to(line)));
     }
-    let log = verdict.log.iter().skip(verdict.log.len().saturating_sub(MOST_LOG_LINES));
+    let log = verdict.log.iter().skip(verdict.log.len().saturating_sub(MAX_LOG_LINES));
     lines.extend(log.map(|line| format!("      log | {}", indented(line, "      log | "))));
     if !global.json {
         print_line(&lines.join("\n"))?;
@@ -92,7 +92,7 @@ fn shown(global: &Global, verdict: Verdict) -> Result<Verdict, Diagnostic> {
 
 async fn record(global: &Global, options: &TestPlugin, plugin: &Arc<Plugin>, path: &Path) -> Result<(), Diagnostic> {
     let setup = Setup::load(global)?;
-    let recording = Recording::begin(plugin, path, Surroundings::new(&setup.home, setup.client.clone()))?;
+    let recording = Recording::begin(plugin, path, NodeServices::new(&setup.home, setup.client.clone()))?;
     let case = &recording.case;
     if case.call == Call::Run {
         let type_name = case.subject(&plugin.manifest).map(|(_, name)| name).unwrap_or_default();

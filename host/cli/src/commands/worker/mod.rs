@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use berth_job::Code;
 use berth_store::Store;
-use berth_workers::{Findings, Manager, Profile, Roll, Summary, Topic, Worker, WorkerError, WorkerState};
+use berth_workers::{
+    Profile, ReapReport, ReapTopic, Worker, WorkerError, WorkerManager, WorkerRegistry, WorkerState, WorkerSummary,
+};
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -20,30 +22,33 @@ use crate::exit::Exit;
 use crate::setup::{self, Setup};
 use berth_job::Diagnostic;
 
-fn roll(global: &Global) -> Result<Roll, Diagnostic> {
-    Ok(Roll(Arc::new(Store::open(&setup::home(global)?)?)))
+fn registry(global: &Global) -> Result<WorkerRegistry, Diagnostic> {
+    Ok(WorkerRegistry(Arc::new(Store::open(&setup::home(global)?)?)))
 }
 
-async fn manager(global: &Global) -> Result<Manager, Diagnostic> {
+async fn manager(global: &Global) -> Result<WorkerManager, Diagnostic> {
     let setup = Setup::load(global)?;
     let mut manager =
-        Manager::new(&setup.home, &setup.config, Arc::new(Store::open(&setup.home)?), setup.plugins().await?);
+        WorkerManager::new(&setup.home, &setup.config, Arc::new(Store::open(&setup.home)?), setup.plugins().await?);
     manager.listener = Box::new(|worker, news| print_error_stream(&printable(&format!("{worker}: {news}"))));
     Ok(manager)
 }
 
 fn show(global: &Global, worker: Worker) -> Result<(), Diagnostic> {
-    let summary = Summary::from(worker);
+    let summary = WorkerSummary::from(worker);
     report(global.json, &summary, &text::worker(&summary))
 }
 
 fn say(global: &Global, worker: Worker, news: &str) -> Result<(), Diagnostic> {
     let text = format!("{} {news}", worker.name);
-    report(global.json, &Summary::from(worker), &text)
+    report(global.json, &WorkerSummary::from(worker), &text)
 }
 
 /// The first interrupt has the work undone, and the second leaves that to the reaper.
-async fn undoably<T>(manager: &Manager, work: impl Future<Output = Result<T, WorkerError>>) -> Result<T, Diagnostic> {
+async fn undoably<T>(
+    manager: &WorkerManager,
+    work: impl Future<Output = Result<T, WorkerError>>,
+) -> Result<T, Diagnostic> {
     let mut interrupts = Interrupts::listen()?;
     let interrupted = async {
         interrupts.next().await;
@@ -60,7 +65,7 @@ async fn undoably<T>(manager: &Manager, work: impl Future<Output = Result<T, Wor
 fn report_each(global: &Global, outcomes: Vec<Result<Worker, WorkerError>>, none: &str) -> Result<Exit, Diagnostic> {
     let (mut done, mut errors) = (Vec::new(), Vec::new());
     for outcome in outcomes {
-        outcome.map_or_else(|error| errors.push(error), |worker| done.push(Summary::from(worker)));
+        outcome.map_or_else(|error| errors.push(error), |worker| done.push(WorkerSummary::from(worker)));
     }
     if done.is_empty() && errors.len() == 1 {
         return Err(errors.swap_remove(0).into());
@@ -76,14 +81,14 @@ fn report_each(global: &Global, outcomes: Vec<Result<Worker, WorkerError>>, none
 async fn stop_all(global: &Global) -> Result<Exit, Diagnostic> {
     use WorkerState::{Provisioning, Resuming, Running, Stopping};
     let manager = manager(global).await?;
-    let mut all = manager.roll.all()?;
-    all.retain(|it| matches!(it.state, Provisioning | Running | Stopping | Resuming) && !it.is_doomed);
+    let mut all = manager.registry.all()?;
+    all.retain(|it| matches!(it.state, Provisioning | Running | Stopping | Resuming) && !it.is_terminate_requested);
     report_each(global, join_all(all.iter().map(|it| manager.stop(it))).await, "no worker runs")
 }
 
 async fn terminate(global: &Global, names: &[String], forget: bool) -> Result<Exit, Diagnostic> {
     let manager = manager(global).await?;
-    let mut chosen = if names.is_empty() { manager.roll.all()? } else { Vec::new() };
+    let mut chosen = if names.is_empty() { manager.registry.all()? } else { Vec::new() };
     chosen.retain(|it| it.state != WorkerState::Terminated);
     for name in names {
         chosen.push(manager.find_to_terminate(name).await?);
@@ -93,14 +98,14 @@ async fn terminate(global: &Global, names: &[String], forget: bool) -> Result<Ex
 }
 
 /// A kept disk, and what the reaper did, need nothing of the user.
-fn report_findings(global: &Global, all: &Findings, none: &str) -> Result<Exit, Diagnostic> {
+fn report_findings(global: &Global, all: &ReapReport, none: &str) -> Result<Exit, Diagnostic> {
     report(global.json, all, &if all.findings.is_empty() { none.into() } else { text::findings(&all.findings) })?;
-    let is_well = all.findings.iter().all(|it| matches!(it.topic, Topic::KeptDisk | Topic::Reaped));
+    let is_well = all.findings.iter().all(|it| matches!(it.topic, ReapTopic::KeptDisk | ReapTopic::Reaped));
     Ok(if is_well { Exit::Success } else { Exit::Failed })
 }
 
 fn list(global: &Global, with_terminated: bool) -> Result<(), Diagnostic> {
-    let mut all = Vec::from_iter(roll(global)?.all()?.into_iter().map(Summary::from));
+    let mut all = Vec::from_iter(registry(global)?.all()?.into_iter().map(WorkerSummary::from));
     all.retain(|it| with_terminated || it.state != WorkerState::Terminated);
     let none = "no workers; rent one with `berth worker provision PROFILE`";
     report(global.json, &all, &if all.is_empty() { none.into() } else { text::workers(&all) })
@@ -116,8 +121,8 @@ fn warn_of_plain_http(worker: &Worker) {
     }
 }
 
-fn attach(roll: &Roll, name: &str) -> Result<Worker, Diagnostic> {
-    let worker = roll.attach(name)?;
+fn attach(registry: &WorkerRegistry, name: &str) -> Result<Worker, Diagnostic> {
+    let worker = registry.attach(name)?;
     if !worker.facts.profile.is_node {
         warn(&format!("{} does not run a Berth node, so `berth submit` cannot use it", worker.name));
     }
@@ -150,37 +155,37 @@ async fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic>
         Command::List { all } => list(global, *all),
         Command::Status(Chosen { name }) => {
             let manager = manager(global).await?;
-            let stored = manager.roll.find_or_attached(name.as_deref())?;
+            let stored = manager.registry.find_or_attached(name.as_deref())?;
             let asked = manager.status(stored.clone()).await;
             if let Err(error) = &asked {
                 warn(&format!("this is what was last known, because {error}\nhelp: {}", error.help()));
             }
             let exit = if asked.is_ok() { Exit::Success } else { Exit::Failed };
-            return show(global, asked.or_else(|_| manager.roll.find(&stored.id))?).map(|()| exit);
+            return show(global, asked.or_else(|_| manager.registry.find(&stored.id))?).map(|()| exit);
         }
         Command::Attach(Named { name }) => {
-            let worker = attach(&roll(global)?, name)?;
+            let worker = attach(&registry(global)?, name)?;
             warn_of_plain_http(&worker);
             say(global, worker, "is attached")
         }
-        Command::Detach => match roll(global)?.detach()? {
+        Command::Detach => match registry(global)?.detach()? {
             Some(worker) => say(global, Worker { is_attached: false, ..worker }, "is detached, and goes on running"),
             None => report(global.json, &json!(null), "no worker was attached"),
         },
         Command::Token(Chosen { name }) => {
-            let roll = roll(global)?;
-            let worker = roll.find_or_attached(name.as_deref())?;
-            let token = roll.token(&worker)?;
+            let registry = registry(global)?;
+            let worker = registry.find_or_attached(name.as_deref())?;
+            let token = registry.token(&worker)?;
             warn_of_plain_http(&worker);
             report(global.json, &json!({"token": token}), &token)
         }
         Command::Touch(Chosen { name }) => {
-            let roll = roll(global)?;
-            say(global, roll.touch(roll.find_or_attached(name.as_deref())?)?, "counts as active from now")
+            let registry = registry(global)?;
+            say(global, registry.touch(registry.find_or_attached(name.as_deref())?)?, "counts as active from now")
         }
         Command::Stop(Named { name }) => {
             let manager = manager(global).await?;
-            let worker = manager.stop(&manager.roll.find(name)?).await?;
+            let worker = manager.stop(&manager.registry.find(name)?).await?;
             let news = format!(
                 "is stopped; its disk costs {} an hour until it is terminated",
                 text::dollars(worker.facts.rate)
@@ -189,7 +194,7 @@ async fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic>
         }
         Command::Resume(Named { name }) => {
             let manager = manager(global).await?;
-            show(global, undoably(&manager, manager.resume(&manager.roll.find(name)?)).await?)
+            show(global, undoably(&manager, manager.resume(&manager.registry.find(name)?)).await?)
         }
         Command::StopAll => return stop_all(global).await,
         Command::Terminate { names, forget, .. } => return terminate(global, names, *forget).await,

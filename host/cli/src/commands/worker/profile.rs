@@ -5,20 +5,20 @@ use std::path::Path;
 use berth_workers::{NODE_PORT, Profile};
 use serde_json::json;
 
-use super::{manager, roll};
+use super::{manager, registry};
 use crate::args::Global;
 use crate::args::worker::{NewProfile, Profile as Command};
 use crate::display::{report, workers as text};
 use berth_job::Diagnostic;
 
-const MOST_KEY_BYTES: u64 = 16 << 10;
+const MAX_KEY_BYTES: u64 = 16 << 10;
 
 /// The file is never quoted, since it may be the private key.
 fn public_key(path: &Path) -> Result<String, Diagnostic> {
     let error = |cause| {
         Diagnostic::invalid(format!("cannot use {}: {cause}", path.display()), "name a file such as id_ed25519.pub")
     };
-    let bytes = berth_store::read_file(path, MOST_KEY_BYTES).map_err(|cause| error(cause.to_string()))?;
+    let bytes = berth_store::read_file(path, MAX_KEY_BYTES).map_err(|cause| error(cause.to_string()))?;
     let text = berth_job::text::decode(&bytes).map_err(|cause| error(cause.to_string()))?;
     let is_key = |line: &&str| {
         ["ssh-", "ecdsa-", "sk-"].iter().any(|it| line.starts_with(it)) && !line.contains(char::is_control)
@@ -58,15 +58,15 @@ pub async fn profile(global: &Global, command: &Command) -> Result<(), Diagnosti
         Command::Add(options) => {
             let (profile, manager) = (described(options)?, manager(global).await?);
             manager.check_cloud_names(&profile.clouds)?;
-            manager.roll.add_profile(&profile)?;
+            manager.registry.add_profile(&profile)?;
             report(global.json, &profile, &format!("added; rent one with `berth worker provision {}`", profile.name))
         }
         Command::List => {
-            let (all, none) = (roll(global)?.profiles()?, "no profiles; make one with `berth worker profile add`");
+            let (all, none) = (registry(global)?.profiles()?, "no profiles; make one with `berth worker profile add`");
             report(global.json, &all, &if all.is_empty() { none.into() } else { text::profiles(&all) })
         }
         Command::Remove { name } => {
-            roll(global)?.remove_profile(name)?;
+            registry(global)?.remove_profile(name)?;
             report(global.json, &json!({"removed": name}), &format!("removed {name}; its workers stay as they are"))
         }
     }

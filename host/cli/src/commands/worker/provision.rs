@@ -2,7 +2,7 @@
 
 use berth_job::Code;
 use berth_job::units::Span;
-use berth_workers::{Manager, Profile, Quote, Worker};
+use berth_workers::{Profile, Quote, Worker, WorkerManager};
 
 use super::{attach, manager, reaper, show, undoably, warn_of_plain_http};
 use crate::args::Global;
@@ -12,7 +12,7 @@ use berth_job::Diagnostic;
 
 const NO_OFFER: &str = "no cloud offers such a machine now";
 
-async fn quotes(manager: &Manager, profile: &Profile) -> Result<Vec<Quote>, Diagnostic> {
+async fn quotes(manager: &WorkerManager, profile: &Profile) -> Result<Vec<Quote>, Diagnostic> {
     let market = manager.offers(profile).await?;
     market.failures.iter().for_each(|error| warn(&format!("one cloud's offers are missing: {error}")));
     Ok(market.quotes)
@@ -55,7 +55,7 @@ pub async fn provision(
     yes: bool,
 ) -> Result<(), Diagnostic> {
     let manager = manager(global).await?;
-    let profile = manager.roll.profile(profile)?;
+    let profile = manager.registry.profile(profile)?;
     let (name, quotes) = (manager.new_name(&profile, name)?, quotes(&manager, &profile).await?);
     if quotes.is_empty() {
         let help = if profile.is_node { "a node needs a cloud of virtual machines; " } else { "" };
@@ -94,5 +94,5 @@ pub async fn provision(
         }));
     };
     warn_of_plain_http(&worker);
-    show(global, if attaches { attach(&manager.roll, &worker.id)? } else { worker })
+    show(global, if attaches { attach(&manager.registry, &worker.id)? } else { worker })
 }

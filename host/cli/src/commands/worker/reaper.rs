@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use berth_store::{Home, Store};
-use berth_workers::{Finding, Manager, Roll, Worker, WorkerError, needs_reaper};
+use berth_workers::{ReapFinding, Worker, WorkerError, WorkerManager, WorkerRegistry, needs_reaper};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -83,7 +83,7 @@ pub fn start_for(home: &Home, worker: &Worker) -> Result<(), WorkerError> {
 pub fn revive(global: &Global) -> Result<(), Diagnostic> {
     let home = setup::home(global)?;
     let Some(store) = Store::open_existing(&home)? else { return Ok(()) };
-    let mut workers = Roll(store.into()).all()?;
+    let mut workers = WorkerRegistry(store.into()).all()?;
     workers.retain(needs_reaper);
     if workers.is_empty() || home.lock_for_daemon()?.is_none() || home.lock_role(WATCHER_ROLE)?.is_none() {
         return Ok(());
@@ -103,7 +103,7 @@ struct BackgroundReaper<'a> {
     global: &'a Global,
     home: Home,
     cloud: &'a str,
-    manager: Manager,
+    manager: WorkerManager,
     /// What `berth.toml` held when the manager was made.
     config: Option<Vec<u8>>,
     /// What the last pass found. The same again is not logged, so a lasting failure does not fill the disk.
@@ -114,7 +114,7 @@ impl BackgroundReaper<'_> {
     /// A database that cannot be read now may still have workers. One that was deleted has none.
     fn is_needed(&self) -> bool {
         let is_mine = |worker: &Worker| worker.facts.cloud == self.cloud && needs_reaper(worker);
-        self.home.has_database() && self.manager.roll.all().map_or(true, |all| all.iter().any(is_mine))
+        self.home.has_database() && self.manager.registry.all().map_or(true, |all| all.iter().any(is_mine))
     }
 
     async fn until_unneeded(&self) {
@@ -123,7 +123,7 @@ impl BackgroundReaper<'_> {
         }
     }
 
-    fn log(&mut self, outcome: Result<Vec<Finding>, WorkerError>) {
+    fn log(&mut self, outcome: Result<Vec<ReapFinding>, WorkerError>) {
         let report = match outcome {
             Ok(findings) => text::findings(&findings),
             Err(error) => printable(&format!("cannot reap: {error}; {}", error.help())),

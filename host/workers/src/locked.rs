@@ -9,14 +9,14 @@ use berth_store::WorkerState::{self, Provisioning, Resuming, Running, Stopped, S
 
 use crate::clouds::{Cloud, Pace};
 use crate::worker::unfit;
-use crate::{Manager, Result, Worker, WorkerError};
+use crate::{Result, Worker, WorkerError, WorkerManager};
 
 const LOCK_INTERVAL: Duration = Duration::from_millis(50);
 const UNFINISHED: &str =
     "it may still be billed: run the command again, or `berth worker reap`; `berth serve` does that by itself";
 
-pub(crate) struct Held<'a> {
-    pub manager: &'a Manager,
+pub(crate) struct LockedWorker<'a> {
+    pub manager: &'a WorkerManager,
     pub cloud: Cloud,
     pub row: Worker,
     /// Its row cannot be written, and what was begun is being undone all the same.
@@ -41,11 +41,11 @@ pub(crate) fn old_age(worker: &Worker) -> Option<String> {
     Some(format!("it reached its lifetime of {limit}"))
 }
 
-impl Manager {
+impl WorkerManager {
     /// `None` if another has it, or its row is no more.
-    pub(crate) fn try_hold(&self, id: &str) -> Result<Option<Held<'_>>> {
+    pub(crate) fn try_hold(&self, id: &str) -> Result<Option<LockedWorker<'_>>> {
         let Some(lock) = self.home.lock_worker(id)? else { return Ok(None) };
-        self.store().worker(id)?.map(|row| Held::new(self, row, lock)).transpose()
+        self.store().worker(id)?.map(|row| LockedWorker::new(self, row, lock)).transpose()
     }
 
     /// Gives `None` if its row is no more.
@@ -64,9 +64,9 @@ impl Manager {
         Err(WorkerError::failed(message, "see `berth worker list`, and try again"))
     }
 
-    pub(crate) async fn hold(&self, worker: &Worker) -> Result<Held<'_>> {
+    pub(crate) async fn hold(&self, worker: &Worker) -> Result<LockedWorker<'_>> {
         let never = || WorkerError::failed(format!("{} was never rented", worker.name), "see `berth worker list`");
-        self.lock(worker).await?.ok_or_else(never).and_then(|(row, lock)| Held::new(self, row, lock))
+        self.lock(worker).await?.ok_or_else(never).and_then(|(row, lock)| LockedWorker::new(self, row, lock))
     }
 }
 
@@ -90,11 +90,11 @@ pub(crate) fn changed(row: &Worker, state: WorkerState, note: Option<String>) ->
     Ok(next)
 }
 
-impl<'a> Held<'a> {
-    pub fn new(manager: &'a Manager, row: Worker, lock: Lock) -> Result<Self> {
+impl<'a> LockedWorker<'a> {
+    pub fn new(manager: &'a WorkerManager, row: Worker, lock: Lock) -> Result<Self> {
         let mut cloud = manager.cloud(&row.facts.cloud)?;
         // A key that no longer opens its secrets must not keep it from being destroyed.
-        cloud.provider = cloud.provider.hiding(manager.roll.secrets(&row).unwrap_or_default().values());
+        cloud.provider = cloud.provider.hiding(manager.registry.secrets(&row).unwrap_or_default().values());
         Ok(Self { manager, cloud, row, is_off_record: false, taken_at: Instant::now(), entered_at: None, _lock: lock })
     }
 
@@ -178,13 +178,13 @@ impl<'a> Held<'a> {
     }
 
     /// What other processes and the user have asked for meanwhile.
-    pub fn heed(&mut self) -> Result<()> {
+    pub fn apply_requests(&mut self) -> Result<()> {
         let stored = self.manager.store().worker::<serde::de::IgnoredAny>(&self.row.id).ok().flatten();
-        self.row.is_doomed |= stored.is_some_and(|row| row.is_doomed);
+        self.row.is_terminate_requested |= stored.is_some_and(|row| row.is_terminate_requested);
         match self.row.state {
             Provisioning | Resuming if self.manager.cancel.is_cancelled() => self.undo("it was interrupted"),
             Terminating | Terminated => Ok(()),
-            _ if self.row.is_doomed => {
+            _ if self.row.is_terminate_requested => {
                 // The reaper also dooms a row, when another process holds it.
                 let reason = old_age(&self.row).unwrap_or_else(|| "it was terminated on request".into());
                 self.enter(Terminating, Some(reason))
@@ -197,7 +197,7 @@ impl<'a> Held<'a> {
         let (settings, start) = (&self.manager.settings, Instant::now());
         let (mut pace, mut told) = (Pace::new(settings), String::new());
         loop {
-            let state = self.heed().map(|()| self.row.state)?;
+            let state = self.apply_requests().map(|()| self.row.state)?;
             if matches!(state, Running | Stopped | Terminated) {
                 return Ok(());
             }

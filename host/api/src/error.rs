@@ -14,7 +14,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use http::header::CONNECTION;
 
-const LONGEST_UPLOAD: Duration = Duration::from_secs(60);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The status that goes with each code.
 const CODES: [(Code, StatusCode); 7] = [
@@ -27,9 +27,9 @@ const CODES: [(Code, StatusCode); 7] = [
     (Code::Internal, StatusCode::INTERNAL_SERVER_ERROR),
 ];
 
-pub(crate) type Answer<T> = Result<T, Failure>;
+pub(crate) type ApiResult<T> = Result<T, ApiError>;
 
-pub(crate) enum Failure {
+pub(crate) enum ApiError {
     /// Where Nosana's clients expect a bare one.
     Sentence(StatusCode, String),
     Document(StatusCode, Box<ErrorReply>),
@@ -37,7 +37,7 @@ pub(crate) enum Failure {
     OverShare,
 }
 
-impl Failure {
+impl ApiError {
     pub fn new(status: StatusCode, error: impl ToString) -> Self {
         let code = CODES.iter().find(|(_, its)| *its == status).map_or(Code::Invalid, |(code, _)| *code);
         Self::Document(status, Box::new(Diagnostic::new(code, error).into()))
@@ -69,7 +69,7 @@ impl Failure {
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         match self {
             Self::Sentence(status, sentence) => (status, sentence).into_response(),
@@ -81,14 +81,14 @@ impl IntoResponse for Failure {
     }
 }
 
-impl From<StoreError> for Failure {
+impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         let error = Diagnostic::from(error);
         if error.code == Code::DiskFull { error.into() } else { Self::internal(error) }
     }
 }
 
-impl From<Diagnostic> for Failure {
+impl From<Diagnostic> for ApiError {
     fn from(error: Diagnostic) -> Self {
         match error.code {
             Code::Invalid | Code::NotFound | Code::Conflict | Code::Busy => Self::in_full(error),
@@ -101,7 +101,7 @@ impl From<Diagnostic> for Failure {
     }
 }
 
-impl From<DefineError> for Failure {
+impl From<DefineError> for ApiError {
     fn from(error: DefineError) -> Self {
         match error {
             DefineError::NotAwaited => Self::bad_request("cannot send job definition at this time"),
@@ -112,14 +112,14 @@ impl From<DefineError> for Failure {
 }
 
 /// Call it once the client is known, so that a stranger cannot make the node hold a body.
-pub(crate) async fn read_body(body: Body, most_bytes: usize) -> Answer<Bytes> {
-    match tokio::time::timeout(LONGEST_UPLOAD, axum::body::to_bytes(body, most_bytes)).await {
+pub(crate) async fn read_body(body: Body, max_bytes: usize) -> ApiResult<Bytes> {
+    match tokio::time::timeout(UPLOAD_TIMEOUT, axum::body::to_bytes(body, max_bytes)).await {
         Ok(Ok(bytes)) => Ok(bytes),
-        Ok(Err(_)) => Err(Failure::new(
+        Ok(Err(_)) => Err(ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the body broke off, or is over {most_bytes} bytes"),
+            format!("the body broke off, or is over {max_bytes} bytes"),
         )),
-        Err(_) => Err(Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within a minute")),
+        Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within a minute")),
     }
 }
 

@@ -6,14 +6,14 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 use wasmtime_wasi::{Deterministic, HostWallClock, WasiCtxBuilder};
 
-use crate::Outside;
+use crate::HostServices;
 use crate::bindings::berth::plugin::{clock, random};
 use crate::call::Call;
 
 /// WASI's seeded bytes repeat after this many draws.
 const SEEDED_DRAWS: u64 = 512;
 
-struct WallClock(Arc<dyn Outside>);
+struct WallClock(Arc<dyn HostServices>);
 
 impl HostWallClock for WallClock {
     fn resolution(&self) -> Duration {
@@ -30,9 +30,9 @@ fn draw(seed: u64, number: u64) -> u64 {
     u64::from_le_bytes(digest.first_chunk().copied().unwrap_or_default())
 }
 
-pub(crate) fn lend_to_wasi(outside: &Arc<dyn Outside>, wasi: &mut WasiCtxBuilder) {
-    wasi.wall_clock(WallClock(outside.clone()));
-    if let Some(seed) = outside.seed() {
+pub(crate) fn lend_to_wasi(services: &Arc<dyn HostServices>, wasi: &mut WasiCtxBuilder) {
+    wasi.wall_clock(WallClock(services.clone()));
+    if let Some(seed) = services.seed() {
         let bytes: Vec<u8> = (0..SEEDED_DRAWS).flat_map(|number| draw(!seed, number).to_le_bytes()).collect();
         wasi.secure_random(Deterministic::new(bytes.clone())).insecure_random(Deterministic::new(bytes));
         wasi.insecure_random_seed(seed.into());
@@ -41,14 +41,14 @@ pub(crate) fn lend_to_wasi(outside: &Arc<dyn Outside>, wasi: &mut WasiCtxBuilder
 
 impl clock::Host for Call {
     fn now_ms(&mut self) -> wasmtime::Result<u64> {
-        Ok(self.plugin.outside.now().as_millis().try_into()?)
+        Ok(self.plugin.services.now().as_millis().try_into()?)
     }
 }
 
 impl random::Host for Call {
     fn next_u64(&mut self) -> wasmtime::Result<u64> {
         self.draws += 1;
-        match self.plugin.outside.seed() {
+        match self.plugin.services.seed() {
             Some(seed) => Ok(draw(seed, self.draws)),
             None => getrandom::u64().map_err(|cause| wasmtime::format_err!("the system gave no random bytes: {cause}")),
         }

@@ -9,7 +9,7 @@ use berth_net::{NetError, Policy, Request, Response};
 use crate::JobHost;
 
 #[async_trait]
-pub trait Outside: Send + Sync {
+pub trait HostServices: Send + Sync {
     /// One hop, if `policy` admits it.
     async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError>;
 
