@@ -58,7 +58,8 @@ impl Owner for Inline {
 
 fn assert_contained(folder: &Path, root: &Path) {
     for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
-        let (path, kind) = (entry.path(), entry.file_type().unwrap());
+        let path = entry.path();
+        let kind = entry.file_type().unwrap();
         assert!(path.canonicalize().map_or(kind.is_symlink(), |it| it.starts_with(root)), "{path:?} leads outside");
         assert!(kind.is_dir() || kind.is_file() || kind.is_symlink());
         if kind.is_dir() {
@@ -76,7 +77,8 @@ pub fn resource_archive(bytes: &[u8]) {
     });
     let Some((first, content)) = bytes.split_first() else { return };
     let Some(format) = FORMATS.get(usize::from(*first) % 8) else { return };
-    let ((home, store, runtime), scratch) = (&*NODE, tempfile::tempdir().unwrap());
+    let (home, store, runtime) = &*NODE;
+    let scratch = tempfile::tempdir().unwrap();
     let settings = CacheSettings { folder: Some(scratch.path().into()), min_free: Size(0), ..CacheSettings::default() };
     let cache = Cache::new(&Home::new(home.path().to_owned()), store.clone(), settings);
     let source = Arc::new(Inline(*format, content.into()));

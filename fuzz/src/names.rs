@@ -30,7 +30,8 @@ pub fn resource_name(bytes: &[u8]) {
         assert_stays_a_path(&model.manifest_url());
         assert_stays_a_path(&model.manifest_path());
     }
-    let (reader, fields) = (Reader::default(), json!({"repo": name, "files": [second]}));
+    let reader = Reader::default();
+    let fields = json!({"repo": name, "files": [second]});
     if let Some(spec) = HubSpec::read(reader.root(&fields)) {
         assert_stays_a_path(&spec.web_path());
         assert!(!spec.cache_folder().contains('/'));
@@ -66,7 +67,8 @@ pub fn grant_pattern(bytes: &[u8]) {
 }
 
 pub fn authorization(bytes: &[u8]) {
-    let (text, now) = (String::from_utf8_lossy(bytes), 1_800_000_000_000);
+    let text = String::from_utf8_lossy(bytes);
+    let now = 1_800_000_000_000;
     if let Ok(header) = Header::parse(&text) {
         match header.message_for("job", now) {
             Ok(Message::JobAndTime) => assert!(header.message.starts_with("job ")),

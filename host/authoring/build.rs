@@ -22,7 +22,8 @@ fn list(root: &Path, path: &str, lines: &mut Vec<String>) -> io::Result<()> {
 }
 
 fn main() -> io::Result<()> {
-    let (root, mut lines) = (Path::new("../..").canonicalize()?, Vec::new());
+    let root = Path::new("../..").canonicalize()?;
+    let mut lines = Vec::new();
     for folder in FOLDERS {
         println!("cargo::rerun-if-changed=../../{folder}");
         list(&root, folder, &mut lines)?;

@@ -99,7 +99,8 @@ fn a_network_is_reused_until_it_is_pruned_with_its_rules() {
     let node = Node::new();
     let subnet = || log_of(&node.run(&script("ip route | grep default")).exits(0).ops()[0]);
     assert_eq!(subnet(), subnet());
-    let (networks, rules) = (engine::docker(&["network", "ls"]), sh("nft list tables"));
+    let networks = engine::docker(&["network", "ls"]);
+    let rules = sh("nft list tables");
     let pruned = node.berth(&["prune", "--json"]).exits(0).json();
     let [name] = &pruned["networks"].as_array().unwrap()[..] else { panic!("{pruned}") };
     let name = name.as_str().unwrap();

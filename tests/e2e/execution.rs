@@ -118,7 +118,8 @@ fn what_a_result_injects_is_checked() {
 #[test]
 #[ignore = "needs an engine"]
 fn the_node_has_a_lasting_key_or_a_wallets() {
-    let (node, job) = (Node::new(), script("echo %%global.host%% %%global.project%%"));
+    let node = Node::new();
+    let job = script("echo %%global.host%% %%global.project%%");
     let own = log_of(&node.run(&job).exits(0).ops()[0]);
     assert_eq!(log_of(&node.run(&job).ops()[0]), own);
     // The first key of RFC 8032, section 7.1.

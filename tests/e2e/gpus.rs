@@ -12,7 +12,8 @@ const LIST: &str = "ls /dev | grep -E '^(GPU|MIG)-' | xargs echo";
 /// Two GPUs of 24 and 48 GiB, and what `defines` add.
 pub fn with_gpus(node: Node, defines: &[&str], config: &str) -> Node {
     node.configure("");
-    let (source, library) = (repository().join("tests/stand-ins/nvml.c"), node.home().join("nvml.so"));
+    let source = repository().join("tests/stand-ins/nvml.c");
+    let library = node.home().join("nvml.so");
     let mut cc = Command::new("cc");
     Ran::of(
         cc.args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror"]).args(defines).arg(source).arg("-o").arg(&library),
@@ -134,7 +135,8 @@ fn a_job_that_can_never_fit_is_refused_before_any_pull() {
 #[test]
 #[ignore = "needs an engine"]
 fn a_gpu_job_never_runs_on_the_cpu_unless_told_to() {
-    let (laptop, job) = (Node::new().with("gpus.library = \"/absent.so\""), asking(json!({"gpu": true})));
+    let laptop = Node::new().with("gpus.library = \"/absent.so\"");
+    let job = asking(json!({"gpu": true}));
     laptop.run(&job).exits(2).says("this node has none").says("--gpu none");
     let op = laptop.start(&job, &["--gpu", "none"]).finish().exits(0).ops().remove(0);
     assert_eq!(op["gpus"], json!([]));
@@ -189,7 +191,8 @@ fn ops_share_their_jobs_gpus_and_jobs_share_if_told_to() {
 #[test]
 #[ignore = "needs an engine"]
 fn a_trusted_execution_environment_is_the_named_runtime_or_nothing() {
-    let (node, job) = (Node::new(), asking(json!({"trusted_execution_env": "SEV-SNP"})));
+    let node = Node::new();
+    let job = asking(json!({"trusted_execution_env": "SEV-SNP"}));
     let refused = node.run(&job).exits(1).ops().remove(0);
     assert_has(error_of(&refused), "--trusted-execution-runtime");
     assert_eq!(refused["providerId"], Value::Null);

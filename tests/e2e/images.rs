@@ -15,7 +15,8 @@ pub fn reading(image: &str, password: Option<&str>) -> Value {
 #[test]
 #[ignore = "needs an engine and a registry"]
 fn an_image_is_pulled_once_and_a_moving_tag_is_refreshed() {
-    let (node, registry) = (Node::new(), Registry::start(false));
+    let node = Node::new();
+    let registry = Registry::start(false);
     let (image, digest) = registry.publish("public/app", "first");
     let op = node.run(&reading(&image, None)).exits(0).says(&format!("read: pulling {image}:latest")).ops().remove(0);
     assert_eq!((log_of(&op), op["imageDigest"].as_str().unwrap()), ("first".into(), digest.as_str()));
@@ -33,7 +34,8 @@ fn an_image_is_pulled_once_and_a_moving_tag_is_refreshed() {
 #[test]
 #[ignore = "needs an engine and a registry"]
 fn one_jobs_login_does_not_serve_another() {
-    let (node, registry) = (Node::new(), Registry::start(true));
+    let node = Node::new();
+    let registry = Registry::start(true);
     let (image, digest) = registry.publish("private/app", "confidential");
     let ran = node.start(&reading(&image, Some(PASSWORD)), &["--verbose"]).finish().exits(0);
     assert_eq!(log_of(&ran.ops()[0]), "confidential");
@@ -90,7 +92,9 @@ fn an_image_that_the_operator_built_runs_for_another_owner_only_if_it_is_listed(
 #[test]
 #[ignore = "needs an engine and a registry"]
 fn another_owner_gets_of_the_operators_images_only_what_their_registry_gives_to_anyone() {
-    let (node, open, closed) = (Node::new(), Registry::start(false), Registry::start(true));
+    let node = Node::new();
+    let open = Registry::start(false);
+    let closed = Registry::start(true);
     let (pulled, _) = open.publish("pulled", "public");
     engine::docker(&["pull", &pulled]);
     assert_eq!(log_of(&as_stranger(&node, &pulled)), "public");

@@ -37,8 +37,8 @@ fn typed_places(value: &Value, pointer: &str, path: &str, found: &mut Vec<(Strin
 fn every_job_with_one_field_broken_is_rejected_at_that_path() {
     let node = Node::offline();
     for file in jobs() {
-        let (job, mut places): (Value, _) =
-            (serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap(), Vec::new());
+        let job: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+        let mut places = Vec::new();
         typed_places(&job, "", "$", &mut places);
         let break_one = |(number, (pointer, _)): (usize, &(String, String))| {
             let mut broken = job.clone();

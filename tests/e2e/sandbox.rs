@@ -102,8 +102,10 @@ fn a_repeated_run_starts_no_second_container_and_an_abandoned_one_is_removed() {
 #[test]
 #[ignore = "needs an engine"]
 fn only_what_is_granted_is_reached() {
-    let (stranger, friend) = (Server::saying("private"), Server::saying("hello"));
-    let (to_stranger, to_friend) = (Server::redirecting(stranger.origin()), Server::redirecting(friend.origin()));
+    let stranger = Server::saying("private");
+    let friend = Server::saying("hello");
+    let to_stranger = Server::redirecting(stranger.origin());
+    let to_friend = Server::redirecting(friend.origin());
     let granted = [&friend, &to_stranger, &to_friend].map(Server::origin);
     let node = Node::new().with(config(&format!("grants = {{ http = {granted:?}, secrets = [\"MINE\"] }}")));
     let deeds = [

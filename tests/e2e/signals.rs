@@ -54,11 +54,12 @@ fn a_second_signal_kills() {
 #[test]
 #[ignore = "needs an engine"]
 fn the_next_run_sweeps_the_dead_and_spares_the_living() {
-    let (node, other_node) = (Node::new().with("containers.stop-grace = 0"), Node::new());
+    let node = Node::new().with("containers.stop-grace = 0");
+    let other_node = Node::new();
     let mut living = node.start(&with_volume("echo alive; exec sleep 120"), &[]);
     let mut doomed = [&node, &other_node].map(|node| node.start(&with_volume("echo doomed; exec sleep 120"), &[]));
-    let (alive, [dead, foreign]) =
-        (node.job_that_printed("alive"), [&node, &other_node].map(|node| node.job_that_printed("doomed")));
+    let alive = node.job_that_printed("alive");
+    let [dead, foreign] = [&node, &other_node].map(|node| node.job_that_printed("doomed"));
     [&alive, &dead, &foreign].into_iter().for_each(|job| wait_for_all_of(job));
     for process in &mut doomed {
         process.signal(Signal::KILL);

@@ -12,7 +12,8 @@ fn a_newer_or_damaged_database_is_left_untouched() {
     let path = node.home().join("berth.db");
     let sound = fs::read(&path).unwrap();
     rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
-    let (newer, mut overwritten) = (fs::read(&path).unwrap(), sound.clone());
+    let newer = fs::read(&path).unwrap();
+    let mut overwritten = sound.clone();
     overwritten[4096..12_288].fill(0xA5);
     for (bytes, wanted) in [
         (newer, "written by a newer Berth (format 99"),

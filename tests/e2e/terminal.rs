@@ -20,7 +20,8 @@ fn on_terminal(node: &Node, job: &Value, environment: &[(&str, &str)]) -> String
 #[test]
 #[ignore = "needs an engine and a registry"]
 fn a_terminal_gets_live_status_prefixes_and_a_summary_but_no_jobs_escapes() {
-    let (node, registry) = (Node::new(), Registry::start(false));
+    let node = Node::new();
+    let registry = Registry::start(false);
     let (image, _) = registry.publish("shown/app", "terminal");
     let args = json!({"args": {"image": image}, "results": {"all": ".+"}});
     let job = job([shell("evil\u{1B}]0;id\u{7}", "printf 'a\\033]0;title\\007b\\n'; sleep 1", args)]);

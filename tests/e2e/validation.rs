@@ -45,7 +45,8 @@ fn the_way_a_file_was_saved_changes_nothing() {
     let yaml = "ops:\n  - type: container/run\n    id: é\n    args:\n      imgae: x\n";
     for (name, text) in [("job.json", FAULTY), ("job.yaml", yaml)] {
         let verdict = |bytes: &[u8]| node.berth(&["validate", "--json", node.write(name, bytes)]).exits(2).json();
-        let (clean, crlf) = (verdict(text.as_bytes()), text.replace('\n', "\r\n"));
+        let clean = verdict(text.as_bytes());
+        let crlf = text.replace('\n', "\r\n");
         assert_has(&clean.to_string(), "did you mean `image`?");
         for bytes in [
             format!("\u{FEFF}{text}").into(),

@@ -24,8 +24,8 @@ impl Workshop {
     pub fn open() -> Result<Self> {
         // Building the tests builds `berth` too, and a build of it alone would compile many crates again.
         let tests = build(&["test", "--workspace", "--no-run"], "e2e")?;
-        let (binaries, compiler) =
-            (tests.ancestors().nth(2).context("the tests have no folder")?, plugins::compiler()?);
+        let binaries = tests.ancestors().nth(2).context("the tests have no folder")?;
+        let compiler = plugins::compiler()?;
         Ok(Self { path: format!("{}:{}:{}", binaries.display(), compiler.display(), tools::install()?) })
     }
 
@@ -80,7 +80,8 @@ impl Workshop {
     fn follow(&self, tutorial: &Path) -> Result<()> {
         say(format!("following {}", tutorial.display()));
         let scratch = tempfile::tempdir()?;
-        let (mut folder, mut printed) = (scratch.path().to_owned(), String::new());
+        let mut folder = scratch.path().to_owned();
+        let mut printed = String::new();
         for block in fs::read_to_string(tutorial)?.split("\n```").skip(1).step_by(2) {
             let (label, body) = block.split_once('\n').context("a block is empty")?;
             match label.split_once(' ') {

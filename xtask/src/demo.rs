@@ -36,13 +36,15 @@ pub fn run() -> Result<()> {
 fn on_running_engine(berth: &Path, socket: &Path) -> Result<()> {
     say(format!("using the engine at {}", socket.display()));
     engine::outlast_interrupts()?;
-    let (home, had_image) = (tempfile::tempdir()?, image::exists(socket, image::NAME));
+    let home = tempfile::tempdir()?;
+    let had_image = image::exists(socket, image::NAME);
     if !had_image {
         say(format!("making the image {} for the length of the demo", image::NAME));
         image::import(socket)?;
     }
     let berth = |args| command(berth, args).arg("--config").arg(home.path()).arg("--docker").arg(socket).run();
-    let (ran, pruned) = (berth(&["run", EXAMPLE]), berth(&["prune"]));
+    let ran = berth(&["run", EXAMPLE]);
+    let pruned = berth(&["prune"]);
     if !had_image {
         image::remove(socket)?;
     }

@@ -70,9 +70,12 @@ fn debian_package(tree: &Path, output: &Path, compression: &str) -> Result<PathB
 
 pub fn run(binary: Option<&Path>) -> Result<()> {
     packages::install_missing(&[("dpkg-deb", "dpkg"), ("xz", "xz-utils")])?;
-    let (binary, output) = (release_binary(binary)?, target_folder().join("dist"));
-    let (scratch, name) = (tempfile::tempdir()?, format!("berth-{VERSION}-{}-linux", std::env::consts::ARCH));
-    let (tree, tarball) = (scratch.path().join(&name), output.join(format!("{name}.tar.gz")));
+    let binary = release_binary(binary)?;
+    let output = target_folder().join("dist");
+    let scratch = tempfile::tempdir()?;
+    let name = format!("berth-{VERSION}-{}-linux", std::env::consts::ARCH);
+    let tree = scratch.path().join(&name);
+    let tarball = output.join(format!("{name}.tar.gz"));
     fs::create_dir_all(&output)?;
     stage(&binary, &tree)?;
     let package = debian_package(&tree, &output, "-Zxz")?;

@@ -108,7 +108,8 @@ pub fn inside_namespaces(kind: Kind, folder: &Path, words: &[OsString]) -> Resul
         command.args(args).env("DOCKER_HOST", format!("unix://{SOCKET}")).env_remove("DOCKER_CONTEXT");
         command.env("BERTH_TEST_OUTSIDE", folder);
         command.env("BERTH_TEST_SOCKET", SOCKET).env("BERTH_TEST_ENGINE", kind.name());
-        let (work, mut is_down) = (std::thread::spawn(move || command.run()), false);
+        let work = std::thread::spawn(move || command.run());
+        let mut is_down = false;
         let exited = folder.join("engine-exited");
         while !work.is_finished() || is_down {
             // A test has the engine stopped for as long as it keeps this file, which holds the number of the signal.
@@ -149,7 +150,8 @@ fn isolate() -> Result<()> {
 }
 
 fn daemon(kind: Kind, folder: &Path) -> Result<Command> {
-    let (config, host) = (folder.join("engine.conf"), format!("unix://{SOCKET}"));
+    let config = folder.join("engine.conf");
+    let host = format!("unix://{SOCKET}");
     // These play NVIDIA's toolkit and a trusted runtime.
     let stand_ins = root().join("tests/stand-ins");
     let trusted = stand_ins.join("trusted-runtime");
@@ -167,7 +169,8 @@ fn daemon(kind: Kind, folder: &Path) -> Result<Command> {
     fs::copy(stand_ins.join("cdi.json"), "/run/cdi/stand-in.json")?;
     // Podman's default limits are above what a container or a CI machine may have.
     let limit = |resource| rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX).min(32_768);
-    let (files, processes) = (limit(rustix::process::Resource::Nofile), limit(rustix::process::Resource::Nproc));
+    let files = limit(rustix::process::Resource::Nofile);
+    let processes = limit(rustix::process::Resource::Nproc);
     let networks = folder.join("networks");
     let settings = format!(
         "[containers]\ndefault_ulimits = [\"nofile={files}:{files}\", \"nproc={processes}:{processes}\"]\n\

@@ -66,7 +66,8 @@ pub fn import(socket: &Path) -> Result<()> {
 
 /// BusyBox, and what `fill` adds to the root folder.
 pub fn import_with(socket: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let (busybox, scratch) = (static_busybox()?, tempfile::tempdir()?);
+    let busybox = static_busybox()?;
+    let scratch = tempfile::tempdir()?;
     let (root, archive) = (scratch.path().join("root"), scratch.path().join("root.tar"));
     for (folder, mode) in [("", 0o755), ("bin", 0o755), ("tmp", 0o1777)] {
         fs::create_dir_all(root.join(folder))?;

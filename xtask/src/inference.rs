@@ -18,8 +18,8 @@ const QUESTION: &str = "What is the capital of France?";
 pub fn run(kind: Kind) -> Result<()> {
     ensure!(packages::install_servers()?, "this needs micromamba, to install conda-forge's Ollama");
     packages::install_missing(&[("curl", "curl")])?;
-    let (berth, home) =
-        (build(&["build", "--workspace", "--bin", "berth"], "berth")?, target_folder().join("inference"));
+    let berth = build(&["build", "--workspace", "--bin", "berth"], "berth")?;
+    let home = target_folder().join("inference");
     let job: Value = serde_json::from_slice(&std::fs::read(root().join(EXAMPLE))?)?;
     let weights = job.pointer("/ops/0/args/resources/0").context("the example has no resource")?;
     say("fetching the weights first, since the private engine reaches no other machine");

@@ -62,7 +62,8 @@ impl Plugin {
 
     /// One at a time, so that a plugin's bytes do not depend on the features that another turns on.
     fn build(&self, compiler: &Path) -> Result<Vec<u8>> {
-        let (package, output) = (format!("berth-plugin-{}", self.name), target_folder().join("plugins"));
+        let package = format!("berth-plugin-{}", self.name);
+        let output = target_folder().join("plugins");
         let mut build = cargo(&["build", "--locked", "--profile", "plugin", "--target", TARGET, "-p", &package]);
         build.env("PATH", format!("{}:{}", compiler.display(), search_path())).env("RUSTC", compiler.join("rustc"));
         build.env("CARGO_ENCODED_RUSTFLAGS", remapped_paths()?.join("\x1f")).arg("--target-dir").arg(&output).run()?;
@@ -150,7 +151,8 @@ mod tests {
 
     #[test]
     fn committed_components_were_built_from_todays_sources() {
-        let (record, plugins) = (record().unwrap(), plugins().unwrap());
+        let record = record().unwrap();
+        let plugins = plugins().unwrap();
         assert_eq!(record["plugins"].as_object().unwrap().len(), plugins.len());
         for plugin in plugins {
             let advice = format!("{} changed: run `cargo xtask plugins`", plugin.name);

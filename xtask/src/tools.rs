@@ -22,7 +22,8 @@ const PIP_INSTALL: [&str; 4] = ["install", "--quiet", "--disable-pip-version-che
 
 /// Runs `install` unless the folder has these packages already.
 fn keep(name: &str, packages: &[&str], install: impl FnOnce(&PathBuf) -> Result<()>) -> Result<()> {
-    let (folder, wanted) = (tools_folder().join(name), packages.join(" "));
+    let folder = tools_folder().join(name);
+    let wanted = packages.join(" ");
     if fs::read_to_string(folder.join("installed")).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }

@@ -150,7 +150,9 @@ impl Owned {
     async fn check(parts: &mut Parts, manager: &Arc<JobManager>, channel: Channel) -> ApiResult<Self> {
         let path = Path::<HashMap<String, String>>::from_request_parts(parts, manager).await;
         let Path(mut path) = path.map_err(|_| ApiError::bad_request("the path is not UTF-8"))?;
-        let (node, header, job) = (manager.node(), header_of(&parts.headers), path.remove("job").unwrap_or_default());
+        let node = manager.node();
+        let header = header_of(&parts.headers);
+        let job = path.remove("job").unwrap_or_default();
         if is_operator(&node, &header) {
             Share::of(parts).claim_for_operator();
             node.store.job(&job)?.ok_or_else(|| ApiError::not_found("this node has no such job"))?;

@@ -35,7 +35,8 @@ impl Write for Pieces {
 
 /// The flow state with its logs. It has a thread of its own, so a slow reader holds up no other work.
 pub(crate) fn report(node: Arc<Node>, flow: FlowState) -> ApiResult<Response> {
-    let (ops, (sender, mut receiver)) = (node.store.ops(&flow.id)?, mpsc::channel(1));
+    let ops = node.store.ops(&flow.id)?;
+    let (sender, mut receiver) = mpsc::channel(1);
     let write = move || {
         let mut output = BufWriter::with_capacity(64 << 10, Pieces(sender.clone()));
         let written = FlowReport::new(&node.home, &flow, &ops).map_err(io::Error::other);

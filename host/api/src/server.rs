@@ -76,8 +76,8 @@ impl ApiListeners {
                 Diagnostic::invalid(format!("cannot listen on {address}: {cause}"), "give a free address with --listen")
             })
         };
-        let ((address, public), (inner_address, inner)) =
-            (listen(settings.listen)?, listen((Ipv4Addr::LOCALHOST, 0).into())?);
+        let (address, public) = listen(settings.listen)?;
+        let (inner_address, inner) = listen((Ipv4Addr::LOCALHOST, 0).into())?;
         let local = node.home.daemon_socket().and_then(|(_folder, path)| {
             fs::remove_file(&path).ok();
             UnixListener::bind(&path)
@@ -92,7 +92,8 @@ impl ApiListeners {
         let scheme = if tls.is_some() { "https" } else { "http" };
         let reachable =
             if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address };
-        let (url, sign_ins) = (format!("{scheme}://{address}"), SignIns::new(format!("{scheme}://{reachable}")));
+        let url = format!("{scheme}://{address}");
+        let sign_ins = SignIns::new(format!("{scheme}://{reachable}"));
         Ok(Self {
             public,
             tls,
@@ -106,7 +107,8 @@ impl ApiListeners {
 
     /// For as long as the process lives.
     pub fn serve(self, manager: &Arc<JobManager>) {
-        let (Self { public, tls, inner, local, sign_ins, .. }, settings) = (self, manager.node().config.serve.clone());
+        let Self { public, tls, inner, local, sign_ins, .. } = self;
+        let settings = manager.node().config.serve.clone();
         let rates = DefaultKeyedRateLimiter::keyed(Quota::per_second(settings.requests_per_second));
         let methods = [Method::GET, Method::POST, Method::DELETE];
         let router = Router::from(routes::routes())
@@ -123,7 +125,8 @@ impl ApiListeners {
             let router = router.layer(map_response(async |it: Response| ([(X_CONTENT_TYPE_OPTIONS, "nosniff")], it)));
             let greet = move |Connection { stream, peer, seat }| {
                 let client = Client { address: Some(peer.ip()), is_forwarded, seat: Some(seat) };
-                let (router, tls) = (router.clone(), tls.clone());
+                let router = router.clone();
+                let tls = tls.clone();
                 async move {
                     let Some(tls) = tls else { return converse(stream, router, client).await };
                     if let Ok(Ok(stream)) = tokio::time::timeout(GREETING_TIMEOUT, tls.accept(stream)).await {

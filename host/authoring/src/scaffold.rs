@@ -47,7 +47,8 @@ pub fn scaffold(parent: &Path, name: &str, kind: Kind, language: Language) -> Re
         return Err(Diagnostic::invalid(format!("{} is there already", folder.display()), "choose another name"));
     }
     let trial = if kind == Kind::Provider { "berth worker offers --cloud plugin-name" } else { "berth run job.yaml" };
-    let (own, kind) = (language.folder(), kind.to_string());
+    let own = language.folder();
+    let kind = kind.to_string();
     for template in [format!("any/{kind}"), format!("{own}/any"), format!("{own}/{kind}")] {
         for (path, text) in files_below(&format!("sdk/templates/{template}")) {
             write_file(

@@ -63,7 +63,9 @@ impl Access {
 
     /// For each file, the blob that it is known to be. The blob may have been evicted since.
     pub async fn known_blobs(&self, files: &[RemoteFile]) -> Result<Vec<Option<Blob>>> {
-        let (mut known, mut proofs, mut claims) = (Vec::with_capacity(files.len()), Vec::new(), Vec::new());
+        let mut known = Vec::with_capacity(files.len());
+        let mut proofs = Vec::new();
+        let mut claims = Vec::new();
         let mut largest_own: Option<(u64, (String, Arc<Remote>))> = None;
         for file in files {
             let remote = match &file.content {

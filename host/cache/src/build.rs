@@ -43,7 +43,8 @@ impl Build {
     }
 
     pub async fn run(self: Arc<Self>, files: &[RemoteFile], mut blobs: Vec<Option<Blob>>, keep: Keep) -> Result<Tree> {
-        let (mut missing, mut archives) = (Vec::new(), Vec::new());
+        let mut missing = Vec::new();
+        let mut archives = Vec::new();
         for (position, (file, blob)) in files.iter().zip(&blobs).enumerate() {
             let place = match file.archive {
                 None => self.staging.place_file(&file.path)?,
@@ -94,7 +95,8 @@ impl Build {
     async fn download_all(self: &Arc<Self>, mut missing: Vec<Missing>, blobs: &mut [Option<Blob>]) -> Result<()> {
         // The largest first, so that it is not left to run alone at the end.
         missing.sort_by_key(|file| std::cmp::Reverse(file.remote.size.unwrap_or(u64::MAX)));
-        let (mut missing, mut tasks) = (missing.into_iter(), JoinSet::new());
+        let mut missing = missing.into_iter();
+        let mut tasks = JoinSet::new();
         loop {
             let free = usize::from(self.access.cache.settings.connections.get()) - tasks.len();
             for file in missing.by_ref().take(free) {
@@ -120,7 +122,8 @@ impl Build {
     }
 
     fn start(&self, remote: &Arc<Remote>, file: fs::File, path: &Path, is_resumable: bool) -> Arc<Download> {
-        let (requester, progress) = (self.access.requester(remote), self.progress.clone());
+        let requester = self.access.requester(remote);
+        let progress = self.progress.clone();
         Arc::new(Download { requester, file, path: path.into(), is_resumable, progress, counted: AtomicU64::new(0) })
     }
 
@@ -169,8 +172,9 @@ impl Cache {
         if self.shortfall(bytes) == 0 {
             return Ok(());
         }
-        let (root, free, floor) =
-            (self.root().display(), Size(free_bytes(self.root()).unwrap_or(0)), self.settings.min_free);
+        let root = self.root().display();
+        let free = Size(free_bytes(self.root()).unwrap_or(0));
+        let floor = self.settings.min_free;
         let message = format!(
             "not enough space: it needs {} more, and {root} has {free} free, of which {floor} must stay",
             Size(bytes)

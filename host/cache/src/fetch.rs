@@ -67,7 +67,8 @@ impl Cache {
             let activity =
                 outcome.as_ref().map_or("Failed", |it| if it.downloaded_bytes == 0 { "Cached" } else { "Downloaded" });
             let total_bytes = outcome.as_ref().ok().map(|fetched| fetched.tree.bytes);
-            let (name, done_bytes) = (fetch.want.name, total_bytes.unwrap_or(0));
+            let name = fetch.want.name;
+            let done_bytes = total_bytes.unwrap_or(0);
             fetch.owner.report(Transfer {
                 name,
                 activity: activity.into(),
@@ -125,9 +126,13 @@ impl Fetch {
     }
 
     async fn list(&self) -> Result<(Vec<RemoteFile>, bool)> {
-        let (mut files, mut is_public, mut bytes) = (Vec::new(), true, 0);
-        let (mut cursor, mut seen, mut tries, mut paths) =
-            (None::<String>, HashSet::new(), Tries::default(), PathSet::default());
+        let mut files = Vec::new();
+        let mut is_public = true;
+        let mut bytes = 0;
+        let mut cursor = None::<String>;
+        let mut seen = HashSet::new();
+        let mut tries = Tries::default();
+        let mut paths = PathSet::default();
         loop {
             let page = match self.want.source.page(cursor.as_deref()).await {
                 Ok(page) => page,
@@ -146,7 +151,8 @@ impl Fetch {
                     Some(_) => paths::check(&file.path)?,
                 }
             }
-            (is_public, bytes) = (is_public && page.is_public, bytes + page.bytes);
+            is_public = is_public && page.is_public;
+            bytes += page.bytes;
             files.extend(page.files);
             cursor = page.next;
             let fault = match &cursor {

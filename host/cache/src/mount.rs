@@ -71,11 +71,13 @@ impl Cache {
 
     /// `fs::copy` shares the blocks on a file system that can.
     fn copy_for(&self, job: &str, tree: &Tree) -> Result<PathBuf> {
-        let (from, to) = (self.path_of(tree), self.work_of(job).join(random_name()?));
+        let from = self.path_of(tree);
+        let to = self.work_of(job).join(random_name()?);
         create_private_dir(&self.work_of(job)).map_err(FetchError::io(&to))?;
         make_folder(&to, 0o777)?;
         let copied = walk(&from, |path, found| {
-            let (original, copy) = (from.join(path), to.join(path));
+            let original = from.join(path);
+            let copy = to.join(path);
             if found.is_symlink() {
                 return symlink(fs::read_link(original)?, copy);
             }
@@ -98,7 +100,8 @@ impl From<io::Error> for FetchError {
 
 fn merge_into(staging: &Staging, root: &Path) -> Result<()> {
     walk(root, |path, found| {
-        let (name, original) = (path.to_string_lossy(), root.join(path));
+        let name = path.to_string_lossy();
+        let original = root.join(path);
         match staging.placed(&name) {
             _ if found.is_dir() => staging.place_folder(&name),
             Some(other) if are_equal(&original, &other)? => Ok(()),
@@ -112,16 +115,19 @@ fn merge_into(staging: &Staging, root: &Path) -> Result<()> {
 
 /// Equal files are nearly always one file.
 fn are_equal(a: &Path, b: &Path) -> io::Result<bool> {
-    let (of_a, of_b) = (a.symlink_metadata()?, b.symlink_metadata()?);
+    let of_a = a.symlink_metadata()?;
+    let of_b = b.symlink_metadata()?;
     if of_a.is_symlink() || of_b.is_symlink() {
         return Ok(fs::read_link(a).ok() == fs::read_link(b).ok());
     }
     if of_a.ino() == of_b.ino() || of_a.len() != of_b.len() {
         return Ok(of_a.ino() == of_b.ino());
     }
-    let (mut a, mut b) = (BufReader::new(File::open(a)?), BufReader::new(File::open(b)?));
+    let mut a = BufReader::new(File::open(a)?);
+    let mut b = BufReader::new(File::open(b)?);
     loop {
-        let (left, right) = (a.fill_buf()?, b.fill_buf()?);
+        let left = a.fill_buf()?;
+        let right = b.fill_buf()?;
         let length = left.len().min(right.len());
         if length == 0 || left.get(..length) != right.get(..length) {
             return Ok(length == 0);

@@ -29,7 +29,8 @@ impl DownloadProgress {
         let mut samples = VecDeque::from([(Instant::now(), 0)]);
         loop {
             tokio::time::sleep(INTERVAL).await;
-            let (done_bytes, received) = (self.done.load(Relaxed), self.received.load(Relaxed));
+            let done_bytes = self.done.load(Relaxed);
+            let received = self.received.load(Relaxed);
             let (since, before) = samples.front().copied().unwrap_or((Instant::now(), 0));
             samples.push_back((Instant::now(), received));
             samples.drain(..samples.len().saturating_sub(WINDOW));

@@ -39,13 +39,17 @@ struct Written {
 
 impl Staging {
     pub fn new(cache: &Arc<Cache>) -> Result<Self> {
-        let (name, _sweeps_wait) = (random_name()?, cache.folders.lock_trees()?);
-        let (folder, files) = (cache.folders.trees.join(&name), cache.folders.files_of(&name));
+        let name = random_name()?;
+        let _sweeps_wait = cache.folders.lock_trees()?;
+        let folder = cache.folders.trees.join(&name);
+        let files = cache.folders.files_of(&name);
         make_folder(&folder, 0o755)?;
         let folder_lock =
             File::open(&folder).and_then(|file| file.lock().map(|()| file)).map_err(FetchError::io(&folder))?;
         make_folder(&files, 0o755)?;
-        let (paths, unsettled, is_published) = Default::default();
+        let paths = Default::default();
+        let unsettled = Default::default();
+        let is_published = Default::default();
         Ok(Self { cache: cache.clone(), name, files, folder_lock, paths, unsettled, is_published })
     }
 
@@ -88,7 +92,9 @@ impl Staging {
 
     /// `spend` is asked before each piece is written.
     pub fn write(&self, place: &Path, content: &mut dyn Read, spend: &mut dyn FnMut(u64) -> Result<()>) -> Result<()> {
-        let (mut file, mut hasher, mut buffer) = (self.create(place)?, Hasher::new(None, None), Vec::new());
+        let mut file = self.create(place)?;
+        let mut hasher = Hasher::new(None, None);
+        let mut buffer = Vec::new();
         while content.take(256 << 10).read_to_end(&mut buffer).map_err(crate::unpack::damaged)? > 0 {
             spend(buffer.len() as u64)?;
             file.write_all(&buffer).map_err(FetchError::io(place))?;

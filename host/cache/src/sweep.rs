@@ -81,7 +81,8 @@ impl<'a> Sweep<'a> {
         let counted = walk(folder, |_, found| {
             let links = self.links.entry(found.ino()).or_insert(found.nlink());
             *links = links.saturating_sub(1);
-            let (links, is_blob) = (*links, self.blobs.contains_key(&found.ino()));
+            let links = *links;
+            let is_blob = self.blobs.contains_key(&found.ino());
             if !found.is_dir() && (links == 0 || (links == 1 && is_blob && with_blobs)) {
                 freed += found.len();
                 self.blobs.remove(&found.ino()).inspect(|(path, _)| self.remove_file(path));

@@ -16,7 +16,8 @@ pub(crate) fn walk<E: From<io::Error>>(
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(root.join(&folder))? {
             let entry = entry?;
-            let (path, metadata) = (folder.join(entry.file_name()), entry.metadata()?);
+            let path = folder.join(entry.file_name());
+            let metadata = entry.metadata()?;
             visit(&path, &metadata)?;
             folders.extend(metadata.is_dir().then_some(path));
         }
@@ -26,10 +27,12 @@ pub(crate) fn walk<E: From<io::Error>>(
 
 /// The number of a tree's files and links, and their bytes. Fails if a file has been written to.
 pub(crate) fn measure(root: &Path) -> io::Result<(u64, u64)> {
-    let (mut files, mut bytes) = (0, 0);
+    let mut files = 0;
+    let mut bytes = 0;
     walk(root, |path, found| {
         if !found.is_dir() {
-            (files, bytes) = (files + 1, bytes + found.len());
+            files += 1;
+            bytes += found.len();
         }
         let is_whole = !found.is_file() || is_sealed(found);
         if is_whole { Ok(()) } else { Err(io::Error::other(format!("{} was changed", path.display()))) }
@@ -39,7 +42,8 @@ pub(crate) fn measure(root: &Path) -> io::Result<(u64, u64)> {
 
 /// What a folder takes on disk, as far as it can be read while a job writes to it.
 pub fn disk_usage(root: &Path) -> u64 {
-    let (mut folders, mut bytes) = (vec![root.to_owned()], 0);
+    let mut folders = vec![root.to_owned()];
+    let mut bytes = 0;
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             let Ok(metadata) = entry.metadata() else { continue };
@@ -87,7 +91,8 @@ mod tests {
     #[test]
     fn a_tree_deeper_than_any_path_goes_and_what_it_links_to_stays() {
         let scratch = tempfile::tempdir().unwrap();
-        let (root, outside) = (scratch.path().join("root"), scratch.path().join("outside"));
+        let root = scratch.path().join("root");
+        let outside = scratch.path().join("outside");
         [&root, &outside].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
         fs::write(outside.join("file"), "kept").unwrap();
         let mut here = rustix::fd::OwnedFd::from(fs::File::open(&root).unwrap());

@@ -14,8 +14,8 @@ pub fn is_watched(global: &Global, options: &Work) -> bool {
 }
 
 pub fn begin(global: &Global, command: &Command) {
-    let (lines, registry) =
-        (tracing_subscriber::fmt::layer().with_writer(std::io::stderr), tracing_subscriber::registry());
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    let registry = tracing_subscriber::registry();
     let level =
         Targets::new().with_target("berth", if global.verbose { LevelFilter::DEBUG } else { LevelFilter::INFO });
     let is_json = match command {

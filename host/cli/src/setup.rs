@@ -99,7 +99,8 @@ impl Setup {
         if let Some(trouble) = plugins.troubles().into_iter().find(|trouble| !known.contains(trouble)) {
             return Err(trouble.into());
         }
-        (self.config.ingress, self.config.tunnel) = (old.config.ingress.clone(), old.config.tunnel.clone());
+        self.config.ingress = old.config.ingress.clone();
+        self.config.tunnel = old.config.tunnel.clone();
         self.config.work = old.config.work.clone();
         let artifacts = ArtifactStore::open(&self.home, &self.config, old.store.clone(), &plugins).await?;
         let Node { engine, key, routes, matchers, .. } = old.clone();

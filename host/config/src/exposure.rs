@@ -36,7 +36,8 @@ pub struct IngressSettings {
 
 impl Default for IngressSettings {
     fn default() -> Self {
-        let (listen, domain) = ((Ipv4Addr::LOCALHOST, 0).into(), Domain("localhost".into()));
+        let listen = (Ipv4Addr::LOCALHOST, 0).into();
+        let domain = Domain("localhost".into());
         Self { listen, domain, certificate: None, key: None, token: None }
     }
 }

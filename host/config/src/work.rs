@@ -92,7 +92,9 @@ const WEEK: Span = Span::seconds(7 * 24 * 3600);
 
 impl Default for WorkSettings {
     fn default() -> Self {
-        let (coordinator, nats, pools) = Default::default();
+        let coordinator = Default::default();
+        let nats = Default::default();
+        let pools = Default::default();
         Self { coordinator, nats, slots: NonZeroUsize::MIN, max_consecutive_failures: 3, pools, keep: WEEK }
     }
 }
@@ -118,7 +120,10 @@ impl Default for FlashMlSettings {
 
 impl Default for NatsSettings {
     fn default() -> Self {
-        let (credentials, ca_file, certificate, key) = Default::default();
+        let credentials = Default::default();
+        let ca_file = Default::default();
+        let certificate = Default::default();
+        let key = Default::default();
         Self {
             credentials,
             ca_file,
@@ -141,8 +146,8 @@ pub fn is_label(text: &str) -> bool {
 
 impl crate::Config {
     pub(crate) fn work_fault(&self) -> Option<(&'static str, &'static str)> {
-        let (Self { work, flashml, nats, .. }, label) =
-            (self, "use letters, digits and `._-`, and start with a letter or digit");
+        let Self { work, flashml, nats, .. } = self;
+        let label = "use letters, digits and `._-`, and start with a letter or digit";
         if !work.pools.iter().all(|pool| is_label(pool)) {
             Some(("`work.pools` has a malformed name", label))
         } else if !flashml.local_data.keys().all(|name| is_label(name)) {

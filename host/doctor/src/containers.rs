@@ -119,8 +119,8 @@ impl Trial<'_> {
     /// One container answers both, unless it fails.
     async fn check_mounts_and_hardening(&self, kit: &Kit) -> (Finding, Finding) {
         let config = &self.node.config;
-        let (plain, hardened) =
-            (&config.containers, config.containers.hardened(config.flashml.cpus, config.flashml.memory));
+        let plain = &config.containers;
+        let hardened = config.containers.hardened(config.flashml.cpus, config.flashml.memory);
         let run = |name, policy| self.run(kit, Setting { name, policy, network: None, gpus: None });
         let mounted =
             Finding::ok(format!("a container reads and writes in {}", self.node.artifacts.cache.root().display()));

@@ -57,7 +57,8 @@ pub async fn examine(node: &Node, scope: Scope<'_>, cleaning: &TaskTracker) -> D
 
 impl Parts<'_> {
     pub async fn examine(&self, scope: Scope<'_>, cleaning: &TaskTracker) -> DoctorReport {
-        let (engine, database) = (self.check_engine().await, self.check_database(scope));
+        let engine = self.check_engine().await;
+        let database = self.check_database(scope);
         let (found_gpus, mut gpus) = self.check_gpus();
         let needed = if engine.passes() { CheckTopic::Database } else { CheckTopic::Engine };
         let node = self.node.filter(|_| engine.passes() && database.passes()).ok_or(needed);

@@ -24,7 +24,8 @@ const PULLS_TIMEOUT: [Duration; 2] = [Duration::from_secs(20), Duration::from_se
 const NVIDIA_DISPLAY: [(&str, &str); 2] = [("vendor", "0x10de"), ("class", "0x03")];
 
 pub(super) async fn check_pull(node: Result<&Node, CheckTopic>, scope: Scope<'_>) -> Finding {
-    let (small, [short, long]) = (SMALL_IMAGE.parse::<ImageRef>(), PULLS_TIMEOUT);
+    let small = SMALL_IMAGE.parse::<ImageRef>();
+    let [short, long] = PULLS_TIMEOUT;
     let (image, limit) = match (scope, &small) {
         (Scope::Everything(Pull::Named(image)), _) => (image, long),
         (Scope::Everything(Pull::Any), Ok(image)) => (image, short),
@@ -90,7 +91,8 @@ impl Parts<'_> {
             (Size(free_bytes(path).map_or(0, |free| free.saturating_add(evictable))), path)
         };
         let (least, path) = cache.into_iter().chain(of_engine).map(room).fold(room(self.home.path()), Ord::min);
-        let (detail, floor) = (format!("{least} can be had for {}", path.display()), self.config.cache.min_free);
+        let detail = format!("{least} can be had for {}", path.display());
+        let floor = self.config.cache.min_free;
         if least >= floor {
             return Finding::ok(detail);
         }
@@ -121,7 +123,8 @@ impl Parts<'_> {
     }
 
     pub(super) fn check_local_data(&self, scope: Scope<'_>) -> Finding {
-        let (all, user) = (&self.config.flashml.local_data, User::unprivileged());
+        let all = &self.config.flashml.local_data;
+        let user = User::unprivileged();
         if all.is_empty() || matches!(scope, Scope::Jobs) {
             return Finding::info("none is in use");
         }
@@ -157,8 +160,8 @@ impl Parts<'_> {
             return (Finding::info("none is allowed"), Vec::new());
         }
         let inventory = tokio::task::block_in_place(|| Inventory::read(&settings.library));
-        let (problems, fix) =
-            (inventory.problems.join("; "), "see what `nvidia-smi` says; a new driver needs a reboot");
+        let problems = inventory.problems.join("; ");
+        let fix = "see what `nvidia-smi` says; a new driver needs a reboot";
         let is_absent = inventory.gpus.is_empty() && (problems.is_empty() || inventory.lacks_driver());
         match allowed_gpus(settings, &inventory) {
             _ if is_absent && settings.allow == GpuSelection::All => {

@@ -23,7 +23,8 @@ pub struct Sight {
 }
 
 pub fn look() -> Sight {
-    let ([there, back], read) = (FILES, |path: &str| fs::read_to_string(path).unwrap_or_default());
+    let [there, back] = FILES;
+    let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
     fs::write(back, read(there)).ok();
     let status = read("/proc/self/status");
     let is_zero = |key: &str| {

@@ -180,7 +180,8 @@ impl<'a> Trial<'a> {
         kit: &Kit,
         Setting { name, policy, network, gpus }: Setting<'_>,
     ) -> Result<Sight, Diagnostic> {
-        let (cache, [there, back]) = (&self.node.artifacts.cache, FILES);
+        let cache = &self.node.artifacts.cache;
+        let [there, back] = FILES;
         let [program, work] = ["program", name].map(|name| cache.work_of(&self.job).join(name));
         let prepare = || {
             fs::create_dir(&work).and_then(|()| fs::write(work.join(there), &self.job))?;
@@ -213,7 +214,8 @@ impl<'a> Trial<'a> {
     async fn output_of(&self, launch: &Launch<'_>) -> Result<String, Diagnostic> {
         let engine = &self.node.engine;
         let id = engine.create_container(launch).await?;
-        let (mut frames, mut printed) = (engine.attach(&id).await?, Vec::new());
+        let mut frames = engine.attach(&id).await?;
+        let mut printed = Vec::new();
         // The probe's line is its last act, and the engine takes a while longer to report the exit.
         let output = async {
             while !printed.ends_with(b"}\n")
@@ -229,7 +231,9 @@ impl<'a> Trial<'a> {
 
     /// Work need not wait for this.
     pub fn end(self) -> impl Future<Output = ()> + use<> {
-        let (node, job, lock) = (self.node.clone(), self.job, self.lock);
+        let node = self.node.clone();
+        let job = self.job;
+        let lock = self.lock;
         async move {
             let containers = node.engine.owned_containers(Some(&job)).await.unwrap_or_default();
             // Removing one that is just ending takes an engine longer than waiting for it.

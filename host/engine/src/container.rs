@@ -138,7 +138,8 @@ impl Engine {
     /// Call it before attaching again. Podman tidies up after an exit in another process, and that would undo an
     /// attachment made meanwhile. It has no call that waits for this.
     pub async fn wait_until_restartable(&self, id: &str) -> Result<()> {
-        let (path, started) = (format!("/v4.0.0/libpod/containers/{id}/json"), Instant::now());
+        let path = format!("/v4.0.0/libpod/containers/{id}/json");
+        let started = Instant::now();
         while self.kind == Kind::Podman
             && started.elapsed() < CLEANUP_TIMEOUT
             && text(&self.call(Method::GET, &path, None).await?, "/State/Status") == Some("stopped")

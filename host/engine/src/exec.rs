@@ -82,7 +82,8 @@ impl Engine {
             return Err(EngineError::Refused { status: Some(reply.status().as_u16()), message });
         }
         let line = hyper::upgrade::on(reply).await.map_err(|cause| self.address.unreachable(&cause))?;
-        let ((reader, input), address) = (tokio::io::split(TokioIo::new(line)), self.address.clone());
+        let (reader, input) = tokio::io::split(TokioIo::new(line));
+        let address = self.address.clone();
         let frames = if has_terminal {
             ReaderStream::new(reader).map_ok(|bytes| (Stream::Stdout, bytes)).boxed()
         } else {

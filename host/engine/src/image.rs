@@ -133,7 +133,8 @@ fn local_image(record: &Value, wanted: &ImageRef) -> Option<LocalImage> {
 }
 
 fn layer_progress(update: CreateImageInfo) -> Option<Transfer> {
-    let (name, activity) = (update.id?, update.status.filter(|status| !status.starts_with("Pulling from"))?);
+    let name = update.id?;
+    let activity = update.status.filter(|status| !status.starts_with("Pulling from"))?;
     let bytes = |count: Option<i64>| u64::try_from(count?).ok();
     let detail = update.progress_detail.unwrap_or_default();
     Some(Transfer {

@@ -155,7 +155,8 @@ impl Launch<'_> {
 
     /// The same container in Podman's own words. `init` is the path of its init, which is empty for Podman's own.
     pub(crate) fn for_podman(&self, engine: &Engine, startup: Startup<'_>, init: Option<&str>) -> Value {
-        let (spec, limits) = (self.spec, self.policy.host_config(self.spec.shared_memory));
+        let spec = self.spec;
+        let limits = self.policy.host_config(self.spec.shared_memory);
         let access = |mount: &Mount| if mount.read_only { "ro" } else { "rw" };
         let (binds, volumes): (Vec<&Mount>, Vec<&Mount>) = self.mounts.iter().partition(|mount| mount.is_bind());
         let binds = binds.into_iter().map(

@@ -36,7 +36,9 @@ impl Engine {
 
     /// `false` if the engine has given the subnet to something else.
     pub async fn create_network(&self, network: &Network, settings: &NetworkSettings) -> Result<bool> {
-        let (name, subnet, gateway) = (&network.name, network.subnet.to_string(), network.gateway().to_string());
+        let name = &network.name;
+        let subnet = network.subnet.to_string();
+        let gateway = network.gateway().to_string();
         let mtu = settings.mtu().to_string();
         let mut labels = self.labels(None);
         labels.insert("berth.mtu".into(), mtu.clone());

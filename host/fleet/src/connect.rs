@@ -24,7 +24,8 @@ type Login = (String, Option<String>);
 
 /// The servers' addresses without credentials, and the user and password in the first that has any.
 fn parse_servers(text: &str) -> Result<(Vec<String>, Option<Login>)> {
-    let (mut servers, mut login) = (Vec::new(), None);
+    let mut servers = Vec::new();
+    let mut login = None;
     for part in text.split(',').map(str::trim) {
         let url = Url::parse(&if part.contains("://") { part.into() } else { format!("nats://{part}") }).ok();
         let Some((url, host)) = url
@@ -107,8 +108,8 @@ impl Fleet {
     pub async fn connect(url: &str, settings: &NatsSettings, store: Option<&Store>) -> Result<Self> {
         berth_net::install_tls_provider();
         let (servers, login) = parse_servers(url)?;
-        let (name, addresses) =
-            (servers.join(","), Vec::from_iter(servers.iter().flat_map(|server| server.parse::<ServerAddr>())));
+        let name = servers.join(",");
+        let addresses = Vec::from_iter(servers.iter().flat_map(|server| server.parse::<ServerAddr>()));
         let refusal = Arc::new(Mutex::new(None));
         let heard = refusal.clone();
         let options = options(settings, store, login)?.event_callback(move |event| {

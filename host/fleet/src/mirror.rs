@@ -49,14 +49,17 @@ impl Mirror {
 
     /// Reads the record, and then all the logs that there are. A new attempt begins them anew.
     pub async fn refresh(&mut self) -> Result<()> {
-        let (fleet, id) = (self.fleet.clone(), self.record.flow.id.clone());
+        let fleet = self.fleet.clone();
+        let id = self.record.flow.id.clone();
         let record = fleet.record(&id).await?.unwrap_or_else(|| self.record.clone());
         if std::mem::replace(&mut self.record, record).attempt != self.record.attempt {
             berth_cache::remove_tree(&self.home.job(&id)).map_err(own_files)?;
-            (self.starts, self.next) = (BTreeMap::new(), 1);
+            self.starts = BTreeMap::new();
+            self.next = 1;
         }
         create_private_dir(&self.home.job(&id)).map_err(own_files)?;
-        let (subject, mut count) = (subject(&id, self.record.attempt), 0);
+        let subject = subject(&id, self.record.attempt);
+        let mut count = 0;
         while let Some(message) = fleet.found(fleet.logs.get_first_raw_message_by_subject(&subject, self.next).await)? {
             self.write(message.sequence, &message.payload).map_err(own_files)?;
             count += 1;
@@ -104,7 +107,8 @@ impl Mirror {
             } else {
                 self.starts.get(&op).copied()
             };
-            let (place, length) = (start.and_then(|start| offset.checked_sub(start)), file.metadata()?.len());
+            let place = start.and_then(|start| offset.checked_sub(start));
+            let length = file.metadata()?.len();
             place.filter(|place| *place <= length).map(|place| file.write_all_at(bytes, place)).transpose()?;
         }
         self.next = sequence.saturating_add(1);

@@ -19,7 +19,8 @@ impl Threads {
     pub fn start() -> Self {
         let ended = CancellationToken::new();
         let start = |_| {
-            let (runtime, ended) = (Builder::new_current_thread().enable_all().build()?, ended.clone());
+            let runtime = Builder::new_current_thread().enable_all().build()?;
+            let ended = ended.clone();
             let handle = runtime.handle().clone();
             let thread = std::thread::Builder::new().name("ingress".into());
             thread.spawn(move || runtime.block_on(ended.cancelled())).map(|_| handle)

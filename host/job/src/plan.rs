@@ -75,7 +75,8 @@ impl Plan {
     /// An op with no group of its own starts once its dependencies are up, so it joins their stage. If it reads
     /// their results it keeps its own turn, because results exist only after an op has ended.
     fn settle(&mut self, definition: &Definition, index: usize) -> Option<Problem> {
-        let (op, planned) = (definition.ops.get(index)?, self.ops.get(index)?);
+        let op = definition.ops.get(index)?;
+        let planned = self.ops.get(index)?;
         let latest = *planned.depends_on.iter().max_by_key(|other| self.stage_of(**other))?;
         let is_in_group = definition.ops.iter().any(|other| other.declared_group.as_deref() == Some(op.group()));
         if is_in_group {

@@ -52,7 +52,8 @@ pub struct Requirements {
 impl Requirements {
     /// `meta` is free-form, so what cannot be understood is only a warning.
     pub(crate) fn read(meta: &Field<'_>) -> Option<Self> {
-        let (meta, mut all) = (meta.open_object()?, Self::default());
+        let meta = meta.open_object()?;
+        let mut all = Self::default();
         let tables = ["system_requirements", "system_resources"].into_iter().filter_map(|key| meta.get(key));
         for table in tables.filter(|table| table.value().is_object()).filter_map(|table| table.open_object()) {
             for (key, unit) in [("vram_total_mb", 1.0), ("required_vram", 1024.0)] {
@@ -101,7 +102,8 @@ mod tests {
     #[test]
     fn the_lowest_version_and_the_largest_memory_count() {
         let asked = json!({"required_cuda": ["12.10", 12.9, "new"], "vram_total_mb": 9000, "required_vram": "8"});
-        let (reader, meta) = (Reader::default(), json!({"system_requirements": asked, "system_resources": 3}));
+        let reader = Reader::default();
+        let meta = json!({"system_requirements": asked, "system_resources": 3});
         let expected = Requirements { mebibytes: 9000, least_cuda: Some(CudaVersion { major: 12, minor: 9 }) };
         assert_eq!(Requirements::read(&reader.root(&meta)), Some(expected));
         let problems: Vec<_> = reader.take_problems().into_iter().map(|it| (it.is_error(), it.at)).collect();

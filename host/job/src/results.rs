@@ -101,7 +101,8 @@ mod tests {
     use super::*;
 
     fn extract(regex: &str) -> Value {
-        let (matcher, mut matches) = (Matcher::new(regex).unwrap(), Vec::new());
+        let matcher = Matcher::new(regex).unwrap();
+        let mut matches = Vec::new();
         ["a=1 a=2\n", "b\n"].iter().for_each(|entry| matcher.apply(entry, &mut matches));
         json!(matches)
     }

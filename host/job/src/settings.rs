@@ -14,7 +14,8 @@ pub struct SettingsError {
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, SettingsError> {
     toml::from_str(text).map_err(|cause| {
-        let (position, said) = (cause.span().map(|span| text::position(text, span.start)), cause.message());
+        let position = cause.span().map(|span| text::position(text, span.start));
+        let said = cause.message();
         // Serde says "unknown field `a`, expected one of `b`, `c`".
         let mut names = said.split('`').skip(1).step_by(2);
         let (message, suggestion) = match names.next().filter(|_| said.starts_with("unknown field")) {

@@ -158,7 +158,8 @@ pub fn of(notes: impl Iterator<Item = Note>, op_ids: &[&str], ended: Option<i64>
     }
     let stretches = |(op, mut lane): (Option<usize>, Lane)| {
         ended.into_iter().for_each(|time| lane.finish_all(time));
-        let (mut all, op) = ([lane.closed, lane.open].concat(), op.and_then(|op| op_ids.get(op)));
+        let mut all = [lane.closed, lane.open].concat();
+        let op = op.and_then(|op| op_ids.get(op));
         all.sort_by_key(|it| (it.start, it.phase == TimelinePhase::Run));
         all.into_iter().map(move |it| TimelineSpan { op: op.map(|id| (*id).into()), ..it })
     };

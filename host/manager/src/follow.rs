@@ -85,7 +85,8 @@ impl Follower {
         job: &str,
         start: impl Fn(usize, &str) -> Option<u64> + Send + Sync + 'static,
     ) -> Self {
-        let (history, logs) = (Reader::new(roster.node().home.history(job)), Merged::new(std::iter::empty()));
+        let history = Reader::new(roster.node().home.history(job));
+        let logs = Merged::new(std::iter::empty());
         Self {
             roster: roster.clone(),
             job: job.into(),

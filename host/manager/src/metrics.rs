@@ -81,7 +81,8 @@ pub(crate) async fn render(
     all.register("plugin_calls", "Calls to plugins", calls);
     all.register("plugin_traps", "Calls that crashed or passed a limit", traps);
 
-    let (gpus, leases) = (&node.gpus.inventory().await.gpus, node.store.gpu_leases()?);
+    let gpus = &node.gpus.inventory().await.gpus;
+    let leases = node.store.gpu_leases()?;
     all.register("gpus", "GPUs that the driver shows", gauge(gpus.len()));
     let held = gpus.iter().map(|gpu| (gpu.uuid.clone(), leases.iter().filter(|it| it.uuid == gpu.uuid).count() as u64));
     all.register("gpu_leases", "Jobs that hold each GPU", gauges("uuid", held));

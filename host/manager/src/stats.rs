@@ -149,7 +149,8 @@ pub(crate) fn read_samples(
     within: std::ops::RangeInclusive<i64>,
     interval: Duration,
 ) -> String {
-    let (mut reader, mut last) = (Reader::new(home.samples(job)), HashMap::<String, i64>::new());
+    let mut reader = Reader::new(home.samples(job));
+    let mut last = HashMap::<String, i64>::new();
     let mut samples = std::collections::VecDeque::new();
     for sample in std::iter::from_fn(|| reader.read::<Sample>()).filter(|it| within.contains(&it.timestamp)) {
         if last

@@ -122,7 +122,8 @@ impl Response {
     /// One that no server is sending.
     pub fn new(url: Url, status: StatusCode, headers: HeaderMap, body: Vec<u8>) -> Self {
         let mut response = http::Response::new(body);
-        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        *response.status_mut() = status;
+        *response.headers_mut() = headers;
         Self { inner: response.into(), url, timeout: Timeout::None }
     }
 

@@ -121,7 +121,8 @@ impl Client {
         let form = "write oci://REGISTRY/NAME:TAG or oci://REGISTRY/NAME@sha256:...";
         let image: Reference =
             reference.parse().map_err(|_| Diagnostic::invalid("that is not an OCI reference", form))?;
-        let (client, registry) = (self.registry_client(image.resolve_registry())?, image.resolve_registry());
+        let client = self.registry_client(image.resolve_registry())?;
+        let registry = image.resolve_registry();
         let given = |it: &Login| RegistryAuth::Basic(it.username.clone(), it.password.expose_secret().into());
         let (manifest, digest) = client
             .pull_manifest(&image, &login.map_or_else(|| stored_login(registry), given))
@@ -140,7 +141,8 @@ impl Client {
             )
         })?;
         // The stream fails at its end if the bytes do not have the layer's digest.
-        let (mut blob, mut component) = (client.pull_blob_stream(&image, layer).await.map_err(explain)?, Vec::new());
+        let mut blob = client.pull_blob_stream(&image, layer).await.map_err(explain)?;
+        let mut component = Vec::new();
         let broken = |cause| Diagnostic::invalid(format!("the download failed: {}", root_cause(&cause)), "try again");
         while let Some(chunk) = blob.stream.try_next().await.map_err(broken)? {
             component.extend_from_slice(&chunk);

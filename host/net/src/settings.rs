@@ -45,7 +45,8 @@ impl Settings {
     }
 
     pub(crate) fn proxy_for(&self, url: &Url) -> Option<&str> {
-        let (name, address) = (url.domain().unwrap_or_default(), literal_address(url));
+        let name = url.domain().unwrap_or_default();
+        let address = literal_address(url);
         let is_listed = |entry: &str| match (entry.parse::<IpNet>(), address) {
             (Ok(range), Some(address)) => range.contains(&address),
             (_, Some(address)) => entry.parse() == Ok(address),

@@ -73,7 +73,8 @@ fn remove_item(list: &mut Array, position: usize) {
 pub(super) fn add(text: &str, name: &str, addition: &Addition) -> Result<String, TomlError> {
     let mut document: DocumentMut = text.parse()?;
     let is_new = document.get("plugins").and_then(|plugins| plugins.get(name)).is_none();
-    let (mut plugins, mut own) = (Table::new(), Table::new());
+    let mut plugins = Table::new();
+    let mut own = Table::new();
     plugins.set_implicit(true);
     if is_new && document.get("plugins").is_none_or(Item::is_table) {
         // The comments at the end of the file stay with what they follow.

@@ -83,8 +83,10 @@ async fn download(
     source: &str,
     mut on_progress: impl FnMut(usize, Option<u64>),
 ) -> Result<Fetched, NetError> {
-    let (url, policy) = (berth_net::parse_url(source)?, Policy::anywhere());
-    let (remote, origin) = (berth_net::redacted(&url), berth_net::origin(&url));
+    let url = berth_net::parse_url(source)?;
+    let policy = Policy::anywhere();
+    let remote = berth_net::redacted(&url);
+    let origin = berth_net::origin(&url);
     let mut response =
         client.send(&policy, Request::get(url).with_timeout(berth_net::Timeout::Stall(SILENCE_TIMEOUT))).await?;
     let mut component = Vec::new();

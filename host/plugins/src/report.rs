@@ -90,7 +90,9 @@ fn grants(kind: &'static str, asked: &[String], given: &[String]) -> Vec<Grant> 
 
 impl PluginReport {
     pub fn of(name: &str, config: &PluginConfig, loaded: Result<&Arc<Plugin>, &Failure>) -> Self {
-        let (plugin, failure, limits) = (loaded.ok(), loaded.err(), config.limits);
+        let plugin = loaded.ok();
+        let failure = loaded.err();
+        let limits = config.limits;
         let manifest = plugin.map(|it| it.manifest.clone()).unwrap_or_default();
         let contract = plugin.map(|it| it.contract.clone()).unwrap_or_default();
         let spelt_alike =

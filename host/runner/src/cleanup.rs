@@ -90,7 +90,8 @@ impl Cleaner {
         let mut suspects: BTreeSet<String> = self.store.uncleaned_jobs(&self.engine.key())?.into_iter().collect();
         // The engine may finish a create after the process that asked for it has died and been swept.
         suspects.extend(self.engine.owned_containers(None).await?.into_iter().map(|container| container.job));
-        let (mut swept, mut first_error) = (Vec::new(), None);
+        let mut swept = Vec::new();
+        let mut first_error = None;
         for job in suspects {
             match self.sweep_job(&job).await {
                 Ok(was_dead) => swept.extend(was_dead.then_some(job)),
@@ -103,7 +104,8 @@ impl Cleaner {
     /// Removes the volumes of jobs that are cleaned up or unknown.
     pub async fn sweep_volumes(&self) -> Result<(), Diagnostic> {
         // In this order, since a job is recorded before its volume is made.
-        let (volumes, busy) = (self.engine.owned_volumes().await?, self.store.uncleaned_jobs(&self.engine.key())?);
+        let volumes = self.engine.owned_volumes().await?;
+        let busy = self.store.uncleaned_jobs(&self.engine.key())?;
         for (volume, _) in volumes.iter().filter(|(_, job)| !busy.contains(job)) {
             self.engine.remove_volume(volume).await?;
         }
@@ -151,8 +153,8 @@ impl Cleaner {
     /// Sweeps, removes the pool's idle networks with their firewall rules, and evicts all that nothing uses.
     pub async fn prune(&self, is_dry_run: bool) -> Result<Pruned, Diagnostic> {
         if is_dry_run {
-            let (mut jobs, networks) =
-                (self.store.uncleaned_jobs(&self.engine.key())?, self.store.idle_networks(&self.engine.key())?);
+            let mut jobs = self.store.uncleaned_jobs(&self.engine.key())?;
+            let networks = self.store.idle_networks(&self.engine.key())?;
             jobs.retain(|job| !self.store.is_active(job).unwrap_or(true));
             return Ok(Pruned { jobs, networks, ..self.artifacts.prune(Some(&self.engine), true).await? });
         }

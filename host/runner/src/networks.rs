@@ -74,7 +74,8 @@ impl NetworkPool {
     async fn own_network(&self, job: &str) -> Result<Option<Network>, Diagnostic> {
         let Some(PooledNetwork { name, subnet }) = self.store.network_of(job)? else { return Ok(None) };
         if let Ok(subnet) = subnet.parse() {
-            let (network, settings) = (Network { name: name.clone(), subnet }, &self.config.network);
+            let network = Network { name: name.clone(), subnet };
+            let settings = &self.config.network;
             // The first request to create it may still be at work, and make the second fail.
             if self.engine.network_fits(&network, settings).await?.is_some()
                 || self.engine.create_network(&network, settings).await.is_ok_and(|is_made| is_made)
@@ -93,8 +94,10 @@ impl NetworkPool {
     }
 
     async fn add_network(&self, job: &str) -> Result<Network, Diagnostic> {
-        let (settings, engine) = (&self.config.network, self.engine.key());
-        let (mut subnets, routes) = (settings.subnets(), host_routes());
+        let settings = &self.config.network;
+        let engine = self.engine.key();
+        let mut subnets = settings.subnets();
+        let routes = host_routes();
         // A route that covers the whole range, such as a VPN's 10.0.0.0/8, is no reason to refuse every job.
         let is_routed = |subnet: &ipnet::Ipv4Net| {
             let mut within = routes.iter().map(|(_, route)| route).filter(|route| settings.range.contains(*route));

@@ -132,7 +132,8 @@ async fn validate(plugins: &Plugins, document: &Document, purpose: Purpose) -> (
     let (plan, of_plan) = Plan::new(&definition);
     let global = Value::Object(definition.global.clone()).to_string();
     let problems = [document.warnings.clone(), of_envelope, of_plan].concat();
-    let (input_bytes, faults) = Default::default();
+    let input_bytes = Default::default();
+    let faults = Default::default();
     let mut checker =
         Checker { plugins, purpose, definition: &definition, global: &global, problems, input_bytes, faults };
     let mut ops = Vec::new();
@@ -175,7 +176,8 @@ impl Checker<'_> {
                 return None;
             }
         };
-        let (input, at) = (self.input(op, type_name)?, format!("{}/args", op.at));
+        let input = self.input(op, type_name)?;
+        let at = format!("{}/args", op.at);
         let unresolved = input.unresolved.clone();
         let needs = match self.faults.get(&plugin.name) {
             Some(&MAX_FAULTS) => Needs::default(),
@@ -207,7 +209,8 @@ impl Checker<'_> {
             return None;
         }
         let (args, unresolved) = expand::preview(&op.args, &self.definition.variables);
-        let (args, global) = (Value::Object(args).to_string(), self.global.to_owned());
+        let args = Value::Object(args).to_string();
+        let global = self.global.to_owned();
         self.input_bytes += args.len() + global.len();
         if self.input_bytes > MAX_INPUT_BYTES {
             let message = format!("with `global` and variables filled in, the ops pass {} MiB", MAX_INPUT_BYTES >> 20);

@@ -48,10 +48,12 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let (file, cache) = (Path::new("../../plugins/dist/container.wasm"), tempfile::tempdir()?);
+    let file = Path::new("../../plugins/dist/container.wasm");
+    let cache = tempfile::tempdir()?;
     let plugin = Sandbox::new(cache.path())?.open("container", file, Arc::new(Nowhere)).await?;
     let engine = Engine::default();
-    let (component, mut linker) = (Component::from_binary(&engine, &std::fs::read(file)?)?, Linker::<()>::new(&engine));
+    let component = Component::from_binary(&engine, &std::fs::read(file)?)?;
+    let mut linker = Linker::<()>::new(&engine);
     linker.define_unknown_imports_as_traps(&component)?;
     let linked = BarePre::new(linker.instantiate_pre(&component)?)?;
     let bare = async || {
@@ -63,7 +65,8 @@ async fn main() -> Result<()> {
         let ours = microseconds(async || Ok(plugin.describe().await.map(drop)?));
         rounds.push((microseconds(bare).await?, ours.await?));
     }
-    let (bare, ours) = (median(rounds.iter().map(|it| it.0)), median(rounds.iter().map(|it| it.1)));
+    let bare = median(rounds.iter().map(|it| it.0));
+    let ours = median(rounds.iter().map(|it| it.1));
     let verdict = if ours / bare <= TARGET { "met" } else { "MISSED" };
     println!("| fresh instance and call | {bare:.0} µs | {ours:.0} µs | {:.2}× | {TARGET}×, {verdict} |", ours / bare);
     Ok(())

@@ -53,7 +53,8 @@ pub(crate) struct Call {
 
 impl Call {
     pub fn store(plugin: &Arc<Plugin>, access: Access) -> Store<Self> {
-        let (limits, log) = (plugin.config.limits, PluginLog::new(plugin));
+        let limits = plugin.config.limits;
+        let log = PluginLog::new(plugin);
         let mut table = ResourceTable::new();
         table.set_max_capacity(limits.handles);
         let mut wasi = WasiCtx::builder();
@@ -94,7 +95,8 @@ impl Call {
         types::Problem { severity, at, message, help }: types::Problem,
     ) -> wasmtime::Result<Problem> {
         let severity = if severity == types::Severity::Error { Severity::Error } else { Severity::Warning };
-        let (message, help) = (self.log.fit_to_show(&message), help.map(|help| self.log.fit_to_show(&help)));
+        let message = self.log.fit_to_show(&message);
+        let help = help.map(|help| self.log.fit_to_show(&help));
         self.hold([&at, &message].into_iter().chain(&help))?;
         Ok(Problem { severity, at, message, help })
     }

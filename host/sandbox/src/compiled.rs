@@ -71,7 +71,8 @@ impl Cache {
         let mut bytes = Vec::new();
         std::io::Read::read_to_end(&mut file, &mut bytes).ok()?;
         let (content, checksum) = bytes.split_last_chunk()?;
-        let (length, is_whole) = (content.len(), crc32fast::hash(content).to_le_bytes() == *checksum);
+        let length = content.len();
+        let is_whole = crc32fast::hash(content).to_le_bytes() == *checksum;
         bytes.truncate(length);
         is_whole.then_some(bytes)
     }

@@ -18,7 +18,8 @@ pub struct Contract {
 
 impl Contract {
     pub(crate) fn of(component: &Component) -> Self {
-        let (shape, engine) = (component.component_type(), component.engine());
+        let shape = component.component_type();
+        let engine = component.engine();
         Self {
             imports: shape.imports(engine).map(|(name, _)| name.into()).collect(),
             exports: shape.exports(engine).map(|(name, _)| name.into()).collect(),

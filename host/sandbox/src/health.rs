@@ -91,7 +91,8 @@ impl Probe {
     }
 
     pub async fn check(&self) -> Result<CheckFindings, Failure> {
-        let (linked, mut store) = (self.plugin.linked().await?, self.store(None));
+        let linked = self.plugin.linked().await?;
+        let mut store = self.store(None);
         let checked = self.plugin.bounded(true, async {
             let instance = linked.instantiate_async(&mut store).await?;
             let guest = GuestIndices::new(linked)?.load(&mut store, &instance)?;

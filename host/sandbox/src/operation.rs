@@ -106,7 +106,8 @@ impl Plugin {
         needs: &Needs,
         job: Arc<dyn JobHost>,
     ) -> Result<i32, Failure> {
-        let (linked, mut store) = (self.linked().await?, Call::store(self, access));
+        let linked = self.linked().await?;
+        let mut store = Call::store(self, access);
         store.data_mut().memo_scope = input.job_id.clone().unwrap_or_default();
         store.data_mut().op = Some(OpScope { input, needs: needs.clone(), job: Some(job) });
         let ran = self.bounded(false, async {

@@ -102,8 +102,15 @@ impl Sandbox {
         config: PluginConfig,
         services: Arc<dyn HostServices>,
     ) -> Result<Arc<Plugin>, Failure> {
-        let (manifest, contract, digest, memo, turn, linked) = Default::default();
-        let (name, shared, policy) = (name.into(), self.clone(), config.policy());
+        let manifest = Default::default();
+        let contract = Default::default();
+        let digest = Default::default();
+        let memo = Default::default();
+        let turn = Default::default();
+        let linked = Default::default();
+        let name = name.into();
+        let shared = self.clone();
+        let policy = config.policy();
         let mut plugin =
             Plugin { name, manifest, contract, digest, config, shared, services, policy, memo, turn, source, linked };
         let key = plugin.source.index_key().map_err(|cause| plugin.unloadable(cause))?;
@@ -114,7 +121,8 @@ impl Sandbox {
         plugin.digest = digest_of(&plugin.source.bytes().map_err(|cause| plugin.unloadable(cause))?);
         plugin.check_pin(&plugin.digest)?;
         let plugin = Arc::new(plugin);
-        let (manifest, contract) = (plugin.describe().await?, Contract::of(plugin.linked().await?.component()));
+        let manifest = plugin.describe().await?;
+        let contract = Contract::of(plugin.linked().await?.component());
         plugin.check_exports(&manifest).await?;
         let indexed = Indexed { digest: plugin.digest.clone(), manifest, contract };
         self.cache.index(&key, &indexed);
@@ -232,7 +240,9 @@ impl Plugin {
 
     pub(crate) async fn linked(&self) -> Result<&InstancePre<Call>, Failure> {
         let link = || async {
-            let (shared, source, digest) = (self.shared.clone(), self.source.clone(), self.digest.clone());
+            let shared = self.shared.clone();
+            let source = self.source.clone();
+            let digest = self.digest.clone();
             let linking = tokio::task::spawn_blocking(move || shared.link(&source, &digest)).await;
             let linking = linking.unwrap_or_else(|cause| Err(Unloadable::new(cause.to_string(), "try again")));
             linking.map_err(|cause| self.unloadable(cause))

@@ -71,7 +71,8 @@ impl Plugins {
     }
 
     async fn load_entry(&self, entry: &Entry) -> Result<Arc<Plugin>, Failure> {
-        let (name, broken) = (&entry.name, |message| Failure::new(FailureKind::Fault, message));
+        let name = &entry.name;
+        let broken = |message| Failure::new(FailureKind::Fault, message);
         let loaded = self.examine(entry).await.map_err(|failure| {
             let fix = failure.help.clone().unwrap_or_default();
             failure.with_help(format!("{fix}; to do without it, set `enabled = false` under [plugins.{name}]"))
@@ -104,7 +105,9 @@ impl Plugins {
     pub fn prefer(&mut self, plugin: Arc<Plugin>) {
         let is_rival = |other: &Arc<Plugin>| other.name == plugin.name || other.shared_type(&plugin).is_some();
         self.entries.retain(|entry| !entry.plugin().is_some_and(is_rival));
-        let (name, config, source) = (plugin.name.clone(), plugin.config.clone(), plugin.source.clone());
+        let name = plugin.name.clone();
+        let config = plugin.config.clone();
+        let source = plugin.source.clone();
         self.entries.push(Entry { name, config, state: State::On(plugin), source });
     }
 

@@ -80,7 +80,9 @@ impl Plugin {
 impl ResourceSource {
     fn store(&self, access: Access) -> Store<Call> {
         let mut store = Call::store(&self.plugin, access);
-        let (findings, page, fault) = Default::default();
+        let findings = Default::default();
+        let page = Default::default();
+        let fault = Default::default();
         store.data_mut().spec = Some(SpecScope { input: self.input.clone(), findings, page, fault });
         store.data_mut().memo_scope.clone_from(&self.key);
         store
@@ -97,7 +99,8 @@ impl ResourceSource {
         let mut store = self.store(Access::Grants);
         let resolved =
             call!(self.plugin, store, call_resolve(Resource::new_borrow(0), cursor, Resource::new_borrow(0)));
-        let (next, bytes) = (store.data().conclude(resolved)?, store.data().held_bytes);
+        let next = store.data().conclude(resolved)?;
+        let bytes = store.data().held_bytes;
         match store.into_data().spec {
             Some(SpecScope { fault: Some(fault), .. }) => {
                 Err(Failure::new(FailureKind::Fault, format!("{} listed {fault}", self.plugin)))
@@ -131,7 +134,8 @@ impl From<Failure> for FetchError {
             _ => FetchErrorKind::Refused,
         };
         let mut error = Self::new(kind, message);
-        (error.help, error.retry_after) = (help, retry_after);
+        error.help = help;
+        error.retry_after = retry_after;
         error
     }
 }

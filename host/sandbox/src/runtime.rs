@@ -37,7 +37,8 @@ impl Runtime {
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
         All::add_to_linker::<_, HasSelf<_>>(&mut linker, |call| call)?;
         let executing = Arc::new(AtomicUsize::new(0));
-        let (watched, weak) = (executing.clone(), engine.weak());
+        let watched = executing.clone();
+        let weak = engine.weak();
         let ticker = thread::Builder::new().name("plugin-clock".into()).spawn(move || {
             while weak.upgrade().inspect(Engine::increment_epoch).is_some() && Arc::strong_count(&watched) > 1 {
                 if watched.load(Ordering::SeqCst) == 0 {
@@ -56,7 +57,8 @@ impl Runtime {
         call: impl Future<Output = wasmtime::Result<T>>,
     ) -> wasmtime::Result<T> {
         let thread_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-        let (mut call, mut used) = (pin!(call), Duration::ZERO);
+        let mut call = pin!(call);
+        let mut used = Duration::ZERO;
         std::future::poll_fn(|context| {
             if self.executing.fetch_add(1, Ordering::SeqCst) == 0 {
                 self.ticker.unpark();

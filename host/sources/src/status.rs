@@ -91,7 +91,8 @@ impl WorkStatus {
 
     pub(crate) fn count(&mut self, job: &str, settlement: &Settlement) {
         let Some(RunningTask { label, attempt, since, .. }) = self.running.remove(job) else { return };
-        let (task, seconds) = (label.as_str(), since.elapsed().as_millis() as f64 / 1000.0);
+        let task = label.as_str();
+        let seconds = since.elapsed().as_millis() as f64 / 1000.0;
         match settlement {
             Settlement::Accepted => tracing::info!(task, attempt, job, seconds, "accepted"),
             Settlement::FailedForGood(reason) | Settlement::Failed(reason) => {
@@ -115,14 +116,16 @@ impl WorkStatus {
             .streak
             .saturating_add(matches!(settlement, Settlement::Failed(_) | Settlement::FailedForGood(_)).into());
         if matches!(settlement, Settlement::Failed(_)) {
-            let ([first, longest], last) = (RESTS, self.rest.take().filter(|rest| rest.label == label));
+            let [first, longest] = RESTS;
+            let last = self.rest.take().filter(|rest| rest.label == label);
             self.rest = Some(Rest {
                 label,
                 since: Instant::now(),
                 length: last.map_or(first, |last| longest.min(last.length * 2)),
             });
         } else if *settlement == Settlement::Accepted {
-            (self.streak, self.last_accepted) = (0, Some((label, since.elapsed())));
+            self.streak = 0;
+            self.last_accepted = Some((label, since.elapsed()));
         }
     }
 }
@@ -133,7 +136,8 @@ mod tests {
 
     #[test]
     fn only_failures_add_to_the_streak_and_only_a_repeated_one_to_the_rest() {
-        let (mut status, failed) = (WorkStatus::default(), Settlement::Failed(String::new()));
+        let mut status = WorkStatus::default();
+        let failed = Settlement::Failed(String::new());
         let endings =
             [("a", &failed), ("a", &failed), ("b", &Settlement::Lost), ("b", &failed), ("c", &Settlement::Accepted)];
         let seen = endings.map(|(label, settlement)| {

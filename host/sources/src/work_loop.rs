@@ -195,7 +195,8 @@ impl WorkLoop {
             Fitness::Fit | Fitness::Reduced => *self.report.lock() = report,
         }
         let mut status = self.status.lock();
-        (status.activity, status.streak) = (before, 0);
+        status.activity = before;
+        status.streak = 0;
     }
 
     /// Whether the source has heard.
@@ -203,7 +204,8 @@ impl WorkLoop {
         let answer = source.announce(&self.snapshot(), &self.status()).await;
         let Some(node) = self.note(answer) else { return false };
         let mut status = self.status.lock();
-        (status.node, status.heartbeat) = (Some(node), Some(Instant::now()));
+        status.node = Some(node);
+        status.heartbeat = Some(Instant::now());
         true
     }
 
@@ -227,7 +229,8 @@ impl WorkLoop {
             }
             tokio::time::sleep(pause).await;
         }
-        let (gpus, mut status) = (self.report.lock().gpus.len(), self.status.lock());
+        let gpus = self.report.lock().gpus.len();
+        let mut status = self.status.lock();
         status.activity = Activity::Working;
         tracing::info!(source = status.source, node = status.node, slots = status.slots, gpus, "working");
     }

@@ -70,7 +70,8 @@ impl From<StoreError> for Diagnostic {
 }
 
 pub(crate) fn classify(path: &Path, error: &rusqlite::Error) -> StoreError {
-    let (path, cause) = (path.into(), error.to_string());
+    let path = path.into();
+    let cause = error.to_string();
     match error.sqlite_error_code() {
         Some(ErrorCode::DiskFull) => StoreError::Full { path },
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => StoreError::Damaged { path, cause },

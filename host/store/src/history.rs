@@ -48,7 +48,8 @@ impl Reader {
 
 impl crate::Home {
     pub fn timeline(&self, flow: &FlowState, ops: &[OpState]) -> Vec<TimelineSpan> {
-        let (mut reader, ids) = (Reader::new(self.history(&flow.id)), ops.iter().map(|op| &*op.operation_id));
+        let mut reader = Reader::new(self.history(&flow.id));
+        let ids = ops.iter().map(|op| &*op.operation_id);
         let mut stretches = timeline::of(std::iter::from_fn(|| reader.read()), &ids.collect::<Vec<_>>(), flow.end_time);
         // The history has an op's end from when the node learnt of it, which may be long after.
         for stretch in &mut stretches {

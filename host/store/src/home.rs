@@ -131,7 +131,8 @@ impl Home {
 
     /// `None` if it is held, even by this process. The id is part of a file's name.
     pub fn lock_worker(&self, id: &str) -> Result<Option<Lock>> {
-        let (folder, path) = (self.0.join("workers"), self.0.join(format!("workers/{id}.lock")));
+        let folder = self.0.join("workers");
+        let path = self.0.join(format!("workers/{id}.lock"));
         let file = create_private_dir(&folder).and_then(|()| open_lock(&path)).map_err(StoreError::io(&path))?;
         try_lock(file, path)
     }

@@ -60,7 +60,8 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 /// A whole file. One of over `max_bytes` is an error, and is not read.
 pub fn read_file(path: impl AsRef<Path>, max_bytes: u64) -> std::io::Result<Vec<u8>> {
     use std::io::{Error, ErrorKind, Read};
-    let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
+    let file = std::fs::File::open(path)?;
+    let mut bytes = Vec::new();
     // A pipe states no length.
     if file.metadata()?.len() > max_bytes || file.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
         let message = format!("it is larger than the limit of {}", berth_job::units::Size(max_bytes));

@@ -127,7 +127,11 @@ impl LogReader {
     }
 
     fn read_chunk(&mut self) -> io::Result<Chunk> {
-        let (mut code, mut time, mut attempt, mut container, mut length) = ([0; 1], [0; 8], [0; 4], [0; 4], [0; 4]);
+        let mut code = [0; 1];
+        let mut time = [0; 8];
+        let mut attempt = [0; 4];
+        let mut container = [0; 4];
+        let mut length = [0; 4];
         [&mut code[..], &mut time, &mut attempt, &mut container, &mut length]
             .into_iter()
             .try_for_each(|field| self.file.read_exact(field))?;
@@ -199,7 +203,8 @@ mod tests {
     #[test]
     fn a_reader_that_follows_byte_by_byte_sees_each_chunk_once() {
         let folder = tempfile::tempdir().unwrap();
-        let (whole, growing) = (folder.path().join("whole"), folder.path().join("growing"));
+        let whole = folder.path().join("whole");
+        let growing = folder.path().join("growing");
         let chunks =
             [(Stream::Stdout, &b"a\n\nb\n"[..]), (Stream::Stderr, b"\xffno newline")].map(|(stream, bytes)| Chunk {
                 origin: Origin { attempt: 1, container: 2 },

@@ -97,7 +97,8 @@ impl Tail {
 impl Serialize for Tail {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut list = serializer.serialize_seq(None)?;
-        let (mut to_skip, mut to_keep) = (self.skipped, self.kept);
+        let mut to_skip = self.skipped;
+        let mut to_keep = self.kept;
         let mut reader = LineReader::open(&self.path).map_err(S::Error::custom)?;
         while let Some(reader) = reader.as_mut().filter(|_| to_keep > 0)
             && let Some(chunk) = reader.next_lines(true).map_err(S::Error::custom)?

@@ -90,7 +90,8 @@ impl Store {
     pub fn add_worker(&self, row: &WorkerRow<impl Serialize>, secrets: &str) -> Result<bool> {
         let sealed = self.seal("")?.close(&label(&row.id), secrets.as_bytes())?;
         self.write_durably(|db| {
-            let (state, facts) = (to_json(&row.state)?, to_json(&row.facts)?);
+            let state = to_json(&row.state)?;
+            let facts = to_json(&row.facts)?;
             let values = params![row.id, row.name, state, row.last_activity_at, facts, sealed];
             db.execute("INSERT OR IGNORE INTO workers VALUES (?, ?, ?, 0, 0, ?, ?, ?)", values).map(|rows| rows > 0)
         })
@@ -100,7 +101,8 @@ impl Store {
     pub fn save_worker(&self, row: &WorkerRow<impl Serialize>) -> Result<()> {
         let sql = "UPDATE workers SET state = ?, facts = ?, is_attached = is_attached AND ?,
                    sealed = iif(?, NULL, sealed) WHERE id = ?";
-        let (is_running, is_over) = (row.state == WorkerState::Running, row.state == WorkerState::Terminated);
+        let is_running = row.state == WorkerState::Running;
+        let is_over = row.state == WorkerState::Terminated;
         self.write_durably(|db| {
             db.execute(sql, params![to_json(&row.state)?, to_json(&row.facts)?, is_running, is_over, row.id]).map(drop)
         })

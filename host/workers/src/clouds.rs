@@ -55,7 +55,8 @@ impl<'a> Pace<'a> {
     }
 
     pub async fn after_answer(&mut self) {
-        (self.failing_since, self.crashes) = (None, 0);
+        self.failing_since = None;
+        self.crashes = 0;
         self.sleep(Duration::ZERO).await;
     }
 
@@ -147,7 +148,8 @@ impl WorkerManager {
 
     /// The cloud, and the secrets that it lacks.
     fn examine(&self, name: &str) -> Result<(Cloud, BTreeSet<String>)> {
-        let (provider, mut missing) = (self.provider(name)?, BTreeSet::new());
+        let provider = self.provider(name)?;
+        let mut missing = BTreeSet::new();
         let mut values = self.secrets(&provider.plugin.manifest.wants_secrets, &mut missing)?;
         values.push(self.mark_prefix());
         Ok((Cloud { name: name.into(), account: provider.fingerprint(&values), provider }, missing))

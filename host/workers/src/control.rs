@@ -112,12 +112,16 @@ impl WorkerManager {
             found => return found,
         };
         let clouds = self.clouds(&[], [])?;
-        let (listings, mut error) = (join_all(clouds.iter().map(|cloud| self.listing(cloud))).await, unknown);
+        let listings = join_all(clouds.iter().map(|cloud| self.listing(cloud))).await;
+        let mut error = unknown;
         for (cloud, listing) in clouds.into_iter().zip(listings) {
             match listing.map(|items| items.into_iter().find(|item| item.handle.mark == name)) {
                 Ok(Some(item)) => {
-                    let (now, rate, note) = (now_ms(), item.price.unwrap_or(0.0), Some("it was an orphan".into()));
-                    let (cloud, account) = (cloud.name, cloud.account);
+                    let now = now_ms();
+                    let rate = item.price.unwrap_or(0.0);
+                    let note = Some("it was an orphan".into());
+                    let account = cloud.account;
+                    let cloud = cloud.name;
                     let facts =
                         Facts { cloud, account, created_at: now, changed_at: now, rate, note, ..Facts::default() };
                     self.store().add_worker(&facts.into_row(name, name, Terminating), "{}")?;

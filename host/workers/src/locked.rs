@@ -50,7 +50,8 @@ impl WorkerManager {
 
     /// Gives `None` if its row is no more.
     pub(crate) async fn lock(&self, worker: &Worker) -> Result<Option<(Worker, Lock)>> {
-        let (start, mut has_said) = (Instant::now(), false);
+        let start = Instant::now();
+        let mut has_said = false;
         while start.elapsed() < self.settings.patience.0 {
             if let Some(lock) = self.home.lock_worker(&worker.id)? {
                 return Ok(self.store().worker(&worker.id)?.map(|row| (row, lock)));
@@ -75,9 +76,12 @@ pub(crate) fn changed(row: &Worker, state: WorkerState, note: Option<String>) ->
     if !row.state.may_become(state) {
         return Err(unfit(row, "change"));
     }
-    let (mut next, now) = (Worker { state, is_attached: row.is_attached && state == Running, ..row.clone() }, now_ms());
+    let mut next = Worker { state, is_attached: row.is_attached && state == Running, ..row.clone() };
+    let now = now_ms();
     let facts = &mut next.facts;
-    (facts.spent, facts.changed_at, facts.note) = (facts.cost_at(now), now, note);
+    facts.spent = facts.cost_at(now);
+    facts.changed_at = now;
+    facts.note = note;
     match state {
         Running | Resuming => facts.rate = facts.offer.price,
         Stopped => (facts.rate, facts.url) = (facts.offer.stopped_price, None),
@@ -148,7 +152,8 @@ impl<'a> LockedWorker<'a> {
         }
         facts.account.clone_from(&self.cloud.account);
         if let Some(id) = machine {
-            (facts.machine, facts.unanswered_since) = (Some(id.into()), None);
+            facts.machine = Some(id.into());
+            facts.unanswered_since = None;
         }
         self.save()
     }
@@ -158,7 +163,8 @@ impl<'a> LockedWorker<'a> {
         if self.row.facts.account == self.cloud.account {
             return Ok(());
         }
-        let (name, cloud) = (&self.row.name, &self.cloud.name);
+        let name = &self.row.name;
+        let cloud = &self.cloud.name;
         Err(WorkerError::failed(
             format!("{cloud} does not show {name}, but its secrets or settings have changed since it last did"),
             format!(
@@ -194,8 +200,10 @@ impl<'a> LockedWorker<'a> {
     }
 
     async fn drive_on_record(&mut self) -> Result<()> {
-        let (settings, start) = (&self.manager.settings, Instant::now());
-        let (mut pace, mut told) = (Pace::new(settings), String::new());
+        let settings = &self.manager.settings;
+        let start = Instant::now();
+        let mut pace = Pace::new(settings);
+        let mut told = String::new();
         loop {
             let state = self.apply_requests().map(|()| self.row.state)?;
             if matches!(state, Running | Stopped | Terminated) {

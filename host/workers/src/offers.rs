@@ -48,12 +48,14 @@ fn fits(offer: &Offer, query: &Query) -> bool {
 impl WorkerManager {
     /// For its clouds and its query. It is an error if no cloud answers.
     pub async fn offers(&self, profile: &Profile) -> Result<Market> {
-        let (clouds, query) = (self.clouds(&profile.clouds, profile.secret_names())?, &profile.query);
+        let clouds = self.clouds(&profile.clouds, profile.secret_names())?;
+        let query = &profile.query;
         let ask = async |Cloud { name, provider, .. }: &Cloud| {
             let offers = self.patiently(|| provider.offers(query)).await?.into_iter().filter(|it| fits(it, query));
             Result::<_>::Ok(Vec::from_iter(offers.map(|offer| Quote { provider: name.clone(), offer })))
         };
-        let (mut quotes, mut failures) = (Vec::new(), Vec::new());
+        let mut quotes = Vec::new();
+        let mut failures = Vec::new();
         for answer in join_all(clouds.iter().map(ask)).await {
             answer.map_or_else(|error| failures.push(error), |found| quotes.extend(found));
         }

@@ -33,7 +33,8 @@ fn taken(name: &str) -> WorkerError {
 impl LockedWorker<'_> {
     /// Gives the refusal, if the cloud has ruled out that there is a machine.
     async fn create(&mut self, secrets: BTreeMap<String, String>) -> Result<Option<Failure>> {
-        let (order, mut pace) = (launch::order(&self.row, secrets), Pace::new(&self.manager.settings));
+        let order = launch::order(&self.row, secrets);
+        let mut pace = Pace::new(&self.manager.settings);
         loop {
             let created = self.cloud.provider.create(&order).await;
             // The row's times are new, so this is the offset that they go with.
@@ -43,7 +44,8 @@ impl LockedWorker<'_> {
                 Err(failure) => failure,
             };
             if !failure.rules_out_a_machine() {
-                (self.row.facts.unanswered_since, self.row.facts.note) = (Some(now_ms()), Some(failure.message));
+                self.row.facts.unanswered_since = Some(now_ms());
+                self.row.facts.note = Some(failure.message);
                 return self.save().map(|()| None);
             }
             if pace.after_failure(failure.clone().into()).await.is_err() || self.manager.cancel.is_cancelled() {
@@ -106,7 +108,9 @@ impl WorkerManager {
         quote: &Quote,
         start_reaper: &impl Fn(&Worker) -> Result<()>,
     ) -> Result<Attempt> {
-        let (id, cloud, now) = (self.mark_prefix() + &random_text(10, 16)?, self.cloud(&quote.provider)?, now_ms());
+        let id = self.mark_prefix() + &random_text(10, 16)?;
+        let cloud = self.cloud(&quote.provider)?;
+        let now = now_ms();
         let (secrets, certificate) = self.new_secrets(profile, &id)?;
         let facts = Facts {
             profile: profile.clone(),
@@ -152,7 +156,10 @@ impl WorkerManager {
         mut agree: impl AsyncFnMut(&Quote) -> bool,
         start_reaper: impl Fn(&Worker) -> Result<()>,
     ) -> Result<Option<Worker>> {
-        let (mut shut_out, mut reasons, mut failed_boots, mut help) = (Vec::new(), Vec::new(), 0, None);
+        let mut shut_out = Vec::new();
+        let mut reasons = Vec::new();
+        let mut failed_boots = 0;
+        let mut help = None;
         for quote in quotes {
             if shut_out.contains(&&quote.provider) {
                 continue;

@@ -32,7 +32,8 @@ pub fn needs_reaper(Worker { state, facts, .. }: &Worker) -> bool {
 impl LockedWorker<'_> {
     /// A node that stays silent counts as idle.
     async fn idleness(&mut self) -> Result<Option<String>> {
-        let (manager, mut silence) = (self.manager, String::new());
+        let manager = self.manager;
+        let mut silence = String::new();
         if idled(&self.row).is_some() && self.row.facts.profile.is_node {
             let row = &self.row;
             match manager
@@ -104,7 +105,8 @@ impl WorkerManager {
             Running | Stopped => it.is_terminate_requested || outlived(it).is_some() || idled(it).is_some(),
             state => state != Terminated,
         };
-        let (due, mut found) = (Vec::from_iter(self.workers_on(cloud)?.filter(is_due)), Vec::new());
+        let due = Vec::from_iter(self.workers_on(cloud)?.filter(is_due));
+        let mut found = Vec::new();
         for (worker, outcome) in due.iter().zip(join_all(due.iter().map(|worker| self.tend(worker))).await) {
             match outcome {
                 Ok(deed) => found.extend(deed.map(|deed| ReapFinding::of(worker, ReapTopic::Reaped, deed))),

@@ -110,8 +110,11 @@ impl WorkerManager {
     }
 
     async fn reconcile_cloud(&self, name: &str) -> Result<Vec<ReapFinding>> {
-        let (cloud, prefix, mut ours) = (self.cloud(name)?, self.mark_prefix(), BTreeMap::<_, Vec<_>>::new());
-        let (before, items) = (self.registry.all()?, self.listing(&cloud).await?);
+        let cloud = self.cloud(name)?;
+        let prefix = self.mark_prefix();
+        let mut ours = BTreeMap::<_, Vec<_>>::new();
+        let before = self.registry.all()?;
+        let items = self.listing(&cloud).await?;
         for item in items.into_iter().filter(|item| item.handle.mark.starts_with(&prefix)) {
             ours.entry(item.handle.mark.clone()).or_default().push(item);
         }
@@ -135,8 +138,8 @@ impl WorkerManager {
     }
 
     pub(crate) async fn reconcile_these(&self, clouds: BTreeSet<String>) -> ReapReport {
-        let (mut all, outcomes) =
-            (ReapReport::default(), join_all(clouds.iter().map(|it| self.reconcile_cloud(it))).await);
+        let mut all = ReapReport::default();
+        let outcomes = join_all(clouds.iter().map(|it| self.reconcile_cloud(it))).await;
         for (provider, outcome) in clouds.into_iter().zip(outcomes) {
             match outcome {
                 Ok(found) => {

@@ -67,7 +67,8 @@ impl LockedWorker<'_> {
 
     /// What a machine that runs still lacks.
     async fn lack(&self) -> Result<Option<String>> {
-        let (Self { manager, row, .. }, facts) = (self, &self.row.facts);
+        let Self { manager, row, .. } = self;
+        let facts = &self.row.facts;
         if facts.url.is_none() && !facts.profile.ports.is_empty() {
             return Ok(Some("the machine has no address yet".into()));
         }
@@ -89,7 +90,8 @@ impl LockedWorker<'_> {
     }
 
     async fn come_up(&mut self) -> Step {
-        let (item, settings) = (self.read().await?, &self.manager.settings);
+        let item = self.read().await?;
+        let settings = &self.manager.settings;
         let limit = if self.row.state == Resuming { settings.resume_timeout } else { settings.boot_timeout };
         let is_late = self.waited_since(self.row.facts.changed_at) > limit.0;
         let lack = match item.status {
@@ -154,7 +156,8 @@ impl LockedWorker<'_> {
 
     /// Makes the row of a running or stopped worker say what the cloud says. Gives the difference, if there was one.
     pub async fn refresh(&mut self) -> Result<Option<String>> {
-        let (state, before) = (self.row.state, (self.row.facts.url.clone(), self.row.facts.note.clone()));
+        let state = self.row.state;
+        let before = (self.row.facts.url.clone(), self.row.facts.note.clone());
         if !matches!(state, Running | Stopped) {
             return Ok(None);
         }

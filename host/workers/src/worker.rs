@@ -48,7 +48,9 @@ impl Facts {
     }
 
     pub(crate) fn into_row(self, mark: &str, name: &str, state: WorkerState) -> Worker {
-        let (id, name, last_activity_at) = (mark.into(), name.into(), self.created_at);
+        let id = mark.into();
+        let name = name.into();
+        let last_activity_at = self.created_at;
         Worker { id, name, state, is_terminate_requested: false, is_attached: false, last_activity_at, facts: self }
     }
 

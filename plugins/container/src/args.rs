@@ -161,7 +161,8 @@ fn volumes(args: &Object<'_>) -> Vec<VolumeMount> {
     let mut mounts: Vec<VolumeMount> = Vec::new();
     let mut read = |field: &Field<'_>| {
         let volume = field.object(&["name", "dest"])?;
-        let (name_field, dest_field) = (volume.require("name"), volume.require("dest"));
+        let name_field = volume.require("name");
+        let dest_field = volume.require("dest");
         let name = name_field.as_ref().and_then(Field::text);
         let dest_field = dest_field?;
         let dest = absolute_path(&dest_field)?.trim_end_matches('/');

@@ -18,7 +18,8 @@ impl Operation for Container {
     }
 
     fn check(op: &Op, needs: &Needs) -> Result<()> {
-        let (global, expanded) = (op.global_value()?, op.job_id().is_some());
+        let global = op.global_value()?;
+        let expanded = op.job_id().is_some();
         if let Some(args) = op.check_args(needs, |args| Args::read(&args, &global, expanded))? {
             declare(&args, needs);
         }

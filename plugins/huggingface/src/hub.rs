@@ -50,7 +50,8 @@ impl Hub {
     }
 
     pub fn refusal(&self, reply: &Response) -> Error {
-        let (code, message) = (reply.header("x-error-code").unwrap_or_default(), reply.header("x-error-message"));
+        let code = reply.header("x-error-code").unwrap_or_default();
+        let message = reply.header("x-error-message");
         let said = |words: &str| message.is_some_and(|message| message.contains(words));
         let error = reply.error(message);
         let because =

@@ -32,7 +32,8 @@ pub fn accepted(reply: Response) -> Result<Response> {
     }
     let Problem { detail, errors, .. } = reply.parse().unwrap_or_default();
     let reason = [vec![detail.clone()], errors.unwrap_or_default()].concat().join("; ");
-    let (error, detail) = (reply.error(Some(&*reason).filter(|it| !it.is_empty())), detail.to_lowercase());
+    let error = reply.error(Some(&*reason).filter(|it| !it.is_empty()));
+    let detail = detail.to_lowercase();
     // Only its words tell a lack of stock from a broken rule.
     let is_sold_out = ["no instances", "no longer any instances", "not enough free gpu"].map(|it| detail.contains(it));
     Err(match reply.status {
@@ -102,7 +103,8 @@ struct Gpus {
 
 impl Pod {
     pub fn item(&self) -> Result<Item> {
-        let (id, has_no_gpu) = (plain_id(&self.id)?, self.gpu.as_ref().is_some_and(|gpu| gpu.count == Some(0)));
+        let id = plain_id(&self.id)?;
+        let has_no_gpu = self.gpu.as_ref().is_some_and(|gpu| gpu.count == Some(0));
         let (status, detail) = match &*self.status {
             "RUNNING" if has_no_gpu => (Status::Failed, "started with no GPU, since its host's are taken"),
             word @ ("PROVISIONING" | "STARTING") => (Status::Starting, word),

@@ -78,8 +78,10 @@ impl Provider for RunPod {
             for gpu in gpus.iter().filter(|gpu| gpu.secure && gpu.max_count.secure >= query.gpu_count) {
                 let Some(price) = gpu.price.secure.filter(|price| *price > 0.0) else { continue };
                 for centre in gpu.data_centers.iter().flatten().filter(|centre| centre.availability == level) {
-                    let (id, price) = (format!("{}@{}", gpu.id, centre.id), price * f64::from(query.gpu_count));
-                    let (offer, region) = (Offer::new(query, id, &gpu.name, price), centre.id.clone());
+                    let id = format!("{}@{}", gpu.id, centre.id);
+                    let price = price * f64::from(query.gpu_count);
+                    let offer = Offer::new(query, id, &gpu.name, price);
+                    let region = centre.id.clone();
                     offers.push(Offer { gpu_memory_gb: gpu.memory, region, stopped_price, ..offer });
                 }
             }

@@ -117,7 +117,8 @@ fn of_web_scheme(scheme: &str, rest: &str, hints: &Hints<'_>) -> Result<Vec<(Buc
     }
     let path = decode(path).ok_or("is not UTF-8 once decoded")?;
     let (first, below_first) = path.split_once('/').unwrap_or((&path, ""));
-    let (aws, r2_account) = (AwsHost::parse(host), host.strip_suffix(".r2.cloudflarestorage.com"));
+    let aws = AwsHost::parse(host);
+    let r2_account = host.strip_suffix(".r2.cloudflarestorage.com");
     let region = aws.as_ref().and_then(|aws| aws.region).or(r2_account.map(|_| "auto")).or(hints.region.as_deref());
     let bucket = |root: String| Bucket { root, region: region.unwrap_or(DEFAULT_REGION).into() };
     let in_path = |name: &str, key: &str| (bucket(format!("{scheme}://{host}/{}", encode(name))), key.to_owned());

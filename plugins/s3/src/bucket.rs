@@ -117,10 +117,12 @@ impl Bucket {
         if !reply.is_success() {
             return Err(refusal(&reply));
         }
-        let (page, context) = (listing::page(&reply.body, prefix)?, login.map(|login| login.context(&self.region)));
+        let page = listing::page(&reply.body, prefix)?;
+        let context = login.map(|login| login.context(&self.region));
         let files = page.objects.iter().filter(|object| !is_folder_marker(&object.key, object.size));
         let added = files.filter_map(|object| {
-            let (path, url) = (file_path(object.key.strip_prefix(prefix)?), Self::url(&self.root, &object.key));
+            let path = file_path(object.key.strip_prefix(prefix)?);
+            let url = Self::url(&self.root, &object.key);
             add(listing, &path, &url, Some(object.size), object.etag.as_deref(), context.as_deref());
             Some(())
         });

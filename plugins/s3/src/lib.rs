@@ -70,9 +70,10 @@ impl Resource for S3 {
     }
 
     fn resolve(spec: &Spec, cursor: Option<String>, listing: &Listing) -> Result<Option<String>> {
-        let (spec, cursor) =
-            (spec.read_fields(S3Spec::read)?, cursor.as_deref().and_then(Cursor::parse).unwrap_or_default());
-        let (position, login) = (cursor.part, spec.credentials.as_ref());
+        let spec = spec.read_fields(S3Spec::read)?;
+        let cursor = cursor.as_deref().and_then(Cursor::parse).unwrap_or_default();
+        let position = cursor.part;
+        let login = spec.credentials.as_ref();
         let part = spec.parts.get(position).ok_or_else(|| Error::invalid("the resource names no bucket"))?;
         if login.is_none() && matches!(part.address, Address::Buckets(_)) {
             listing.mark_public();

@@ -34,7 +34,8 @@ impl Credentials {
         let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(now_ms))
             .to_string()
             .replace(['-', ':'], "");
-        let (date, no_body) = (time.split('T').next().unwrap_or_default(), hex(Hash::hash(b"")));
+        let date = time.split('T').next().unwrap_or_default();
+        let no_body = hex(Hash::hash(b""));
         request = request.header("x-amz-content-sha256", &no_body).header("x-amz-date", &time);
         request.headers.extend(self.session_token.clone().map(|token| ("x-amz-security-token".into(), token)));
 

@@ -101,7 +101,8 @@ impl Instance {
             let outer = SocketAddr::new(address?, outer.pointer("/0/HostPort")?.as_str()?.parse().ok()?);
             Some((inner.strip_suffix("/tcp")?.parse().ok()?, format!("http://{outer}")))
         };
-        let (urls, status) = (self.ports.as_object().into_iter().flatten().filter_map(url).collect(), self.status());
+        let urls = self.ports.as_object().into_iter().flatten().filter_map(url).collect();
+        let status = self.status();
         let words: Vec<String> = self.actual_status.into_iter().chain(self.status_msg).collect();
         let item = Item::new(self.id.to_string(), self.label.unwrap_or_default(), status);
         Item { detail: words.join(": ").trim().into(), price: self.dph_total, urls, ..item }

@@ -48,7 +48,8 @@ impl Provider for Vast {
             "env": Value::from_iter(order.env.iter().cloned().chain(keys).chain(ports)),
         });
         let reply = send_unrepeatable(&request("PUT", &format!("/v0/asks/{}/", number(&order.offer)?))?.json(&body))?;
-        let (status, outcome) = (reply.status, Outcome::of(&reply));
+        let status = reply.status;
+        let outcome = Outcome::of(&reply);
         match (outcome.new_contract, accepted(reply)) {
             // Even with a refusal it exists, stopped, and the host must learn of it to destroy it.
             (Some(id), _) => Ok(id.to_string()),

@@ -24,7 +24,8 @@ struct Token {
 
 /// The credentials are at hand, so a refresh token would only add a way to fail.
 fn token(must_be_new: bool) -> Result<String> {
-    let (id, password) = (secret(CLIENT_ID)?, secret(CLIENT_SECRET)?);
+    let id = secret(CLIENT_ID)?;
+    let password = secret(CLIENT_SECRET)?;
     let key = format!("{id}\n{password}");
     if let Some(known) = memo::get(&key).filter(|_| !must_be_new) {
         return Ok(known);
@@ -102,7 +103,8 @@ pub fn uuid(id: &str) -> Result<&str> {
 
 pub fn create_instance(body: &Value) -> Result<String> {
     let reply = authorized(request("POST", "/instances").json(body), send_unrepeatable)?;
-    let (status, code) = (reply.status, Complaint::of(&reply).code);
+    let status = reply.status;
+    let code = Complaint::of(&reply).code;
     accepted(reply).and_then(|reply| created_id(&reply)).map_err(|error| match status {
         503 if code == "service_unavailable" => Error::new(ErrorKind::NoCapacity, error.message),
         400..=407 | 409..500 => error,

@@ -72,7 +72,8 @@ fn choose<'a>(images: impl DoubleEndedIterator<Item = &'a Image>, query: &Query)
 
 pub fn offers(query: &Query) -> Result<Vec<Offer>> {
     let types: Vec<InstanceType> = get("/instance-types?currency=usd")?;
-    let (stocks, images): (Vec<Stock>, Vec<Image>) = (get("/instance-availability?is_spot=false")?, get("/images")?);
+    let stocks: Vec<Stock> = get("/instance-availability?is_spot=false")?;
+    let images: Vec<Image> = get("/images")?;
     let is_listed = |name: &&String| images.iter().any(|image| [&image.image_type, &image.id].contains(name));
     if let Some(name) = query.os_image.as_ref().filter(|name| !is_listed(name)) {
         let known: Vec<&str> = images.iter().filter(|it| !it.is_cluster).map(|it| &*it.image_type).collect();

@@ -52,7 +52,8 @@ pub fn scripts() -> Result<Vec<Stored>> {
     let mut all = Vec::new();
     for page in 1..=MAX_PAGES {
         let reply = accepted(send("GET", &format!("/scripts?page={page}&pageSize=100"), None)?)?;
-        let (total, found) = (reply.header("x-total-count").and_then(|it| it.parse().ok()), reply.parse::<Vec<_>>()?);
+        let total = reply.header("x-total-count").and_then(|it| it.parse().ok());
+        let found = reply.parse::<Vec<_>>()?;
         let is_empty = found.is_empty();
         all.extend(found);
         if total.is_none_or(|total: usize| all.len() >= total) {

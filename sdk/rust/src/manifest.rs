@@ -14,7 +14,9 @@ macro_rules! manifest {
 impl Manifest {
     /// A manifest that provides nothing and asks for nothing.
     pub fn new(name: &str, version: &str, summary: &str) -> Self {
-        let (name, version, summary) = (name.into(), version.into(), summary.into());
+        let name = name.into();
+        let version = version.into();
+        let summary = summary.into();
         Self { name, version, summary, provides: Vec::new(), grants: Vec::new(), settings: Vec::new() }
     }
 

@@ -55,7 +55,10 @@ pub trait Provider {
 impl Offer {
     /// One for as many GPUs as `query` wants, whose other figures are 0.
     pub fn new(query: &Query, id: impl Into<String>, gpu: impl Into<String>, price: f64) -> Self {
-        let (id, gpu, region, more) = (id.into(), gpu.into(), String::new(), "{}".into());
+        let id = id.into();
+        let gpu = gpu.into();
+        let region = String::new();
+        let more = "{}".into();
         Self { id, gpu, gpu_count: query.gpu_count, gpu_memory_gb: 0, region, price, stopped_price: 0.0, more }
     }
 }
@@ -63,7 +66,8 @@ impl Offer {
 impl Item {
     /// A machine, with no price and no URL.
     pub fn new(id: impl Into<String>, mark: impl Into<String>, status: Status) -> Self {
-        let (handle, more) = (Handle { id: id.into(), mark: mark.into() }, "{}".into());
+        let handle = Handle { id: id.into(), mark: mark.into() };
+        let more = "{}".into();
         Self { handle, kind: ItemKind::Machine, status, detail: String::new(), price: None, urls: Vec::new(), more }
     }
 

@@ -29,13 +29,15 @@ fn every_route_and_socket_takes_the_owners_header_and_no_other() {
     let daemon = Daemon::start(&node);
     let id = node.submit(&script("echo mine"), &[]);
     node.ended(&id);
-    let (own, wrong) = (nosana_header(7, &id), nosana_header(8, &id));
+    let own = nosana_header(7, &id);
+    let wrong = nosana_header(8, &id);
     let strangers = node.try_submit(&script("true"), &[]).stdout.trim().to_owned();
     let expired = format!("{}:1700000000000", header(7, &id));
     let [unrelated, greeting, of_another_job] =
         ["Sign in to example.org", GREETING, &strangers].map(|it| header(7, it));
     let refused = [&*wrong, "", "Bearer 0123456789abcdef", "junk", &expired, &unrelated, &greeting, &of_another_job];
-    let (document, mut tried) = (daemon.call("GET", "/openapi.json", "", None).exits(200).json(), 0);
+    let document = daemon.call("GET", "/openapi.json", "", None).exits(200).json();
+    let mut tried = 0;
     for (template, item) in document["paths"].as_object().unwrap() {
         for method in ["get", "post", "delete"].into_iter().filter(|method| item.get(method).is_some()) {
             let path = |job: &str| template.replace("{job}", job).replace("{group}", "main").replace("{op}", "main");
@@ -69,7 +71,8 @@ fn every_route_and_socket_takes_the_owners_header_and_no_other() {
 fn the_strict_setting_wants_the_job_and_the_time_signed() {
     let node = node("serve.strict-auth = true");
     let daemon = Daemon::start(&node);
-    let (id, now) = (node.submit(&job([]), &[]), std::time::UNIX_EPOCH.elapsed().unwrap().as_millis());
+    let id = node.submit(&job([]), &[]);
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis();
     let status = |message: String| {
         daemon.call("GET", &format!("/job/{id}/job-definition"), &nosana_header(7, &message), None).code
     };
@@ -153,7 +156,8 @@ fn bodies_rates_and_connections_are_limited_and_the_operator_still_gets_in() {
     daemon.call("GET", "/jobs", &daemon.operator(), None).exits(200);
 
     let connect = || TcpStream::connect(daemon.field("api").trim_start_matches("http://")).unwrap();
-    let (idle, mut third) = ([connect(), connect()], connect());
+    let idle = [connect(), connect()];
+    let mut third = connect();
     third.write_all(b"GET / HTTP/1.1\r\nhost: a\r\n\r\n").unwrap();
     node.try_submit(&job([]), &["--follow"]).exits(0);
     assert_eq!(rustix::io::ioctl_fionread(&third).unwrap(), 0);
@@ -167,7 +171,8 @@ fn tls_is_a_setting_and_a_job_has_its_own_address() {
     let node = node("serve.certificate = \"cert.pem\"\nserve.key = \"key.pem\"");
     tls::make_certificate(&node.home(), &["localhost", "*.node.localhost"]);
     let daemon = Daemon::start(&node);
-    let (id, port) = (node.submit(&job([]), &[]), daemon.field("api").rsplit(':').next().unwrap());
+    let id = node.submit(&job([]), &[]);
+    let port = daemon.field("api").rsplit(':').next().unwrap();
     let get = |url: String| {
         Ran::of(daemon.request("GET", &url, &header(7, &id)).arg("--cacert").arg(node.home().join("ca.pem"))).json()
     };
@@ -183,7 +188,8 @@ fn schemathesis_finds_no_server_error() {
     let node = node("serve.slots = 50");
     let daemon = Daemon::start(&node);
     let op = |id| shell(id, HOLD, json!({"execution": {"group": "g"}}));
-    let (live, ended) = (node.submit(&job([op("a"), op("b")]), &[]), node.submit(&script("echo"), &[]));
+    let live = node.submit(&job([op("a"), op("b")]), &[]);
+    let ended = node.submit(&script("echo"), &[]);
     node.ended(&ended);
     // A live job's streams have no end, and the routes that end it are tried on the other.
     let runs: [(Value, &str); 3] = [

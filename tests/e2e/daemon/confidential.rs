@@ -20,7 +20,8 @@ fn the_owner_sends_the_definition_and_fetches_the_result_across_restarts() {
     let id = node.submit(&stub("api-listen", ""), &[]);
     eventually("the wait", || (node.state(&id)["status"] == "waiting-for-job-definition").then_some(()));
     daemon.end(Signal::KILL);
-    let (daemon, real) = (Daemon::start(&node), script("echo confidential | wc -c"));
+    let daemon = Daemon::start(&node);
+    let real = script("echo confidential | wc -c");
     daemon.as_owner("GET", &id, "job-definition", None).exits(400);
     daemon.as_owner("POST", &id, "job-definition", Some(&json!({"ops": 1}))).exits(400).prints("not valid");
     daemon.as_owner("POST", &id, "job-definition", Some(&real)).exits(200);

@@ -90,7 +90,8 @@ fn a_drain_finishes_what_runs_and_keeps_what_is_queued() {
     let mut heard = [0; 7];
     systemd.recv(&mut heard).unwrap();
     assert_eq!(&heard, b"READY=1");
-    let (running, queued) = (node.hold(), node.submit(&script("true"), &[]));
+    let running = node.hold();
+    let queued = node.submit(&script("true"), &[]);
     let mut drain = Process::spawn(&mut node.command(&["drain"]));
     drain.wait_to_hear("waits for 1 job");
     assert_eq!(node.release(&running)["outcome"], "succeeded");
@@ -160,7 +161,8 @@ fn a_definition_that_is_too_large_as_json_is_refused_before_it_is_queued() {
 #[ignore = "needs an engine"]
 fn an_id_may_be_sent_again_only_with_the_same_job() {
     let node = node("");
-    let (daemon, path) = (Daemon::start(&node), format!("/jobs?id={}", "a".repeat(32)));
+    let daemon = Daemon::start(&node);
+    let path = format!("/jobs?id={}", "a".repeat(32));
     let send = |text| daemon.call("POST", &path, &daemon.operator(), Some(&script(text))).code;
     assert_eq!(["true", "true", "false"].map(send), [201, 201, 400]);
     assert_eq!(node.ended("aaaa")["outcome"], "succeeded");
@@ -177,7 +179,8 @@ fn a_gpu_stays_leased_while_the_daemon_is_down_and_its_use_is_the_containers_own
     let daemon = Daemon::start(&node);
     let load = "printf '#!/bin/sh\\nsleep 600; :' > /tmp/gpu-load; chmod +x /tmp/gpu-load; /tmp/gpu-load &";
     let with = |gpu: bool| job([shell("main", &format!("{load} {HOLD}"), json!({"args": {"gpu": gpu}}))]);
-    let (first, stranger) = (node.submit(&with(true), &[]), node.submit(&with(false), &[]));
+    let first = node.submit(&with(true), &[]);
+    let stranger = node.submit(&with(false), &[]);
     [&first, &stranger].iter().for_each(|job| node.printed(job, "holding"));
     daemon.end(Signal::KILL);
     node.berth(&["prune"]).exits(0);

@@ -61,7 +61,9 @@ fn urls_deadlines_and_stops_outlast_the_daemon_and_orphans_do_not() {
             (endpoints["status"] == "ONLINE" && daemon.call("GET", &url, "", None).stdout == "page\n").then_some(url)
         })
     };
-    let (before, removed, stopped) = (url(&daemon), node.hold(), node.hold());
+    let before = url(&daemon);
+    let removed = node.hold();
+    let stopped = node.hold();
     let timed = node.submit(&script(HOLD), &["--timeout", "6"]);
     node.printed(&timed, "holding");
     daemon.end(Signal::KILL);
@@ -241,7 +243,8 @@ fn a_crash_at_any_instant_changes_no_result() {
             .with(|it| it.pause = Duration::from_millis(20))
     });
     let node = Node::new().with(config(&[&server], SETTINGS));
-    let (mut daemon, began) = (Daemon::start(&node), Instant::now());
+    let mut daemon = Daemon::start(&node);
+    let began = Instant::now();
     let undisturbed = essence(&node.ended(&node.submit(&eventful(&server, "at-rest"), &[])));
     assert_eq!(undisturbed[3][4][5], "read\nweb\nclient\nlast\n", "{undisturbed}");
     let span = began.elapsed().min(Duration::from_secs(4));

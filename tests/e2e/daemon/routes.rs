@@ -18,7 +18,8 @@ fn an_owner_stops_restarts_and_moves() {
     let definition = job([op("a", "one"), op("b", "one"), op("c", "two")]);
     let id = node.submit(&definition, &[]);
     let stream = Process::spawn(&mut daemon.request("GET", &format!("/job/{id}/info"), &header(7, &id)));
-    let (get, post) = (|path| daemon.as_owner("GET", &id, path, None), |path| daemon.as_owner("POST", &id, path, None));
+    let get = |path| daemon.as_owner("GET", &id, path, None);
+    let post = |path| daemon.as_owner("POST", &id, path, None);
     let until = |ops: Value| {
         eventually(&ops.to_string(), || (serde_json::from_str::<Value>(&get("ops").stdout).ok()? == ops).then_some(()))
     };

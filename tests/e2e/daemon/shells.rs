@@ -63,7 +63,8 @@ fn with_key(mut job: Value, key: &str) -> Value {
 #[ignore = "needs an engine and OpenSSH"]
 fn openssh_gets_a_shell_commands_and_the_jobs_own_ports() {
     let node = node("");
-    let (daemon, key) = (Daemon::start(&node), make_key(&node, "key", "ed25519"));
+    let daemon = Daemon::start(&node);
+    let key = make_key(&node, "key", "ed25519");
     let web = format!("echo page > /tmp/index.html; httpd -p 80 -h /tmp; {HOLD}");
     let ops = [
         shell("first", &web, json!({"args": {"expose": 80}})),
@@ -92,9 +93,8 @@ fn openssh_gets_a_shell_commands_and_the_jobs_own_ports() {
     let _keyboard = terminal.child().stdin.take();
     terminal.finish().exits(0).prints("30 100").prints("50 100");
 
-    let (outside, forward) = (Server::saying(""), |to: &str| {
-        fed(&mut daemon.ssh("key", &["-W", to, &login(&id)]), "GET / HTTP/1.0\r\n\r\n".into())
-    });
+    let outside = Server::saying("");
+    let forward = |to: &str| fed(&mut daemon.ssh("key", &["-W", to, &login(&id)]), "GET / HTTP/1.0\r\n\r\n".into());
     ["localhost:80", "first:80"].into_iter().for_each(|to| drop(forward(to).prints("page")));
     [&*outside.authority, "other:80"].into_iter().for_each(|to| drop(forward(to).exits(255)));
     assert_eq!(outside.requests().len(), 0);
@@ -119,7 +119,8 @@ fn openssh_gets_a_shell_commands_and_the_jobs_own_ports() {
 fn a_key_works_until_it_is_revoked_or_expires_and_only_for_its_job() {
     let node = node("");
     let daemon = Daemon::start(&node);
-    let (id, other) = (node.hold(), node.hold());
+    let id = node.hold();
+    let other = node.hold();
     let [rsa, brief] = [("rsa", "rsa"), ("brief", "ecdsa")].map(|(name, kind)| make_key(&node, name, kind));
     let authorize = |job: &str, body: Value| daemon.as_owner("POST", job, "ssh/authorize", Some(&body));
     daemon.run("rsa", &id, "true").exits(255).says("Permission denied");
@@ -163,7 +164,8 @@ fn a_key_works_until_it_is_revoked_or_expires_and_only_for_its_job() {
 #[ignore = "needs an engine and OpenSSH"]
 fn a_login_that_names_no_job_is_told_how_and_a_connection_ends_with_its_job() {
     let node = node("");
-    let (daemon, key) = (Daemon::start(&node), make_key(&node, "key", "ed25519"));
+    let daemon = Daemon::start(&node);
+    let key = make_key(&node, "key", "ed25519");
     // Whoever owns this job, it lists the key, and no other job does.
     let id = node.submit(&with_key(crate::support::script(HOLD), &key), &[]);
     node.printed(&id, "holding");
@@ -189,7 +191,8 @@ fn a_login_that_names_no_job_is_told_how_and_a_connection_ends_with_its_job() {
 #[ignore = "needs an engine and OpenSSH"]
 fn a_connection_has_64_channels_at_most() {
     let node = node("");
-    let (daemon, key) = (Daemon::start(&node), make_key(&node, "key", "ed25519"));
+    let daemon = Daemon::start(&node);
+    let key = make_key(&node, "key", "ed25519");
     let greeter = format!("nc -ll -p 80 -e sh -c 'echo hello; cat' & sleep 1; {HOLD}");
     let id = node.submit(&with_key(job([shell("a", &greeter, json!({"args": {"expose": 80}}))]), &key), &[]);
     node.printed(&id, "holding");
@@ -213,7 +216,8 @@ fn a_signed_grant_opens_a_terminal() {
     let daemon = Daemon::start(&node);
     let id = node.hold();
     let open = |key: u8, seconds: u64, op: &str| {
-        let (address, expiry) = (daemon.field("node"), in_seconds(seconds));
+        let address = daemon.field("node");
+        let expiry = in_seconds(seconds);
         let message = format!(
             "Nosana Terminal Authorization v1\n\njob: {id}\nnode: {address}\nexpiresAt: {expiry}\nop: main\naudience: nosana-web-terminal"
         );

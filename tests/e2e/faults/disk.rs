@@ -134,7 +134,8 @@ fn a_daemon_refuses_jobs_that_it_cannot_record_and_goes_on_once_it_can() {
     let node = Node::new().with(format!("{SETTINGS}{NO_FLOOR}"));
     let disk = SmallDisk::at(node.home(), 64);
     let _daemon = Daemon::start(&node);
-    let (ending, lasting) = (node.submit(&script(HOLD), &[]), node.hold());
+    let ending = node.submit(&script(HOLD), &[]);
+    let lasting = node.hold();
     node.printed(&ending, "holding");
     disk.fill();
     let refused = node.berth_with_input(&["submit", "-"], script("echo never").to_string());

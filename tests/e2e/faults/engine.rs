@@ -58,7 +58,8 @@ impl Trial {
 
 /// `begin` runs for one phase at a time, so that the engine is not slow by itself; the waits in `end` overlap.
 fn in_each_phase<T>(fault: Fault, begin: impl Fn(&Trial) -> T + Sync, end: impl Fn(&Trial, T) + Sync) {
-    let (registry, turn) = (Registry::start(false), Mutex::new(()));
+    let registry = Registry::start(false);
+    let turn = Mutex::new(());
     let (image, _) = registry.publish("faults", &registry.authority);
     let mut settings = format!("{SETTINGS}images.registries = [\"https://{}\"]\n", registry.authority);
     if fault == Fault::Hung {

@@ -27,7 +27,8 @@ struct State {
 
 impl State {
     fn strike(&mut self, fault: Fault) {
-        (self.trap, self.fault) = (None, Some(fault));
+        self.trap = None;
+        self.fault = Some(fault);
         if fault == Fault::Killed {
             self.clients.drain(..).for_each(|client| client.shutdown(Shutdown::Both).unwrap_or(()));
         }
@@ -52,7 +53,8 @@ pub struct Line {
 impl Line {
     pub fn open() -> Self {
         let line = Self { shared: Arc::default(), folder: Arc::new(tempfile::tempdir().unwrap()) };
-        let (listener, this) = (UnixListener::bind(line.socket()).unwrap(), line.clone());
+        let listener = UnixListener::bind(line.socket()).unwrap();
+        let this = line.clone();
         std::thread::spawn(move || listener.incoming().flatten().for_each(|client| this.connect(client)));
         line
     }

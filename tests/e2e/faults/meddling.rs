@@ -56,8 +56,11 @@ fn a_user_other_than_root_needs_only_the_socket() {
         "job.json",
         job([shell("main", "cat /data/weights", json!({"args": {"resources": [resource]}}))]).to_string(),
     );
-    let (folder, plugin) = (node.path(""), crate::support::repository().join("tests/plugins/dist/listed.wasm"));
-    let (folder, plugin, berth) = (folder.display(), plugin.display(), env!("CARGO_BIN_EXE_berth"));
+    let folder = node.path("");
+    let plugin = crate::support::repository().join("tests/plugins/dist/listed.wasm");
+    let folder = folder.display();
+    let plugin = plugin.display();
+    let berth = env!("CARGO_BIN_EXE_berth");
     sh(&format!("cd {folder}; cp {plugin} home; cp {berth} .; chown -R 4321 ."));
     let as_user = |extra: &[&str], args: &[&str]| {
         let mut command = node.program("setpriv");

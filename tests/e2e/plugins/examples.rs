@@ -38,7 +38,8 @@ fn file_browser(request: &Request, archive: &[u8]) -> Reply {
 #[test]
 #[ignore = "needs an engine"]
 fn the_python_resource_logs_in_and_mounts_an_archive() {
-    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    let mut archive = tar::Builder::new(Vec::new());
+    let mut header = tar::Header::new_gnu();
     header.set_size(5);
     header.set_mode(0o644);
     archive.append_data(&mut header, "cats/one.txt", &b"meow\n"[..]).unwrap();

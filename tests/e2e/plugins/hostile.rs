@@ -39,7 +39,8 @@ fn is_contained(op: impl Fn(Value) -> Value, may_connect: bool) {
 
     let ops = deeds.iter().map(|(deed, _)| op(deed.clone())).chain([shell("", "sleep 1; echo fine", json!({}))]);
     let ops = ops.enumerate().map(|(position, mut op)| {
-        (op["id"], op["execution"]) = (format!("op{position}").into(), json!({"group": "all"}));
+        op["id"] = format!("op{position}").into();
+        op["execution"] = json!({"group": "all"});
         op
     });
     let ops = node.run(&job(ops)).exits(1).ops();

@@ -24,7 +24,8 @@ fn digest(name: &str) -> String {
 
 #[test]
 fn adding_asks_pins_and_precompiles_and_removing_undoes_it() {
-    let (node, file) = (Node::offline().with(OPERATORS_OWN), component("nosy"));
+    let node = Node::offline().with(OPERATORS_OWN);
+    let file = component("nosy");
     node.berth(&["plugin", "add", &file]).exits(2).says("connect to ANY public address").says("add --yes");
     node.berth(&["plugin", "add", "--yes", "--digest", "sha256:00", &file]).exits(2).says("not `sha256:00`");
     assert_eq!(node.config_text(), OPERATORS_OWN);
@@ -108,7 +109,8 @@ fn removing_a_replaced_replacement_leaves_no_conflict() {
 
 #[test]
 fn a_bundled_plugin_is_replaced_only_on_request_and_comes_back() {
-    let (node, file) = (Node::offline(), component("s3"));
+    let node = Node::offline();
+    let file = component("s3");
     let sources = || {
         let all = node.berth(&["plugin", "list", "--json"]).json();
         let is_s3 = |it: &&Value| it["state"] == "on" && it["types"][0]["name"] == "S3";
@@ -134,7 +136,8 @@ fn a_bundled_plugin_is_replaced_only_on_request_and_comes_back() {
 
 #[test]
 fn a_url_is_pinned_without_its_query_and_another_node_can_fetch_it() {
-    let (node, server) = (Node::offline(), Server::saying(fs::read(component("listed")).unwrap()));
+    let node = Node::offline();
+    let server = Server::saying(fs::read(component("listed")).unwrap());
     node.berth(&["plugin", "add", "--yes", &format!("{}/listed.wasm?token=hunter2", server.origin())]).exits(0);
     assert_has(&node.config_text(), &format!("source = \"{}/listed.wasm\"\n", server.origin()));
     let other = Node::offline().with(node.config_text());
@@ -152,7 +155,8 @@ fn a_url_is_pinned_without_its_query_and_another_node_can_fetch_it() {
 #[test]
 #[ignore = "needs a registry"]
 fn an_oci_artifact_is_pinned_by_its_manifest() {
-    let (node, registry) = (Node::offline(), Registry::start(false));
+    let node = Node::offline();
+    let registry = Registry::start(false);
     let (name, manifest) = registry.publish_component("team/listed", &fs::read(component("listed")).unwrap());
     node.berth(&["plugin", "add", "--yes", &format!("oci://{name}:latest")]).exits(0);
     assert_has(
@@ -176,7 +180,8 @@ fn an_oci_artifact_is_pinned_by_its_manifest() {
 #[test]
 #[ignore = "needs a registry"]
 fn a_registry_takes_a_typed_login_or_dockers() {
-    let (node, registry) = (Node::offline(), Registry::start(true));
+    let node = Node::offline();
+    let registry = Registry::start(true);
     let (name, _) = registry.publish_component("team/listed", &fs::read(component("listed")).unwrap());
     let add = ["plugin", "add", "--yes", &format!("oci://{name}"), "--username", USER];
     node.berth(&add[..4]).exits(1).says("wants a login");

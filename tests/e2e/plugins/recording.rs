@@ -10,7 +10,8 @@ use crate::support::{IMAGE, Node, assert_has};
 
 /// Gives the case as it was written, which has passed.
 fn record(node: &Node, plugin: &str, case: &str, more: &[&str]) -> String {
-    let (component, file) = (component(plugin), node.write("case.toml", case));
+    let component = component(plugin);
+    let file = node.write("case.toml", case);
     node.berth(&[&["plugin", "test", "--component", &component, "--record", file], more].concat()).exits(0);
     fs::read_to_string(node.path(file)).unwrap()
 }
@@ -32,7 +33,8 @@ fn a_recording_holds_no_secret_and_replays_without_the_server() {
          grants = {{ http = [{0:?}], secrets = [\"HF_TOKEN\"] }}\n",
         hub.origin()
     );
-    let (file, plugin) = (node.write("unset.toml", &case), component("huggingface"));
+    let file = node.write("unset.toml", &case);
+    let plugin = component("huggingface");
     node.berth(&["plugin", "test", "--record", file, "--component", &plugin]).exits(2).says("HF_TOKEN is not set");
     node.berth_with_input(&["secret", "set", "HF_TOKEN"], "hf_real/token").exits(0);
     let written = record(&node, "huggingface", &case, &[]);
@@ -63,7 +65,8 @@ fn nothing_derived_from_a_jobs_own_credentials_is_recorded() {
 
 #[test]
 fn a_probe_is_recorded_against_a_service() {
-    let (node, service) = (Node::offline(), Server::start(|_| Reply::new(503, "loading")));
+    let node = Node::offline();
+    let service = Server::start(|_| Reply::new(503, "loading"));
     let case = "call = \"probe\"\ninput = { path = \"/up\", method = \"GET\", expected_status = 200 }\n";
     assert_has(&record(&node, "http", case, &["--service", &service.authority]), "expected 200, got 503");
     let lacking = node.berth(&["plugin", "test", "--component", &component("http"), "--record", "case.toml"]);

@@ -15,7 +15,8 @@ use crate::support::{Node, Ran};
 fn tar(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, kind, text) in entries {
-        let (mut header, content) = (tar::Header::new_gnu(), if *kind == Regular { *text } else { "" });
+        let mut header = tar::Header::new_gnu();
+        let content = if *kind == Regular { *text } else { "" };
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.set_link_name_literal(if *kind == Regular { "" } else { text }).unwrap();
         header.set_entry_type(*kind);
@@ -53,7 +54,8 @@ fn unpack(node: &Node, format: &str, archive: &[u8]) -> Ran {
 fn every_format_unpacks() {
     let node = Node::offline();
     let entries = [("./", Directory, ""), ("./d/a", Regular, "x"), ("d/soft", Symlink, "a"), ("hard", Link, "./d/a")];
-    let (plain, of_tar) = (tar(&entries), &["out/d/a=x", "out/d/soft=x", "out/hard=x"][..]);
+    let plain = tar(&entries);
+    let of_tar = &["out/d/a=x", "out/d/soft=x", "out/hard=x"][..];
     for (format, archive, expected) in [
         ("tar.gz", gzip(&plain), of_tar),
         ("tar.zst", zstd(&plain), of_tar),

@@ -129,11 +129,13 @@ fn a_store_that_pages_by_marker_is_read_to_its_end() {
 #[test]
 fn an_object_that_the_store_unpacks_arrives_whole_and_is_cached() {
     // The second is shorter than its gzip.
-    let (long, short) = (b"[1, 2, 3]\n".repeat(50_000), b"{}".to_vec());
+    let long = b"[1, 2, 3]\n".repeat(50_000);
+    let short = b"{}".to_vec();
     for (content, framing) in
         [(&long, Framing::Length), (&long, Framing::Chunks), (&long, Framing::Close), (&short, Framing::Chunks)]
     {
-        let (stored, unpacked) = (gzip(content), content.clone());
+        let stored = gzip(content);
+        let unpacked = content.clone();
         let (node, _server) = store_of(stored.len(), move |request| transcoded(request, &stored, &unpacked, framing));
         assert!(pull_file(&node) == *content, "{framing:?}");
         assert_eq!(node.pull(&json!("s3://b/m")).downloaded(), 0);

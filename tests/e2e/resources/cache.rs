@@ -51,7 +51,8 @@ fn a_private_file_is_served_only_on_proof_of_access() {
 #[test]
 fn a_changed_or_deleted_file_is_fetched_again() {
     let server = Server::saying("right");
-    let (node, spec) = (Node::offline().with(config(&[&server], "")), listed([described(&server, "a", b"right")]));
+    let node = Node::offline().with(config(&[&server], ""));
+    let spec = listed([described(&server, "a", b"right")]);
     let file = node.pull(&spec).folder().join("a");
     assert_eq!(file.metadata().unwrap().mode() & 0o777, 0o555);
     fs::set_permissions(&file, fs::Permissions::from_mode(0o755)).unwrap();

@@ -85,7 +85,8 @@ fn a_reply_that_is_not_the_range_is_never_written_as_one() {
 fn versions_are_never_mixed() {
     let second = Arc::new(noise(2, 20 * MIB));
     for honours_if_match in [true, false] {
-        let (is_replaced, second_copy) = (AtomicBool::new(false), second.clone());
+        let is_replaced = AtomicBool::new(false);
+        let second_copy = second.clone();
         let server = Server::start(move |request| {
             if request.range().is_some() {
                 is_replaced.store(true, SeqCst);
@@ -149,7 +150,8 @@ fn a_corrupt_byte_is_caught_and_leaves_nothing_to_trust() {
 #[test]
 fn a_half_filled_resource_is_no_hit_and_a_rate_limit_is_waited_out() {
     let status = Arc::new(AtomicUsize::new(404));
-    let (next, limited_at) = (status.clone(), std::sync::Mutex::new(None::<std::time::Instant>));
+    let next = status.clone();
+    let limited_at = std::sync::Mutex::new(None::<std::time::Instant>);
     let server = Server::start(move |request| {
         let mut limited_at = limited_at.lock().unwrap();
         match (request.target.as_str(), next.load(SeqCst)) {

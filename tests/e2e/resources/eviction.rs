@@ -91,7 +91,9 @@ fn prune_spares_what_is_in_use_required_or_not_berths() {
 #[test]
 #[ignore = "needs an engine, and a mount namespace of its own"]
 fn below_the_floor_it_evicts_and_then_stops_the_job_that_writes_most() {
-    let (server, node, disk) = (numbered(), Node::new(), "/run/small-disk");
+    let server = numbered();
+    let node = Node::new();
+    let disk = "/run/small-disk";
     sh(&format!("mkdir {disk}; mount -t tmpfs -o size=64m tmpfs {disk}"));
     node.configure(config(
         &[&server],

@@ -19,7 +19,8 @@ fn refusal(status: u16, code: &str, message: &str) -> Reply {
 
 /// Has the models `me/open`, `me/gated` and `me/private`, and the dataset `me/data`. `cdn` is where large files lead.
 fn hub(request: &Request, cdn: Option<&str>) -> Reply {
-    let (token, host) = (request.header("authorization"), request.header("host").unwrap());
+    let token = request.header("authorization");
+    let host = request.header("host").unwrap();
     if request.target == "/signed?Expires=1" {
         return if token.is_some() && cdn.is_some() {
             Reply::new(400, "")
@@ -29,7 +30,8 @@ fn hub(request: &Request, cdn: Option<&str>) -> Reply {
     }
     let (kind, rest) = request.target.split_once("me/").unwrap();
     let (name, rest) = rest.split_once('/').unwrap();
-    let (is_owner, scheme) = (token == Some("Bearer owner"), if cdn.is_some() { "https" } else { "http" });
+    let is_owner = token == Some("Bearer owner");
+    let scheme = if cdn.is_some() { "https" } else { "http" };
     let lfs = json!({"type": "file", "path": "onnx/a b.bin", "size": 6, "oid": COMMIT, "lfs": {"oid": sha256(b"tensor"), "size": 6}});
     let first_page = json!([{"type": "directory", "path": "onnx"}, {"type": "file", "path": "config.json", "size": 6, "oid": HELLO_ID}]);
     match (kind, rest.replace(COMMIT, "SHA").as_str()) {
@@ -67,7 +69,8 @@ const ALL: [&str; 2] = ["config.json=hello\n", "onnx/a b.bin=tensor"];
 
 #[test]
 fn models_datasets_revisions_files_and_layouts() {
-    let (node, server) = (Node::offline(), Server::start(|request| hub(request, None)));
+    let node = Node::offline();
+    let server = Server::start(|request| hub(request, None));
     let texts = |repo, more| pull(&node, &server, repo, more).texts();
     assert_eq!(texts("me/open", json!({"revision": "refs/pr/1"})), ALL);
     assert_eq!(texts("datasets/me/data", json!({})), ALL);
@@ -86,7 +89,8 @@ fn models_datasets_revisions_files_and_layouts() {
 
 #[test]
 fn a_refusal_gives_its_real_cause() {
-    let (node, server) = (Node::offline(), Server::start(|request| hub(request, None)));
+    let node = Node::offline();
+    let server = Server::start(|request| hub(request, None));
     assert_eq!(pull(&node, &server, "me/gated", json!({"accessToken": "owner"})).texts(), ALL);
     for (repo, more, wanted) in [
         ("me/gated", json!({}), "the repository is gated (the server answered 401: Access is restricted)"),
@@ -109,7 +113,8 @@ fn a_rate_limit_is_waited_out_and_only_a_public_copy_outlasts_the_hub() {
         false => Reply::new(429, "").header("ratelimit", "\"api\";r=0;t=1"),
         true => hub(request, None),
     });
-    let (node, token) = (Node::offline(), json!({"accessToken": "owner"}));
+    let node = Node::offline();
+    let token = json!({"accessToken": "owner"});
     assert_eq!(pull(&node, &server, "me/open", json!({})).texts(), ALL);
     assert_eq!(pull(&node, &server, "me/private", token.clone()).texts(), ALL);
     server.go_down();

@@ -39,8 +39,8 @@ fn sha256(content: &[u8]) -> String {
 
 /// `berth.toml` with the `listed` test plugin, granted these servers. `more` comes first.
 pub fn config(servers: &[&Server], more: &str) -> String {
-    let (origins, source): (Vec<_>, _) =
-        (servers.iter().map(|it| it.origin()).collect(), repository().join("tests/plugins/dist/listed.wasm"));
+    let origins: Vec<_> = servers.iter().map(|it| it.origin()).collect();
+    let source = repository().join("tests/plugins/dist/listed.wasm");
     format!("{more}\n[plugins.listed]\nsource = {source:?}\ngrants.http = {origins:?}\n")
 }
 

@@ -19,7 +19,8 @@ pub fn using(id: &str, script: &str, resources: impl IntoIterator<Item = Value>)
 #[test]
 #[ignore = "needs an engine"]
 fn a_mount_is_read_only_and_readable_by_anyone_unless_the_job_asks_for_its_own_copy() {
-    let (node, resource) = (Node::new().with(config(&[], "")), at("/m/", [inline("d/a", "shared")]));
+    let node = Node::new().with(config(&[], ""));
+    let resource = at("/m/", [inline("d/a", "shared")]);
     let as_stranger =
         |script| format!("mkdir -p /etc; echo u:x:1234:1234::/:/bin/sh > /etc/passwd; su u -c '{script}'");
     let ops = [
@@ -90,9 +91,12 @@ fn all_of_a_jobs_resources_are_fetched_at_once_and_a_failure_is_a_resource_error
 #[test]
 #[ignore = "needs an engine"]
 fn the_engine_may_see_other_paths() {
-    let (node, outer, inner) = (Node::new(), tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let node = Node::new();
+    let outer = tempfile::tempdir().unwrap();
+    let inner = tempfile::tempdir().unwrap();
     let file = node.write("job.json", job([using("a", "cat /m/a", [at("/m", [inline("a", "found")])])]).to_string());
-    let (outer, inner) = (outer.path().to_str().unwrap(), inner.path().to_str().unwrap());
+    let outer = outer.path().to_str().unwrap();
+    let inner = inner.path().to_str().unwrap();
     let contained = format!("mount --bind {outer} {inner}; exec {} run --json {file}", env!("CARGO_BIN_EXE_berth"));
     let run = |more: &str| {
         node.configure(config(&[], &format!("[cache]\nfolder = {inner:?}\n{more}")));

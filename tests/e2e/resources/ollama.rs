@@ -17,9 +17,11 @@ fn the_shipped_grants_admit_registries_their_token_servers_and_their_redirects()
     let blob =
         |content: &str| json!({"digest": format!("sha256:{}", sha256(content.as_bytes())), "size": content.len()});
     let manifest = format!("{:#}\n", json!({"config": blob("config"), "layers": [blob("model"), blob("model")]}));
-    let (served, issued) = (manifest.clone(), AtomicUsize::new(0));
+    let served = manifest.clone();
+    let issued = AtomicUsize::new(0);
     let server = Server::start(move |request| {
-        let (host, target) = (request.header("host").unwrap(), request.target.as_str());
+        let host = request.header("host").unwrap();
+        let target = request.target.as_str();
         // The manifest's token has expired by the time of the blobs.
         let token = request.header("authorization").and_then(|it| it.strip_prefix("Bearer ")?.parse::<usize>().ok());
         let is_valid = token.is_some_and(|token| token > 0 || target.contains("manifests"));

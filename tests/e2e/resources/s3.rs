@@ -14,10 +14,8 @@ fn listing(prefix: &str, keys: &[&str], token: Option<&str>) -> Reply {
     let contents =
         keys.iter().map(|key| format!("<Contents><Key>{key}</Key><Size>1</Size><ETag>&#34;e&#34;</ETag></Contents>"));
     let token = token.map(|token| format!("<NextContinuationToken>{token}</NextContinuationToken>"));
-    let (contents, more) = (
-        contents.collect::<String>(),
-        format!("<IsTruncated>{}</IsTruncated>{}", token.is_some(), token.unwrap_or_default()),
-    );
+    let contents = contents.collect::<String>();
+    let more = format!("<IsTruncated>{}</IsTruncated>{}", token.is_some(), token.unwrap_or_default());
     Reply::new(
         200,
         format!(

@@ -22,7 +22,8 @@ struct Minio {
 
 impl Minio {
     fn start() -> Self {
-        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        let folder = tempfile::tempdir().unwrap();
+        let address = free_address();
         let mut minio = Command::new("minio");
         minio.envs([
             ("MINIO_ROOT_USER", KEY),
@@ -106,7 +107,8 @@ fn minio_signed_with_odd_keys_and_many() {
     ];
     minio.bucket("private", &[], odd.into_iter().chain(many).chain(others));
     minio.put("private/m/marker/", "");
-    let (node, expected) = (minio.node(), files_in(&minio.folder.path().join("private/m"), ""));
+    let node = minio.node();
+    let expected = files_in(&minio.folder.path().join("private/m"), "");
     assert_eq!(expected.len(), 2508);
     assert!(node.pull(&signed("s3://private/m", SECRET)).files() == expected);
     assert_eq!(node.pull(&signed(&format!("{}/private/m/", minio.origin), SECRET)).downloaded(), 0);
@@ -159,7 +161,8 @@ struct Ollama {
 
 impl Ollama {
     fn serve(node: &Node, models: &std::path::Path) -> Self {
-        let (address, mut serve) = (free_address(), node.program("ollama"));
+        let address = free_address();
+        let mut serve = node.program("ollama");
         serve
             .envs([("OLLAMA_HOST", address.as_str()), ("OLLAMA_NO_CLOUD", "1")])
             .env("HOME", node.home())
@@ -186,8 +189,8 @@ fn ollama_lists_a_model_that_it_pushed_and_berth_pulled() {
     let mut gguf = [header, text("general.architecture"), 8_u32.to_le_bytes().into(), text("llama")].concat();
     gguf.resize(96, 0);
     node.write("tiny.gguf", gguf);
-    let (name, publisher) =
-        (format!("{}/library/tiny:v1", registry.authority), Ollama::serve(&node, &node.home().join("own")));
+    let name = format!("{}/library/tiny:v1", registry.authority);
+    let publisher = Ollama::serve(&node, &node.home().join("own"));
     publisher.run(&node, &["create", &name, "-f", node.write("Modelfile", "FROM ./tiny.gguf\nSYSTEM be brief\n")]);
     publisher.run(&node, &["push", "--insecure", &name]);
     let user = Ollama::serve(&node, &node.pull(&json!(format!("ollama://http://{name}"))).folder());

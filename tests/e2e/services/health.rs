@@ -172,7 +172,8 @@ fn a_websocket_check_takes_a_real_handshake_and_the_expected_text() {
 #[ignore = "needs an engine"]
 fn a_probe_reaches_only_its_port_and_a_crash_fails_only_its_op() {
     let server = Server::saying("");
-    let (source, url) = (repository().join("tests/plugins/dist/nosy.wasm"), server.origin());
+    let source = repository().join("tests/plugins/dist/nosy.wasm");
+    let url = server.origin();
     let node = Node::new().with(format!("{QUICK}[plugins.nosy]\nsource = {source:?}\ngrants.http = [{url:?}]"));
     let deeds = [
         ("fetch", "may not use the network"),

@@ -38,7 +38,8 @@ fn a_request_keeps_its_host_and_is_told_where_it_came_from() {
         let node = Node::new().with(format!("{QUICK}{reach}"));
         let running = Running::start(&node, &web(), &[]);
         let url = running.url_once("ONLINE");
-        let (host, port) = (url.strip_prefix("http://").unwrap(), url.rsplit(':').next().unwrap());
+        let host = url.strip_prefix("http://").unwrap();
+        let port = url.rsplit(':').next().unwrap();
         assert_eq!(host, format!("{}.localhost:{port}", public_id(&running.id, 0, PortRange { first: 80, last: 80 })));
         let lies = [
             "-H",
@@ -80,7 +81,8 @@ fn replies_and_uploads_are_streamed() {
     curl(&[&format!("{url}/cgi-bin/raise")]);
     read_up_to(&mut reply, |line| line == "second");
 
-    let (upload, before) = (tempfile::NamedTempFile::new().unwrap(), peak_mebibytes(&mut running));
+    let upload = tempfile::NamedTempFile::new().unwrap();
+    let before = peak_mebibytes(&mut running);
     let path = upload.path().to_str().unwrap();
     let sum = sh(&format!("head -c 200000000 /dev/urandom | tee {path} | sha256sum"));
     assert_eq!(curl(&["-X", "POST", "-T", path, &format!("{url}/cgi-bin/sum")]), sum);
@@ -117,7 +119,8 @@ fn literals_name_the_real_urls_private_ones_too() {
     let node = Node::new().with(QUICK);
     let running = Running::start(&node, &job, &[]);
     node.job_that_printed("told");
-    let (endpoint, state) = (running.endpoint_with("status", "UNKNOWN"), running.state());
+    let endpoint = running.endpoint_with("status", "UNKNOWN");
+    let state = running.state();
     let [url, shared] = ["url", "deploymentUrl"].map(|key| endpoint[key].as_str().unwrap());
     assert_eq!(log_of(&state["opStates"][1]), format!("told {url} {shared} localhost\n").replace("http://", ""));
     assert_eq!((&endpoint["port"], &state["secrets"]["urlmode"]), (&json!("8000-8010"), &json!("private")));
@@ -133,7 +136,9 @@ fn literals_name_the_real_urls_private_ones_too() {
 #[test]
 #[ignore = "needs an engine"]
 fn the_domain_a_certificate_and_a_token_are_settings() {
-    let (node, address, token) = (Node::new(), free_address(), "a-token-for-this-test");
+    let node = Node::new();
+    let address = free_address();
+    let token = "a-token-for-this-test";
     let settings = "certificate = \"cert.pem\"\nkey = \"key.pem\"\ndomain = \"Jobs.Test\"";
     node.configure(format!("{QUICK}[ingress]\nlisten = {address:?}\ntoken = {token:?}\n{settings}"));
     node.run(&web()).exits(2).says("cannot read a certificate from");
@@ -141,7 +146,8 @@ fn the_domain_a_certificate_and_a_token_are_settings() {
     let running = Running::start(&node, &web(), &[]);
     let url = running.url_once("ONLINE") + "/cgi-bin/env";
     assert!(url.starts_with("https://") && url.contains(".jobs.test:"), "{url}");
-    let (authority, detour) = (node.home().join("ca.pem"), format!("::{address}"));
+    let authority = node.home().join("ca.pem");
+    let detour = format!("::{address}");
     let base = ["--cacert", authority.to_str().unwrap(), "--connect-to", &detour, &url];
     assert_eq!(status_of(&base), "401");
     assert_eq!(status_of(&[&base[..], &["--oauth2-bearer", "a-token-for-this-tesT"]].concat()), "401");
@@ -173,7 +179,8 @@ fn a_bad_setting_is_refused_without_quoting_the_token() {
 #[test]
 #[ignore = "needs an engine"]
 fn a_published_port_has_a_fixed_address() {
-    let (node, address) = (Node::new().with(format!("{QUICK}{}", BOTH_WAYS[1])), free_address());
+    let node = Node::new().with(format!("{QUICK}{}", BOTH_WAYS[1]));
+    let address = free_address();
     let job = job([service("web", "httpd -f -p 8005 -h /srv", json!("8000-8010"))]);
     let refused = |publish: &str| node.start(&job, &["--publish", publish]).finish().exits(2);
     refused("wbe:8005=0").says("did you mean `web`?");
@@ -198,7 +205,8 @@ fn a_deployment_is_balanced_among_its_healthy_jobs_whichever_process_has_the_por
         job([service("web", &format!("touch /tmp/flag; {HTTPD}"), checked(80, get_check("/cgi-bin/flag")))]);
     job["deployment_id"] = "shared".into();
     let [mut first, second] = [(); 2].map(|()| Running::start(&node, &job, &[]));
-    let (urls, ids) = ([&first, &second].map(|it| it.url_once("ONLINE")), [first.id.clone(), second.id.clone()]);
+    let urls = [&first, &second].map(|it| it.url_once("ONLINE"));
+    let ids = [first.id.clone(), second.id.clone()];
     let shared =
         first.endpoint_with("status", "ONLINE")["deploymentUrl"].as_str().unwrap().to_owned() + "/cgi-bin/name";
     let answered_by = |wanted: &[String]| {

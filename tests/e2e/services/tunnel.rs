@@ -28,8 +28,10 @@ fn the_client_gets_the_documented_environment_and_nothing_of_the_host() {
     job["deployment_id"] = "mine".into();
     let node = node("local/frpc:1", "env.FRP_TOKEN = \"t\"");
     let running = Running::start(&node, &job, &[]);
-    let (url, id) = (running.url_once("ONLINE"), running.id.clone());
-    let (owner, client) = (node.berth(&["logs", &id]).stdout.trim().to_owned(), format!("frpc-{id}-0"));
+    let url = running.url_once("ONLINE");
+    let id = running.id.clone();
+    let owner = node.berth(&["logs", &id]).stdout.trim().to_owned();
+    let client = format!("frpc-{id}-0");
     let inside =
         |script: &str| Some(engine::try_docker(&["exec", &client, "sh", "-c", script])).filter(|ran| ran.code == 0);
     let env = eventually("the client", || inside("env")).stdout;
@@ -41,8 +43,8 @@ fn the_client_gets_the_documented_environment_and_nothing_of_the_host() {
 
     let proxies: Value =
         serde_json::from_str(env.lines().find_map(|line| line.strip_prefix("FRP_PROXIES=")).unwrap()).unwrap();
-    let (url_id, shared) =
-        (public_id(&id, 0, PortRange { first: 80, last: 80 }), deployment_id("mine", &owner, "we\"b"));
+    let url_id = public_id(&id, 0, PortRange { first: 80, last: 80 });
+    let shared = deployment_id("mine", &owner, "we\"b");
     let expected = json!({
         "name": format!("{url_id}-we_b"), "localIp": format!("{id}-0"), "localPorts": "80", "opId": "we_b",
         "customDomain": format!("{url_id}.frp.test"), "deploymentDomain": format!("{shared}.frp.test"),

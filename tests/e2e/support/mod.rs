@@ -158,7 +158,8 @@ impl Process {
     /// Reads standard error up to the next line that holds `text`, and gives that line.
     #[track_caller]
     pub fn wait_to_hear(&mut self, text: &str) -> String {
-        let (stderr, started) = (self.child.as_mut().unwrap().stderr.as_mut().unwrap(), Instant::now());
+        let stderr = self.child.as_mut().unwrap().stderr.as_mut().unwrap();
+        let started = Instant::now();
         let mut line = Vec::new();
         loop {
             let waiting = rustix::io::ioctl_fionread(&*stderr).unwrap();

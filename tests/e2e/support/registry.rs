@@ -46,8 +46,10 @@ impl Registry {
 
     /// Uploads a file, and describes it as a manifest does.
     fn upload(&self, repository: &str, file: &str, media_type: &str) -> Value {
-        let (path, curl) = (self.folder.path().join(file), self.curl());
-        let (digest, uploads) = (sha256(&path), format!("http://{}/v2/{repository}/blobs/uploads/", self.authority));
+        let path = self.folder.path().join(file);
+        let curl = self.curl();
+        let digest = sha256(&path);
+        let uploads = format!("http://{}/v2/{repository}/blobs/uploads/", self.authority);
         let location = sh(&format!("{curl} -X POST -o /dev/null -w '%header{{location}}' {uploads}"));
         sh(&format!("{curl} -T {} '{location}&digest={digest}'", path.display()));
         json!({"mediaType": media_type, "digest": digest, "size": path.metadata().unwrap().len()})
@@ -106,7 +108,8 @@ impl Registry {
     }
 
     fn put_manifest(&self, repository: &str, manifest: &Value) -> (String, String) {
-        let (path, media_type) = (self.folder.path().join("manifest"), manifest["mediaType"].as_str().unwrap());
+        let path = self.folder.path().join("manifest");
+        let media_type = manifest["mediaType"].as_str().unwrap();
         fs::write(&path, manifest.to_string()).unwrap();
         let url = format!("http://{}/v2/{repository}/manifests/latest", self.authority);
         sh(&format!("{} -H 'Content-Type: {media_type}' -T {} {url}", self.curl(), path.display()));

@@ -95,10 +95,12 @@ impl Server {
     pub fn start(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { authority: listener.local_addr().unwrap().to_string(), record: Arc::default() };
-        let (record, answer) = (server.record.clone(), Arc::new(answer));
+        let record = server.record.clone();
+        let answer = Arc::new(answer);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten().filter(|_| !record.is_down.load(SeqCst)) {
-                let (record, answer) = (record.clone(), answer.clone());
+                let record = record.clone();
+                let answer = answer.clone();
                 std::thread::spawn(move || serve(stream, &record, &*answer));
             }
         });

@@ -16,7 +16,9 @@ pub struct TlsFront {
 
 impl TlsFront {
     pub fn start(names: &[&str], server: &Server) -> Self {
-        let (folder, address, backend) = (tempfile::tempdir().unwrap(), free_address(), server.origin());
+        let folder = tempfile::tempdir().unwrap();
+        let address = free_address();
+        let backend = server.origin();
         let path = folder.path().display();
         make_certificate(folder.path(), names);
         let config = format!(
@@ -34,8 +36,8 @@ impl TlsFront {
 
 /// Writes `cert.pem`, `key.pem`, and the `ca.pem` that vouches for them.
 pub fn make_certificate(folder: &std::path::Path, names: &[&str]) {
-    let (path, subjects) =
-        (folder.display(), names.iter().map(|name| format!("DNS:{name}")).collect::<Vec<_>>().join(","));
+    let path = folder.display();
+    let subjects = names.iter().map(|name| format!("DNS:{name}")).collect::<Vec<_>>().join(",");
     sh(&format!(
         "cd {path}; new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
              $new -subj /CN=test-authority -keyout ca.key -out ca.pem

@@ -34,7 +34,8 @@ pub const DONE: &str = "echo '{}' > out/metrics.json";
 
 impl Coordinator {
     pub fn start(environment: &[(&'static str, &'static str)]) -> Self {
-        let (url, folder) = (format!("http://{}", free_address()), tempfile::tempdir().unwrap());
+        let url = format!("http://{}", free_address());
+        let folder = tempfile::tempdir().unwrap();
         let mut coordinator = Self { url, environment: environment.into(), process: Process::none(), folder };
         coordinator.come_up();
         coordinator

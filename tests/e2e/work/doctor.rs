@@ -51,7 +51,8 @@ fn without_an_engine_only_what_needs_one_is_skipped() {
 #[test]
 #[ignore = "needs an engine and a registry"]
 fn a_sound_node_passes_with_no_image_of_anyones_and_leaves_nothing() {
-    let (node, registry) = (Node::new().with(NO_GPUS), Registry::start(false));
+    let node = Node::new().with(NO_GPUS);
+    let registry = Registry::start(false);
     assert_eq!(others(&doctor(&node).exits(0)), "gpus=info gpus-in-container=info image-pull=info local-datasets=info");
     let image = registry.publish("doctor/app", "doctor").0;
     node.berth(&["doctor", "--image", &image]).exits(0).prints("[ok]   image pull").prints("this node can work");

@@ -34,7 +34,8 @@ fn a_job_is_followed_and_read_from_a_machine_that_has_no_engine() {
     assert_eq!(nats.berth(&["nodes", "--json"]).json()[0]["id"], id_of(&working));
     release(&node, &id);
     assert_eq!(following.finish().exits(0).stdout, "holding\n");
-    let (there, here) = (nats.ended(&id), node.berth(&["jobs", &id, "--json"]).json());
+    let there = nats.ended(&id);
+    let here = node.berth(&["jobs", &id, "--json"]).json();
     assert!(there["opStates"] == here["opStates"] && there["opStates"][1]["results"]["all"][9999] == "10000");
 
     assert_eq!(
@@ -54,8 +55,9 @@ fn a_job_is_followed_and_read_from_a_machine_that_has_no_engine() {
 #[ignore = "needs an engine and nats-server"]
 fn a_job_reaches_only_a_node_that_can_run_it_now() {
     let plugin = format!("plugins.listed.source = {:?}", repository().join("tests/plugins/dist/listed.wasm"));
-    let (nats, plain, rich) =
-        (Nats::start(&plugin, ""), Node::new().with("gpus.library = \"/absent.so\""), with_gpus(Node::new(), &[], ""));
+    let nats = Nats::start(&plugin, "");
+    let plain = Node::new().with("gpus.library = \"/absent.so\"");
+    let rich = with_gpus(Node::new(), &[], "");
     let asking = |text: &str, args: Value| nats.submit(&job([shell("main", text, json!({"args": args}))]), &[]);
     let unfit = [
         asking("true", json!({"gpu": 3})),
@@ -65,7 +67,8 @@ fn a_job_reaches_only_a_node_that_can_run_it_now() {
         asking("true", json!({"image": "unlisted/app"})),
     ];
     let [first, second] = [HOLD, "true"].map(|text| asking(text, json!({"gpu": true})));
-    let (pooled, any) = (nats.submit(&script("true"), &["--pool", "lab"]), nats.submit(&script("true"), &[]));
+    let pooled = nats.submit(&script("true"), &["--pool", "lab"]);
+    let any = nats.submit(&script("true"), &[]);
     let on_plain = nats.worker(&plain, &["--slots", "4", "--allow-image", "local/busybox:1"]);
     assert_eq!(nats.ended(&any)["node"], id_of(&on_plain));
     let on_rich = nats.worker(&rich, &["--slots", "4", "--pool", "lab", "--allow-image", "local/*"]);
@@ -79,8 +82,10 @@ fn a_job_reaches_only_a_node_that_can_run_it_now() {
 #[test]
 #[ignore = "needs an engine and nats-server"]
 fn a_late_result_never_replaces_the_accepted_one() {
-    let (mut nats, [slow, quick]) = (Nats::start("nats.lease = 3", ""), [(); 2].map(|()| Node::new()));
-    let (id, working) = (nats.submit(&script(HOLD), &[]), nats.worker(&slow, &[]));
+    let mut nats = Nats::start("nats.lease = 3", "");
+    let [slow, quick] = [(); 2].map(|()| Node::new());
+    let id = nats.submit(&script(HOLD), &[]);
+    let working = nats.worker(&slow, &[]);
     holder(&slow);
     nats.go_down();
     release(&slow, &id);
@@ -114,7 +119,8 @@ fn a_late_result_never_replaces_the_accepted_one() {
 #[test]
 #[ignore = "needs an engine and nats-server"]
 fn handing_back_is_free_and_redelivery_is_bounded_and_a_stop_reaches_the_node() {
-    let (nats, node) = (Nats::start("nats.deliveries = 2", ""), Node::new());
+    let nats = Nats::start("nats.deliveries = 2", "");
+    let node = Node::new();
     let id = nats.submit(&script(HOLD), &[]);
     let running = |attempt: u8| {
         let working = nats.worker(&node, &[]);
@@ -143,7 +149,8 @@ fn handing_back_is_free_and_redelivery_is_bounded_and_a_stop_reaches_the_node() 
 #[test]
 #[ignore = "needs an engine and nats-server"]
 fn a_node_that_has_broken_gives_its_job_back_and_stops() {
-    let (nats, node) = (Nats::start("nats.deliveries = 1", ""), Node::new());
+    let nats = Nats::start("nats.deliveries = 1", "");
+    let node = Node::new();
     let working = nats.worker(&node, &["--max-consecutive-failures", "2"]);
     working.logged("working");
     // No network can be leased now.
@@ -161,11 +168,14 @@ fn a_node_that_has_broken_gives_its_job_back_and_stops() {
 #[test]
 #[ignore = "needs an engine and nats-server"]
 fn a_frozen_nodes_job_is_taken_over_even_on_the_same_engine() {
-    let (nats, [frozen, other]) = (Nats::start("nats.lease = 3", ""), [(); 2].map(|()| Node::new()));
-    let (id, mut first) = (nats.submit(&script(HOLD), &[]), nats.worker(&frozen, &[]));
+    let nats = Nats::start("nats.lease = 3", "");
+    let [frozen, other] = [(); 2].map(|()| Node::new());
+    let id = nats.submit(&script(HOLD), &[]);
+    let mut first = nats.worker(&frozen, &[]);
     holder(&frozen);
     first.process.signal(Signal::STOP);
-    let (second, held) = (nats.worker(&other, &["--max-tasks", "1"]), holder(&other));
+    let second = nats.worker(&other, &["--max-tasks", "1"]);
+    let held = holder(&other);
     first.process.signal(Signal::CONT);
     first.logged("lease lost");
     release(&other, &held);
@@ -180,10 +190,12 @@ fn a_frozen_nodes_job_is_taken_over_even_on_the_same_engine() {
 #[test]
 #[ignore = "needs an engine and nats-server"]
 fn neither_logs_that_pass_the_store_nor_an_emptied_store_stop_the_fleet() {
-    let (mut nats, node) = (Nats::start("", "max_payload: 4KB"), Node::new());
+    let mut nats = Nats::start("", "max_payload: 4KB");
+    let node = Node::new();
     let config = std::fs::read_to_string(nats.client.path("nats.conf")).unwrap();
     nats.client.write("nats.conf", config.replace("store_dir", "max_file_store: 5MB, store_dir"));
-    let (running, _working) = (nats.submit(&script(HOLD), &[]), nats.worker(&node, &[]));
+    let running = nats.submit(&script(HOLD), &[]);
+    let _working = nats.worker(&node, &[]);
     holder(&node);
     nats.go_down();
     std::fs::remove_dir_all(nats.client.path("streams")).unwrap();
@@ -201,7 +213,8 @@ fn neither_logs_that_pass_the_store_nor_an_emptied_store_stop_the_fleet() {
 #[test]
 #[ignore = "needs an engine to itself, and nats-server"]
 fn alone_three_nodes_give_each_job_one_result_though_one_dies_and_the_server_restarts() {
-    let (mut nats, nodes) = (Nats::start("nats.lease = 5", ""), [(); 3].map(|()| Node::new()));
+    let mut nats = Nats::start("nats.lease = 5", "");
+    let nodes = [(); 3].map(|()| Node::new());
     let count = crate::support::rounds("BERTH_TEST_FLEET_JOBS", 30);
     let ids = Vec::from_iter((0..count).map(|number| nats.submit(&script(&format!("echo {number}")), &[])));
     let mut workers = Vec::from_iter(nodes.iter().map(|node| nats.worker(node, &["--slots", "2"])));

@@ -12,7 +12,8 @@ const NKEY: [&str; 2] = [
 
 #[test]
 fn a_server_that_is_not_there_is_named_without_its_password() {
-    let (node, address) = (Node::cold(), free_address());
+    let node = Node::cold();
+    let address = free_address();
     let refusal = node
         .berth(&["jobs", "--nats", &format!("nats://me:hunter2@{address}")])
         .exits(2)

@@ -26,7 +26,8 @@ fn a_record_may_hold_any_time() {
     ops[0].as_object_mut().unwrap().remove("logs");
     for (start, end) in [(253_402_300_800_000, 0), (i64::MAX, i64::MIN), (i64::MIN, i64::MAX), (-1, -1)] {
         for state in [&mut flow, &mut ops[0]] {
-            (state["startTime"], state["endTime"]) = (start.into(), end.into());
+            state["startTime"] = start.into();
+            state["endTime"] = end.into();
         }
         let record =
             json!({"flow": flow, "ops": ops, "isAbridged": false, "source": "", "attempt": 0, "losses": 0, "place": 0});

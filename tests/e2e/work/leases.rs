@@ -21,9 +21,12 @@ fn resumable(coordinator: &Coordinator, attempts: u8) -> String {
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn a_cancel_kills_the_task_and_a_busy_node_keeps_up_its_heartbeat() {
-    let (node, coordinator) = (Node::new(), Coordinator::start(&[]));
-    let (job, working) = (resumable(&coordinator, 1), coordinator.worker(&node, &[]));
-    let (held, age) = (holder(&node), || coordinator.get("nodes")[0]["last_heartbeat_age_s"].as_f64().unwrap());
+    let node = Node::new();
+    let coordinator = Coordinator::start(&[]);
+    let job = resumable(&coordinator, 1);
+    let working = coordinator.worker(&node, &[]);
+    let held = holder(&node);
+    let age = || coordinator.get("nodes")[0]["last_heartbeat_age_s"].as_f64().unwrap();
     eventually("a silence", || (age() > 2.0).then_some(()));
     eventually("a heartbeat", || (age() < 2.0).then_some(()));
     coordinator.post(&format!("jobs/{job}/cancel"), &json!({}));
@@ -32,7 +35,8 @@ fn a_cancel_kills_the_task_and_a_busy_node_keeps_up_its_heartbeat() {
     assert_eq!((&*coordinator.ended(&job), coordinator.output(&job, "logs/stdout.txt")), ("CANCELLED", None));
 
     // One that ends before it has learnt of its loss must not overwrite another attempt's files.
-    let (job, held) = (resumable(&coordinator, 1), holder(&node));
+    let job = resumable(&coordinator, 1);
+    let held = holder(&node);
     coordinator.post(&format!("jobs/{job}/cancel"), &json!({}));
     release(&node, &held);
     working.end(Signal::TERM).exits(0).says("\"lost\":2");
@@ -42,9 +46,11 @@ fn a_cancel_kills_the_task_and_a_busy_node_keeps_up_its_heartbeat() {
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn the_first_signal_drains_and_the_second_or_a_crash_hands_the_task_back() {
-    let (node, coordinator) = (Node::new(), Coordinator::start(&[]));
+    let node = Node::new();
+    let coordinator = Coordinator::start(&[]);
     let [drained, later] = [1, 2].map(|attempts| resumable(&coordinator, attempts));
-    let (mut working, held) = (coordinator.worker(&node, &[]), holder(&node));
+    let mut working = coordinator.worker(&node, &[]);
+    let held = holder(&node);
     working.process.signal(Signal::TERM);
     working.logged("draining");
     release(&node, &held);
@@ -52,7 +58,8 @@ fn the_first_signal_drains_and_the_second_or_a_crash_hands_the_task_back() {
     coordinator.succeeds(&drained);
     assert_eq!(coordinator.get(&format!("jobs/{later}/tasks"))[0]["attempts"], 0);
 
-    let (mut working, held) = (coordinator.worker(&node, &[]), holder(&node));
+    let mut working = coordinator.worker(&node, &[]);
+    let held = holder(&node);
     working.process.signal(Signal::INT);
     working.logged("draining");
     working.end(Signal::INT).exits(130);
@@ -60,7 +67,8 @@ fn the_first_signal_drains_and_the_second_or_a_crash_hands_the_task_back() {
     assert_has(&coordinator.events(&later), "handed back: the node is shutting down");
 
     let crashed = resumable(&coordinator, 2);
-    let (working, held) = (coordinator.worker(&node, &[]), holder(&node));
+    let working = coordinator.worker(&node, &[]);
+    let held = holder(&node);
     working.end(Signal::KILL);
     coordinator.worker(&node, &["--max-tasks", "1"]).finish().exits(0);
     assert_has(&coordinator.events(&crashed), "process died");
@@ -71,12 +79,14 @@ fn the_first_signal_drains_and_the_second_or_a_crash_hands_the_task_back() {
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn a_task_and_its_result_outlast_restarts_of_the_coordinator_and_the_node() {
-    let (node, mut coordinator) = (Node::new(), Coordinator::start(&[]));
+    let node = Node::new();
+    let mut coordinator = Coordinator::start(&[]);
     let job = coordinator.submit(&command(
         &format!("mkdir out/ckpt; echo '[]' > out/ckpt/step-7.json; {HOLD}; {DONE}"),
         json!({"checkpoint": {}, "lease_seconds": 600}),
     ));
-    let (working, held) = (coordinator.worker(&node, &[]), holder(&node));
+    let working = coordinator.worker(&node, &[]);
+    let held = holder(&node);
     let latest = format!("jobs/{job}/tasks/task-000/checkpoints/latest");
     eventually("the checkpoint", || coordinator.try_get(&latest));
     coordinator.go_down();
@@ -98,13 +108,15 @@ fn a_task_and_its_result_outlast_restarts_of_the_coordinator_and_the_node() {
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn a_checkpoint_that_a_restart_made_the_coordinator_forget_reaches_the_attempt_after_next() {
-    let (node, mut coordinator) = (Node::new(), Coordinator::start(&[]));
+    let node = Node::new();
+    let mut coordinator = Coordinator::start(&[]);
     let script = format!(
         "cat inputs/resume.json || {{ mkdir out/ckpt; echo [NaN] > out/ckpt/step-1.json; exit 3; }}; {HOLD}; test ! -e /tmp/fail; {DONE}"
     );
     let job = coordinator
         .submit(&command(&script, json!({"checkpoint": {}, "spec": {"retryPolicy": {"maxTaskAttempts": 3}}})));
-    let (working, second) = (coordinator.worker(&node, &["--max-tasks", "1"]), holder(&node));
+    let working = coordinator.worker(&node, &["--max-tasks", "1"]);
+    let second = holder(&node);
     coordinator.go_down();
     node.berth(&["exec", &second, "touch", "/tmp/fail", "/tmp/go"]);
     working.logged("the result is kept");
@@ -117,7 +129,8 @@ fn a_checkpoint_that_a_restart_made_the_coordinator_forget_reaches_the_attempt_a
 #[test]
 #[ignore = "needs an engine to itself, and the FlashML coordinator"]
 fn alone_a_node_whose_engine_has_gone_claims_nothing_and_stops() {
-    let (node, coordinator) = (Node::new(), Coordinator::start(&[]));
+    let node = Node::new();
+    let coordinator = Coordinator::start(&[]);
     let working = coordinator.worker(&node, &["--max-consecutive-failures", "2"]);
     working.logged("working");
     let (job, ran) = engine::restart(Signal::TERM, || {

@@ -16,7 +16,8 @@ pub struct Nats {
 impl Nats {
     /// `config` is the client's `berth.toml`, and `more` adds to the server's own file.
     pub fn start(config: &str, more: &str) -> Self {
-        let (address, client) = (free_address(), Node::offline().with(config));
+        let address = free_address();
+        let client = Node::offline().with(config);
         client.write(
             "nats.conf",
             format!("listen: {address}\njetstream {{ store_dir: {:?} }}\n{more}", client.path("streams")),

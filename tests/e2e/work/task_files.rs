@@ -10,10 +10,12 @@ use crate::support::{Node, engine};
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn nothing_in_out_reads_or_writes_the_hosts_files() {
-    let (node, coordinator) = (Node::new(), Coordinator::start(&[]));
+    let node = Node::new();
+    let coordinator = Coordinator::start(&[]);
     let (host, secret) = (node.path("host"), node.path("host/step-1.json"));
     std::fs::create_dir(&host).and(std::fs::write(&secret, "{\"of\": \"the host\"}")).unwrap();
-    let (host, secret) = (host.display(), secret.display());
+    let host = host.display();
+    let secret = secret.display();
     let submit = |script: String| coordinator.submit(&command(&script, json!({"checkpoint": {}})));
     let links = submit(format!(
         "cd out; ln -s {secret} file; for name in folder logs ckpt; do ln -s {host} $name; done; mkfifo pipe
@@ -47,7 +49,8 @@ fn nothing_in_out_reads_or_writes_the_hosts_files() {
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn inputs_archives_and_local_datasets_are_where_a_task_expects_them() {
-    let (node, coordinator) = (Node::new(), Coordinator::start(&[]));
+    let node = Node::new();
+    let coordinator = Coordinator::start(&[]);
     engine::sh(&format!(
         "cd {}; mkdir top named unnamed; echo local > named/file; echo 'echo ran' > top/run; chmod +x top/run; ln -s run top/link
          tar -cf tar top; tar -czf gzip top; tar -cJf xz top; busybox bzip2 < tar > bzip2; python3 -m zipfile -c zip top/run
@@ -59,8 +62,8 @@ fn inputs_archives_and_local_datasets_are_where_a_task_expects_them() {
     let store = |name: &str| {
         (name.to_owned(), json!(coordinator.store(&format!("in/{name}.bin"), std::fs::read(node.path(name)).unwrap())))
     };
-    let (formats, plain) =
-        (["tar", "gzip", "xz", "bzip2", "zip"], ("plain".into(), json!(coordinator.store("in/a b.txt", "plain\n"))));
+    let formats = ["tar", "gzip", "xz", "bzip2", "zip"];
+    let plain = ("plain".into(), json!(coordinator.store("in/a b.txt", "plain\n")));
     let inputs = Value::from_iter(formats.map(store).into_iter().chain([plain]));
     let script = format!(
         "cd inputs; echo * */*; cat a* named/file; for it in */run; do sh -c $it; done; touch tar/own; ! touch named/new; cd ..; {DONE}"
@@ -85,9 +88,12 @@ fn inputs_archives_and_local_datasets_are_where_a_task_expects_them() {
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn datasets_go_through_the_cache_and_the_address_policy() {
-    let (allowed, private, coordinator) = (Server::saying("rows"), Server::saying("rows"), Coordinator::start(&[]));
+    let allowed = Server::saying("rows");
+    let private = Server::saying("rows");
+    let coordinator = Coordinator::start(&[]);
     let node = Node::new().with(format!("flashml.dataset-origins = [\"public\", {:?}]", allowed.origin()));
-    let (digest, url) = (hex::encode(Sha256::digest("rows")), format!("{}/rows", allowed.origin()));
+    let digest = hex::encode(Sha256::digest("rows"));
+    let url = format!("{}/rows", allowed.origin());
     let submit = |path: &str, url: &str, kind: &str, value: &str| {
         let entry = json!({"path": path, "url": url, "size": 4, "integrity": {"kind": kind, "value": value}});
         let script = format!("cat data/set/part/0; ! touch data/set/new; {DONE}");

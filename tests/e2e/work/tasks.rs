@@ -14,7 +14,8 @@ use crate::support::{Node, Ran, assert_has, engine, eventually, repository, tool
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn an_argv_task_runs_hardened_with_its_text_untouched() {
-    let (node, coordinator) = (Node::new(), Coordinator::start(&[]));
+    let node = Node::new();
+    let coordinator = Coordinator::start(&[]);
     let script = format!(
         "echo $(id -u) $(ulimit -n) $(ls /sys/class/net) $(awk '/CapBnd|NoNewPrivs/ {{print $2}}' /proc/self/status) $PWD \"$A\" \"$NOSANA_ID\"
          cd /sys/fs/cgroup; cat pids.max memory.max 2>/dev/null || cat pids/pids.max memory/memory.limit_in_bytes; cd /work
@@ -40,8 +41,8 @@ fn a_module_task_that_is_killed_resumes_from_its_checkpoint() {
     engine::make_image("local/python:1", |root| {
         drop(Ran::of(std::process::Command::new(add_python).arg(tools().join("flashml")).arg(root)).exits(0))
     });
-    let (node, coordinator) =
-        (Node::new().with("flashml.modules = [\"flashml_workloads.sgd_trainer\"]"), Coordinator::start(&[]));
+    let node = Node::new().with("flashml.modules = [\"flashml_workloads.sgd_trainer\"]");
+    let coordinator = Coordinator::start(&[]);
     let inputs = json!({"dataset": coordinator.store("in/data.csv", "1,0,1\n0,1,0\n"), "another": coordinator.store("else/data.csv", "x")});
     let job = |module: &str, trial: Value| {
         let parameters = json!({"module": format!("flashml_workloads.{module}"), "trials": [trial], "inputs": inputs, "checkpoint": {}});
@@ -65,7 +66,8 @@ fn a_module_task_that_is_killed_resumes_from_its_checkpoint() {
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn every_failure_reaches_the_coordinator_with_its_cause() {
     let limits = "[flashml]\ntimeout = 6\nmax-output = \"4MiB\"\nmax-disk = \"16MiB\"\nmemory = \"64MiB\"";
-    let (node, coordinator) = (Node::new().with(limits), Coordinator::start(&[("FLASHML_MAX_ARTIFACT_MB", "1")]));
+    let node = Node::new().with(limits);
+    let coordinator = Coordinator::start(&[("FLASHML_MAX_ARTIFACT_MB", "1")]);
     let twins = json!({"inputs": {"a": coordinator.store("a/same", "a"), "b": coordinator.store("b/same", "b")}});
     let fill = |path: &str, megabytes: u8| format!("head -c {megabytes}000000 /dev/zero > {path}");
     let cases = [
@@ -97,7 +99,8 @@ fn every_failure_reaches_the_coordinator_with_its_cause() {
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn a_node_that_breaks_says_what_to_fix_and_claims_no_more() {
-    let (node, coordinator) = (Node::new(), Coordinator::start(&[]));
+    let node = Node::new();
+    let coordinator = Coordinator::start(&[]);
     std::fs::create_dir(node.path("scans")).unwrap();
     let working = coordinator.worker(&node, &["--local-data", "scans=scans", "--max-consecutive-failures", "2"]);
     working.logged("working");
@@ -114,15 +117,18 @@ fn a_node_that_breaks_says_what_to_fix_and_claims_no_more() {
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn gpus_are_leased_and_what_fails_its_check_is_withdrawn() {
-    let (node, coordinator) = (with_gpus(Node::new(), &[], ""), Coordinator::start(&[]));
+    let node = with_gpus(Node::new(), &[], "");
+    let coordinator = Coordinator::start(&[]);
     let with = |gpus: u8, script: &str| {
         coordinator.submit(&command(
             &format!("{script}; ls /dev | grep GPU | xargs; {DONE}"),
             json!({"spec": {"resources": {"gpuPerTask": gpus}}}),
         ))
     };
-    let (working, first) = (coordinator.worker(&node, &["--slots", "3"]), with(1, HOLD));
-    let (held, [second, both]) = (holder(&node), [1, 2].map(|gpus| with(gpus, "true")));
+    let working = coordinator.worker(&node, &["--slots", "3"]);
+    let first = with(1, HOLD);
+    let held = holder(&node);
+    let [second, both] = [1, 2].map(|gpus| with(gpus, "true"));
     coordinator.succeeds(&second);
     eventually("the claim", || (coordinator.get(&format!("jobs/{both}/tasks"))[0]["attempts"] == 1).then_some(()));
     let spared = with(1, "true");
@@ -155,12 +161,11 @@ fn gpus_are_leased_and_what_fails_its_check_is_withdrawn() {
 fn a_device_login_gives_the_token_and_evidence_is_the_containers_own() {
     let load = "printf '#!/bin/sh\\nsleep 4; :' > gpu-load; chmod +x gpu-load; ./gpu-load";
     let payloads = [json!([load, 1]), json!(["timeout 4 yes > /dev/null", 0])];
-    let (left, polls) = (Arc::new(Mutex::new(Vec::from(payloads))), Mutex::new(0));
+    let left = Arc::new(Mutex::new(Vec::from(payloads)));
+    let polls = Mutex::new(0);
     let server = Server::start(move |request| {
-        let (body, path) = (
-            serde_json::from_slice::<Value>(&request.body).unwrap_or_default(),
-            request.target.strip_prefix("/v1alpha1/").unwrap(),
-        );
+        let body = serde_json::from_slice::<Value>(&request.body).unwrap_or_default();
+        let path = request.target.strip_prefix("/v1alpha1/").unwrap();
         let (status, reply) = match path {
             "device/code" if body["node_id"].as_str().is_some_and(|id| id.starts_with("fn-")) && body["hostname"].is_string() => {
                 (200, json!({"device_code": "long", "user_code": "AB-CD", "verification_uri": "https://example.org/device", "interval": 1}))
@@ -182,7 +187,8 @@ fn a_device_login_gives_the_token_and_evidence_is_the_containers_own() {
         };
         Reply::new(status, if status == 204 { String::new() } else { reply.to_string() })
     });
-    let (node, url) = (with_gpus(Node::new(), &[], ""), server.origin());
+    let node = with_gpus(Node::new(), &[], "");
+    let url = server.origin();
     node.berth(&["login", &url]).exits(0).says("https://example.org/device and enter the code AB-CD");
     let work = ["work", "--coordinator", &url, "--allow-image", "local/*", "--slots", "2", "--max-tasks", "2"];
     assert!(!Working::start(&node, &work).finish().exits(0).stderr.contains("granted"));
@@ -191,7 +197,8 @@ fn a_device_login_gives_the_token_and_evidence_is_the_containers_own() {
         commits.map(|request| serde_json::from_slice::<Value>(&request.body).unwrap()["evidence"].clone()),
     );
     all.sort_by_key(|evidence| evidence["gpu_util_percent_mean"].is_null());
-    let ([idle, busy], number) = (<[Value; 2]>::try_from(all).unwrap(), |value: &Value| value.as_f64().unwrap());
+    let [idle, busy] = <[Value; 2]>::try_from(all).unwrap();
+    let number = |value: &Value| value.as_f64().unwrap();
     assert!(number(&idle["cpu_percent_mean"]) < 5.0 && number(&busy["cpu_percent_mean"]) > 5.0, "{idle} {busy}");
     assert!(number(&idle["gpu_util_percent_mean"]) > 20.0 && number(&idle["wall_seconds"]) > 1.5, "{idle}");
     let image = engine::docker(&["image", "inspect", "--format", "{{.Id}}", crate::support::IMAGE]);
@@ -205,7 +212,8 @@ fn a_device_login_gives_the_token_and_evidence_is_the_containers_own() {
 fn a_join_code_and_a_token_let_the_node_in_under_the_tokens_id() {
     let coordinator =
         Coordinator::start(&[("FLASHML_JOIN_CODE", "c0de-c0de"), ("FLASHML_NODE_TOKENS", "assigned:t0ken-t0ken")]);
-    let (node, job) = (Node::new(), coordinator.submit(&command(DONE, json!({}))));
+    let node = Node::new();
+    let job = coordinator.submit(&command(DONE, json!({})));
     let work = || coordinator.worker(&node, &["--max-tasks", "1", "--verbose"]).finish();
     work().exits(2).says("berth secret set FLASHML_JOIN_CODE");
     node.berth_with_input(&["secret", "set", "FLASHML_JOIN_CODE"], "c0de-c0de\r\n").exits(0);
@@ -220,7 +228,8 @@ fn a_join_code_and_a_token_let_the_node_in_under_the_tokens_id() {
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn a_terminal_gets_the_status_block_and_the_daemon_can_work_too() {
-    let (node, coordinator) = (Node::new(), Coordinator::start(&[]));
+    let node = Node::new();
+    let coordinator = Coordinator::start(&[]);
     node.configure(format!(
         "work.coordinator = {:?}\nflashml.images = [\"local/*\"]\nserve.ssh = false",
         coordinator.url

@@ -11,7 +11,8 @@ const COMMANDS: usize = 10;
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
 fn command(dice: &mut Dice, turn: usize) -> String {
-    let (name, vendor) = (NAMES[if turn < 3 { turn } else { dice.below(3) }], VENDORS[dice.below(3)]);
+    let name = NAMES[if turn < 3 { turn } else { dice.below(3) }];
+    let vendor = VENDORS[dice.below(3)];
     match if turn < 3 { 0 } else { dice.below(12) } {
         0..2 => format!("provision {vendor} --name {name} --yes"),
         2..5 => format!("stop {name}"),
@@ -24,7 +25,8 @@ fn command(dice: &mut Dice, turn: usize) -> String {
 }
 
 fn play(seed: u64) {
-    let (account, mut dice) = (Account::new(), Dice(seed));
+    let account = Account::new();
+    let mut dice = Dice(seed);
     let times = json!({"poll-interval": "2ms", "patience": "150ms", "unknown-outcome-wait": "100ms", "resume-timeout": "200ms"});
     account.configure_plugins(times, "limits.call-timeout = \"300ms\"");
     for vendor in VENDORS {

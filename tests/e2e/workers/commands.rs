@@ -99,7 +99,8 @@ fn a_stored_secret_comes_before_the_environment() {
 #[test]
 #[ignore = "needs Python, for the cloud doubles"]
 fn every_worker_gets_its_token_which_nothing_shows() {
-    let (account, fixed) = (Account::new(), "a-fixed-token-of-some-length");
+    let account = Account::new();
+    let fixed = "a-fixed-token-of-some-length";
     account.node.berth_with_input(&["secret", "set", "MINE"], fixed).exits(0);
     for vendor in ["runpod", "vast"] {
         account.rent(vendor, &format!("--cloud {vendor} --token-secret MINE --token-env TOKEN --port 80"));
@@ -128,7 +129,8 @@ fn every_worker_gets_its_token_which_nothing_shows() {
 #[test]
 #[ignore = "needs Python, for the cloud doubles"]
 fn values_stay_text_in_a_start_up_script() {
-    let (account, odd) = (Account::new(), "it's $(touch x) `y` \"z\"\n; \\ é");
+    let account = Account::new();
+    let odd = "it's $(touch x) `y` \"z\"\n; \\ é";
     account.control("POST", "/run", json!({"command": ["true"]}));
     let add = [
         "worker",

@@ -12,7 +12,8 @@ fn a_worker_is_paused_resumed_and_destroyed_on_each_cloud() {
     for vendor in VENDORS {
         let rented = account.rent(vendor, &format!("--cloud {vendor} --port 8000"));
         let stopped = account.worker(&format!("stop {vendor} --json")).exits(0).json();
-        let (rate, disk_rate) = (rented["hourlyRate"].as_f64().unwrap(), stopped["hourlyRate"].as_f64().unwrap());
+        let rate = rented["hourlyRate"].as_f64().unwrap();
+        let disk_rate = stopped["hourlyRate"].as_f64().unwrap();
         assert!(0.0 < disk_rate && disk_rate < rate / 3.0 && stopped["cost"].as_f64() > rented["cost"].as_f64());
         assert!(account.billed_gpus() == 0 && !account.ledger().is_empty());
         let resumed = account.worker(&format!("resume {vendor} --json")).exits(0).json();
@@ -142,7 +143,8 @@ fn a_terminate_is_retried_across_restarts_until_a_read_shows_it_gone() {
 #[test]
 #[ignore = "needs Python, for the cloud doubles"]
 fn another_accounts_word_that_a_machine_is_gone_does_not_count() {
-    let (account, other) = (Account::new(), Account::new());
+    let account = Account::new();
+    let other = Account::new();
     account.rent("w", "--cloud runpod");
     std::fs::copy(other.node.home().join("berth.toml"), account.node.home().join("berth.toml")).unwrap();
     account.worker("terminate w").exits(1).says("its secrets or settings have changed").says("--forget");

@@ -79,7 +79,8 @@ impl Account {
 
     fn control(&self, method: &str, path: &str, body: Value) -> Value {
         let mut stream = TcpStream::connect(&self.urls["control"].as_str().unwrap()["http://".len()..]).unwrap();
-        let (body, mut reply) = (body.to_string(), String::new());
+        let body = body.to_string();
+        let mut reply = String::new();
         let head = format!(
             "{method} {path} HTTP/1.1\r\nconnection: close\r\ncontent-type: application/json\r\ncontent-length: {}",
             body.len()
@@ -99,7 +100,9 @@ impl Account {
     }
 
     fn fault(&self, vendor: &str, (method, path): (&str, &str), mut fault: Value) {
-        (fault["vendor"], fault["method"], fault["path"]) = (vendor.into(), method.into(), path.into());
+        fault["vendor"] = vendor.into();
+        fault["method"] = method.into();
+        fault["path"] = path.into();
         self.control("POST", "/faults", fault);
     }
 

@@ -23,8 +23,10 @@ impl Account {
 #[test]
 #[ignore = "needs an engine, and Python for the cloud doubles"]
 fn a_rented_node_runs_jobs_over_tls_and_is_idle_only_without_one() {
-    let (account, machine) = (Account::on(Node::new()), Node::new().with("serve.ssh = false"));
-    let (home, socket) = (machine.home(), crate::support::engine::socket());
+    let account = Account::on(Node::new());
+    let machine = Node::new().with("serve.ssh = false");
+    let home = machine.home();
+    let socket = crate::support::engine::socket();
     let serve = json!([
         env!("CARGO_BIN_EXE_berth"),
         "serve",
@@ -72,13 +74,15 @@ fn a_rented_node_runs_jobs_over_tls_and_is_idle_only_without_one() {
 #[test]
 #[ignore = "needs an engine, and Python for the cloud doubles"]
 fn the_api_lists_workers_and_resets_the_idle_clock() {
-    let (account, address) = (Account::on(Node::new()), free_address());
+    let account = Account::on(Node::new());
+    let address = free_address();
     account.rent("w", "--cloud runpod --idle 1h");
     account.berth("submit absent.json --worker w").exits(2).says("does not run a Berth node");
     let _daemon = account.serve(&address);
     let token = std::fs::read_to_string(account.node.home().join("api-token")).unwrap();
     let call = |method: &str, path: &str, token: &str| {
-        let (header, url) = (format!("authorization: Bearer {}", token.trim()), format!("http://{address}{path}"));
+        let header = format!("authorization: Bearer {}", token.trim());
+        let url = format!("http://{address}{path}");
         Ran::of(Command::new("curl").args(["-s", "-w", "%{stderr}%{http_code}", "-X", method, "-H", &header, &url]))
     };
     let listed = call("GET", "/workers", &token).json();

@@ -25,11 +25,14 @@ const REGISTRY: &str = "127.0.0.1:19005";
 
 /// Gives an address that leads to `target`, whose replies share one rate over all connections.
 fn throttled(target: String) -> Result<String> {
-    let (listener, free_at) = (TcpListener::bind("127.0.0.1:0")?, Arc::new(Mutex::new(Instant::now())));
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let free_at = Arc::new(Mutex::new(Instant::now()));
     let address = listener.local_addr()?.to_string();
     let carry = move |mut client: TcpStream| {
-        let (mut server, mut piece) = (TcpStream::connect(&target)?, vec![0; 64 << 10]);
-        let (mut requests, mut onward) = (client.try_clone()?, server.try_clone()?);
+        let mut server = TcpStream::connect(&target)?;
+        let mut piece = vec![0; 64 << 10];
+        let mut requests = client.try_clone()?;
+        let mut onward = server.try_clone()?;
         std::thread::spawn(move || io::copy(&mut requests, &mut onward).and_then(|_| onward.shutdown(Shutdown::Write)));
         while let count @ 1.. = server.read(&mut piece)? {
             let due = {
@@ -58,7 +61,8 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
         return Ok(());
     }
     let folder = tempfile::tempdir_in(target_folder())?;
-    let (config, storage) = (folder.path().join("registry.yml"), folder.path().join("registry"));
+    let config = folder.path().join("registry.yml");
+    let storage = folder.path().join("registry");
     let settings =
         json!({"version": "0.1", "storage": {"filesystem": {"rootdirectory": storage}}, "http": {"addr": REGISTRY}});
     fs::write(&config, settings.to_string())?;
@@ -112,7 +116,8 @@ fn compare(options: &Options, berth: &Path, home: &Path) -> Result<()> {
     let rounds: Vec<(f64, f64)> = (0..=options.rounds.min(3)).map(round).collect::<Result<_>>()?;
     let (baselines, ours): (Vec<f64>, Vec<f64>) = rounds.into_iter().skip(1).unzip();
     let [baseline, ours] = [baselines, ours].map(|times| median(times) * 1000.0);
-    let (ratio, verdict) = (ours / baseline, verdict(ours <= TARGET * baseline));
+    let ratio = ours / baseline;
+    let verdict = verdict(ours <= TARGET * baseline);
     println!("| {CASE} | {baseline:.0} ms | {ours:.0} ms | {ratio:.2}× | {TARGET}×, {verdict} | |");
     Ok(())
 }

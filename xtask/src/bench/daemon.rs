@@ -52,14 +52,16 @@ fn until(mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
 
 impl Daemon {
     fn start(berth: &Path, home: &Path, slots: usize) -> Result<Self> {
-        let (log, mut serve) = (home.join("log"), command(berth, &["serve", "--slots", &slots.to_string()]));
+        let log = home.join("log");
+        let mut serve = command(berth, &["serve", "--slots", &slots.to_string()]);
         let mut process = serve.env("BERTH_HOME", home).stderr(File::create(&log)?).spawn()?;
         until(|| Ok(fs::read_to_string(&log)?.contains("\"ready\"") || process.try_wait()?.is_some()))?;
         Ok(Self { process, authorization: format!("Bearer {}", fs::read_to_string(home.join("api-token"))?.trim()) })
     }
 
     fn call(&self, line: &str, body: &str) -> Result<String> {
-        let (mut stream, mut reply) = (TcpStream::connect(ADDRESS)?, String::new());
+        let mut stream = TcpStream::connect(ADDRESS)?;
+        let mut reply = String::new();
         let head =
             format!("{line} HTTP/1.0\r\nauthorization: {}\r\ncontent-length: {}", self.authorization, body.len());
         stream
@@ -104,7 +106,8 @@ impl Daemon {
         // All come from one address, and only the operator's token is exempt from its rate.
         let request = ClientRequestBuilder::new(format!("ws://{ADDRESS}/").parse()?)
             .with_header("authorization", &self.authorization);
-        let (mut socket, mut count) = (tungstenite::connect(request)?.0, 0);
+        let mut socket = tungstenite::connect(request)?.0;
+        let mut count = 0;
         let body = json!({"jobAddress": job, "type": "container"});
         socket.send(Message::text(json!({"path": "/flog", "header": self.authorization, "body": body}).to_string()))?;
         while let Ok(message) = socket.read() {
@@ -125,7 +128,8 @@ fn idle(berth: &Path, home: &Path) -> Result<()> {
         std::thread::sleep(Duration::from_secs(2));
         let before = daemon.cpu_time()?;
         std::thread::sleep(REST);
-        let (mebibytes, percent) = (daemon.mebibytes("VmRSS")?, (daemon.cpu_time()? - before) / REST.as_secs_f64());
+        let mebibytes = daemon.mebibytes("VmRSS")?;
+        let percent = (daemon.cpu_time()? - before) / REST.as_secs_f64();
         let verdict = verdict(mebibytes < MAX_IDLE_MEBIBYTES);
         let own = daemon.mebibytes("RssAnon")?;
         println!(
@@ -151,7 +155,8 @@ fn followed(berth: &Path, home: &Path) -> Result<()> {
         followers.into_iter().map(|it| it.join().ok().context("a follower failed")?).collect::<Result<Vec<_>>>()
     })?;
     daemon.finish(JOBS_AT_ONCE)?;
-    let (peak, verdict) = (daemon.mebibytes("VmHWM")?, verdict(counts.iter().all(|count| *count == LINES + 1)));
+    let peak = daemon.mebibytes("VmHWM")?;
+    let verdict = verdict(counts.iter().all(|count| *count == LINES + 1));
     println!(
         "| {JOBS_AT_ONCE} jobs, {} followers | {peak:.1} MiB at the peak | every line to each, {verdict} |",
         counts.len()
@@ -160,7 +165,9 @@ fn followed(berth: &Path, home: &Path) -> Result<()> {
 }
 
 fn endurance(berth: &Path, home: &Path) -> Result<()> {
-    let (daemon, mut figures, mut done) = (Daemon::start(berth, home, 4)?, Vec::new(), 0);
+    let daemon = Daemon::start(berth, home, 4)?;
+    let mut figures = Vec::new();
+    let mut done = 0;
     for total in [100, 500, 1000] {
         (done..total).try_for_each(|_| daemon.submit("echo hello").map(drop)).and_then(|()| daemon.finish(total))?;
         std::thread::sleep(Duration::from_secs(2));
@@ -195,7 +202,8 @@ fn listing(berth: &Path, home: &Path) -> Result<()> {
     let few = times()?;
     command("python3", &["-c", FILL]).arg(home.join("berth.db")).run()?;
     for ((name, few), many) in ["GET /jobs", "berth jobs"].into_iter().zip(few).zip(times()?) {
-        let (ratio, milliseconds) = (many / few, many * 1000.0);
+        let ratio = many / few;
+        let milliseconds = many * 1000.0;
         println!(
             "| `{name}` with 100,000 stored | {milliseconds:.1} ms, {ratio:.2}× that with 100 | 2×, {} |",
             verdict(ratio <= 2.0)

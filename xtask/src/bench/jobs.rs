@@ -34,8 +34,10 @@ fn counter(lines: usize) -> Value {
 
 fn cases() -> Vec<Case> {
     let docker_run = |cmd: &[&str]| ["run", "--rm", image::NAME].iter().chain(cmd).map(|word| (*word).into()).collect();
-    let (echo, last) = (["echo", "hello"], LINES.to_string());
-    let (echo_run, count): (Vec<String>, _) = (docker_run(&echo), ["seq", "1", &last]);
+    let echo = ["echo", "hello"];
+    let last = LINES.to_string();
+    let echo_run: Vec<String> = docker_run(&echo);
+    let count = ["seq", "1", &last];
     let run = |name, target, ops, baseline| Case { name, target, verb: "run", ops, baseline };
     vec![
         run("one `echo` op", 1.0, vec![op(0, &echo, 0)], vec![vec![echo_run.clone()]]),
@@ -78,7 +80,9 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
         let column =
             |side| median(rounds.iter().skip(1).filter_map(|round| round.get(side).copied()).collect()) * 1000.0;
         let [baseline, ours, isolated] = [0, 1, 2].map(column);
-        let (name, ratio, target) = (case.name, ours / baseline, case.target);
+        let name = case.name;
+        let ratio = ours / baseline;
+        let target = case.target;
         let verdict = verdict(ratio <= target);
         let like_for_like = if case.verb == "run" { format!("{:.2}×", ours / isolated) } else { String::new() };
         println!("| {name} | {baseline:.0} ms | {ours:.0} ms | {ratio:.2}× | {target}×, {verdict} | {like_for_like} |");
@@ -119,8 +123,10 @@ fn measure_growth(options: &Options, berth: &Path, home: &Path) -> Result<()> {
             let (_, peak) = with_peak_mebibytes(command(berth, &["run", "--json"]).arg(job).env("BERTH_HOME", home))?;
             anyhow::Ok((started.elapsed().as_secs_f64() * 1000.0, peak))
         };
-        let ((before, small_peak), (after, large_peak)) = (run(&small).and_then(|_| run(&small))?, run(&large)?);
-        let (ratio, verdict) = (after / before, verdict(after <= 10.0 * before && large_peak <= 10 * small_peak));
+        let (before, small_peak) = run(&small).and_then(|_| run(&small))?;
+        let (after, large_peak) = run(&large)?;
+        let ratio = after / before;
+        let verdict = verdict(after <= 10.0 * before && large_peak <= 10 * small_peak);
         let engines = bare(&large)? / bare(&small)?;
         println!(
             "| {name} | {before:.0} ms, {small_peak} MiB | {after:.0} ms, {large_peak} MiB | {ratio:.1}× | 10×, {verdict} | the engine's own: {engines:.1}× |"

@@ -36,7 +36,8 @@ fn serve(mut stream: TcpStream, bytes_per_second: Option<f64>) -> Result<()> {
     stream.write_all(
         format!("HTTP/1.1 {status}\r\netag: \"1\"\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n").as_bytes(),
     )?;
-    let (piece, started) = (vec![7; PIECE_BYTES], Instant::now());
+    let piece = vec![7; PIECE_BYTES];
+    let started = Instant::now();
     for sent in (0..length).step_by(PIECE_BYTES).filter(|_| request.starts_with("GET")) {
         if let Some(rate) = bytes_per_second {
             std::thread::sleep(Duration::from_secs_f64(sent as f64 / rate).saturating_sub(started.elapsed()));

@@ -26,9 +26,10 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     if !options.wants("plugins", &name) {
         return Ok(());
     }
-    let (bare, full) = (tempfile::tempdir_in(target_folder())?, tempfile::tempdir_in(target_folder())?);
-    let (job, component) =
-        (bare.path().join("job.json"), std::fs::read(root().join("tests/plugins/dist/listed.wasm"))?);
+    let bare = tempfile::tempdir_in(target_folder())?;
+    let full = tempfile::tempdir_in(target_folder())?;
+    let job = bare.path().join("job.json");
+    let component = std::fs::read(root().join("tests/plugins/dist/listed.wasm"))?;
     std::fs::write(&job, json!({"ops": []}).to_string())?;
     for number in 0..PLUGINS {
         let file = full.path().join("next.wasm");
@@ -56,7 +57,8 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
 
 /// Each copy gets a name, a type and a digest of its own. `to` is as long as `from`.
 fn renamed(component: &[u8], from: &[u8], to: &[u8]) -> Vec<u8> {
-    let (mut rest, mut renamed) = (component, Vec::new());
+    let mut rest = component;
+    let mut renamed = Vec::new();
     while let Some((first, others)) = rest.split_first() {
         renamed.extend(if rest.starts_with(from) { to } else { std::slice::from_ref(first) });
         rest = rest.strip_prefix(from).unwrap_or(others);

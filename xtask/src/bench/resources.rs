@@ -95,7 +95,8 @@ impl Bench<'_> {
     }
 
     fn upload(&self, prefix: &str, count: usize, bytes: u64) -> Result<()> {
-        let (local, mut random) = (self.path("upload"), File::open("/dev/urandom")?);
+        let local = self.path("upload");
+        let mut random = File::open("/dev/urandom")?;
         fs::create_dir(&local)?;
         for number in 0..count {
             std::io::copy(&mut random.by_ref().take(bytes), &mut File::create(local.join(number.to_string()))?)?;
@@ -116,7 +117,8 @@ impl Bench<'_> {
                 || command("curl", &["-fsS", "--noproxy", "*", "-o", "/dev/null", &format!("{server}/bucket/64")]);
             let [theirs, ours] =
                 self.compare(|| Ok([self.cold([one_stream()])?, self.cold([self.pull(&server, "64")?])?]))?;
-            let (gain, verdict) = (theirs / ours, verdict(theirs / ours >= 6.0));
+            let gain = theirs / ours;
+            let verdict = verdict(theirs / ours >= 6.0);
             println!(
                 "| 64 MiB, connections capped at 10 MB/s | {theirs:.0} ms | {ours:.0} ms | {gain:.1}× faster | 6×, {verdict} |"
             );

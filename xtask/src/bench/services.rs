@@ -130,8 +130,10 @@ fn ingress(options: &Options, berth: &Path, home: &Path) -> Result<()> {
 
     let round = |_| Ok((rate(PEER, &host)?, rate(&address, &host)?));
     let (theirs, ours): (Vec<f64>, Vec<f64>) = (0..options.rounds.min(5)).map(round).collect::<Result<_>>()?;
-    let (theirs, ours) = (median(theirs), median(ours));
-    let (ratio, verdict) = (ours / theirs, verdict(ours / theirs >= 0.8));
+    let theirs = median(theirs);
+    let ours = median(ours);
+    let ratio = ours / theirs;
+    let verdict = verdict(ours / theirs >= 0.8);
     println!(
         "| ingress, 1 KiB replies | {theirs:.0} a second | {ours:.0} a second | {ratio:.2}× | 0.8×, {verdict} | |"
     );

@@ -59,7 +59,8 @@ fn time_node(mut node: Command) -> Result<[f64; 2]> {
         "workload": {"type": "command", "parameters": parameters},
     }});
     let job = call("jobs", &["-d", &job.to_string()])?;
-    let (id, launch) = (job.get("job_id").and_then(Value::as_str).context("the job has no id")?, SystemTime::now());
+    let id = job.get("job_id").and_then(Value::as_str).context("the job has no id")?;
+    let launch = SystemTime::now();
     node.args(["--coordinator", URL, "--max-tasks", &TASKS.to_string()]);
     seconds([vec![node]])?;
     let events = call(&format!("jobs/{id}/events"), &[])?;
@@ -71,7 +72,8 @@ fn time_node(mut node: Command) -> Result<[f64; 2]> {
         };
         Vec::from_iter(own.filter_map(time).map(|time| time.as_secs_f64()))
     };
-    let (claims, commits) = (times("LEASE_CLAIMED"), times("TASK_COMMIT_ACCEPTED"));
+    let claims = times("LEASE_CLAIMED");
+    let commits = times("TASK_COMMIT_ACCEPTED");
     let (first, last) =
         claims.first().zip(commits.get(usize::from(TASKS) - 1)).context("not every task was accepted")?;
     Ok([*first, (last - first) / f64::from(TASKS)])
@@ -81,8 +83,10 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     if !options.wants("work", CASE) {
         return Ok(());
     }
-    let (folder, flashml) = (tempfile::tempdir_in(target_folder())?, tools_folder().join("flashml"));
-    let (_coordinator, work) = (start_coordinator(folder.path())?, folder.path().join("work"));
+    let folder = tempfile::tempdir_in(target_folder())?;
+    let flashml = tools_folder().join("flashml");
+    let _coordinator = start_coordinator(folder.path())?;
+    let work = folder.path().join("work");
     // FlashML's node does not start without an image of this name that has Python.
     let probe =
         command(flashml.join("bin/python"), &["-c", "import flashnode.doctor as it; print(it.PROBE_IMAGE)"]).read()?;
@@ -112,14 +116,18 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     let rounds = (0..=options.rounds.min(MAX_ROUNDS)).map(round).collect::<Result<Vec<_>>>()?.split_off(1);
     let of = |figure: fn(&Round) -> f64| median(rounds.iter().map(figure).collect());
     println!("\n| Case | Berth | Target |\n|---|---|---|");
-    let (bare, ratio, peer) = (of(|it| it.0), of(|it| it.2[1] / it.0), of(|it| it.1[1] / it.0));
+    let bare = of(|it| it.0);
+    let ratio = of(|it| it.2[1] / it.0);
+    let peer = of(|it| it.1[1] / it.0);
     println!(
         "| a task, one slot | {ratio:.2}× a bare run of {bare:.3} s; flashnode {peer:.2}× | 1.1×, {} |",
         verdict(ratio <= 1.1)
     );
-    let (rate, ratio) = (of(|it| 1.0 / it.3[1]), of(|it| it.1[1] / it.3[1]));
+    let rate = of(|it| 1.0 / it.3[1]);
+    let ratio = of(|it| it.1[1] / it.3[1]);
     println!("| four slots | {rate:.1} tasks/s, {ratio:.2}× flashnode's | 2×, {} |", verdict(ratio >= 2.0));
-    let (first, ratio) = (of(|it| it.2[0]), of(|it| it.2[0] / it.1[0]));
+    let first = of(|it| it.2[0]);
+    let ratio = of(|it| it.2[0] / it.1[0]);
     println!(
         "| launch to first claim | {first:.2} s, {ratio:.2}× flashnode's | 0.33×, {} |",
         verdict(ratio <= 1.0 / 3.0)

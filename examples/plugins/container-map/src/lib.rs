@@ -33,7 +33,8 @@ fn process_text(field: &Field<'_>) -> Option<String> {
 
 fn volume(field: &Field<'_>) -> Option<Volume> {
     let volume = field.object(&["name", "dest"])?;
-    let (name, dest) = (volume.require("name")?, volume.require("dest")?);
+let name = volume.require("name")?;
+let dest = volume.require("dest")?;
     let path = dest.text()?;
     if !path.starts_with('/') || path.contains(|c: char| c.is_control() || ",:\"".contains(c)) {
         return dest.fail("a volume cannot be mounted there", "write a plain absolute path, such as `/data`");
@@ -87,7 +88,8 @@ impl Operation for Map {
 
     fn run(op: &Op, job: &Job) -> Result<i32> {
         let args = op.read_args(read)?;
-        let (mut waiting, mut running) = (args.items.iter().enumerate(), Vec::new());
+let mut waiting = args.items.iter().enumerate();
+let mut running = Vec::new();
         loop {
             for (index, item) in waiting.by_ref().take(args.parallel - running.len()) {
                 running.push((index, start(job, &args, index, item)?));

@@ -73,7 +73,8 @@ impl Frames {
         let names = |op: Option<usize>| op.and_then(|op| ops.get(op)).map(|(id, group)| (id.as_str(), group.as_str()));
         match item {
             FollowItem::Output { op, chunk, .. } => {
-                let (names, time) = (names(Some(*op)), i64::try_from(chunk.time.as_millis()).unwrap_or(0));
+                let names = names(Some(*op));
+                let time = i64::try_from(chunk.time.as_millis()).unwrap_or(0);
                 let kind = if chunk.stream == Stream::Nodeerr { "error" } else { "container" };
                 let frame =
                     move |line| self.frame(names, time, kind, "output", &String::from_utf8_lossy(line), Value::Null);

@@ -10,7 +10,8 @@ const MAX_LIFE_MS: i64 = 300_000;
 
 /// Gives the op that the grant is limited to. The signature is the caller's to check.
 pub(crate) fn check<'a>(message: &'a str, job: &str, node: &str, now: i64) -> Result<Option<&'a str>, &'static str> {
-    let (mut lines, mut fields) = (message.lines().map(str::trim).filter(|line| !line.is_empty()), HashMap::new());
+    let mut lines = message.lines().map(str::trim).filter(|line| !line.is_empty());
+    let mut fields = HashMap::new();
     if lines.next() != Some(TITLE) {
         return Err("the message is not a terminal grant");
     }
@@ -49,8 +50,8 @@ mod tests {
             "{TITLE}\n\njob: {JOB}\nnode: {NODE}\nexpiresAt: 2030-01-01T00:00:00.000Z\nnetwork: devnet\naudience: {AUDIENCE}"
         );
         let signature = "7dH7yd/5LG2afayiIRetGy+dMGq/XHgXQ9CHw8UxYRrI1SqVKaCflWMMccmM9onv5pTnMPb2Jdm/vSmN1eA7Cg==";
-        let (key, signature) =
-            ("GmaDrppBC7P5ARKV8g3djiwP89vz1jLK23V2GBjuAEGB", BASE64_STANDARD.decode(signature).unwrap());
+        let key = "GmaDrppBC7P5ARKV8g3djiwP89vz1jLK23V2GBjuAEGB";
+        let signature = BASE64_STANDARD.decode(signature).unwrap();
         assert!(crate::signed::is_signed_by(key, &text, &signature));
         assert_eq!(check(&(text.replace('\n', "\r\n") + "\r\nop: a:b"), JOB, NODE, EXPIRY - 300_000), Ok(Some("a:b")));
         for (text, job, node, now) in [

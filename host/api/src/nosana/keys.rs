@@ -98,7 +98,9 @@ pub(crate) async fn authorize(
     Owned { job, .. }: Owned,
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Authorized>)> {
-    let ((key, expiry), node, now) = (read(body).await?, manager.node(), now_ms());
+    let (key, expiry) = read(body).await?;
+    let node = manager.node();
+    let now = now_ms();
     let future = |text: String| parse_time(&text).filter(|time| *time > now);
     let wrong = || mistake("`expiresAt` is not a time in the future, such as 2030-01-31T12:00:00Z");
     let expiry = expiry.map(|text| future(text).ok_or_else(wrong)).transpose()?;
@@ -127,7 +129,8 @@ pub(crate) async fn list(State(manager): Shared, Owned { job, .. }: Owned) -> Ap
 /// Revoke a key. Open connections stay
 #[utoipa::path(delete, path = "/job/{job}/ssh/keys", request_body = Key, responses((status = 200, body = Revoked)))]
 pub(crate) async fn revoke(State(manager): Shared, Owned { job, .. }: Owned, body: Body) -> ApiResult<Json<Revoked>> {
-    let ((key, _), node) = (read(body).await?, manager.node());
+    let (key, _) = read(body).await?;
+    let node = manager.node();
     require_active(&node, &job)?;
     node.store.revoke_key(&job, &key)?;
     Ok(Json(Revoked { job, ssh_user: USER, revoked: true }))

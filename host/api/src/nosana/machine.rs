@@ -26,7 +26,8 @@ pub(crate) fn iso_time(milliseconds: i64) -> Option<String> {
 /// The node's address, or the job's id at `JOB.DOMAIN`
 #[utoipa::path(get, path = "/", responses((status = 200, body = String, content_type = "application/json")))]
 pub(crate) async fn address(State(manager): Shared, headers: HeaderMap) -> ApiResult<Json<String>> {
-    let (node, host) = (manager.node(), headers.get(http::header::HOST).and_then(|host| host.to_str().ok()));
+    let node = manager.node();
+    let host = headers.get(http::header::HOST).and_then(|host| host.to_str().ok());
     let label = host.and_then(|host| host.split_once('.')).map(|(label, _)| label.to_ascii_lowercase());
     let record = label.map(|label| node.store.job_by_label(&label)).transpose()?.flatten();
     let record = record.filter(|record| record.recovery == Recovery::Resume);
@@ -62,7 +63,8 @@ pub(crate) async fn info(State(manager): Shared) -> ApiResult<Json<NodeInfo>> {
     let cores: BTreeSet<_> = values(&cpu, "physical id").zip(values(&cpu, "core id")).collect();
     let threads = values(&cpu, "processor").count();
     let kibibytes = values(&memory, "MemTotal").next().and_then(|it| it.split(' ').next()?.parse::<u64>().ok());
-    let (disk, inventory) = (rustix::fs::statvfs(node.home.path()).ok(), node.gpus.inventory().await);
+    let disk = rustix::fs::statvfs(node.home.path()).ok();
+    let inventory = node.gpus.inventory().await;
     let JobCounts { queued, waiting, running } = manager.counts()?;
     let state = if queued + waiting + running > 0 {
         "RUNNING_JOB"

@@ -66,8 +66,9 @@ async fn serve(socket: &mut WebSocket, manager: &Arc<JobManager>, share: &Share)
         _ => return Err(Closing(3003, "unknown path".into())),
     };
     let job = body.get("jobAddress").and_then(Value::as_str).filter(|job| !job.is_empty());
-    let (job, node, header) =
-        (job.ok_or(Closing(1007, "no `jobAddress`".into()))?, manager.node(), header.unwrap_or_default());
+    let job = job.ok_or(Closing(1007, "no `jobAddress`".into()))?;
+    let node = manager.node();
+    let header = header.unwrap_or_default();
     let is_operator = auth::is_operator(&node, &header);
     if is_operator {
         share.claim_for_operator();

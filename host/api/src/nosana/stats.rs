@@ -45,7 +45,8 @@ pub(crate) async fn samples(
     Owned { job, .. }: Owned,
     Query(window): Query<Window>,
 ) -> ApiResult<Response> {
-    let (within, interval) = (window.start.unwrap_or(0)..=window.end.unwrap_or(i64::MAX), window.interval()?);
+    let within = window.start.unwrap_or(0)..=window.end.unwrap_or(i64::MAX);
+    let interval = window.interval()?;
     if within.is_empty() {
         return Err(ApiError::bad_request("`start` is after `end`"));
     }

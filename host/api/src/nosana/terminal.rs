@@ -56,8 +56,8 @@ pub(crate) async fn serve(
     owners_share: Option<&Share>,
 ) -> Result<Closing, Closing> {
     let opening = async {
-        let (asked, node) =
-            (Asked::deserialize(body).map_err(|cause| Closing(1007, cause.to_string()))?, manager.node());
+        let asked = Asked::deserialize(body).map_err(|cause| Closing(1007, cause.to_string()))?;
+        let node = manager.node();
         let op = match owners_share {
             Some(share) => granted(&node, job, &asked, share)?,
             None => asked.op.as_deref(),
@@ -84,7 +84,8 @@ async fn converse(
     engine: &Engine,
     Process { id, mut input, mut output }: Process,
 ) -> Result<Closing, Closing> {
-    let ((mut sink, mut heard), mut pings) = (socket.split(), pings());
+    let (mut sink, mut heard) = socket.split();
+    let mut pings = pings();
     let typing = async {
         while let Some(Ok(message)) = heard.next().await {
             match serde_json::from_slice(&message.into_data()) {

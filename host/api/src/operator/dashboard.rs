@@ -55,7 +55,8 @@ impl SignIns {
     }
 
     pub fn link(&self) -> Result<String, Diagnostic> {
-        let (code, mut codes) = (random_text(32, 36)?, self.codes.lock());
+        let code = random_text(32, 36)?;
+        let mut codes = self.codes.lock();
         codes.truncate(MAX_CODES);
         codes.push_front((code.clone(), Instant::now()));
         Ok(format!("{}/dashboard/#code={code}", self.url))
@@ -127,7 +128,8 @@ mod tests {
 
     #[test]
     fn a_code_works_once_and_not_for_long() {
-        let (sign_ins, now) = (SignIns::new("http://node".into()), Instant::now());
+        let sign_ins = SignIns::new("http://node".into());
+        let now = Instant::now();
         let [first, second] = [(); 2].map(|()| sign_ins.link().unwrap().split_once("#code=").unwrap().1.to_owned());
         assert_eq!([&first, &first, ""].map(|code| sign_ins.redeem(code, now)), [true, false, false]);
         assert!(!sign_ins.redeem(&second, Instant::now() + CODE_LIFETIME));

@@ -123,8 +123,9 @@ pub(crate) async fn logs(
     let pieces = futures_util::stream::try_unfold(follower, move |mut follower| async move {
         while let Some(item) = if follow == Some(true) { follower.next().await? } else { follower.next_now()? } {
             if let FollowItem::Output { op, chunk, .. } = item {
-                let (id, timestamp, mut lines) =
-                    (follower.ops.get(op).map_or("", |(id, _)| id), chunk.timestamp(), Vec::new());
+                let id = follower.ops.get(op).map_or("", |(id, _)| id);
+                let timestamp = chunk.timestamp();
+                let mut lines = Vec::new();
                 for entry in LogEntry::all(id, &chunk, &timestamp) {
                     serde_json::to_writer(&mut lines, &entry).map(|()| lines.push(b'\n'))?;
                 }

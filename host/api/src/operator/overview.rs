@@ -170,7 +170,8 @@ pub(crate) async fn validate(State(manager): Shared, _: Operator, body: Body) ->
 #[utoipa::path(get, path = "/plugins", responses((status = 200, body = Vec<CountedPlugin>)))]
 pub(crate) async fn plugins(State(manager): Shared, _: Operator) -> Json<Vec<CountedPlugin>> {
     let node = manager.node();
-    let (reports, counts) = (PluginReport::of_all(&node.plugins).await, node.plugins.sandbox.counts());
+    let reports = PluginReport::of_all(&node.plugins).await;
+    let counts = node.plugins.sandbox.counts();
     let counted = |report: PluginReport| {
         let counts = counts.get(&report.name).copied().unwrap_or_default();
         CountedPlugin { report, calls: counts.calls, traps: counts.traps }

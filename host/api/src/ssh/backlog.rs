@@ -34,7 +34,8 @@ impl Backlog {
     }
 
     pub fn take_from(&self, mut channel: ChannelReadHalf) -> Inflow {
-        let ((sender, receiver), backlog) = (mpsc::unbounded_channel(), self.clone());
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let backlog = self.clone();
         tokio::spawn(async move {
             loop {
                 let message =

@@ -46,7 +46,8 @@ impl SshChannel {
         let Some(mut line) = line.await else { return reply.reject(ChannelOpenFailure::ConnectFailed).await };
         drop(run);
         reply.accept().await;
-        let ((heard, said), (from_service, mut to_service)) = (channel.split(), line.split());
+        let (heard, said) = channel.split();
+        let (from_service, mut to_service) = line.split();
         let mut heard = self.backlog.take_from(heard);
         let (finished, is_finished) = tokio::sync::oneshot::channel();
         let inward = async {
@@ -67,7 +68,8 @@ impl SshChannel {
 
     pub async fn run_shell(self, channel: Channel<Msg>, reply: ChannelOpenHandle) {
         reply.accept().await;
-        let ((mut heard, said), mut terminal) = (channel.split(), None);
+        let (mut heard, said) = channel.split();
+        let mut terminal = None;
         let script = loop {
             match heard.wait().await {
                 Some(ChannelMsg::RequestPty { term, col_width, row_height, .. }) => {
@@ -79,10 +81,8 @@ impl SshChannel {
                 Some(_) => {}
             }
         };
-        let (engine, exec) = (
-            self.manager.node().engine.clone(),
-            Exec::shell(script, terminal.as_ref().map(|(size, kind)| (*size, kind.as_str()))),
-        );
+        let engine = self.manager.node().engine.clone();
+        let exec = Exec::shell(script, terminal.as_ref().map(|(size, kind)| (*size, kind.as_str())));
         let started = async {
             let (_, container) = self.container(None).await?;
             engine.exec(&container, exec).await.map_err(|_| String::from("no shell can be started in the container"))

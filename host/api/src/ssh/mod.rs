@@ -79,7 +79,8 @@ impl Gateway {
 
     /// For as long as the process lives.
     pub fn serve(self, manager: &Arc<JobManager>) {
-        let (Self { listener, config, .. }, manager) = (self, manager.clone());
+        let Self { listener, config, .. } = self;
+        let manager = manager.clone();
         let greet = move |connection| {
             let attending = attend(connection, config.clone(), manager.clone());
             async { attending.await.unwrap_or_else(|cause| tracing::debug!("an SSH connection broke: {cause}")) }
@@ -102,7 +103,8 @@ async fn attend(
     config: Arc<Config>,
     manager: Arc<JobManager>,
 ) -> io::Result<()> {
-    let (line, (accepted, opened)) = (stream.into_std()?, oneshot::channel());
+    let line = stream.into_std()?;
+    let (accepted, opened) = oneshot::channel();
     let _hang_up = HangUp(line.try_clone()?);
     let mut stream = BufReader::new(TcpStream::from_std(line)?);
     let conversing = async {
@@ -127,7 +129,8 @@ async fn attend(
 
 /// Answers `CONNECT <job>-<op>-ssh.<domain>`, which leads to this gateway and nowhere else.
 async fn connect(stream: &mut BufReader<TcpStream>) -> io::Result<SshTarget> {
-    let (mut head, mut limited) = (Vec::new(), (&mut *stream).take(MAX_HEAD_BYTES));
+    let mut head = Vec::new();
+    let mut limited = (&mut *stream).take(MAX_HEAD_BYTES);
     while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") && limited.read_until(b'\n', &mut head).await? > 0 {}
     let mut headers = [httparse::EMPTY_HEADER; 32];
     let mut request = httparse::Request::new(&mut headers);

@@ -29,7 +29,8 @@ pub fn build(project: &Project, output: &Path) -> Result<()> {
 }
 
 fn install_packages(project: &Project) -> Result<()> {
-    let (settings, record) = (project.settings()?, project.folder.join(PACKAGES).join("requirements.txt"));
+    let settings = project.settings()?;
+    let record = project.folder.join(PACKAGES).join("requirements.txt");
     let wanted = settings.pointer("/project/dependencies").and_then(Value::as_array).into_iter().flatten();
     let wanted: Vec<&str> = wanted.filter_map(Value::as_str).collect();
     if std::fs::read_to_string(&record).is_ok_and(|installed| installed == wanted.join("\n")) {

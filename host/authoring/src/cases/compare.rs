@@ -61,7 +61,8 @@ pub(super) fn lines(value: &Value) -> String {
 
 fn diff(expected: &Value, seen: &Value) -> Option<String> {
     (expected != seen).then(|| {
-        let (expected, seen) = (lines(expected), lines(seen));
+        let expected = lines(expected);
+        let seen = lines(seen);
         let line = |change: similar::Change<&str>| match change.tag() {
             ChangeTag::Delete => format!("- {}", change.value()),
             ChangeTag::Insert => format!("+ {}", change.value()),

@@ -151,7 +151,8 @@ fn unresolved(seeds: &[Case]) -> Vec<Trial> {
 }
 
 fn odd_short_forms(plugin: &Plugin) -> Vec<Trial> {
-    let (name, is_resource) = (&plugin.manifest.name, plugin.manifest.names(Kind::Resource).next().is_some());
+    let name = &plugin.manifest.name;
+    let is_resource = plugin.manifest.names(Kind::Resource).next().is_some();
     let texts = [String::new(), "://".into(), format!("{name}://"), format!("{name}://é/@:%")];
     let trial = |text| (Case { call: Call::FromShortForm, text, ..Case::default() }, Message::default());
     texts.into_iter().filter(|_| is_resource).map(trial).collect()

@@ -82,7 +82,8 @@ fn check(place: &str, object: &Map<String, Value>, known: &str) -> Result<(), (S
 }
 
 fn check_step(number: usize, step: &Step) -> Result<(), (String, String)> {
-    let (place, call) = (format!("of [[host]] number {number}"), step.expect.get("call").and_then(Value::as_str));
+    let place = format!("of [[host]] number {number}");
+    let call = step.expect.get("call").and_then(Value::as_str);
     let Some((_, expected, replied)) = HOST_CALLS.iter().find(|(name, ..)| Some(*name) == call) else {
         let help = suggest(call.unwrap_or_default(), &HOST_CALLS.map(|(name, ..)| name));
         return Err((format!("the `expect` {place} names no `call` that the host has"), help));

@@ -45,8 +45,8 @@ fn ends_here(case: &Case, problems: &[Problem]) -> bool {
 
 async fn operation(plugin: &Arc<Plugin>, case: &Case, input: SpecInput, script: &Script) -> Result<Value, Failure> {
     let SpecInput { type_name, fields: args, unresolved } = input;
-    let (global, job_id) =
-        (Value::Object(case.global.clone()).to_string(), (case.call == Call::Run).then(|| "job".into()));
+    let global = Value::Object(case.global.clone()).to_string();
+    let job_id = (case.call == Call::Run).then(|| "job".into());
     let input = Arc::new(OpInput { type_name, id: "op".into(), args, global, job_id, unresolved });
     let needs = plugin.check_op(input.clone()).await?;
     if ends_here(case, &needs.problems) {
@@ -76,7 +76,8 @@ async fn resource(
             .map(|json| json!({"spec": json.map(|json| serde_json::from_str(&json).unwrap_or(json!(json)))})),
         Call::Authorize => {
             let given = case.request.as_ref().ok_or("`authorize` needs a `request`")?;
-            let (method, url) = (given.method.as_deref().unwrap_or("GET"), given.url.as_deref().unwrap_or_default());
+            let method = given.method.as_deref().unwrap_or("GET");
+            let url = given.url.as_deref().unwrap_or_default();
             let request = Request::parse(method, url, &given.header_list(), given.bytes());
             let request = request.map_err(|cause| format!("`request`: {cause}"))?;
             source.authorized(&case.context, &request).await.map(|request| shapes::request(&request))
@@ -97,11 +98,14 @@ async fn resolve(source: &ResourceSource, case: &Case) -> Result<Value, Failure>
         let problems = shapes::problems(&found.problems);
         return Ok(json!({"problems": problems, "name": found.name, "default-target": found.default_target}));
     }
-    let (mut files, mut is_public, mut cursor) = (Vec::new(), true, None::<String>);
+    let mut files = Vec::new();
+    let mut is_public = true;
+    let mut cursor = None::<String>;
     for _ in 0..MAX_PAGES {
         let page = source.resolve(cursor.as_deref()).await?;
         files.extend(page.files.iter().map(shapes::file));
-        (is_public, cursor) = (is_public && page.is_public, page.next);
+        is_public = is_public && page.is_public;
+        cursor = page.next;
         if cursor.is_none() {
             return Ok(json!({"public": is_public, "files": files}));
         }

@@ -37,7 +37,8 @@ fn offer(it: &Offer) -> Value {
 }
 
 pub(super) async fn perform(plugin: &Arc<Plugin>, case: &Case) -> Result<Result<Value, Failure>, String> {
-    let (cloud, (machine, order)) = (Provider::new(plugin), input(case)?);
+    let cloud = Provider::new(plugin);
+    let (machine, order) = input(case)?;
     Ok(match case.call {
         Call::Offers => {
             cloud.offers(&order.query).await.map(|all| json!({"offers": Value::from_iter(all.iter().map(offer))}))

@@ -69,7 +69,8 @@ impl Recording {
     }
 
     pub async fn write(self) -> Result<()> {
-        let (scrubber, path) = (self.scrubber()?, &self.path);
+        let scrubber = self.scrubber()?;
+        let path = &self.path;
         let text = scrubber.text(&read_text(path)?);
         let step = |(call, reply): &(&str, Message)| Step {
             expect: Map::from_iter([("call".into(), json!(call))]),
@@ -101,7 +102,8 @@ impl Recording {
     }
 
     fn scrubber(&self) -> Result<Scrubber> {
-        let (mut scrubber, notes) = (Scrubber::new().map_err(|cause| in_case(&self.path, cause))?, self.tap.notes());
+        let mut scrubber = Scrubber::new().map_err(|cause| in_case(&self.path, cause))?;
+        let notes = self.tap.notes();
         for (name, stand_in) in &self.case.secrets {
             match notes.secrets.get(name) {
                 Some(real) if real == stand_in => {
@@ -114,7 +116,8 @@ impl Recording {
                 None => {}
             }
         }
-        let (case, answers) = (&self.case, notes.answers.iter().map(|(_, answer)| answer));
+        let case = &self.case;
+        let answers = notes.answers.iter().map(|(_, answer)| answer);
         scrubber.search_json(&json!([case.input, case.global, case.settings, case.context]), false);
         for message in answers.chain(&case.request).chain(&case.response) {
             message.headers.iter().for_each(|(name, value)| scrubber.search_header(name, value));

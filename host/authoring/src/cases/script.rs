@@ -46,7 +46,9 @@ impl Script {
     }
 
     pub(super) fn strict(case: &Case) -> Self {
-        let (steps, secrets, clock) = (case.host.clone(), case.secrets.clone(), case.clock.clone());
+        let steps = case.host.clone();
+        let secrets = case.secrets.clone();
+        let clock = case.clock.clone();
         Self(Arc::new(Mutex::new(State { steps, secrets, clock, seed: case.seed, ..State::default() })))
     }
 
@@ -62,8 +64,10 @@ impl Script {
     }
 
     fn answer(&self, name: &str, details: Value) -> Result<Message, Failure> {
-        let (call, mut state) = (joined(json!({"call": name}), details), self.state());
-        let (number, step) = (state.calls.len() + 1, state.steps.get(state.calls.len()).cloned());
+        let call = joined(json!({"call": name}), details);
+        let mut state = self.state();
+        let number = state.calls.len() + 1;
+        let step = state.steps.get(state.calls.len()).cloned();
         let wrong = match &step {
             _ if state.fallback.is_some() => None,
             Some(step) => compare::call(&step.expect, &call).map(|diff| format!("host call {number} differs:\n{diff}")),

@@ -57,7 +57,8 @@ impl Download {
                 std::iter::successors(Some(gap.start), |start| Some(end(*start)).filter(|next| *next < gap.end));
             missing.extend(starts.map(|start| (end(start), start)));
         }
-        let (grew, usual_rate) = Default::default();
+        let grew = Default::default();
+        let usual_rate = Default::default();
         let ranges = Arc::new(Ranges { download: self.clone(), size, missing: Mutex::new(missing), grew, usual_rate });
         let mut tasks = JoinSet::new();
         let done = CancellationToken::new();
@@ -83,16 +84,17 @@ impl Ranges {
         let download = &self.download;
         let mut waiting: BTreeMap<u64, WorkLock> =
             self.missing.lock().keys().map(|end| (*end, WorkLock::default())).collect();
-        let (mut connections, mut renewals) =
-            (usize::from(download.requester.cache.settings.connections.get()), Tries::default());
+        let mut connections = usize::from(download.requester.cache.settings.connections.get());
+        let mut renewals = Tries::default();
         // Even if nothing is missing: these bytes may have been fetched with someone else's credentials.
         let (mut location, mut whole) = self.locate(&mut renewals).await?;
         loop {
             while tasks.len() < connections
                 && let Some((end, turn)) = waiting.pop_first()
             {
-                let (this, location, whole) =
-                    (self.clone(), location.clone(), whole.take().filter(|_| self.position(end) == 0));
+                let this = self.clone();
+                let location = location.clone();
+                let whole = whole.take().filter(|_| self.position(end) == 0);
                 tasks.spawn(async move {
                     let outcome = this.fetch(end, turn.wait, &location, whole).await;
                     (end, turn, location, outcome)
@@ -137,7 +139,8 @@ impl Ranges {
 
     /// Ends early, and without an error, to give the rest of a crawling range to a fresh connection.
     async fn fetch(&self, end: u64, wait: Duration, location: &Location, whole: Option<Reply>) -> Result<()> {
-        let (requester, start) = (&self.download.requester, self.position(end));
+        let requester = &self.download.requester;
+        let start = self.position(end);
         let mut reply = match whole {
             Some(whole) => whole,
             None => {
@@ -147,7 +150,8 @@ impl Ranges {
                 requester.range(location, start..end, self.size).await?
             }
         };
-        let (began, mut position) = (Instant::now(), start);
+        let began = Instant::now();
+        let mut position = start;
         let mut window = (began, start);
         while position < end {
             let chunk =
@@ -157,8 +161,8 @@ impl Ranges {
             position += wanted.len() as u64;
             self.advance(end, position);
             if position < end && window.0.elapsed() > CRAWL_WINDOW {
-                let (rate, usual) =
-                    (per_second(position - window.1, window.0.elapsed()), self.usual_rate.load(Relaxed));
+                let rate = per_second(position - window.1, window.0.elapsed());
+                let usual = self.usual_rate.load(Relaxed);
                 if rate < usual / 4 {
                     // If it is the whole line that has slowed, this soon stops.
                     self.usual_rate.store(usual / 2, Relaxed);
@@ -191,7 +195,8 @@ impl Ranges {
                 hasher = self.download.hash_up_to(whole_up_to, hasher)?;
             } else {
                 // As one task among the connections it would fall behind, and finish alone long after them.
-                let (download, end) = (self.download.clone(), whole_up_to.min(hasher.bytes + MAX_RANGE));
+                let download = self.download.clone();
+                let end = whole_up_to.min(hasher.bytes + MAX_RANGE);
                 hasher = tokio::task::spawn_blocking(move || download.hash_up_to(end, hasher)).await??;
             }
         }

@@ -109,7 +109,8 @@ impl RangeRequester {
             Encoding::Identity => "identity",
             Encoding::Gzip => "gzip",
         };
-        let (home, mut redirected_by) = (request.url.origin(), None);
+        let home = request.url.origin();
+        let mut redirected_by = None;
         for _ in 0..=MAX_REDIRECTS {
             let mut hop = request.clone();
             hop.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static(accepted));
@@ -130,7 +131,8 @@ impl RangeRequester {
     }
 
     async fn refusal(&self, mut reply: Reply, is_signed: bool) -> FetchError {
-        let (status, mut body) = (reply.response.status(), Vec::new());
+        let status = reply.response.status();
+        let mut body = Vec::new();
         while body.len() < MAX_REFUSAL_BYTES
             && let Ok(Some(chunk)) = self.chunk(&mut reply).await
         {

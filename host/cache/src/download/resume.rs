@@ -54,7 +54,8 @@ impl Download {
     }
 
     fn recorded_gaps(&self, size: u64) -> Option<Vec<Range<u64>>> {
-        let (file, record) = (self.file.metadata().ok()?, fs::read(self.state_path()).ok()?);
+        let file = self.file.metadata().ok()?;
+        let record = fs::read(self.state_path()).ok()?;
         let State { inode, gaps } = serde_json::from_slice(&record).ok()?;
         let is_ordered = gaps.iter().flat_map(|gap| [gap.start, gap.end]).chain([size]).is_sorted();
         (inode == file.ino() && file.len() == size && is_ordered && gaps.iter().all(|gap| !gap.is_empty()))

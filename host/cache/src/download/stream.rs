@@ -38,7 +38,8 @@ fn corrupt(cause: std::io::Error) -> FetchError {
 
 impl Download {
     pub(super) async fn in_one_stream(&self, form: Form) -> Result<Blob> {
-        let (mut tries, mut furthest) = (Tries::default(), 0);
+        let mut tries = Tries::default();
+        let mut furthest = 0;
         loop {
             self.start_over()?;
             let outcome = match form {

@@ -21,15 +21,16 @@ pub async fn open(
     setup: &Setup,
     scope: Scope<'_>,
 ) -> Result<Result<Arc<Node>, DoctorReport>, Diagnostic> {
-    let (plugins, store) =
-        (setup.plugins_quietly().await?, Store::open(&setup.home).map(Arc::new).map_err(Diagnostic::from));
+    let plugins = setup.plugins_quietly().await?;
+    let store = Store::open(&setup.home).map(Arc::new).map_err(Diagnostic::from);
     let engine = setup::engine(global, store.as_ref().map_or("", |store| store.node_id())).await;
     if let (Ok(store), Ok(engine)) = (&store, &engine) {
         let artifacts = ArtifactStore::open(&setup.home, &setup.config, store.clone(), &plugins).await?;
         return Ok(Ok(setup.node_on(plugins, artifacts, setup.key(global)?, engine.clone()).into()));
     }
     let failed = |error: &Diagnostic| Finding::fail(&error.message, error.help.as_deref().unwrap_or_default());
-    let (store, engine) = (store.as_deref().map_err(failed), engine.as_ref().map_err(failed));
+    let store = store.as_deref().map_err(failed);
+    let engine = engine.as_ref().map_err(failed);
     Ok(Err(Parts { home: &setup.home, config: &setup.config, plugins: &plugins, store, engine, node: None }
         .examine(scope, &TaskTracker::new())
         .await))

@@ -47,7 +47,8 @@ fn terminal_size() -> Option<TerminalSize> {
 pub async fn exec(global: &Global, options: &args::Exec) -> Result<Exit, Diagnostic> {
     let client = LocalClient::new(setup::home(global)?);
     let (store, record) = client.record(&client.find(&options.id).await?)?;
-    let (job, wanted) = (&record.flow.id, options.op.as_ref());
+    let job = &record.flow.id;
+    let wanted = options.op.as_ref();
     let is_fit = |op: &OpState| op.outcome.is_none() && wanted.is_none_or(|id| *id == op.operation_id);
     let container =
         store.ops(job)?.into_iter().filter(is_fit).find_map(|op| op.provider_id.flatten()).ok_or_else(|| {
@@ -58,14 +59,16 @@ pub async fn exec(global: &Global, options: &args::Exec) -> Result<Exit, Diagnos
             )
         })?;
     let address = record.engine.parse().map_err(|cause| Diagnostic::invalid(cause, "the job's record is damaged"))?;
-    let (engine, size) = (Engine::connect(address, store.node_id()).await?, terminal_size());
+    let engine = Engine::connect(address, store.node_id()).await?;
+    let size = terminal_size();
     let kind = std::env::var("TERM").unwrap_or("xterm".into());
     let mut exec = Exec::shell(None, size.map(|size| (size, kind.as_str())));
     if !options.command.is_empty() {
         exec.command.clone_from(&options.command);
     }
     let process = engine.exec(&container, exec).await?;
-    let (id, raw) = (process.id.clone(), size.and_then(|_| RawMode::enter()));
+    let id = process.id.clone();
+    let raw = size.and_then(|_| RawMode::enter());
     converse(&engine, process, size.is_some()).await;
     drop(raw);
     std::process::exit(engine.exec_exit_code(&id).await.unwrap_or(Exit::Failed as i32))

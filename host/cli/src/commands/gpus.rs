@@ -54,7 +54,8 @@ pub fn gpus(global: &Global) -> Result<Exit, Diagnostic> {
             (true, true) => "free".into(),
             (true, false) => "not allowed".into(),
         };
-        let (memory, compute) = (Size(gpu.mebibytes << 20), gpu.compute_capability.as_deref().unwrap_or("?"));
+        let memory = Size(gpu.mebibytes << 20);
+        let compute = gpu.compute_capability.as_deref().unwrap_or("?");
         lines.push(format!(
             "{:3}  {:width$}  {memory:>9}  {compute:7}  {:uuid_width$}  {state}",
             gpu.index, gpu.name, gpu.uuid

@@ -33,7 +33,8 @@ pub async fn login(global: &Global, options: &Login) -> Result<Exit, Diagnostic>
         )));
         login.await_token(&code).await.map_err(|error| Diagnostic::from(error).with_code(Code::Failed))?
     };
-    let (name, coordinator) = (login.token_name(), login.coordinator());
+    let name = login.token_name();
+    let coordinator = login.coordinator();
     store.set_secret(&name, &token, now_ms())?;
     let text = format!("stored the token for {coordinator}; start `berth work --coordinator {coordinator}`");
     report(global.json, &json!({"coordinator": coordinator, "secret": name}), &text).map(|()| Exit::Success)
@@ -41,7 +42,8 @@ pub async fn login(global: &Global, options: &Login) -> Result<Exit, Diagnostic>
 
 pub fn logout(global: &Global, options: &Coordinator) -> Result<Exit, Diagnostic> {
     let (login, store) = open(global, options)?;
-    let (removed, coordinator) = (store.remove_secret(&login.token_name())?, login.coordinator());
+    let removed = store.remove_secret(&login.token_name())?;
+    let coordinator = login.coordinator();
     let text = format!("{} token for {coordinator}", if removed { "removed the" } else { "there was no" });
     report(global.json, &json!({"coordinator": coordinator, "removed": removed}), &text).map(|()| Exit::Success)
 }

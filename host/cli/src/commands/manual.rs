@@ -39,7 +39,8 @@ fn section(command: &Command, name: &str, text: &mut String) {
     let is_root = !name.contains(' ');
     let is_its_own = |it: &&Arg| !it.is_hide_set() && it.get_id() != "help" && (is_root || !it.is_global_set());
     let rows: String = command.get_arguments().filter(is_its_own).map(row).collect();
-    let (level, about) = (if name.matches(' ').count() > 1 { "###" } else { "##" }, command.get_about());
+    let level = if name.matches(' ').count() > 1 { "###" } else { "##" };
+    let about = command.get_about();
     *text += &format!("\n{level} {name}\n\n{}.\n", about.map(ToString::to_string).unwrap_or_default());
     if !rows.is_empty() {
         *text +=
@@ -51,7 +52,8 @@ fn section(command: &Command, name: &str, text: &mut String) {
 }
 
 fn reference() -> String {
-    let (mut command, mut text) = (Cli::command(), String::from("# Command reference\n\nWritten by `berth manual`.\n"));
+    let mut command = Cli::command();
+    let mut text = String::from("# Command reference\n\nWritten by `berth manual`.\n");
     command.build();
     section(&command, "berth", &mut text);
     text.trim_end().into()

@@ -51,7 +51,9 @@ async fn pull(global: &Global, spec: Option<&str>) -> Result<Exit, Diagnostic> {
     if wanted.is_empty() && !needs_engine {
         return Err(Diagnostic::invalid("berth.toml requires nothing", "name a resource, such as hf://OWNER/REPO"));
     }
-    let (mut interrupts, events, watcher) = (Interrupts::listen()?, Events::default(), Watcher::of_no_job());
+    let mut interrupts = Interrupts::listen()?;
+    let events = Events::default();
+    let watcher = Watcher::of_no_job();
     let node = if needs_engine { Some(setup.node(global, plugins, artifacts.clone()).await?) } else { None };
     let watching = watcher.spawn(&events);
     let pulling = async {
@@ -74,7 +76,9 @@ async fn pull(global: &Global, spec: Option<&str>) -> Result<Exit, Diagnostic> {
                 if let Err(cause) = artifacts.tidy(None, Some(&it.tree.id)).await {
                     print_error_stream(&notice(Level::Warning, &format!("cannot evict old resources: {cause}")));
                 }
-                let (path, files, bytes) = (artifacts.path_of(&it), it.tree.files, it.tree.bytes);
+                let path = artifacts.path_of(&it);
+                let files = it.tree.files;
+                let bytes = it.tree.bytes;
                 pulled.push(Pulled {
                     path,
                     name,
@@ -109,7 +113,8 @@ async fn list(global: &Global) -> Result<Exit, Diagnostic> {
         for it in &resources {
             let marks = [(!it.public, " (private)"), (it.in_use, " (in use)"), (it.required, " (required)")];
             let marks: String = marks.iter().filter_map(|(is_set, mark)| is_set.then_some(*mark)).collect();
-            let (size, used) = (Size(it.bytes), display::time(it.last_used));
+            let size = Size(it.bytes);
+            let used = display::time(it.last_used);
             print_line(&format!("{size:>10}  {:>12}  {used}  {}{marks}", it.files, printable(&it.name)))?;
         }
     }
@@ -141,8 +146,8 @@ pub async fn prune(global: &Global, is_dry_run: bool) -> Result<Exit, Diagnostic
         (pruned.networks.len(), "idle network"),
     ];
     let (verb, freeing) = if is_dry_run { ("would remove", "free") } else { ("removed", "freed") };
-    let (counts, jobs) =
-        (counts.map(|(count, noun)| counted(count, noun)).join(", "), counted(pruned.jobs.len(), "dead job"));
+    let counts = counts.map(|(count, noun)| counted(count, noun)).join(", ");
+    let jobs = counted(pruned.jobs.len(), "dead job");
     print_line(&format!("{verb} {counts} and the remains of {jobs}, and {freeing} {}", Size(evicted.freed_bytes)))
         .map(|()| Exit::Success)
 }

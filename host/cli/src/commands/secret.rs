@@ -45,7 +45,8 @@ fn set(global: &Global, name: &str, has_value: bool) -> Result<(), Diagnostic> {
     if !is_secret_name(name) {
         return Err(Diagnostic::invalid("that cannot name a secret", "use 1 to 128 letters, digits and `_-.`"));
     }
-    let (store, value) = (Store::open(&setup::home(global)?)?, prompt::secret(&format!("value of {name}"))?);
+    let store = Store::open(&setup::home(global)?)?;
+    let value = prompt::secret(&format!("value of {name}"))?;
     store.set_secret(name, &value, now_ms())?;
     report(global.json, &json!({"name": name}), &format!("stored the secret {name}"))
 }

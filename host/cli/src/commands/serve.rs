@@ -48,8 +48,8 @@ fn store_variables(home: &Home) -> Result<(), Diagnostic> {
 fn load(global: &Global, options: &Serve) -> Result<Setup, Diagnostic> {
     let mut setup = Setup::load(global)?;
     let settings = &mut setup.config.serve;
-    (settings.listen, settings.slots) =
-        (options.listen.unwrap_or(settings.listen), options.slots.unwrap_or(settings.slots));
+    settings.listen = options.listen.unwrap_or(settings.listen);
+    settings.slots = options.slots.unwrap_or(settings.slots);
     if std::env::var_os(TLS_VARIABLE).is_some_and(|pem| !pem.is_empty()) {
         settings.certificate = Some(setup.home.path().join(TLS_FILE));
         settings.key = settings.certificate.clone();
@@ -73,7 +73,8 @@ fn listen(kind: SignalKind) -> Result<Signal, Diagnostic> {
 
 pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Diagnostic> {
     let hangups = listen(SignalKind::hangup())?;
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
     let mut signalled = std::pin::pin!(async {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     });
@@ -108,19 +109,23 @@ pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Diagnostic>
 async fn start(global: &Global, options: &Serve) -> Result<(Arc<JobManager>, Vec<ConfiguredSource>), Diagnostic> {
     setup::allow_all_files();
     let setup = load(global, options)?;
-    let (lock, plugins) = (lock(&setup.home).await?, setup.plugins_quietly().await?);
+    let lock = lock(&setup.home).await?;
+    let plugins = setup.plugins_quietly().await?;
     store_variables(&setup.home)?;
     plugins.troubles().iter().for_each(|trouble| tracing::warn!("{trouble}"));
     let artifacts = setup.artifacts(&plugins).await?;
     let node = setup.node(global, plugins, artifacts).await?;
     let sources = ConfiguredSource::all(&node)?;
     node.home.api_token()?;
-    let (api_listeners, gateway) = (ApiListeners::open(&node)?, Gateway::open(&node)?);
+    let api_listeners = ApiListeners::open(&node)?;
+    let gateway = Gateway::open(&node)?;
     let site = match &node.config.tunnel {
         Some(tunnel) => tunnel.site(),
         None => Listeners::default().open_ingress(&node, &Events::logged(), Some(api_listeners.for_ingress.clone()))?,
     };
-    let (api, address, ingress) = (api_listeners.url.clone(), node.key.address(), site.url("*"));
+    let api = api_listeners.url.clone();
+    let address = node.key.address();
+    let ingress = site.url("*");
     if api.starts_with("http:") && !node.config.serve.listen.ip().is_loopback() {
         tracing::warn!("the API is open to the network without TLS; set `serve.certificate` and `serve.key`");
     }

@@ -30,7 +30,8 @@ fn apply(options: &Work, config: &mut Config) -> Result<(), Diagnostic> {
     config.guard_against_strangers();
     let Config { work, flashml, images, .. } = config;
     if options.coordinator.is_some() || options.nats.is_some() {
-        (work.coordinator, work.nats) = (options.coordinator.clone(), options.nats.clone());
+        work.coordinator = options.coordinator.clone();
+        work.nats = options.nats.clone();
     }
     work.slots = options.slots.unwrap_or(work.slots);
     work.max_consecutive_failures = options.max_consecutive_failures.unwrap_or(work.max_consecutive_failures);
@@ -56,7 +57,8 @@ fn unfit(global: &Global, options: &Work, report: &DoctorReport) -> Result<Exit,
 }
 
 pub async fn work(global: &Global, options: &Work) -> Result<Exit, Diagnostic> {
-    let (mut setup, interrupts) = (Setup::load(global)?, Interrupts::listen()?);
+    let mut setup = Setup::load(global)?;
+    let interrupts = Interrupts::listen()?;
     apply(options, &mut setup.config)?;
     setup::allow_all_files();
     let takes_jobs = setup.config.work.nats.is_some();

@@ -90,7 +90,8 @@ pub async fn keep_drawing(status: impl Fn() -> WorkStatus) -> std::convert::Infa
             BLOCK.finish_and_clear();
         }
     }
-    let (_clearing, began) = (Clearing, Instant::now());
+    let _clearing = Clearing;
+    let began = Instant::now();
     while Stream::Error.is_fancy() {
         if BLOCK.is_hidden() {
             BLOCK.set_draw_target(forgiving_terminal());

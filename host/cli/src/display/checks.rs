@@ -8,7 +8,8 @@ use super::{Stream, indented, printable};
 pub fn checks(report: &DoctorReport, stream: Stream, is_shown: impl Fn(&Check) -> bool) -> String {
     let shown = Vec::from_iter(report.checks.iter().filter(|check| is_shown(check)));
     let width = shown.iter().map(|check| check.title().chars().count()).max().unwrap_or(0).min(24);
-    let (mut lines, indent) = (Vec::new(), " ".repeat(width + 9));
+    let mut lines = Vec::new();
+    let indent = " ".repeat(width + 9);
     for check in shown {
         let word = match check.finding.status {
             CheckStatus::Ok => stream.style().green().apply_to("[ok]  "),

@@ -77,7 +77,8 @@ fn result(name: &str, extracted: &Extracted) -> String {
 }
 
 pub fn summary(flow: &FlowState, ops: &[OpState], stream: Stream) -> String {
-    let (word, took) = (job_outcome(flow, stream), elapsed(flow.start_time, flow.end_time));
+    let word = job_outcome(flow, stream);
+    let took = elapsed(flow.start_time, flow.end_time);
     let mut lines = vec![format!("job {} {word} after {took}", flow.id)];
     lines.extend(flow.waiting_for.iter().map(|reason| format!("  waits for {}", printable(reason))));
     lines.extend(flow.errors.iter().map(|error| format!("  error: {}", indented(error, "    "))));

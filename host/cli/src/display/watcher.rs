@@ -56,7 +56,12 @@ impl Watcher {
     }
 
     pub fn of_no_job() -> Self {
-        let (ids, cursors, printer, stop, last_progress_lines, endpoints) = Default::default();
+        let ids = Default::default();
+        let cursors = Default::default();
+        let printer = Default::default();
+        let stop = Default::default();
+        let last_progress_lines = Default::default();
+        let endpoints = Default::default();
         Self {
             ids,
             cursors,

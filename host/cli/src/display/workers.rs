@@ -31,15 +31,18 @@ pub fn clouds(clouds: &[CloudReport]) -> String {
 
 pub fn quotes(quotes: &[Quote]) -> String {
     let row = |Quote { provider, offer }: &Quote| {
-        let (model, memory) = (gpus(offer.gpu_count, &offer.gpu), format!("{} GB", offer.gpu_memory_gb));
+        let model = gpus(offer.gpu_count, &offer.gpu);
+        let memory = format!("{} GB", offer.gpu_memory_gb);
         [provider.clone(), model, memory, offer.region.clone(), dollars(offer.price), dollars(offer.stopped_price)]
     };
     headed(["CLOUD", "GPU", "MEMORY", "REGION", "HOURLY", "STOPPED"], quotes.iter().map(row))
 }
 
 pub fn quote(Quote { provider, offer }: &Quote) -> String {
-    let (model, region) = (gpus(offer.gpu_count, &offer.gpu), &offer.region);
-    let (price, stopped) = (dollars(offer.price), dollars(offer.stopped_price));
+    let model = gpus(offer.gpu_count, &offer.gpu);
+    let region = &offer.region;
+    let price = dollars(offer.price);
+    let stopped = dollars(offer.stopped_price);
     format!("{model} ({} GB) on {provider} in {region}: {price} an hour, {stopped} while stopped", offer.gpu_memory_gb)
 }
 
@@ -64,7 +67,8 @@ fn state(worker: &WorkerSummary) -> String {
 
 pub fn workers(workers: &[WorkerSummary]) -> String {
     let row = |it: &WorkerSummary| {
-        let (model, url) = (gpus(it.gpu_count, &it.gpu), it.url.clone().unwrap_or_default());
+        let model = gpus(it.gpu_count, &it.gpu);
+        let url = it.url.clone().unwrap_or_default();
         [it.name.clone(), state(it), it.provider.clone(), model, dollars(it.hourly_rate), dollars(it.cost), url]
     };
     let sum = |part: fn(&WorkerSummary) -> f64| dollars(workers.iter().map(part).sum());

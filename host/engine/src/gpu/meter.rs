@@ -32,7 +32,8 @@ impl Meter {
     /// By everyone.
     pub fn whole(&self, uuid: &str) -> Option<GpuUse> {
         let device = self.0.device_by_uuid(uuid).ok()?;
-        let (memory, percent) = (device.memory_info().ok()?, device.utilization_rates().map_or(0, |rates| rates.gpu));
+        let memory = device.memory_info().ok()?;
+        let percent = device.utilization_rates().map_or(0, |rates| rates.gpu);
         Some(GpuUse { percent, memory: memory.used, memory_limit: memory.total })
     }
 

@@ -68,7 +68,8 @@ impl ForDaemon {
 impl ClientConnection {
     pub fn new(ingress: Arc<Ingress>, peer: SocketAddr, seat: Arc<Seat>) -> Arc<Self> {
         let address = HeaderValue::try_from(peer.ip().to_canonical().to_string());
-        let (address, port) = (address.unwrap_or(HeaderValue::from_static("unknown")), ingress.site.port.into());
+        let address = address.unwrap_or(HeaderValue::from_static("unknown"));
+        let port = ingress.site.port.into();
         Arc::new(Self { ingress, address, port, upstreams: Upstreams::default(), seat })
     }
 

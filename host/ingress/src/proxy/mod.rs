@@ -67,7 +67,9 @@ impl Listeners {
         let settings = &node.config.ingress;
         let files = settings.certificate.as_deref().zip(settings.key.as_deref());
         let tls = files.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
-        let (address, listeners, events) = (settings.listen, self.clone(), events.clone());
+        let address = settings.listen;
+        let listeners = self.clone();
+        let events = events.clone();
         let lock = (address.port() != 0).then(|| node.home.open_ingress_lock(&node.routes.ingress)).transpose();
         let lock = lock?;
         // A daemon takes the same free port each time, so that URLs outlast it.

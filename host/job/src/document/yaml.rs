@@ -122,7 +122,8 @@ impl<'a> Builder<'a> {
     }
 
     fn mapping(&mut self, place: &mut NodeSpan, trail: &Trail<'_>, depth: usize) -> Result<Value, SyntaxError> {
-        let (mut map, mut merged) = (Map::new(), Vec::new());
+        let mut map = Map::new();
+        let mut merged = Vec::new();
         loop {
             let (key, style, key_span) = match self.next()? {
                 (Event::MappingEnd, _) => break,

@@ -153,7 +153,8 @@ impl Expander<'_> {
     }
 
     fn object(&mut self, object: &Map<String, Value>, trail: &Trail<'_>) -> Result<Map<String, Value>, ExpandError> {
-        let (mut expanded, mut merged) = (Map::new(), Map::new());
+        let mut expanded = Map::new();
+        let mut merged = Map::new();
         for (key, value) in object {
             let trail = &Trail::Key(trail, key);
             if !MERGE_MARKERS.contains(&key.as_str()) {

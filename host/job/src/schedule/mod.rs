@@ -88,7 +88,8 @@ impl Schedule {
 
     pub fn restore(&mut self, op: usize, turn: Turn) {
         if let Some(slot) = self.slots.get_mut(op) {
-            (slot.turn, slot.told) = (turn, turn);
+            slot.turn = turn;
+            slot.told = turn;
         }
     }
 

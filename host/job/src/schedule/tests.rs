@@ -58,7 +58,9 @@ proptest! {
         });
         let plan = Plan { ops: planned.collect() };
         let mut schedule = Schedule::new(&plan, fail_fast);
-        let (mut decided, mut running, mut up) = (Vec::new(), Vec::<usize>::new(), Vec::new());
+let mut decided = Vec::new();
+let mut running = Vec::<usize>::new();
+let mut up = Vec::new();
         for (pick, event) in events.into_iter().chain([(0, 2); 8]) {
             for step in steps(&mut schedule) {
                 match step {
@@ -169,7 +171,8 @@ proptest! {
             stops_with_dependencies: op % 2 == 1,
         };
         let plan = Plan { ops: stages.iter().enumerate().map(planned).collect() };
-        let (mut schedule, mut running) = (Schedule::new(&plan, false), Vec::new());
+let mut schedule = Schedule::new(&plan, false);
+let mut running = Vec::new();
         for (pick, event) in events.into_iter().chain([(0, 1); 12]) {
             let mut restored = Schedule::new(&plan, false);
             (0..stages.len()).for_each(|op| restored.restore(op, schedule.turn(op)));

@@ -49,8 +49,8 @@ struct Listing {
 
 impl Entry {
     fn remote(&self) -> Result<Remote, String> {
-        let (url, Integrity { kind, value }) =
-            (berth_net::parse_url(&self.url).map_err(|cause| cause.to_string())?, &self.integrity);
+        let url = berth_net::parse_url(&self.url).map_err(|cause| cause.to_string())?;
+        let Integrity { kind, value } = &self.integrity;
         let digest =
             |kind| Digest::new(kind, value.trim_start_matches("sha256:")).map(Some).ok_or("its digest is malformed");
         let (digest, etag) = match kind.as_str() {
@@ -104,8 +104,8 @@ impl Dataset {
                 Ok(remote) => Ok((entry.path.clone(), Arc::new(remote))),
                 Err(cause) => refuse(format!("{} of the dataset {name}: {cause}", quote(&entry.path))),
             };
-            let (files, policy) =
-                (entries.iter().map(file).collect::<Result<_, _>>()?, Policy::new(settings.dataset_origins.clone()));
+            let files = entries.iter().map(file).collect::<Result<_, _>>()?;
+            let policy = Policy::new(settings.dataset_origins.clone());
             let key = fingerprint(
                 [KIND].into_iter().chain(entries.iter().flat_map(|it| [&*it.path, &it.url, &it.integrity.value])),
             );

@@ -135,9 +135,10 @@ impl ArtifactStore {
     ) -> Result<Evicted, Diagnostic> {
         let is_on_disk =
             |path: Option<&Path>| goal.room.is_none_or(|(_, wanted)| path.and_then(device_of) == Some(wanted));
-        let (mut sweep, mut evicted) =
-            (block_in_place(|| Sweep::new(&self.cache, goal.is_dry_run)), Evicted::default());
-        let (mut candidates, has_trees) = (Vec::new(), is_on_disk(Some(self.cache.root())));
+        let mut sweep = block_in_place(|| Sweep::new(&self.cache, goal.is_dry_run));
+        let mut evicted = Evicted::default();
+        let mut candidates = Vec::new();
+        let has_trees = is_on_disk(Some(self.cache.root()));
         if has_trees {
             candidates.extend(self.idle_trees(keep)?.into_iter().map(|tree| (tree.used_at, Candidate::Tree(tree))));
         }
@@ -201,7 +202,8 @@ impl ArtifactStore {
 
     /// The images that Berth pulled and no job uses now, with their sizes.
     pub async fn idle_images(&self, engine: &Engine, is_dry_run: bool) -> Result<Vec<(IdleImage, u64)>, Diagnostic> {
-        let (key, mut idle) = (engine.key(), Vec::new());
+        let key = engine.key();
+        let mut idle = Vec::new();
         let required: Vec<String> = self.required.images.iter().map(ToString::to_string).collect();
         for image in self.store.idle_images(&key)?.into_iter().filter(|image| !required.contains(&image.reference)) {
             match engine.removable_image(&image.reference, &image.image_id).await? {

@@ -12,7 +12,8 @@ impl ArtifactStore {
         if self.store.home().draw_on_reserve() {
             return Ok(Evicted::default());
         }
-        let (goal, keep) = (EvictionGoal::everything(false), Keep::default());
+        let goal = EvictionGoal::everything(false);
+        let keep = Keep::default();
         // Resources go first, since an engine on the same disk may need room to remove an image.
         let resources = self.evict(None, &goal, &keep).await?;
         Ok(resources.and(self.evict(Some(engine), &goal, &keep).await?))

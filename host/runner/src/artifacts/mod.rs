@@ -98,7 +98,8 @@ impl ArtifactStore {
     pub fn list(&self) -> Result<Vec<CachedItem>, Diagnostic> {
         let trees: std::collections::HashMap<_, _> =
             self.store.trees()?.into_iter().map(|it| (it.0.id.clone(), it)).collect();
-        let (required, mut resources) = (self.required_trees()?, self.store.resources()?);
+        let required = self.required_trees()?;
+        let mut resources = self.store.resources()?;
         // Specs that differ only in their credentials are one entry.
         resources.sort_by(|a, b| (&a.name, &a.tree).cmp(&(&b.name, &b.tree)));
         resources.dedup_by(|a, b| (&a.name, &a.tree) == (&b.name, &b.tree));

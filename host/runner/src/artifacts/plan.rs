@@ -75,7 +75,8 @@ fn read_envelope(spec: &Value, unresolved: &[String]) -> (Option<Envelope>, Vec<
             let help = "write an absolute path such as `/models`, with no `..`, `,`, `:` or `\"`";
             tidy(text).or_else(|| field.fail(format!("a resource cannot be mounted at {}", quote(text)), help))
         });
-        let (may_have_target, is_writable) = (spec.may_have("target"), spec.flag("allowWrite"));
+        let may_have_target = spec.may_have("target");
+        let is_writable = spec.flag("allowWrite");
         Some(Envelope { type_name: spec.require("type")?.text()?.into(), target, may_have_target, is_writable })
     });
     (envelope, reader.take_problems())

@@ -200,7 +200,8 @@ impl ImageFetch<'_> {
     }
 
     async fn reuse(&self, local: LocalImage) -> Result<LocalImage, Diagnostic> {
-        let (store, engine) = (&self.images.store, self.images.engine.key());
+        let store = &self.images.store;
+        let engine = self.images.engine.key();
         let prior = Some(local.id.as_str());
         if store.is_private(&engine, self.image, &local.id)? {
             return self.pull_public(prior).await;
@@ -230,7 +231,8 @@ impl ImageFetch<'_> {
         prior: Option<LocalImage>,
     ) -> Result<LocalImage, Diagnostic> {
         self.admit_registry().await?;
-        let (store, prior) = (&self.images.store, prior.map(|prior| prior.id));
+        let store = &self.images.store;
+        let prior = prior.map(|prior| prior.id);
         let pull = store.begin_private_pull(&self.images.engine.key(), self.image, prior.as_deref())?;
         let pulled = self.pull(Some(login), prior.as_deref()).await;
         match &pulled {
@@ -265,7 +267,8 @@ impl ImageFetch<'_> {
         else {
             return Ok(());
         };
-        let (origin, policy) = (format!("https://{}", self.image.registry), Policy::new(patterns));
+        let origin = format!("https://{}", self.image.registry);
+        let policy = Policy::new(patterns);
         let admitted = async { self.images.client.admit(&policy, &berth_net::parse_url(&origin)?).await };
         admitted.await.map_err(|cause| Diagnostic::invalid(cause, how_to_admit(&origin)))
     }
@@ -274,7 +277,8 @@ impl ImageFetch<'_> {
         self.admit_registry().await?;
         let ImageStore { engine, store, .. } = self.images;
         let op = self.op;
-        let (key, reference) = (self.images.engine.key(), self.image.to_string());
+        let key = self.images.engine.key();
+        let reference = self.image.to_string();
         // What the operator put there stays the operator's, and so is never evicted.
         let is_ours = prior.map_or(Ok(true), |id| self.was_pulled(id))?;
         op.inspect(|&op| self.events.send(Event::Phase { op, phase: Phase::Pulling { image: self.image.short() } }));

@@ -46,7 +46,8 @@ impl Position {
     pub fn pass_over<'a>(&mut self, mut bytes: &'a [u8]) -> &'a [u8] {
         while self.lines > 0 {
             let Some(newline) = memchr::memchr(b'\n', bytes) else { return &[] };
-            (self.lines, bytes) = (self.lines - 1, bytes.split_at(newline + 1).1);
+            self.lines -= 1;
+            bytes = bytes.split_at(newline + 1).1;
         }
         let newline = memchr::memchr(b'\n', bytes);
         let known = self.bytes.min(newline.unwrap_or(bytes.len()));
@@ -67,7 +68,8 @@ pub(crate) struct OpLog {
 
 impl OpLog {
     pub fn new(path: PathBuf, settings: LogSettings) -> Self {
-        let (positions, cap) = (HashMap::new(), settings.cap);
+        let positions = HashMap::new();
+        let cap = settings.cap;
         Self { positions, path, cap, writer: None, written_bytes: 0, dropped_bytes: 0, failure: None }
     }
 
@@ -180,7 +182,8 @@ impl OpLog {
         if let Some(cause) = &self.failure {
             return Err(format!("output was lost: cannot write {}: {cause}", self.path.display()));
         }
-        let (dropped, cap) = (self.dropped_bytes, self.cap);
+        let dropped = self.dropped_bytes;
+        let cap = self.cap;
         Ok((dropped > 0)
             .then(|| format!("{dropped} bytes of output passed the log cap of {cap} (`logs.cap`) and were dropped")))
     }
@@ -194,16 +197,17 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
+            #![proptest_config(Config { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
 
-        #[test]
-        fn output_that_comes_again_is_neither_lost_nor_doubled(text in "[ab\n]{0,40}", had: usize, frame_bytes in 1..9_usize) {
-            let (mut log, mut position) = (text.as_bytes()[..had % (text.len() + 1)].to_vec(), Position::default());
-            log.chunks(3).for_each(|chunk| position.advance(chunk, Duration::ZERO));
-            text.as_bytes().chunks(frame_bytes).for_each(|frame| log.extend(position.pass_over(frame)));
-            prop_assert_eq!(log, text.as_bytes());
+            #[test]
+            fn output_that_comes_again_is_neither_lost_nor_doubled(text in "[ab\n]{0,40}", had: usize, frame_bytes in 1..9_usize) {
+    let mut log = text.as_bytes()[..had % (text.len() + 1)].to_vec();
+    let mut position = Position::default();
+                log.chunks(3).for_each(|chunk| position.advance(chunk, Duration::ZERO));
+                text.as_bytes().chunks(frame_bytes).for_each(|frame| log.extend(position.pass_over(frame)));
+                prop_assert_eq!(log, text.as_bytes());
+            }
         }
-    }
 
     #[test]
     fn a_full_disk_is_an_error() {

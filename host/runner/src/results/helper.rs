@@ -85,7 +85,8 @@ fn report(report: &HelperReport) -> io::Result<()> {
 }
 
 fn next_batch(reader: &mut LineReader, is_complete: bool) -> io::Result<Vec<(Stream, String)>> {
-    let (mut batch, mut bytes) = (Vec::new(), 0);
+    let mut batch = Vec::new();
+    let mut bytes = 0;
     while bytes < MAX_BATCH_BYTES
         && let Some(chunk) = reader.next_lines(is_complete)?
     {

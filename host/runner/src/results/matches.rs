@@ -58,7 +58,8 @@ mod tests {
 
     #[test]
     fn the_oldest_matches_go_with_their_groups() {
-        let (matcher, mut matches) = (Matcher::new("n=(\\d)").unwrap(), Matches::default());
+        let matcher = Matcher::new("n=(\\d)").unwrap();
+        let mut matches = Matches::default();
         ["n=1", "n=2", "none", "n=3"].iter().for_each(|entry| matches.add(&matcher, entry, 110));
         assert_eq!(matches.finish(110), (["n=2", "2", "n=3", "3"].map(|text| Some(text.to_owned())).into(), 1));
     }

@@ -75,7 +75,9 @@ impl<'a> Extraction<'a> {
     /// Searches the log, and writes the results file. `size` is the log's, and closes when the log is complete.
     /// Dropping this kills the helper.
     pub async fn run(&mut self, size: watch::Receiver<u64>) {
-        let (matchers, budget, op) = (self.matchers, self.budget, self.op);
+        let matchers = self.matchers;
+        let budget = self.budget;
+        let op = self.op;
         let follower = budget.followers.try_acquire().ok().zip(matchers.followers.try_acquire().ok());
         // The turn is kept until the file is written, since the next op's allowance depends on its size.
         let turn = OnceCell::new();

@@ -65,7 +65,8 @@ impl Run {
         let has_image = |op: &usize| self.job.ops.get(*op).is_some_and(|op| op.has_image);
         let new: Vec<usize> = ops.filter(|op| !all.contains_key(op)).filter(has_image).take(room).collect();
         for op in new {
-            let (run, too_late) = (self.clone(), CancellationToken::new());
+            let run = self.clone();
+            let too_late = CancellationToken::new();
             let given_up = too_late.clone();
             let made = self.background.share(async move {
                 let Some((spec, image_id)) = given_up.run_until_cancelled(run.rehearse(op)).await.flatten() else {

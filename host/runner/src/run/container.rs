@@ -135,10 +135,15 @@ impl Supervised {
         spec: &ContainerSpec,
         image: &LocalImage,
     ) -> Result<i32, OpError> {
-        let (run, index, name) = (&self.host.run, self.host.index, &entry.name);
-        let (mut restarts, mut delay, mut is_adopted) = (entry.restarts, FIRST_RESTART_DELAY, entry.is_started);
+        let run = &self.host.run;
+        let index = self.host.index;
+        let name = &entry.name;
+        let mut restarts = entry.restarts;
+        let mut delay = FIRST_RESTART_DELAY;
+        let mut is_adopted = entry.is_started;
         loop {
-            let (began, oom_kills) = (Instant::now(), self.engine().unreported_oom_kills());
+            let began = Instant::now();
+            let oom_kills = self.engine().unreported_oom_kills();
             let Some((exit, watch)) = self.run_once(entry, created, restarts, std::mem::take(&mut is_adopted)).await?
             else {
                 *created = self.creator().create(&entry.container, spec, image).await?;
@@ -235,7 +240,8 @@ impl Supervised {
                 .then(|| run.node.store.journal_start(self.host.attempt(), &entry.name, restarts));
             recorded.transpose().map_err(failed("record the start"))?;
         }
-        let ((started, is_started), (drained, is_drained)) = (oneshot::channel(), oneshot::channel());
+        let (started, is_started) = oneshot::channel();
+        let (drained, is_drained) = oneshot::channel();
         // Docker drops output that is not read soon after the exit, which may come before the start is reported.
         let pumping = async {
             let relay = Relay::new(&self.host, id, entry.ordinal);

@@ -138,7 +138,8 @@ impl OpHost {
     }
 
     pub async fn fetch_resource(&self, resource: PlannedResource) -> Result<(), OpError> {
-        let (run, key) = (&self.run, &resource.want.key);
+        let run = &self.run;
+        let key = &resource.want.key;
         let kept = self.resume_state()?.trees.remove(key);
         let tree = match kept.and_then(|id| run.node.store.use_tree(&id, Some(&run.id), now_ms()).ok()?) {
             Some(tree) => tree,
@@ -239,10 +240,8 @@ impl JobHost for Handle {
     }
 
     fn print(&self, stream: Stream, line: &str) {
-        let (line, origin) = (
-            format!("{}\n", line.strip_suffix('\n').unwrap_or(line)),
-            Origin { attempt: self.0.attempt, container: 0 },
-        );
+        let line = format!("{}\n", line.strip_suffix('\n').unwrap_or(line));
+        let origin = Origin { attempt: self.0.attempt, container: 0 };
         let [of_stdout, of_stderr] = &mut *self.0.printed.lock();
         let new = if stream == Stream::Stdout { of_stdout } else { of_stderr }.pass_over(line.as_bytes());
         self.0.log(|log| log.write(origin, stream, since_epoch(), new));

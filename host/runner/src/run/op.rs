@@ -262,6 +262,7 @@ fn conclude(state: &mut OpState, ending: Ending) {
             (Status::Failed, Outcome::Expired)
         }
     };
-    (state.status, state.outcome) = (status, Some(outcome));
+    state.status = status;
+    state.outcome = Some(outcome);
     state.exit_code.get_or_insert(NODE_FAILURE_CODE);
 }

@@ -68,7 +68,9 @@ impl Drop for Attendance<'_> {
         }
         for entry in &self.0.entries {
             self.0.change(entry, |state| {
-                (state.address, state.verdict, state.has_stopped) = (None, None, true);
+                state.address = None;
+                state.verdict = None;
+                state.has_stopped = true;
                 if !entry.checks.is_empty() && !self.0.up.is_cancelled() {
                     state
                         .holding_up
@@ -92,7 +94,8 @@ impl Service {
             let checks: Vec<PlannedCheck> =
                 checks.iter().filter(|it| it.port == exposed.ports.first).cloned().collect();
             let holding_up = (!checks.is_empty() && !was_up).then(|| "no probe has had an answer".into());
-            let (id, deployment_id) = (run.url_id(op, exposed), run.deployment_url_id(op).filter(|_| position == 0));
+            let id = run.url_id(op, exposed);
+            let deployment_id = run.deployment_url_id(op).filter(|_| position == 0);
             Entry { exposed, id, deployment_id, checks, state: Mutex::new(State { holding_up, ..State::default() }) }
         };
         let this = Self {
@@ -152,10 +155,9 @@ impl Service {
             let deadline = self.run.node.config.health.startup_deadline?;
             self.started.cancelled().await;
             tokio::time::timeout(deadline.0, self.up.cancelled()).await.err()?;
-            let (reason, help) = (
-                self.holding_up()?,
-                "the service must listen on 0.0.0.0; if it needs longer, raise `health.startup-deadline` in berth.toml",
-            );
+            let reason = self.holding_up()?;
+            let help =
+                "the service must listen on 0.0.0.0; if it needs longer, raise `health.startup-deadline` in berth.toml";
             Some(OpError::of(
                 ErrorEvent::Operation,
                 Diagnostic::failed(format!("not healthy after {deadline}: {reason}"), help),
@@ -195,7 +197,8 @@ impl Service {
         if entry.checks.is_empty() {
             return Ok(());
         }
-        let (settings, PortRange { first: port, .. }) = (&self.run.node.config.health, entry.exposed.ports);
+        let settings = &self.run.node.config.health;
+        let PortRange { first: port, .. } = entry.exposed.ports;
         let target = Target {
             address,
             is_proxied: reach == Reach::Published,

@@ -46,7 +46,8 @@ impl OpHost {
     /// The client's image, if the op needs a client.
     pub(super) async fn fetch_tunnel(&self, service: &Service) -> Result<Option<LocalImage>, OpError> {
         let Some(settings) = self.tunnel(service) else { return Ok(None) };
-        let (run, image) = (&self.run, &settings.image);
+        let run = &self.run;
+        let image = &settings.image;
         let obtaining = async {
             run.node.store.pin_image(&run.id, &image.to_string())?;
             ImageFetch {
@@ -66,11 +67,13 @@ impl OpHost {
     /// Keeps the client running until the op is over.
     pub(super) fn open_tunnel(self: &Arc<Self>, service: &Arc<Service>, image: LocalImage) {
         let Some(settings) = self.tunnel(service) else { return };
-        let (command, env) = (Some(settings.command.clone()), self.client_env(settings, service));
+        let command = Some(settings.command.clone());
+        let env = self.client_env(settings, service);
         let spec =
             ContainerSpec { command: command.filter(|words| !words.is_empty()), env, ..ContainerSpec::default() };
         let name = format!("frpc-{}", self.run.host_name(self.index));
-        let (client, service) = (Client { host: self.clone(), name, spec, image }, service.clone());
+        let client = Client { host: self.clone(), name, spec, image };
+        let service = service.clone();
         self.supervisors.spawn(async move {
             if let Err(error) = client.run().await {
                 service.fail(error);
@@ -84,7 +87,8 @@ impl OpHost {
         let run = &self.run;
         let op_id = run.job.definition.ops.get(self.index).map(|op| plain(&op.id)).unwrap_or_default();
         let proxy = |entry: &Entry| {
-            let (id, ports) = (&entry.id, entry.exposed.ports);
+            let id = &entry.id;
+            let ports = entry.exposed.ports;
             let mut fields = vec![
                 ("name", format!("{id}-{op_id}")),
                 ("localIp", run.host_name(self.index)),
@@ -118,7 +122,8 @@ impl OpHost {
 
 impl Client {
     async fn run(&self) -> Result<(), OpError> {
-        let (run, over) = (&self.host.run, &self.host.over);
+        let run = &self.host.run;
+        let over = &self.host.over;
         let failed =
             |cause: EngineError| OpError::during(ErrorEvent::ContainerRuntime, "run the tunnel's client", cause);
         let engine = &run.node.engine;

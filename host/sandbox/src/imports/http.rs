@@ -58,7 +58,8 @@ impl Outlet {
         }
         let hop = |request| plugin.services.send_once(&plugin.policy, request);
         // Half, so that a silent server is reported as that and not as a slow plugin.
-        let (origin, limit) = (berth_net::origin(&request.url), Span(plugin.config.limits.call_timeout.0 / 2));
+        let origin = berth_net::origin(&request.url);
+        let limit = Span(plugin.config.limits.call_timeout.0 / 2);
         let wanted = range_end(&request).filter(|bytes| *bytes <= self.max_bytes());
         let exchange = async {
             let sent =

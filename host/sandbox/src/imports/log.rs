@@ -78,7 +78,8 @@ impl PluginLog {
     pub fn record(&self, level: Level, message: &str) {
         // A traceback keeps its lines, but not in the node's log, where a line could pass for the node's own.
         let lines = self.fit_to_show(message.trim_end()).replace(|c: char| c.is_control() && c != '\n', " ");
-        let (message, mut state) = (lines.replace('\n', " "), self.state());
+        let message = lines.replace('\n', " ");
+        let mut state = self.state();
         state.services.log(&lines);
         let plugin = &state.plugin;
         match level {

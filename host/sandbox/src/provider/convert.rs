@@ -40,7 +40,8 @@ pub(super) fn query(it: &Query) -> wit::Query {
 
 pub(super) fn order(it: &Order) -> wit::Order {
     let Order { mark, offer, image, args, env, ports, ssh_keys, .. } = it.clone();
-    let (query, env) = (query(&it.query), env.into_iter().collect());
+    let query = query(&it.query);
+    let env = env.into_iter().collect();
     wit::Order { mark, offer, query, image, args, env, ports, ssh_keys, more: "{}".into() }
 }
 

@@ -29,7 +29,8 @@ pub struct Provider {
 macro_rules! call {
     ($provider:expr, $export:ident($($argument:expr),*), $check:expr) => {{
         let Provider { plugin, hidden, clock } = $provider;
-        let (linked, _turn) = (plugin.linked().await?, plugin.turn.lock().await);
+let linked = plugin.linked().await?;
+let _turn = plugin.turn.lock().await;
         let mut store = Call::store(plugin, Access::Grants);
         hidden.iter().for_each(|secret| store.data().log.hide(secret));
         store.data_mut().outlet.vendor_clock = Some(clock.clone());
@@ -135,7 +136,9 @@ async fn all_pages<T, F>(page: impl Fn(Option<String>) -> F) -> Result<Option<Ve
 where
     F: Future<Output = Result<(Vec<T>, Option<String>), Failure>>,
 {
-    let (mut all, mut cursor, mut seen) = (Vec::new(), None, HashSet::new());
+    let mut all = Vec::new();
+    let mut cursor = None;
+    let mut seen = HashSet::new();
     loop {
         let (items, next) = page(cursor).await?;
         all.extend(items);

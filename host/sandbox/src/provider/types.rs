@@ -100,7 +100,11 @@ pub struct Item {
 
 impl Default for Query {
     fn default() -> Self {
-        let (gpu, region, max_price, min_cuda, os_image) = Default::default();
+        let gpu = Default::default();
+        let region = Default::default();
+        let max_price = Default::default();
+        let min_cuda = Default::default();
+        let os_image = Default::default();
         Self {
             gpu,
             gpu_count: 1,

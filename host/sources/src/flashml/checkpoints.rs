@@ -52,7 +52,8 @@ pub(super) enum Writer {
 /// Whether its brackets close, which also judges Python's JSON with its `NaN`. `None` if it starts with no bracket.
 fn is_whole_json(input: impl Read) -> Option<bool> {
     let mut bytes = BufReader::new(input).bytes().map_while(|byte| byte.ok()).skip_while(u8::is_ascii_whitespace);
-    let (mut depth, mut is_text) = (0_u64, false);
+    let mut depth = 0_u64;
+    let mut is_text = false;
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' if is_text => drop(bytes.next()),
@@ -112,14 +113,16 @@ impl Coordinator {
         if !lease.has_checkpoints {
             return Ok(());
         }
-        let (mut relayed, registrations) = (lease.relayed.lock().clone(), self.registrations.load(Ordering::SeqCst));
+        let mut relayed = lease.relayed.lock().clone();
+        let registrations = self.registrations.load(Ordering::SeqCst);
         let newest = tokio::task::block_in_place(|| newest_after(relayed.version, folder, writer))?;
         let sent = async {
             let mut is_new = false;
             if let Some((version, name, file)) = newest {
                 relayed.version = Some(version);
                 if let Some(part) = self.store_checkpoint(lease, version, &name, file).await? {
-                    (relayed.stored, is_new) = (Some((version.step, part)), true);
+                    relayed.stored = Some((version.step, part));
+                    is_new = true;
                 }
             }
             // The node may not have learnt of a restart yet, and after a failure there is no later chance.
@@ -141,7 +144,8 @@ impl Coordinator {
     async fn store_checkpoint(&self, lease: &Lease, version: Version, name: &str, file: File) -> Result<Option<Part>> {
         // An open coordinator takes an upload from anyone, and another attempt may have this key by now.
         crate::source::JobSource::renew(self, lease).await?;
-        let (key, content) = (format!("{}ckpt/{name}", lease.prefix), tokio::fs::File::from(file.try_clone()?));
+        let key = format!("{}ckpt/{name}", lease.prefix);
+        let content = tokio::fs::File::from(file.try_clone()?);
         let part = self.api.upload(&key, content, version.size).await?;
         Ok((Version::of(version.step, &file)? == version).then_some(part))
     }

@@ -107,7 +107,8 @@ impl Api {
     }
 
     pub fn request<'a>(&self, method: Method, path: impl IntoIterator<Item = &'a str>) -> Result<Request> {
-        let (mut request, path) = (Request { method, ..Request::get(self.base.clone()) }, Vec::from_iter(path));
+        let mut request = Request { method, ..Request::get(self.base.clone()) };
+        let path = Vec::from_iter(path);
         if path.iter().any(|part| matches!(*part, "" | "." | "..")) {
             return Err(SourceError::Rejected(format!("{:.300} has an empty, `.` or `..` part", path.join("/"))));
         }
@@ -156,7 +157,9 @@ impl Api {
             let reply = self.read(response).await?;
             return Err(reply.ok().err().unwrap_or(SourceError::Rejected(format!("{} gave no content", self.name))));
         }
-        let (mut file, mut hash, mut size_bytes) = (File::create(to)?, Sha256::new(), 0);
+        let mut file = File::create(to)?;
+        let mut hash = Sha256::new();
+        let mut size_bytes = 0;
         while let Some(piece) = response.chunk().await.map_err(failed)? {
             size_bytes += piece.len() as u64;
             if size_bytes > most.0 {

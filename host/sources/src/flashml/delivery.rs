@@ -38,7 +38,8 @@ impl Coordinator {
         };
         let commit = json!({"output_sha256": sha256, "evidence": evidence});
         let reply = self.api.post(&["attempts", &lease.id, "complete"], Some(&commit)).await?;
-        let (detail, is_known) = (reply.detail(), reply.status != 404);
+        let detail = reply.detail();
+        let is_known = reply.status != 404;
         match is_known.then(|| reply.under_lease()).transpose()? {
             Some(verdict) if verdict.get("accepted") == Some(&Value::Bool(true)) => Ok(Settlement::Accepted),
             Some(_) if is_held => Ok(Settlement::Declined(detail)),
@@ -67,8 +68,8 @@ impl Coordinator {
     }
 
     async fn send_logs(&self, lease: &Lease, node: &Node) -> Result<()> {
-        let ([output, errors], [of_output, of_errors]) =
-            (tokio::task::block_in_place(|| logs::read(node, &lease.job))?, logs::NAMES);
+        let [output, errors] = tokio::task::block_in_place(|| logs::read(node, &lease.job))?;
+        let [of_output, of_errors] = logs::NAMES;
         let send = async |name: &str, bytes: Vec<u8>| {
             let size = bytes.len() as u64;
             self.api.upload(&format!("{}{name}", lease.prefix), Cursor::new(bytes), size).await

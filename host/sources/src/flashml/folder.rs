@@ -90,7 +90,8 @@ impl Folder {
 
     /// The regular files in `out/`, sorted. Blocks.
     pub fn outputs(&self, most: Size) -> Result<Vec<String>> {
-        let (mut paths, mut bytes) = (Vec::new(), 0_u64);
+        let mut paths = Vec::new();
+        let mut bytes = 0_u64;
         self.walk("out", |path, found| {
             if !is_file(found) {
                 return Ok(());
@@ -123,7 +124,8 @@ mod tests {
     #[test]
     fn no_link_or_pipe_is_listed_or_opened() {
         let scratch = tempfile::tempdir().unwrap();
-        let (folder, host) = (Folder(scratch.path().join("work")), scratch.path().join("host"));
+        let folder = Folder(scratch.path().join("work"));
+        let host = scratch.path().join("host");
         let out = folder.0.join("out");
         [&out.join("sub"), &host].into_iter().for_each(|path| fs::create_dir_all(path).unwrap());
         [host.join("secret"), out.join("sub/own")].into_iter().for_each(|path| fs::write(path, "text").unwrap());

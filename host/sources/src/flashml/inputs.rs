@@ -42,7 +42,8 @@ fn places(payload: &Payload) -> Result<BTreeMap<&str, String>> {
     if let Some(name) = payload.unpack_inputs.iter().find(|name| !payload.inputs.contains_key(*name)) {
         return refuse(format!("`unpack_inputs` has {}, which is no input", quote(name)));
     }
-    let (mut places, mut owners) = (BTreeMap::new(), BTreeMap::new());
+    let mut places = BTreeMap::new();
+    let mut owners = BTreeMap::new();
     let folders = || payload.unpack_inputs.iter().chain(&payload.local_inputs);
     for name in folders() {
         if !is_label(name) || owners.insert(name.as_str(), (name, "")).is_some() {
@@ -84,8 +85,11 @@ fn mount(source: &Path, target: String, read_only: bool) -> Result<Mount> {
 impl Coordinator {
     /// Gives the task's mounts.
     pub(super) async fn fill_folder(&self, node: &Node, lease: &Lease, payload: &Payload) -> Result<Vec<Mount>> {
-        let (folder, settings, mut places) = (Folder::of(node, lease), &node.config.flashml, places(payload)?);
-        let (work, private) = (&folder.0, node.artifacts.cache.task_of(&lease.job));
+        let folder = Folder::of(node, lease);
+        let settings = &node.config.flashml;
+        let mut places = places(payload)?;
+        let work = &folder.0;
+        let private = node.artifacts.cache.task_of(&lease.job);
         let mut mounts = vec![mount(&node.artifacts.cache.as_engine_sees(work), WORK.into(), false)?];
         let hosts = private.join("hosts");
         create_private_dir(&private)
@@ -112,7 +116,8 @@ impl Coordinator {
         for ((name, uri), place) in
             payload.inputs.iter().filter_map(|input| Some((input, work.join(places.get(&**input.0)?))))
         {
-            let (key, download) = (key_of(name, uri)?, private.join("download"));
+            let key = key_of(name, uri)?;
+            let download = private.join("download");
             let about = |error| match error {
                 SourceError::Rejected(cause) | SourceError::Unreachable(cause) => {
                     SourceError::Rejected(format!("the input {}: {cause}", quote(name)))

@@ -71,7 +71,9 @@ impl Lease {
         let mut payload = reply.get_mut("payload").map(Value::take).unwrap_or_default();
         payload.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
         let text = |key: &str| reply.get(key)?.as_str().map(String::from);
-        let (id, job_id, task_id) = (text("lease_id")?, text("job_id")?, text("task_id")?);
+        let id = text("lease_id")?;
+        let job_id = text("job_id")?;
+        let task_id = text("task_id")?;
         let left = || humantime::parse_rfc3339_weak(&text("deadline")?).ok()?.duration_since(SystemTime::now()).ok();
         let seconds = reply.get("lease_seconds").and_then(Value::as_f64).filter(|seconds| *seconds > 0.0);
         let seconds = seconds.or_else(|| left().map(|left| left.as_secs_f64())).unwrap_or(6.0);
@@ -131,7 +133,8 @@ impl Payload {
     pub fn container(&self, settings: &FlashMlSettings) -> Result<ContainerSpec> {
         let image = self.image.parse::<ImageRef>().or_else(|cause| refuse(cause.to_string()))?;
         if !settings.images.iter().any(|pattern| pattern.admits(&image)) {
-            let (name, repository) = (image.short(), image.repository());
+            let name = image.short();
+            let repository = image.repository();
             return refuse(format!(
                 "this node does not allow the image {name}; its operator can add `--allow-image {repository}`"
             ));
@@ -156,7 +159,9 @@ impl Payload {
         }
         let env =
             self.env.iter().map(|(name, it)| (name.clone(), it.as_str().map_or_else(|| it.to_string(), String::from)));
-        let (image, command, work_dir) = (self.image.clone(), Some(command), Some(WORK.into()));
+        let image = self.image.clone();
+        let command = Some(command);
+        let work_dir = Some(WORK.into());
         let spec = ContainerSpec { image, command, env: env.collect(), work_dir, ..ContainerSpec::default() };
         spec.fault().map_or(Ok(spec), refuse)
     }

@@ -61,7 +61,8 @@ impl Login {
     }
 
     pub async fn await_token(&self, code: &DeviceCode) -> Result<SecretString> {
-        let (began, mut interval) = (Instant::now(), code.interval);
+        let began = Instant::now();
+        let mut interval = code.interval;
         while began.elapsed() < MAX_WAIT {
             tokio::time::sleep(Duration::from_secs_f64(interval.unwrap_or(5.0).clamp(1.0, 30.0))).await;
             let answer = match self.0.post(&["device", "token"], Some(&json!({"device_code": code.device_code}))).await

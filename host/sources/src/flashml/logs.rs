@@ -37,7 +37,8 @@ impl Excerpt {
 
 /// Standard output, and standard error. Blocks.
 pub(super) fn read(node: &Node, job: &str) -> io::Result<[Vec<u8>; 2]> {
-    let (mut cursor, [mut output, mut errors]) = (Cursor::new(node.home.log(job, 0), 0), <[Excerpt; 2]>::default());
+    let mut cursor = Cursor::new(node.home.log(job, 0), 0);
+    let [mut output, mut errors] = <[Excerpt; 2]>::default();
     while let Some(chunk) = cursor.next_chunk()? {
         if chunk.stream == Stream::Stdout { &mut output } else { &mut errors }.add(&chunk.bytes);
     }

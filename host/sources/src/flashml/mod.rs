@@ -96,7 +96,8 @@ impl Coordinator {
 
     /// Registers if the coordinator has not had this, or has `forgotten` it. Gives the node's id, which a token decides.
     async fn register(&self, snapshot: &NodeSnapshot, forgotten: Option<u64>) -> Result<String> {
-        let (about, mut registered) = (registration(snapshot).await, self.registered.lock().await);
+        let about = registration(snapshot).await;
+        let mut registered = self.registered.lock().await;
         let is_known = forgotten != Some(self.registrations.load(Ordering::SeqCst));
         if let Some((id, _)) = registered.as_ref().filter(|(_, told)| is_known && *told == about) {
             return Ok(id.clone());
@@ -147,7 +148,8 @@ impl Coordinator {
         let mut forgotten = None;
         loop {
             let id = self.register(snapshot, forgotten).await?;
-            let (registrations, (path, body)) = (self.registrations.load(Ordering::SeqCst), build(&id));
+            let registrations = self.registrations.load(Ordering::SeqCst);
+            let (path, body) = build(&id);
             let reply = self.api.post(&path, Some(&body)).await?;
             if !matches!(reply.status, 403 | 404) || forgotten.replace(registrations).is_some() {
                 return Ok((id, reply));
@@ -181,10 +183,8 @@ impl JobSource for Coordinator {
         if promised > snapshot.report.gpus.len() as u64 && !snapshot.node.config.gpus.are_shared() {
             return Ok(None);
         }
-        let (job, (_, reply)) = (
-            random_job_id()?.to_string(),
-            self.as_node(snapshot, |id| (vec!["leases", "claim"], json!({"node_id": id}))).await?,
-        );
+        let job = random_job_id()?.to_string();
+        let (_, reply) = self.as_node(snapshot, |id| (vec!["leases", "claim"], json!({"node_id": id}))).await?;
         let malformed = || SourceError::Rejected(format!("{} answered a claim with no lease", self.api.name));
         (reply.status != 204).then(|| Lease::read(job, reply.ok()?).ok_or_else(malformed)).transpose()
     }

@@ -141,7 +141,8 @@ fn hash_metrics(folder: &Folder) -> Result<String> {
     let Some(mut file) = folder.open(METRICS)? else {
         return refuse(format!("task exited 0, and left no regular file {METRICS}"));
     };
-    let (mut hash, mut piece) = (Sha256::new(), vec![0; 64 << 10]);
+    let mut hash = Sha256::new();
+    let mut piece = vec![0; 64 << 10];
     while let length @ 1.. = file.read(&mut piece)? {
         hash.update(piece.split_at(length).0);
     }

@@ -81,7 +81,8 @@ impl Ticket for Delivery {
 
 impl FleetSource {
     pub fn new(node: &Node, url: &str) -> Result<Self> {
-        let (name, settings) = (berth_fleet::server_names(url).map_err(SourceError::Denied)?, node.config.nats.clone());
+        let name = berth_fleet::server_names(url).map_err(SourceError::Denied)?;
+        let settings = node.config.nats.clone();
         Ok(Self { url: url.into(), name, settings, store: node.store.clone(), fleet: OnceCell::new() })
     }
 
@@ -178,7 +179,8 @@ impl FleetSource {
             {
                 Some(record) if record.flow.outcome.is_none() => {
                     let attempt = record.attempt;
-                    let (Envelope { id, order, definition, .. }, wants_gpus) = (envelope, class.wants.has_gpus());
+                    let Envelope { id, order, definition, .. } = envelope;
+                    let wants_gpus = class.wants.has_gpus();
                     return Ok(Some(Delivery {
                         job: if attempt == 1 { id.clone() } else { format!("{id:.24}{attempt:08x}") },
                         place,

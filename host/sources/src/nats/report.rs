@@ -122,8 +122,8 @@ impl FleetSource {
     }
 
     async fn send_logs(&self, delivery: &Delivery, node: &Node, ops: usize) -> Result<Vec<u32>> {
-        let (sent, logs) =
-            (&mut *delivery.sent.lock().await, (0..ops).map(|op| node.home.log(&delivery.job, op)).collect());
+        let sent = &mut *delivery.sent.lock().await;
+        let logs = (0..ops).map(|op| node.home.log(&delivery.job, op)).collect();
         Ok(self.fleet().await?.send_logs(&delivery.id, delivery.attempt, logs, sent, self.settings.log_cap.0).await?)
     }
 
@@ -134,7 +134,8 @@ impl FleetSource {
         ops: &[OpState],
         node: &Node,
     ) -> Result<Settlement> {
-        let (fleet, mut ops) = (self.fleet().await?, ops.to_vec());
+        let fleet = self.fleet().await?;
+        let mut ops = ops.to_vec();
         let whole = format!("`berth logs {}` on node {} has all of it", delivery.job, node.store.node_id());
         // The logs go first, so that whoever finds the result finds all of them.
         match self.send_logs(delivery, node, ops.len()).await {

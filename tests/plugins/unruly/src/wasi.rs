@@ -11,8 +11,8 @@ pub fn print(bytes: &[u8]) {
 
 /// What there is to be had.
 pub fn survey() -> String {
-    let (variables, folders) =
-        (wasip2::cli::environment::get_environment(), wasip2::filesystem::preopens::get_directories());
+    let variables = wasip2::cli::environment::get_environment();
+    let folders = wasip2::filesystem::preopens::get_directories();
     let tcp = tcp_create_socket::create_tcp_socket(IpAddressFamily::Ipv4).is_ok();
     let udp = udp_create_socket::create_udp_socket(IpAddressFamily::Ipv4).is_ok();
     let dns = ip_name_lookup::resolve_addresses(&instance_network::instance_network(), "localhost").is_ok();

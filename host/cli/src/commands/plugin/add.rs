@@ -60,7 +60,8 @@ pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Diagnosti
 
 /// `berth.toml` grants and pins these already, so there is nothing to ask.
 async fn fetch_missing(global: &Global, setup: &Setup, login: Option<&Login>) -> Result<Exit, Diagnostic> {
-    let (installed, mut fetched) = (setup.plugins_quietly().await?, Vec::new());
+    let installed = setup.plugins_quietly().await?;
+    let mut fetched = Vec::new();
     for entry in installed.entries().iter().filter(|it| matches!(it.state, State::Broken(_)) && !it.config.lacks_pin())
     {
         if let Some(source) = entry.config.remote() {

@@ -32,8 +32,10 @@ pub fn new(global: &Global, NewPlugin { name, kind, lang }: &NewPlugin) -> Resul
 }
 
 pub async fn build(global: &Global, folder: &Path) -> Result<Exit, Diagnostic> {
-    let (project, sandbox) = (Project::open(folder)?, sandbox(global)?);
-    let (unchecked, path) = (project.folder.join(UNCHECKED), project.folder.join(COMPONENT));
+    let project = Project::open(folder)?;
+    let sandbox = sandbox(global)?;
+    let unchecked = project.folder.join(UNCHECKED);
+    let path = project.folder.join(COMPONENT);
     let checked = async {
         berth_authoring::build(&project, &unchecked)?;
         let _progress = Spinner::start("compiling the component to check it");
@@ -52,7 +54,9 @@ pub async fn build(global: &Global, folder: &Path) -> Result<Exit, Diagnostic> {
     let bytes = fs::rename(&unchecked, &path).and_then(|()| path.metadata()).map(|file| file.len());
     let bytes =
         bytes.map_err(|cause| Diagnostic::invalid(format!("cannot write {}: {cause}", path.display()), "check it"))?;
-    let (name, version, digest) = (&plugin.name, &plugin.manifest.version, format!("sha256:{}", plugin.digest));
+    let name = &plugin.name;
+    let version = &plugin.manifest.version;
+    let digest = format!("sha256:{}", plugin.digest);
     let document = json!({"path": path, "name": name, "version": version, "digest": digest, "bytes": bytes});
     let shown = folder.join(COMPONENT);
     let text = format!("built {plugin}: {} ({})", shown.strip_prefix(".").unwrap_or(&shown).display(), Size(bytes));

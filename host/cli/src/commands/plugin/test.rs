@@ -36,7 +36,8 @@ pub async fn test_plugin(global: &Global, options: &TestPlugin) -> Result<Exit, 
         record(global, options, &plugin, path).await?;
     }
     let named = [&options.cases[..], options.record.as_slice()].concat();
-    let (cases, mut verdicts) = (read_cases(&named)?, Vec::new());
+    let cases = read_cases(&named)?;
+    let mut verdicts = Vec::new();
     for case in &cases {
         verdicts.push(shown(global, cases::run(&plugin, case).await)?);
     }
@@ -55,7 +56,8 @@ pub async fn test_plugin(global: &Global, options: &TestPlugin) -> Result<Exit, 
 }
 
 fn read_cases(named: &[PathBuf]) -> Result<Vec<Case>, Diagnostic> {
-    let (usual, mut cases) = (PathBuf::from(CASES), Vec::new());
+    let usual = PathBuf::from(CASES);
+    let mut cases = Vec::new();
     for path in named.iter().chain(Some(&usual).filter(|usual| named.is_empty() && usual.exists())) {
         for file in if path.is_dir() { cases::find(path)? } else { vec![path.clone()] } {
             cases.push(Case::read(&file)?);
@@ -99,7 +101,8 @@ async fn record(global: &Global, options: &TestPlugin, plugin: &Arc<Plugin>, pat
         let job = json!({"global": case.global, "ops": [{"type": type_name, "id": "op", "args": case.input}]});
         let mut plugins = setup.plugins().await?;
         plugins.prefer(recording.plugin.clone());
-        let (quiet, file) = (Global { json: false, ..global.clone() }, JobFile::of(&case.name, &job));
+        let quiet = Global { json: false, ..global.clone() };
+        let file = JobFile::of(&case.name, &job);
         let options = Run { spares_stdout: true, ..Run::default() };
         if !matches!(run_file(&quiet, &options, &setup, plugins, file).await?, Exit::Success | Exit::Failed) {
             return Err(Diagnostic::invalid("the op did not run to its end", format!("{} was not changed", case.name)));

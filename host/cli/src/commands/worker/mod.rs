@@ -63,7 +63,8 @@ async fn undoably<T>(
 
 /// One that fails holds up no other.
 fn report_each(global: &Global, outcomes: Vec<Result<Worker, WorkerError>>, none: &str) -> Result<Exit, Diagnostic> {
-    let (mut done, mut errors) = (Vec::new(), Vec::new());
+    let mut done = Vec::new();
+    let mut errors = Vec::new();
     for outcome in outcomes {
         outcome.map_or_else(|error| errors.push(error), |worker| done.push(WorkerSummary::from(worker)));
     }

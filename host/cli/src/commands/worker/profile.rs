@@ -56,13 +56,15 @@ fn described(options: &NewProfile) -> Result<Profile, Diagnostic> {
 pub async fn profile(global: &Global, command: &Command) -> Result<(), Diagnostic> {
     match command {
         Command::Add(options) => {
-            let (profile, manager) = (described(options)?, manager(global).await?);
+            let profile = described(options)?;
+            let manager = manager(global).await?;
             manager.check_cloud_names(&profile.clouds)?;
             manager.registry.add_profile(&profile)?;
             report(global.json, &profile, &format!("added; rent one with `berth worker provision {}`", profile.name))
         }
         Command::List => {
-            let (all, none) = (registry(global)?.profiles()?, "no profiles; make one with `berth worker profile add`");
+            let all = registry(global)?.profiles()?;
+            let none = "no profiles; make one with `berth worker profile add`";
             report(global.json, &all, &if all.is_empty() { none.into() } else { text::profiles(&all) })
         }
         Command::Remove { name } => {

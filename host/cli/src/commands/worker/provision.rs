@@ -56,13 +56,15 @@ pub async fn provision(
 ) -> Result<(), Diagnostic> {
     let manager = manager(global).await?;
     let profile = manager.registry.profile(profile)?;
-    let (name, quotes) = (manager.new_name(&profile, name)?, quotes(&manager, &profile).await?);
+    let name = manager.new_name(&profile, name)?;
+    let quotes = quotes(&manager, &profile).await?;
     if quotes.is_empty() {
         let help = if profile.is_node { "a node needs a cloud of virtual machines; " } else { "" };
         return Err(Diagnostic::invalid(NO_OFFER, format!("{help}`berth worker offers` shows what there is"))
             .with_code(Code::Failed));
     }
-    let (mut agreed, mut unheard) = (None, None);
+    let mut agreed = None;
+    let mut unheard = None;
     let agree = async |quote: &Quote| {
         print_error_stream(&printable(&format!("{name}: {}", text::quote(quote))));
         if agreed.is_none() {
