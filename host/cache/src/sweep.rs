@@ -85,7 +85,9 @@ impl<'a> Sweep<'a> {
             let is_blob = self.blobs.contains_key(&found.ino());
             if !found.is_dir() && (links == 0 || (links == 1 && is_blob && with_blobs)) {
                 freed += found.len();
-                self.blobs.remove(&found.ino()).inspect(|(path, _)| self.remove_file(path));
+                if let Some((path, _)) = self.blobs.remove(&found.ino()) {
+                    self.remove_file(&path);
+                }
             }
             io::Result::Ok(())
         });

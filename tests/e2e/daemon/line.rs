@@ -63,7 +63,7 @@ fn a_job_that_waits_keeps_its_place_and_uses_no_slot_and_no_time() {
     assert_eq!(first["outcome"], "succeeded");
     assert!(small.iter().all(|job| node.start_of(job) >= first["opStates"][0]["endTime"].as_i64().unwrap()));
     assert_eq!(node.ended(&hasty)["outcome"], "expired");
-    node.berth(&["jobs", &large]).prints("held by job");
+    node.berth(&["jobs", &large]).prints("wait for GPUs");
 }
 
 #[test]

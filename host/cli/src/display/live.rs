@@ -80,7 +80,9 @@ impl Live {
         let block = self.block.clone();
         let Some(OpLines { status, transfers, .. }) = self.lines(op, id) else { return };
         if transfer.finished {
-            transfers.remove(&transfer.name).inspect(|bar| block.remove(bar));
+            if let Some(bar) = transfers.remove(&transfer.name) {
+                block.remove(&bar);
+            }
             if transfers.is_empty() && status.message() == "fetching" {
                 self.remove(op);
             }

@@ -281,7 +281,9 @@ impl ImageFetch<'_> {
         let reference = self.image.to_string();
         // What the operator put there stays the operator's, and so is never evicted.
         let is_ours = prior.map_or(Ok(true), |id| self.was_pulled(id))?;
-        op.inspect(|&op| self.events.send(Event::Phase { op, phase: Phase::Pulling { image: self.image.short() } }));
+        if let Some(op) = op {
+            self.events.send(Event::Phase { op, phase: Phase::Pulling { image: self.image.short() } });
+        }
         let pulled =
             engine.pull_image(self.image, login, |transfer| self.events.send(Event::Transfer { op, transfer }));
         let report = pulled.await.map_err(|error| self.for_requester(error))?;

@@ -259,7 +259,9 @@ impl Supervised {
             let _presence = Presence::new(&self.host, id);
             self.life.send_replace(Life::Running);
             self.host.reporter.send(OpReport::Started).ok();
-            self.service().inspect(|service| service.report_up_if_healthy());
+            if let Some(service) = self.service() {
+                service.report_up_if_healthy();
+            }
             self.announce(Phase::Running);
             let exit = async {
                 is_drained.await.ok();

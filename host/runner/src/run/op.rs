@@ -154,7 +154,9 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
         (ending, host.finish().await)
     };
     let ((ending, log_verdict), warnings) = tokio::join!(running, extract_results(&host, op, &stop, log_size));
-    host.service().filter(|_| matches!(ending, Ending::Exited(0))).inspect(|service| service.report_up_if_healthy());
+    if let (Some(service), Ending::Exited(0)) = (host.service(), &ending) {
+        service.report_up_if_healthy();
+    }
     let has_run = run.state.op(index).is_some_and(|state| state.diagnostics.state.is_some());
     let never_healthy =
         host.service().and_then(Service::holding_up).filter(|_| has_run && !matches!(ending, Ending::Failed(_)));

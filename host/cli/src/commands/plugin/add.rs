@@ -85,7 +85,9 @@ pub fn remove(global: &Global, name: &str) -> Result<Exit, Diagnostic> {
     let home = setup::home(global)?;
     let removed = plugins::remove(&home, name)?;
     let sandbox = sandbox(global)?;
-    removed.digest.inspect(|digest| sandbox.forget(digest));
+    if let Some(digest) = &removed.digest {
+        sandbox.forget(digest);
+    }
     let text = format!("removed [plugins.{name}] from {}", home.config().display());
     report(global.json, &json!({"name": name}), &text).map(|()| Exit::Success)
 }
