@@ -1,4 +1,4 @@
-//! Who may do what: the operator everything, and a job's owner that job.
+//! Authorizes requests: the operator may do everything, and a job's owner may reach only that job.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,17 +19,17 @@ use subtle::ConstantTimeEq;
 use crate::error::{ApiError, ApiResult};
 use crate::signed::{Denial, Header, Message, SHORT_AGE_MS, is_signed_by};
 
-/// For a job with no timeout.
+/// How old a signed header may be for a job that has no timeout.
 const LONG_AGE_MS: u64 = 24 * 3_600_000;
 
-/// What a header is offered for.
+/// The kind of route or socket that an `Authorization` header is sent to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Channel {
     Route,
     /// The route that ends the whole job.
     StopRoute,
     LogSocket,
-    /// The node's own key opens it too.
+    /// The `/status` socket, which the node's own key opens too.
     StatusSocket,
 }
 
@@ -37,7 +37,7 @@ pub(crate) fn header_of(headers: &HeaderMap) -> String {
     headers.get(AUTHORIZATION).map(|value| String::from_utf8_lossy(value.as_bytes()).into()).unwrap_or_default()
 }
 
-/// The file is read each time, so a new token counts at once.
+/// Whether `header` holds the operator's token. The token's file is read each time, so a new token counts at once.
 pub(crate) fn is_operator(node: &Node, header: &str) -> bool {
     let given = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let token = || node.home.api_token().inspect_err(|cause| tracing::error!("{cause}; {}", cause.help())).ok();
@@ -56,8 +56,8 @@ fn check_form(settings: &ServeSettings, message: Message, channel: Channel) -> R
     }
 }
 
-/// For a header that is not the operator's. Until the signature has passed, no denial depends on whether the job exists.
-/// Gives the owner.
+/// Checks that the job's owner signed `header`, which is not the operator's, and returns the owner. Until the signature
+/// has passed, no denial depends on whether the job exists.
 pub(crate) fn check_owner(node: &Node, job: &str, header: &str, channel: Channel) -> ApiResult<Result<String, Denial>> {
     let record = node.store.job(job)?;
     let now = now_ms();
@@ -82,7 +82,7 @@ pub(crate) fn check_owner(node: &Node, job: &str, header: &str, channel: Channel
     }))
 }
 
-/// The seat of a request's connection, which counts as its client's once that is known.
+/// A request's connection slot, which counts against its client's share once the client is known.
 #[derive(Clone, Default)]
 pub(crate) struct Share(pub Option<Arc<Seat>>);
 
@@ -97,7 +97,7 @@ impl Share {
         }
     }
 
-    /// Gives `false` if the owner has too many connections.
+    /// Counts the connection as `owner`'s. Returns `false` if the owner has too many connections.
     pub fn claim_for(&self, owner: &str) -> bool {
         self.0.as_ref().is_none_or(|seat| seat.claim(owner, None))
     }

@@ -1,4 +1,4 @@
-//! Why a request gets no for an answer.
+//! The API's errors, and the HTTP replies that they become.
 
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ const CODES: [(Code, StatusCode); 7] = [
 pub(crate) type ApiResult<T> = Result<T, ApiError>;
 
 pub(crate) enum ApiError {
-    /// Where Nosana's clients expect a bare one.
+    /// A bare sentence, for the routes where Nosana's clients expect one.
     Sentence(StatusCode, String),
     Document(StatusCode, Box<ErrorReply>),
     /// The owner has too many connections, so this one is closed.
@@ -62,7 +62,7 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, error)
     }
 
-    /// The cause may name the node's files, so only the log has it.
+    /// Logs `cause` and makes a generic 500 error, since the cause may name the node's files.
     pub fn internal(cause: impl std::fmt::Display) -> Self {
         tracing::error!("cannot answer a request: {cause}");
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the node has a fault, which its log describes")
@@ -111,7 +111,8 @@ impl From<DefineError> for ApiError {
     }
 }
 
-/// Call it once the client is known, so that a stranger cannot make the node hold a body.
+/// Reads a request's body, within a size limit and a time limit. Call it once the client is known, so that a stranger
+/// cannot make the node hold a body.
 pub(crate) async fn read_body(body: Body, max_bytes: usize) -> ApiResult<Bytes> {
     match tokio::time::timeout(UPLOAD_TIMEOUT, axum::body::to_bytes(body, max_bytes)).await {
         Ok(Ok(bytes)) => Ok(bytes),

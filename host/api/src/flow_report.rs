@@ -33,7 +33,7 @@ impl Write for Pieces {
     }
 }
 
-/// The flow state with its logs. It has a thread of its own, so a slow reader holds up no other work.
+/// Streams the flow state with its logs. The writer has a thread of its own, so a slow reader holds up no other work.
 pub(crate) fn report(node: Arc<Node>, flow: FlowState) -> ApiResult<Response> {
     let ops = node.store.ops(&flow.id)?;
     let (sender, mut receiver) = mpsc::channel(1);

@@ -70,7 +70,7 @@ async fn document() -> axum::Json<Value> {
     axum::Json(openapi())
 }
 
-/// Made from the routes. What all have in common is added here.
+/// Builds the OpenAPI document from the routes, and adds what all routes have in common.
 pub fn openapi() -> Value {
     let mut document = json!(routes().into_openapi());
     let paths = document.get_mut("paths").and_then(Value::as_object_mut).into_iter().flatten();

@@ -33,19 +33,19 @@ use crate::{auth, routes};
 use berth_ingress::{Connection, ForDaemon, Listeners, Seat, bind, client_network, tls};
 use berth_job::Diagnostic;
 
-/// For a TLS handshake, and for a request's head, which also ends an idle connection.
+/// The time limit for a TLS handshake and for a request's head. It also ends an idle connection.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// Beyond so many, those that have been quiet are forgotten.
+/// How many clients the rate limiter tracks before it forgets those that have been quiet.
 const MAX_CLIENTS: usize = 10_000;
 
-/// Bound before the daemon takes up any job, so that a mistake here disturbs none.
+/// The API's sockets. They are bound before the daemon takes up any job, so a failure to bind disturbs no job.
 pub struct ApiListeners {
     public: TcpListener,
     tls: Option<TlsAcceptor>,
-    /// On loopback, for the ingress.
+    /// The loopback listener that the ingress forwards to.
     inner: TcpListener,
-    /// For the commands.
+    /// The Unix socket that `berth` commands use.
     local: UnixListener,
     pub url: String,
     pub for_ingress: ForDaemon,
@@ -56,7 +56,7 @@ pub struct ApiListeners {
 struct Client {
     address: Option<IpAddr>,
     is_forwarded: bool,
-    /// The commands' own socket has none.
+    /// The connection's slot on its port. A connection to the Unix socket has none.
     seat: Option<Arc<Seat>>,
 }
 
@@ -66,7 +66,7 @@ struct Gate {
 }
 
 impl ApiListeners {
-    /// The caller holds the daemon's lock.
+    /// Binds the API's sockets. The caller must hold the daemon's lock.
     pub fn open(node: &Node) -> Result<Self, Diagnostic> {
         let settings = &node.config.serve;
         let files = settings.certificate.as_deref().zip(settings.key.as_deref());
@@ -105,7 +105,7 @@ impl ApiListeners {
         })
     }
 
-    /// For as long as the process lives.
+    /// Serves the API in the background for as long as the process lives.
     pub fn serve(self, manager: &Arc<JobManager>) {
         let Self { public, tls, inner, local, sign_ins, .. } = self;
         let settings = manager.node().config.serve.clone();

@@ -7,14 +7,15 @@ use berth_runner::RunHandle;
 
 const MAX_CELLS: u16 = 1000;
 
-/// Zero, which a client sends when it does not know, is the usual size.
+/// The terminal size for a client's request. Zero, which a client sends when it does not know, means the default.
 pub(crate) fn size(columns: u32, rows: u32) -> TerminalSize {
     let cells =
         |asked: u32, usual| if asked == 0 { usual } else { u16::try_from(asked).unwrap_or(u16::MAX).min(MAX_CELLS) };
     TerminalSize { columns: cells(columns, 80), rows: cells(rows, 24) }
 }
 
-/// `op` is an id or a position. Without one, it is the first op that runs. The error is for the job's owner.
+/// Finds the container of `op`, which is an id or a position, or else that of the first running op. The error is worded
+/// for the job's owner.
 pub(crate) async fn container(
     manager: &JobManager,
     job: &str,
@@ -35,7 +36,7 @@ pub(crate) async fn container(
     Ok((run, container.clone()))
 }
 
-/// An engine leaves a terminal's process running when its client goes, so this types what ends most: Ctrl-C, Ctrl-D.
+/// Types Ctrl-C and Ctrl-D, which end most programs. An engine leaves a process running when its client goes.
 pub(crate) async fn hang_up(input: &mut (impl tokio::io::AsyncWrite + Unpin)) {
     for key in [b"\x03", b"\x04"] {
         let pause = std::time::Duration::from_millis(100);

@@ -9,7 +9,7 @@ use ed25519_dalek::{Signature, VerifyingKey};
 pub(crate) const SHORT_AGE_MS: u64 = 300_000;
 /// What nosana-cli signs to read a job's logs and to stop it.
 const GREETING: &str = "Hello Nosana Node!";
-/// Decoding base58 takes quadratic time.
+/// The longest signature that is decoded, since decoding base58 takes quadratic time.
 const MAX_SIGNATURE_CHARACTERS: usize = 88;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -26,7 +26,7 @@ pub(crate) enum Denial {
         "Unauthorized Request: sign the job's id. The greeting needs `serve.nosana-greeting`, and opens only logs and stop."
     )]
     Greeting,
-    /// Also for a job that is unknown, so that no stranger learns which are here.
+    /// The signature is wrong or the job is unknown. Both look the same, so no stranger learns which jobs are here.
     #[error("Unauthorized Request")]
     Wrong,
 }

@@ -24,7 +24,7 @@ fn unusable(path: &Path) -> impl FnOnce(std::io::Error) -> Diagnostic {
 
 type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
-/// As an editor saved it.
+/// Reads a text file, in the encoding that an editor saved it in.
 fn read_text(path: &Path) -> Result<String> {
     const MAX_BYTES: u64 = 32 << 20;
     let fault = |cause: &dyn std::fmt::Display, help| Diagnostic::invalid(format!("{}: {cause}", path.display()), help);

@@ -20,7 +20,7 @@ pub enum Language {
 }
 
 pub struct Project {
-    /// Absolute.
+    /// The absolute path of the plugin's folder.
     pub folder: PathBuf,
     pub language: Language,
 }

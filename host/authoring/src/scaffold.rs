@@ -21,7 +21,8 @@ fn files_below(folder: &str) -> impl Iterator<Item = (&'static str, &'static str
     EMBEDDED.iter().filter_map(move |(path, text)| Some((path.strip_prefix(folder)?.strip_prefix('/')?, *text)))
 }
 
-/// Cargo would take a template's manifest for a package, and git would obey its ignore file.
+/// Strips the `.in` from a template's name. Without that ending Cargo would take a template's manifest for a package,
+/// and git would obey its ignore file.
 fn real_name(path: &str) -> &str {
     path.strip_suffix(".in").unwrap_or(path)
 }
@@ -60,7 +61,8 @@ pub fn scaffold(parent: &Path, name: &str, kind: Kind, language: Language) -> Re
     supply_missing_sdk(&folder, language).map(|()| folder)
 }
 
-/// A folder that is there stays as it is, so a plugin keeps the contract that it was written for.
+/// Writes the WIT and SDK folders that a plugin lacks. A folder that is there stays as it is, so a plugin keeps the
+/// contract that it was written for.
 pub(crate) fn supply_missing_sdk(folder: &Path, language: Language) -> Result<()> {
     let own = format!("sdk/{}", language.folder());
     let parts = match language {

@@ -11,7 +11,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use crate::download::RangeRequester;
 use crate::{Cache, Content, FileSource, Remote, RemoteFile, Result, fingerprint};
 
-/// The scope of what anyone may have.
+/// The access scope of public resources, which anyone may have.
 pub(crate) const PUBLIC: &str = "";
 
 pub(crate) struct Access {
@@ -29,7 +29,7 @@ enum Standing {
 }
 
 impl Access {
-    /// `None` for a file whose version cannot be told without fetching it.
+    /// The key of a file's claim. Returns `None` for a file whose version cannot be told without fetching it.
     pub fn claim_key(&self, remote: &Remote) -> Option<String> {
         let of_digest = remote.digest.as_ref().map(|digest| format!("{:?} {}", digest.kind, digest.hex));
         let path = || remote.url.split('?').next().unwrap_or_default();

@@ -10,14 +10,14 @@ use tokio::sync::mpsc;
 use crate::unpack::{Compression, damaged};
 use crate::{FetchError, Result};
 
-/// As it is sent, and again once it is unpacked.
+/// The largest layer that is read, both as it is sent and once it is unpacked.
 const MAX_LAYER_BYTES: u64 = 256 << 30;
-/// Of a manifest or a configuration. Registries take no larger manifest.
+/// The largest manifest or configuration that is read. Registries take no larger manifest.
 const MAX_DOCUMENT_BYTES: usize = 4 << 20;
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_QUEUED_PIECES: usize = 8;
 
-/// Gives what another task sends.
+/// A blocking reader of the bytes that another task sends.
 struct Pieces {
     receiver: mpsc::Receiver<Bytes>,
     current: Bytes,
@@ -50,14 +50,15 @@ fn broken(cause: NetError) -> FetchError {
     }
 }
 
-/// A manifest or a configuration that must have `digest`.
+/// Reads a manifest or a configuration, and checks that it has `digest`.
 pub async fn read_document(mut response: Response, digest: &str) -> Result<Vec<u8>> {
     let body = tokio::time::timeout(SILENCE_TIMEOUT, response.body(MAX_DOCUMENT_BYTES)).await;
     let body = body.map_err(silent)?.map_err(broken)?;
     confirm(Sha256::new_with_prefix(&body), digest).map(|()| body)
 }
 
-/// Blocks. Engines go by a layer's first bytes, whatever its media type says.
+/// Hashes a layer's unpacked content. Its first bytes tell the compression, as they do for an engine, whatever its
+/// media type says. Blocks.
 fn hash_unpacked(pieces: Pieces) -> io::Result<Sha256> {
     let mut input = BufReader::new(pieces);
     let mut start = Vec::new();

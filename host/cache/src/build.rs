@@ -19,7 +19,8 @@ use crate::progress::DownloadProgress;
 use crate::staging::Staging;
 use crate::{Cache, Content, FetchError, Keep, Owner, Remote, RemoteFile, Result, folders, free_bytes, unpack};
 
-/// A larger file survives its process as a partial file, and is shared with whoever else wants it.
+/// The largest file whose download is not resumed. A larger one survives its process as a partial file, and is shared
+/// with whoever else wants it.
 const MAX_UNRESUMED_BYTES: u64 = 4 << 20;
 
 pub(crate) struct Build {
@@ -61,7 +62,7 @@ impl Build {
         }
         self.reserve(&missing, keep).await?;
         let downloaded = self.download_all(missing, &mut blobs).await;
-        // What did arrive need not come again.
+        // Store the files that did arrive even after a failure, so they need not be downloaded again.
         self.staging.settle().and(downloaded)?;
         let id = tree_id(files, &blobs).ok_or_else(|| FetchError::refused("a bug in Berth left a file out"))?;
         let abandoned = CancellationToken::new();
@@ -184,7 +185,7 @@ impl Cache {
     }
 }
 
-/// The same files make the same tree, whatever they came from.
+/// The id of the tree of these files, or `None` if a blob is unknown. The same files get the same id from any source.
 pub(crate) fn tree_id(files: &[RemoteFile], blobs: &[Option<Blob>]) -> Option<String> {
     let line = |(file, blob): (&RemoteFile, &Option<Blob>)| {
         Some(format!("{} {:?} {}", blob.as_ref()?.sha256, file.archive, file.path))

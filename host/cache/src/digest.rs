@@ -29,7 +29,7 @@ pub(crate) fn is_hex(text: &str, length: usize) -> bool {
     text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// A name for a list of things, which no other list has.
+/// Hashes a list of byte strings into a name that no other list has.
 pub fn fingerprint<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
     let add = |hash: Sha256, part: T| hash.chain_update((part.as_ref().len() as u64).to_le_bytes()).chain_update(part);
     hex::encode(parts.into_iter().fold(Sha256::new(), add).finalize())
@@ -43,7 +43,7 @@ pub(crate) struct Hasher {
 }
 
 impl Hasher {
-    /// A git id covers the size too.
+    /// Makes a hasher that checks `expected`. It needs `size` because a git id covers the size too.
     pub fn new(expected: Option<&Digest>, size: Option<u64>) -> Self {
         let header = || format!("blob {}\0", size.unwrap_or(0));
         let git: Option<Box<dyn sha2::digest::DynDigest + Send>> = match expected.map(|digest| digest.kind) {

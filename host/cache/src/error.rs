@@ -79,7 +79,7 @@ impl FetchError {
     }
 }
 
-/// A long path keeps its end, which has the file's name.
+/// Quotes a path for a message. A long path keeps its end, which has the file's name.
 pub(crate) fn quote_path(path: &str) -> String {
     let end = path.get(path.ceil_char_boundary(path.len().saturating_sub(200))..).unwrap_or(path);
     format!("`{}{}`", if end.len() < path.len() { "…" } else { "" }, end.replace(char::is_control, "\u{FFFD}"))

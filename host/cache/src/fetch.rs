@@ -22,15 +22,15 @@ use crate::{
 
 const MAX_PAGES: usize = 100_000;
 const MAX_LISTING_BYTES: usize = 512 << 20;
-/// A source that changes a file under a download is listed again, this many times in all.
+/// The most times that a source is listed. It is listed again when it changes a file during a download.
 const MAX_LISTINGS: usize = 3;
 
 #[derive(Clone)]
 pub struct FetchRequest {
-    /// Stands for the spec, with its credentials.
+    /// The key that identifies the spec with its credentials.
     pub key: String,
     pub type_name: String,
-    /// For people; holds no secret.
+    /// The name that people see. It holds no secret.
     pub name: String,
     pub source: Arc<dyn FileSource>,
 }
@@ -110,7 +110,7 @@ impl Fetch {
         Ok(Fetched { tree, downloaded_bytes: self.progress.received.load(Relaxed), warning })
     }
 
-    /// The copy that may serve in spite of `error`.
+    /// The cached copy to use in spite of `error`, if the resource is public and its source is down.
     fn stand_in(&self, error: &FetchError) -> Result<Option<Tree>> {
         let public = self.earlier.as_ref().filter(|earlier| earlier.is_public && error.kind == FetchErrorKind::Down);
         public.map_or(Ok(None), |earlier| self.cache.use_tree(&earlier.tree, self.owner.job()))
@@ -196,7 +196,8 @@ impl Fetch {
     }
 }
 
-/// Hadoop, s3fs and others mark a folder in a bucket with an empty object of its name.
+/// Whether the file may be a folder marker. Hadoop, s3fs and others mark a folder in a bucket with an empty object of
+/// its name.
 fn may_mark_folder(file: &RemoteFile) -> bool {
     file.archive.is_none() && matches!(&file.content, Content::Remote(remote) if remote.size == Some(0))
 }
@@ -235,7 +236,7 @@ mod tests {
     use super::*;
     use crate::{CacheSettings, ListingPage};
 
-    /// So many files on the first page, and then empty pages.
+    /// A source that lists `files` files on its first page, and then empty pages.
     struct Paged {
         files: usize,
         pages: usize,

@@ -12,11 +12,11 @@ use berth_store::{Blob, Home, create_private_dir};
 use crate::progress::DownloadProgress;
 use crate::{CacheSettings, FetchError, Result};
 
-/// Every stored file has this time, so a `stat` shows that one has been written to. It is 2000-01-01.
+/// The modification time of every stored file, 2000-01-01, so that a `stat` shows when one has been written to.
 const SEALED_AT: Duration = Duration::from_secs(946_684_800);
-/// All links to a file share one mode, and archives hold programs.
+/// The mode of every stored file. It is executable, since a file's links share one mode and archives hold programs.
 const SEALED_MODE: u32 = 0o555;
-/// The kernel cannot wake a task that waits for another process's lock and may yet give up.
+/// How often to try another process's lock. It is polled, since the kernel cannot wake a waiting task that may give up.
 const LOCK_INTERVAL: Duration = Duration::from_millis(25);
 
 pub(crate) struct Folders {
@@ -61,7 +61,7 @@ impl Folders {
         self.trees.join(tree_folder).join("files")
     }
 
-    /// Held for a moment, so that a sweep never sees a new tree before it is locked.
+    /// Locks the folder of trees. It is held for a moment, so that a sweep never sees a new tree before it is locked.
     pub fn lock_trees(&self) -> Result<File> {
         File::open(&self.trees).and_then(|folder| folder.lock().map(|()| folder)).map_err(FetchError::io(&self.trees))
     }
@@ -74,7 +74,7 @@ pub(crate) fn random_name() -> Result<String> {
     Ok(hex::encode(bytes))
 }
 
-/// Whatever the umask.
+/// Makes a folder with exactly `mode`, whatever the umask.
 pub(crate) fn make_folder(path: &Path, mode: u32) -> Result<()> {
     fs::create_dir(path)
         .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
@@ -90,13 +90,13 @@ pub(crate) fn is_sealed(file: &Metadata) -> bool {
     file.is_file() && file.modified().is_ok_and(|time| time == SystemTime::UNIX_EPOCH + SEALED_AT)
 }
 
-/// On the disk that holds `path`, or would.
+/// The free bytes on the disk that holds `path`, or that would hold it.
 pub fn free_bytes(path: &Path) -> Option<u64> {
     let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())?;
     Some(disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
-/// `None` if someone else has it.
+/// Locks `file` without waiting. Returns `None` if someone else holds the lock.
 pub(crate) fn try_lock(file: File) -> io::Result<Option<File>> {
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
@@ -122,7 +122,7 @@ pub(crate) async fn lock(path: &Path, mut while_waiting: impl FnMut()) -> Result
     }
 }
 
-/// The right to do a piece of work that others may want too.
+/// A lock on a piece of work that others may want to do too.
 pub(crate) struct WorkLock {
     path: PathBuf,
     _lock: File,

@@ -50,12 +50,12 @@ pub struct Cache {
     folders: folders::Folders,
     store: Arc<Store>,
     settings: CacheSettings,
-    /// For all downloads of this process.
+    /// Limits the connections of all downloads of this process.
     connections: Arc<Semaphore>,
 }
 
 impl Cache {
-    /// Makes nothing until something is fetched.
+    /// Makes the cache's handle. No folder is created until something is fetched.
     pub fn new(home: &Home, store: Arc<Store>, settings: CacheSettings) -> Arc<Self> {
         let folders = folders::Folders::new(home, store.node_id(), &settings);
         let connections = Arc::new(Semaphore::new(settings.connections_in_all()));

@@ -15,8 +15,8 @@ use crate::tree::{remove_tree, walk};
 use crate::{Cache, FetchError, Keep, Owner, Result, fingerprint, on_cache_runtime};
 
 impl Cache {
-    /// Gives the folder as the engine calls it. `mount_points` are folders within it that other mounts need, since the
-    /// engine cannot make them in a read-only mount.
+    /// Merges `trees` into one folder, and returns its path as the engine sees it. `mount_points` are folders within it
+    /// that other mounts need, since the engine cannot make them in a read-only mount.
     pub async fn mountable(
         self: &Arc<Self>,
         trees: Vec<Tree>,
@@ -38,7 +38,7 @@ impl Cache {
         path.strip_prefix(self.root()).map_or(path.into(), |within| self.folders.engine_root.join(within))
     }
 
-    /// A folder that outlasts its job, until whoever gave the job has its content.
+    /// The folder of a task's files. It outlasts the job, until the job's source has its content.
     pub fn task_of(&self, job: &str) -> PathBuf {
         self.root().join("tasks").join(job)
     }
@@ -69,7 +69,7 @@ impl Cache {
         self.folders.work.join(job)
     }
 
-    /// `fs::copy` shares the blocks on a file system that can.
+    /// Makes a job's writable copy of a tree. `fs::copy` shares the blocks on a file system that can.
     fn copy_for(&self, job: &str, tree: &Tree) -> Result<PathBuf> {
         let from = self.path_of(tree);
         let to = self.work_of(job).join(random_name()?);
@@ -113,7 +113,7 @@ fn merge_into(staging: &Staging, root: &Path) -> Result<()> {
     })
 }
 
-/// Equal files are nearly always one file.
+/// Whether two files or links have the same content. Equal files nearly always share an inode, so few are read.
 fn are_equal(a: &Path, b: &Path) -> io::Result<bool> {
     let of_a = a.symlink_metadata()?;
     let of_b = b.symlink_metadata()?;

@@ -9,7 +9,7 @@ pub(crate) const MAX_ENTRIES: usize = 500_000;
 const MAX_PATH_BYTES: usize = 2048;
 const MAX_SEGMENT_BYTES: usize = 255;
 const MAX_DEPTH: usize = 64;
-/// Of all a tree's paths together.
+/// The most bytes in all of a tree's paths together.
 const MAX_BYTES: usize = 128 << 20;
 
 fn refuse<T>(path: &str, cause: &str) -> Result<T> {
@@ -37,7 +37,8 @@ pub fn check(path: &str) -> Result<()> {
     }
 }
 
-/// A link may climb and then descend. One that climbed later could do so out of another link.
+/// Checks that a symbolic link stays inside the tree. Its target may have `..` only at the start, since a later one
+/// could climb out of another link.
 pub fn check_link(path: &str, target: &str) -> Result<()> {
     let segments = || target.split('/').filter(|segment| !matches!(*segment, "" | "."));
     let climbs = segments().take_while(|segment| *segment == "..").count();
@@ -55,7 +56,7 @@ pub(crate) struct PathSet {
 }
 
 impl PathSet {
-    /// Gives the folders that are new, outermost first.
+    /// Adds a file's path, and returns the folders that are new, outermost first.
     pub fn add_file<'a>(&mut self, path: &'a str) -> Result<Vec<&'a str>> {
         check(path)?;
         if self.folders.contains(path) {

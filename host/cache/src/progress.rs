@@ -9,18 +9,18 @@ use berth_job::event::Transfer;
 use crate::Owner;
 
 const INTERVAL: Duration = Duration::from_millis(100);
-/// The rate is that of this many intervals.
+/// How many intervals the download rate is averaged over.
 const WINDOW: usize = 50;
 
 #[derive(Default)]
 pub(crate) struct DownloadProgress {
-    /// Those that need no more work.
+    /// The bytes that need no more work.
     pub done: AtomicU64,
-    /// Those that came over the network.
+    /// The bytes that came over the network.
     pub received: AtomicU64,
-    /// 0 if unknown.
+    /// The resource's size in bytes, or 0 if it is unknown.
     pub total: AtomicU64,
-    /// Set again and again while another download is waited for.
+    /// Whether this waits for another download. Each report clears it, so the waiter keeps setting it.
     pub is_waiting: AtomicBool,
 }
 

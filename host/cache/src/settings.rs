@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::FetchError;
 
-/// What anything may unpack to, however small it is.
+/// The size that any archive may unpack to, however small it is.
 const MIN_UNPACK_LIMIT_BYTES: u64 = 64 << 20;
 
 /// Downloads, and their eviction.

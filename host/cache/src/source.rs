@@ -21,7 +21,8 @@ pub enum Content {
     Remote(Arc<Remote>),
 }
 
-/// Kept as text, since a resource may have many thousands.
+/// The request for a file, and what is known of its content. It is kept as text, since a resource may have many
+/// thousands.
 #[derive(Clone, Default)]
 pub struct Remote {
     pub method: String,
@@ -31,7 +32,7 @@ pub struct Remote {
     pub size: Option<u64>,
     pub digest: Option<Digest>,
     pub etag: Option<String>,
-    /// The size and the ETag are a promise about the content, so no server's habits excuse a difference.
+    /// Whether the size and the ETag are a promise about the content, so that no server's habits excuse a difference.
     pub is_exact: bool,
     /// What vouches for the digest or the ETag, if not just this request.
     pub source: Option<Arc<str>>,
@@ -60,13 +61,13 @@ pub struct ListingPage {
 
 #[async_trait]
 pub trait FileSource: Send + Sync {
-    /// Claims are kept apart by this.
+    /// The plugin's name, which keeps its claims apart from those of other plugins.
     fn plugin(&self) -> &str;
     async fn page(&self, cursor: Option<&str>) -> Result<ListingPage>;
     async fn authorize(&self, context: &str, request: Request) -> Result<Request>;
-    /// Words a server's refusal.
+    /// Turns a server's refusal into an error.
     async fn explain(&self, context: &str, response: &Response, body: Vec<u8>) -> FetchError;
-    /// One hop, under the plugin's grants.
+    /// Sends one request under the plugin's grants, and follows no redirect.
     async fn send(&self, request: Request, redirected_by: Option<String>) -> Result<Response>;
 }
 

@@ -16,9 +16,9 @@ use crate::folders::{is_sealed, make_folder, random_name, seal};
 use crate::paths::PathSet;
 use crate::{Cache, FetchError, Result, tree};
 
-/// Small files are synced and recorded together, once there are this many or this much.
+/// How many small files, or how many bytes of them, are collected before they are synced and recorded together.
 const MAX_UNSETTLED: (usize, u64) = (4096, 128 << 20);
-/// Beyond this, syncing the whole file system is quicker than syncing each file.
+/// The most files that are synced one by one. For more, syncing the whole file system is quicker.
 const MAX_SINGLE_SYNCS: usize = 16;
 
 pub(crate) struct Staging {
@@ -68,7 +68,7 @@ impl Staging {
         self.paths.lock().has_file(path).then(|| self.files.join(path))
     }
 
-    /// A place outside what will be mounted.
+    /// A path for a temporary file, outside what will be mounted.
     pub fn scratch(&self, name: impl ToString) -> PathBuf {
         self.files.with_file_name(name.to_string())
     }
@@ -83,14 +83,14 @@ impl Staging {
             .map_err(FetchError::io(place))
     }
 
-    /// Whether the cache had the blob whole.
+    /// Links a stored blob to `place`. Returns whether the cache had the blob whole.
     pub fn link(&self, blob: &Blob, place: &Path) -> bool {
         let stored = self.cache.folders.blob(blob);
         stored.metadata().is_ok_and(|found| is_sealed(&found) && found.len() == blob.size)
             && link_or_copy(&stored, place).is_ok()
     }
 
-    /// `spend` is asked before each piece is written.
+    /// Writes `content` to `place` and adds it to the tree. `spend` is asked before each piece is written.
     pub fn write(&self, place: &Path, content: &mut dyn Read, spend: &mut dyn FnMut(u64) -> Result<()>) -> Result<()> {
         let mut file = self.create(place)?;
         let mut hasher = Hasher::new(None, None);
@@ -152,7 +152,7 @@ impl Staging {
         }
     }
 
-    /// Gives this tree, or an equal one that was published first.
+    /// Records the finished tree. Returns it, or an equal one that was published first.
     pub fn publish(&self, id: &str, job: Option<&str>) -> Result<Tree> {
         self.settle()?;
         let (files, bytes) = tree::measure(&self.files).map_err(FetchError::io(&self.files))?;
@@ -175,7 +175,7 @@ impl Drop for Staging {
     }
 }
 
-/// A file can have only so many links, and a dataset may hold more equal files than that.
+/// Makes a hard link, or a copy once the file has too many links. A dataset may hold more equal files than that limit.
 pub(crate) fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
     match fs::hard_link(from, to) {
         Err(cause) if cause.kind() == ErrorKind::TooManyLinks => {

@@ -18,9 +18,9 @@ use crate::{Cache, FetchError, Keep, Result};
 pub struct Sweep<'a> {
     cache: &'a Cache,
     is_dry_run: bool,
-    /// By inode.
+    /// The stored blobs, by inode.
     blobs: HashMap<u64, (PathBuf, Metadata)>,
-    /// How many names each file that has been met has left.
+    /// How many links are left to each file seen so far, by inode.
     links: HashMap<u64, u64>,
 }
 
@@ -58,7 +58,7 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// Gives the bytes freed, or `None` if a job has pinned the tree meanwhile.
+    /// Removes a tree. Returns the bytes freed, or `None` if a job has pinned the tree meanwhile.
     pub fn remove_tree(&mut self, tree: &Tree) -> Result<Option<u64>> {
         let cache = self.cache;
         let folder = cache.folders.trees.join(&tree.folder);
@@ -137,7 +137,7 @@ impl<'a> Sweep<'a> {
             .map(|(path, _)| path)
             .filter(|path| claim(path).is_some())
             .collect();
-        // Read second, since a tree is recorded before it is let go of.
+        // Read the records second, since a tree is recorded before its lock is released.
         let recorded: HashSet<String> = self.cache.store.trees()?.into_iter().map(|(tree, _)| tree.folder).collect();
         Ok(idle.into_iter().filter(|path| !recorded.contains(&stem(path))).collect())
     }

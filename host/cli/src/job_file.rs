@@ -15,7 +15,7 @@ use berth_job::Diagnostic;
 const FETCH_TIMEOUT: Timeout = Timeout::Total(Duration::from_secs(60));
 
 pub struct JobFile {
-    /// Holds no credentials.
+    /// The name to show in messages. It holds no credentials.
     pub name: String,
     bytes: Result<Vec<u8>, Diagnostic>,
 }
@@ -62,7 +62,7 @@ impl JobFile {
         }
     }
 
-    /// From a file, or else from a URL.
+    /// Reads the definition from `path`, or else fetches it from `url`.
     pub async fn named(client: &Client, path: Option<&Path>, url: Option<&str>) -> Self {
         match path {
             Some(path) => Self::read(path),

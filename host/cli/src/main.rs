@@ -19,9 +19,11 @@ use crate::args::{Cli, Command, Global, Plugin};
 use crate::exit::Exit;
 use berth_job::Diagnostic;
 
-/// The node waits on the engine; it has no use for a thread on each of a GPU server's cores.
+/// The most worker threads. The node mostly waits on the engine, and has no use for one on each of a GPU server's
+/// cores.
 const MAX_THREADS: usize = 4;
-/// A task that waits for the database has a thread meanwhile. There must be one left to run the other tasks on.
+/// The most blocking threads. Each task that waits for the database holds one, and one must be left for the other
+/// tasks.
 const MAX_BLOCKING_THREADS: usize = 4096;
 
 fn main() -> ExitCode {

@@ -12,7 +12,7 @@ fn unheard(cause: io::Error) -> Diagnostic {
     Diagnostic::invalid(format!("cannot read the answer: {cause}"), "answer on a terminal, or on standard input")
 }
 
-/// Typed without an echo, or else all of standard input less its last line break.
+/// Reads a secret: typed without an echo, or else all of standard input less its last line break.
 pub fn secret(what: &str) -> Result<SecretString, Diagnostic> {
     let text = if io::stdin().is_terminal() {
         rpassword::prompt_password(format!("{what}: ")).map_err(unheard)?
@@ -31,7 +31,7 @@ pub fn secret(what: &str) -> Result<SecretString, Diagnostic> {
     Ok(text.into())
 }
 
-/// Anything but a yes is a no.
+/// Asks a yes-or-no question on the terminal. Anything but a yes is a no.
 pub fn confirm(question: &str) -> Result<bool, Diagnostic> {
     if !io::stdin().is_terminal() {
         return Err(Diagnostic::invalid(

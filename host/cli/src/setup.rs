@@ -15,7 +15,7 @@ use crate::args::{Global, Provider};
 use crate::display::{Level, notice, print_error_stream};
 use berth_job::Diagnostic;
 
-/// What checking a job takes: no database and no engine.
+/// The parts of a node that checking a job needs, which include no database and no engine.
 pub struct Setup {
     pub home: Home,
     pub config: Config,
@@ -35,7 +35,8 @@ pub fn home(global: &Global) -> Result<Home, Diagnostic> {
     Ok(Home::new(folder))
 }
 
-/// Each running op holds several sockets and files, and the usual soft limit is 1,024.
+/// Raises the limit on open files as far as it goes. Each running op holds several sockets and files, and the usual
+/// soft limit is 1,024.
 pub fn allow_all_files() {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
@@ -54,7 +55,7 @@ fn engine_address(global: &Global) -> Result<Address, Diagnostic> {
     }
 }
 
-/// `node` labels all that is made through it.
+/// Connects to the engine. `node` labels all that is made through the connection.
 pub async fn engine(global: &Global, node: &str) -> Result<Engine, Diagnostic> {
     Ok(Engine::connect(engine_address(global)?, node).await?)
 }
@@ -76,7 +77,7 @@ impl Setup {
         Ok(plugins)
     }
 
-    /// For a command that reports on their troubles itself.
+    /// Loads the plugins without warnings, for a command that reports their troubles itself.
     pub async fn plugins_quietly(&self) -> Result<Plugins, Diagnostic> {
         berth_plugins::load(&self.home, &self.config, self.client.clone(), None).await
     }
@@ -85,7 +86,7 @@ impl Setup {
         ArtifactStore::open(&self.home, &self.config, Arc::new(Store::open(&self.home)?), plugins).await
     }
 
-    /// The daemon's node as `berth.toml` now has it. Its engine, and where it listens, stay.
+    /// Builds the daemon's node again from the current `berth.toml`. Its engine, and where it listens, stay the same.
     pub async fn reloaded(mut self, old: &Node) -> Result<Node, Diagnostic> {
         let Config { serve, ingress, .. } = &self.config;
         for path in [&serve.certificate, &serve.key, &ingress.certificate, &ingress.key].into_iter().flatten() {

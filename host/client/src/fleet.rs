@@ -20,7 +20,8 @@ use crate::replies::{JobSummary, Placement};
 use crate::{JobDetail, JobDocument, LogItem, LogStream, NodeClient, Result, Submission};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// A node that lives renews each lease at least every 5 seconds, and sees a request to stop then.
+/// How long to wait for a node to see a request to stop. A live node sees it when it renews the lease, which is at
+/// least every 5 seconds.
 const STOP_HEARD_TIMEOUT: Duration = Duration::from_secs(8);
 const HAS_GAPS: &str = "the server no longer has the start of this job's logs; see `nats.keep` and `nats.max-logs`";
 
@@ -38,7 +39,7 @@ pub(crate) fn placement(record: &FleetRecord) -> Placement {
 }
 
 impl FleetClient {
-    /// Connects at the first call. `home` may hold the credentials.
+    /// Makes a client that connects at its first call. `home` may hold the credentials.
     pub fn new(url: String, home: Home, settings: NatsSettings) -> Self {
         Self { url, home, settings, plugins: None, fleet: OnceCell::new() }
     }

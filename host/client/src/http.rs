@@ -22,10 +22,10 @@ use crate::replies::{
 };
 use crate::{JobDetail, JobDocument, LogItem, LogStream, NodeClient, Result, Submission};
 
-/// Checking a job may have to compile a plugin first.
+/// The time limit of a call. It is long, since checking a job may have to compile a plugin first.
 const CALL_TIMEOUT: Timeout = Timeout::Total(Duration::from_secs(300));
 const STATUS_TIMEOUT: Timeout = Timeout::Total(Duration::from_secs(15));
-/// A daemon that died with the request may be back within this time.
+/// The retries of a submission, since a daemon that died with the request may soon be back.
 const SUBMIT_RETRY: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(200)).with_max_times(50);
 const SUBMIT_RETRY_TIME: Duration = Duration::from_secs(15);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -36,7 +36,7 @@ const MAX_LISTED: u32 = 1000;
 /// How to speak of a node in messages.
 #[derive(Clone)]
 struct Names {
-    /// Such as "the daemon".
+    /// What messages call the node, such as "the daemon".
     subject: String,
     /// The rented worker that runs the node.
     worker: Option<String>,
@@ -113,7 +113,7 @@ impl HttpClient {
         Ok(request.map_err(|cause| Diagnostic::new(Code::Invalid, cause))?.with_timeout(CALL_TIMEOUT))
     }
 
-    /// Follows no redirect, so the token goes nowhere else.
+    /// Sends a request. It follows no redirect, so the token goes nowhere else.
     async fn send(&self, request: Request) -> Result<Response> {
         self.client.send_once(&Policy::anywhere(), request).await.map_err(|cause| self.names.no_answer(cause))
     }

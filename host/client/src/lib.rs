@@ -26,7 +26,7 @@ type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
 /// A job on its way to a queue.
 pub struct Submission<'a> {
-    /// With this, sending again after a lost reply makes no second job.
+    /// The job's id. The client chooses it, so sending again after a lost reply makes no second job.
     pub id: &'a JobId,
     /// The name of the definition's file, for the report.
     pub file: &'a str,
@@ -39,7 +39,7 @@ pub struct Submission<'a> {
 /// All that a person is shown of one job, but for its logs.
 pub struct JobDetail {
     pub flow: FlowState,
-    /// With their results.
+    /// The ops, with their results.
     pub ops: Vec<OpState>,
     pub timeline: Vec<TimelineSpan>,
     pub placement: Option<Placement>,
@@ -84,7 +84,7 @@ pub trait NodeClient: Send + Sync {
     fn options(&self) -> String;
     /// Queues a job if it is valid, and gives the report on its definition either way.
     async fn submit(&self, submission: Submission<'_>) -> Result<ValidationReport>;
-    /// The newest jobs first.
+    /// Lists up to `limit` jobs, the newest first.
     async fn list(&self, limit: u32) -> Result<Vec<JobSummary>>;
     /// Some of the ids that start with `prefix`: at least two if there are several, and the one that is equal to it.
     async fn ids_starting_with(&self, prefix: &str) -> Result<Vec<String>>;

@@ -14,14 +14,14 @@ use crate::logs::FolderLogs;
 use crate::replies::JobSummary;
 use crate::{HttpClient, JobDetail, JobDocument, LogItem, LogStream, NodeClient, Result, Submission};
 
-/// The job runs in another process, which has no way to wake this one.
+/// How often to look at a job. It runs in another process, which has no way to wake this one.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How often to make sure, while a job ends, that there is room to record that.
 const DISK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct LocalClient {
     home: Home,
-    /// It is opened when it is first needed, and is absent if no job has ever run here.
+    /// The database. It is opened when it is first needed, and is absent if no job has ever run here.
     store: std::sync::OnceLock<Option<Arc<Store>>>,
 }
 

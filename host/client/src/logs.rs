@@ -9,7 +9,7 @@ use berth_store::log::{Chunk, Cursor, Merged};
 use crate::Result;
 
 pub enum LogItem {
-    /// `op` is a position in [`LogStream::op_ids`].
+    /// A chunk of an op's output. `op` is a position in [`LogStream::op_ids`].
     Output { op: usize, chunk: Chunk },
     /// Something that the reader should know of the log, such as that it begins again.
     Warning(String),
@@ -19,11 +19,11 @@ pub enum LogItem {
 pub trait LogStream: Send {
     /// The ids of the ops whose output this is.
     fn op_ids(&self) -> &[String];
-    /// Gives `None` at the end.
+    /// The next item of the log, or `None` at the end.
     async fn next(&mut self) -> Result<Option<LogItem>>;
 }
 
-/// The positions and ids of the ops that `wanted` leaves.
+/// The position and id of the op that `wanted` names, or of all ops if it is `None`.
 pub(crate) fn choose_ops<'a>(
     job: &str,
     ops: impl IntoIterator<Item = &'a OpState>,

@@ -28,7 +28,7 @@ pub(super) struct ContainerFindings {
     pub gpus: Finding,
 }
 
-/// `gpus` is `None` if their own check has failed.
+/// Runs the checks that start containers. `gpus` is `None` if the check of the GPUs has failed.
 ///
 /// The checks are a task of `cleaning`, so that a caller who gives up on them leaves nothing half made.
 pub(super) async fn check(
@@ -116,7 +116,7 @@ fn judge_hardening(sight: &Sight, policy: &ContainerPolicy) -> Finding {
 }
 
 impl Trial<'_> {
-    /// One container answers both, unless it fails.
+    /// Checks bind mounts and hardening. One container answers both, unless it fails.
     async fn check_mounts_and_hardening(&self, kit: &Kit) -> (Finding, Finding) {
         let config = &self.node.config;
         let plain = &config.containers;
@@ -133,7 +133,7 @@ impl Trial<'_> {
         }
     }
 
-    /// Without a kit, no container can try the network.
+    /// Checks a job's network and its firewall. Without a kit, no container can try the network.
     async fn check_network(&self, kit: Option<&Kit>) -> Result<Finding, Diagnostic> {
         let Node { config, engine, .. } = self.node;
         let network = self.node.networks.lease(&self.job).await?;

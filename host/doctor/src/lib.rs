@@ -21,7 +21,7 @@ use berth_runner::Node;
 /// What the node is checked for.
 #[derive(Clone, Copy)]
 pub enum Scope<'a> {
-    /// Anything, and with no haste.
+    /// All kinds of work, including the slow checks.
     Everything(Pull<'a>),
     /// Tasks, which have local datasets and no network.
     Tasks,
@@ -31,7 +31,7 @@ pub enum Scope<'a> {
 #[derive(Clone, Copy)]
 pub enum Pull<'a> {
     Nothing,
-    /// A small public image. A node may be offline on purpose, so this one does not fail.
+    /// A small public image. A node may be offline on purpose, so a failed pull does not fail the check.
     Any,
     Named(&'a ImageRef),
 }
@@ -43,7 +43,7 @@ pub struct Parts<'a> {
     pub plugins: &'a Plugins,
     pub store: Result<&'a Store, Finding>,
     pub engine: Result<&'a Engine, Finding>,
-    /// If both of those could.
+    /// The whole node, if both the store and the engine could be opened.
     pub node: Option<&'a Node>,
 }
 

@@ -18,7 +18,7 @@ use berth_job::{Code, Diagnostic};
 use berth_runner::{Node, allowed_gpus};
 
 const SMALL_IMAGE: &str = "hello-world";
-/// For the small image, and for one that the operator names.
+/// The time limits for pulling the small image, and for pulling one that the operator names.
 const PULLS_TIMEOUT: [Duration; 2] = [Duration::from_secs(20), Duration::from_secs(600)];
 /// NVIDIA's number among the makers of PCI devices, and the class of those that draw or compute.
 const NVIDIA_DISPLAY: [(&str, &str); 2] = [("vendor", "0x10de"), ("class", "0x03")];
@@ -82,7 +82,7 @@ impl Parts<'_> {
             Err(_) => None,
         };
         let cache = self.node.map(|node| node.artifacts.cache.root());
-        // These are evicted as soon as a job needs the room.
+        // Unpinned trees count as free space, since they are evicted as soon as a job needs the room.
         let trees = self.store.iter().flat_map(|store| store.trees()).flatten();
         let idle: u64 = trees.filter(|(_, is_pinned)| !is_pinned).map(|(tree, _)| tree.bytes).sum();
         let device = |path: &std::path::Path| path.ancestors().find_map(|it| it.metadata().ok()).map(|it| it.dev());
@@ -153,7 +153,8 @@ impl Parts<'_> {
         Finding::ok(Vec::from_iter(all.keys().cloned()).join(", "))
     }
 
-    /// With those that jobs may use. The driver is asked anew, since a GPU may have been lost.
+    /// Checks the GPUs, and also returns those that jobs may use. The driver is asked anew, since a GPU may have been
+    /// lost.
     pub(super) fn check_gpus(&self) -> (Finding, Vec<Gpu>) {
         let settings = &self.config.gpus;
         if settings.allow == GpuSelection::None {

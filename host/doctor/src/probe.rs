@@ -5,7 +5,7 @@ use std::fs;
 use rustix::fs::StatVfsMountFlags;
 use serde::{Deserialize, Serialize};
 
-/// In the working folder. The probe copies the first to the second.
+/// The names of two files in the working folder. The probe copies the first to the second.
 pub(super) const FILES: [&str; 2] = ["there", "back"];
 
 #[derive(Serialize, Deserialize)]
@@ -16,9 +16,9 @@ pub struct Sight {
     pub(super) is_root_writable: bool,
     pub(super) has_network: bool,
     pub(super) memory_limit: Option<u64>,
-    /// NVIDIA's device files that can be opened.
+    /// How many of NVIDIA's device files can be opened.
     pub(super) gpus: usize,
-    /// WSL and Jetson have one file for all GPUs.
+    /// Whether there is one device file for all GPUs, as on WSL and Jetson.
     pub(super) has_all_gpus: bool,
 }
 

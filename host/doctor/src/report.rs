@@ -72,12 +72,12 @@ pub enum Fitness {
 #[derive(Debug, Clone, Default)]
 pub struct DoctorReport {
     pub checks: Vec<Check>,
-    /// Those that work may be taken for: allowed, and seen by a container.
+    /// The GPUs that work may use: those that are allowed, and that a container has seen.
     pub gpus: Vec<Gpu>,
 }
 
 impl CheckTopic {
-    /// No work can be done without these.
+    /// The checks that must pass for the node to do any work.
     const VITAL: [Self; 8] = [
         Self::Engine,
         Self::ImagePull,
@@ -124,7 +124,7 @@ impl Finding {
         Self { status: CheckStatus::Skip, ..skipped.with_fix("mend that first") }
     }
 
-    /// With the error's own help, if it has any.
+    /// A failed finding for `error`. Its fix is the error's own help, or else `fix`.
     pub(super) fn of_error(error: impl Into<Diagnostic>, fix: &str) -> Self {
         let Diagnostic { message, help, .. } = error.into();
         Self::fail(message, help.as_deref().unwrap_or(fix))

@@ -26,7 +26,7 @@ const OWN_PROGRAM: &str = "/proc/self/exe";
 const RUN_TIMEOUT: Duration = Duration::from_secs(60);
 /// What the job of a trial is recorded as coming from.
 const SOURCE: &str = "the doctor";
-/// A copy must leave this much of the disk free.
+/// The free space that a copy must leave on the disk.
 const MIN_FREE_BYTES: u64 = 16 << 20;
 
 pub(super) struct Trial<'a> {
@@ -55,7 +55,7 @@ fn refused(doing: &str, path: &Path) -> impl FnOnce(io::Error) -> Diagnostic + u
     }
 }
 
-/// Refuses a copy that would fill the disk, on which jobs may be running.
+/// Copies a file, unless that would fill the disk, on which jobs may be running.
 fn copy_if_room(from: &str, to: &Path) -> io::Result<u64> {
     let needed = fs::metadata(from)?.len().saturating_add(MIN_FREE_BYTES);
     if let Some(free) = berth_cache::free_bytes(to).filter(|free| *free < needed) {
@@ -130,7 +130,8 @@ impl<'a> Trial<'a> {
         })
     }
 
-    /// It is recorded as a pulled image is, so it is evicted as one is.
+    /// Makes the probe's empty image if it is missing, and returns its id. It is recorded as a pulled image, so it is
+    /// evicted like one.
     async fn empty_image(&self) -> Result<String, Diagnostic> {
         let Node { engine, store, .. } = self.node;
         let image = format!("localhost/berth-probe:{}", store.node_id()).parse::<ImageRef>();
@@ -174,7 +175,7 @@ impl<'a> Trial<'a> {
         Ok(self.node.engine.create_container(&Launch { mounts: &mounts, network: Some(network), ..launch }).await?)
     }
 
-    /// Fails unless the probe has read a file of the host's, and written one back.
+    /// Runs the probe in a container. Fails unless the probe has read a file of the host's, and written one back.
     pub async fn run(
         &self,
         kit: &Kit,
@@ -229,7 +230,7 @@ impl<'a> Trial<'a> {
         Ok(String::from_utf8_lossy(&printed).into())
     }
 
-    /// Work need not wait for this.
+    /// Returns a future that removes the trial's containers, files and job. Work need not wait for it.
     pub fn end(self) -> impl Future<Output = ()> + use<> {
         let node = self.node.clone();
         let job = self.job;

@@ -95,7 +95,8 @@ impl Address {
         EngineError::Unreachable { address: self.to_string(), cause: cause.to_string(), is_forbidden }
     }
 
-    /// The reply's head, and who is at the other end.
+    /// Sends a request on a new connection. Returns the reply with its body unread, and the credentials of the socket's
+    /// peer.
     pub(crate) async fn open(
         &self,
         request: http::request::Builder,
@@ -141,7 +142,7 @@ async fn send(
 }
 
 impl Engine {
-    /// `node` is the label for everything that this connection makes.
+    /// Connects to the engine at `address`. `node` is the label for everything that this connection makes.
     pub async fn connect(address: Address, node: &str) -> Result<Self> {
         // `/version` and `/info` make the engine run other programs, which costs as much as starting a container.
         let (ping, peer) = address.exchange(Method::GET, "/_ping", Bytes::new(), PING_TIMEOUT).await?;
@@ -168,7 +169,7 @@ impl Engine {
         })
     }
 
-    /// How long a call may take, unless it waits for a job.
+    /// Sets how long a call may take, unless it waits for a job.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { docker: self.docker.with_timeout(timeout), ..self }
     }
@@ -192,7 +193,8 @@ impl Engine {
         Ok(self.clock().await?.saturating_sub(berth_job::units::since_epoch()))
     }
 
-    /// For Podman's own API, and for replies in which Podman uses words that bollard's types refuse.
+    /// Makes a JSON request without bollard: for Podman's own API, and for replies with values that bollard's types
+    /// refuse.
     pub(crate) async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
         let body = body.map(|body| Bytes::from(body.to_string())).unwrap_or_default();
         let reply = self.request(method, path, body).await?;

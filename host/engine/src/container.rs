@@ -25,22 +25,22 @@ pub(crate) type Input = std::pin::Pin<Box<dyn tokio::io::AsyncWrite + Send>>;
 #[derive(Debug, Clone)]
 pub struct Exit {
     pub code: i32,
-    /// The engine's own record.
+    /// The engine's own record of the container's state.
     pub state: Value,
 }
 
 impl Exit {
-    /// From its start to its end.
+    /// How long the container ran.
     pub fn duration(&self) -> Option<Duration> {
         self.time()?.checked_sub(self.started_at()?)
     }
 
-    /// Since the Unix epoch, by the engine's clock.
+    /// When the container started, since the Unix epoch by the engine's clock.
     pub fn started_at(&self) -> Option<Duration> {
         parse_time(text(&self.state, "/StartedAt")?)
     }
 
-    /// Since the Unix epoch, by the engine's clock.
+    /// When the container ended, since the Unix epoch by the engine's clock.
     pub fn time(&self) -> Option<Duration> {
         parse_time(text(&self.state, "/FinishedAt")?)
     }
@@ -71,7 +71,7 @@ pub struct ContainerRecord {
     pub life: Life,
     /// Whether its command waits at a closed [`crate::Gate`] each time that it starts.
     pub is_gated: bool,
-    /// Since the Unix epoch, by the engine's clock.
+    /// When the container was created, since the Unix epoch by the engine's clock.
     pub(crate) created_at: Option<Duration>,
     pub started_at: Option<Duration>,
 }
@@ -83,7 +83,7 @@ pub struct OwnedContainer {
 }
 
 impl Engine {
-    /// Call it before each start, or the first output is lost.
+    /// Attaches to a container's output. Call it before each start, or the first output is lost.
     pub async fn attach(&self, id: &str) -> Result<Output> {
         let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
         let (output, input) = self.attach_with(id, options).await?;
@@ -108,7 +108,7 @@ impl Engine {
         Ok((frames.boxed(), attached.input))
     }
 
-    /// One that runs already is no error.
+    /// Starts a container. It is no error if the container runs already.
     pub async fn start_container(&self, id: &str) -> Result<()> {
         self.docker.start_container(id, None).await.map_err(|cause| self.error(cause))
     }
@@ -117,7 +117,7 @@ impl Engine {
     pub async fn wait_for_exit(&self, id: &str) -> Result<Exit> {
         loop {
             let mut state = self.container_state(id).await?;
-            // Podman's word for an exit that it has not tidied up after yet.
+            // `stopped` is Podman's word for an exit that it has not tidied up after yet.
             if let Some(status) = state.get_mut("Status").filter(|status| *status == "stopped") {
                 *status = "exited".into();
             }
@@ -135,8 +135,8 @@ impl Engine {
         }
     }
 
-    /// Call it before attaching again. Podman tidies up after an exit in another process, and that would undo an
-    /// attachment made meanwhile. It has no call that waits for this.
+    /// Waits until Podman has tidied up after an exit. Call it before attaching again: Podman tidies up in another
+    /// process, which would undo an attachment made meanwhile, and it has no call that waits for this.
     pub async fn wait_until_restartable(&self, id: &str) -> Result<()> {
         let path = format!("/v4.0.0/libpod/containers/{id}/json");
         let started = Instant::now();
@@ -149,15 +149,15 @@ impl Engine {
         Ok(())
     }
 
-    /// For an engine that does not report out-of-memory kills, as Podman's service before version 5 does not: how
-    /// many there have been on this machine.
+    /// Counts this machine's out-of-memory kills, for an engine that does not report them. Podman's service before
+    /// version 5 does not.
     pub fn unreported_oom_kills(&self) -> Option<u64> {
         self.peer.filter(|_| self.kind == Kind::Podman)?;
         let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
         counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     }
 
-    /// Takes a name or an id.
+    /// Looks a container up by its name or its id.
     pub async fn find_container(&self, name: &str) -> Result<Option<ContainerRecord>> {
         let record = found(self.call(Method::GET, &format!("/containers/{name}/json"), None).await)?;
         Ok(record.and_then(|record| {
@@ -188,7 +188,7 @@ impl Engine {
         self.docker.kill_container(id, None).await.map_err(|cause| self.error(cause))
     }
 
-    /// Kills it if it runs, and removes its anonymous volumes. One that is gone already is no error.
+    /// Removes a container and its anonymous volumes, killing it if it runs. It is no error if it is gone already.
     pub async fn remove_container(&self, id: &str) -> Result<()> {
         let options = RemoveContainerOptions { force: true, v: true, link: false };
         let began = Instant::now();

@@ -26,7 +26,8 @@ const INITS: [&str; 10] = [
     "tini",
     "tini-static",
 ];
-/// Podman's own init is a package that is often left out, and the others are where Debian puts its equals.
+/// The inits to try on Podman. The empty path is its own, a package that is often left out. The others are where Debian
+/// puts its equivalents.
 const PODMAN_INITS: [&str; 3] = ["", "/usr/bin/catatonit", "/usr/bin/tini-static"];
 const MAX_PATH_FOLDERS: usize = 64;
 
@@ -63,7 +64,7 @@ fn places_of(program: &str, spec: &ContainerSpec, image: &ImageConfig) -> Vec<St
 }
 
 impl Engine {
-    /// Returns its id. If this fails the container may exist all the same, under its name.
+    /// Creates a container, and returns its id. If this fails the container may exist all the same, under its name.
     pub async fn create_container(&self, launch: &Launch<'_>) -> Result<String> {
         let image = self.image_config(launch.image_id).await?;
         let command_line = command_line(launch.spec, &image);
@@ -76,13 +77,14 @@ impl Engine {
             gated: is_gated.then_some(&command_line),
             stop_signal: image.stop_signal.as_deref().unwrap_or_default(),
         };
-        // An engine shows files only through a container. Nearly all have their program, so that one is the real one.
+        // An engine shows an image's files only through a container. Nearly all images have their program, so the real
+        // container is made first and looked into.
         let mut id = self.create_with(launch, startup).await?;
         // A runtime adds programs such as nvidia-smi only at the start. If it does not, the gate says so.
         let may_gain_program = is_gated && (launch.gpus.is_some() || launch.runtime.is_some());
         let places = command_line.first().map(|program| places_of(program, launch.spec, &image)).unwrap_or_default();
         if (has_init || is_gated) && !may_gain_program && !self.has_program(&id, &places).await? {
-            // Behind an init or a gate it would count as started. Without them the engine gives its own verdict.
+            // Behind an init or a gate, a missing program would count as started. Without them the engine reports it.
             startup = Startup::default();
             self.remove_container(&id).await?;
             id = self.create_with(launch, startup).await?;
@@ -127,7 +129,8 @@ impl Engine {
         self.create_on_podman(launch, startup, None).await
     }
 
-    /// Podman's imitation of Docker's API drops GPUs and the runtime, and mounts an empty folder for a missing one.
+    /// Creates a container through Podman's own API. Its imitation of Docker's drops GPUs and the runtime, and mounts
+    /// an empty folder for a missing one.
     async fn create_on_podman(&self, launch: &Launch<'_>, startup: Startup<'_>, init: Option<&str>) -> Result<String> {
         let request = launch.for_podman(self, startup, init);
         let created = self.call(Method::POST, "/v4.0.0/libpod/containers/create", Some(request)).await?;

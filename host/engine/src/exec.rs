@@ -18,7 +18,7 @@ use crate::connect::text;
 use crate::{Engine, EngineError, Output, Result};
 
 const MAX_FRAME_BYTES: u32 = 16 << 20;
-/// An engine has no call that waits for such a process to end.
+/// How often to ask whether the process has ended, since an engine has no call that waits for that.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_LOOKS: usize = 250;
 
@@ -30,14 +30,14 @@ pub struct TerminalSize {
 
 pub struct Exec {
     pub command: Vec<String>,
-    /// As `NAME=value`.
+    /// The environment variables, each as `NAME=value`.
     pub env: Vec<String>,
     pub terminal: Option<TerminalSize>,
 }
 
 pub struct Process {
     pub id: String,
-    /// Shut it down to end the process's input.
+    /// The process's standard input. Shut it down to end the input.
     pub input: WriteHalf<TokioIo<Upgraded>>,
     pub output: Output,
 }
@@ -96,12 +96,13 @@ impl Engine {
         Ok(Process { id, input, output: frames.map_err(move |cause| address.unreachable(&cause)).boxed() })
     }
 
-    /// It fails for a process that has ended, which does not matter.
+    /// Resizes a process's terminal. Errors are ignored, since this fails for a process that has ended.
     pub async fn resize_exec(&self, id: &str, TerminalSize { columns, rows }: TerminalSize) {
         self.call(Method::POST, &format!("/exec/{id}/resize?h={rows}&w={columns}"), None).await.ok();
     }
 
-    /// For a process whose output has ended. `None` if the engine does not say, as when its container has gone.
+    /// The exit code of a process whose output has ended. `None` if the engine does not say, as when its container has
+    /// gone.
     pub async fn exec_exit_code(&self, id: &str) -> Option<i32> {
         for _ in 0..MAX_LOOKS {
             let record = self.call(Method::GET, &format!("/exec/{id}/json"), None).await.ok()?;

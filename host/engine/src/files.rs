@@ -12,7 +12,7 @@ use crate::{Engine, EngineError, Result, User, query};
 
 /// Room for a tar entry's headers.
 const HEADER_BYTES: usize = 8 << 10;
-/// The engines give modes as Go writes them.
+/// The bit of a mode that marks a folder. The engines give modes as Go writes them.
 const FOLDER_BIT: u64 = 1 << 31;
 const SYMLINK_BIT: u64 = 1 << 27;
 const ROOT: User = User { id: 0, group: 0 };
@@ -25,21 +25,21 @@ pub(crate) struct FileEntry {
 }
 
 pub(crate) struct Folder {
-    /// Relative to the folder in which it is made.
+    /// The path, relative to the folder in which this one is made.
     pub path: String,
     pub owner: User,
     pub mode: u32,
 }
 
-/// It belongs to root.
+/// A file to write into a container. It will belong to root.
 pub(crate) struct NewFile<'a> {
-    /// From the container's root.
+    /// The path from the container's root.
     pub path: &'a str,
     pub mode: u32,
     pub content: &'a [u8],
 }
 
-/// An engine refuses a path that is missing, and also one that leads through a file.
+/// Turns the engine's refusal into `None`. An engine refuses a missing path, and also one that leads through a file.
 fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(EngineError::Refused { .. }) => Ok(None),
@@ -92,7 +92,7 @@ impl Engine {
         self.docker.get_container_archive_info(id, Some(options)).await.map_err(|cause| self.error(cause))
     }
 
-    /// `None` if nothing is at `path`.
+    /// The size of the file at `path`, or `None` if nothing is there.
     pub(crate) async fn file_size(&self, id: &str, path: &str) -> Result<Option<usize>> {
         Ok(unless_refused(self.stat(id, path).await)?.and_then(|found| found.size.try_into().ok()))
     }
@@ -111,7 +111,8 @@ impl Engine {
         }
     }
 
-    /// `None` if nothing is at `path`. A file's content is cut after about `max_bytes`.
+    /// Reads the file or folder at `path`, or `None` if nothing is there. A file's content is cut after about
+    /// `max_bytes`.
     pub(crate) async fn read_entry(&self, id: &str, path: &str, max_bytes: usize) -> Result<Option<FileEntry>> {
         let options = DownloadFromContainerOptions { path: path.into() };
         let read = async {
@@ -135,7 +136,8 @@ impl Engine {
         self.unpack(id, within, archive_of_folders(folders)).await
     }
 
-    /// `within` is a folder that exists and can be written to, and that all of `files` are below.
+    /// Writes files into a container. `within` is a folder that exists and can be written to, and that all of `files`
+    /// are below.
     pub(crate) async fn write_files(&self, id: &str, within: &str, files: &[NewFile<'_>]) -> Result<()> {
         self.unpack(id, within, archive_of_files(within, files)).await
     }

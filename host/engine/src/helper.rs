@@ -20,7 +20,7 @@ pub(crate) const MACHINE: &str = "/machine";
 const LINKED: [&str; 9] =
     ["bin", "etc/alternatives", "etc/ld.so.cache", "etc/protocols", "lib", "lib64", "nix", "sbin", "usr"];
 const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// Removing millions of files takes minutes.
+/// How long a helper may run. Removing millions of files takes minutes.
 const RUN_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// How a tool ended.
@@ -97,7 +97,7 @@ impl Engine {
         format!("localhost/berth-helper:{}", self.node)
     }
 
-    /// The next helper makes it again.
+    /// Removes the helper's image. The next helper makes it again.
     pub async fn remove_helper_image(&self) -> Result<()> {
         self.remove_image(&self.helper_image()).await.map(drop)
     }

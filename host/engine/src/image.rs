@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::connect::{items, text};
 use crate::{Engine, EngineError, Kind, PullReport, Result, found};
 
-/// Podman says nothing while it unpacks a layer, which may be of many gigabytes.
+/// How long a pull may report nothing. Podman is silent while it unpacks a layer, which may be of many gigabytes.
 const SILENCE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(15 * 60);
 const MAX_INSPECT_TRIES: usize = 4;
 
@@ -30,16 +30,17 @@ pub struct LocalImage {
 pub(crate) struct ImageConfig {
     pub entrypoint: Option<Vec<String>>,
     pub cmd: Option<Vec<String>>,
-    /// As `NAME=value`.
+    /// The environment variables, each as `NAME=value`.
     pub env: Option<Vec<String>>,
-    /// A name or a number, perhaps with `:` and a group.
+    /// The user's name or number, perhaps with `:` and a group.
     pub user: Option<String>,
     pub working_dir: Option<String>,
     pub stop_signal: Option<String>,
 }
 
 impl Engine {
-    /// Podman looks through all images to describe one, and fails if another is removed meanwhile.
+    /// The engine's record of an image. Podman is asked again after an error, since it looks through all images to
+    /// describe one, and fails if another is removed meanwhile.
     pub(crate) async fn inspect_image(&self, name: &str) -> Result<Value> {
         let mut tries = 1;
         loop {
@@ -122,7 +123,8 @@ impl Engine {
     }
 }
 
-/// Podman finds a digest under any repository's name, so the record must hold the name that was asked for.
+/// Reads an image's id and digest from its record, if that names the repository of `wanted`. Podman finds a digest
+/// under any repository's name.
 fn local_image(record: &Value, wanted: &ImageRef) -> Option<LocalImage> {
     let names = ["/RepoDigests", "/RepoTags"].into_iter().flat_map(|list| items(record, list));
     let mut names = names.filter_map(|name| name.as_str()?.parse::<ImageRef>().ok());

@@ -20,14 +20,14 @@ const LOOPBACK: &str = "127.0.0.1";
 pub struct Launch<'a> {
     pub name: &'a str,
     pub job: &'a str,
-    /// The image that was checked, since a name may have moved since.
+    /// The id of the image that was checked, since its name may now stand for another.
     pub image_id: &'a str,
-    /// `None` is loopback alone.
+    /// The network to join. With `None` the container has only loopback.
     pub network: Option<&'a str>,
     pub mounts: &'a [Mount],
     pub spec: &'a ContainerSpec,
     pub policy: &'a ContainerPolicy,
-    /// Each gets a free loopback port on the engine's machine.
+    /// The ports to publish. Each gets a free loopback port on the engine's machine.
     pub published: &'a [u16],
     pub gpus: Option<&'a GpuRequest>,
     /// An OCI runtime other than the engine's usual one.
@@ -45,7 +45,7 @@ pub(crate) struct Startup<'a> {
     pub has_init: bool,
     /// The whole command line, if a gate is to run it.
     pub gated: Option<&'a [String]>,
-    /// The image's, for the gate. It is empty for the usual one.
+    /// The image's stop signal, for the gate. It is empty for the usual one.
     pub stop_signal: &'a str,
 }
 
@@ -88,15 +88,16 @@ impl Launch<'_> {
         env
     }
 
-    /// The node attaches to the output and keeps it, so a second copy costs time and space. Of Docker's drivers only
-    /// `json-file` keeps every line's end.
+    /// Docker's log settings. The log is off unless `engine_log` is set: the node attaches to the output and keeps it,
+    /// so a second copy costs time and space. Of Docker's drivers only `json-file` keeps every line's end.
     fn log_config(&self) -> HostConfigLogConfig {
         let limits = |bytes: u64| [("max-size".into(), bytes.to_string()), ("max-file".into(), "2".into())].into();
         let driver = if self.engine_log.is_some() { "json-file" } else { "none" };
         HostConfigLogConfig { typ: Some(driver.into()), config: self.engine_log.map(limits) }
     }
 
-    /// The gate cannot write to a read-only root. A volume with no name goes with its container.
+    /// Whether the gate needs a volume, since it cannot write to a read-only root. The volume has no name, so it goes
+    /// with its container.
     fn needs_gate_volume(&self, startup: Startup<'_>) -> bool {
         startup.gated.is_some() && self.policy.read_only_root
     }
@@ -191,7 +192,7 @@ impl Launch<'_> {
             "netns": {"nsmode": if self.network.is_some() { "bridge" } else { "none" }},
             "Networks": self.network.map(|network| json!({network: {"aliases": spec.aliases}})),
             "user": user.map(|user| user.to_string()),
-            // Or a rootless engine would give the user's files an owner whom the node cannot act for.
+            // Without `keep-id`, a rootless engine would give the user's files an owner whom the node cannot act for.
             "userns": is_engines_user.then(|| json!({"nsmode": "keep-id"})),
             "r_limits": user.map(|_| rlimits.map(|(name, most)| json!({"type": name, "soft": most, "hard": most}))),
             "portmappings": Vec::from_iter(ports),
@@ -199,7 +200,7 @@ impl Launch<'_> {
             "volumes": Vec::from_iter(volumes.chain(gate_volume)),
             "devices": Vec::from_iter(devices),
             "oci_runtime": self.runtime,
-            // Or an image whose command is `init` would get the cgroup tree, writable.
+            // In systemd mode, an image whose command is `init` would get the cgroup tree, writable.
             "systemd": "false",
             // A forced removal would otherwise wait ten seconds. A stop names its own grace.
             "stop_timeout": 0,

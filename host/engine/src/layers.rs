@@ -53,7 +53,7 @@ fn layers_of(image: &Value) -> impl Iterator<Item = String> {
 }
 
 impl Engine {
-    /// For the image with this id, as it came from the repository of `name`.
+    /// Describes the image with this id, as it came from the repository of `name`.
     pub async fn image_parts(&self, id: &str, name: &ImageRef) -> Result<ImageParts> {
         let record = self.inspect_image(id).await?;
         let pinned = items(&record, "/RepoDigests").filter_map(|pinned| pinned.as_str()?.parse::<ImageRef>().ok());

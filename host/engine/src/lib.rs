@@ -69,7 +69,7 @@ pub struct Engine {
 pub enum EngineError {
     #[error("found no Docker or Podman socket (tried {tried})")]
     NoSocket { tried: String },
-    /// Says nothing about whether a request took effect.
+    /// The engine did not answer. The request may or may not have taken effect.
     #[error("cannot reach the container engine at {address}: {cause}")]
     Unreachable { address: String, cause: String, is_forbidden: bool },
     #[error("{message}")]
@@ -94,12 +94,13 @@ impl From<EngineError> for Diagnostic {
 }
 
 impl EngineError {
-    /// Neither engine has one code for this.
+    /// Whether the name is already in use. Neither engine has one code for this, so the message is matched.
     pub fn is_name_taken(&self) -> bool {
         matches!(self, Self::Refused { message, .. } if message.contains("already in use"))
     }
 
-    /// Podman gives no 404 for a container that goes while it is being looked at.
+    /// Whether the thing asked for does not exist. Podman gives no 404 for a container that goes while it is being
+    /// looked at.
     pub fn is_gone(&self) -> bool {
         matches!(self, Self::Refused { status, message } if *status == Some(404) || message.ends_with("no such container"))
     }
@@ -114,7 +115,7 @@ impl EngineError {
         matches!(self, Self::Refused { message, .. } if mounts.iter().any(|mount| mount.is_bind() && message.contains(&mount.source)))
     }
 
-    /// Podman has no code for an init that is not installed.
+    /// Whether Podman's init is not installed. It has no code for this, so the message is matched.
     fn is_init_missing(&self) -> bool {
         matches!(self, Self::Refused { message, .. } if message.contains("init binary"))
     }
@@ -166,7 +167,7 @@ impl Engine {
         [("label".to_owned(), self.labels(job).iter().map(|(key, value)| format!("{key}={value}")).collect())].into()
     }
 
-    /// For calls that take as long as a job does.
+    /// A client with no practical timeout, for calls that take as long as a job does.
     fn patient(&self) -> bollard::Docker {
         self.docker.clone().with_timeout(std::time::Duration::from_secs(u32::MAX.into()))
     }

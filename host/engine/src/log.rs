@@ -15,13 +15,13 @@ use hyper::body::Incoming;
 use crate::connect::text;
 use crate::{Engine, EngineError, Result};
 
-/// A frame's header holds its stream, three unused bytes and its length.
+/// The size of a frame's header, which holds its stream, three unused bytes and its length.
 const HEADER_BYTES: usize = 8;
 
 /// A line, or a part of one.
 pub struct Logged {
     pub stream: Stream,
-    /// Since the Unix epoch. An older Podman gives whole seconds.
+    /// When the line was logged, since the Unix epoch. An older Podman gives whole seconds.
     pub time: Option<Duration>,
     pub bytes: Bytes,
 }

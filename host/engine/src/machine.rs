@@ -14,7 +14,7 @@ const DEFAULT_PID_MAX: u64 = 32_768;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Machine {
     pub cpus: u64,
-    /// In bytes.
+    /// The memory, in bytes.
     pub memory: u64,
     /// The most processes and threads that its kernel allows.
     pub processes: u64,
@@ -25,7 +25,7 @@ pub struct Machine {
 pub struct MachineLoad {
     /// The bytes that could be had without swapping.
     pub available_memory: u64,
-    /// Processes and threads.
+    /// The number of processes and threads.
     pub processes: u64,
 }
 
@@ -69,7 +69,7 @@ impl Engine {
         self.peer.is_some()
     }
 
-    /// Only a remote engine is asked, since that call costs as much as a short job.
+    /// The size of the engine's machine. Only a remote engine is asked, since that call costs as much as a short job.
     pub async fn machine(&self) -> Result<Machine> {
         let read = || async {
             if let Some(machine) = self.is_local().then(Machine::local).flatten() {

@@ -14,7 +14,7 @@ use crate::{Engine, Kind, NODE_LABEL, Result, found};
 
 #[derive(Debug, Clone)]
 pub struct Network {
-    /// Also the name of its bridge, so at most 15 bytes.
+    /// The name of the network and of its bridge, so at most 15 bytes.
     pub name: String,
     pub subnet: Ipv4Net,
 }
@@ -26,7 +26,7 @@ impl Network {
 }
 
 impl Engine {
-    /// `None` if the network is gone, else whether it was made with today's settings.
+    /// Whether the network was made with the current settings, or `None` if it is gone.
     pub async fn network_fits(&self, network: &Network, settings: &NetworkSettings) -> Result<Option<bool>> {
         let record = found(self.call(Method::GET, &format!("/networks/{}", network.name), None).await)?;
         let mtu = settings.mtu().to_string();
@@ -34,7 +34,7 @@ impl Engine {
             .map(|record| text(&record, "/Labels/berth.mtu") == Some(&mtu) && settings.range.contains(&network.subnet)))
     }
 
-    /// `false` if the engine has given the subnet to something else.
+    /// Creates the network. Returns `false` if the engine has given the subnet to something else.
     pub async fn create_network(&self, network: &Network, settings: &NetworkSettings) -> Result<bool> {
         let name = &network.name;
         let subnet = network.subnet.to_string();

@@ -40,12 +40,13 @@ impl Default for NetworkSettings {
 }
 
 impl NetworkSettings {
-    /// Empty if the range is smaller than one subnet.
+    /// The subnets that `range` is cut into. There are none if the range is smaller than one subnet.
     pub fn subnets(&self) -> Vec<Ipv4Net> {
         self.range.subnets(SUBNET_PREFIX).into_iter().flatten().take(1 << 16).collect()
     }
 
-    /// A bridge with larger packets than the way out makes downloads stall, which is common on cloud machines.
+    /// The MTU of a job's bridge: the setting, or else that of the default route, at most 1500. A bridge with larger
+    /// packets than the way out makes downloads stall, which is common on cloud machines.
     pub(crate) fn mtu(&self) -> u16 {
         let of_default_route = || {
             let (interface, _) = host_routes().into_iter().find(|(_, route)| route.prefix_len() == 0)?;

@@ -16,7 +16,7 @@ use crate::{ContainerPolicy, Engine, Kind, Launch, Mount, Result, User};
 /// Where the bare container has the volumes, each under its position among the mounts.
 const VOLUMES: &str = "/.berth-volumes";
 const MAX_ACCOUNTS_BYTES: usize = 1 << 20;
-/// Folders that lie deeper are left to the engine.
+/// How many folders deep a path is followed. Folders that lie deeper are left to the engine.
 const MAX_DEPTH: usize = 32;
 const OWNER_WRITES: u32 = 0o755;
 const ALL_WRITE: u32 = 0o777;
@@ -135,7 +135,8 @@ impl Engine {
         Ok(file.map(|file| String::from_utf8_lossy(&file.content).into_owned()).unwrap_or_default())
     }
 
-    /// `path` lies within the volume at position `at`, and is empty for the volume itself.
+    /// Lets `user` write to a folder of a volume. `path` lies within the volume at position `at`, and is empty for the
+    /// volume itself.
     async fn give_volume_folder(&self, bare: &str, at: usize, path: &str, user: User) -> Result<()> {
         let found = self.read_entry(bare, &format!("{VOLUMES}/{at}/{path}"), 0).await?;
         let Some((owner, mode)) = opened_to(user, found) else { return Ok(()) };

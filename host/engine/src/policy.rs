@@ -6,17 +6,17 @@ use rustix::process::{getgid, getuid};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// The user of FlashML's published images.
+/// The user id that hardened containers get when the node runs as root. It is that of FlashML's published images.
 const STAND_IN_FOR_ROOT: u32 = 10_001;
 /// The most processes that a container gets unless the operator sets `containers.pids`.
 pub const MAX_DEFAULT_PIDS: u32 = 16_384;
-/// Has the kernel choose a container before any process of the host when memory runs out.
+/// The OOM score that makes the kernel kill a container before any process of the host when memory runs out.
 const OOM_SCORE: i64 = 1000;
 const HARDENED_PIDS: u32 = 512;
 pub(crate) const HARDENED_FILES: i64 = 1024;
 pub(crate) const HARDENED_TMP: [&str; 5] = ["rw", "noexec", "nosuid", "size=256m", "mode=1777"];
 
-/// Docker's defaults, less raw sockets (spoofing) and device nodes.
+/// The default capabilities: Docker's, less raw sockets (spoofing) and device nodes.
 const CAPABILITIES: [&str; 12] = [
     "AUDIT_WRITE",
     "CHOWN",
@@ -72,7 +72,7 @@ pub struct User {
 }
 
 impl User {
-    /// One whose files this process can read and remove, and never root.
+    /// A user who is never root, and whose files this process can read and remove.
     pub fn unprivileged() -> Self {
         match (getuid().as_raw(), getgid().as_raw()) {
             (0, _) => Self { id: STAND_IN_FOR_ROOT, group: STAND_IN_FOR_ROOT },
@@ -80,7 +80,7 @@ impl User {
         }
     }
 
-    /// Makes a file of this process's the user's, which it is already unless the process is root's.
+    /// Makes the user the owner of a file of this process's. That changes nothing unless the process runs as root.
     pub fn give(self, path: &std::path::Path) -> std::io::Result<()> {
         std::os::unix::fs::lchown(path, Some(self.id), Some(self.group))
     }
@@ -116,7 +116,7 @@ fn signed(bytes: u64) -> i64 {
 }
 
 impl ContainerPolicy {
-    /// For a task that needs nothing but its own folder. No limit is wider than the operator's own.
+    /// The stricter policy for a task that needs nothing but its own folder. No limit is wider than the operator's own.
     pub fn hardened(&self, cpus: f64, memory: Size) -> Self {
         // An engine refuses more CPUs than there are.
         let cpus = cpus.min(std::thread::available_parallelism().map_or(cpus, |count| count.get() as f64));
@@ -132,7 +132,7 @@ impl ContainerPolicy {
         }
     }
 
-    /// `None` is the image's own.
+    /// The user that containers run as, or `None` for the image's own.
     pub fn user(&self) -> Option<User> {
         self.hardened_as
     }

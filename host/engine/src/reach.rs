@@ -15,7 +15,7 @@ fn is_this_machine(host_and_port: &str) -> bool {
 }
 
 impl Engine {
-    /// For a network that exists.
+    /// Decides how this process reaches the containers on `network`, which must exist.
     pub fn reach(&self, network: &Network, settings: &NetworkSettings) -> Result<Reach> {
         match (settings.reach, &self.address) {
             (Some(chosen), _) => Ok(chosen),

@@ -15,11 +15,11 @@ use crate::connect::text;
 use crate::gate::StopRecord;
 use crate::{ContainerRecord, Engine, Exit, Kind, Result, query};
 
-/// Docker keeps 256 events. With about that many, older ones may have been dropped.
+/// The number of events at which older ones may have been dropped. Docker keeps 256.
 const FULL_EVENT_BUFFER: usize = 200;
-/// An event follows the time on the container's record within this time.
+/// The longest delay between a time on the container's record and the event for it.
 const EVENT_DELAY: Duration = Duration::from_secs(10);
-/// What Docker records when it finds a container's process gone.
+/// The exit code that Docker records when it finds a container's process gone.
 const UNKNOWN_TO_DOCKER: i32 = 255;
 /// The exit codes after SIGKILL and SIGTERM.
 const SIGNALLED: [i32; 2] = [137, 143];
@@ -55,7 +55,8 @@ impl LostExit {
     }
 }
 
-/// After a reboot, Podman's record has the start of the last run and the end of an earlier one, or none.
+/// Whether Podman has lost the exit code. After a reboot, its record has the start of the last run and the end of an
+/// earlier one, or none.
 fn lost_to_podman(exit: &Exit) -> Option<LostExit> {
     let end = exit.time().unwrap_or_default();
     let ended_before_start = exit.started_at().is_some_and(|start| end + EVENT_DELAY < start);
@@ -67,7 +68,7 @@ fn is_event(event: &Value, action: &str, container: &str) -> bool {
 }
 
 impl Engine {
-    /// Those that Docker still has, up to a time by its clock, or up to the present.
+    /// The events that Docker still has, up to `time` by its clock or up to the present, whichever is earlier.
     async fn events_until(&self, time: Duration) -> Result<Vec<Value>> {
         // Docker answers only once that time has come, which may be never for a clock that was set back.
         let time = time.min(self.clock().await? + Duration::from_secs(1));
@@ -92,7 +93,7 @@ impl Engine {
         self.explains_lost_events(saw_outage).await
     }
 
-    /// For an attached container that the engine calls never started: whether its command may have run all the same.
+    /// Whether the command of an attached container may have run, although the engine calls it never started.
     pub async fn may_have_run(&self, container: &ContainerRecord, saw_outage: bool) -> Result<bool> {
         if self.kind == Kind::Docker {
             return self.has_restarted_under(container, saw_outage).await;
@@ -119,8 +120,8 @@ impl Engine {
         Ok(saw_outage || self.events_until(self.clock().await?).await?.len() < FULL_EVENT_BUFFER)
     }
 
-    /// For a running container whose attachment is gone. It opens the gate, in case the attachment broke too soon,
-    /// and leaves an event by which [`Engine::has_restarted_since`] knows this run of Docker.
+    /// Reconnects to a running container whose attachment is gone. It opens the gate, in case the attachment broke too
+    /// soon, and leaves an event by which [`Engine::has_restarted_since`] knows this run of Docker.
     pub async fn rejoin(&self, container: &ContainerRecord) -> Result<()> {
         let attached = match self.kind {
             Kind::Docker if container.is_gated => self.open_gate_again(&container.id).await,
@@ -131,8 +132,8 @@ impl Engine {
         attached.or_else(|error| if matches!(error.status(), Some(404 | 409)) { Ok(()) } else { Err(error) })
     }
 
-    /// For a container whose end the node did not watch. `saw_outage` says that the engine went away while the node
-    /// took the container to be running.
+    /// Tells why the exit code cannot be trusted, if so, for a container whose end the node did not watch. `saw_outage`
+    /// says that the engine went away while the node took the container to be running.
     pub async fn lost_exit(&self, id: &str, exit: &Exit, saw_outage: bool) -> Result<Option<LostExit>> {
         let lost = match self.kind {
             Kind::Docker => self.lost_to_docker(id, exit, saw_outage).await?,
@@ -145,7 +146,7 @@ impl Engine {
         Ok(lost)
     }
 
-    /// Only the machine that the node runs on can be asked.
+    /// Whether the machine has booted since the container ended. Only the machine that the node runs on can be asked.
     fn has_booted_since(&self, exit: &Exit) -> bool {
         let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
         let booted_at = since_epoch().saturating_sub(uptime);

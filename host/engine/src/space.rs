@@ -140,7 +140,7 @@ impl Engine {
         tokio::task::spawn_blocking(measure).await.unwrap_or_default()
     }
 
-    /// `None` if the helper cannot run, as on a disk that is quite full.
+    /// Measures through a helper container. Returns `None` if the helper cannot run, as on a disk that is quite full.
     async fn measure_in_helper(
         &self,
         job: &str,
@@ -171,7 +171,7 @@ impl Engine {
         Ok((text(&record, "/Id") == Some(id) && (name != id || tags == 0)).then_some(size))
     }
 
-    /// `false` if a container uses it.
+    /// Removes an image. Returns `false` if a container uses it.
     pub async fn remove_image(&self, name: &str) -> Result<bool> {
         match found(self.call(Method::DELETE, &format!("/images/{name}"), None).await) {
             Err(error) if error.status() == Some(409) => Ok(false),

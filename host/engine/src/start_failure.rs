@@ -19,7 +19,7 @@ pub enum StartFailure {
 }
 
 impl StartFailure {
-    /// `None` for a refusal that has no known cure.
+    /// Classifies an engine's refusal to start a container. Returns `None` for a refusal that has no known cure.
     pub fn of(error: &EngineError) -> Option<Self> {
         let EngineError::Refused { message, .. } = error else { return None };
         let message = message.to_lowercase();
@@ -42,7 +42,7 @@ impl StartFailure {
         })
     }
 
-    /// For a container that started and failed with `output` as its only words. An init, the gate or the runtime
+    /// Classifies the failure of a container that started and printed only `output`. An init, the gate or the runtime
     /// prints such a line when it cannot run the program.
     pub fn of_output(output: &str) -> Option<Self> {
         if let Some(message) = output.strip_prefix(protocol::MESSAGE_START) {
@@ -62,7 +62,7 @@ impl StartFailure {
         }
     }
 
-    /// What `docker run` and a shell exit with.
+    /// The exit code that `docker run` and a shell give for this failure.
     pub fn exit_code(self) -> Option<i32> {
         match self {
             Self::NoSuchProgram | Self::NotLoadable => Some(127),

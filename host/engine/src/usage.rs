@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::connect::{items, text};
 use crate::{Engine, Result};
 
-/// All in bytes, and but for memory counted from the container's start.
+/// A container's resource usage. Sizes are in bytes. CPU time, disk and network are totals since the container's start.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Usage {
     pub cpu: Duration,

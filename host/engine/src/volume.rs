@@ -6,11 +6,11 @@ use bollard::query_parameters::RemoveVolumeOptions;
 use crate::connect::{items, text};
 use crate::{Engine, JOB_LABEL, NODE_LABEL, Result, found};
 
-/// A volume may hold millions of them.
+/// How many times the usual timeout the removal of a volume gets, since a volume may hold millions of files.
 const SLOWER_FOR_FILES: u32 = 10;
 
 impl Engine {
-    /// One that exists already is no error.
+    /// Creates a job's volume. It is no error if the volume exists already.
     pub async fn create_volume(&self, name: &str, job: &str) -> Result<()> {
         let request =
             VolumeCreateRequest { name: Some(name.into()), labels: Some(self.labels(Some(job))), ..Default::default() };
@@ -27,7 +27,7 @@ impl Engine {
         Ok(own.filter_map(|volume| Some((text(volume, "/Name")?.into(), label(volume, JOB_LABEL)?.into()))).collect())
     }
 
-    /// One that is gone already is no error.
+    /// Removes a volume. It is no error if the volume is gone already.
     pub async fn remove_volume(&self, name: &str) -> Result<()> {
         let docker = self.docker.clone().with_timeout(self.docker.timeout().saturating_mul(SLOWER_FOR_FILES));
         let removed = docker.remove_volume(name, None::<RemoveVolumeOptions>).await;

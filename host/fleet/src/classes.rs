@@ -42,7 +42,7 @@ impl JobClass {
 }
 
 impl Fleet {
-    /// Gives the subject that the consumer takes its jobs from.
+    /// Creates the class's consumer if it is missing, and returns the subject that it takes its jobs from.
     pub(crate) async fn ensure_consumer(&self, name: &str, class: &JobClass) -> Result<String> {
         let subject = format!("{PREFIX}{name}");
         let config = pull::Config {

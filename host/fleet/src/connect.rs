@@ -104,7 +104,7 @@ impl Fleet {
         streams::open(&self.context, settings).await.is_ok()
     }
 
-    /// Once it has connected, it connects again by itself whenever it must.
+    /// Connects to a fleet's servers. Once connected, the client reconnects by itself whenever it must.
     pub async fn connect(url: &str, settings: &NatsSettings, store: Option<&Store>) -> Result<Self> {
         berth_net::install_tls_provider();
         let (servers, login) = parse_servers(url)?;

@@ -29,7 +29,7 @@ pub use self::queue::{Envelope, FleetTerms};
 pub use self::records::{FleetRecord, StopRequest};
 pub use self::wants::FleetNeeds;
 
-/// An error with the code `Unreachable` is worth another try. Any other would come again.
+/// The result of a fleet's call. An error with the code `Unreachable` is worth another try. Any other would come again.
 type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
 /// A connection to a fleet's servers.
@@ -42,7 +42,7 @@ pub struct Fleet {
     jobs: Stream,
     logs: Stream,
     nodes: Stream,
-    /// What the server has said since the last connection, to a client whose calls only time out.
+    /// The last error since the client connected. It is kept because a refused client's calls only time out.
     refusal: Arc<Mutex<Option<String>>>,
 }
 

@@ -18,12 +18,12 @@ pub(crate) const STATES: u32 = u32::MAX;
 const HEADER_BYTES: usize = 13;
 const PIECE_BYTES: usize = 256 << 10;
 
-/// A message: these fields in their order, little-endian. Sending one twice does no harm.
+/// A piece of an op's log. Its message holds these fields in order, little-endian. Sending one twice does no harm.
 pub(crate) struct Piece<'a> {
     pub op: u32,
-    /// In the op's file.
+    /// Where the piece starts in the op's log file.
     pub offset: u64,
-    /// A reader that lacks all before it can begin here.
+    /// Whether the piece starts a chunk, so that a reader that lacks all before it can begin here.
     pub starts_chunk: bool,
     pub bytes: &'a [u8],
 }
@@ -51,7 +51,7 @@ impl Fleet {
         for (position, bytes) in bytes.chunks(most).enumerate() {
             let piece = Piece { op, offset: start + (position * most) as u64, starts_chunk: position == 0, bytes };
             match async { self.context.publish(subject.to_owned(), piece.encode().into()).await?.await }.await {
-                // Such as a store that is full, which must not keep the result back.
+                // The server refused, as when its store is full. That must not keep the result back.
                 Err(refusal) if refusal.kind() == PublishErrorKind::Other => {
                     return Err(Diagnostic::new(Code::Invalid, refusal.to_string()));
                 }

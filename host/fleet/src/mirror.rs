@@ -16,7 +16,7 @@ use crate::Result;
 use crate::logs::{Piece, STATES, subject};
 use crate::{Fleet, FleetRecord, own_files};
 
-/// One by one, before a consumer is tried. A cluster may put that on a server that is down.
+/// How many pieces are read one by one before a consumer is tried. A cluster may put that on a server that is down.
 const FEW_PIECES: usize = 200;
 const BATCH: usize = 32;
 const MAX_BATCH_TIME: Duration = Duration::from_secs(30);
@@ -27,7 +27,7 @@ pub struct Mirror {
     pub home: Home,
     /// Where in each op's log its copy begins.
     starts: BTreeMap<u32, u64>,
-    /// In the stream.
+    /// The sequence number of the next message to read from the log stream.
     next: u64,
     _folder: tempfile::TempDir,
 }
@@ -38,7 +38,7 @@ impl Mirror {
         Ok(Self { fleet, record, home: Home::new(folder.path()), starts: BTreeMap::new(), next: 1, _folder: folder })
     }
 
-    /// The server no longer has the start of a log.
+    /// Whether the server has lost the start of a log.
     pub fn has_gaps(&self) -> bool {
         self.starts.values().any(|start| *start > 0)
     }

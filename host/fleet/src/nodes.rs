@@ -14,10 +14,10 @@ pub struct Member {
     pub version: String,
     pub is_draining: bool,
     pub slots: usize,
-    /// Jobs' ids.
+    /// The ids of the jobs that the node runs.
     pub running: Vec<String>,
     pub pools: Vec<String>,
-    /// Their names.
+    /// The names of the node's GPUs.
     pub gpus: Vec<String>,
     pub accepted: u64,
     pub failed: u64,

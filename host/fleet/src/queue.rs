@@ -40,7 +40,7 @@ pub struct Envelope {
     /// How many attempts may be lost.
     pub deliveries: u32,
     pub definition: Value,
-    /// From this a node makes the class's consumer again, if that was removed just as the job came.
+    /// The job's class. A node makes the class's consumer again from this, if that was removed just as the job came.
     #[serde(default)]
     pub(crate) class: Option<JobClass>,
 }
@@ -65,7 +65,7 @@ impl FleetTerms {
 }
 
 impl Fleet {
-    /// The server has stored the job when this returns.
+    /// Queues a job. The server has stored the job when this returns.
     pub async fn submit(&self, id: &JobId, job: &Job, order: FleetTerms, settings: &NatsSettings) -> Result<()> {
         if job.definition.logistics != Default::default() {
             let help = "submit it to one node's `berth serve`";
@@ -110,7 +110,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// Gets a message whenever there may be a job to take.
+    /// Subscribes to the message that comes whenever there may be a job to take.
     pub async fn news(&self) -> Result<async_nats::Subscriber> {
         self.client.subscribe(NEWS).await.map_err(|cause| self.trouble(cause))
     }
@@ -131,13 +131,14 @@ impl Fleet {
         pulled.map_err(|cause| self.trouble(cause))
     }
 
-    /// A store that was emptied counts from 1 again, and then a job's old place is another's.
+    /// Whether the queue's message at `place` is that of `job`. A store that was emptied counts from 1 again, and then
+    /// a job's old place is another's.
     pub async fn is_at(&self, place: u64, job: &str) -> Result<bool> {
         let message = if place == 0 { None } else { self.found(self.queue.get_raw_message(place).await)? };
         Ok(message.is_some_and(|it| it.headers.get(NATS_MESSAGE_ID).is_some_and(|id| id.as_str() == job)))
     }
 
-    /// `word` is one of JetStream's own, such as `+ACK`.
+    /// Acknowledges a job's message. `word` is one of JetStream's own, such as `+ACK`.
     pub async fn acknowledge(&self, reply: &str, word: &'static str) -> Result<()> {
         self.client.request(reply.to_owned(), word.into()).await.map(drop).map_err(|cause| self.trouble(cause))
     }

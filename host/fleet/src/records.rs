@@ -25,18 +25,18 @@ pub struct FleetRecord {
     /// Where the time of a job that has ended went on its node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<berth_job::timeline::TimelineSpan>,
-    /// The ops were too large for a message, and the whole of them is with the logs.
+    /// Whether the ops were too large for a message. Their full states are then with the logs.
     pub is_abridged: bool,
     /// The file or URL that it came from.
     pub source: String,
     pub pool: Option<String>,
-    /// The one that has it, or had it last.
+    /// The node that has the job, or had it last.
     pub node: Option<String>,
     /// Counts the times that a node has taken it.
     pub attempt: u32,
-    /// Attempts whose node fell silent, or could not start it.
+    /// How many attempts were lost because their node fell silent, or could not start the job.
     pub losses: u32,
-    /// Of its message in the queue.
+    /// The sequence number of the job's message in the queue.
     pub place: u64,
     /// Set once someone has asked the job's node to stop it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -53,7 +53,7 @@ pub struct StopRequest {
 }
 
 impl FleetRecord {
-    /// Ends it without a runner.
+    /// Ends the job without a runner.
     pub fn end(&mut self, cause: EarlyEnd) {
         self.flow.end_early(&mut self.ops, cause, now_ms());
     }
@@ -67,7 +67,7 @@ impl Fleet {
         }
     }
 
-    /// With its place in the stream, which is 0 if there is none.
+    /// Reads a job's record with its sequence number in the stream, which is 0 if there is no record.
     async fn versioned(&self, id: &str) -> Result<(u64, Option<FleetRecord>)> {
         let Some(message) = self.found(self.jobs.get_last_raw_message_by_subject(&format!("{PREFIX}{id}")).await)?
         else {

@@ -11,7 +11,7 @@ use berth_config::NatsSettings;
 const PRESENCE: Duration = Duration::from_secs(20);
 const MIN_LOG_BYTES: i64 = 1 << 20;
 
-/// The queue, the jobs, the logs and the nodes.
+/// Opens or creates the four streams: the queue, the jobs, the logs and the nodes.
 pub(crate) async fn open(context: &Context, settings: &NatsSettings) -> Result<[Stream; 4], CreateStreamError> {
     let config = |name: &str, subjects: &str, max_age, max_messages_per_subject| Config {
         name: name.into(),
@@ -32,7 +32,8 @@ pub(crate) async fn open(context: &Context, settings: &NatsSettings) -> Result<[
     ])
 }
 
-/// Logs must never fill the store, which would keep results out. A server tells its size only by refusing more.
+/// Opens or creates the log stream, with a size limit that leaves room in the store for results. A server tells its
+/// size only by refusing more, so the limit is halved until it fits.
 async fn open_logs(context: &Context, mut config: Config) -> Result<Stream, CreateStreamError> {
     let is_too_large = |error: &CreateStreamError| {
         let codes =

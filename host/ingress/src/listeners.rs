@@ -12,21 +12,21 @@ use tokio_util::task::TaskTracker;
 use crate::shares::{Seat, Shares};
 use crate::threads::Threads;
 
-/// On each port. More wait in the kernel's queue.
+/// The most connections on each port. More wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 10_000;
 const BACKLOG: u32 = 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
-/// Such as when the process is out of files, which trying again at once would not cure.
+/// The pause after a failed accept. Trying again at once would not cure a cause such as being out of files.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Default)]
 pub struct Listeners {
     pub(crate) closing: CancellationToken,
     pub(crate) tasks: TaskTracker,
-    /// Started by the first connection.
+    /// The threads that serve connections. The first connection starts them.
     threads: Arc<OnceLock<Threads>>,
-    /// With this, connections are served on the caller's runtime, and so many at most.
+    /// If set, the most connections on a port, which are then served on the caller's runtime.
     own_limit: Option<usize>,
 }
 
@@ -52,7 +52,8 @@ pub async fn dial(address: SocketAddr) -> io::Result<TcpStream> {
 }
 
 impl Listeners {
-    /// For connections that do the node's own work, which may block a thread.
+    /// Makes listeners that serve on the caller's runtime, for connections that do the node's own work and may block a
+    /// thread.
     pub fn on_this_runtime(max_connections: usize) -> Self {
         Self { own_limit: Some(max_connections), ..Self::default() }
     }

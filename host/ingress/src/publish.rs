@@ -9,7 +9,8 @@ use crate::listeners::{Connection, bind, dial};
 use berth_job::Diagnostic;
 
 impl Listeners {
-    /// Gives the address that it listens on. A connection is closed at once while `target` holds nothing.
+    /// Forwards `address` to `target`, and returns the address that it listens on. A connection is closed at once while
+    /// `target` holds nothing.
     pub fn publish(
         &self,
         address: SocketAddr,

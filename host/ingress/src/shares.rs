@@ -28,7 +28,7 @@ pub fn client_network(address: IpAddr) -> IpAddr {
 pub(crate) struct Shares {
     capacity: usize,
     counts: Mutex<Counts>,
-    /// Is told when a connection closes.
+    /// Notified when a connection closes.
     freed: Notify,
 }
 
@@ -38,7 +38,7 @@ struct Counts {
     open: usize,
     /// The connections that are not anonymous.
     claimed: usize,
-    /// By client and then by age, each with its start and the token that closes it.
+    /// The anonymous connections by client and then by age, each with its start and the token that closes it.
     anonymous: HashMap<IpAddr, BTreeMap<u64, (Instant, CancellationToken)>>,
     by_owner: HashMap<String, usize>,
     by_service: HashMap<String, usize>,

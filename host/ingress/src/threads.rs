@@ -30,7 +30,7 @@ impl Threads {
         Self { runtimes, turn: AtomicUsize::new(0), _ends_them: ended.drop_guard() }
     }
 
-    /// The caller's own runtime, if no thread could be started.
+    /// The runtime for the next connection, taken in turn. It is the caller's own if no thread could be started.
     pub fn next(&self) -> Handle {
         let turn = self.turn.fetch_add(1, Ordering::Relaxed) % self.runtimes.len().max(1);
         self.runtimes.get(turn).cloned().unwrap_or_else(Handle::current)

@@ -6,7 +6,7 @@ use tokio::time::{Instant, interval_at, timeout};
 use crate::auth::Share;
 use crate::error::OVER_SHARE;
 
-/// A reader that takes nothing for so long is dropped.
+/// How long a client may read nothing before its socket is dropped.
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -19,7 +19,7 @@ impl Closing {
         Self(1000, String::new())
     }
 
-    /// The cause may name the node's files, so only the log has it.
+    /// Logs `cause` and closes with a generic reason, since the cause may name the node's files.
     pub fn internal(cause: impl std::fmt::Display) -> Self {
         tracing::error!("cannot serve a socket: {cause}");
         Self::broken()

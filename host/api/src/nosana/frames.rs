@@ -1,4 +1,4 @@
-//! What happens in a job, in the words of each of Nosana's three sockets.
+//! Turns a job's events into the frames of each of Nosana's three sockets.
 
 use berth_job::history::{HistoryKind, Note};
 use berth_job::state::Stream;
@@ -14,7 +14,7 @@ pub(crate) enum Feed {
     Status,
 }
 
-/// Only `/flog` has these.
+/// Selects frames by group, op and type. Only `/flog` has a filter.
 #[derive(Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Filter {
@@ -29,12 +29,12 @@ pub(crate) struct Frames {
     pub filter: Filter,
     pub job: String,
     pub node: String,
-    /// The last frame's. Clients drop a frame whose time is not later.
+    /// The time of the last frame. Clients drop a frame whose time is not later.
     pub time: i64,
     pub count: u64,
 }
 
-/// The word of `/status`, and the sentence of the others.
+/// The wording of a note: the status word for `/status`, and the sentence for the other sockets.
 fn words(Note { op, what, detail, .. }: &Note, id: &str) -> (&'static str, String) {
     let with = |text: &str| format!("{text}{detail}");
     match what {
@@ -64,7 +64,7 @@ fn words(Note { op, what, detail, .. }: &Note, id: &str) -> (&'static str, Strin
 }
 
 impl Frames {
-    /// `ops` has each op's id and group.
+    /// The frames to send for `item`. `ops` has each op's id and group.
     pub fn of<'a>(
         &'a mut self,
         item: &'a FollowItem,

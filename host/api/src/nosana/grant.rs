@@ -8,7 +8,7 @@ const TITLE: &str = "Nosana Terminal Authorization v1";
 const AUDIENCE: &str = "nosana-web-terminal";
 const MAX_LIFE_MS: i64 = 300_000;
 
-/// Gives the op that the grant is limited to. The signature is the caller's to check.
+/// Checks a terminal grant, and returns the op that it is limited to, if any. The caller must check the signature.
 pub(crate) fn check<'a>(message: &'a str, job: &str, node: &str, now: i64) -> Result<Option<&'a str>, &'static str> {
     let mut lines = message.lines().map(str::trim).filter(|line| !line.is_empty());
     let mut fields = HashMap::new();

@@ -53,7 +53,7 @@ struct InfoStream {
 }
 
 impl InfoStream {
-    /// A frame up to its first op, and whether the job has ended.
+    /// The JSON of a frame up to its first op, and whether the job has ended.
     fn head(&self) -> io::Result<(String, bool)> {
         let mut flow = flow_of(&self.manager.node(), &self.job).map_err(|_| io::ErrorKind::NotFound)?;
         let has_ended = flow.end_time.is_some();
@@ -85,7 +85,7 @@ impl InfoStream {
         Ok(hasher.finish())
     }
 
-    /// Gives the frame's hash, or `None` if it was the last.
+    /// Sends the job's state as one frame. Returns the frame's hash, or `None` if it was the last.
     async fn send_frame(&mut self) -> io::Result<Option<u64>> {
         let mut hasher = DefaultHasher::new();
         let (head, has_ended) = self.head()?;

@@ -71,7 +71,7 @@ fn mistake(error: impl ToString) -> ApiError {
     ApiError::new(StatusCode::BAD_REQUEST, error)
 }
 
-/// `YYYY-MM-DDTHH:MM:SS[.f to .fff]Z`, in Unix milliseconds.
+/// Parses `YYYY-MM-DDTHH:MM:SS[.f to .fff]Z` into Unix milliseconds.
 pub(crate) fn parse_time(text: &str) -> Option<i64> {
     let time =
         humantime::parse_rfc3339(text).ok().filter(|_| text.ends_with('Z') && matches!(text.len(), 20 | 22..=24))?;

@@ -18,7 +18,7 @@ use super::node_info::{
 use crate::Shared;
 use crate::error::ApiResult;
 
-/// Unix milliseconds, as JavaScript writes them. `None` for a number that is no date.
+/// Formats Unix milliseconds as JavaScript writes a date. Returns `None` for a number that is no date.
 pub(crate) fn iso_time(milliseconds: i64) -> Option<String> {
     printable_time(milliseconds).map(|time| humantime::format_rfc3339_millis(time).to_string())
 }

@@ -1,4 +1,4 @@
-//! A WebSocket: its first frame says what it is for, and who asks.
+//! Serves a WebSocket, whose first frame says what it is for and who is asking.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,7 +35,7 @@ pub(crate) fn limited(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
 
 pub(crate) async fn attend(mut socket: WebSocket, manager: &Arc<JobManager>, share: &Share) {
     let Closing(code, mut reason) = serve(&mut socket, manager, share).await.unwrap_or_else(|closing| closing);
-    // A close frame holds no more.
+    // A close frame has no room for a longer reason.
     reason.truncate(reason.floor_char_boundary(120));
     let goodbye = async {
         socket.send(Message::Close(Some(CloseFrame { code, reason: reason.into() }))).await.ok();

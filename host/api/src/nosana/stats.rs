@@ -1,4 +1,4 @@
-//! What a job's ops use.
+//! The routes that report the resource usage of a job's ops.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::Shared;
 use crate::auth::Owned;
 use crate::error::{ApiError, ApiResult};
 
-/// Each takes a core and a few megabytes.
+/// Limits how many requests read stored samples at once, since each takes a core and a few megabytes.
 static READERS: Semaphore = Semaphore::const_new(2);
 
 #[derive(Deserialize, IntoParams)]

@@ -16,7 +16,7 @@ use crate::Shared;
 use crate::auth::{Owned, Stoppable};
 use crate::error::{ApiError, ApiResult};
 
-/// Beyond the grace that a container gets.
+/// How long to wait for a stop, beyond the grace period that a container gets.
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An order that has been taken.

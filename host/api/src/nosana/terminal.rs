@@ -33,7 +33,7 @@ enum Input {
     Resize { cols: u32, rows: u32 },
 }
 
-/// The op that the owner's grant opens.
+/// Checks the owner's signed grant, and returns the op to open if the grant or the request names one.
 fn granted<'a>(node: &Node, job: &str, asked: &'a Asked, share: &Share) -> Result<Option<&'a str>, Closing> {
     let owner = node.store.job(job).map_err(Closing::internal)?.and_then(|record| record.owner);
     let signature = BASE64_STANDARD.decode(&asked.signature).unwrap_or_default();
@@ -47,7 +47,7 @@ fn granted<'a>(node: &Node, job: &str, asked: &'a Asked, share: &Share) -> Resul
     }
 }
 
-/// `owners_share` is `None` for the operator, who needs no grant.
+/// Runs a shell over the socket. `owners_share` is `None` for the operator, who needs no grant.
 pub(crate) async fn serve(
     socket: &mut WebSocket,
     manager: &JobManager,

@@ -44,7 +44,7 @@ const HEADERS: [(&str, &str); 5] = [
 ];
 
 pub struct SignIns {
-    /// The API's, as a browser on this machine reaches it.
+    /// The API's URL, as a browser on this machine reaches it.
     url: String,
     codes: Mutex<VecDeque<(String, Instant)>>,
 }

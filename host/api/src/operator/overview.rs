@@ -123,7 +123,8 @@ pub(crate) async fn usage(
     Json(manager.usage_since(asked.since.unwrap_or(0)))
 }
 
-/// A task of its own, so that a client that hangs up leaves no container half made.
+/// Returns a doctor's report made at `time` or later, and runs the checks if there is none. They run in a task of their
+/// own, so a client that hangs up leaves no container half made.
 async fn report_since(manager: &JobManager, LastReport(last): LastReport, time: i64) -> ApiResult<Json<DoctorReply>> {
     let node = manager.node();
     let examine = async move {

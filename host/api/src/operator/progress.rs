@@ -14,7 +14,7 @@ use crate::Shared;
 use crate::auth::{Operator, Owned};
 use crate::error::{ApiError, ApiResult};
 
-/// The dashboard asks again and again, so results beyond this are left to `/jobs/{job}`.
+/// The most bytes of results in one reply. The dashboard polls this route, so the rest is left to `/jobs/{job}`.
 const MAX_RESULTS_BYTES: u64 = 4 << 20;
 
 fn load_results(home: &Home, job: &str, ops: &mut [OpState]) -> ApiResult<()> {

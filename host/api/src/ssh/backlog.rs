@@ -11,17 +11,17 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 const MAX_BYTES: usize = 16 << 20;
 const OPEN_WINDOW: u32 = 2 << 20;
-/// The least at which russh still asks for the next size.
+/// The window while input is backed up. It is the smallest at which russh still asks for the next size.
 const NARROW_WINDOW: u32 = 2;
 const BYTES_A_MESSAGE: usize = 64;
-/// Between messages through the narrow window, which would otherwise keep both ends busy.
+/// The pause between messages through the narrow window, which would otherwise keep both ends busy.
 const PAUSE: Duration = Duration::from_millis(2);
 
-/// Of one connection.
+/// Counts and limits the unconsumed input of one connection.
 #[derive(Clone)]
 pub(super) struct Backlog(Arc<Semaphore>);
 
-/// Of one channel.
+/// The queued input of one channel.
 pub(super) struct Inflow(mpsc::UnboundedReceiver<(ChannelMsg, OwnedSemaphorePermit)>);
 
 impl Backlog {
@@ -58,7 +58,7 @@ impl Backlog {
 }
 
 impl Inflow {
-    /// `None` once the channel is closed.
+    /// The channel's next message, or `None` once the channel is closed.
     pub async fn next(&mut self) -> Option<ChannelMsg> {
         self.0.recv().await.map(|(message, _)| message).filter(|message| !matches!(message, ChannelMsg::Close))
     }

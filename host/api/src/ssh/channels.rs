@@ -17,7 +17,7 @@ use super::target::SshTarget;
 use crate::shell;
 use berth_ingress::dial;
 
-/// What `ssh` itself exits with when it fails.
+/// The exit code to report when a process has none. `ssh` itself exits with this when it fails.
 const NO_EXIT_CODE: u32 = 255;
 const STANDARD_ERROR: u32 = 1;
 
@@ -29,7 +29,7 @@ pub(super) struct SshChannel {
 }
 
 impl SshChannel {
-    /// That of `op`, or else of the op that the client logged in to.
+    /// Finds the container of `op`, or else of the op that the client logged in to.
     async fn container(&self, op: Option<&str>) -> Result<(RunHandle, String), String> {
         let SshTarget { job, op: own } = &self.target;
         // A container's host name is `<job>-<position>`.

@@ -22,11 +22,11 @@ const MAX_CHANNELS: usize = 64;
 pub(super) struct SshSession {
     manager: Arc<JobManager>,
     seat: Arc<Seat>,
-    /// What the CONNECT request named.
+    /// The job and op that the CONNECT request named.
     by_host: Option<SshTarget>,
-    /// What the key opens, once it has been proved.
+    /// The job and op that the client may reach, once it has proved its key.
     opened: Option<SshTarget>,
-    /// Hears of the job that was opened.
+    /// Sends the id of the job that the client has logged in to.
     accepted: Option<oneshot::Sender<String>>,
     /// The connection's own session, set once that runs. It is the only way to tell a client why it is refused.
     pub session: Arc<OnceLock<Handle>>,
@@ -53,7 +53,7 @@ impl SshSession {
         }
     }
 
-    /// What the login names. One that names nothing is disconnected, with advice that `ssh` prints.
+    /// The job and op that the login names. A client that names none is disconnected, with advice that `ssh` prints.
     async fn named(&self, user: &str) -> Option<SshTarget> {
         let named = SshTarget::of_login(user, self.by_host.as_ref());
         if let Err(advice) = named {
@@ -68,7 +68,7 @@ impl SshSession {
         }
     }
 
-    /// What the login names and whose that is, if the job lists the key.
+    /// The login's target and the job's owner, if the job lists the key.
     async fn opened_by(&self, user: &str, key: &PublicKey) -> Option<(SshTarget, String)> {
         let target = self.named(user).await?;
         let store = &self.manager.node().store;
@@ -79,7 +79,7 @@ impl SshSession {
             .then(|| (SshTarget { job: record.flow.id, ..target }, record.owner.unwrap_or_default()))
     }
 
-    /// `None` if the connection has too many channels.
+    /// Makes a new channel. Returns `None` if the connection has too many.
     fn open_channel(&self) -> Option<SshChannel> {
         let place = self.places.clone().try_acquire_owned().ok()?;
         Some(SshChannel {

@@ -30,12 +30,13 @@ use berth_ingress::{Connection, bind};
 
 const MAX_CONNECTIONS: usize = 512;
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
-/// A proxy's client speaks at once. One that waits for the server to speak is an SSH client.
+/// How long to wait for a client's first bytes. A proxy's client speaks at once, so a silent one is an SSH client.
 const SILENCE_TIMEOUT: Duration = Duration::from_millis(500);
-/// From a job's end to that of its connections, for output and exit codes that are on their way.
+/// How long connections stay open after their job ends, so that output and exit codes on their way can arrive.
 const LAST_WORDS: Duration = Duration::from_secs(5);
 const MAX_HEAD_BYTES: u64 = 8192;
-/// The advice is in the status line, since `nc` and `socat` show nothing else of a reply.
+/// The reply to a CONNECT request that names no job. The advice is in the status line, since `nc` and `socat` show
+/// nothing else of a reply.
 const NO_JOB_NAMED: &str = "404 Name your job in the host, as in JOB-OP-ssh.DOMAIN\r\nContent-Length: 0";
 
 pub struct Gateway {
@@ -46,7 +47,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// `None` if it is turned off, or if its usual port is taken and no other is named.
+    /// Binds the gateway's port. Returns `None` if it is turned off, or its usual port is taken and no other is named.
     pub fn open(node: &Node) -> Result<Option<Self>, Diagnostic> {
         let named = node.config.serve.ssh;
         let Some(address) = named.unwrap_or(Some(ServeSettings::USUAL_SSH)) else { return Ok(None) };
@@ -77,7 +78,7 @@ impl Gateway {
         Ok(Some(Self { listener, config: Arc::new(config), address, fingerprint }))
     }
 
-    /// For as long as the process lives.
+    /// Serves SSH in the background for as long as the process lives.
     pub fn serve(self, manager: &Arc<JobManager>) {
         let Self { listener, config, .. } = self;
         let manager = manager.clone();

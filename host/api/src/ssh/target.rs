@@ -15,13 +15,14 @@ pub(super) struct SshTarget {
 }
 
 impl SshTarget {
-    /// `<job>` or `<job>-<op>`.
+    /// Parses `<job>` or `<job>-<op>`.
     pub fn parse(text: &str) -> Option<Self> {
         let (job, op) = text.split_once('-').map_or((text, None), |(job, op)| (job, Some(op.into())));
         JobId::is_valid(job).then(|| Self { job: job.into(), op })
     }
 
-    /// What a login names by its user and by the host of its CONNECT request. The error tells the client how to.
+    /// The target that a login names by its user and by the host of its CONNECT request. The error tells the client how
+    /// to name one.
     pub fn of_login(user: &str, by_host: Option<&Self>) -> Result<Self, &'static str> {
         let by_user = user.strip_prefix(USER).and_then(|rest| Self::parse(rest.strip_prefix('-')?));
         match (by_user, by_host) {

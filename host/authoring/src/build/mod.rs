@@ -35,7 +35,7 @@ struct Tool {
 }
 
 impl Tool {
-    /// The project's own copy in `local`, else the one on `PATH`.
+    /// Finds a tool: the project's own copy in `local`, or else the one on `PATH`.
     fn find(project: &Project, name: &'static str, local: &str, how_to_get: &str) -> Self {
         let own = Some(project.folder.join(local).join(name)).filter(|path| path.is_file());
         Self::at(project, name, own.unwrap_or(PathBuf::from(name)), how_to_get)
@@ -52,7 +52,7 @@ impl Tool {
         self.read().map(drop)
     }
 
-    /// Its standard output.
+    /// Runs the tool, and returns its standard output.
     fn read(&mut self) -> Result<String> {
         let name = self.name;
         match self.command.output() {

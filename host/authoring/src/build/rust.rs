@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::Tool;
 use crate::{Project, Result, write_file};
 
-/// The first gives a component. The second gives a core module, which is wrapped here.
+/// The targets that a plugin can be built for. The first gives a component. The second gives a core module, which is
+/// wrapped here.
 const TARGETS: [&str; 2] = ["wasm32-wasip2", "wasm32-unknown-unknown"];
 const HOW_TO_GET: &str = "install Rust from https://rustup.rs, and run `rustup target add wasm32-wasip2`";
 

@@ -49,7 +49,7 @@ pub struct Case {
     pub global: Map<String, Value>,
     #[serde(default)]
     pub(super) unresolved: Vec<String>,
-    /// For `from-short-form`.
+    /// The text that a `from-short-form` call is given.
     #[serde(default)]
     pub(super) text: String,
     #[serde(default)]
@@ -122,7 +122,7 @@ impl Message {
     }
 }
 
-/// A table, or JSON as text, which can hold `null`.
+/// Deserializes an object from a TOML table, or from JSON as text, which can hold `null`.
 fn object<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Map<String, Value>, D::Error> {
     match Value::deserialize(deserializer)? {
         Value::Object(object) => Ok(object),
@@ -165,7 +165,7 @@ impl Case {
         Ok(Self { name: name.into(), ..case })
     }
 
-    /// The type that it is about.
+    /// The kind and name of the plugin's type that the case tests.
     pub fn subject(&self, manifest: &Manifest) -> Result<(Kind, String), String> {
         let fitting = manifest.provides.iter().filter(|(kind, _)| match self.call {
             Call::Check => *kind != Kind::Provider,
@@ -184,7 +184,8 @@ impl Case {
         })
     }
 
-    /// Without `grants`, the plugin has what its manifest asks for, as after `berth plugin add`.
+    /// The plugin's configuration for this case. Without `grants`, the plugin has what its manifest asks for, as after
+    /// `berth plugin add`.
     pub(super) fn config(&self, manifest: &Manifest) -> Result<PluginConfig, String> {
         let known: Vec<&String> = manifest.settings.iter().map(|(name, _)| name).collect();
         if let Some(unknown) = self.settings.keys().find(|name| !known.contains(name)) {

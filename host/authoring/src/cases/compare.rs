@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use similar::{ChangeTag, TextDiff};
 
 const ANY: &str = "{{any}}";
-/// A case cannot pass by saying nothing of these.
+/// The keys that are compared even if the case leaves them out, so that it cannot pass by not mentioning them.
 const ALWAYS_COMPARED: [&str; 2] = ["error", "problems"];
 
 fn text_matches(pattern: &str, text: &str) -> bool {
@@ -17,7 +17,7 @@ fn text_matches(pattern: &str, text: &str) -> bool {
     inner.and_then(|inner| middle.split(ANY).try_fold(inner, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }
 
-/// `actual`, less what `expected` does not speak of, and in its words wherever the two agree.
+/// Returns `actual` without the keys that `expected` leaves out, and spelt as in `expected` wherever the two agree.
 fn seen_through(expected: &Value, actual: &Value) -> Value {
     match (expected, actual) {
         (Value::Object(expected), Value::Object(actual)) => {
@@ -38,7 +38,7 @@ fn seen_through(expected: &Value, actual: &Value) -> Value {
     }
 }
 
-/// A line for each value.
+/// Appends a `path = value` line to `lines` for each value inside `value`.
 fn flatten(path: &str, value: &Value, lines: &mut String) {
     match value {
         Value::Object(object) if !object.is_empty() || path.is_empty() => {

@@ -14,7 +14,7 @@ use super::perform::perform;
 use super::script::Script;
 use super::shapes::CRASH;
 
-/// For each check, so that a plugin with many cases is still tested in seconds.
+/// The most trials that one check runs, so that a plugin with many cases is still tested in seconds.
 const MAX_TRIALS: usize = 1200;
 const CLIMBING: [&str; 3] = ["../up", "/etc/passwd", "a/../../up"];
 
@@ -78,7 +78,8 @@ async fn manifest_faults(plugin: &Arc<Plugin>) -> Vec<String> {
     faults
 }
 
-/// For each type an empty input, and each different input of the cases, with the call that goes furthest.
+/// The cases that trials start from: an empty input for each type, and each distinct input of `cases`. Each gets the
+/// call that runs the most of the plugin.
 fn seeds(plugin: &Plugin, cases: &[Case]) -> Vec<Case> {
     let empty =
         plugin.manifest.provides.iter().map(|(_, name)| Case { type_name: Some(name.clone()), ..Case::default() });
@@ -116,7 +117,7 @@ fn places(value: &Value, at: &str) -> Vec<String> {
     children.into_iter().flat_map(|(at, child)| [places(child, &at), vec![at]].concat()).collect()
 }
 
-/// The seed with each of its values in turn replaced by `value`, and that value's place.
+/// Copies of `seed`, each with one input value replaced by `value`, and the pointer of that value.
 fn with_each(seed: &Case, value: &Value) -> Vec<(Case, String)> {
     let input = Value::from(seed.input.clone());
     let replace = |at: String| {
@@ -144,7 +145,7 @@ pub(super) fn spoilt(seeds: &[Case], values: &[Value]) -> Vec<Trial> {
         .collect()
 }
 
-/// As while a job is validated, when a literal stands for any value.
+/// Trials in which one input value is an unresolved literal, as it may be while a job is validated.
 fn unresolved(seeds: &[Case]) -> Vec<Trial> {
     let changed = seeds.iter().flat_map(|seed| with_each(seed, &json!("%%ops.other.results.value%%")));
     changed.map(|(case, at)| (Case { call: Call::Check, unresolved: vec![at], ..case }, Message::default())).collect()
@@ -169,7 +170,7 @@ pub(super) fn failing_replies() -> Vec<Message> {
     garbled.into_iter().chain(refusals).map(reply).chain([Message::failure("connection refused")]).collect()
 }
 
-/// Each seed, with the host going wrong at each of its calls.
+/// Trials in which the host fails at each call of each seed in turn.
 pub(super) fn bad_replies(plugin: &Plugin, seeds: &[Case]) -> Vec<Trial> {
     let replies = failing_replies();
     let refusals = Vec::from_iter(replies.iter().filter(|reply| reply.status >= Some(400)).cloned());
@@ -218,7 +219,7 @@ pub(super) fn crash(outcome: &Value) -> Option<String> {
     Some(error.get("message").and_then(Value::as_str).unwrap_or(CRASH).into())
 }
 
-/// An operation whose `check` passed asked for a container that the host refuses.
+/// The error message, if an operation whose `check` passed asked for a container that the host refuses.
 fn refusal(plugin: &Plugin, outcome: &Value) -> Option<String> {
     let message = outcome.pointer("/error/message")?.as_str()?;
     let deed = message.strip_prefix(&format!("plugin `{}` {} ", plugin.manifest.name, plugin.manifest.version))?;

@@ -93,7 +93,7 @@ fn check_step(number: usize, step: &Step) -> Result<(), (String, String)> {
     check(&format!("the `reply` {place}"), &reply, &format!("error {replied}"))
 }
 
-/// Gives the mistake and its fix.
+/// Checks the keys of a case. The error holds the mistake and its fix.
 pub(super) fn check_case(case: &Case) -> Result<(), (String, String)> {
     // Any call may end at its check.
     let known = format!("error problems {}", of_outcome(case.call));

@@ -66,7 +66,7 @@ pub async fn run(plugin: &Arc<Plugin>, case: &Case) -> Verdict {
         Ok(outcome) => outcome,
         Err(mistake) => return Verdict::new(&case.name, vec![mistake], Vec::new()),
     };
-    // After a wrong call, all that follows is only its echo.
+    // After a wrong call, every later failure is only a result of it.
     let failures = script.wrong_call().map_or_else(
         || {
             let difference = compare::outcome(expected, &outcome).map(|diff| format!("the outcome differs:\n{diff}"));

@@ -13,13 +13,13 @@ use super::shapes::{self, joined};
 
 const MAX_PAGES: usize = 1000;
 
-/// The error is a mistake in the case.
+/// Makes the case's call with `script` as the host, and returns the outcome. An error means a mistake in the case.
 pub(super) async fn perform(plugin: &Plugin, case: &Case, script: &Script) -> Result<Value, String> {
     let plugin = plugin.with(case.config(&plugin.manifest)?, Arc::new(script.clone()));
     perform_with(&plugin, case, script, Box::new(script.clone())).await
 }
 
-/// `script` plays the job, if the call needs one.
+/// Makes the case's call on a plugin that is already configured. `script` plays the job, if the call needs one.
 pub(super) async fn perform_with(
     plugin: &Arc<Plugin>,
     case: &Case,
@@ -38,7 +38,7 @@ pub(super) async fn perform_with(
     Ok(outcome.unwrap_or_else(|failure| shapes::failure(&failure)))
 }
 
-/// A node goes no further than a check that finds an error.
+/// Whether the case ends at its check. A node goes no further than a check that finds an error.
 fn ends_here(case: &Case, problems: &[Problem]) -> bool {
     case.call == Call::Check || problems.iter().any(Problem::is_error)
 }

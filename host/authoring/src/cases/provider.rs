@@ -18,7 +18,8 @@ fn parse<T: DeserializeOwned>(input: Map<String, Value>) -> Result<T, String> {
     serde_json::from_value(input.into()).map_err(|cause| format!("`input`: {cause}"))
 }
 
-/// The input of `offers` is a query. That of any other call is an order, with the machine's `id` beside it.
+/// Parses a case's input. The input of `offers` is a query. That of any other call is an order, with the machine's `id`
+/// beside it.
 fn input(case: &Case) -> Result<(Handle, Order), String> {
     let input = case.input.clone();
     let order = match case.call {

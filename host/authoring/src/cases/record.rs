@@ -24,7 +24,7 @@ const MAX_LINE_WIDTH: usize = 100;
 
 pub struct Recording {
     pub case: Case,
-    /// Under the case's settings and grants, and with the real world behind it.
+    /// The plugin, with the case's settings and grants, and with the real host behind it.
     pub plugin: Arc<Plugin>,
     path: PathBuf,
     tap: Tap,
@@ -132,14 +132,14 @@ fn scrubbed(message: &Message, scrubber: &Scrubber) -> Message {
     let Message { body, body_base64, .. } = Message::of_bytes(&scrubber.bytes(&message.bytes()));
     let mut headers = message.headers.clone();
     headers.values_mut().for_each(|value| *value = scrubber.text(value));
-    // Without a body it is the file's size. With one, scrubbing may have made it untrue.
+    // Without a body, `content-length` is the file's size. With one, scrubbing may have made it untrue.
     if message.body != body {
         headers.remove("content-length");
     }
     Message { headers, body, body_base64, error: message.error.as_ref().map(|it| scrubber.text(it)), ..message.clone() }
 }
 
-/// Without what is empty, and with a body in one form only. TOML has no `null` to write.
+/// Prepares a value for TOML, which has no `null`: drops what is empty, and keeps a body in one form only.
 pub(super) fn tidy(value: &Value) -> Value {
     match value {
         Value::Object(object) => {
@@ -163,7 +163,7 @@ fn entries(prefix: &str, object: &Value) -> String {
     object.as_object().into_iter().flatten().map(line).collect()
 }
 
-/// On one line if it fits.
+/// Formats `key = value` as TOML, on one line if it fits.
 fn entry(key: &str, value: &Value) -> String {
     let line = format!("{key} = {}\n", inline(value));
     match value {

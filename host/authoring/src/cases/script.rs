@@ -16,9 +16,9 @@ use super::case::{Case, Message, Step};
 use super::compare;
 use super::shapes::{self, joined};
 
-/// 2026-01-01, for a case that sets no clock.
+/// The time for a case that sets no clock: 2026-01-01.
 const USUAL_TIME: Duration = Duration::from_secs(1_767_225_600);
-/// A lenient script then fails every call, which ends a plugin that asks until it likes the answer.
+/// The most calls that a lenient script answers. It fails the rest, which stops a plugin that retries for ever.
 const MAX_CALLS: usize = 1000;
 
 #[derive(Clone)]
@@ -40,7 +40,7 @@ struct State {
 }
 
 impl Script {
-    /// Answers nothing, for loading a plugin.
+    /// A script that answers no call, for loading a plugin.
     pub fn empty() -> Self {
         Self::strict(&Case::default())
     }
@@ -52,7 +52,7 @@ impl Script {
         Self(Arc::new(Mutex::new(State { steps, secrets, clock, seed: case.seed, ..State::default() })))
     }
 
-    /// Gives the case's replies in their order, whatever is asked, and then `fallback`.
+    /// A script that gives the case's replies in their order, whatever is asked, and then `fallback`.
     pub(super) fn lenient(case: &Case, fallback: Message) -> Self {
         let script = Self::strict(case);
         script.state().fallback = Some(fallback);

@@ -8,7 +8,7 @@ use serde_json::Value;
 /// A key, header, query parameter or XML element with one of these in its name holds a secret.
 const TELLING: &str =
     r"token|secret|passw|signature|credential|auth\b|authorization|cookie|session|jwt|(?:api|access|private)[-_]?key";
-/// A shorter value that only looks like a secret would be replaced inside other words.
+/// The shortest value that is hidden for only looking like a secret. A shorter one would match inside other words.
 const MIN_BYTES: usize = 6;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -20,7 +20,7 @@ pub(super) struct Scrubber {
     found: usize,
 }
 
-/// One such as `token_url` must still be granted.
+/// Whether `text` is a URL. A value such as `token_url` is not hidden, since it must still match a grant.
 fn is_address(text: &str) -> bool {
     text.starts_with("http://") || text.starts_with("https://")
 }
@@ -59,7 +59,7 @@ impl Scrubber {
 
     fn suspect(&mut self, value: &str) {
         let is_known = self.pairs.iter().any(|(secret, stand_in)| secret == value || stand_in == value);
-        // `token_type` is `Bearer`.
+        // `Bearer` is the usual value of `token_type`, and is no secret.
         if value.len() >= MIN_BYTES && !is_known && !value.eq_ignore_ascii_case("bearer") {
             self.found += 1;
             self.hide(value, &format!("redacted-{}", self.found));
@@ -110,7 +110,7 @@ impl Scrubber {
         }
     }
 
-    /// In one pass, so that a stand-in is not taken for a secret.
+    /// Replaces each secret with its stand-in. It takes one pass, so that a stand-in is not taken for a secret.
     pub fn bytes(&self, mut rest: &[u8]) -> Vec<u8> {
         let mut clean = Vec::with_capacity(rest.len());
         while let Some((first, others)) = rest.split_first() {

@@ -30,7 +30,7 @@ pub(super) fn as_text(bytes: &[u8]) -> Option<&str> {
     str::from_utf8(bytes).ok().filter(|text| !text.contains(|c: char| c.is_control() && !c.is_ascii_whitespace()))
 }
 
-/// In each form that a case may write it.
+/// Describes a body in each form that a case may write it in.
 pub(super) fn body(bytes: &[u8]) -> Value {
     let json = serde_json::from_slice::<Value>(bytes).ok().filter(|json| json.is_object() || json.is_array());
     match as_text(bytes) {
@@ -40,7 +40,7 @@ pub(super) fn body(bytes: &[u8]) -> Value {
     }
 }
 
-/// Names are in lower case, and the values of a repeated one are joined.
+/// Turns headers into an object. Names are in lower case, and the values of a repeated header are joined.
 pub(super) fn headers<'a>(list: impl IntoIterator<Item = &'a (String, String)>) -> Map<String, Value> {
     let mut headers = Map::new();
     for (name, value) in list {

@@ -14,16 +14,16 @@ use parking_lot::{Mutex, MutexGuard};
 use super::case::{Case, Message};
 use super::shapes;
 
-/// They say nothing of the reply, and differ each time.
+/// The headers that are not recorded, since they say nothing of the reply and differ each time.
 const NOISE: [&str; 5] = ["connection", "date", "keep-alive", "server", "transfer-encoding"];
 
 #[derive(Default)]
 pub(super) struct Notes {
     /// The name of each call, and its answer.
     pub answers: Vec<(&'static str, Message)>,
-    /// Those that the plugin sent, which a server may echo.
+    /// The headers that the plugin sent, which a server may echo.
     pub sent_headers: Vec<(String, String)>,
-    /// The real values, by name.
+    /// The real values of the secrets, by name.
     pub secrets: BTreeMap<String, String>,
 }
 
@@ -97,7 +97,7 @@ impl HostServices for Tap {
         outcome.map(|(it, body)| Response::new(it.url().clone(), it.status(), it.headers().clone(), body))
     }
 
-    /// Only those that the case names, so that recording a stranger's plugin hands it nothing by surprise.
+    /// Reads a secret only if the case names it, so that recording a stranger's plugin hands it nothing by surprise.
     fn secret(&self, name: &str) -> Result<Option<String>, String> {
         if !self.case.secrets.contains_key(name) {
             return Ok(None);

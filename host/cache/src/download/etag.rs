@@ -10,12 +10,13 @@ pub(super) enum Version {
     Incomparable,
 }
 
-/// Without its quotes, and the mark of a weak one.
+/// Strips an ETag's quotes, and the `W/` of a weak one.
 pub(super) fn bare(etag: &str) -> &str {
     etag.trim_start_matches("W/").trim_matches('"')
 }
 
-/// S3 and its like write 32 hex digits, and then the number of parts if there were several.
+/// Whether an ETag has the form that S3 and its like use: 32 hex digits, then the number of parts if there were
+/// several.
 fn has_s3_form(tag: &str) -> bool {
     let (hash, parts) = tag.split_once('-').unwrap_or((tag, "1"));
     crate::digest::is_hex(hash, 32) && parts.parse::<u32>().is_ok()

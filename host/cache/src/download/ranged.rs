@@ -22,7 +22,7 @@ use crate::{FetchError, Result};
 const MIN_RANGE: u64 = 4 << 20;
 const MAX_RANGE: u64 = 16 << 20;
 const HASH_STEP: u64 = 256 << 10;
-/// A connection is given up if, over this long, it has a quarter of the usual rate.
+/// The time over which a connection's rate is measured. One with under a quarter of the usual rate is given up.
 const CRAWL_WINDOW: Duration = Duration::from_secs(2);
 
 pub(super) struct Ranges {
@@ -31,7 +31,7 @@ pub(super) struct Ranges {
     /// The next byte of each unfinished range, by that range's end.
     pub missing: Mutex<BTreeMap<u64, u64>>,
     grew: Notify,
-    /// Of one connection, in bytes a second.
+    /// The usual rate of one connection, in bytes a second.
     usual_rate: AtomicU64,
 }
 
@@ -43,7 +43,7 @@ struct WorkLock {
 }
 
 impl Download {
-    /// `None` if the server cannot do that.
+    /// Downloads the file in parallel ranges. Returns `None` if the server cannot serve them.
     pub(super) async fn in_ranges(self: &Arc<Self>, size: u64) -> Result<Option<Blob>> {
         let gaps = self.resume(size)?;
         self.count(size - gaps.iter().map(|gap| gap.end - gap.start).sum::<u64>());
@@ -86,7 +86,7 @@ impl Ranges {
             self.missing.lock().keys().map(|end| (*end, WorkLock::default())).collect();
         let mut connections = usize::from(download.requester.cache.settings.connections.get());
         let mut renewals = Tries::default();
-        // Even if nothing is missing: these bytes may have been fetched with someone else's credentials.
+        // Ask even if nothing is missing: these bytes may have been fetched with someone else's credentials.
         let (mut location, mut whole) = self.locate(&mut renewals).await?;
         loop {
             while tasks.len() < connections
@@ -106,7 +106,7 @@ impl Ranges {
             match outcome {
                 Ok(()) if self.position(end) == end => continue,
                 Ok(()) => {}
-                // The first to find it expired renews it for all.
+                // The first range to find the signed URL expired renews it for all.
                 Err(error) if error.hint == Hint::Expired => {
                     if Arc::ptr_eq(&used, &location) {
                         tokio::time::sleep(renewals.after(error, download.counted.load(Relaxed))?).await;
@@ -137,7 +137,8 @@ impl Ranges {
         self.missing.lock().get(&end).copied().unwrap_or(end)
     }
 
-    /// Ends early, and without an error, to give the rest of a crawling range to a fresh connection.
+    /// Downloads the range that ends at `end`. If it is very slow, this returns early with no error, so that a fresh
+    /// connection gets the rest.
     async fn fetch(&self, end: u64, wait: Duration, location: &Location, whole: Option<Reply>) -> Result<()> {
         let requester = &self.download.requester;
         let start = self.position(end);
@@ -164,7 +165,7 @@ impl Ranges {
                 let rate = per_second(position - window.1, window.0.elapsed());
                 let usual = self.usual_rate.load(Relaxed);
                 if rate < usual / 4 {
-                    // If it is the whole line that has slowed, this soon stops.
+                    // Lower the usual rate, so that connections soon stop being given up if the whole line has slowed.
                     self.usual_rate.store(usual / 2, Relaxed);
                     return Ok(());
                 }
@@ -184,7 +185,7 @@ impl Ranges {
         }
     }
 
-    /// Reads back what was just written, which is still in memory.
+    /// Hashes the file as it grows, by reading back what was just written and is still in memory.
     async fn hash(&self) -> Result<Blob> {
         let mut hasher = Hasher::new(self.download.requester.remote.digest.as_ref(), Some(self.size));
         while hasher.bytes < self.size {
@@ -194,7 +195,7 @@ impl Ranges {
             } else if self.size <= HASH_STEP {
                 hasher = self.download.hash_up_to(whole_up_to, hasher)?;
             } else {
-                // As one task among the connections it would fall behind, and finish alone long after them.
+                // Hash on a thread: as one task among the connections it would fall behind, and finish long after them.
                 let download = self.download.clone();
                 let end = whole_up_to.min(hasher.bytes + MAX_RANGE);
                 hasher = tokio::task::spawn_blocking(move || download.hash_up_to(end, hasher)).await??;

@@ -28,9 +28,9 @@ pub(super) struct Reply {
 
 /// Where a file's ranges are asked for.
 pub(super) enum Location {
-    /// At its own URL, each authorized afresh.
+    /// The file's own URL, where each request is authorized afresh.
     Stable,
-    /// Where that redirected to, which will stop working in time.
+    /// The signed URL that the file's own redirected to, which will expire.
     Signed(Box<Request>),
 }
 
@@ -66,7 +66,7 @@ fn no_ranges() -> FetchError {
     FetchError { hint: Hint::NoRanges, ..FetchError::refused("the server gives no ranges of the listed version") }
 }
 
-/// What a server answers that cannot take a range or its condition, whether or not the file has changed.
+/// Whether `status` may mean that the server cannot take a range or its condition, even for an unchanged file.
 fn refuses_range(status: StatusCode) -> bool {
     matches!(status.as_u16(), 405 | 412 | 416 | 501)
 }
@@ -88,7 +88,7 @@ impl RangeRequester {
             .await
     }
 
-    /// Gives the last reply, and the request that got it if that left the file's own origin.
+    /// Sends a request and follows redirects. Returns the last reply, and its request if it left the file's origin.
     async fn send(
         &self,
         location: &Location,
@@ -158,7 +158,8 @@ impl RangeRequester {
         FetchError { status: Some(status.as_u16()), ..error }
     }
 
-    /// With a digest, that decides: a CDN's ETag is its own.
+    /// Compares the reply's ETag with the listed one. A file with a digest is judged by that, since a CDN's ETags are
+    /// its own.
     pub(super) fn version_of(&self, reply: &Reply) -> Version {
         let listed = self.remote.etag.as_deref().filter(|_| self.remote.digest.is_none());
         match etag::compare(listed, reply.response.header("etag")) {
@@ -171,13 +172,13 @@ impl RangeRequester {
         if self.version_of(reply) == Version::Other { Err(changed()) } else { Ok(()) }
     }
 
-    /// For a reply that is to be joined with others.
+    /// Checks the version of a reply that is to be joined with others. An incomparable ETag rules ranges out.
     fn check_pinned(&self, reply: &Reply) -> Result<()> {
         self.check_version(reply)?;
         if self.version_of(reply) == Version::Incomparable { Err(no_ranges()) } else { Ok(()) }
     }
 
-    /// For a reply that is the whole file.
+    /// Checks that a reply with the whole file has the listed length.
     pub(super) fn check_length(&self, reply: &Reply) -> Result<()> {
         match self.remote.size.zip(reply.length()) {
             Some((listed, served)) if listed != served => {
@@ -195,7 +196,8 @@ impl RangeRequester {
         self.check_version(&reply).map(|()| reply)
     }
 
-    /// Asks with no range, since a URL got with one may be signed for that range alone. The reply is the whole file.
+    /// Finds where to request the file's ranges. Asks with no range, since a URL got with one may be signed for that
+    /// range alone. The reply is the whole file.
     pub(super) async fn locate(&self) -> Result<(Location, Option<Reply>)> {
         let (reply, elsewhere) = self.send(&Location::Stable, None, Encoding::Identity).await?;
         let reply = match reply.response.status() {

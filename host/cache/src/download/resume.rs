@@ -16,12 +16,12 @@ use super::Download;
 use super::ranged::Ranges;
 use crate::{FetchError, Result};
 
-/// Syncing as the bytes come also leaves little to wait for at the end.
+/// How often a partial file is synced and recorded. Syncing as bytes come also leaves little to wait for at the end.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 struct State {
-    /// Ties the record to one file.
+    /// The partial file's inode, which ties the record to that one file.
     inode: u64,
     gaps: Vec<Range<u64>>,
 }
@@ -82,7 +82,7 @@ impl Ranges {
         save().map_err(FetchError::io(&download.path))
     }
 
-    /// Ends when `done` does, with no checkpoint still under way.
+    /// Writes checkpoints until `done` is cancelled, and returns with none still under way.
     pub(super) async fn keep_checkpointing(self: &Arc<Self>, done: &CancellationToken) -> Result<()> {
         while self.download.is_resumable
             && done.run_until_cancelled(tokio::time::sleep(CHECKPOINT_INTERVAL)).await.is_some()

@@ -15,7 +15,7 @@ use crate::digest::Hasher;
 use crate::error::Hint;
 use crate::{FetchError, FetchErrorKind, Result};
 
-/// A file of unknown size asks for room this often.
+/// How many bytes a file of unknown size grows between checks for disk space.
 const ROOM_STEP_BYTES: u64 = 16 << 20;
 /// Gzip can grow a thousand times, so it is unpacked in pieces of this size.
 const PACKED_PIECE_BYTES: usize = 4 << 10;
@@ -54,7 +54,7 @@ impl Download {
         }
     }
 
-    /// For a file that came with another size than was listed. `mismatch` stands unless some form explains it.
+    /// Tries each other [`Form`] for a file whose size was not the listed one. Returns `mismatch` if none fits.
     pub(super) async fn in_another_form(&self, mismatch: FetchError) -> Result<Blob> {
         let forms: &[Form] = if self.is_size_binding() { &[Form::Gzip] } else { &[Form::Gzip, Form::Longer] };
         for form in forms {
@@ -75,7 +75,7 @@ impl Download {
         Hasher::new(self.requester.remote.digest.as_ref(), self.requester.remote.size)
     }
 
-    /// Adds to the file's end. Beyond the listed size no room was found for it, so the floor is watched here.
+    /// Appends to the file. No space was set aside beyond the listed size, so from there on this checks the free space.
     fn append(&self, bytes: &[u8], hasher: &mut Hasher) -> Result<()> {
         let start = hasher.bytes;
         let end = start + bytes.len() as u64;
@@ -104,7 +104,7 @@ impl Download {
         Err(if reply.marks_its_end() { short } else { FetchError { kind: FetchErrorKind::Down, ..short } })
     }
 
-    /// Unpacks here and not at the server, so that the listed size and gzip's own checksum can both be checked.
+    /// Downloads the file as gzip and unpacks it here, so that the listed size and gzip's checksum can both be checked.
     async fn stream_gzip(&self) -> Result<Blob> {
         let unexplained = || other_size("gzip does not explain its size");
         let listed = self.requester.remote.size.ok_or_else(unexplained)?;
@@ -155,7 +155,8 @@ impl Download {
         if hasher.bytes >= listed { hasher.finish() } else { Err(unexplained()) }
     }
 
-    /// With no size to go by, the server must vouch for both the version and the end.
+    /// Whether the reply may be longer than listed. With no size to go by, the server must vouch for the version and
+    /// the end.
     fn can_be_longer(&self, reply: &Reply, listed: u64) -> bool {
         self.requester.version_of(reply) == Version::Same
             && reply.marks_its_end()

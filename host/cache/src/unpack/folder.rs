@@ -16,7 +16,7 @@ struct PlainFolder<'a> {
     root: &'a Path,
     limits: &'a UnpackLimits,
     paths: PathSet,
-    /// One entry can bring many folders with it, so they have a count of their own.
+    /// How many folders were made. One entry can bring many folders with it, so they have a count of their own.
     folders: usize,
 }
 
@@ -45,7 +45,7 @@ pub fn unpack_to_folder(archive: &Path, staging: &Path, to: &Path, limits: &Unpa
     Ok(())
 }
 
-/// Names the entry and not its place, since the message leaves this machine.
+/// The error for a failed write. It names the entry and not its path on disk, since the message leaves this machine.
 fn unwritable(path: &str) -> impl Fn(io::Error) -> FetchError {
     move |cause| FetchError::refused(format!("cannot write {}: {cause}", quote_path(path)))
 }
@@ -66,7 +66,7 @@ impl Destination for PlainFolder<'_> {
         self.make_folders(&new)
     }
 
-    /// A later file of the same name takes the place of the earlier, as it does with `tar -x`.
+    /// Writes a file. A later file of the same name takes the place of the earlier, as it does with `tar -x`.
     fn add_file(&mut self, path: &str, is_program: bool, content: &mut dyn Read, spend: Spend<'_>) -> Result<()> {
         let place = self.root.join(path);
         if self.paths.has_file(path) {

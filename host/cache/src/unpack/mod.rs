@@ -25,7 +25,7 @@ const MAX_WINDOW_BYTES: u32 = 128 << 20;
 const ENTRY_BYTES: u64 = 4096;
 
 pub struct UnpackLimits {
-    /// Of all files together.
+    /// The most bytes in all files together.
     pub max_bytes: u64,
     pub max_entries: usize,
     /// The refusal beyond `max_bytes`, which names the setting to raise.
@@ -65,14 +65,14 @@ enum Entry<'a> {
     Special,
 }
 
-/// Is told the size of each piece of a file before that is written, and may refuse it.
+/// A callback that gets the size of each piece of a file before that is written, and may refuse it.
 type Spend<'a> = &'a mut dyn FnMut(u64) -> Result<()>;
 
 /// Where entries go. Paths are relative to the archive's top, and have passed [`paths::check`].
 trait Destination {
     fn add_folder(&mut self, path: &str) -> Result<()>;
     fn add_file(&mut self, path: &str, is_program: bool, content: &mut dyn Read, spend: Spend<'_>) -> Result<()>;
-    /// `target` is as the archive has it, unchecked.
+    /// Adds a symbolic link. `target` is as the archive has it, unchecked.
     fn add_symlink(&mut self, path: &str, target: &str) -> Result<()>;
     fn add_hard_link(&mut self, path: &str, earlier: &str) -> Result<()>;
 }
@@ -80,7 +80,7 @@ trait Destination {
 struct Unpacker<'a> {
     destination: &'a mut dyn Destination,
     limits: &'a UnpackLimits,
-    /// Hears of all disk space that is about to be taken.
+    /// The callback for all disk space that is about to be taken.
     take_space: Spend<'a>,
     bytes: u64,
     entries: usize,
@@ -124,7 +124,7 @@ impl Compression {
     }
 }
 
-/// Blocks.
+/// Unpacks `archive` into `destination`, within `limits`. Blocks.
 fn unpack(
     archive: &Path,
     format: Format<'_>,

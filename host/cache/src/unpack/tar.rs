@@ -13,14 +13,15 @@ use crate::error::quote_path;
 use crate::{FetchError, Result};
 
 const MAX_ENTRY_HEADER_BYTES: u64 = 1 << 20;
-/// Headers compress to nearly nothing, so their sum is limited too: to this, and a share for each entry.
+/// The limit on all headers together, to which each entry adds a share. Headers compress to nearly nothing, so their
+/// sum needs a limit too.
 const MAX_SHARED_HEADER_BYTES: u64 = 16 << 20;
 const HEADER_SHARE_BYTES: u64 = 8 << 10;
-/// Of all sparse maps together, which is about 10,000 holes. The crate's time grows with the square of their number.
+/// The limit on all sparse maps together, about 10,000 holes. The crate's time grows with the square of their number.
 const MAX_SPARSE_MAP_BYTES: u64 = 256 << 10;
-/// What comes before a sparse map: the last file's padding, and this one's header.
+/// The bytes before a sparse map: the last file's padding, and this one's header.
 const PLAIN_HEADER_BYTES: u64 = 1024;
-/// What may follow the last entry.
+/// The most bytes that may follow the last entry.
 const MAX_TRAILING_BYTES: u64 = 64 << 20;
 
 fn too_much_header() -> FetchError {

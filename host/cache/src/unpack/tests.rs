@@ -18,7 +18,7 @@ fn limits(max_bytes: u64) -> UnpackLimits {
     UnpackLimits { max_bytes, max_entries: 100, too_large: FetchError::refused("too large") }
 }
 
-/// The name and the link's target are written as given, however bad.
+/// Builds a tar header. The name and the link's target are written as given, however bad.
 fn header(name: &str, kind: EntryType, target: &str, size: u64) -> Header {
     let mut header = Header::new_gnu();
     header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
@@ -29,7 +29,7 @@ fn header(name: &str, kind: EntryType, target: &str, size: u64) -> Header {
     header
 }
 
-/// Each entry is a name, a kind, and the content or the link's target.
+/// Builds a tar archive. Each entry is a name, a kind, and the content or the link's target.
 fn tar_of(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
     let mut archive = Builder::new(Vec::new());
     for &(name, kind, text) in entries {
@@ -49,7 +49,7 @@ fn zip_of(files: impl IntoIterator<Item = (String, String)>) -> Vec<u8> {
     archive.finish().unwrap().into_inner()
 }
 
-/// The outcome, and all that is not a folder below the scratch folder, with its content.
+/// Unpacks `archive`. Returns the outcome, and all that is not a folder below the scratch folder, with its content.
 fn unpacked(archive: &[u8], max_bytes: u64) -> (Result<(), String>, BTreeMap<String, String>) {
     let scratch = tempfile::tempdir().unwrap();
     let [file, staging, to] = ["archive", "a/b/staging", "a/b/to"].map(|name| scratch.path().join(name));

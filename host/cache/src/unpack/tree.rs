@@ -11,7 +11,7 @@ use crate::error::quote_path;
 use crate::staging::{Staging, link_or_copy};
 use crate::{Archive, FetchError, Result, paths};
 
-/// The disk is asked for room this often.
+/// How many bytes are unpacked between checks for disk space.
 const ROOM_STEP_BYTES: u64 = 16 << 20;
 
 struct TreeFolder<'a> {

@@ -16,7 +16,7 @@ use crate::{FetchError, Result};
 
 /// The directory and the records that describe it lie within this many bytes of the file's end.
 const MAX_DIRECTORY_BYTES: u64 = 256 << 20;
-/// What the crate may read to find the directory. It keeps one such record in memory, at any length.
+/// The most bytes that the crate may read to find the directory. It keeps the end record in memory, at any length.
 const MAX_SEARCH_BYTES: u64 = 16 << 20;
 const MAX_LINK_BYTES: u64 = 4096;
 
@@ -39,7 +39,7 @@ impl Seek for Tail<'_> {
     }
 }
 
-/// `directory` and `contents` read the same file.
+/// Unpacks a zip file. `directory` and `contents` are two readers of that one file.
 pub(super) fn read(
     directory: BufReader<File>,
     mut contents: BufReader<File>,

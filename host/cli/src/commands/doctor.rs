@@ -15,7 +15,7 @@ use crate::exit::Exit;
 use crate::setup::{self, Setup};
 use berth_job::Diagnostic;
 
-/// The node; or, if its engine or its database cannot be opened, the checks of all the rest.
+/// Opens the node. If its engine or its database cannot be opened, this returns a report on all the rest.
 pub async fn open(
     global: &Global,
     setup: &Setup,

@@ -17,7 +17,7 @@ use crate::exit::Exit;
 use crate::setup;
 use berth_job::Diagnostic;
 
-/// Passes every key on, until it is dropped.
+/// Keeps the terminal in raw mode, which passes every key on, until this is dropped.
 struct RawMode(Termios);
 
 impl RawMode {

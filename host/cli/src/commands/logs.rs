@@ -15,7 +15,7 @@ use crate::display::{LogPrinter, output_failure, warn};
 use crate::exit::Exit;
 
 pub enum LogFormat {
-    /// With `spares_stdout`, all of it goes to standard error.
+    /// Plain text. With `spares_stdout`, all of it goes to standard error.
     Text {
         spares_stdout: bool,
     },
@@ -44,7 +44,8 @@ pub async fn print_logs(logs: &mut dyn LogStream, format: LogFormat) -> Result<(
     printed.or_else(output_failure)
 }
 
-/// The outer error is the stream's, and the inner one is that of `show`.
+/// Calls `show` for each chunk of output, and prints warnings. The outer error is the stream's, and the inner one is
+/// that of `show`.
 async fn each_chunk(
     logs: &mut dyn LogStream,
     mut show: impl FnMut(usize, Chunk) -> io::Result<()>,

@@ -99,7 +99,7 @@ async fn obey(mut interrupts: Interrupts, control: Control, events: Events) {
     control.end(EarlyEnd::Stopped);
     interrupts.next().await;
     control.kill.cancel();
-    // For an engine that hangs. The next `berth run` sweeps what is left.
+    // One more interrupt exits at once, in case the engine hangs. The next `berth run` sweeps what is left.
     interrupts.next().await;
     std::process::exit(Exit::Interrupted as i32);
 }

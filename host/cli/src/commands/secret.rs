@@ -19,7 +19,7 @@ use berth_job::Diagnostic;
 #[serde(rename_all = "camelCase")]
 struct Listed {
     name: String,
-    /// `store`, `unreadable`, `environment` or `unset`.
+    /// Where the value comes from: `store`, `unreadable`, `environment` or `unset`.
     source: &'static str,
     set_at: Option<i64>,
     granted_to: Vec<String>,
@@ -35,7 +35,7 @@ pub fn secret(global: &Global, command: &Secret) -> Result<Exit, Diagnostic> {
 }
 
 fn set(global: &Global, name: &str, has_value: bool) -> Result<(), Diagnostic> {
-    // Neither is quoted: it may be the value.
+    // Neither error quotes the name, since it may hold the value.
     if has_value || name.contains('=') {
         return Err(Diagnostic::invalid(
             "a value on the command line can be seen by other users, and stays in the shell's history",

@@ -24,14 +24,14 @@ use crate::exit::Exit;
 use crate::setup::{self, Setup};
 use berth_job::Diagnostic;
 
-/// A daemon that was killed may take a moment to let go.
+/// The retries for the daemon's lock, since a daemon that was killed may take a moment to release it.
 const LOCK_RETRY: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(20);
 /// The time that the reply to a drain gets to arrive.
 const LAST_REPLY_TIME: Duration = Duration::from_millis(100);
-/// The database may be locked, and a daemon must still stop.
+/// How long the last work before an exit may take. The database may be locked, and a daemon must still stop.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// For a node in a container, which is given variables and no files.
+/// The variable that can hold the API token, for a node in a container, which is given variables and no files.
 const TOKEN_VARIABLE: &str = "BERTH_API_TOKEN";
 const TLS_VARIABLE: &str = "BERTH_TLS_PEM";
 const TLS_FILE: &str = "api-tls.pem";
@@ -102,7 +102,7 @@ pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Diagnostic>
     }
     sd_notify::notify(&[NotifyState::Stopping]).ok();
     tokio::time::timeout(EXIT_TIMEOUT, tokio::task::spawn_blocking(move || manager.prepare_to_exit())).await.ok();
-    // With no task dropped, no job can take this for its own end.
+    // Exit without dropping any task, so that no job takes the daemon's exit for its own end.
     std::process::exit(Exit::Success as i32)
 }
 
@@ -135,7 +135,7 @@ async fn start(global: &Global, options: &Serve) -> Result<(Arc<JobManager>, Vec
     api_listeners.serve(&manager);
     gateway.into_iter().for_each(|gateway| gateway.serve(&manager));
     let token_file = setup.home.path().join("api-token").display().to_string();
-    // It signs in, so it stays out of the log.
+    // The link signs its reader in, so it stays out of the log.
     print_line(&if global.json { json!({"dashboard": link}).to_string() } else { format!("dashboard: {link}") }).ok();
     tracing::info!(api, ingress, ssh, host_key, node = address, token_file, "ready");
     sd_notify::notify(&[NotifyState::Ready]).ok();

@@ -18,7 +18,7 @@ use crate::setup::Setup;
 const MAX_SOURCE_CHARACTERS: usize = 120;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The end of a long name says most, and has its format.
+/// Shortens a name to its end, which says the most and shows the file's format.
 fn shortened(name: &str) -> String {
     name.chars().skip(name.chars().count().saturating_sub(MAX_SOURCE_CHARACTERS)).collect()
 }

@@ -115,7 +115,7 @@ async fn obey(mut interrupts: Interrupts, control: Arc<WorkControl>) {
     interrupts.next().await;
     tracing::info!("handing the work back");
     control.hand_back.cancel();
-    // For an engine that hangs. The next start sweeps, and answers for what is left.
+    // One more interrupt exits at once, in case the engine hangs. The next start sweeps, and answers for what is left.
     interrupts.next().await;
     std::process::exit(Exit::Interrupted as i32);
 }

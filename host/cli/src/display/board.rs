@@ -11,7 +11,7 @@ use super::live::forgiving_terminal;
 use super::{Stream, print_error_stream, printable};
 
 const MAX_TASKS: usize = 10;
-/// A heartbeat this old shows in yellow, and one twice as old in red.
+/// The age at which a heartbeat shows in yellow. At twice this age it shows in red.
 const LATE: Duration = Duration::from_secs(15);
 
 static BLOCK: LazyLock<ProgressBar> = LazyLock::new(|| {
@@ -82,7 +82,7 @@ fn lines(status: &WorkStatus, uptime: Duration) -> Vec<String> {
     lines
 }
 
-/// Draws until it is dropped. A terminal that wants no cursor movement has the log alone.
+/// Redraws the status block until the future is dropped. A terminal that wants no cursor movement gets only the log.
 pub async fn keep_drawing(status: impl Fn() -> WorkStatus) -> std::convert::Infallible {
     struct Clearing;
     impl Drop for Clearing {

@@ -4,7 +4,7 @@ use berth_doctor::{Check, CheckStatus, DoctorReport, Fitness};
 
 use super::{Stream, indented, printable};
 
-/// The checks that `is_shown` picks, and what all of them come to.
+/// Formats the checks that `is_shown` picks, and the verdict on all of them.
 pub fn checks(report: &DoctorReport, stream: Stream, is_shown: impl Fn(&Check) -> bool) -> String {
     let shown = Vec::from_iter(report.checks.iter().filter(|check| is_shown(check)));
     let width = shown.iter().map(|check| check.title().chars().count()).max().unwrap_or(0).min(24);

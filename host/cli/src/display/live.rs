@@ -13,12 +13,12 @@ use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetpgrp
 use super::{printable, transfer_figures};
 
 const REDRAW: Duration = Duration::from_millis(120);
-/// More would not fit on a screen, and each has a thread to turn its spinner.
+/// The most ops that get a line. More would not fit on a screen, and each has a thread to turn its spinner.
 const MAX_OPS: usize = 20;
 
 pub struct Live {
     block: MultiProgress,
-    /// `None` is the node's own work.
+    /// The lines of each op, by position. The key `None` is the node's own work.
     ops: BTreeMap<Option<usize>, OpLines>,
     /// The terminal's settings, to put back.
     settings: Option<Termios>,
@@ -56,7 +56,7 @@ impl Live {
         self.ops.get_mut(&op)
     }
 
-    /// Bars that are still wanted come back with their next event.
+    /// Sets an op's status line and removes its bars. Those that are still wanted come back with their next event.
     pub fn set_status(&mut self, op: usize, id: &str, status: String) {
         let block = self.block.clone();
         if let Some(lines) = self.lines(Some(op), id) {
@@ -126,12 +126,13 @@ impl Drop for Live {
     }
 }
 
-/// Changing the terminal from the background would suspend this process.
+/// Whether this process is in the terminal's foreground. Changing the terminal from the background would suspend it.
 fn is_foreground() -> bool {
     tcgetpgrp(io::stderr()).is_ok_and(|group| group == rustix::process::getpgrp())
 }
 
-/// An echoed `^C` would wrap the block's last line, and leave a stale one behind.
+/// Stops the terminal from echoing `^C`, which would wrap the block's last line and leave a stale one behind. Returns
+/// the earlier settings.
 fn hide_control_echo() -> Option<Termios> {
     let before = tcgetattr(io::stderr()).ok().filter(|_| is_foreground())?;
     let mut quiet = before.clone();
@@ -139,7 +140,7 @@ fn hide_control_echo() -> Option<Termios> {
     tcsetattr(io::stderr(), OptionalActions::Now, &quiet).ok().map(|()| before)
 }
 
-/// indicatif panics when a write fails, as every write does once the terminal has been closed.
+/// A terminal that ignores failed writes. indicatif panics on one, and every write fails once the terminal is closed.
 #[derive(Debug)]
 struct Forgiving(Term);
 

@@ -12,15 +12,15 @@ use super::{Stream, printable};
 
 const COLOURS: [Color; 5] = [Color::Cyan, Color::Magenta, Color::Blue, Color::Green, Color::Yellow];
 const MAX_PADDING: usize = 24;
-/// Of an unfinished line, which is cut to the terminal's width anyway.
+/// The most bytes shown of an unfinished line, which is cut to the terminal's width anyway.
 const MAX_REDRAWN_BYTES: usize = 4096;
 
 struct Outlet {
     stream: Stream,
     is_terminal: bool,
-    /// One for each op, or none.
+    /// The line prefix of each op. It is empty if output is passed on unchanged.
     prefixes: Vec<String>,
-    /// One for each prefix.
+    /// A line joiner for each prefix.
     joiners: Vec<LineJoiner>,
 }
 
@@ -33,7 +33,7 @@ pub struct LogPrinter {
     drawn: Option<(Stream, usize)>,
 }
 
-/// A progress bar redraws itself after each carriage return, and its last form is the one to show.
+/// The last text between a line's carriage returns. A progress bar redraws itself after each, so this is what to show.
 fn last_form(line: &[u8]) -> &[u8] {
     line.rsplit(|byte| *byte == b'\r').find(|form| !form.is_empty()).unwrap_or_default()
 }
@@ -96,7 +96,7 @@ impl Outlet {
 }
 
 impl LogPrinter {
-    /// With `spare_stdout`, everything goes to standard error.
+    /// Makes a printer for these ops. With `spare_stdout`, everything goes to standard error.
     pub fn new(op_ids: &[String], spare_stdout: bool) -> Self {
         let first = if spare_stdout { Stream::Error } else { Stream::Output };
         Self {
@@ -107,7 +107,7 @@ impl LogPrinter {
         }
     }
 
-    /// For a caller that shows each op's [`LogPrinter::unfinished_line`] itself.
+    /// Stops drawing unfinished lines, for a caller that shows each op's [`LogPrinter::unfinished_line`] itself.
     pub fn stop_redrawing(&mut self) {
         self.redraws = false;
     }

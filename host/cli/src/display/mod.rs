@@ -56,7 +56,7 @@ impl Stream {
     }
 }
 
-/// On one line, with no control sequence and nothing that reorders text.
+/// Makes text safe to print: on one line, with no control sequence and nothing that reorders text.
 pub fn printable(text: &str) -> String {
     let is_hidden = |c: char| c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
     let spaced = text.replace(['\t', '\n'], " ");
@@ -64,7 +64,7 @@ pub fn printable(text: &str) -> String {
     plain.replace(is_hidden, "")
 }
 
-/// `level: text`, with the text's later lines indented.
+/// Formats `level: text`, with the text's later lines indented.
 pub fn notice(level: Level, text: &str) -> String {
     let style = Stream::Error.style().bold();
     let label = if level == Level::Error { style.red().apply_to("error") } else { style.yellow().apply_to("warning") };
@@ -75,7 +75,7 @@ pub fn indented(text: &str, indent: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join(&format!("\n{indent}"))
 }
 
-/// Unix milliseconds, in UTC. A record may hold any number, and one that is no date is shown as it is.
+/// Formats Unix milliseconds in UTC. A record may hold any number, and one that is no date is shown as it is.
 pub fn time(milliseconds: i64) -> String {
     match printable_time(milliseconds) {
         Some(time) => humantime::format_rfc3339_seconds(time).to_string(),
@@ -94,7 +94,7 @@ fn transfer_figures(transfer: &Transfer) -> String {
     printable(&transfer.activity) + &[amount, rate, left].into_iter().flatten().collect::<String>()
 }
 
-/// Columns as wide as their widest cells.
+/// Lays rows out in columns, each as wide as its widest cell.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     let rows: Vec<[String; N]> = rows.iter().map(|row| row.each_ref().map(|cell| printable(cell))).collect();
     let width = |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max();
@@ -112,7 +112,7 @@ pub fn warn(text: &str) {
     print_error_stream(&notice(Level::Warning, text));
 }
 
-/// There is nowhere to report that this failed.
+/// Prints a line to standard error. A failure is ignored, since there is nowhere to report it.
 pub fn print_error_stream(text: &str) {
     io::stderr().write_all(format!("{text}\n").as_bytes()).ok();
 }
@@ -127,12 +127,12 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Diagnostic> {
     written.and_then(|()| writeln!(output)).and_then(|()| output.flush()).or_else(output_failure)
 }
 
-/// What a command did, as a document or as text.
+/// Prints what a command did, as a JSON document or as text.
 pub fn report(as_json: bool, document: &impl Serialize, text: &str) -> Result<(), Diagnostic> {
     if as_json { print_json(document) } else { print_line(&indented(text, "")) }
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// Turns a failed write into the command's error. A reader that has seen enough, such as `head`, is no failure.
 pub fn output_failure(cause: io::Error) -> Result<(), Diagnostic> {
     match cause.kind() {
         ErrorKind::BrokenPipe => Ok(()),

@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Stream, print_error_stream, printable};
 
-/// Where there is no terminal, it is said once.
+/// A spinner with a message. Where there is no terminal, the message is printed once.
 pub struct Spinner(ProgressBar);
 
 impl Spinner {

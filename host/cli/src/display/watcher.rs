@@ -20,21 +20,21 @@ use super::{
     Level, LogPrinter, Stream, indented, notice, output_failure, print_error_stream, printable, transfer_figures,
 };
 
-/// Then other ops get their turn.
+/// The most output that is printed for one op before other ops get their turn.
 const MAX_BYTES_AT_ONCE: usize = 256 << 10;
-/// Where there is no bar to redraw.
+/// How often a download's progress is printed where there is no bar to redraw.
 const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Watcher {
     ids: Vec<String>,
     cursors: Vec<Cursor>,
-    /// Gone once printing has failed, or been given up.
+    /// The printer of the logs. It is `None` once printing has failed or been given up.
     printer: Option<LogPrinter>,
     live: Option<Live>,
-    /// Once the user has asked to stop, a terminal is spared the backlog.
+    /// Cancelled when the user asks to stop. A terminal is then spared the backlog.
     stop: CancellationToken,
     last_progress_lines: HashMap<String, Instant>,
-    /// The last that was heard of each, by URL.
+    /// The last known state of each endpoint, by URL.
     endpoints: BTreeMap<String, Endpoint>,
     is_complete: bool,
 }
@@ -133,7 +133,8 @@ impl Watcher {
         }
     }
 
-    /// A terminal keeps a line for each change of status, and shows the reason of the moment in the op's own line.
+    /// Shows an endpoint's state. A terminal keeps a line for each change of status, and shows the reason of the moment
+    /// in the op's own line.
     fn show_endpoint(&mut self, op: usize, endpoint: Endpoint) {
         let before = self.endpoints.insert(endpoint.url.clone(), endpoint.clone());
         if self.live.is_none() || before.is_none_or(|before| before.status != endpoint.status) {
@@ -176,7 +177,7 @@ impl Watcher {
         self.print(&line);
     }
 
-    /// Whether there is more.
+    /// Prints some of an op's new output, and returns whether there is more.
     fn print_output(&mut self, op: usize) -> bool {
         let printed = self.above_block(|this| {
             let Some((cursor, printer)) = this.cursors.get_mut(op).zip(this.printer.as_mut()) else { return Ok(false) };

@@ -5,7 +5,7 @@ use berth_workers::{CloudReport, Profile, Quote, ReapFinding, ReapTopic, WorkerS
 
 use super::{table, time};
 
-/// A kept disk costs fractions of a cent.
+/// Formats a price. A small one gets four decimals, since a kept disk costs fractions of a cent.
 pub fn dollars(amount: f64) -> String {
     if amount > 0.0 && amount < 0.1 { format!("${amount:.4}") } else { format!("${amount:.2}") }
 }

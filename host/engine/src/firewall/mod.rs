@@ -18,7 +18,7 @@ use self::place::Place;
 use self::rules::{Chains, HostNetwork};
 use crate::{Engine, Kind, Network, NetworkSettings};
 
-/// Whom rules are set for.
+/// The job or container that firewall rules are set for.
 #[derive(Debug, Clone, Copy)]
 pub enum Guarded<'a> {
     /// A job, once its network exists.
@@ -39,7 +39,7 @@ async fn apply(place: Place<'_>, bridge: &str, chains: &Chains) -> Result<(), Fi
     }
 }
 
-/// Gives whether a tool could be used there.
+/// Removes a bridge's rules, and returns whether a firewall tool could be used at `place`.
 async fn remove(place: Place<'_>, bridge: &str) -> bool {
     let has_nftables = nftables::remove(place, bridge).await.is_ok();
     // Each look through the engine costs a container.
@@ -55,7 +55,7 @@ impl Engine {
         self.kind == Kind::Podman && self.peer.is_some_and(|peer| peer.uid() != 0)
     }
 
-    /// Call it before a container on the network starts.
+    /// Sets the network's firewall rules. Call it before a container on the network starts.
     pub async fn guard_network(
         &self,
         network: &Network,

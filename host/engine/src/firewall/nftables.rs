@@ -21,7 +21,7 @@ pub(super) async fn remove(place: Place<'_>, bridge: &str) -> Result<(), Firewal
     place.run("nft", &["-f", "-"], &deletion(bridge)).await.map(drop)
 }
 
-/// Declaring it first makes deleting it succeed either way.
+/// The commands that delete a bridge's table. They declare it first, so that they succeed even if it is missing.
 fn deletion(bridge: &str) -> String {
     format!("table inet {bridge}\ndelete table inet {bridge}\n")
 }

@@ -27,7 +27,7 @@ pub(super) enum Place<'a> {
 }
 
 impl Place<'_> {
-    /// Gives what the tool printed.
+    /// Runs a firewall tool in this place, and returns what it printed.
     pub async fn run(self, tool: &'static str, args: &[&str], input: &str) -> Result<String, FirewallError> {
         let words = [&[tool], args].concat();
         let output = match self {
@@ -59,7 +59,7 @@ async fn spawn(tool: &'static str, args: &[&str], input: &str) -> Result<ToolOut
         ErrorKind::NotFound if tool != "nsenter" => FirewallError::NoTool,
         _ => FirewallError::Failed { tool, message: cause.to_string() },
     };
-    // An ordinary user's PATH lacks these.
+    // An ordinary user's PATH lacks the `sbin` folders.
     let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
     let mut command = tokio::process::Command::new(tool);
     command.args(args).env("PATH", path).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -9,7 +9,7 @@ use ipnet::Ipv4Net;
 use crate::{Network, NetworkSettings};
 
 pub(super) const RESOLV_CONF: &str = "/etc/resolv.conf";
-/// Where the first file names only systemd's own resolver, Docker reads this one.
+/// The file that Docker reads when `/etc/resolv.conf` names only systemd's own resolver.
 pub(super) const SYSTEMD_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,7 +22,8 @@ pub(super) enum Hook {
     Inward,
 }
 
-/// Replies, and traffic within the bridge, are let through before any of these is tried. IPv6 is refused.
+/// One firewall rule. Replies, and traffic within the bridge, are let through before any rule is tried. IPv6 is
+/// refused.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Rule {
     Pass(Allowed),
@@ -33,19 +34,19 @@ pub(super) type Chains = [(Hook, Vec<Rule>); 3];
 
 /// What the rules must know of the machine.
 pub(super) struct HostNetwork {
-    /// Docker asks these from inside the container's network, and they often have private addresses.
+    /// The DNS servers. Docker asks them from inside the container's network, and they often have private addresses.
     resolvers: Vec<Ipv4Addr>,
     /// This machine's public addresses, where the rules' own namespace would take them for the internet.
     addresses: Vec<Ipv4Addr>,
 }
 
 impl HostNetwork {
-    /// For rules in this process's own network namespace.
+    /// Describes the machine for rules in this process's own network namespace.
     pub fn shared() -> Self {
         Self { resolvers: resolvers(&resolver_files()), addresses: Vec::new() }
     }
 
-    /// For rules in another network namespace, whose `resolv.conf` files hold `resolver_files`.
+    /// Describes the machine for rules in another network namespace, whose `resolv.conf` files hold `resolver_files`.
     pub fn outside(resolver_files: &str) -> Self {
         let routes = std::fs::read_to_string("/proc/net/fib_trie").unwrap_or_default();
         Self { resolvers: resolvers(resolver_files), addresses: public_addresses(&routes) }
@@ -83,7 +84,8 @@ fn resolvers(resolver_files: &str) -> Vec<Ipv4Addr> {
     resolver_files.lines().filter_map(server).filter(|server| !server.is_loopback()).collect()
 }
 
-/// In the kernel's list of routes, each address of this machine is followed by a line that ends in `/32 host LOCAL`.
+/// Finds this machine's public addresses in the kernel's list of routes. There each of its addresses is followed by a
+/// line that ends in `/32 host LOCAL`.
 fn public_addresses(routes: &str) -> Vec<Ipv4Addr> {
     let mut leaf = None;
     let mut addresses = std::collections::BTreeSet::new();

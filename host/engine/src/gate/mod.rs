@@ -35,7 +35,7 @@ pub(crate) enum StopRecord {
     Missing,
 }
 
-/// The container's command line follows this. `stop_signal` is the image's, as a name or a number.
+/// The gate's command line, which the container's own follows. `stop_signal` is the image's, as a name or a number.
 pub(crate) fn entrypoint(kind: Kind, is_init: bool, stop_signal: &str) -> Vec<String> {
     let stop_signal = stop_signal.to_uppercase();
     let is_stop_signal =
@@ -68,7 +68,8 @@ impl Gate {
 }
 
 impl Engine {
-    /// The gate is for Berth's own processor, and a remote engine may have another.
+    /// Whether the engine's machine can run the gate. It is built for Berth's processor, and a remote engine may have
+    /// another.
     pub(crate) async fn can_run_gate(&self) -> Result<bool> {
         let has_same_processor = async || {
             let version = self.call(Method::GET, "/version", None).await?;
@@ -77,7 +78,8 @@ impl Engine {
         self.has_same_processor.get_or_try_init(has_same_processor).await.copied()
     }
 
-    /// Where the root is read-only, the container must have a volume at [`FOLDER`].
+    /// Writes the gate and its stop record into a container. Where the root is read-only, the container must have a
+    /// volume at [`FOLDER`].
     pub(crate) async fn install_gate(&self, id: &str, has_read_only_root: bool) -> Result<()> {
         let record = protocol::STOP_RECORD.to_string_lossy();
         // The gate runs as the image's user, who may be anyone.
@@ -118,7 +120,7 @@ impl Engine {
         Ok((output, Gate { input, address: self.address.clone() }))
     }
 
-    /// For a gate that was opened on a connection that broke, perhaps too soon.
+    /// Opens a gate again, in case the connection that first opened it broke too soon.
     pub(crate) async fn open_gate_again(&self, id: &str) -> Result<()> {
         let options = AttachContainerOptions { stream: true, stdin: true, ..Default::default() };
         let (_output, input) = self.attach_with(id, options).await?;

@@ -2,14 +2,15 @@
 
 use core::ffi::CStr;
 
-/// What both engines give a container whose image sets no `PATH`.
+/// The `PATH` that both engines give a container whose image sets none.
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// The gate is closed: it waits for a byte of input before it runs the program.
+/// The option that closes the gate: it waits for a byte of input before it runs the program.
 pub const WAIT: &str = "--wait";
-/// The gate stays as the program's init, and keeps the [`STOP_RECORD`]. Without this it becomes the program.
+/// The option that makes the gate stay as the program's init and keep the [`STOP_RECORD`]. Without it the gate becomes
+/// the program.
 pub const INIT: &str = "--init";
-/// Even one of the [`STEERING_SIGNALS`] is a request to stop.
+/// The option that makes even one of the [`STEERING_SIGNALS`] a request to stop.
 pub const ANY_SIGNAL_STOPS: &str = "--any-signal-stops";
 pub const END_OF_OPTIONS: &str = "--";
 
@@ -22,7 +23,7 @@ pub const STOP_RECORD: &CStr = c"/.berth/stopped";
 pub const NOT_TOLD: &[u8] = b"no";
 pub const TOLD: &[u8] = b"yes";
 
-/// The gate's messages have this, then the program's name, and then one of the causes below.
+/// The start of the gate's messages. The program's name follows, and then one of the causes below.
 pub const MESSAGE_START: &str = "berth-gate: ";
 pub const NOT_FOUND: &str = ": no such program";
 pub const NOT_EXECUTABLE: &str = ": permission denied";

@@ -12,7 +12,8 @@ use tempfile::TempDir;
 use super::{PROGRAM, protocol};
 use crate::StartFailure;
 
-/// Another process writes it. A file that this one had open could be open in another test's child, and so be busy.
+/// Writes an executable through another process. A file that this one had open could be open in another test's child,
+/// and so be busy.
 fn write_program(path: &Path, content: &[u8]) {
     let mut writer = Command::new("tee").arg(path).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
     writer.stdin.take().unwrap().write_all(content).unwrap();
@@ -44,7 +45,7 @@ fn open(gate: &mut Command) -> Child {
     child
 }
 
-/// Its exit code, and all that it printed.
+/// Opens the gate, and returns its exit code and all that it printed.
 fn outcome(gate: &mut Command) -> (i32, String) {
     let output = open(gate).wait_with_output().unwrap();
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())

@@ -14,7 +14,7 @@ const NO_DRIVER: &str = "found no NVIDIA driver";
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Gpu {
-    /// As `nvidia-smi` counts: `0`, or `0:1` for a MIG instance. It may change at a reboot.
+    /// The index that `nvidia-smi` shows: `0`, or `0:1` for a MIG instance. It may change at a reboot.
     pub index: String,
     pub uuid: String,
     pub name: String,
@@ -29,7 +29,7 @@ pub struct Gpu {
 #[serde(rename_all = "camelCase")]
 pub struct Inventory {
     pub driver_version: Option<String>,
-    /// The newest that the driver can run.
+    /// The newest CUDA version that the driver can run.
     pub cuda_version: Option<CudaVersion>,
     pub gpus: Vec<Gpu>,
     /// Why the driver, or a GPU that it counts, cannot be used.
@@ -37,7 +37,7 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    /// Blocks, for seconds if the driver has to wake up.
+    /// Asks the driver for the GPUs. Blocks, for seconds if the driver has to wake up.
     pub fn read(library: &Path) -> Self {
         let mut inventory = Self::default();
         let read = Nvml::builder().lib_path(library.as_os_str()).init().and_then(|nvml| inventory.fill(&nvml));
@@ -59,7 +59,7 @@ impl Inventory {
             Some(CudaVersion { major: number / 1000, minor: number % 1000 / 10 })
         });
         for index in 0..nvml.device_count()? {
-            // One that has fallen off the bus does not take the others with it.
+            // A GPU that has fallen off the bus does not hide the others.
             match nvml.device_by_index(index).and_then(|device| units_of(&device, index)) {
                 Ok(units) if units.is_empty() => {
                     self.problems.push(format!("GPU {index} is in MIG mode, with no instances"))
@@ -76,7 +76,7 @@ fn units_of(device: &Device<'_>, index: u32) -> Result<Vec<Gpu>, NvmlError> {
     let compute_capability = device.cuda_compute_capability().ok().map(|it| format!("{}.{}", it.major, it.minor));
     let describe = |unit: &Device<'_>, index: String, mig_of: Option<String>| {
         let mebibytes = match unit.memory_info() {
-            // It shares the machine's memory, as a GB10 does.
+            // This GPU shares the machine's memory, as a GB10 does.
             Err(NvmlError::NotSupported) => machine_mebibytes(),
             other => other?.total >> 20,
         };

@@ -53,7 +53,8 @@ impl GpuRequest {
         }
     }
 
-    /// What NVIDIA's hook reads. CDI has no use for it, and where the hook runs as well it must add nothing.
+    /// The value of `NVIDIA_VISIBLE_DEVICES`, which NVIDIA's hook reads. With CDI it is `void`, so that a hook that
+    /// runs as well adds nothing.
     pub(crate) fn visible_devices(request: Option<&Self>) -> String {
         request.filter(|it| it.driver == GpuDriver::Nvidia).map_or_else(|| "void".into(), |it| it.uuids.join(","))
     }
@@ -77,7 +78,8 @@ impl GpuRequest {
     }
 }
 
-/// Docker 28.2 lists the devices of its specs. Before that, only the files tell.
+/// Whether Docker's CDI specs name all of these GPUs. Docker 28.2 lists their devices. Before that, only the files
+/// tell.
 fn docker_has_cdi(about: &Value, uuids: &[String]) -> bool {
     let listed = items(about, "/DiscoveredDevices").filter_map(|device| text(device, "/ID")).map(String::from);
     let folders = items(about, "/CDISpecDirs").filter_map(|folder| std::fs::read_dir(folder.as_str()?).ok());
@@ -87,7 +89,7 @@ fn docker_has_cdi(about: &Value, uuids: &[String]) -> bool {
 }
 
 impl Engine {
-    /// `chosen` is the operator's word on how Docker is to be asked.
+    /// Decides how to ask the engine for these GPUs. `chosen` is the operator's setting, which applies only to Docker.
     pub async fn gpu_request(&self, uuids: Vec<String>, chosen: Option<GpuDriver>) -> Result<GpuRequest> {
         let driver = match (self.kind, chosen) {
             (Kind::Podman, _) => GpuDriver::Cdi,
@@ -100,7 +102,7 @@ impl Engine {
         Ok(GpuRequest { driver, uuids })
     }
 
-    /// For a container that has been created and not started.
+    /// Checks that the engine took the request for GPUs, for a container that has been created and not started.
     pub(crate) async fn confirm_gpus(&self, id: &str, request: &GpuRequest) -> Result<()> {
         let is_taken = match self.kind {
             Kind::Docker => {

@@ -4,10 +4,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use subtle::ConstantTimeEq;
 
-/// For a service that wants `Authorization` for itself.
+/// The header that carries the token when the service wants `Authorization` for itself.
 const OWN_HEADER: HeaderName = HeaderName::from_static("x-berth-token");
 
-/// A bearer token, or the password that a browser asked its user for.
+/// The token in an `Authorization` header: a bearer token, or the password that a browser asked its user for.
 fn offered(authorization: &HeaderValue) -> Option<Vec<u8>> {
     let (scheme, value) = authorization.to_str().ok()?.split_once(' ')?;
     if scheme.eq_ignore_ascii_case("basic") {

@@ -117,7 +117,7 @@ impl ClientConnection {
         Ok(response.map(Either::Left))
     }
 
-    /// Where the host leads, which is never nowhere. The connection then counts as that service's.
+    /// Finds the destination of `host`, which has at least one address. The connection then counts as that service's.
     async fn destination(&self, host: &HeaderValue) -> Result<Arc<Destination>, Refusal> {
         let Ingress { site, routes, for_daemon, .. } = &*self.ingress;
         let id = host.to_str().ok().and_then(|host| headers::route_id(host, &site.domain));
@@ -149,7 +149,7 @@ impl ClientConnection {
         }
     }
 
-    /// It holds the client, and with it the connection's seat.
+    /// Copies bytes both ways after an upgrade. It holds `self` so that the connection keeps its seat.
     async fn splice(self: Arc<Self>, ours: OnUpgrade, theirs: OnUpgrade) {
         if let Ok((ours, theirs)) = tokio::try_join!(ours, theirs) {
             tokio::io::copy_bidirectional(&mut TokioIo::new(ours), &mut TokioIo::new(theirs)).await.ok();

@@ -20,7 +20,7 @@ fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bo
     }
 }
 
-/// Removes what speaks of one connection only (RFC 9110, section 7.6.1). How a body is framed is left to hyper.
+/// Removes the hop-by-hop headers (RFC 9110, section 7.6.1). How a body is framed is left to hyper.
 pub(super) fn pass_on(headers: &mut HeaderMap, stays_websocket: bool) {
     let listed = headers.remove(CONNECTION);
     let listed = listed.as_ref().and_then(|names| names.to_str().ok()).unwrap_or_default();
@@ -35,13 +35,14 @@ pub(super) fn pass_on(headers: &mut HeaderMap, stays_websocket: bool) {
     }
 }
 
-/// CGI and WSGI cannot tell `_` from `-`.
+/// Whether a header is one in which a proxy describes its client. `_` counts as `-`, since CGI and WSGI cannot tell
+/// them apart.
 fn tells_of_client(name: &HeaderName) -> bool {
     let is_ours = |name: &str| name == "x-real-ip" || name.starts_with("x-forwarded-");
     name == FORWARDED || name.as_str().starts_with('x') && is_ours(&name.as_str().replace('_', "-"))
 }
 
-/// What a client says of itself is replaced, so a service can believe these.
+/// Sets the `X-Forwarded-*` headers. What a client says of itself is removed, so a service can believe them.
 pub(super) fn set_forwarded(headers: &mut HeaderMap, [client, host, scheme, port]: [HeaderValue; 4]) {
     remove_where(headers, tells_of_client);
     headers.insert(const { HeaderName::from_static("x-forwarded-for") }, client);

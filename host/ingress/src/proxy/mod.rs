@@ -32,7 +32,8 @@ use self::client::ClientConnection;
 use crate::listeners::{Connection, bind};
 use crate::{Listeners, tls};
 
-/// For a TLS handshake, and for a request's head, which also ends an idle connection. Nothing after it is timed.
+/// The time limit for a TLS handshake and for a request's head. It also ends an idle connection. Nothing after the head
+/// is timed.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(75);
 const MAX_HEAD_BYTES: usize = 256 << 10;
 
@@ -50,14 +51,14 @@ async fn take_turn(lock: File) -> Option<File> {
     receiver.await.ok()?.ok()
 }
 
-/// A process that is killed may let go of its lock a moment before its port.
+/// Binds the port, with retries, since a process that is killed may release its lock a moment before its port.
 async fn take_over(address: SocketAddr) -> Result<TcpListener, Diagnostic> {
     let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(20)).with_max_times(100);
     (|| async { listen(address) }).retry(pauses).await
 }
 
 impl Listeners {
-    /// Gives what the URLs will look like.
+    /// Opens the ingress, and returns the [`Site`] that says what its URLs look like.
     pub fn open_ingress(
         &self,
         node: &Node,

@@ -23,18 +23,19 @@ pub(super) struct ServiceStream {
     has_body: bool,
     /// The service takes no more of the request, so the rest is thrown away.
     is_discarding: bool,
-    /// Only on a connection for one request. Resolves when the service has refused that request.
+    /// Resolves when the service has refused the request. Only a connection for one request has it.
     refusal: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
     close_timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl ServiceStream {
-    /// For any number of requests without a body.
+    /// Wraps a connection for any number of requests without a body.
     pub fn reusable(stream: TcpStream) -> Self {
         Self { stream, has_written: false, has_body: false, is_discarding: false, refusal: None, close_timer: None }
     }
 
-    /// For one request. Once `refusal` is cancelled no more of it is sent, since the service may never read that.
+    /// Wraps a connection for one request. Once `refusal` is cancelled no more is sent, since the service may never
+    /// read it.
     pub fn single_use(stream: TcpStream, has_body: bool, refusal: CancellationToken) -> Self {
         Self { has_body, refusal: Some(Box::pin(refusal.cancelled_owned())), ..Self::reusable(stream) }
     }

@@ -11,7 +11,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-/// What the ingress does more for a daemon.
+/// What the ingress needs to route a daemon's job ids to its API.
 #[derive(Clone)]
 pub struct ForDaemon {
     /// Where `<job>.<domain>` leads.

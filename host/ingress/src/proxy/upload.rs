@@ -16,15 +16,15 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-/// For throwing away the rest of a body.
+/// The time limit for throwing away the rest of a body.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
-/// For each piece of that rest.
+/// The time limit for each piece of a body that is being thrown away.
 const DISCARD_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The default is an empty body.
+/// A request's body. The default is an empty one.
 #[derive(Default)]
 pub(super) struct Upload {
-    /// `None` once all of it has been read.
+    /// The unread part of the body, with the flag that marks its end. `None` once all of it has been read.
     rest: Option<(Incoming, Arc<AtomicBool>)>,
 }
 

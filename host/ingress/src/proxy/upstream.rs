@@ -19,7 +19,7 @@ use super::service_stream::ServiceStream;
 use super::upload::Upload;
 use crate::listeners::dial;
 
-/// More than hyper's own 100, which a service with many cookies can pass.
+/// The most headers in a service's reply. It is above hyper's own 100, which a service with many cookies can pass.
 const MAX_REPLY_HEADERS: usize = 256;
 
 const MAX_KEPT: usize = 8;
@@ -27,12 +27,12 @@ const MAX_KEPT: usize = 8;
 #[derive(Default)]
 pub(super) struct Upstreams(Mutex<Vec<(SocketAddr, SendRequest<Upload>)>>);
 
-/// Whether sending it twice can do no harm.
+/// Whether sending the request twice can do no harm.
 fn is_repeatable(request: &Request<Upload>) -> bool {
     request.method().is_safe() && request.body().is_end_stream()
 }
 
-/// For a request that has no body.
+/// Copies a request that has no body.
 fn copy_of(request: &Request<Upload>) -> Request<Upload> {
     let mut copy = Request::new(Upload::default());
     *copy.method_mut() = request.method().clone();

@@ -48,7 +48,7 @@ pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Diagnosti
         return Err(Diagnostic::invalid("the plugin was not added", "nothing was changed").with_code(Code::Failed));
     }
     proposal.install(&setup.home)?;
-    // This indexes it, so that the next job starts at once.
+    // Loading the plugin indexes it, so that the next job starts at once.
     Setup::load(global)?.plugins().await?;
     let mut text = format!("added [plugins.{}] to {}", proposal.name, setup.home.config().display());
     let stored = Store::open_existing(&setup.home)?.map(|store| store.secret_names()).transpose()?.unwrap_or_default();
@@ -58,7 +58,7 @@ pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Diagnosti
     report(global.json, &described, &text).map(|()| Exit::Success)
 }
 
-/// `berth.toml` grants and pins these already, so there is nothing to ask.
+/// Fetches the missing plugins that `berth.toml` names. It grants and pins them already, so there is nothing to ask.
 async fn fetch_missing(global: &Global, setup: &Setup, login: Option<&Login>) -> Result<Exit, Diagnostic> {
     let installed = setup.plugins_quietly().await?;
     let mut fetched = Vec::new();

@@ -15,7 +15,7 @@ use crate::display::{Spinner, report};
 use crate::exit::Exit;
 use berth_job::Diagnostic;
 
-/// A build that fails leaves the last good component in place.
+/// The name of a new component until it is checked, so that a failed build leaves the last good one in place.
 const UNCHECKED: &str = "unchecked.wasm";
 
 pub fn new(global: &Global, NewPlugin { name, kind, lang }: &NewPlugin) -> Result<Exit, Diagnostic> {

@@ -92,7 +92,7 @@ pub async fn inspect(global: &Global, wanted: &str) -> Result<Exit, Diagnostic> 
     report(global.json, it, &sheet(it, &fields)).map(|()| Exit::Success)
 }
 
-/// What the operator is asked to agree to.
+/// The text that describes a plugin and its grants, for the operator to agree to.
 pub(super) fn offer(it: &PluginReport, proposal: &Proposal) -> String {
     let meaning = |grant: &Grant| {
         let deed = match (grant.kind, grant.name.strip_prefix("setting:")) {

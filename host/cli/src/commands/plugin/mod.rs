@@ -29,7 +29,8 @@ pub async fn plugin(global: &Global, command: &Plugin) -> Result<Exit, Diagnosti
     }
 }
 
-/// Compiled code goes to the node's folder. In a plugin's own, which may be a stranger's, it could not be trusted.
+/// Makes a sandbox that keeps compiled code in the node's folder. A plugin's own folder may be a stranger's, so
+/// compiled code there could not be trusted.
 fn sandbox(global: &Global) -> Result<Arc<Sandbox>, Diagnostic> {
     Sandbox::new(&setup::home(global)?.compiled_plugins())
 }

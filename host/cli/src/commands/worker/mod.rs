@@ -44,7 +44,7 @@ fn say(global: &Global, worker: Worker, news: &str) -> Result<(), Diagnostic> {
     report(global.json, &WorkerSummary::from(worker), &text)
 }
 
-/// The first interrupt has the work undone, and the second leaves that to the reaper.
+/// Runs `work` so that it can be interrupted. The first interrupt undoes it, and the second leaves that to the reaper.
 async fn undoably<T>(
     manager: &WorkerManager,
     work: impl Future<Output = Result<T, WorkerError>>,
@@ -61,7 +61,7 @@ async fn undoably<T>(
     outcome.map_err(|error| if manager.cancel.is_cancelled() { error.with_code(Code::Interrupted) } else { error })
 }
 
-/// One that fails holds up no other.
+/// Reports the outcome for each worker. One that failed does not hide the others.
 fn report_each(global: &Global, outcomes: Vec<Result<Worker, WorkerError>>, none: &str) -> Result<Exit, Diagnostic> {
     let mut done = Vec::new();
     let mut errors = Vec::new();
@@ -98,7 +98,7 @@ async fn terminate(global: &Global, names: &[String], forget: bool) -> Result<Ex
     report_each(global, join_all(chosen.iter().map(end)).await, "there is no worker to terminate")
 }
 
-/// A kept disk, and what the reaper did, need nothing of the user.
+/// Prints the reaper's findings. Any but a kept disk or a finished reaping needs the user, and so fails the command.
 fn report_findings(global: &Global, all: &ReapReport, none: &str) -> Result<Exit, Diagnostic> {
     report(global.json, all, &if all.findings.is_empty() { none.into() } else { text::findings(&all.findings) })?;
     let is_well = all.findings.iter().all(|it| matches!(it.topic, ReapTopic::KeptDisk | ReapTopic::Reaped));

@@ -13,7 +13,7 @@ use berth_job::Diagnostic;
 
 const MAX_KEY_BYTES: u64 = 16 << 10;
 
-/// The file is never quoted, since it may be the private key.
+/// Reads a public SSH key. Errors never quote the file, since it may be the private key.
 fn public_key(path: &Path) -> Result<String, Diagnostic> {
     let error = |cause| {
         Diagnostic::invalid(format!("cannot use {}: {cause}", path.display()), "name a file such as id_ed25519.pub")

@@ -84,7 +84,7 @@ pub async fn provision(
         true
     };
     let home = setup::home(global)?;
-    // Even beside a daemon, which may be stopped or may lack this command's variables.
+    // Start a reaper even beside a daemon, which may be stopped or may lack this command's variables.
     let start_reaper = |worker: &Worker| tokio::task::block_in_place(|| reaper::start_for(&home, worker));
     let Some(worker) = undoably(&manager, manager.provision(&profile, &name, &quotes, agree, start_reaper)).await?
     else {

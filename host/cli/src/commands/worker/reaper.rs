@@ -26,7 +26,8 @@ const WATCHER_ROLE: &str = "reaper";
 /// How often a background reaper looks whether it is still needed.
 const EXIT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Two clouds of one plugin may have the same account. A cloud's name is a plugin's text, so it is not used as it is.
+/// The name of the lock for one account's reaper. It includes the cloud, since two clouds of one plugin may have the
+/// same account. A cloud's name is a plugin's text, so it is escaped.
 fn role_for(cloud: &str, account: &str) -> String {
     format!("reaper-{}-{account:.16}", utf8_percent_encode(cloud, NON_ALPHANUMERIC))
 }
@@ -48,7 +49,7 @@ pub async fn reap(global: &Global, watch: bool) -> Result<Exit, Diagnostic> {
     }
 }
 
-/// Starts a background reaper, and gives its first word: `{ready}` or `{error}`.
+/// Starts a background reaper, and returns its first message: `{ready}` or `{error}`.
 fn spawn(home: &Home, cloud: &str) -> std::io::Result<Option<Value>> {
     let folder = std::path::absolute(home.path())?;
     let log = File::options().append(true).create(true).mode(0o600).open(folder.join(LOG_FILE))?;
@@ -111,7 +112,8 @@ struct BackgroundReaper<'a> {
 }
 
 impl BackgroundReaper<'_> {
-    /// A database that cannot be read now may still have workers. One that was deleted has none.
+    /// Whether a worker on this cloud still needs a reaper. A database that cannot be read now may still have workers.
+    /// One that was deleted has none.
     fn is_needed(&self) -> bool {
         let is_mine = |worker: &Worker| worker.facts.cloud == self.cloud && needs_reaper(worker);
         self.home.has_database() && self.manager.registry.all().map_or(true, |all| all.iter().any(is_mine))
@@ -135,7 +137,8 @@ impl BackgroundReaper<'_> {
         }
     }
 
-    /// Nobody can be asked to restart it, so it takes up a changed `berth.toml` by itself. A bad one changes nothing.
+    /// Reloads `berth.toml` if it has changed, since nobody can be asked to restart the reaper. A bad file changes
+    /// nothing.
     async fn reload(&mut self) {
         let config = fs::read(self.home.config()).ok();
         if config == self.config {
