@@ -48,7 +48,7 @@ impl IngressSettings {
     }
 }
 
-/// `IP:PORT`; or, for loopback, `localhost:PORT` or a bare port.
+/// Parses an address to listen on: `IP:PORT`; or, for loopback, `localhost:PORT` or a bare port.
 pub fn listen_address(text: &str) -> Option<SocketAddr> {
     let on_loopback = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
     text.parse().or(on_loopback.map(|port| (Ipv4Addr::LOCALHOST, port).into())).ok()
@@ -60,7 +60,7 @@ pub(crate) fn listen<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Socke
         .ok_or_else(|| serde::de::Error::custom("expected an IP address and a port, such as \"0.0.0.0:8080\""))
 }
 
-/// Takes any value first, since the parser's own complaint about a number would quote it.
+/// Reads a token. It takes any value first, since the parser's own complaint about a number would quote it.
 fn token<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SecretString>, D::Error> {
     let token = SecretString::from(toml::Value::deserialize(deserializer)?.as_str().unwrap_or_default());
     let text = token.expose_secret();
@@ -71,7 +71,7 @@ fn token<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SecretStri
     Ok(Some(token))
 }
 
-/// In lower case.
+/// A domain name, in lower case.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Domain(pub String);
@@ -133,7 +133,7 @@ impl TunnelSettings {
         format!("{}.", alias.to_ascii_lowercase()).starts_with(&format!("{}.", self.server.0))
     }
 
-    /// The server ends TLS.
+    /// Where the tunnel's URLs are served. They are HTTPS, since the server ends TLS.
     pub fn site(&self) -> Site {
         Site { is_secure: true, domain: self.domain.as_ref().unwrap_or(&self.server).0.clone(), port: 443 }
     }

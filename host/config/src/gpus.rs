@@ -92,7 +92,7 @@ impl TryFrom<toml::Value> for GpuSelection {
     }
 }
 
-/// A GPU's name stands for its MIG instances too.
+/// Whether `name` is the GPU's index or UUID. A GPU's name stands for its MIG instances too.
 fn is_named(gpu: &Gpu, name: &str) -> bool {
     let names = [Some(&*gpu.index), gpu.index.split(':').next(), Some(&gpu.uuid), gpu.mig_of.as_deref()];
     names.into_iter().flatten().any(|own| own.eq_ignore_ascii_case(name))

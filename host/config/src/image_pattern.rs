@@ -4,6 +4,7 @@ use berth_job::image::ImageRef;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
+/// A pattern of image names.
 /// The registry is matched apart from the rest, or `*.example.org/*` would admit `evil.test/a.example.org/b`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(from = "String")]
@@ -12,7 +13,7 @@ pub struct ImagePattern {
     rest: WildMatch,
     /// The rest without its tag or digest.
     path: WildMatch,
-    /// It admits a whole registry, and so shows no thought of any image that the operator built.
+    /// Whether the pattern admits a whole registry, and so shows no thought of any image that the operator built.
     is_blanket: bool,
 }
 
@@ -43,7 +44,7 @@ impl ImagePattern {
         !self.is_blanket && self.admits(image)
     }
 
-    /// A pattern with no tag admits every tag.
+    /// Whether the pattern admits the image. A pattern with no tag admits every tag.
     pub fn admits(&self, image: &ImageRef) -> bool {
         let versioned = format!("{}{}{}", image.path, if image.is_pinned() { '@' } else { ':' }, image.version());
         self.registry.matches(&image.registry) && (self.rest.matches(&image.path) || self.rest.matches(&versioned))

@@ -89,7 +89,7 @@ impl Config {
         Self::parse(home, &Self::text(home)?)
     }
 
-    /// Empty if there is no file.
+    /// The text of `berth.toml`, which is empty if there is no file.
     pub fn text(home: &Home) -> Result<String, Diagnostic> {
         let bytes = match berth_store::read_file(home.config(), MAX_BYTES) {
             Ok(bytes) => bytes,

@@ -54,7 +54,7 @@ pub struct ServeSettings {
 }
 
 impl ServeSettings {
-    /// Nosana's ports.
+    /// The API's usual address. The usual ports are Nosana's.
     pub(crate) const USUAL_API: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 5001);
     pub const USUAL_SSH: SocketAddr = SocketAddr::new(Self::USUAL_API.ip(), 5002);
 
@@ -91,7 +91,7 @@ impl Default for ServeSettings {
     }
 }
 
-/// An address, or `false` for none.
+/// Reads the SSH setting: an address, `true` for the usual one, or `false` for none.
 fn ssh<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<SocketAddr>>, D::Error> {
     match toml::Value::deserialize(deserializer)? {
         toml::Value::Boolean(is_on) => Ok(Some(is_on.then_some(ServeSettings::USUAL_SSH))),

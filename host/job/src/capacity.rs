@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// For an op or a job, 0 means that nothing is stated.
+/// An amount of CPUs, memory and disk. For an op or a job, 0 means that nothing is stated.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Capacity {
@@ -37,7 +37,7 @@ impl Capacity {
         self.combine(other, u64::saturating_sub)
     }
 
-    /// The larger of each.
+    /// The larger of the two amounts, for each of CPUs, memory and disk.
     pub fn max(self, other: Self) -> Self {
         self.combine(other, u64::max)
     }

@@ -22,7 +22,7 @@ pub struct ContainerSpec {
 }
 
 impl ContainerSpec {
-    /// What an engine would refuse or, worse, misread.
+    /// Says what in the spec an engine would refuse or, worse, misread.
     pub fn fault(&self) -> Option<String> {
         let words = self.command.iter().chain(&self.entrypoint).flatten();
         if words.chain(self.env.values()).chain(&self.work_dir).any(|text| text.contains('\0')) {
@@ -41,6 +41,7 @@ impl ContainerSpec {
     }
 }
 
+/// Whether `path` is absolute, and has no control character, `,`, `:` or `"`.
 /// Engines join a mount's parts with these signs and parse them again, so one in a path could name a host path.
 pub fn is_mount_path(path: &str) -> bool {
     path.starts_with('/') && !path.contains(|c: char| c.is_control() || matches!(c, ',' | ':' | '"'))
@@ -59,7 +60,7 @@ pub enum Restart {
     #[default]
     Never,
     Always,
-    /// At most this many restarts.
+    /// Restarts after a failure, at most this many times.
     OnFailure(Option<u32>),
 }
 
@@ -87,7 +88,7 @@ pub struct PortRange {
 }
 
 impl PortRange {
-    /// As a job writes it: a number, or text for a range.
+    /// The ports as a job writes them: a number, or text for a range.
     pub fn to_json(self) -> serde_json::Value {
         if self.first == self.last { self.first.into() } else { self.to_string().into() }
     }

@@ -31,7 +31,7 @@ pub struct Op {
     /// The op's place in the file, as a JSON Pointer.
     pub at: String,
     pub id: String,
-    /// `None` if it is missing or `args` is no object; then the definition has an error.
+    /// The op's type. `None` if it is missing or `args` is no object; then the definition has an error.
     pub type_name: Option<String>,
     pub args: Map<String, Value>,
     pub results: Option<Vec<Pattern>>,
@@ -159,8 +159,8 @@ fn read_global(field: &Field<'_>) -> Option<(Map<String, Value>, BTreeMap<String
     Some((without_null_env(defaults), variables))
 }
 
-/// A variable written as `null` is absent. A plugin could not tell it from a `null` that a result brings in later,
-/// which a Nosana node makes an empty variable.
+/// Removes the variables of `env` that are written as `null`, which count as absent. A plugin could not tell one from a
+/// `null` that a result brings in later, which a Nosana node makes an empty variable.
 fn without_null_env(mut settings: Map<String, Value>) -> Map<String, Value> {
     if let Some(Value::Object(env)) = settings.get_mut("env") {
         env.retain(|_, value| !value.is_null());

@@ -16,7 +16,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// With the port, unless that is the scheme's usual one.
+    /// The host of an id's URL, with the port unless that is the scheme's usual one.
     pub fn host(&self, id: &str) -> String {
         match (self.is_secure, self.port) {
             (true, 443) | (false, 80) => format!("{id}.{}", self.domain),
@@ -74,7 +74,7 @@ pub fn public_id(job: &str, op_index: usize, ports: PortRange) -> String {
     hash(&format!("{op_index}:{ports}:{job}"), 44)
 }
 
-/// `seed` must be secret and random.
+/// The id of a private URL. `seed` must be secret and random.
 pub fn private_id(seed: &str, op_index: usize, ports: PortRange) -> String {
     hash(&format!("{op_index}:{ports}:{seed}"), 45)
 }
@@ -83,7 +83,7 @@ pub fn deployment_hash(deployment: &str, owner: &str) -> String {
     hash(&format!("{deployment}:{owner}"), 45)
 }
 
-/// The same for every job of one owner's deployment.
+/// The id of a deployment's URL, which is the same for every job of one owner's deployment.
 pub fn deployment_id(deployment: &str, owner: &str, op_id: &str) -> String {
     hash(&format!("{op_id}:0:{}", deployment_hash(deployment, owner)), 44)
 }

@@ -22,7 +22,7 @@ pub enum HistoryKind {
     /// The whole job waits for CPUs, memory or disk.
     Waiting,
     Started,
-    /// By a daemon that found it running.
+    /// A daemon found the job running, and resumed it.
     Resumed,
     Preparing,
     Pulling,

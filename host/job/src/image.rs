@@ -37,7 +37,7 @@ impl ImageRef {
         self.version.starts_with('@')
     }
 
-    /// Without the parts that Docker would fill in: `ubuntu:latest`.
+    /// The name without the parts that Docker would fill in, such as `ubuntu:latest`.
     pub fn short(&self) -> String {
         match self.path.strip_prefix("library/").filter(|name| !name.contains('/')) {
             _ if self.registry != DOCKER_HUB => self.to_string(),

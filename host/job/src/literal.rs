@@ -21,7 +21,7 @@ pub enum Target<'a> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Literal<'a> {
-    /// As written, with its `%%`.
+    /// The literal as written, with its `%%`.
     pub text: &'a str,
     pub target: Target<'a>,
 }

@@ -22,7 +22,7 @@ pub struct Planned {
 }
 
 impl Plan {
-    /// The plan can run only if no problem is an error.
+    /// Plans a definition's ops. The plan can run only if no problem is an error.
     pub fn new(definition: &Definition) -> (Self, Vec<Problem>) {
         let mut problems = Vec::new();
         let mut stages = HashMap::new();
@@ -49,7 +49,7 @@ impl Plan {
         self.ops.get(op).map_or(0, |planned| planned.stage)
     }
 
-    /// Every op after all that it depends on, or else a cycle.
+    /// Orders the ops so that each comes after all that it depends on. The error is a cycle.
     fn dependencies_first(&self) -> Result<Vec<usize>, Vec<usize>> {
         let mut placed = vec![false; self.ops.len()];
         let mut order = Vec::new();
@@ -72,8 +72,8 @@ impl Plan {
         Ok(order)
     }
 
-    /// An op with no group of its own starts once its dependencies are up, so it joins their stage. If it reads
-    /// their results it keeps its own turn, because results exist only after an op has ended.
+    /// Settles an op's stage. An op with no group of its own starts once its dependencies are up, so it joins their
+    /// stage. If it reads their results it keeps its own turn, because results exist only after an op has ended.
     fn settle(&mut self, definition: &Definition, index: usize) -> Option<Problem> {
         let op = definition.ops.get(index)?;
         let planned = self.ops.get(index)?;

@@ -53,6 +53,7 @@ impl LocatedProblem {
 }
 
 impl ValidationReport {
+    /// Makes a report of a document's problems, in the file's order.
     /// If there are too many problems, the errors are the ones that stay.
     pub fn of(file: &str, document: &Document, mut problems: Vec<Problem>, valid: bool) -> Self {
         problems.sort_by_key(|problem| problem.severity);

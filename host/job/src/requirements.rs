@@ -44,13 +44,13 @@ impl<'de> serde::Deserialize<'de> for CudaVersion {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Requirements {
-    /// Of all the job's GPUs together.
+    /// The memory, in MiB, of all the job's GPUs together.
     pub mebibytes: u64,
     pub least_cuda: Option<CudaVersion>,
 }
 
 impl Requirements {
-    /// `meta` is free-form, so what cannot be understood is only a warning.
+    /// Reads the requirements in `meta`. That is free-form, so what cannot be understood is only a warning.
     pub(crate) fn read(meta: &Field<'_>) -> Option<Self> {
         let meta = meta.open_object()?;
         let mut all = Self::default();

@@ -34,7 +34,7 @@ pub enum Extracted {
 pub struct Matcher(regress::Regex);
 
 impl Matcher {
-    /// The error is worded as JavaScript's.
+    /// Compiles a regex. The error is worded as JavaScript's.
     pub fn new(regex: &str) -> Result<Self, String> {
         // Nosana reads a lone `*` as any number of slashes.
         let regex = if regex == "*" { "/*" } else { regex };

@@ -8,7 +8,7 @@ use crate::{quote, suggest, text};
 pub struct SettingsError {
     pub position: Option<(usize, usize)>,
     pub message: String,
-    /// Such as the nearest key, for an unknown one.
+    /// A likely fix, such as the nearest key for an unknown one.
     pub suggestion: Option<String>,
 }
 

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_fields::Field;
 
-/// For one job.
+/// The most SSH keys that one job may have.
 pub(crate) const MAX_KEYS: usize = 10;
 pub const MAX_BYTES: usize = 65_536;
 const MAX_LINE_CHARACTERS: usize = 8192;
@@ -21,7 +21,7 @@ const ALGORITHMS: [&str; 7] = [
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SshKey {
-    /// As it was given, with its comment.
+    /// The key as it was given, with its comment.
     pub line: String,
     /// The key in SSH's own encoding, which is its identity.
     pub blob: Vec<u8>,
@@ -59,7 +59,7 @@ pub fn fit<'a>(lines: impl Iterator<Item = &'a str> + Clone) -> bool {
     lines.clone().count() <= MAX_KEYS && lines.map(str::len).sum::<usize>() <= MAX_BYTES
 }
 
-/// Nosana's validator takes any text, so a bad key is left out with a warning.
+/// Reads a job's public keys. Nosana's validator takes any text, so a bad key is left out with a warning.
 pub(crate) fn read_keys(field: &Field<'_>) -> Option<Vec<SshKey>> {
     let mut keys: Vec<SshKey> = Vec::new();
     for item in field.object(&["public_keys"])?.items("public_keys") {

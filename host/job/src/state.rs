@@ -248,7 +248,7 @@ impl OpError {
         Self { event, message: message.into(), code: None }
     }
 
-    /// Nosana's shape has no place for help, so the message carries it.
+    /// Makes an op's error of a diagnostic. Nosana's shape has no place for help, so the message carries it.
     pub fn of(event: ErrorEvent, cause: Diagnostic) -> Self {
         Self { event, message: cause.to_string(), code: cause.status }
     }
@@ -312,7 +312,7 @@ impl FlowState {
         self.finish(ops, Some(cause), now);
     }
 
-    /// Its `startTime` is that of its submission until it starts.
+    /// Whether the job is queued. Its `startTime` is that of its submission until it starts.
     pub fn is_queued(&self) -> bool {
         self.status == Status::Init
     }

@@ -24,7 +24,7 @@ impl Stream {
         }
     }
 
-    /// Its byte in a log file.
+    /// The byte that stands for this stream in a log file.
     pub fn code(self) -> u8 {
         match self {
             Self::Stdout => 1,

@@ -23,7 +23,8 @@ pub fn position(text: &str, offset: usize) -> (usize, usize) {
     (before.matches('\n').count() + 1, before.chars().rev().take_while(|c| *c != '\n').count() + 1)
 }
 
-/// For a syntax error on `line`: what pasting from a web page or a chat leaves, which a parser's words do not name.
+/// A hint for a syntax error on `line`, if pasting from a web page or a chat has left something that a parser's words
+/// do not name.
 pub(crate) fn paste_hint(text: &str, line: usize) -> Option<String> {
     let lines = || text.lines().zip(1..).take(line);
     if let Some((_, number)) = lines().find(|(its, _)| its.starts_with("```")) {

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::history::{HistoryKind, Note};
 
-/// An op that restarts for ever has no end of them.
+/// The most spans in a timeline. An op that restarts for ever has no end of them.
 const MAX_STRETCHES: usize = 10_000;
 const NEVER_PASSED: &str = "no probe passed";
 
@@ -150,7 +150,8 @@ impl Lane {
     }
 }
 
-/// By op, and then by time. `ended` closes what a process that died left open.
+/// Makes a job's timeline of its history, sorted by op and then by time.
+/// `ended` closes what a process that died left open.
 pub fn of(notes: impl Iterator<Item = Note>, op_ids: &[&str], ended: Option<i64>) -> Vec<TimelineSpan> {
     let mut lanes = BTreeMap::<Option<usize>, Lane>::new();
     for note in notes.take(MAX_STRETCHES * 2) {
@@ -170,7 +171,7 @@ pub fn of(notes: impl Iterator<Item = Note>, op_ids: &[&str], ended: Option<i64>
 mod tests {
     use super::*;
 
-    /// The notes come 10 ms apart.
+    /// The timeline of these notes as text, if they come 10 ms apart.
     fn shown(notes: &[(Option<usize>, HistoryKind, &str)], ended: Option<i64>) -> String {
         let notes = (0..).zip(notes).map(|(at, &(op, what, it))| Note { time: at * 10, op, what, detail: it.into() });
         let line = |it: TimelineSpan| format!("{:?} {}-{} {}", it.phase, it.start, it.end.unwrap_or(-1), it.detail);

@@ -17,7 +17,7 @@ pub struct Size(pub u64);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Span(pub Duration);
 
-/// Far enough off to mean never, and near enough to add to any clock.
+/// The longest span: far enough off to mean never, and near enough to add to any clock.
 const MAX_SPAN: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 impl Size {
@@ -77,7 +77,7 @@ fn number_or_text<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(deseriali
     .map_err(D::Error::custom)
 }
 
-/// `units` has the largest first, and ends with 1.
+/// Writes `amount` in the largest unit that divides it. `units` has the largest first, and ends with 1.
 fn in_largest_unit(amount: u128, units: &[(u128, &str)]) -> String {
     let (factor, name) = units.iter().find(|(factor, _)| amount.is_multiple_of(*factor)).unwrap_or(&(1, ""));
     format!("{}{name}", amount / factor)

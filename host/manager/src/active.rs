@@ -128,7 +128,7 @@ impl ActiveJob {
         self.reach(Stage::CleaningUp).await;
     }
 
-    /// Changes with each of the job's events.
+    /// A receiver that changes with each of the job's events.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }

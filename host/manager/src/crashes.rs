@@ -14,7 +14,7 @@ use crate::Result;
 
 /// A daemon that lives this long after resuming a job was not crashed by it.
 const SURVIVAL_TIME: Duration = Duration::from_secs(10);
-/// From this many crashes in a row, a job is resumed alone.
+/// The number of crashes in a row from which a job is resumed alone.
 const SUSPECT_CRASHES: u32 = 3;
 const MAX_CRASHES: u32 = 6;
 

@@ -19,6 +19,7 @@ pub(crate) struct DiskState {
 }
 
 impl DiskState {
+    /// Reads the figures of the disk that holds `path`.
     /// A disk that cannot be read lacks nothing. One that makes inodes as it needs them reports none in all.
     pub fn read(node: &Node, path: &Path) -> Self {
         let Some(disk) = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok()) else {

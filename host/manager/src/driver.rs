@@ -20,7 +20,7 @@ use crate::request::StoredRequest;
 use crate::roster::Roster;
 use crate::{Result, admission, stop_pipe};
 
-/// Other processes take a job's lock for a moment, to see whether the job lives.
+/// How often a job's lock is tried again. Other processes take it for a moment, to see whether the job lives.
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const DISK_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -236,7 +236,8 @@ impl Driver {
         Ok(Arc::new(Node { plugins, ..Node::clone(node) }))
     }
 
-    /// A job near the head of the line downloads while it waits, so that its GPUs need not stand idle for that.
+    /// Downloads for a job once it is near the head of the line or has started, so that its GPUs need not stand idle
+    /// for that.
     async fn prefetch(&self, runner: &Runner) -> Infallible {
         tokio::select! {
             () = self.active.may_prefetch.cancelled() => {}

@@ -16,10 +16,10 @@ use crate::Result;
 use crate::active::Stage;
 use crate::roster::Roster;
 
-/// A job that runs in another process has no way to wake this one.
+/// How often a job that runs in another process is polled, since it has no way to wake this one.
 const FOREIGN_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Ends at the first change of a job after it was made.
+/// A wait that ends at a job's first change after the wait was made.
 pub struct Changes {
     receiver: watch::Receiver<()>,
     is_foreign: bool,
@@ -50,7 +50,7 @@ impl Changes {
 
 /// One thing that has happened in a job.
 pub enum FollowItem {
-    /// With the place in the op's log after it.
+    /// A chunk of output, with the place in the op's log after it.
     Output {
         op: usize,
         chunk: Chunk,
@@ -100,7 +100,7 @@ impl Follower {
         }
     }
 
-    /// What there is now, in the order of time.
+    /// The next item that is there now, in the order of time.
     pub fn next_now(&mut self) -> io::Result<Option<FollowItem>> {
         if self.ops.is_empty() {
             let node = self.roster.node();
@@ -120,7 +120,7 @@ impl Follower {
         Ok(self.logs.next_chunk()?.map(|(op, chunk, offset)| FollowItem::Output { op, chunk, offset }))
     }
 
-    /// `None` once the job is over, and all of it has been given. Safe to cancel.
+    /// Waits for the next item. Returns `None` once the job is over, and all of it has been given. Safe to cancel.
     pub async fn next(&mut self) -> io::Result<Option<FollowItem>> {
         loop {
             // A long history must not keep other tasks from this thread.

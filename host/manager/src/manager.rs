@@ -91,7 +91,7 @@ impl JobManager {
         tokio::spawn(upkeep::run(self.roster.clone()));
     }
 
-    /// The same once, for a process that runs one job. It fetches no more once `stopped` has ended.
+    /// Does the upkeep once, for a process that runs one job. It fetches no more once `stopped` has ended.
     pub async fn upkeep_once(&self, events: &Events, stopped: impl Future<Output = ()>) {
         upkeep::run_once(&self.roster, events, stopped).await;
     }
@@ -213,7 +213,7 @@ impl JobManager {
         self.roster.notify();
     }
 
-    /// Is cancelled once the manager is draining.
+    /// A token that is cancelled once the manager is draining.
     pub fn draining(&self) -> CancellationToken {
         self.roster.draining.child_token()
     }

@@ -12,13 +12,13 @@ use crate::Result;
 
 /// A job that is to run on this node. Nothing else tells the manager or the runner which door it came through.
 pub struct JobRequest {
-    /// With the same id and definition, submitting again after a lost reply makes no second job.
+    /// The job's id. With the same id and definition, submitting again after a lost reply makes no second job.
     pub id: JobId,
     pub origin: JobOrigin,
     pub terms: JobTerms,
     pub job: Job,
     pub overrides: Option<Overrides>,
-    /// These two live only in this process.
+    /// The ports that the operator wants at addresses of their own. These and `watcher` live only in this process.
     pub published: Vec<Published>,
     /// Gets the job's events, for a caller that shows them. Without it, the node's log does.
     pub watcher: Option<Events>,
@@ -47,7 +47,7 @@ impl<E: Into<Diagnostic>> From<E> for DefineError {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StoredRequest {
     pub definition: Value,
-    /// Those of the definition that was submitted, which may be only a stub.
+    /// The logistics of the definition that was submitted, which may be only a stub.
     pub logistics: Logistics,
     pub fail_fast: bool,
     /// What private URLs are derived from.
@@ -57,7 +57,7 @@ pub(crate) struct StoredRequest {
 }
 
 impl StoredRequest {
-    /// `None` for a job that is not resumed, whose request is never stored.
+    /// Reads a job's stored request. `None` for a job that is not resumed, whose request is never stored.
     pub fn find(store: &Store, job: &str) -> Result<Option<Self>> {
         let damaged = |_| Diagnostic::new(Code::Storage, "the job's stored definition is damaged");
         store.request_of(job)?.map(|text| serde_json::from_str(&text).map_err(damaged)).transpose()

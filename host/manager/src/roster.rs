@@ -15,7 +15,7 @@ use crate::crashes::Probation;
 use crate::metrics::Counters;
 use crate::usage::GpuMeter;
 
-/// No lock in here is held across I/O.
+/// The state that the manager's tasks share. No lock in here is held across I/O.
 pub(crate) struct Roster {
     pub node: Mutex<Arc<Node>>,
     pub active: Mutex<BTreeMap<String, Arc<ActiveJob>>>,

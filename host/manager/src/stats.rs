@@ -17,11 +17,11 @@ use crate::sample::{
 };
 use crate::usage::GpuMeter;
 
-/// A shorter job is not worth the engine's time.
+/// The delay before a job's first sample. A shorter job is not worth the engine's time.
 const FIRST_SAMPLE: Duration = Duration::from_secs(1);
-/// However many ask, the engine is asked no more often.
+/// How long samples are reused. However many ask, the engine is asked no more often.
 const FRESH: Duration = Duration::from_millis(900);
-/// Two months of one op, at the usual interval.
+/// The largest size of a job's file of samples: two months of one op, at the usual interval.
 const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_SAMPLES: usize = 10_000;
 const MEBIBYTE: f64 = 1_048_576.0;
@@ -72,7 +72,7 @@ impl Sampler {
         }
     }
 
-    /// One for each op that has a container running.
+    /// A sample for each op that has a container running.
     pub async fn latest(&self, node: &Node, run: &RunHandle, meter: &GpuMeter) -> Vec<Sample> {
         let mut gauge = self.0.lock().await;
         if let Some((_, samples)) =
@@ -142,7 +142,8 @@ fn gpu_figures(meter: &Meter, known: &[Gpu], running: &RunningOp) -> Option<GpuF
     Some(GpuFigures { load: gpu_load(all), devices })
 }
 
-/// A JSON list, oldest first: at least `interval` apart for each op, and at most the newest 10,000. Blocks.
+/// Reads a job's stored samples as a JSON list, oldest first: at least `interval` apart for each op, and at most the
+/// newest 10,000. Blocks.
 pub(crate) fn read_samples(
     home: &Home,
     job: &str,
@@ -166,7 +167,7 @@ pub(crate) fn read_samples(
     format!("[{}]", samples.make_contiguous().join(","))
 }
 
-/// A container that has just ended has no reading.
+/// Reads each container's usage. One that has just ended has no reading.
 async fn read(node: &Node, containers: impl Iterator<Item = &String>) -> Vec<(String, Instant, Usage)> {
     let one = |id: String| async move { node.engine.usage(&id).await.ok().map(|usage| (id, Instant::now(), usage)) };
     join_all(containers.cloned().map(one))

@@ -13,12 +13,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::Result;
 
-/// A job is listed a moment before it has its pipe.
+/// How to retry opening the pipe. A job is listed a moment before it has one.
 const RETRY: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(20);
 const STOP: u8 = b's';
 const KILL: u8 = b'k';
 
-/// Where no pipe can be made, only signals stop the job.
+/// Makes the job's pipe, and passes its orders to `control`. Where no pipe can be made, only signals stop the job.
 pub(crate) fn listen(home: &Home, job: &str, control: Control) -> Option<AbortOnDropHandle<()>> {
     let path = home.stop_pipe(job);
     rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR).ok();

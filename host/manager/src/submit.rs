@@ -49,7 +49,7 @@ fn id_taken() -> Diagnostic {
     Diagnostic::invalid("another job has that id", "give another, or none")
 }
 
-/// Gives `None` if this same job has been stored before.
+/// Stores a job. Returns `None` if this same job has been stored before.
 pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<Option<Submitted>> {
     let JobRequest { id, origin, terms, job, overrides, .. } = request;
     let node = roster.node();

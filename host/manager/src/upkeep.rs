@@ -11,7 +11,7 @@ use crate::Result;
 use crate::roster::Roster;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
-/// Jobs that end together are tidied up after together.
+/// The least pause between rounds of upkeep, so that jobs that end together are tidied up after together.
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 /// Whoever follows a job has this long after its end to read the result, whatever `keep-jobs` says.
 const TIME_TO_READ: Duration = Duration::from_secs(10);
@@ -62,7 +62,7 @@ pub(crate) async fn run_once(roster: &Roster, events: &Events, stopped: impl Fut
     }
 }
 
-/// Blocks.
+/// Removes the jobs that have been kept for long enough. Blocks.
 fn remove_old_jobs(roster: &Roster, node: &Node) -> Result<()> {
     let config = &node.config;
     let clock = node.store.clock()?;
@@ -94,7 +94,8 @@ fn remove_old_jobs(roster: &Roster, node: &Node) -> Result<()> {
     Ok(())
 }
 
-/// Gives whether the job's folder is gone. It goes before the row, so that no folder is ever left without one.
+/// Removes a job's folder, and returns whether it is gone.
+/// It goes before the row, so that no folder is left without one.
 fn remove_folder(node: &Node, job: &str) -> bool {
     std::fs::remove_dir_all(node.home.job(job)).err().is_none_or(|cause| cause.kind() == ErrorKind::NotFound)
 }

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
-/// An hour.
+/// How many readings are kept: an hour's worth.
 const MAX_READINGS: usize = 720;
 
 /// The whole machine's load at one time.
@@ -62,7 +62,7 @@ fn cpu_ticks(stat: &str) -> (u64, u64) {
 pub(crate) struct GpuMeter(OnceLock<Option<Meter>>);
 
 impl GpuMeter {
-    /// Blocks.
+    /// The meter, if the library can be loaded. Blocks.
     pub fn get(&self, node: &Node) -> Option<&Meter> {
         self.0.get_or_init(|| Meter::open(&node.config.gpus.library)).as_ref()
     }
@@ -94,7 +94,7 @@ impl UsageHistory {
         self.0.lock().iter().filter(|reading| reading.time > time).cloned().collect()
     }
 
-    /// Never ends.
+    /// Takes a reading of the machine at each interval. It never returns.
     pub async fn keep_reading(&self, node: impl Fn() -> Arc<Node>, meter: &GpuMeter) {
         let ticks = || cpu_ticks(&read_to_string("/proc/stat").unwrap_or_default());
         let memory_total = Machine::local().map_or(0, |machine| machine.memory);

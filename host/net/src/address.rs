@@ -8,8 +8,9 @@ const fn net(a: u8, b: u8, c: u8, prefix: u8) -> Ipv4Net {
     Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, 0), prefix)
 }
 
-/// This host, private and carrier networks, link-local (where clouds keep credentials), multicast and reserved space.
-/// The ranges for documentation are left out: they lead nowhere, so tests can use them to stand for the internet.
+/// The IPv4 ranges that are not public: this host, private and carrier networks, link-local (where clouds keep
+/// credentials), multicast and reserved space. The ranges for documentation are left out: they lead nowhere, so tests
+/// can use them to stand for the internet.
 pub const NOT_PUBLIC: [Ipv4Net; 11] = [
     net(0, 0, 0, 8),
     net(10, 0, 0, 8),

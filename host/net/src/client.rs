@@ -22,7 +22,7 @@ use crate::{NetError, Policy, Settings, origin, parse_url};
 pub const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Has no `Debug`, since its URL and headers hold credentials.
+/// An HTTP request. It has no `Debug`, since its URL and headers hold credentials.
 #[derive(Clone)]
 pub struct Request {
     pub method: Method,
@@ -38,9 +38,9 @@ pub enum Timeout {
     /// The caller has a deadline of its own.
     #[default]
     None,
-    /// From the request's start to the end of the reply's body, for each hop.
+    /// A limit from the request's start to the end of the reply's body, for each hop.
     Total(Duration),
-    /// For each pause, which suits a transfer of any size.
+    /// A limit on each pause, which suits a transfer of any size.
     Stall(Duration),
 }
 
@@ -102,7 +102,7 @@ impl Request {
     }
 }
 
-/// For a request that leaves its origin. Any header may be a credential, so this keeps the few that are not.
+/// Strips the headers of a request that leaves its origin. Any may be a credential, so this keeps the few that are not.
 fn keep_harmless_headers(headers: &mut HeaderMap) {
     let harmless = [header::ACCEPT, header::ACCEPT_ENCODING, header::RANGE, header::USER_AGENT];
     *headers = headers
@@ -119,7 +119,7 @@ pub struct Response {
 }
 
 impl Response {
-    /// One that no server is sending.
+    /// Makes a response from its parts, with no server behind it.
     pub fn new(url: Url, status: StatusCode, headers: HeaderMap, body: Vec<u8>) -> Self {
         let mut response = http::Response::new(body);
         *response.status_mut() = status;
@@ -202,7 +202,7 @@ impl Client {
         follow_redirects(request, |request| self.send_once(policy, request)).await
     }
 
-    /// Follows no redirect.
+    /// Sends a request if `policy` admits it. Follows no redirect.
     pub async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError> {
         self.exchange(policy, request, None).await
     }
@@ -255,7 +255,8 @@ impl Client {
         Ok(Response { inner, url, timeout })
     }
 
-    /// For a request that another program makes. That one looks the name up again, and may get another answer.
+    /// Checks the URL of a request that another program makes.
+    /// That program looks the name up again, and may get another answer.
     pub async fn admit(&self, policy: &Policy, url: &Url) -> Result<(), NetError> {
         policy.admit_offline(url)?;
         match url.domain().filter(|_| policy.reach(url) == Some(AddressScope::Public)) {
@@ -341,6 +342,7 @@ pub fn install_tls_provider() {
 #[error("the address is not public")]
 struct NotPublic;
 
+/// A resolver that admits only public addresses.
 /// The connection is made to the very addresses that were checked, so a name cannot change its answer in between.
 struct PublicOnly;
 

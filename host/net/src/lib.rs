@@ -26,7 +26,7 @@ pub enum NetError {
         if *.private { ", because its address is not public" } else { "" },
         .redirected_by.as_ref().map(|by| format!(" (redirected there by {by})")).unwrap_or_default())]
     Denied { origin: String, private: bool, redirected_by: Option<String> },
-    /// Will fail the same way next time.
+    /// The request is invalid, and will fail the same way next time.
     #[error("{0}")]
     Invalid(String),
     #[error("cannot reach {origin}: {cause}")]
@@ -44,7 +44,7 @@ impl NetError {
     }
 }
 
-/// Scheme, host and port.
+/// The URL's scheme, host and port.
 pub fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
 }
@@ -54,7 +54,7 @@ pub fn redacted(url: &Url) -> String {
     origin(url) + url.path()
 }
 
-/// An `http` or `https` URL. The error does not quote it.
+/// Parses an `http` or `https` URL. The error does not quote it.
 pub fn parse_url(text: &str) -> Result<Url, NetError> {
     let url = Url::parse(text).map_err(|cause| NetError::Invalid(format!("the URL is malformed: {cause}")))?;
     if !matches!(url.scheme(), "http" | "https") {

@@ -75,7 +75,7 @@ fn explain(error: OciDistributionError) -> Diagnostic {
     }
 }
 
-/// As Docker has it, a registry on this machine speaks plain HTTP.
+/// A registry's base URL. As Docker has it, a registry on this machine speaks plain HTTP.
 pub(crate) fn registry_url(registry: &str) -> Result<Url, NetError> {
     let url = parse_url(&format!("https://{registry}"))?;
     let is_local = url.domain() == Some("localhost") || literal_address(&url).is_some_and(|it| it.is_loopback());
@@ -110,7 +110,7 @@ impl Client {
         .map_err(explain)
     }
 
-    /// Without a `login`, that of `docker login` or `podman login` is used if there is one.
+    /// Pulls a component. Without a `login`, that of `docker login` or `podman login` is used if there is one.
     pub async fn pull_component(
         &self,
         reference: &str,

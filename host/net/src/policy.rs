@@ -42,7 +42,7 @@ impl Policy {
         Self { patterns, is_operator: false }
     }
 
-    /// For a URL that the operator typed.
+    /// A policy that admits every address, for a URL that the operator typed.
     pub fn anywhere() -> Self {
         Self { patterns: Vec::new(), is_operator: true }
     }

@@ -31,7 +31,7 @@ pub struct Repository<'a> {
     authorization: Option<HeaderValue>,
 }
 
-/// Token servers use either name, and some use both.
+/// A token server's reply. Servers use either field's name, and some use both.
 #[derive(Deserialize)]
 struct TokenReply {
     token: Option<String>,
@@ -75,12 +75,12 @@ impl<'a> Repository<'a> {
         Ok(repository)
     }
 
-    /// `None` if the repository does not have it.
+    /// Requests a manifest. `None` if the repository does not have it.
     pub async fn manifest(&mut self, digest: &str) -> Result<Option<Response>, NetError> {
         self.get("manifests", digest, MANIFEST_TYPES).await
     }
 
-    /// `None` if the repository does not have it.
+    /// Requests a blob. `None` if the repository does not have it.
     pub async fn blob(&mut self, digest: &str) -> Result<Option<Response>, NetError> {
         self.get("blobs", digest, "*/*").await
     }
@@ -104,7 +104,8 @@ impl<'a> Repository<'a> {
         }
     }
 
-    /// Tries again while the registry is down or busy. Some allow as little as one request a second.
+    /// Sends a request, and tries again while the registry is down or busy.
+    /// Some allow as little as one request a second.
     async fn send(&self, mut request: Request, authorization: Option<HeaderValue>) -> Result<Response, NetError> {
         request.headers.extend(authorization.map(|value| (header::AUTHORIZATION, value)));
         for delay in RETRY_DELAYS {
@@ -130,7 +131,7 @@ impl<'a> Repository<'a> {
         Ok(response)
     }
 
-    /// Gives whether it has logged in.
+    /// Logs in if `response` asks for that, and returns whether it did.
     async fn log_in_if_asked(&mut self, response: &Response) -> Result<bool, NetError> {
         let is_asked =
             response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == self.registry.origin();
@@ -140,7 +141,7 @@ impl<'a> Repository<'a> {
         Ok(is_asked)
     }
 
-    /// `None` if the registry wants a password, and there is none.
+    /// The `Authorization` that answers a challenge. `None` if the registry wants a password, and there is none.
     async fn answer_challenge(&self, response: &Response) -> Result<Option<HeaderValue>, NetError> {
         let pair = self.login.as_ref().map(|login| format!("{}:{}", login.username, login.password.expose_secret()));
         let basic = pair.map(|pair| authorization("Basic", &STANDARD.encode(pair))).transpose()?;

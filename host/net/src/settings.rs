@@ -39,6 +39,7 @@ pub(crate) fn literal_address(url: &Url) -> Option<IpAddr> {
 }
 
 impl Settings {
+    /// Whether `hosts` maps the URL's host.
     /// A URL with a port of its own is not mapped, or it could reach any port of the mapped machine.
     pub(crate) fn is_mapped(&self, url: &Url) -> bool {
         url.port().is_none() && url.domain().is_some_and(|name| self.hosts.contains_key(name))

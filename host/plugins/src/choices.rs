@@ -2,7 +2,7 @@
 
 #[derive(Default)]
 pub struct Choices {
-    /// In place of the manifest's.
+    /// The plugin's name, in place of the manifest's.
     pub name: Option<String>,
     /// What the component must hash to.
     pub digest: Option<String>,

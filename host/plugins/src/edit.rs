@@ -10,7 +10,7 @@ pub(super) struct Addition {
     pub source: String,
     pub digest: String,
     pub added_from: Option<String>,
-    /// For a plugin that is no upgrade. The table is emptied first.
+    /// The new lineage of a plugin that is no upgrade. The table is emptied first.
     pub new_lineage: Option<String>,
     pub replaces: Vec<String>,
     pub http: GrantChange,
@@ -38,7 +38,7 @@ fn dotted() -> Table {
     table
 }
 
-/// Keeps the comment that follows the old value.
+/// Sets `key` to `text`, and keeps the comment that follows the old value.
 fn set(table: &mut dyn TableLike, key: &str, text: &str) {
     match table.get_mut(key).and_then(Item::as_value_mut) {
         Some(old) => {
@@ -60,7 +60,7 @@ fn extend(table: &mut dyn TableLike, key: &str, items: &[String]) -> Option<()> 
     Some(())
 }
 
-/// The next item moves into its place, so the list keeps its layout.
+/// Removes an item from a list. The next item moves into its place, so the list keeps its layout.
 fn remove_item(list: &mut Array, position: usize) {
     let Some(decor) = list.get(position).map(|item| item.decor().clone()) else { return };
     list.remove(position);
@@ -69,7 +69,7 @@ fn remove_item(list: &mut Array, position: usize) {
     }
 }
 
-/// `text` has been read as a configuration, so every key has its type.
+/// Writes a plugin's table into `text`. `text` has been read as a configuration, so every key has its type.
 pub(super) fn add(text: &str, name: &str, addition: &Addition) -> Result<String, TomlError> {
     let mut document: DocumentMut = text.parse()?;
     let is_new = document.get("plugins").and_then(|plugins| plugins.get(name)).is_none();
@@ -121,7 +121,7 @@ fn fill(own: &mut dyn TableLike, addition: &Addition) -> Option<()> {
     addition.settings.iter().try_for_each(|(key, value)| table(own, "settings", dotted()).map(|it| set(it, key, value)))
 }
 
-/// The comments above the table stay, since they may be about what comes before it.
+/// Removes a plugin's table. The comments above it stay, since they may be about what comes before it.
 pub(super) fn remove(text: &str, name: &str) -> Result<String, TomlError> {
     let mut document: DocumentMut = text.parse()?;
     let removed = document.get_mut("plugins").and_then(Item::as_table_like_mut).and_then(|all| all.remove(name));

@@ -20,7 +20,7 @@ pub struct Fetched {
 /// The place that a plugin comes from, whatever its version.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Origin {
-    /// Absolute, and through no link.
+    /// A file's path, which is absolute and goes through no link.
     File(PathBuf),
     /// A URL, or `oci://` and a repository.
     Remote(String),

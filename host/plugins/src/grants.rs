@@ -9,11 +9,12 @@ use berth_sandbox::{HttpGrant, Manifest, PluginConfig};
 #[derive(Debug, Default)]
 pub(super) struct GrantChange {
     pub added: Vec<String>,
-    /// Each with its position in the table's list, in order.
+    /// The grants to remove, each with its position in the table's list, in order.
     pub dropped: Vec<(usize, String)>,
 }
 
 impl GrantChange {
+    /// The change to the HTTP grants.
     /// `old` is the manifest of the installed version, if there is one and it can be loaded.
     pub fn of_http(table: &PluginConfig, old: Option<&Manifest>, new: &Manifest) -> Self {
         let asked = |manifest: &Manifest| -> Vec<HttpGrant> {

@@ -27,7 +27,7 @@ pub(super) fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> Diagnostic {
     }
 }
 
-/// Through a link, and with the old file's permissions.
+/// Replaces a file whole. It writes through a link, and keeps the old file's permissions.
 fn replace_file(path: &Path, content: &[u8]) -> Result<(), Diagnostic> {
     let path = &path.canonicalize().unwrap_or(path.into());
     let write = |folder| {
@@ -57,7 +57,7 @@ fn save(home: &Home, text: &str) -> Result<(), Diagnostic> {
     replace_file(&home.config(), if has_crlf { text.replace('\n', "\r\n") } else { text.into() }.as_bytes())
 }
 
-/// Held while `berth.toml` is read and written.
+/// Takes the lock that is held while `berth.toml` is read and written.
 fn take_turn(home: &Home) -> Result<File, Diagnostic> {
     let folder = home.path().join(COPIES);
     let locked = create_private_dir(&folder).and_then(|()| File::open(&folder)).and_then(|it| it.lock().map(|()| it));
@@ -121,7 +121,7 @@ pub(super) fn changed_meanwhile() -> Diagnostic {
     Diagnostic::invalid("berth.toml was changed meanwhile", "run the command again")
 }
 
-/// Gives the table that it removed.
+/// Removes a plugin, and returns the table that it had.
 pub fn remove(home: &Home, name: &str) -> Result<PluginConfig, Diagnostic> {
     let _turn = take_turn(home)?;
     let mut added = Config::load(home)?.plugins;

@@ -99,7 +99,7 @@ impl Proposal {
         commit(home, &self.name, &self.component, &self.text_before, &self.text_after)
     }
 
-    /// A setting that the component lacks would make it `broken`, and fail every job that uses it.
+    /// Refuses a setting that the component lacks, which would make it `broken` and fail every job that uses it.
     fn check_settings(&self) -> Result<(), Diagnostic> {
         // A variable that is unset here may be set for the daemon.
         let mut keys = self.config.settings.keys().chain(self.config.settings_from_env.keys());

@@ -129,7 +129,7 @@ impl PluginReport {
         }
     }
 
-    /// One that is off is loaded for this, with no grants.
+    /// The report on an entry's plugin. One that is off is loaded for this, with no grants.
     pub async fn of_entry(plugins: &Plugins, entry: &Entry) -> Self {
         let of = |loaded| Self::of(&entry.name, &entry.config, loaded);
         match &entry.state {

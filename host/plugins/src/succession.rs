@@ -27,7 +27,7 @@ pub enum Succession {
 /// The plugin that has the name now.
 pub(super) struct Incumbent<'a> {
     pub entry: &'a Entry,
-    /// `None` if it cannot be loaded.
+    /// The loaded plugin, or `None` if it cannot be loaded.
     pub plugin: Option<&'a Plugin>,
     /// Whether `berth.toml` has a table for it. A bundled plugin needs none.
     pub has_table: bool,

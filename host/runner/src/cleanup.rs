@@ -64,7 +64,7 @@ impl Cleaner {
         Ok(())
     }
 
-    /// For a job whose containers are gone.
+    /// Removes the volumes and writable copies of a job whose containers are gone, and marks the job as cleaned.
     pub(crate) async fn release(&self, job: &str) -> Result<(), Diagnostic> {
         let volumes = self.store.journalled_volumes(job)?;
         try_join_all(volumes.iter().map(|volume| self.engine.remove_volume(volume))).await?;
@@ -85,7 +85,7 @@ impl Cleaner {
         Ok(remove()?)
     }
 
-    /// Gives the ids of the jobs that it swept.
+    /// Sweeps every job that may have left something on the engine. Returns the ids of those whose process had died.
     pub async fn sweep(&self) -> Result<Vec<String>, Diagnostic> {
         let mut suspects: BTreeSet<String> = self.store.uncleaned_jobs(&self.engine.key())?.into_iter().collect();
         // The engine may finish a create after the process that asked for it has died and been swept.
@@ -103,7 +103,7 @@ impl Cleaner {
 
     /// Removes the volumes of jobs that are cleaned up or unknown.
     pub async fn sweep_volumes(&self) -> Result<(), Diagnostic> {
-        // In this order, since a job is recorded before its volume is made.
+        // The volumes are listed first, since a job is recorded before its volume is made.
         let volumes = self.engine.owned_volumes().await?;
         let busy = self.store.uncleaned_jobs(&self.engine.key())?;
         for (volume, _) in volumes.iter().filter(|(_, job)| !busy.contains(job)) {

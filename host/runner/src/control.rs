@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 pub struct Control {
     /// Asks the job's containers to end.
     pub stop: CancellationToken,
-    /// Comes after `stop`, and waits for the containers and the engine no longer.
+    /// Tells the job to wait no longer for its containers and the engine. It comes after `stop`.
     pub kill: CancellationToken,
     /// Ends the containers' grace, while the job still waits for an engine that is away. `kill` implies it.
     no_grace: CancellationToken,

@@ -7,10 +7,10 @@ use std::time::Duration;
 use berth_job::units::now_ms;
 use berth_store::Store;
 
-/// What ended in time while the daemon was down is not overdue, so a resumed job has this long to collect it.
+/// How long a resumed job has to collect ops that ended in time while the daemon was down, and so are not overdue.
 const TIME_TO_COLLECT: Duration = Duration::from_secs(3);
 
-/// For a node whose database has failed, since a timeout must act all the same.
+/// The time between two readings of the time of day. It is used if the database fails, since timeouts must still act.
 fn by_time_of_day(start: i64, end: i64) -> Duration {
     Duration::from_millis(end.saturating_sub(start).try_into().unwrap_or(0))
 }
@@ -19,7 +19,7 @@ fn by_time_of_day(start: i64, end: i64) -> Duration {
 #[derive(Clone, Copy)]
 pub struct Deadline<'a> {
     pub store: &'a Store,
-    /// `None` is no limit.
+    /// The time limit, or `None` for no limit.
     pub timeout: Option<Duration>,
     pub start: i64,
 }

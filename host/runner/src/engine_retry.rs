@@ -9,7 +9,7 @@ use berth_engine::{Engine, EngineError};
 use berth_job::{Code, Diagnostic};
 use tokio_util::sync::CancellationToken;
 
-/// An engine that is down has no way to say that it is back.
+/// How often an engine that is down is pinged, since it has no way to say that it is back.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The most outages that one call waits out. An engine that keeps answering pings and breaking the call is not restarting.
 pub(crate) const MAX_OUTAGES: usize = 20;

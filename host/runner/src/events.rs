@@ -10,7 +10,7 @@ use berth_job::units::now_ms;
 use berth_store::history;
 use parking_lot::{Condvar, Mutex};
 
-/// An op that restarts for ever would otherwise fill the disk.
+/// The largest size of a job's history file. An op that restarts for ever would otherwise fill the disk.
 const MAX_HISTORY_BYTES: u64 = 8 << 20;
 
 type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
@@ -29,14 +29,14 @@ struct Queue {
 }
 
 impl Events {
-    /// With no watcher.
+    /// Makes an event queue that has no watcher.
     pub fn unwatched() -> Self {
         let events = Self::default();
         events.close();
         events
     }
 
-    /// With no watcher, and warnings going to the node's log.
+    /// Makes an event queue that has no watcher, and sends warnings to the node's log.
     pub fn logged() -> Self {
         Self::unwatched().with(|event| {
             if let Event::Warning { message, .. } = event {
@@ -45,13 +45,13 @@ impl Events {
         })
     }
 
-    /// What is sent through the result goes to `listener` first, which must be quick.
+    /// Adds a listener, which gets each event that is sent through the result first. It must be quick.
     pub fn with(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         self.listeners.insert(0, Arc::new(listener));
         self
     }
 
-    /// Also keeps the job's history.
+    /// Adds a listener that appends the job's history to the file at `path`.
     pub fn with_history(self, path: PathBuf) -> Self {
         self.with(move |event| {
             let note = event.history_entry().map(|(op, what, detail)| Note { time: now_ms(), op, what, detail });

@@ -8,7 +8,8 @@ const MIN_MEMORY_RESERVE: u64 = 512 << 20;
 const MAX_MEMORY_RESERVE: u64 = 4 << 30;
 /// A job gets this many processes even when the other jobs hold all that there are. The host's reserve covers that.
 const MIN_JOB_PROCESSES: u64 = 256;
-/// Enough for an init, a shell and a short pipeline, however many ops share the job's processes.
+/// The fewest processes that a container gets, however many ops share the job's.
+/// It is enough for an init, a shell and a short pipeline.
 const MIN_CONTAINER_PROCESSES: u64 = 16;
 
 /// The machine, divided between the host and all jobs together.
@@ -48,7 +49,7 @@ pub(crate) struct DefaultLimits {
 }
 
 impl DefaultLimits {
-    /// `processes` is the job's share. Either it or the machine may be unknown, and then sets no limit.
+    /// Works out the limits from the machine and from `processes`, the job's share. One that is unknown sets no limit.
     pub fn new(machine: Option<MachineLimits>, processes: Option<u64>, parallel_ops: u64) -> Self {
         let of_each_op = |processes: u64| (processes / parallel_ops.max(1)).max(MIN_CONTAINER_PROCESSES);
         Self {

@@ -11,7 +11,7 @@ use berth_store::{PooledNetwork, Store, random_text};
 
 use crate::Events;
 
-/// Stands for a job on the containers that take rules away, since no job holds the network then.
+/// The job id on containers that take firewall rules away, since no job holds the network then.
 const NO_JOB: &str = "idle-network";
 
 /// The cure for rules that cannot be set, and the line that waives them.
@@ -53,7 +53,7 @@ impl NetworkPool {
         Ok(removed)
     }
 
-    /// The lease ends when the job is marked as cleaned.
+    /// Leases a network to the job. The lease ends when the job is marked as cleaned.
     pub async fn lease(&self, job: &str) -> Result<Network, Diagnostic> {
         if let Some(network) = self.own_network(job).await? {
             return Ok(network);
@@ -70,7 +70,7 @@ impl NetworkPool {
         self.add_network(job).await
     }
 
-    /// The one that a resumed job has already, whatever today's settings. It may not have been created yet.
+    /// The network that a resumed job has already, whatever today's settings. It may not have been created yet.
     async fn own_network(&self, job: &str) -> Result<Option<Network>, Diagnostic> {
         let Some(PooledNetwork { name, subnet }) = self.store.network_of(job)? else { return Ok(None) };
         if let Ok(subnet) = subnet.parse() {
@@ -147,7 +147,7 @@ impl NetworkPool {
         }
     }
 
-    /// An engine that is shutting down refuses calls before it goes.
+    /// Whether `error` comes of an engine outage. An engine that is shutting down refuses calls before it goes.
     async fn is_outage(&self, error: &EngineError) -> bool {
         matches!(error, EngineError::Unreachable { .. }) || !self.engine.answers().await
     }

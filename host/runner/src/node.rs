@@ -40,7 +40,7 @@ pub struct NodeParts {
     pub client: Arc<Client>,
     pub plugins: Plugins,
     pub artifacts: Arc<ArtifactStore>,
-    /// These two outlast a reload.
+    /// The routes, which outlast a reload, as `matchers` does.
     pub routes: Arc<Routes>,
     pub matchers: Arc<Matchers>,
 }

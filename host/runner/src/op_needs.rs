@@ -16,7 +16,7 @@ const MAX_HEALTH_CHECKS: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Examined {
-    /// Those that are sound, and that no literal can change.
+    /// The op's resources that are sound, and that no literal can change.
     pub resources: Vec<PlannedResource>,
     pub checks: Vec<PlannedCheck>,
     pub problems: Vec<Problem>,
@@ -83,7 +83,7 @@ fn capacity_problems(needs: &Needs) -> Vec<Problem> {
     minimums.into_iter().filter_map(problem).collect()
 }
 
-/// A plugin may declare what `container/run` would refuse.
+/// Checks the exposed ports and those of health checks, since a plugin may declare what `container/run` would refuse.
 fn port_problems(needs: &Needs) -> Vec<Problem> {
     let mut problems = Vec::new();
     for (position, Declared { at, need: Exposed { ports, .. } }) in needs.exposed.iter().enumerate().take(MAX_EXPOSED) {

@@ -16,7 +16,8 @@ use crate::Result;
 
 /// How old the copy of the routes may be, which is how late another process's change can be noticed.
 const MAX_AGE: Duration = Duration::from_millis(100);
-/// The same for a URL that leads nowhere in the copy, since it may have been printed just now.
+/// How old the copy may be for a URL that leads nowhere in it.
+/// It is short, since the URL may have been printed just now.
 const MAX_AGE_TO_REFUSE: Duration = Duration::from_millis(2);
 
 /// Where one URL leads.
@@ -38,7 +39,7 @@ struct Snapshot {
 
 pub struct Routes {
     store: Arc<Store>,
-    /// Stands for the ingress's settings, so that a job behind a token is never served by a process without it.
+    /// The key for the ingress's settings, so that a job behind a token is never served by a process without it.
     pub ingress: String,
     version: AtomicU64,
     snapshot: Mutex<Option<Snapshot>>,
@@ -77,7 +78,7 @@ impl Routes {
         Ok(self.snapshot.lock().insert(snapshot).table.get(id).cloned())
     }
 
-    /// `None` if the snapshot is too old to answer.
+    /// Looks `id` up in the snapshot. Returns `None` if the snapshot is too old to answer.
     fn find_in_snapshot(&self, id: &str, asked_at: Instant) -> Option<Option<Arc<Destination>>> {
         let snapshot = self.snapshot.lock();
         let snapshot = snapshot.as_ref().filter(|snapshot| snapshot.version == self.version.load(Ordering::SeqCst))?;

@@ -17,9 +17,10 @@ use crate::PlannedResource;
 use crate::gpus::GpuDemand;
 use crate::op_needs::{self, Examined};
 
+/// The most bytes of input that plugins are given for all of a job's ops.
 /// `global` and variables are repeated for each op, so a small file could otherwise cost minutes.
 const MAX_INPUT_BYTES: usize = 64 << 20;
-/// After this many, a plugin that may take its whole time limit on every op is asked no more.
+/// How many faults a plugin may have before it is asked no more, since it may take its whole time limit on every op.
 const MAX_FAULTS: usize = 3;
 
 /// A definition that may run.
@@ -29,7 +30,7 @@ pub struct Job {
     pub document: Value,
     pub(crate) plan: Plan,
     pub(crate) ops: Vec<CheckedOp>,
-    /// JSON.
+    /// The definition's `global`, as JSON.
     pub(crate) global: String,
 }
 
@@ -62,7 +63,7 @@ impl Job {
 
 pub(crate) struct CheckedOp {
     pub plugin: Arc<Plugin>,
-    /// Its own, and those of its resources and health checks.
+    /// The op's own type, and those of its resources and health checks.
     pub types: Vec<(Kind, String)>,
     /// The ports written out in the definition.
     pub exposed: Vec<Exposed>,
@@ -71,7 +72,7 @@ pub(crate) struct CheckedOp {
     pub gpus: Option<GpuDemand>,
     pub capacity: Capacity,
     pub wants_trusted_execution: bool,
-    /// Those that no literal can change, and so can be fetched ahead.
+    /// The images that no literal can change, and so can be fetched ahead.
     pub images: Vec<(ImageRef, Option<RegistryLogin>)>,
     pub resources: Vec<PlannedResource>,
 }
@@ -86,9 +87,9 @@ impl CheckedOp {
 pub enum Purpose {
     /// An op that its plugin crashes on is an error: nothing vouches for it.
     Validate,
-    /// Such an op is a warning: it fails when its turn comes, and the others go on.
+    /// An op that its plugin crashes on is a warning: it fails when its turn comes, and the others go on.
     Run,
-    /// The same, for the daemon.
+    /// As `Run`, for a job in the daemon's queue.
     Queue,
 }
 
@@ -102,7 +103,7 @@ struct Checker<'a> {
     faults: HashMap<String, usize>,
 }
 
-/// Checks the definition in a file. The job is there if it is valid.
+/// Checks the definition in a file, and returns the job if it is valid.
 pub async fn check_definition(
     file: &str,
     bytes: &[u8],
@@ -126,7 +127,7 @@ pub async fn check_stored(definition: &Value, plugins: &Plugins) -> Result<Job, 
     job.ok_or_else(|| report.errors())
 }
 
-/// The job is there if no problem is an error.
+/// Checks a parsed definition. Returns its problems, and the job if none of them is an error.
 async fn validate(plugins: &Plugins, document: &Document, purpose: Purpose) -> (Option<Job>, Vec<Problem>) {
     let (definition, of_envelope) = Definition::read(&document.value);
     let (plan, of_plan) = Plan::new(&definition);

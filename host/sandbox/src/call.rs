@@ -25,9 +25,9 @@ const ITEM_BYTES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Access {
-    /// While a plugin describes itself.
+    /// No settings or grants, while a plugin describes itself.
     Nothing,
-    /// While it checks input, probes, or is rehearsed.
+    /// Settings and no grants, while a plugin checks input, probes, or is rehearsed.
     Settings,
     Grants,
 }

@@ -36,6 +36,7 @@ impl Contract {
         self.versions().next()
     }
 
+    /// Refuses a component built for another series of the contract.
     /// The linker itself judges a later patch version: what only adds to the contract still links if it goes unused.
     pub(crate) fn check_version(&self) -> Result<(), Unloadable> {
         let series = |version| str::rsplit_once(version, '.').map(|(series, _)| series);

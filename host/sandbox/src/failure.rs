@@ -25,7 +25,7 @@ pub enum FailureKind {
 }
 
 impl FailureKind {
-    /// As the WIT spells it.
+    /// The kind's name, as the WIT spells it.
     pub fn name(&self) -> &str {
         match self {
             Self::Invalid => "invalid",

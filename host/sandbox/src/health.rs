@@ -35,7 +35,7 @@ pub trait Port: Send {
     async fn read(&mut self, connection: usize, wait: Duration) -> Result<Option<Vec<u8>>, Failure>;
     async fn send(&mut self, request: PortRequest) -> Result<PortResponse, Failure>;
 
-    /// For a probe that passed: makes sure that the service took its connection, and not only the engine's proxy.
+    /// Makes sure, after a probe has passed, that the service took its connection, and not only the engine's proxy.
     async fn confirm(&mut self) -> Result<(), Failure> {
         Ok(())
     }
@@ -82,7 +82,7 @@ impl Probe {
         Self { plugin: plugin.clone(), input: Arc::new(input) }
     }
 
-    /// Never with grants, so that the port is all that a probe can reach.
+    /// Makes the store for one call. It never has grants, so that the port is all that a probe can reach.
     fn store(&self, line: Option<Box<dyn Port>>) -> Store<Call> {
         let mut store = Call::store(&self.plugin, Access::Settings);
         store.data_mut().probe =

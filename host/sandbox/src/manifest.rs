@@ -35,7 +35,7 @@ pub struct Manifest {
     pub provides: Vec<(Kind, String)>,
     pub wants_http: Vec<String>,
     pub wants_secrets: Vec<String>,
-    /// Each with its description.
+    /// The settings' names, each with its description.
     pub settings: Vec<(String, String)>,
 }
 

@@ -31,28 +31,28 @@ pub struct Exposed {
 #[derive(Clone)]
 pub struct HealthCheck {
     pub port: u16,
-    /// JSON.
+    /// The check's spec, as JSON.
     pub spec: String,
 }
 
-/// Has no `Debug`, since specs hold credentials.
+/// What an op declares that it needs. It has no `Debug`, since specs hold credentials.
 #[derive(Clone, Default)]
 pub struct Needs {
     pub problems: Vec<Problem>,
     pub images: Vec<Declared<Image>>,
     pub volumes: Vec<Declared<String>>,
     pub gpus: Option<Declared<Gpus>>,
-    /// In MiB.
+    /// The GPU memory, in MiB.
     pub gpu_memory: Option<Declared<u64>>,
-    /// In thousandths of a CPU.
+    /// The CPUs, in thousandths.
     pub cpus: Option<Declared<u64>>,
-    /// In bytes.
+    /// The memory, in bytes.
     pub memory: Option<Declared<u64>>,
-    /// In bytes.
+    /// The disk space, in bytes.
     pub disk: Option<Declared<u64>>,
     pub exposed: Vec<Declared<Exposed>>,
     pub health_checks: Vec<Declared<HealthCheck>>,
-    /// JSON.
+    /// The resources' specs, as JSON.
     pub resources: Vec<Declared<String>>,
     pub trusted_execution: Option<Declared<String>>,
 }

@@ -16,9 +16,9 @@ use crate::{Failure, Needs, Plugin};
 pub struct OpInput {
     pub type_name: String,
     pub id: String,
-    /// JSON.
+    /// The op's `args`, as JSON.
     pub args: String,
-    /// JSON.
+    /// The job's `global`, as JSON.
     pub global: String,
     pub job_id: Option<String>,
     pub unresolved: Vec<String>,
@@ -32,7 +32,7 @@ pub trait JobHost: Send + Sync {
     async fn start(&self, name: &str, spec: ContainerSpec) -> Result<Arc<dyn Container>, Failure>;
     fn print(&self, stream: Stream, line: &str);
 
-    /// The position of one that has ended. There is at least one.
+    /// Waits until one of `containers` has ended, and returns its position. The list is never empty.
     async fn wait_any(&self, containers: &[Started]) -> Result<usize, Failure> {
         let (ended, position, _) = select_all(containers.iter().map(|started| started.container.wait())).await;
         ended.map(|_| position)
@@ -74,7 +74,7 @@ impl Plugin {
         Ok(store.into_data().op.map(|op| op.needs).unwrap_or_default())
     }
 
-    /// Gives the op's exit code. It has no time limit of its own: drop it to end it.
+    /// Runs an op, and returns its exit code. It has no time limit of its own: drop it to end it.
     pub async fn run_op(
         self: &Arc<Self>,
         input: Arc<OpInput>,
@@ -84,7 +84,7 @@ impl Plugin {
         self.patiently(|| self.run_op_once(input.clone(), needs, job.clone())).await
     }
 
-    /// The same, and not repeated if the plugin asks for that.
+    /// Runs an op as [`Self::run_op`] does, but does not repeat the call if the plugin asks for that.
     pub async fn run_op_once(
         self: &Arc<Self>,
         input: Arc<OpInput>,

@@ -25,7 +25,7 @@ struct Record {
     lineage: Option<String>,
     http: Vec<Pattern>,
     secrets: Vec<String>,
-    /// Only those of `berth.toml`: a value from the environment is never written to the disk.
+    /// The settings of `berth.toml` only: a value from the environment is never written to the disk.
     settings: BTreeMap<String, Value>,
     settings_from_env: BTreeMap<String, String>,
 }
@@ -120,7 +120,7 @@ impl Plugins {
         pinned
     }
 
-    /// `None` if the job is to use today's plugin instead.
+    /// Loads a pinned component from its copy. `None` if the job is to use today's plugin instead.
     async fn restore(&self, name: &str, digest: &str, folder: &Path) -> Option<Arc<Plugin>> {
         let namesake = self.entries.iter().find(|entry| entry.name == name);
         let record = Record::read(&Record::path(folder, name, digest));

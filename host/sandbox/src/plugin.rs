@@ -27,7 +27,7 @@ pub struct Sandbox {
     counts: Mutex<BTreeMap<String, CallCounts>>,
 }
 
-/// Since the process started.
+/// Counts of a plugin's calls since the process started.
 #[derive(Debug, Clone, Copy, Default, serde::Serialize)]
 pub struct CallCounts {
     pub calls: u64,
@@ -70,7 +70,7 @@ impl Sandbox {
         Ok(Arc::new(Self { runtime, cache: Cache::open(cache_folder), counts: Mutex::default() }))
     }
 
-    /// By the plugin's name.
+    /// The counts of calls, by the plugin's name.
     pub fn counts(&self) -> BTreeMap<String, CallCounts> {
         self.counts.lock().clone()
     }
@@ -94,7 +94,7 @@ impl Sandbox {
         self.cache.forget(&self.runtime.engine, digest);
     }
 
-    /// Compiles the plugin only if its manifest is not in the index, and never one that fails its pin.
+    /// Loads a plugin. It is compiled only if its manifest is not in the index, and never if it fails its pin.
     pub(crate) async fn load(
         self: &Arc<Self>,
         name: &str,
@@ -160,7 +160,7 @@ fn uncompilable(error: &wasmtime::Error) -> Unloadable {
 }
 
 impl Plugin {
-    /// With an empty memo.
+    /// A copy of the plugin, with an empty memo.
     fn copy(&self) -> Self {
         Self {
             name: self.name.clone(),
@@ -214,7 +214,7 @@ impl Plugin {
         )))
     }
 
-    /// Asks the plugin, and not the index.
+    /// Asks the plugin itself for its manifest, and not the index.
     pub async fn describe(self: &Arc<Self>) -> Result<Manifest, Failure> {
         let linked = self.linked().await?;
         let exports = manifest::GuestIndices::new(linked).map_err(|_| self.lacks("manifest"))?;

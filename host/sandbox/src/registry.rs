@@ -16,7 +16,7 @@ use crate::{Failure, FailureKind, HostServices, Kind, Plugin, PluginConfig, Sand
 #[derive(Clone)]
 pub enum State {
     On(Arc<Plugin>),
-    /// With the reason.
+    /// The plugin is off, for this reason.
     Off(String),
     Broken(Failure),
 }
@@ -24,7 +24,7 @@ pub enum State {
 #[derive(Clone)]
 pub struct Entry {
     pub name: String,
-    /// With what a bundled plugin comes with.
+    /// The plugin's table, with the defaults that a bundled plugin comes with.
     pub config: PluginConfig,
     pub state: State,
     source: PluginSource,
@@ -48,7 +48,7 @@ impl Entry {
 }
 
 impl Plugins {
-    /// A relative `source` starts at `node_folder`.
+    /// Loads the bundled plugins and those of `configs`. A relative `source` starts at `node_folder`.
     pub async fn load(
         configs: &BTreeMap<String, PluginConfig>,
         node_folder: &Path,
@@ -87,7 +87,7 @@ impl Plugins {
         }
     }
 
-    /// Loads it even if it is off.
+    /// Loads an entry's plugin, even if it is off.
     pub async fn examine(&self, Entry { name, config, source, .. }: &Entry) -> Result<Arc<Plugin>, Failure> {
         let (lacking, fix) = match source {
             _ if config.lacks_pin() => {
@@ -160,7 +160,7 @@ impl Plugins {
         format!("{}available types: {available}{off}{broken}", nearest.unwrap_or_default())
     }
 
-    /// If another enabled plugin provides one of its types too.
+    /// The conflict, if another enabled plugin provides one of this plugin's types too.
     pub fn conflict_of(&self, plugin: &Plugin) -> Option<Failure> {
         let mut others = self.enabled().filter(|other| other.name != plugin.name);
         others.find_map(|other| {
@@ -169,7 +169,7 @@ impl Plugins {
         })
     }
 
-    /// All that the operator should put right.
+    /// The broken plugins' failures and the conflicts, which the operator should put right.
     pub fn troubles(&self) -> Vec<Failure> {
         let mut troubles = Vec::new();
         for entry in &self.entries {

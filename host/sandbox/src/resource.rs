@@ -18,7 +18,7 @@ use crate::{Failure, FailureKind, Plugin};
 /// One resource or health check, as its plugin sees it.
 pub struct SpecInput {
     pub type_name: String,
-    /// JSON.
+    /// The spec's fields, as JSON.
     pub fields: String,
     pub unresolved: Vec<String>,
 }
@@ -44,7 +44,7 @@ pub struct ResourceSource {
     /// What the cache knows the plugin by, so that no other plugin of its name gets or spoils its files.
     identity: String,
     input: Arc<SpecInput>,
-    /// Stands for the spec with its credentials, and the plugin with its settings.
+    /// A fingerprint of the spec with its credentials, and of the plugin with its settings.
     pub key: String,
 }
 

@@ -10,18 +10,18 @@ use crate::JobHost;
 
 #[async_trait]
 pub trait HostServices: Send + Sync {
-    /// One hop, if `policy` admits it.
+    /// Sends a request for one hop, if `policy` admits it.
     async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError>;
 
-    /// Asked only for a secret that is granted. The error is for the operator to read.
+    /// Reads a secret. It is asked only for one that is granted. The error is for the operator to read.
     fn secret(&self, name: &str) -> Result<Option<String>, String>;
 
-    /// Since the Unix epoch.
+    /// The time since the Unix epoch.
     fn now(&self) -> Duration {
         berth_job::units::since_epoch()
     }
 
-    /// With one, every call draws the same random numbers.
+    /// The seed for random numbers, if any. With one, every call draws the same numbers.
     fn seed(&self) -> Option<u64> {
         None
     }

@@ -17,7 +17,7 @@ pub(crate) enum PluginSource {
     File(PathBuf),
 }
 
-/// SHA-256, in hex.
+/// The SHA-256 of `bytes`, in hex.
 pub fn digest_of(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
@@ -27,7 +27,8 @@ fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Unloadable {
 }
 
 impl PluginSource {
-    /// Changes whenever the content does, and costs little: a Python plugin is 18 MB.
+    /// The component's key in the index.
+    /// It changes whenever the content does, and costs little: a Python plugin is 18 MB.
     pub fn index_key(&self) -> Result<String, Unloadable> {
         Ok(match self {
             Self::Bundled(bytes) => digest_of(bytes),

@@ -39,7 +39,8 @@ pub(crate) struct Attendant<S: JobSource> {
 }
 
 impl<S: JobSource> Attendant<S> {
-    /// The error says that the source refuses this node. The result is then kept.
+    /// Sees the lease through to its settlement.
+    /// An error says that the source refuses this node. The result is then kept.
     pub async fn attend(&self, history: History<S::Outcome>) -> Result<Settlement, Diagnostic> {
         let is_fresh = matches!(history, History::Claimed);
         let renewing = keep_lease(
@@ -96,7 +97,7 @@ impl<S: JobSource> Attendant<S> {
         self.hand_back.run_until_cancelled(self.attempt.lost.cancelled()).await;
     }
 
-    /// Gives `None` if the work was given up before it had a job.
+    /// Submits the work as a job, and waits for its outcome. `None` if the work was given up before it had a job.
     async fn submit(&self) -> Option<S::Outcome> {
         let request = tokio::select! {
             request = self.source.request(&self.ticket, &self.attempt) => request,
@@ -129,6 +130,7 @@ impl<S: JobSource> Attendant<S> {
         self.source.outcome(&self.ticket, self.last_state(job.as_deref()).await, &self.attempt).await
     }
 
+    /// The last state of a job that has ended.
     /// The result goes out while the job is still being cleaned up after, unless its end could not be stored.
     async fn last_state(&self, job: Option<&ActiveJob>) -> Result<JobSnapshot, Diagnostic> {
         let store = &self.attempt.node.store;
@@ -144,7 +146,7 @@ impl<S: JobSource> Attendant<S> {
             .ok_or_else(|| Diagnostic::new(Code::Failed, "the node could not run the job to its end"))
     }
 
-    /// Tries until the source has answered. Work with no outcome is handed back.
+    /// Sends the outcome, and tries until the source has answered. Work with no outcome is handed back.
     async fn settle(&self, outcome: Option<S::Outcome>, has_crashed: bool) -> Result<Settlement, Diagnostic> {
         let Self { source, ticket, attempt, .. } = self;
         // A lease may be short, so this does not back off as far as a claim does.

@@ -16,7 +16,7 @@ use crate::nats::FleetSource;
 use crate::source::JobSource;
 use crate::{Result, StopReason, WorkControl, WorkLoop};
 
-/// A daemon has other duties, so after trouble it stays and looks again.
+/// How long a daemon waits to try a source again after trouble. It has other duties, so it does not exit.
 const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
 pub enum ConfiguredSource {

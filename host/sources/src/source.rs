@@ -20,7 +20,7 @@ use crate::{Result, WorkStatus};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum SourceError {
-    /// Worth another try. Says nothing about whether a request took effect.
+    /// The source gave no answer, so the call is worth another try. The request may or may not have taken effect.
     #[error("{0}")]
     Unreachable(String),
     #[error("the lease is lost")]
@@ -124,11 +124,12 @@ pub trait JobSource: Send + Sync + 'static {
     /// The node's heartbeat, which also joins if that is needed. Gives what the source calls the node.
     async fn announce(&self, snapshot: &NodeSnapshot, status: &WorkStatus) -> Result<String>;
     async fn claim(&self, snapshot: &NodeSnapshot, status: &WorkStatus) -> Result<Option<Self::Ticket>>;
-    /// Ends when there may be something to claim.
+    /// Waits until there may be something to claim.
     async fn news(&self) {
         std::future::pending().await
     }
-    /// Runs on a task of its own, so it must use nothing that other work can hold up, such as the database.
+    /// Renews a lease.
+    /// It runs on a task of its own, so it must use nothing that other work can hold up, such as the database.
     async fn renew(&self, ticket: &Self::Ticket) -> Result<Renewal>;
     /// Fetches the work's inputs, and makes its job. The error is the outcome of work that cannot run.
     async fn request(&self, ticket: &Self::Ticket, attempt: &Attempt) -> Result<JobRequest, Self::Outcome>;
@@ -143,7 +144,7 @@ pub trait JobSource: Send + Sync + 'static {
     ) -> Self::Outcome;
     /// Gives the source the outcome. It may be called again, by this process or a later one, until it has given a settlement.
     async fn settle(&self, ticket: &Self::Ticket, outcome: &Self::Outcome, attempt: &Attempt) -> Result<Settlement>;
-    /// For work that has no outcome. `has_crashed` if that is because an earlier process died.
+    /// Gives back work that has no outcome. `has_crashed` says whether that is because an earlier process died.
     async fn hand_back(&self, ticket: &Self::Ticket, has_crashed: bool, attempt: &Attempt) -> Result<()>;
     async fn leave(&self) {}
 }

@@ -7,10 +7,11 @@ use serde::Serialize;
 
 use crate::settlement::Settlement;
 
+/// The first and the longest pause after a failure.
 /// The first is longer than a poll, so that another node gets the next try at what has just failed here.
 const RESTS: [Duration; 2] = [Duration::from_millis(1500), Duration::from_secs(30)];
 
-/// No claims, after a failure. It doubles each time that the same work fails again.
+/// A pause in claiming after a failure. It doubles each time that the same work fails again.
 #[derive(Debug, Clone)]
 pub(crate) struct Rest {
     label: String,
@@ -47,18 +48,18 @@ pub struct WorkStatus {
     pub failed: u64,
     pub lost: u64,
     pub handed_back: u64,
-    /// Those that the source has not answered for.
+    /// How many results the source has not answered for.
     pub kept: u64,
     #[serde(skip)]
     pub activity: Activity,
     #[serde(skip)]
     pub slots: usize,
-    /// By job.
+    /// The running tasks, by job id.
     #[serde(skip)]
     pub running: BTreeMap<String, RunningTask>,
     #[serde(skip)]
     pub heartbeat: Option<Instant>,
-    /// Its label, and how long it took.
+    /// The label of the last work that was accepted, and how long it took.
     #[serde(skip)]
     pub last_accepted: Option<(String, Duration)>,
     /// Why the source cannot be reached.

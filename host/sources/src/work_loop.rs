@@ -58,7 +58,7 @@ pub struct WorkControl {
 }
 
 impl WorkControl {
-    /// With `max_tasks`, the work drains once the sources have taken that many results.
+    /// Makes the control. With `max_tasks`, the work drains once the sources have taken that many results.
     pub fn new(drain: CancellationToken, max_tasks: Option<NonZeroU64>) -> Arc<Self> {
         let max_tasks = max_tasks.map_or(u64::MAX, NonZeroU64::get);
         let permits = usize::try_from(max_tasks).unwrap_or(usize::MAX).min(Semaphore::MAX_PERMITS);
@@ -150,7 +150,7 @@ impl WorkLoop {
         self.stop_reason.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// With this lock, whatever is stored for the source is this process's to answer for.
+    /// Takes the source's lock. With it, whatever is stored for the source is this process's to answer for.
     fn lock(&self, source: &str) -> Result<Lock, Diagnostic> {
         let home = &self.manager.node().home;
         home.lock_role(&format!("work-{:.16}", berth_cache::fingerprint([source])))?.ok_or_else(|| {
@@ -199,7 +199,7 @@ impl WorkLoop {
         status.streak = 0;
     }
 
-    /// Whether the source has heard.
+    /// Sends the node's heartbeat, and returns whether the source has heard.
     async fn announce(&self, source: &impl JobSource) -> bool {
         let answer = source.announce(&self.snapshot(), &self.status()).await;
         let Some(node) = self.note(answer) else { return false };

@@ -22,7 +22,7 @@ impl Store {
         self.change("UPDATE assignments SET settled_at = ? WHERE job = ?", params![now, job])
     }
 
-    /// Each ticket, with its result if it has one.
+    /// The tickets that `source` has not settled, each with its result if it has one.
     pub fn unsettled_assignments<T: DeserializeOwned, R: DeserializeOwned>(
         &self,
         source: &str,

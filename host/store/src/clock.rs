@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use crate::database::{from_json, to_json};
 use crate::{Result, Store};
 
-/// A smaller change of the distance is no new period.
+/// How far the time of day may move against steady time without beginning a new period.
 const TOLERANCE: i64 = 1000;
-/// Only the time of day tells how long the machine was off, so it is believed up to a day.
+/// The longest downtime that is believed, since only the time of day tells how long the machine was off.
 const MAX_DOWNTIME: i64 = 24 * 3_600_000;
 /// A reading that shows nothing new is stored no more often than this.
 const SAVE_INTERVAL: i64 = 60_000;
@@ -34,7 +34,7 @@ struct Reading {
 struct Period {
     /// The time of day, less the steady time.
     offset: i64,
-    /// In steady time.
+    /// When the period was first seen, in steady time.
     first_seen: i64,
     last_seen: i64,
 }
@@ -52,7 +52,7 @@ pub struct Clock {
     boot_id: String,
     /// The steady time at which this boot began.
     booted_at: i64,
-    /// Oldest first.
+    /// The periods before the current one, oldest first.
     earlier: Vec<Period>,
     current: Period,
 }
@@ -81,7 +81,7 @@ impl Clock {
         Self { boot_id, booted_at: time_of_day - uptime, earlier: Vec::new(), current }
     }
 
-    /// Gives whether the reading is worth storing.
+    /// Takes in a reading of the clocks, and returns whether it is worth storing.
     fn advance_to(&mut self, Reading { boot_id, uptime, time_of_day }: Reading) -> bool {
         let Period { offset, last_seen, .. } = self.current;
         let has_rebooted = boot_id != self.boot_id || self.booted_at + uptime < last_seen;
@@ -106,6 +106,7 @@ impl Clock {
         self.current.last_seen
     }
 
+    /// Each period's stretch of steady time.
     /// The time of day was set at some instant between two readings, so neighbours overlap there.
     fn stretches(&self) -> impl Iterator<Item = TimelineSpan> {
         let periods = || self.earlier.iter().chain([&self.current]);
@@ -129,7 +130,8 @@ impl Clock {
         })
     }
 
-    /// A time that no period has shown, such as one while the machine was off, belongs to the last that fell short of it.
+    /// The latest steady time at which the time of day may have been `time`. A time that no period has shown, such as
+    /// one while the machine was off, belongs to the last period that fell short of it.
     fn latest_instant_of(&self, time: i64) -> i64 {
         let short = self.stretches().filter(|stretch| stretch.end + stretch.offset < time).map(|stretch| stretch.end);
         self.instants_of(time).max().or_else(|| short.max()).unwrap_or(self.now())

@@ -23,11 +23,12 @@ use crate::{Home, Result, StoreError, create_private_dir};
 
 /// A write that has waited this long for another process says so in the log, and waits on.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
-/// More readers are opened when they are needed, and closed again.
+/// The most idle read connections that stay open. More are opened when they are needed, and closed again.
 const MAX_IDLE_READERS: usize = 2;
 
 pub struct Store {
-    /// These close before the writer, since only a last connection that can write removes the write-ahead log.
+    /// The idle read connections.
+    /// They close before the writer, since only a last connection that can write removes the write-ahead log.
     idle_readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
     sharing: Sharing,
@@ -39,6 +40,7 @@ pub struct Store {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Sharing {
     Shared,
+    /// One process alone has the database.
     /// SQLite then keeps in memory the index that it otherwise shares through a file.
     Exclusive,
 }
@@ -54,7 +56,7 @@ impl Store {
         Ok(store)
     }
 
-    /// For commands that only look: `None` if no job has ever run here. They work on a full disk.
+    /// Opens the database for a command that only looks, even on a full disk. `None` if no job has ever run here.
     pub fn open_existing(home: &Home) -> Result<Option<Self>> {
         let path = home.database();
         if !path.try_exists().map_err(StoreError::io(&path))? {
@@ -66,7 +68,8 @@ impl Store {
         }
     }
 
-    /// For a short command that frees space. If there is none even for opening, other processes must wait for its end.
+    /// Opens the database for a short command that frees space.
+    /// If there is no space even for opening, other processes must wait for the command's end.
     pub fn open_to_free_space(home: &Home) -> Result<Self> {
         home.draw_on_reserve();
         match Self::open(home) {
@@ -112,7 +115,7 @@ impl Store {
         &self.home
     }
 
-    /// Labels what this node makes on an engine.
+    /// The id that labels what this node makes on an engine.
     pub fn node_id(&self) -> &str {
         &self.node_id
     }
@@ -151,12 +154,14 @@ impl Store {
         blocking(read).map_err(|cause| classify(&self.path, &cause))
     }
 
-    /// Takes the write lock first, so two processes cannot both read and then act on what they read.
+    /// Makes a change in a transaction.
+    /// It takes the write lock first, so two processes cannot both read and then act on what they read.
     pub(crate) fn write<T>(&self, change: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         blocking(|| self.transact(&self.writer.lock(), change)).map_err(|cause| classify(&self.path, &cause))
     }
 
-    /// The change is on the disk when this returns. Other changes outlast this process, but not always a power cut.
+    /// Makes a change that is on the disk when this returns.
+    /// Other changes outlast this process, but not always a power cut.
     pub(crate) fn write_durably<T>(&self, change: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         let write = || {
             let writer = self.writer.lock();
@@ -167,7 +172,8 @@ impl Store {
         blocking(write).map_err(|cause| classify(&self.path, &cause))
     }
 
-    /// Gives `None`, and changes nothing, if the write lock cannot be had within about `limit`.
+    /// Makes a change if the write lock can be had within about `limit`.
+    /// Otherwise it changes nothing, and returns `None`.
     pub(crate) fn write_within<T>(
         &self,
         limit: Duration,
@@ -234,7 +240,7 @@ pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
-/// Gives `None` if another process still has the write lock after the connection's busy timeout.
+/// Begins a transaction. `None` if another process still has the write lock after the connection's busy timeout.
 fn begin(writer: &Connection) -> rusqlite::Result<Option<Transaction<'_>>> {
     match Transaction::new_unchecked(writer, TransactionBehavior::Immediate) {
         Err(cause) if cause.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(None),

@@ -10,9 +10,9 @@ use crate::{Home, Result, StoreError, results};
 
 /// The number of migrations. A released one never changes.
 const FORMAT: i64 = 2;
-/// "BRTH".
+/// The SQLite application id that marks a file as Berth's: "BRTH".
 const APPLICATION_ID: i64 = 0x4252_5448;
-/// A larger file is not read whole at every start; damage then shows when a query meets it.
+/// The largest file that is checked whole at every start. In a larger one, damage shows when a query meets it.
 const MAX_BYTES_TO_CHECK: u64 = 4 << 20;
 
 pub(crate) fn migrate(connection: &mut Connection, home: &Home) -> Result<()> {

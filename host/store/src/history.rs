@@ -10,7 +10,8 @@ use berth_job::timeline::{self, TimelineSpan};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Nothing is added once the file is `max_bytes` long. One write, so that a reader never sees half a line for good.
+/// Appends a value as a line, unless the file is `max_bytes` long.
+/// It is one write, so that a reader never sees half a line for good.
 pub fn append(path: &Path, value: &impl Serialize, max_bytes: u64) -> io::Result<()> {
     let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
     if file.metadata()?.len() >= max_bytes {
@@ -19,7 +20,7 @@ pub fn append(path: &Path, value: &impl Serialize, max_bytes: u64) -> io::Result
     file.write_all(&[serde_json::to_vec(value)?, b"\n".into()].concat())
 }
 
-/// Holds the file open only while there is more to read.
+/// Reads such a file's values in order. It holds the file open only while there is more to read.
 pub struct Reader {
     path: PathBuf,
     offset: u64,
@@ -31,7 +32,7 @@ impl Reader {
         Self { path, offset: 0, file: None }
     }
 
-    /// `None` if there is no more now. A line that a full disk has spoilt is passed over.
+    /// The next value, or `None` if there is no more now. A line that a full disk has spoilt is passed over.
     pub fn read<T: DeserializeOwned>(&mut self) -> Option<T> {
         let open = || File::open(&self.path).and_then(|mut file| file.seek(SeekFrom::Start(self.offset)).map(|_| file));
         let mut file = self.file.take().or_else(|| open().ok().map(BufReader::new))?;

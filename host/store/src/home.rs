@@ -13,7 +13,7 @@ use crate::{Result, StoreError, random_bytes};
 #[derive(Debug, Clone)]
 pub struct Home(PathBuf);
 
-/// Held for as long as a process owns a job or a worker, or is the folder's daemon.
+/// A file lock, held for as long as a process owns a job or a worker, or is the folder's daemon.
 /// The kernel lets go of it when the process dies, however it dies.
 #[derive(Debug)]
 pub struct Lock(#[expect(dead_code, reason = "held for its lock")] File);
@@ -81,7 +81,7 @@ impl Home {
         self.0.join("berth.db")
     }
 
-    /// `false` only if it is known to be absent.
+    /// Whether the database may exist. It is `false` only if the file is known to be absent.
     pub fn has_database(&self) -> bool {
         self.database().try_exists().unwrap_or(true)
     }
@@ -129,7 +129,7 @@ impl Home {
         try_lock(file, folder)
     }
 
-    /// `None` if it is held, even by this process. The id is part of a file's name.
+    /// Takes a worker's lock. `None` if it is held, even by this process. The id is part of a file's name.
     pub fn lock_worker(&self, id: &str) -> Result<Option<Lock>> {
         let folder = self.0.join("workers");
         let path = self.0.join(format!("workers/{id}.lock"));
@@ -137,12 +137,12 @@ impl Home {
         try_lock(file, path)
     }
 
-    /// `None` if a daemon runs on this folder.
+    /// Takes the daemon's lock. `None` if a daemon runs on this folder.
     pub fn lock_for_daemon(&self) -> Result<Option<Lock>> {
         self.lock_role("daemon")
     }
 
-    /// `None` if another process has this role on the folder. The role is part of a file's name.
+    /// Takes a role's lock. `None` if another process has this role on the folder. The role is part of a file's name.
     pub fn lock_role(&self, role: &str) -> Result<Option<Lock>> {
         let path = self.0.join(format!("{role}.lock"));
         let file = create_private_dir(&self.0).and_then(|()| open_lock(&path)).map_err(StoreError::io(&path))?;
@@ -170,7 +170,7 @@ impl Home {
         Ok((path, berth_job::text::decode(&bytes).unwrap_or_default().trim().into()))
     }
 
-    /// What the API takes as the operator's. The operator may write another there.
+    /// The token that the API takes as the operator's. The operator may write another in its file.
     pub fn api_token(&self) -> Result<SecretString> {
         match self.lasting_secret("api-token")? {
             (_, token) if token.len() >= 16 && token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(token.into()),

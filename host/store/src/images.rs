@@ -11,10 +11,10 @@ pub struct PulledImage {
     pub pulled_at: i64,
 }
 
-/// One that Berth pulled and no job has pinned.
+/// An image that Berth pulled and no job has pinned.
 #[derive(Debug, Clone)]
 pub struct IdleImage {
-    /// Its id, once its tag has moved on to another image.
+    /// The image's name, or its id once its tag has moved on to another image.
     pub reference: String,
     pub image_id: String,
     pub used_at: i64,
@@ -47,12 +47,14 @@ impl Store {
         self.change_returning(sql, params![now, engine, reference], read)
     }
 
-    /// Until it is settled, whatever this pull may have fetched counts as private. Returns the pull's id.
+    /// Records a pull with a login, and returns its id.
+    /// Until it is settled, whatever it may have fetched counts as private.
     pub fn begin_private_pull(&self, engine: &str, image: &ImageRef, prior_image_id: Option<&str>) -> Result<i64> {
         let values = params![engine, image.repository(), image.to_string(), prior_image_id];
         self.write(|db| db.prepare_cached("INSERT INTO private_pulls VALUES (NULL, ?, ?, ?, ?, NULL)")?.insert(values))
     }
 
+    /// Records how a pull with a login ended.
     /// `fetched` is the image that the pull brought, if it brought one that was not there before.
     pub fn settle_private_pull(&self, pull: i64, fetched: Option<&str>) -> Result<()> {
         match fetched {
@@ -71,13 +73,13 @@ impl Store {
         Ok(!self.rows(sql, values, |_| Ok(()))?.is_empty())
     }
 
-    /// For an image that its registry has handed over with no login.
+    /// Records that an image is not private, because its registry has handed it over with no login.
     pub fn mark_public(&self, engine: &str, image: &ImageRef, image_id: &str) -> Result<()> {
         let sql = "DELETE FROM private_pulls WHERE engine = ? AND repository = ? AND image_id = ?";
         self.change(sql, [engine, &image.repository(), image_id])
     }
 
-    /// `item` stands for a layer or an image.
+    /// Records that a repository has served `item`, which stands for a layer or an image.
     pub fn record_served(&self, repository: &str, item: &str) -> Result<()> {
         self.change("INSERT OR IGNORE INTO served VALUES (?, ?)", [repository, item])
     }

@@ -173,7 +173,7 @@ impl Store {
         })
     }
 
-    /// The newest jobs first. With `before`, those that came before that job.
+    /// Up to `limit` jobs, newest first. With `before`, only those that came before that job.
     pub fn recent_jobs(&self, limit: u32, before: Option<&str>) -> Result<Vec<JobRecord>> {
         let order = "ORDER BY start_time DESC, rowid DESC LIMIT ?";
         let earlier = "WHERE (start_time, rowid) < (SELECT start_time, rowid FROM jobs WHERE id = ?)";
@@ -183,7 +183,7 @@ impl Store {
         }
     }
 
-    /// Up to two ids in order, which is enough to tell whether the prefix names one job.
+    /// Up to two ids that start with `prefix`, in order, which is enough to tell whether it names one job.
     pub fn ids_starting_with(&self, prefix: &str) -> Result<Vec<String>> {
         let sql = "SELECT id FROM jobs WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id LIMIT 2";
         self.rows(sql, [prefix], |row| row.get(0))

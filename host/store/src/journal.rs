@@ -53,18 +53,20 @@ impl Store {
         })
     }
 
-    /// Those that were started, and whose end has not been recorded.
+    /// The attempt's containers that were started, and whose end has not been recorded.
     pub fn unfinished_containers(&self, Attempt { job, op, number }: Attempt<'_>) -> Result<Vec<JournalEntry>> {
         self.rows(&format!("{ENTRIES} AND is_started AND exit_code IS NULL"), params![job, op, number], entry)
     }
 
-    /// On the disk before the container starts, so that not even a power cut has it run twice.
+    /// Records a container's start.
+    /// It is on the disk before the container starts, so that not even a power cut has it run twice.
     pub fn journal_start(&self, attempt: Attempt<'_>, name: &str, restarts: u32) -> Result<()> {
         let sql =
             "UPDATE journal SET is_started = 1, restarts = ? WHERE job = ? AND op = ? AND attempt = ? AND name = ?";
         self.change_durably(sql, params![restarts, attempt.job, attempt.op, attempt.number, name]).map(drop)
     }
 
+    /// Stores ops' turns.
     /// An op that begins another attempt comes with its fresh state, and forgets what the last one kept.
     pub fn save_turns(&self, job: &str, turns: &[(usize, Turn, Option<OpState>)]) -> Result<()> {
         let sql = "UPDATE ops SET turn = ?1, state = coalesce(?2, state), kept = iif(?2 IS NULL, kept, NULL)

@@ -35,7 +35,7 @@ impl NodeKey {
         Self::from_wallet(&path)
     }
 
-    /// Ed25519, in base58.
+    /// Signs `message` with Ed25519, and returns the signature in base58.
     pub fn sign(&self, message: &str) -> String {
         bs58::encode(self.0.sign(message.as_bytes()).to_bytes()).into_string()
     }

@@ -57,7 +57,7 @@ pub use workers::{WorkerRow, WorkerState};
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
-/// A whole file. One of over `max_bytes` is an error, and is not read.
+/// Reads a whole file. One of over `max_bytes` is an error, and is not read.
 pub fn read_file(path: impl AsRef<Path>, max_bytes: u64) -> std::io::Result<Vec<u8>> {
     use std::io::{Error, ErrorKind, Read};
     let file = std::fs::File::open(path)?;

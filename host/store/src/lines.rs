@@ -11,7 +11,7 @@ use crate::log::{Chunk, LogReader, MAX_LINE_BYTES};
 /// Joins the parts of one op's lines.
 #[derive(Default)]
 pub struct LineJoiner {
-    /// At most one line for each origin and stream, oldest first.
+    /// The unfinished lines, oldest first: at most one for each origin and stream.
     unfinished: VecDeque<Chunk>,
 }
 
@@ -54,7 +54,7 @@ pub struct LineReader {
 }
 
 impl LineReader {
-    /// `None` if the op has written nothing yet.
+    /// Opens an op's log. `None` if the op has written nothing yet.
     pub fn open(path: &Path) -> io::Result<Option<Self>> {
         Ok(LogReader::open(path, 0)?.map(|chunks| Self { chunks, joiner: LineJoiner::default() }))
     }

@@ -15,9 +15,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 pub const HEADER_BYTES: u64 = 21;
-/// A longer line becomes several entries, so that memory stays flat.
+/// The longest entry. A longer line becomes several entries, so that memory stays flat.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
-/// Far above what the node writes, so that a damaged length cannot claim all memory.
+/// The largest chunk that is read.
+/// It is far above what the node writes, and keeps a damaged length from claiming all memory.
 const MAX_CHUNK_BYTES: u32 = 64 << 20;
 
 /// Who wrote a chunk. With that in the log itself, a crash cannot part the output from the count of it.
@@ -32,7 +33,7 @@ pub struct Origin {
 pub struct Chunk {
     pub origin: Origin,
     pub stream: Stream,
-    /// Since the Unix epoch.
+    /// The chunk's time, since the Unix epoch.
     pub time: Duration,
     pub bytes: Vec<u8>,
 }
@@ -56,7 +57,7 @@ impl Chunk {
         self.bytes.is_empty()
     }
 
-    /// Its lines. The first may go on from an earlier chunk, and the last may be unfinished.
+    /// The chunk's lines. The first may go on from an earlier chunk, and the last may be unfinished.
     pub fn entries(&self) -> impl Iterator<Item = &[u8]> {
         self.bytes.split_inclusive(|byte| *byte == b'\n')
     }
@@ -66,7 +67,7 @@ impl Chunk {
             + usize::from(self.bytes.last().is_some_and(|last| *last != b'\n'))
     }
 
-    /// In RFC 3339.
+    /// The chunk's time in RFC 3339.
     pub fn timestamp(&self) -> String {
         humantime::format_rfc3339_nanos(SystemTime::UNIX_EPOCH + self.time).to_string()
     }
@@ -101,7 +102,7 @@ pub struct LogReader {
 }
 
 impl LogReader {
-    /// `None` if the op has written nothing yet.
+    /// Opens an op's log at `offset`. `None` if the op has written nothing yet.
     pub fn open(path: &Path, offset: u64) -> io::Result<Option<Self>> {
         match File::open(path) {
             Ok(mut file) => {
@@ -173,7 +174,7 @@ impl Cursor {
 pub struct Merged(Vec<(usize, Cursor, Option<Chunk>)>);
 
 impl Merged {
-    /// Each cursor with its op's position.
+    /// Merges logs, given a cursor in each with its op's position.
     pub fn new(cursors: impl Iterator<Item = (usize, Cursor)>) -> Self {
         Self(cursors.map(|(op, cursor)| (op, cursor, None)).collect())
     }

@@ -16,7 +16,7 @@ use crate::seal::Seal;
 use crate::ssh_keys::insert_keys;
 use crate::{GpuGrant, JobRecord, Result, Store};
 
-/// A timeout is stored as a number that SQLite and JavaScript both hold exactly.
+/// The longest timeout that is stored: a number that SQLite and JavaScript both hold exactly.
 const MAX_TIMEOUT_MS: u128 = 1 << 52;
 const IN_LINE: &str = "phase IN ('queued', 'waiting')";
 
@@ -95,8 +95,8 @@ impl Store {
         definition.request.as_ref().map(|request| self.seal("")?.close(&label(job), request.as_bytes())).transpose()
     }
 
-    /// Gives `false` if the id is taken. A job with a request is on the disk when this returns. For any other the caller
-    /// holds the job's lock already, or a sweep would take it for abandoned.
+    /// Stores a job, or returns `false` if the id is taken. A job with a request is on the disk when this returns.
+    /// For any other the caller holds the job's lock already, or a sweep would take it for abandoned.
     pub fn add_job(&self, job: &JobRecord, definition: &StoredDefinition<'_>) -> Result<bool> {
         let id = &job.flow.id;
         let sealed = self.seal_request(id, definition)?;

@@ -13,7 +13,7 @@ use crate::lines::LineReader;
 use crate::log::Entry;
 use crate::{Home, Result, StoreError};
 
-/// As many as a Nosana node keeps.
+/// The most entries of one op's log in a report: as many as a Nosana node keeps.
 const MAX_ENTRIES: usize = 24_999;
 
 /// A job's whole flow state.

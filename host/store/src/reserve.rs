@@ -13,9 +13,10 @@ use rustix::fs::{FallocateFlags, fallocate, statvfs};
 use crate::Home;
 
 const RESERVE_BYTES: u64 = 8 << 20;
-/// The reserve is given up in steps, since whatever filled the disk may take each at once.
+/// How much of the reserve is given up at a time.
+/// It goes in steps, since whatever filled the disk may take each at once.
 const STEP_BYTES: u64 = 1 << 20;
-/// Enough to open the database and record a job's end.
+/// The room that it takes to open the database and record a job's end.
 const ROOM_BYTES: u64 = 512 << 10;
 /// With less free space than this, the reserve is not filled again.
 const MIN_FREE_TO_REFILL: u64 = 3 * RESERVE_BYTES;
@@ -29,7 +30,8 @@ impl Home {
         self.path().join("reserve")
     }
 
-    /// Tries an allocation, since the disk's own figures leave out quotas and what only root may use.
+    /// Whether the disk is full.
+    /// It tries an allocation, since the disk's own figures leave out quotas and what only root may use.
     pub(crate) fn is_disk_full(&self) -> bool {
         let allocated = tempfile::tempfile_in(self.path()).and_then(|file| allocate(&file, ROOM_BYTES));
         allocated.is_err_and(|cause| matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
@@ -45,7 +47,7 @@ impl Home {
         true
     }
 
-    /// `false` if nothing was left of it.
+    /// Gives up one step of the reserve. Returns `false` if nothing was left of it.
     fn shrink_reserve(&self) -> io::Result<bool> {
         let file = OpenOptions::new().write(true).open(self.reserve())?;
         let length = file.metadata()?.len();

@@ -10,7 +10,7 @@ pub struct Blob {
     pub size: u64,
 }
 
-/// That a source's digest or ETag was found to be this blob.
+/// A record that a source's digest or ETag was found to be this blob.
 #[derive(Debug, Clone)]
 pub struct BlobClaim {
     pub key: String,
@@ -64,7 +64,7 @@ fn use_tree(db: &Connection, id: &str, job: Option<&str>, now: i64) -> rusqlite:
 }
 
 impl Store {
-    /// That of `scope` if it has one, else anyone's.
+    /// The claim on `key`: that of `scope` if it has one, else anyone's.
     pub fn claim(&self, key: &str, scope: &str) -> Result<Option<BlobClaim>> {
         let sql = "SELECT scope, sha256, size FROM claims WHERE key = ? ORDER BY scope = ? DESC LIMIT 1";
         let read = |row: &Row<'_>| {
@@ -99,7 +99,7 @@ impl Store {
         self.write(|db| rusqlite::OptionalExtension::optional(use_tree(db, id, job, now)))
     }
 
-    /// Gives `new`, or the tree that has its id already.
+    /// Records a tree. Returns `new`, or the tree that has its id already.
     pub fn add_tree(&self, new: &Tree, job: Option<&str>) -> Result<Tree> {
         self.write(|db| {
             db.execute(
@@ -115,7 +115,7 @@ impl Store {
         self.change("UPDATE trees SET id = NULL, used_at = 0 WHERE folder = ?", [folder])
     }
 
-    /// `false` if it is pinned.
+    /// Removes a tree's record, and those of resources that have no tree then. Returns `false` if it is pinned.
     pub fn forget_tree(&self, folder: &str) -> Result<bool> {
         self.write(|db| {
             let forgotten =
@@ -134,7 +134,7 @@ impl Store {
         })
     }
 
-    /// Each with whether it is pinned.
+    /// Every tree, with whether it is pinned.
     pub fn trees(&self) -> Result<Vec<(Tree, bool)>> {
         self.rows(&format!("SELECT {TREE}, folder IN (SELECT item FROM pins) FROM trees"), [], |row| {
             Ok((tree(row)?, row.get(5)?))

@@ -4,7 +4,7 @@ use rusqlite::params;
 
 use crate::{JobOrigin, Result, Store};
 
-/// A job that is finished and cleaned up, and whose source has its result.
+/// The SQL condition for a job that is finished and cleaned up, and whose source has its result.
 const REMOVABLE: &str = "finished_at IS NOT NULL AND cleaned
     AND id NOT IN (SELECT job FROM assignments WHERE settled_at IS NULL)";
 

@@ -11,7 +11,7 @@ pub struct Route {
     /// The first label of the URL's host, in lower case. Several jobs may share it.
     pub id: String,
     pub job: String,
-    /// `None` while no requests are to be sent.
+    /// Where requests go. `None` while none are to be sent.
     pub address: Option<SocketAddr>,
 }
 

@@ -18,7 +18,7 @@ pub(crate) struct Seal {
 }
 
 impl Seal {
-    /// Makes the key if there is none.
+    /// Opens the seal for encrypting, and makes its key if there is none.
     pub fn for_writing(home: &Home) -> Result<Self> {
         let path = home.sealing_key();
         if !path.exists() {
@@ -39,7 +39,7 @@ impl Seal {
         Ok(Self { cipher, path })
     }
 
-    /// The result opens only under the same `label`, so rows cannot be swapped.
+    /// Encrypts `plain`. The result opens only under the same `label`, so rows cannot be swapped.
     pub fn close(&self, label: &str, plain: &[u8]) -> Result<Vec<u8>> {
         let nonce = random_bytes::<NONCE_BYTES>().map_err(StoreError::io(&self.path))?;
         let sealed = self.cipher.encrypt(&XNonce::from(nonce), Payload { msg: plain, aad: label.as_bytes() });

@@ -11,7 +11,8 @@ fn label(name: &str) -> String {
 }
 
 impl Store {
-    /// Under a new key, no backup could serve both what is sealed now and the secrets other than `replaced`.
+    /// The seal for writing. It fails if the key does not open the secrets other than `replaced`: under a new key, no
+    /// backup could serve both them and what is sealed now.
     pub(crate) fn seal(&self, replaced: &str) -> Result<Seal> {
         if let Some((other, _)) = self.secret_names()?.iter().find(|(other, _)| other != replaced) {
             self.secret(other)?;
@@ -24,7 +25,7 @@ impl Store {
         self.change_durably("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?)", params![name, sealed, now]).map(drop)
     }
 
-    /// The stored value, or else that of the variable of this name.
+    /// A secret's stored value, or else that of the environment variable of this name.
     pub fn secret(&self, name: &str) -> Result<Option<SecretString>> {
         match self.rows("SELECT sealed FROM secrets WHERE name = ?", [name], |row| row.get::<_, Vec<u8>>(0))?.pop() {
             Some(sealed) => Ok(Some(Seal::for_reading(&self.home)?.open(&label(name), &sealed)?.into())),
@@ -32,12 +33,12 @@ impl Store {
         }
     }
 
-    /// Each with the time at which it was set.
+    /// The secrets' names, each with the time at which it was set.
     pub fn secret_names(&self) -> Result<Vec<(String, i64)>> {
         self.rows("SELECT name, set_at FROM secrets ORDER BY name", [], |row| row.try_into())
     }
 
-    /// Whether there was one.
+    /// Removes a secret, and returns whether there was one.
     pub fn remove_secret(&self, name: &str) -> Result<bool> {
         self.change_durably("DELETE FROM secrets WHERE name = ?", [name]).map(|rows| rows > 0)
     }

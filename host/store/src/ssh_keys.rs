@@ -7,13 +7,14 @@ use crate::{Result, Store};
 
 const UNEXPIRED: &str = "(expires_at IS NULL OR expires_at > ?2)";
 
-/// Each line, with its expiry.
+/// The lines of a job's unexpired keys, each with its expiry.
 fn keys(db: &Connection, job: &str, now: i64) -> rusqlite::Result<Vec<(String, Option<i64>)>> {
     let sql = format!("SELECT line, expires_at FROM ssh_keys WHERE job = ?1 AND {UNEXPIRED} ORDER BY rowid");
     db.prepare_cached(&sql)?.query_map(params![job, now], |row| row.try_into())?.collect()
 }
 
-/// `false` if the job has no room for it. A key that it has already gets the new comment and expiry.
+/// Adds a key, or returns `false` if the job has no room for it.
+/// A key that it has already gets the new comment and expiry.
 fn insert(db: &Connection, job: &str, key: &SshKey, expires_at: Option<i64>, now: i64) -> rusqlite::Result<bool> {
     db.execute(&format!("DELETE FROM ssh_keys WHERE job = ?1 AND NOT {UNEXPIRED}"), params![job, now])?;
     let mut others = db.prepare_cached("SELECT line FROM ssh_keys WHERE job = ? AND blob != ?")?;
@@ -33,7 +34,7 @@ pub(crate) fn insert_keys(db: &Connection, job: &str, keys: &[SshKey]) -> rusqli
 }
 
 impl Store {
-    /// `false` if the job has no room for it.
+    /// Adds a key to a job. Returns `false` if the job has no room for it.
     pub fn authorize_key(&self, job: &str, key: &SshKey, expires_at: Option<i64>, now: i64) -> Result<bool> {
         self.write_durably(|db| insert(db, job, key, expires_at, now))
     }
@@ -42,7 +43,7 @@ impl Store {
         self.change_durably("DELETE FROM ssh_keys WHERE job = ? AND blob = ?", params![job, key.blob]).map(drop)
     }
 
-    /// Each line, with its expiry.
+    /// The lines of a job's unexpired keys, each with its expiry.
     pub fn ssh_keys(&self, job: &str, now: i64) -> Result<Vec<(String, Option<i64>)>> {
         self.read(|db| keys(db, job, now))
     }

@@ -25,7 +25,7 @@ pub struct WorkerRow<T> {
     pub id: String,
     pub name: String,
     pub state: WorkerState,
-    /// It is to be terminated, whatever is being done with it.
+    /// Whether the worker is to be terminated, whatever is being done with it.
     pub is_terminate_requested: bool,
     pub is_attached: bool,
     pub last_activity_at: i64,
@@ -72,7 +72,7 @@ fn label(id: &str) -> String {
 }
 
 impl Store {
-    /// `false` if the name is taken.
+    /// Stores a profile. Returns `false` if the name is taken.
     pub fn add_profile(&self, name: &str, profile: &impl Serialize) -> Result<bool> {
         let sql = "INSERT OR IGNORE INTO worker_profiles VALUES (?, ?)";
         self.write_durably(|db| db.execute(sql, [name, &to_json(profile)?])).map(|rows| rows > 0)
@@ -86,7 +86,7 @@ impl Store {
         self.change_durably("DELETE FROM worker_profiles WHERE name = ?", [name]).map(drop)
     }
 
-    /// `false` if the name or the id is taken.
+    /// Stores a worker, with its secrets encrypted. Returns `false` if the name or the id is taken.
     pub fn add_worker(&self, row: &WorkerRow<impl Serialize>, secrets: &str) -> Result<bool> {
         let sealed = self.seal("")?.close(&label(&row.id), secrets.as_bytes())?;
         self.write_durably(|db| {
@@ -97,7 +97,7 @@ impl Store {
         })
     }
 
-    /// Stores its state and facts. Only a running worker stays attached.
+    /// Stores a worker's state and facts. Only a running worker stays attached.
     pub fn save_worker(&self, row: &WorkerRow<impl Serialize>) -> Result<()> {
         let sql = "UPDATE workers SET state = ?, facts = ?, is_attached = is_attached AND ?,
                    sealed = iif(?, NULL, sealed) WHERE id = ?";
@@ -108,7 +108,7 @@ impl Store {
         })
     }
 
-    /// Oldest first.
+    /// Every worker, oldest first.
     pub fn workers<T: DeserializeOwned>(&self) -> Result<Vec<WorkerRow<T>>> {
         self.rows(&format!("{WORKER} ORDER BY rowid"), [], worker)
     }
@@ -117,19 +117,21 @@ impl Store {
         Ok(self.rows(&format!("{WORKER} WHERE id = ?"), [id], worker)?.pop())
     }
 
-    /// `None` once it is terminated.
+    /// A worker's secrets, decrypted. `None` once it is terminated.
     pub fn worker_secrets(&self, id: &str) -> Result<Option<String>> {
         let sealed = self.rows("SELECT sealed FROM workers WHERE id = ?", [id], |row| row.get(0))?.pop().flatten();
         sealed.map(|sealed: Vec<u8>| Seal::for_reading(&self.home)?.open(&label(id), &sealed)).transpose()
     }
 
-    /// Detaches every other. With no id, or that of a worker that is not running, none is attached.
+    /// Attaches a worker, and detaches every other.
+    /// With no id, or that of a worker that is not running, none is attached.
     pub fn attach_worker(&self, id: Option<&str>) -> Result<()> {
         let sql = "UPDATE workers SET is_attached = (id IS ?1 AND state = ?2) WHERE is_attached OR id IS ?1";
         self.write_durably(|db| db.execute(sql, params![id, to_json(&WorkerState::Running)?]).map(drop))
     }
 
-    /// Keeps a later time that is stored, unless that is in the future because the clock was set back.
+    /// Records a worker's last activity.
+    /// A later stored time stays, unless it is in the future because the clock was set back.
     pub fn touch_worker(&self, id: &str, time: i64) -> Result<()> {
         let sql = "UPDATE workers SET last_activity_at = max(min(last_activity_at, ?), ?) WHERE id = ?";
         self.change_durably(sql, params![berth_job::units::now_ms(), time, id]).map(drop)
@@ -139,7 +141,7 @@ impl Store {
         self.change_durably("UPDATE workers SET is_doomed = 1 WHERE id = ?", [id]).map(drop)
     }
 
-    /// For an attempt that is known to have made nothing.
+    /// Removes a worker's row, after an attempt that is known to have made nothing.
     pub fn forget_worker(&self, id: &str) -> Result<()> {
         self.change_durably("DELETE FROM workers WHERE id = ?", [id]).map(drop)
     }

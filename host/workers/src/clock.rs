@@ -11,7 +11,7 @@ use crate::locked::LockedWorker;
 use crate::worker::Facts;
 use crate::{Result, Worker, WorkerError, WorkerManager};
 
-/// A `Date` header has whole seconds, and takes a while to arrive.
+/// The largest difference that is no jump of the clock. A `Date` header has whole seconds, and takes a while to arrive.
 const TOLERANCE_MS: u64 = 30_000;
 
 impl Facts {
@@ -96,7 +96,7 @@ mod tests {
     const DAY: i64 = 24 * HOUR;
     const RENTED: i64 = 1000 * DAY;
 
-    /// Its age after an hour, if this machine's clock was ahead by `then` at the rent and is by `now`.
+    /// A worker's age after an hour, if this machine's clock was ahead by `then` at the rent and is by `now`.
     fn age(then: i64, now: i64, is_offset_stored: bool) -> i64 {
         let clock_offset = is_offset_stored.then_some(-then);
         let mut facts = Facts { created_at: RENTED + then, clock_offset, ..Facts::default() };

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::{Result, WorkerError, WorkerManager};
 
-/// A plugin that has crashed or passed a limit this often in a row will do so again.
+/// How many crashes or passed limits in a row show that a plugin will go on failing.
 const MAX_CRASHES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 
@@ -60,7 +60,7 @@ impl<'a> Pace<'a> {
         self.sleep(Duration::ZERO).await;
     }
 
-    /// Gives the error back if it will not pass, or has not in time.
+    /// Waits before the next try. Gives the error back if it will not pass, or has not in time.
     pub async fn after_failure(&mut self, error: WorkerError) -> Result<()> {
         let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
         self.crashes += u32::from(matches!(&error, WorkerError::Cloud(it) if it.kind == FailureKind::Fault));
@@ -130,7 +130,7 @@ impl WorkerManager {
         names.iter().try_for_each(|name| self.provider(name).map(drop))
     }
 
-    /// The values of those that are set. The others are added to `missing`.
+    /// The values of the named secrets that are set. The other names are added to `missing`.
     fn secrets<'a>(
         &self,
         names: impl IntoIterator<Item = &'a String>,

@@ -41,7 +41,7 @@ impl WorkerManager {
         is_fit(&held.row).map(|()| held)
     }
 
-    /// After one look at the cloud, unless another command is busy with it.
+    /// Returns the worker after one look at the cloud, or as it is if another command is busy with it.
     pub async fn status(&self, worker: Worker) -> Result<Worker> {
         if worker.state == Terminated {
             return Ok(worker);
@@ -79,7 +79,7 @@ impl WorkerManager {
         held.reach(Running).await
     }
 
-    /// Once this has begun, whoever next has the worker goes on with it.
+    /// Terminates a worker. Once this has begun, whoever next has the worker goes on with it.
     pub async fn terminate(&self, worker: &Worker) -> Result<Worker> {
         if worker.state == Terminated {
             return Ok(worker.clone());
@@ -91,7 +91,7 @@ impl WorkerManager {
         }
     }
 
-    /// Takes the user's word that nothing of it is left.
+    /// Marks a worker as terminated without asking the cloud, on the user's word that nothing of it is left.
     pub async fn forget(&self, worker: &Worker) -> Result<Worker> {
         let Some((row, _lock)) = self.lock(worker).await? else { return Err(unfit(worker, "forget")) };
         let note = Some("it was forgotten without the cloud's word that it is gone".into());

@@ -10,7 +10,7 @@ pub type Result<T, E = WorkerError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WorkerError {
-    /// With the code `Invalid`, the request or the setup is at fault, and nothing was begun.
+    /// An error of Berth's own. With the code `Invalid`, the request or the setup is at fault, and nothing was begun.
     #[error("{}", .0.message)]
     Own(#[from] Diagnostic),
     #[error("{}", .0.message)]

@@ -13,7 +13,7 @@ use crate::launch::host_name;
 use crate::worker::unfit;
 use crate::{Result, Worker, WorkerError, WorkerRegistry};
 
-/// A node that gives no answer may give one later.
+/// Makes a node's error one that is worth another try, since a node that gives no answer may give one later.
 fn unavailable(Diagnostic { message, help, .. }: Diagnostic) -> WorkerError {
     Failure { help, ..Failure::new(FailureKind::Unavailable, message) }.into()
 }

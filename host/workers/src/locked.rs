@@ -19,7 +19,7 @@ pub(crate) struct LockedWorker<'a> {
     pub manager: &'a WorkerManager,
     pub cloud: Cloud,
     pub row: Worker,
-    /// Its row cannot be written, and what was begun is being undone all the same.
+    /// Whether the row cannot be written, and what was begun is being undone all the same.
     is_off_record: bool,
     taken_at: Instant,
     /// When it entered its state, if that was in this process.
@@ -42,13 +42,13 @@ pub(crate) fn old_age(worker: &Worker) -> Option<String> {
 }
 
 impl WorkerManager {
-    /// `None` if another has it, or its row is no more.
+    /// Locks a worker without waiting. `None` if another has it, or its row is no more.
     pub(crate) fn try_hold(&self, id: &str) -> Result<Option<LockedWorker<'_>>> {
         let Some(lock) = self.home.lock_worker(id)? else { return Ok(None) };
         self.store().worker(id)?.map(|row| LockedWorker::new(self, row, lock)).transpose()
     }
 
-    /// Gives `None` if its row is no more.
+    /// Waits for a worker's lock, and returns it with the row. `None` if the row is no more.
     pub(crate) async fn lock(&self, worker: &Worker) -> Result<Option<(Worker, Lock)>> {
         let start = Instant::now();
         let mut has_said = false;
@@ -102,7 +102,8 @@ impl<'a> LockedWorker<'a> {
         Ok(Self { manager, cloud, row, is_off_record: false, taken_at: Instant::now(), entered_at: None, _lock: lock })
     }
 
-    /// A time that is ahead of the clock, which was set back, must not make a wait endless.
+    /// How long ago `time` was.
+    /// If the clock was set back to before it, this counts from when the lock was taken, so that no wait is endless.
     pub fn waited_since(&self, time: i64) -> Duration {
         if time > now_ms() { self.taken_at.elapsed() } else { time_since(time) }
     }
@@ -134,7 +135,7 @@ impl<'a> LockedWorker<'a> {
         Ok(())
     }
 
-    /// Moves on, and keeps the reason.
+    /// Enters `state`, and keeps the row's note.
     pub fn arrive(&mut self, state: WorkerState) -> Result<()> {
         self.enter(state, self.row.facts.note.clone())
     }
@@ -144,7 +145,7 @@ impl<'a> LockedWorker<'a> {
         self.enter(if self.row.state == Resuming { Stopping } else { Terminating }, Some(reason.to_string()))
     }
 
-    /// The account has it, so these are the credentials to go by.
+    /// Records that this account has the worker, and which machine it is, so these are the credentials to go by.
     pub fn saw(&mut self, machine: Option<&str>) -> Result<()> {
         let facts = &mut self.row.facts;
         if facts.account == self.cloud.account && machine.is_none_or(|id| facts.machine.as_deref() == Some(id)) {
@@ -158,7 +159,7 @@ impl<'a> LockedWorker<'a> {
         self.save()
     }
 
-    /// Another account would not have it either.
+    /// Fails unless this is the account in which the worker was last seen. Its absence from another proves nothing.
     pub fn trust_absence(&self) -> Result<()> {
         if self.row.facts.account == self.cloud.account {
             return Ok(());
@@ -183,7 +184,7 @@ impl<'a> LockedWorker<'a> {
         if item.status == Status::Gone { self.trust_absence() } else { self.saw(Some(&item.handle.id)) }.map(|()| item)
     }
 
-    /// What other processes and the user have asked for meanwhile.
+    /// Applies what other processes and the user have asked for meanwhile.
     pub fn apply_requests(&mut self) -> Result<()> {
         let stored = self.manager.store().worker::<serde::de::IgnoredAny>(&self.row.id).ok().flatten();
         self.row.is_terminate_requested |= stored.is_some_and(|row| row.is_terminate_requested);
@@ -230,7 +231,8 @@ impl<'a> LockedWorker<'a> {
         }
     }
 
-    /// Nobody could account for a machine that started now, so it must not.
+    /// Undoes a rent or a resume whose row cannot be written, since nobody could account for a machine that started
+    /// now.
     pub async fn undo_off_record(&mut self, cause: WorkerError) -> WorkerError {
         self.is_off_record = true;
         let undone = async {
@@ -244,7 +246,7 @@ impl<'a> LockedWorker<'a> {
         WorkerError::failed(format!("{cause}, {end}"), cause.help())
     }
 
-    /// Until it is running, stopped or terminated. After an error its row says what is left to do.
+    /// Takes steps until the worker is running, stopped or terminated. After an error its row says what is left to do.
     pub async fn drive(&mut self) -> Result<()> {
         match self.drive_on_record().await {
             Err(cause @ WorkerError::Store(_)) if matches!(self.row.state, Provisioning | Resuming) => {

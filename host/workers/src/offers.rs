@@ -15,9 +15,9 @@ pub struct Quote {
 }
 
 pub struct Market {
-    /// Cheapest first.
+    /// The offers, cheapest first.
     pub quotes: Vec<Quote>,
-    /// Of the clouds that gave no answer.
+    /// The errors of the clouds that gave no answer.
     pub failures: Vec<WorkerError>,
 }
 
@@ -25,7 +25,8 @@ fn words(text: &str) -> Vec<String> {
     text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
 }
 
-/// Each wanted word is a word of the name, or several in a row: `rtx4090` is an RTX 4090, and `a40` no A4000.
+/// Whether each wanted word is a word of the GPU's name, or several in a row: `rtx4090` is an RTX 4090, and `a40` no
+/// A4000.
 fn is_named(name: &str, wanted: &str) -> bool {
     let known = words(name);
     let has = |word: &String| (1..=known.len()).any(|count| known.windows(count).any(|run| run.concat() == *word));
@@ -46,7 +47,7 @@ fn fits(offer: &Offer, query: &Query) -> bool {
 }
 
 impl WorkerManager {
-    /// For its clouds and its query. It is an error if no cloud answers.
+    /// Asks the profile's clouds for offers that fit its query. It is an error if no cloud answers.
     pub async fn offers(&self, profile: &Profile) -> Result<Market> {
         let clouds = self.clouds(&profile.clouds, profile.secret_names())?;
         let query = &profile.query;

@@ -13,23 +13,23 @@ pub const NODE_PORT: u16 = 5001;
 const MAX_NAME_LENGTH: usize = 40;
 const MAX_BYTES: usize = 64 << 10;
 
-/// It names secrets, and holds none.
+/// A description of what to rent, and what to run on it. It names secrets, and holds none.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Profile {
     pub name: String,
     pub image: String,
     pub args: Vec<String>,
-    /// None stands for all that are usable.
+    /// The clouds to rent from. An empty list stands for all that are usable.
     pub clouds: Vec<String>,
     pub query: Query,
     pub env: BTreeMap<String, String>,
     /// Variables, each with the name of the secret that is its value.
     pub secret_env: BTreeMap<String, String>,
-    /// Without one, each worker gets a token of its own.
+    /// The secret that holds the workers' token. Without one, each worker gets a token of its own.
     pub token_secret: Option<String>,
     pub token_env: String,
-    /// The first gives the worker its URL.
+    /// The ports to expose. The first gives the worker its URL.
     pub ports: Vec<u16>,
     pub ssh_keys: Vec<String>,
     pub is_node: bool,

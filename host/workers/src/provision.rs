@@ -15,7 +15,7 @@ use crate::worker::{Facts, is_ending};
 use crate::{Profile, Quote, Result, Worker, WorkerError, WorkerManager, launch};
 
 const MAX_OFFERS: usize = 10;
-/// An image that cannot start would otherwise be paid for on every machine there is.
+/// The most failed boots in one rent. An image that cannot start would otherwise be paid for on every machine there is.
 const MAX_FAILED_BOOTS: usize = 2;
 
 enum Attempt {
@@ -31,7 +31,7 @@ fn taken(name: &str) -> WorkerError {
 }
 
 impl LockedWorker<'_> {
-    /// Gives the refusal, if the cloud has ruled out that there is a machine.
+    /// Asks the cloud for the machine. Returns the refusal, if the cloud has ruled out that there is one.
     async fn create(&mut self, secrets: BTreeMap<String, String>) -> Result<Option<Failure>> {
         let order = launch::order(&self.row, secrets);
         let mut pace = Pace::new(&self.manager.settings);
@@ -57,6 +57,7 @@ impl LockedWorker<'_> {
         }
     }
 
+    /// Cleans up after a refused create, and removes the row.
     /// A plugin may have stored a script or a key before it was refused.
     async fn sweep_and_forget(&mut self, refusal: &Failure) -> Result<()> {
         self.undo(&refusal.message)?;
@@ -134,7 +135,7 @@ impl WorkerManager {
             self.store().forget_worker(&id)?;
             return Err(error);
         }
-        // On the disk at once, since the request may hang and the user may not wait for it.
+        // The request to terminate is stored at once, since the create may hang and the user may not wait for it.
         let doom_on_cancel = async {
             self.cancel.cancelled().await;
             self.store().doom_worker(&id).ok();

@@ -30,7 +30,7 @@ pub fn needs_reaper(Worker { state, facts, .. }: &Worker) -> bool {
 }
 
 impl LockedWorker<'_> {
-    /// A node that stays silent counts as idle.
+    /// The reason to end a worker that is past its idle limit. A node that stays silent counts as idle.
     async fn idleness(&mut self) -> Result<Option<String>> {
         let manager = self.manager;
         let mut silence = String::new();
@@ -70,7 +70,8 @@ impl LockedWorker<'_> {
 }
 
 impl WorkerManager {
-    /// For a worker that another process holds. That process ends it once it is doomed.
+    /// Requests the termination of a worker that is past its lifetime and that another process holds.
+    /// That process ends it.
     async fn doom_if_outlived(&self, mut worker: Worker) -> Result<()> {
         if outlived(&worker).is_none() {
             return Ok(());
@@ -94,7 +95,7 @@ impl WorkerManager {
         Ok((held.row.state != before).then(|| format!("{}{reason}", held.row.state)))
     }
 
-    /// Those on the cloud that is named, or all.
+    /// The workers on the named cloud, or on all.
     fn workers_on(&self, cloud: Option<&str>) -> Result<impl Iterator<Item = Worker>> {
         Ok(self.registry.all()?.into_iter().filter(move |it| cloud.is_none_or(|cloud| it.facts.cloud == cloud)))
     }
@@ -116,7 +117,7 @@ impl WorkerManager {
         Ok(found)
     }
 
-    /// One pass, over one cloud or over all. A row that fails is a finding, and holds up no other.
+    /// Makes one pass of the reaper, over one cloud or over all. A row that fails is a finding, and holds up no other.
     pub async fn reap(&self, cloud: Option<&str>) -> Result<ReapReport> {
         let is_watched =
             |it: &Worker| it.state != Terminated || time_since(it.facts.changed_at) < WATCHED_AFTER_THE_END;
@@ -137,7 +138,7 @@ impl WorkerManager {
     }
 }
 
-/// Never ends. Each pass has the plugins and settings of its time.
+/// Runs the daemon's reaper, and never returns. Each pass has the plugins and settings of its time.
 pub async fn reap_for_daemon(current: impl Fn() -> WorkerManager) {
     loop {
         let manager = current();

@@ -1,4 +1,4 @@
-//! Holds the rows against what the clouds list.
+//! Compares the workers' rows with what the clouds list.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -69,7 +69,8 @@ fn bears_out(items: &[Item], worker: &Worker) -> bool {
 }
 
 impl WorkerManager {
-    /// `listed` is its row from before the listing, which says nothing of a row that has changed since.
+    /// Corrects a row that the listing contradicts, and says what was wrong.
+    /// `listed` is the row from before the listing, which says nothing of a row that has changed since.
     async fn correct(&self, listed: &Worker, items: &[Item]) -> Result<Option<String>> {
         let held = self.try_hold(&listed.id)?.filter(|held| held.row.facts.changed_at == listed.facts.changed_at);
         let Some(mut held) = held else { return Ok(None) };
@@ -82,7 +83,8 @@ impl WorkerManager {
         Ok(Some(news + "; `berth worker reap` removes that"))
     }
 
-    /// A clock that was set back makes no limit seem due, so only a listing's date can reveal it.
+    /// Corrects a row's times by a listing's date.
+    /// A clock that was set back makes no limit seem due, so only that date can reveal it.
     fn correct_times(&self, listed: &Worker, offset: i64) -> Result<Option<String>> {
         let is_right = listed.facts.clock_offset.is_some() && listed.facts.clock_jump(offset).is_none();
         if is_right || listed.state == Terminated {
@@ -160,7 +162,7 @@ impl WorkerManager {
         all
     }
 
-    /// Every cloud that is usable, with rows or without, and every other that a live row names.
+    /// Compares the rows with every cloud that is usable, with rows or without, and every other that a live row names.
     pub async fn reconcile(&self) -> Result<ReapReport> {
         let live = self.registry.all()?.into_iter().filter(|it| it.state != Terminated);
         let mut clouds: BTreeSet<String> = live.map(|it| it.facts.cloud).collect();

@@ -13,12 +13,13 @@ use crate::{Profile, Result, WorkerError};
 pub struct WorkerRegistry(pub Arc<Store>);
 
 impl WorkerRegistry {
-    /// Oldest first.
+    /// Every worker, oldest first.
     pub fn all(&self) -> Result<Vec<Worker>> {
         Ok(self.0.workers()?)
     }
 
-    /// By name or mark. A name is free again once its worker is ending, and then means the newest that had it.
+    /// Finds a worker by name or mark.
+    /// A name is free again once its worker is ending, and then means the newest that had it.
     pub fn find(&self, name: &str) -> Result<Worker> {
         let all = self.all()?;
         let help = match Vec::from_iter(all.iter().filter(|it| !is_ending(it)).map(|it| &it.name)) {
@@ -48,14 +49,14 @@ impl WorkerRegistry {
         self.touch(self.find(&worker.id)?)
     }
 
-    /// Gives the one that was attached.
+    /// Detaches the attached worker, and returns it.
     pub fn detach(&self) -> Result<Option<Worker>> {
         let attached = self.attached()?;
         self.0.attach_worker(None)?;
         Ok(attached)
     }
 
-    /// Starts its idle time anew.
+    /// Starts a worker's idle time anew.
     pub fn touch(&self, worker: Worker) -> Result<Worker> {
         if is_ending(&worker) || matches!(worker.state, WorkerState::Stopping | WorkerState::Stopped) {
             return Err(unfit(&worker, "touch"));
@@ -98,7 +99,7 @@ impl WorkerRegistry {
         all.into_iter().find(|it| it.name == name).ok_or_else(unknown)
     }
 
-    /// Its workers keep their own copy, limits included.
+    /// Removes a profile. Its workers keep their own copy, limits included.
     pub fn remove_profile(&self, name: &str) -> Result<()> {
         Ok(self.0.remove_profile(&self.profile(name)?.name)?)
     }

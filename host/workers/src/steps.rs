@@ -8,7 +8,7 @@ use berth_store::WorkerState::{Provisioning, Resuming, Running, Stopped, Stoppin
 use crate::locked::LockedWorker;
 use crate::{Result, WorkerError, launch, link};
 
-/// What is awaited. `None` if the row has moved on.
+/// The result of a step: what is awaited, or `None` if the row has moved on.
 type Step = Result<Option<String>>;
 
 fn described(item: &Item) -> String {

@@ -10,35 +10,35 @@ use crate::{Profile, WorkerError};
 
 const MILLISECONDS_IN_AN_HOUR: f64 = 3_600_000.0;
 
-/// Its id is the mark that all of it carries in the cloud.
+/// A worker's row. Its id is the mark that all of the worker's parts carry in the cloud.
 pub type Worker = WorkerRow<Facts>;
 
-/// Times are Unix milliseconds, and money is US dollars.
+/// What a row says of a worker beside its state. Times are Unix milliseconds, and money is US dollars.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Facts {
     pub profile: Profile,
     pub cloud: String,
-    /// Stands for the credentials with which the machine was last seen. Only with those does its absence count.
+    /// A fingerprint of the credentials with which the machine was last seen. Only with those does its absence count.
     pub account: String,
     pub offer: Offer,
-    /// The vendor's id.
+    /// The vendor's id for the machine.
     pub machine: Option<String>,
     pub url: Option<String>,
-    /// A node's, as PEM.
+    /// The worker's certificate as PEM, if it is a node.
     pub certificate: Option<String>,
     pub created_at: i64,
     /// When it entered its state.
     pub changed_at: i64,
-    /// Until `changed_at`.
+    /// What the worker has cost until `changed_at`.
     pub spent: f64,
-    /// For an hour, since `changed_at`.
+    /// What the worker costs for an hour, since `changed_at`.
     pub rate: f64,
-    /// A request to make it may still take effect.
+    /// Since when a request to make the machine has had no answer, and so may still take effect.
     pub unanswered_since: Option<i64>,
     /// By how much the vendor's clock was ahead of the one that these times are on. `None` until it has told.
     pub clock_offset: Option<i64>,
-    /// Why it is as it is.
+    /// Why the worker is in its state.
     pub note: Option<String>,
 }
 
@@ -141,7 +141,7 @@ pub(crate) fn is_ending(worker: &Worker) -> bool {
     worker.is_terminate_requested || matches!(worker.state, WorkerState::Terminating | WorkerState::Terminated)
 }
 
-/// For what cannot be done in its state.
+/// The error for a `deed` that cannot be done in the worker's state.
 pub(crate) fn unfit(worker: &Worker, deed: &str) -> WorkerError {
     let WorkerSummary { name, state, .. } = worker.clone().into();
     let help = match state {

@@ -50,6 +50,7 @@ struct Spellings<'text> {
 impl<'text> Iterator for Spellings<'text> {
     type Item = &'text str;
 
+    /// Returns the next number's spelling.
     /// Called only when serde has read a number, so the text is valid JSON up to that number's end.
     fn next(&mut self) -> Option<&'text str> {
         let mut bytes = self.rest.bytes().enumerate();

@@ -47,6 +47,7 @@ enum Places {
 }
 
 impl Document {
+    /// Parses a JSON or YAML file.
     /// The ending of `name` picks the format. Without a known one, the first character does.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, SyntaxError> {
         if bytes.len() > MAX_BYTES {

@@ -175,7 +175,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// Only what JSON takes for a number is one, so `007` and `0x1F` are text.
+/// Reads an unquoted scalar. Only what JSON takes for a number is one, so `007` and `0x1F` are text.
 fn plain_scalar(text: &str) -> Value {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,

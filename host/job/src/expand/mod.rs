@@ -18,7 +18,7 @@ const REMOVE_IF_EMPTY: &str = "__remove-if-empty__";
 
 /// What a literal stands for.
 pub enum Found {
-    /// Stays text, whatever it looks like.
+    /// Text, which stays text whatever it looks like.
     Text(String),
     /// A result. A match that is a JSON list or object counts as that.
     Matches(Vec<String>),

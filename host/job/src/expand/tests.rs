@@ -30,7 +30,7 @@ fn lookup(target: Target<'_>) -> Option<Found> {
     }
 }
 
-/// Each name of `RESULTS` in `args` stands for its literal.
+/// Expands `args`, in which `@` and a name from `RESULTS` stands for that result's literal.
 fn expanded(args: &Value) -> Result<Value, ExpandError> {
     let as_literal =
         |text: String, (name, _): &(&str, _)| text.replace(&format!("@{name}"), &format!("%%ops.a.results.{name}%%"));

@@ -11,14 +11,14 @@ use crate::definition::Definition;
 use crate::literal::{Literal, OpPath, Target, split_first};
 
 const GLOBALS: [&str; 4] = ["job", "host", "project", "frps_address"];
-/// Longer text between percent signs is no attempt at a literal.
+/// The longest text between percent signs that can count as an attempt at a literal.
 const MAX_LITERAL_BYTES: usize = 512;
 /// Bounds on the search for the nearest name, whose cost a job's author would otherwise choose.
 const MAX_COMPARED_BYTES: usize = 64;
 const MAX_COMPARED_NAMES: usize = 1000;
 
 pub(super) struct Misspelling {
-    /// As written, with its percent signs.
+    /// The text as written, with its percent signs.
     pub text: String,
     pub help: String,
 }
@@ -96,7 +96,7 @@ impl<'a> Names<'a> {
         self.exists(&with_root).then(|| offer(&with_root))
     }
 
-    /// `rest` follows something like `global.`.
+    /// The help for a misspelt global. `rest` is the text after something like `global.`.
     fn help_for_global(&self, rest: &str) -> String {
         let (first, after) = rest.split_once('.').unwrap_or((rest, rest));
         let variables = self.variables.keys().map(String::as_str);

@@ -14,6 +14,7 @@ use crate::plan::Plan;
 
 const MAX_WARNINGS: usize = 100;
 
+/// Warns of literals that cannot resolve, are misspelt, or are in `global`.
 /// `ports` holds, for each op, the ports written out in its definition; `may_expose`, whether it has or may get any.
 pub fn literals(definition: &Definition, plan: &Plan, ports: &[Vec<PortRange>], may_expose: &[bool]) -> Vec<Problem> {
     let job = Job { definition, plan, ports, may_expose };

@@ -38,7 +38,7 @@ pub enum Skipped {
 pub enum TurnPhase {
     #[default]
     Waiting,
-    /// Ordered to start, once what it depends on in its stage is up.
+    /// The op is ordered to start, once what it depends on in its stage is up.
     Due,
     Running,
     Stopping,
@@ -69,7 +69,7 @@ impl Turn {
 struct Slot {
     planned: Planned,
     turn: Turn,
-    /// As [`Schedule::take_changes`] last gave it.
+    /// The turn as [`Schedule::take_changes`] last gave it.
     told: Turn,
 }
 
@@ -132,6 +132,7 @@ impl Schedule {
         }
     }
 
+    /// Notes that an op has failed, for fail-fast.
     /// [`Schedule::ended`] does this too. A restored schedule must be told again.
     pub fn failed(&mut self, op: usize) {
         if self.fail_fast {
@@ -139,12 +140,12 @@ impl Schedule {
         }
     }
 
-    /// An order. It does nothing to an op that is over.
+    /// Orders an op to stop. It does nothing to an op that is over.
     pub fn stop(&mut self, op: usize) {
         self.change(op, |turn| (turn.is_asked_to_stop, turn.again) = (turn.phase != TurnPhase::Over, false));
     }
 
-    /// An order. The op starts once no other stage runs, and is not up again until it says so.
+    /// Orders an op to run again. It starts once no other stage runs, and is not up again until it says so.
     pub fn restart(&mut self, op: usize) {
         self.change(op, |turn| match turn.is_in_flight() {
             true => (turn.is_asked_to_stop, turn.again) = (true, true),
@@ -201,7 +202,7 @@ impl Schedule {
     /// The next thing to do, or `None` until an op reports again.
     pub fn next_step(&mut self) -> Option<Step> {
         let stage = self.stage()?;
-        // So that the old run of a dependency does not stop the new run of its dependent.
+        // Restarts are noted so that the old run of a dependency does not stop the new run of its dependent.
         let is_restarting = self.slots.iter().any(|slot| slot.turn.again);
         let step =
             self.slots.iter().enumerate().find_map(|(op, slot)| self.step_for(op, slot, stage, is_restarting))?;

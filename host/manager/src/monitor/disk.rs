@@ -17,7 +17,7 @@ use crate::active::DiskLimit;
 use crate::disks::DiskState;
 use crate::roster::Roster;
 
-/// Stopping a job that has written less would free nothing.
+/// The least that a job must have written to be stopped for a low disk. Stopping one with less would free nothing.
 const MIN_BLAMED: Footprint = Footprint { bytes: 16 << 20, inodes: 100 };
 /// What an empty file counts as against a limit, since a disk has only so many inodes.
 const BYTES_PER_INODE: u64 = 4096;
@@ -41,7 +41,7 @@ pub(super) async fn guard_floors(roster: Arc<Roster>, asks_engine: bool) -> Resu
     Ok(())
 }
 
-/// The cache goes first, since that can be fetched again.
+/// Frees space on a low disk. The cache goes before old logs, since it can be fetched again.
 async fn evict(node: &Node, disk: &Path) -> Result<()> {
     let shortfall = || DiskState::read(node, disk).shortfall();
     let engine = Some(&node.engine);

@@ -13,15 +13,15 @@ use std::time::{Duration, Instant};
 use crate::Result;
 use crate::roster::Roster;
 
-/// No event tells of a disk or of memory filling up.
+/// How often the checks run, since no event tells of a disk or of memory filling up.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// A check that takes long comes less often, so that it keeps no more than this part of a core busy.
+/// The least pause after a check, as a multiple of the time that it took, so that a slow one cannot keep a core busy.
 const POLL_COST_FACTOR: u32 = 4;
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(10);
-/// Asking the engine where its data lies costs as much as a short job, so jobs must have run this long first.
+/// How long jobs must have run before the engine is asked where its data lies. Asking costs as much as a short job.
 const TIME_BEFORE_ASKING_ENGINE: Duration = Duration::from_secs(1);
 
-/// Each check has a task of its own, so that a slow one holds up neither the others nor any job.
+/// Starts the checks. Each has a task of its own, so that a slow one holds up neither the others nor any job.
 pub(crate) fn spawn(roster: &Arc<Roster>) {
     tokio::spawn(repeat(roster.clone(), "the disks' free space", |roster, busy_for| {
         disk::guard_floors(roster, busy_for > TIME_BEFORE_ASKING_ENGINE)

@@ -10,7 +10,7 @@ use berth_store::log::{LogWriter, Origin};
 
 use crate::Result;
 
-/// Evicting a smaller log would free next to nothing.
+/// The smallest log that is evicted. A smaller one would free next to nothing.
 const MIN_EVICTED_BYTES: u64 = 1 << 20;
 const NOTE: &str = "[berth: this log was removed, because the node's disk was nearly full]\n";
 
@@ -47,7 +47,7 @@ pub(super) fn evict(store: &Store, is_low: impl Fn() -> bool) -> Result<()> {
     Ok(())
 }
 
-/// A reader that has the log open keeps all of it.
+/// Replaces a log with a note that it was evicted. A reader that has the log open keeps all of it.
 fn replace_with_note(path: &Path) -> std::io::Result<()> {
     std::fs::remove_file(path)?;
     let mut log = LogWriter::append_to(path)?;

@@ -12,13 +12,13 @@ pub(crate) use self::pass::could_start;
 use self::pass::{Next, Pass};
 use crate::roster::Roster;
 
-/// What another process frees wakes nobody, so the line is looked at this often while a job waits.
+/// How often the line is looked at while a job waits, since what another process frees wakes nobody.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// A long line is looked at less often, so that looking takes no more than this part of a core.
+/// The pause after a pass, as a multiple of the time that it took, so that a long line cannot keep a core busy.
 const POLL_COST_FACTOR: u32 = 20;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
 
-/// Never ends.
+/// Runs the scheduler, with a pass over the line at each change. It never returns.
 pub(crate) async fn run(roster: Arc<Roster>) {
     let mut changes = roster.changed.subscribe();
     loop {

@@ -166,7 +166,8 @@ impl<'a> Pass<'a> {
         free_slots(self.roster, self.in_slots.len())
     }
 
-    /// If jobs that passed this one hold every slot, it gets one more. They might otherwise delay it for ever.
+    /// Whether there is a slot for the job.
+    /// If jobs that passed it hold every slot, it gets one more, since they might otherwise delay it for ever.
     fn has_slot(&self, job: &Candidate) -> bool {
         let has_passed = |other: &Arc<ActiveJob>| {
             other.passed_from.get().is_some_and(|(priority, sequence)| (Reverse(*priority), *sequence) > job.place())
@@ -206,6 +207,7 @@ impl<'a> Pass<'a> {
         Ok(true)
     }
 
+    /// Words what a job waits for.
     /// Only the first job that waits for a thing names its holders, so a long line is not rewritten when those change.
     fn describe(&self, job: &Candidate, shortage: Shortage, is_behind: bool) -> String {
         let capacity = job.needs.capacity;
@@ -254,7 +256,7 @@ impl<'a> Pass<'a> {
         Ok(record.map(|record| driver::spawn(self.roster, record, Handover::default())))
     }
 
-    /// Gives `false` if another process has started a job since this pass began.
+    /// Starts a job. Returns `false` if another process has started a job since this pass began.
     fn start(&mut self, job: &Candidate, gpus: &GpuGrant) -> Result<bool> {
         let Some(active) = self.activate(&job.entry.id)? else { return Ok(true) };
         let slots = if job.needs_slot { self.free_slots() } else { self.node.config.work.slots.get() };

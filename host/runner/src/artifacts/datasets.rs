@@ -16,6 +16,7 @@ use super::PlannedResource;
 
 /// The folder in which a task finds each dataset under its name.
 const FOLDER: &str = "/work/data";
+/// The kind of resource that the cache records for a dataset.
 /// No plugin can have this name, so no plugin's claims count for a dataset.
 const KIND: &str = "FlashML dataset";
 

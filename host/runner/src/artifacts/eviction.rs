@@ -16,16 +16,16 @@ use utoipa::ToSchema;
 
 use super::ArtifactStore;
 
-/// Looking for what failed downloads left means reading the whole cache folder.
+/// How often to look for what failed downloads left. Each look reads the whole cache folder.
 const TIDY_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct EvictionGoal {
     /// Everything that was last used before this time goes.
     used_before: i64,
-    /// Then more, until this much is freed from this device.
+    /// A device, and the bytes to free on it. Newer items go too until that much is freed.
     room: Option<(u64, u64)>,
-    /// Or until what is left is no larger than this.
+    /// The most bytes to keep. Newer items go too until what is left is no larger.
     max_bytes: Option<u64>,
     is_dry_run: bool,
 }
@@ -53,17 +53,17 @@ pub struct EvictedItem {
 
 enum Candidate<'a> {
     Tree(Tree),
-    /// With its size.
+    /// An idle image, with its size.
     Image(&'a Engine, IdleImage, u64),
 }
 
-/// Of the disk that holds `path`, or would.
+/// The device id of the disk that holds `path`, or would hold it.
 pub fn device_of(path: &Path) -> Option<u64> {
     path.ancestors().find_map(|folder| folder.metadata().ok()).map(|found| found.dev())
 }
 
 impl Evicted {
-    /// Both together.
+    /// Adds the items and the bytes of `more` to these.
     pub(crate) fn and(mut self, more: Self) -> Self {
         self.resources.extend(more.resources);
         self.images.extend(more.images);
@@ -183,7 +183,7 @@ impl ArtifactStore {
                 Candidate::Image(..) => {}
             }
         }
-        // Last, since a download that was interrupted just now is likely to be wanted again.
+        // Partial downloads go last, since one that was interrupted just now is likely to be wanted again.
         if evicted.freed_bytes < wanted {
             evicted.freed_bytes += remove_leftovers(&mut sweep, i64::MAX)?;
         }

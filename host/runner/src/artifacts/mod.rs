@@ -72,7 +72,7 @@ impl ArtifactStore {
         Ok(Arc::new(Self { cache: Cache::new(home, store.clone(), settings.clone()), store, required, settings }))
     }
 
-    /// For no job, so nothing is pinned.
+    /// Fetches a resource into the cache. No job asks for it, so nothing is pinned.
     pub async fn pull(
         self: &Arc<Self>,
         resource: &PlannedResource,

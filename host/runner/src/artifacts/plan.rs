@@ -14,12 +14,12 @@ const ENVELOPE: [&str; 3] = ["type", "target", "allowWrite"];
 #[derive(Clone)]
 pub struct PlannedResource {
     pub want: FetchRequest,
-    /// Absolute, with no empty or `.` part.
+    /// Where the resource is mounted: an absolute path, with no empty or `.` part.
     pub target: Option<String>,
     pub is_writable: bool,
 }
 
-/// The resource is there if no problem is an error. Places are relative to the spec.
+/// Checks a resource's spec, and returns its plan unless a problem is an error. Places are relative to the spec.
 pub async fn plan(
     plugins: &Plugins,
     json: &str,
@@ -87,7 +87,7 @@ fn tidy(path: &str) -> Option<String> {
     (is_mount_path(path) && !parts.is_empty() && !parts.contains(&"..")).then(|| format!("/{}", parts.join("/")))
 }
 
-/// For a spec that the operator wrote, as JSON or in a short form.
+/// Plans a resource from a spec that the operator wrote, as JSON or in a short form.
 pub async fn plan_from_text(plugins: &Plugins, text: &str) -> Result<PlannedResource, Diagnostic> {
     let mut json = text.trim_start().starts_with('{').then(|| text.to_owned());
     for plugin in plugins.of_kind(Kind::Resource) {

@@ -6,12 +6,13 @@ use berth_sandbox::{Gpus, Needs};
 /// What one op asks, or a whole job of all its GPUs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct GpuDemand {
-    /// `None` takes all that the job holds.
+    /// How many GPUs are needed. `None` takes all that the job holds.
     pub count: Option<usize>,
-    /// Of those together.
+    /// The memory, in MiB, that those GPUs must have together.
     pub mebibytes: u64,
 }
 
+/// A GPU's memory in MiB, rounded up to its advertised size.
 /// A card reports a little less than the size that it is sold by, and that jobs ask for: 24,564 MiB for 24 GiB.
 pub(crate) fn nominal_mebibytes(gpu: &Gpu) -> u64 {
     let rounded = gpu.mebibytes.next_multiple_of(1024);
@@ -22,7 +23,7 @@ pub(crate) fn total_mebibytes(gpus: &[Gpu]) -> u64 {
     gpus.iter().map(nominal_mebibytes).sum()
 }
 
-/// Smallest first. Of equal ones, the first stays first.
+/// Sorts GPUs by memory, smallest first. Equal ones keep their order.
 pub(crate) fn by_size(mut gpus: Vec<Gpu>) -> Vec<Gpu> {
     gpus.sort_by_key(nominal_mebibytes);
     gpus
@@ -38,7 +39,7 @@ impl GpuDemand {
         Some(Self { count, mebibytes: needs.gpu_memory.as_ref().map_or(0, |memory| memory.need) })
     }
 
-    /// Its part of `held`, which is sorted by size: the largest, and as many as there are if those are too few.
+    /// The GPUs of `held`, which is sorted by size, that this demand gets: the largest, or all if there are too few.
     pub fn share(self, held: &[Gpu]) -> &[Gpu] {
         held.get(held.len().saturating_sub(self.count.unwrap_or(usize::MAX))..).unwrap_or_default()
     }

@@ -19,7 +19,7 @@ pub use self::claim::{GpuClaim, allowed_gpus};
 pub use self::fit::GpuDemand;
 use crate::{Cleaner, GpuNeeds, Result};
 
-/// A lease may end in another process's transaction, which wakes nobody.
+/// How often a waiting job checks the leases. One may end in another process's transaction, which wakes nobody.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The node's GPUs, and who holds them.

@@ -12,8 +12,8 @@ use berth_sandbox::{Failure, Probed, Target};
 
 pub use self::plan::{PlannedCheck, plan};
 
-/// After a probe that the service answered, and that `took` this long. Probes keep it busy a fifth of the time at
-/// most, and a service that has `answered_for` long is noticed a thirtieth of that time late at most.
+/// The pause after a probe that the service answered, and that `took` this long. Probes keep the service busy a fifth
+/// of the time at most, and one that has `answered_for` long is noticed a thirtieth of that time late at most.
 fn pause_after_answer(settings: &HealthSettings, took: Duration, answered_for: Duration) -> Duration {
     (took * 4).max(answered_for / 30).min(settings.longest_answered_interval.0).max(settings.answered_interval.0)
 }
@@ -55,7 +55,7 @@ pub async fn watch(
     }
 }
 
-/// The checks in order, up to the first that fails.
+/// Runs the checks in order, up to the first that fails.
 async fn round(checks: &[PlannedCheck], target: &Target, limit: Span) -> Probed {
     let mut all = Probed { outcome: Ok(()), reached_service: false };
     for check in checks {

@@ -12,12 +12,12 @@ pub struct PlannedCheck {
     pub port: u16,
     pub type_name: String,
     pub probe: Probe,
-    /// Whether it goes on once it has passed.
+    /// Whether the check is repeated after it has passed.
     pub is_continuous: bool,
     pub status_path: Option<String>,
 }
 
-/// The check is there if its plugin is. Places are relative to the spec.
+/// Checks a health check's spec, and returns its plan if its plugin exists. Places are relative to the spec.
 pub async fn plan(
     plugins: &Plugins,
     check: &HealthCheck,

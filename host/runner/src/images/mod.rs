@@ -84,7 +84,7 @@ pub(crate) struct ImageFetch<'a> {
     pub requester: Requester,
 }
 
-/// The engines give no code for why a pull failed.
+/// Classifies a failed pull by the engine's message, since the engines give no code for the cause.
 fn kind_of_failure(message: &str) -> Diagnostic {
     let message = message.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
@@ -101,6 +101,7 @@ fn kind_of_failure(message: &str) -> Diagnostic {
     Diagnostic::new(Code::EngineRefused, message).with_help(help)
 }
 
+/// The help that says how to allow `repository`.
 /// `images.allow` admits only what it lists, so an operator who sets it for one image must hear of `"*"`.
 fn how_to_list(repository: &str) -> String {
     format!(
@@ -190,7 +191,7 @@ impl ImageFetch<'_> {
         }
     }
 
-    /// For an image that the operator named, which need not be on the list for jobs.
+    /// Gets an image without checking the list for jobs, which an image that the operator named need not be on.
     pub async fn obtain_unlisted(&self, login: Option<&RegistryLogin>) -> Result<LocalImage, Diagnostic> {
         match (login, self.images.engine.find_image(self.image).await?) {
             (Some(login), local) => self.pull_with_login(login, local).await,
@@ -246,8 +247,9 @@ impl ImageFetch<'_> {
         pulled
     }
 
-    /// A registry can redirect the engine to a private address, and the engine quotes what is answered there. So
-    /// another owner learns only the kind of failure, and the node's log gets the engine's words.
+    /// Words a pull's error for whoever asked for the image. A registry can redirect the engine to a private address,
+    /// and the engine quotes what is answered there. So another owner learns only the kind of failure, and the node's
+    /// log gets the engine's words.
     fn for_requester(&self, error: EngineError) -> Diagnostic {
         let is_operators = matches!(self.requester, Requester::Config | Requester::OperatorsJob);
         match error {
@@ -259,7 +261,8 @@ impl ImageFetch<'_> {
         }
     }
 
-    /// Docker Hub is left out, since it is where the engine's own mirrors lead.
+    /// Checks the image's registry against `images.registries`.
+    /// Docker Hub is exempt, since the engine's own mirrors lead there.
     async fn admit_registry(&self) -> Result<(), Diagnostic> {
         let patterns = self.images.config.images.registries.clone();
         let Some(patterns) =

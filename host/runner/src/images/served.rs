@@ -21,10 +21,10 @@ use serde_json::Value;
 
 use super::ImageFetch;
 
-/// An index has a manifest or two for each kind of processor.
+/// The most manifests that are read for one image. An index has a manifest or two for each kind of processor.
 const MAX_MANIFESTS: usize = 64;
 const MAX_DOWNLOAD_TRIES: usize = 3;
-/// In the place of a repository's name, for a layer that was served with no login.
+/// The name recorded in place of a repository's, for a layer that was served with no login.
 const PUBLIC: &str = "";
 
 /// An image's manifest, or an index of those.
@@ -107,6 +107,7 @@ fn parse<T: DeserializeOwned>(what: &'static str, document: &[u8]) -> Result<T, 
 }
 
 impl ImageFetch<'_> {
+    /// Fails unless the image is trusted, or its registry really serves it.
     /// `pull` is the report of the pull that has just brought the image, or else empty.
     pub(super) async fn require_served(
         &self,

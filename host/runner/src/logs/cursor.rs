@@ -12,15 +12,15 @@ pub(crate) struct Cursor {
     time: Duration,
     /// How many entries have had that time.
     count: usize,
-    /// The first of those, if it was a whole line.
+    /// The first entry with that time, if it was a whole line.
     first_line: Vec<u8>,
-    /// How many of those have yet to come again. `None` while entries are new.
+    /// How many entries with that time have yet to come again. `None` while entries are new.
     to_pass: Option<usize>,
     has_clock_gone_back: bool,
 }
 
 impl Cursor {
-    /// Zero before the first entry.
+    /// The time of the last entry that was read, or zero before the first.
     pub fn time(&self) -> Duration {
         self.time
     }
@@ -30,11 +30,12 @@ impl Cursor {
         self.has_clock_gone_back
     }
 
-    /// Call it before each read.
+    /// Prepares to skip the entries that have been read already. Call it before each read.
     pub fn rewind(&mut self) {
         self.to_pass = Some(self.count);
     }
 
+    /// Rewinds if Docker has begun to send entries again.
     /// Call it before [`Cursor::advance`] for an entry from Docker. `read` is from the start of this read until now.
     pub fn notice_repeat(&mut self, time: Duration, entry: &[u8], read: &Range<Duration>) {
         // If the last entry lies in the future, it is the clock that went back and not the log.

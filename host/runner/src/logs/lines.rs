@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 /// How long a progress bar's new form is held back, in case its line ends.
 const REDRAW_DELAY: Duration = Duration::from_millis(200);
-/// The same for other text. It is longer, so that a line that merely comes in two frames stays whole.
+/// How long other unfinished text is held back. It is longer, so that a line that comes in two frames stays whole.
 const UNFINISHED_DELAY: Duration = Duration::from_secs(1);
 const MAX_CHARACTER_BYTES: usize = 4;
 

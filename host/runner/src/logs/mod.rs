@@ -24,9 +24,9 @@ const CAP_MARK: &str = "[berth: this op's log reached its cap";
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Position {
     pub lines: usize,
-    /// After the last line's end.
+    /// How many bytes have come since the last line's end.
     bytes: usize,
-    /// Of its last chunk.
+    /// The time of the stream's last chunk.
     pub time: Duration,
 }
 

@@ -10,6 +10,7 @@ use berth_store::log::Chunk;
 
 /// How far the node's time for a line and the engine's may lie apart. An older Podman rounds to seconds.
 pub(crate) const CLOCK_SLACK: Duration = Duration::from_secs(2);
+/// How many characters of a line are compared.
 /// Docker may spoil a character at each 16 KiB of a line, so the comparison ends before that.
 const COMPARED_CHARACTERS: usize = 4000;
 const KEPT_BYTES: usize = 16 << 10;
@@ -20,7 +21,7 @@ struct HeldLine {
     start: Vec<u8>,
     length: usize,
     has_newline: bool,
-    /// Nothing has ended it yet, so it is the last.
+    /// Whether the line is unfinished, and so the last.
     is_open: bool,
     time: Duration,
 }
@@ -107,7 +108,7 @@ pub(crate) struct Overlap<C: Iterator<Item = Chunk>> {
 }
 
 impl<C: Iterator<Item = Chunk>> Overlap<C> {
-    /// `chunks` are all that the op's log holds of the stream.
+    /// Starts a comparison with the op's log. `chunks` are all that the op's log holds of the stream.
     pub fn new(chunks: C, held_until: Duration, new_after: Option<Duration>) -> Self {
         Self {
             held: HeldLines { chunks, chunk: None, offset: 0 }.peekable(),

@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, MutexGuard, Semaphore};
 
 pub(super) const MAX_JOB_BYTES: u64 = 64 << 20;
 pub(super) const MAX_OP_BYTES: u64 = 16 << 20;
-/// This much is promised to the ops in equal parts, so that early ops cannot leave the last with nothing.
+/// The bytes that are promised to the ops in equal parts, so that early ops cannot leave the last with nothing.
 const PROMISED_BYTES: u64 = 16 << 20;
 /// The job's share of the helpers that follow running ops.
 const MAX_FOLLOWERS: usize = 2;
@@ -28,7 +28,7 @@ pub(super) struct BudgetTurn<'a> {
 }
 
 impl ResultBudget {
-    /// `ops` are the positions of the ops that ask for results.
+    /// Makes a job's budget. `ops` are the positions of the ops that ask for results.
     pub fn new(home: &Home, job: &str, ops: impl Iterator<Item = usize>) -> Self {
         let used = Mutex::new(ops.map(|op| (op, home.results_bytes(job, op))).collect());
         Self { home: home.clone(), job: job.into(), used, followers: Semaphore::new(MAX_FOLLOWERS) }

@@ -24,7 +24,7 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 
 struct Search {
     pattern: Pattern,
-    /// Compiled on first use, so that a compilation that runs away is blamed on its pattern.
+    /// The pattern, compiled on first use, so that a compilation that runs away is blamed on its pattern.
     matcher: Option<Result<Matcher, String>>,
     matches: Matches,
     allowance: Duration,

@@ -13,7 +13,7 @@ pub(super) struct Matches {
     dropped: usize,
 }
 
-/// At least what a value takes, both in memory and as JSON.
+/// An upper bound on the bytes that a value takes, both in memory and as JSON.
 fn cost(found: &Match) -> u64 {
     let as_json = |byte: u8| match byte {
         b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
@@ -33,6 +33,7 @@ impl Matches {
         self.shrink_to(max_bytes);
     }
 
+    /// Drops the oldest matches until the rest fit.
     /// A match and its groups stay or go together, so positions keep their meaning.
     fn shrink_to(&mut self, max_bytes: u64) {
         while self.bytes > max_bytes {

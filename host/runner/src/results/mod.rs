@@ -24,7 +24,7 @@ use self::protocol::{HelperReport, Task};
 
 /// The helper is woken when this much of the log is unread.
 const BATCH_BYTES: u64 = 256 << 10;
-/// Each runaway costs the patterns that are left a new pass over the log.
+/// The most patterns that may run away in one search. Each costs the patterns that are left a new pass over the log.
 const MAX_RUNAWAYS: usize = 4;
 /// The most helpers that follow the logs of running ops. Any other op's log is searched once the op has ended.
 const MAX_FOLLOWERS: usize = 8;

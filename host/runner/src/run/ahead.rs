@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::background::Pending;
 use super::context::Run;
 
-/// Containers that wait at one time.
+/// The most containers that may be created ahead and waiting at one time.
 const MAX_AHEAD: usize = 8;
 
 pub(super) enum Ahead {
@@ -31,7 +31,7 @@ pub(super) enum Ahead {
 pub(super) struct Made {
     spec: ContainerSpec,
     image_id: String,
-    /// `None` if the engine's answer was an error, which may have left a container all the same.
+    /// The container's id. `None` if the engine answered with an error, which may have left a container all the same.
     id: Option<String>,
 }
 
@@ -58,7 +58,7 @@ impl JobHost for Rehearsal {
 }
 
 impl Run {
-    /// For ops that are next in turn. Those that are known already are passed over.
+    /// Begins to create containers for `ops`, which are next in turn. Ops that are known already are passed over.
     pub(super) fn create_ahead(self: &Arc<Self>, ops: impl Iterator<Item = usize>) {
         let mut all = self.ahead.lock();
         let room = MAX_AHEAD.saturating_sub(all.values().filter(|it| matches!(it, Ahead::Begun { .. })).count());
@@ -78,7 +78,8 @@ impl Run {
         }
     }
 
-    /// `None` for an op whose container takes more than its spec, which only its turn can give.
+    /// Rehearses an op to learn its first container's spec and image id.
+    /// Returns `None` if the container takes more than its spec, which only the op's turn can give.
     async fn rehearse(&self, index: usize) -> Option<(ContainerSpec, String)> {
         let (op, checked) = self.job.definition.ops.get(index).zip(self.job.ops.get(index))?;
         let (input, _) = self.input_of(op).ok()?;
@@ -98,7 +99,7 @@ impl Run {
         rehearsal.over.run_until_cancelled(checked.plugin.rehearse_op(input, &needs, rehearsal.clone())).await;
         let spec = rehearsal.spec.lock().take()?;
         let wanted = spec.image.parse().ok()?;
-        // Only an image that is being fetched ahead anyway.
+        // Use only an image that is being fetched ahead anyway.
         let (image, login) = checked.images.iter().find(|(image, _)| *image == wanted)?;
         let image = self.images.get(index, image, login.as_ref()).await.ok()?;
         Some((spec, image.id))
@@ -134,7 +135,7 @@ impl Run {
         id
     }
 
-    /// For an op that has ended, or will never start.
+    /// Removes the container that was made ahead for an op that has ended, or will never start.
     pub(super) fn discard_ahead(self: &Arc<Self>, op: usize) {
         let run = self.clone();
         self.background.spawn(async move { run.take_ahead(op, None).await });

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio_util::task::TaskTracker;
 
-/// The outcome of such work, which any number of ops may await.
+/// The outcome of background work, which any number of ops may await.
 pub(super) type Pending<T> = Shared<BoxFuture<'static, Result<T, OpError>>>;
 
 #[derive(Clone, Default)]

@@ -30,11 +30,11 @@ struct StreamReader {
     overlap: Overlap<Box<dyn Iterator<Item = Chunk> + Send + Sync>>,
 }
 
-/// Times are by the node's clock, since the Unix epoch.
+/// Copies a container's output from the engine's log to the op's. Times are by the node's clock, since the Unix epoch.
 pub(super) struct CatchUp<'a, 'b> {
     relay: &'a mut Relay<'b>,
     engine: &'b Engine,
-    /// For each of [`STREAMS`]. They are made at the first read.
+    /// A reader for each of [`STREAMS`]. They are made at the first read.
     readers: Option<[StreamReader; 2]>,
     /// How far the engine's clock is ahead.
     clock_lead: Duration,
@@ -50,7 +50,7 @@ pub(super) struct CatchUp<'a, 'b> {
 }
 
 impl<'a, 'b> CatchUp<'a, 'b> {
-    /// `detached_at` is when an attachment ended, if there was one.
+    /// Prepares to catch up on the relay's container. `detached_at` is when an attachment ended, if there was one.
     pub fn new(relay: &'a mut Relay<'b>, detached_at: Option<Duration>) -> Self {
         Self {
             engine: &relay.host.run.node.engine,

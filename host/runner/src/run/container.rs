@@ -25,7 +25,7 @@ use super::relay::{Relay, Watch};
 use super::service::Service;
 use super::start::{Prepared, Starter, explain_exit, failed, stopped_early};
 
-/// Doubles with each quick failure, as Docker's does.
+/// The delay before a container's first restart. It doubles with each quick failure, as Docker's does.
 const FIRST_RESTART_DELAY: Duration = Duration::from_millis(100);
 const MAX_RESTART_DELAY: Duration = Duration::from_secs(60);
 /// A run this long resets the delay.
@@ -44,7 +44,7 @@ pub(super) struct Supervised {
     host: Arc<OpHost>,
     life: watch::Sender<Life>,
     stop: CancellationToken,
-    /// The op's first container is the one behind its endpoints.
+    /// Whether this is the op's first container, which is the one behind its endpoints.
     is_first: bool,
 }
 
@@ -195,6 +195,7 @@ impl Supervised {
         }
     }
 
+    /// Says how a container's real exit code was lost, if it was.
     /// An op that Berth told to stop has not failed, whatever became of its exit code.
     async fn lost_exit(&self, id: &str, exit: &Exit, watch: Watch) -> Result<Option<LostExit>, OpError> {
         let run = &self.host.run;
@@ -213,7 +214,8 @@ impl Supervised {
         run.retry.call(ask).await.map_err(failed("learn how the container ended"))
     }
 
-    /// `None` if the command has not run, and the container must be made anew.
+    /// Runs the container once, to its exit.
+    /// Returns `None` if the command has not run, and the container must be made anew.
     async fn run_once(
         &self,
         entry: &JournalEntry,
@@ -284,7 +286,7 @@ impl Supervised {
         tokio::try_join!(running, pumping).map(Some)
     }
 
-    /// Ends only if the container cannot be stopped.
+    /// Stops the container when that is asked for. Returns only if the container cannot be stopped.
     async fn stop_on_request(&self, id: &str) -> OpError {
         let run = &self.host.run;
         self.stop.cancelled().await;

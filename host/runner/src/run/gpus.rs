@@ -15,7 +15,7 @@ fn failed(cause: Diagnostic) -> OpError {
 }
 
 impl Run {
-    /// Checked again, since a literal may have changed what the op asks.
+    /// Claims an op's GPUs. The demand is checked again, since a literal may have changed what the op asks.
     pub(super) async fn claim_gpus(&self, op: usize, demand: Option<GpuDemand>) -> Result<Option<GpuClaim>, OpError> {
         let Some(demand) = demand else { return Ok(None) };
         let mut needs = JobNeeds::of(&self.job).gpus;
@@ -41,7 +41,7 @@ impl Run {
         claim: &GpuClaim,
     ) -> Result<GpuRequest, OpError> {
         let announce = |phase| self.events.send(Event::Phase { op, phase });
-        // In its state too, for `berth jobs`, and in case its time runs out meanwhile.
+        // The wait goes into the op's state too, for `berth jobs`, and in case its time runs out meanwhile.
         let note = |holders: Option<&str>| {
             self.state.update_op(op, |state| {
                 state.warnings.retain(|warning| !warning.starts_with(WAITING));

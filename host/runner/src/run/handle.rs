@@ -56,7 +56,7 @@ pub enum Steer {
     Move,
 }
 
-/// Each shows as Nosana's code.
+/// Why an order was refused. Each variant is displayed as Nosana's code for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum SteerError {
     #[error("GROUP_NOT_FOUND")]
@@ -78,7 +78,7 @@ pub enum SteerError {
 pub struct RunningOp {
     pub op: usize,
     pub op_id: String,
-    /// Their ids, oldest first. Never empty.
+    /// The containers' ids, oldest first. Never empty.
     pub containers: Vec<String>,
     pub gpus: Vec<String>,
 }

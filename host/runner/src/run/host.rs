@@ -41,7 +41,7 @@ pub(super) struct Provisions {
 pub(super) struct OpHost {
     pub run: Arc<Run>,
     pub index: usize,
-    /// From 0.
+    /// The number of the op's attempt, from 0.
     pub attempt: u32,
     /// What the plugin printed before this attempt was resumed, and so is about to print again.
     printed: Mutex<[Position; 2]>,
@@ -49,12 +49,12 @@ pub(super) struct OpHost {
     pub over: CancellationToken,
     pub supervisors: TaskTracker,
     pub reporter: mpsc::UnboundedSender<OpReport>,
-    /// Set before the plugin's `run`.
+    /// What the op's containers get without asking. It is set before the plugin's `run`.
     pub provisions: OnceLock<Provisions>,
     /// A container ended while the node was not watching it, and so perhaps long before the node learnt of that.
     pub has_missed_an_exit: AtomicBool,
     log: Mutex<OpLog>,
-    /// Dropped when the log is complete.
+    /// Tells followers the log's size. It is dropped when the log is complete.
     log_size: Mutex<Option<watch::Sender<u64>>>,
     closed: CancellationToken,
     images: Mutex<HashMap<String, LocalImage>>,
@@ -158,7 +158,8 @@ impl OpHost {
         Attempt { job: &self.run.id, op: self.index, number: self.attempt }
     }
 
-    /// Containers that the last process started and the plugin has not asked for again must be stopped too.
+    /// Adopts the containers that the last process started and the plugin has not asked for again, so that they are
+    /// stopped too.
     fn adopt_the_rest(self: &Arc<Self>) {
         let left = self.run.options.is_resumed.then(|| self.run.node.store.unfinished_containers(self.attempt()).ok());
         let mut containers = self.containers.lock();
@@ -224,7 +225,7 @@ impl OpHost {
     }
 }
 
-/// A container's supervisor needs to own its host, which a plain `&OpHost` does not allow.
+/// An owned [`OpHost`]. A container's supervisor needs to own its host, which a plain `&OpHost` does not allow.
 pub(super) struct Handle(pub Arc<OpHost>);
 
 #[async_trait]

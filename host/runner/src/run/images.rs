@@ -25,7 +25,7 @@ impl JobImages {
         Self { scope, requester, fetched: Mutex::default() }
     }
 
-    /// One op's login serves the job's other ops too.
+    /// Gets an image, and pins it for the job. One op's login serves the job's other ops too.
     pub async fn get(&self, op: usize, image: &ImageRef, login: Option<&RegistryLogin>) -> Result<LocalImage, OpError> {
         let JobScope { id, node, events, retry, .. } = &self.scope;
         let cell = self.fetched.lock().entry(image.clone()).or_default().clone();

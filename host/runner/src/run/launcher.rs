@@ -14,6 +14,7 @@ use super::scope::JobScope;
 use crate::limits::DefaultLimits;
 use crate::{Dataset, Overrides, PlannedResource, Result};
 
+/// How to retry a create whose name is taken.
 /// A name may stay taken for a while, since the engine may still be creating a container for a process that has died.
 const NAME_CLASH_RETRY: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(100);
@@ -23,7 +24,8 @@ pub(super) struct Launcher {
     scope: JobScope,
     is_resumable: bool,
     policy: ContainerPolicy,
-    /// Set when the job starts, since its share of processes is known only then.
+    /// The containers' default limits.
+    /// They are set when the job starts, since its share of processes is known only then.
     pub limits: OnceLock<DefaultLimits>,
     /// The spec that the host puts in place of any plugin's.
     forced_spec: Option<ContainerSpec>,
@@ -120,6 +122,7 @@ impl Launcher {
         self.has_strays.store(true, Ordering::SeqCst);
     }
 
+    /// Whether the job may have containers that it does not know of.
     /// An outage may have cut short a call that makes a container of its own, such as the firewall's.
     pub fn may_have_strays(&self) -> bool {
         self.has_strays.load(Ordering::SeqCst) || self.scope.retry.has_waited()

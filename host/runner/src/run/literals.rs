@@ -59,7 +59,7 @@ impl Run {
         Some(Found::Text(self.options.site.host(&url_id)))
     }
 
-    /// Of the op's first container, on the job's network.
+    /// The host name of the op's first container, on the job's network.
     pub(super) fn host_name(&self, op: usize) -> String {
         format!("{}-{op}", self.id)
     }

@@ -11,15 +11,15 @@ use super::background::Pending;
 use super::scope::JobScope;
 
 struct Setup {
-    /// Enough to create a container.
+    /// The network's lease, which is enough to create a container.
     leased: Pending<Network>,
-    /// Needed to start one.
+    /// The firewall's set-up, which must be done before a container starts.
     guarded: Pending<()>,
 }
 
 pub(super) struct JobNetwork {
     scope: JobScope,
-    /// `None` for a job whose containers have loopback alone.
+    /// The network's set-up, once begun. `None` for a job whose containers have loopback alone.
     setup: Option<OnceLock<Setup>>,
 }
 

@@ -34,12 +34,12 @@ pub(super) const STOPPED_EARLY: &str =
 #[derive(Clone, Copy)]
 pub(super) enum StopCause {
     Job(EarlyEnd),
-    /// By `stop_if_dependent_stops`, fail-fast or an order.
+    /// The op was stopped by `stop_if_dependent_stops`, fail-fast or an order.
     Asked,
     TimedOut(Duration),
 }
 
-/// The first cause stands.
+/// The signal that stops an op, with its cause. The first cause stands.
 #[derive(Clone, Default)]
 pub(super) struct Stop(watch::Sender<Option<StopCause>>);
 
@@ -57,7 +57,7 @@ impl Stop {
 enum Ending {
     Exited(i32),
     Failed(OpError),
-    /// Its log says why, as on a Nosana node.
+    /// The op's literals could not be expanded. Its log says why, as on a Nosana node.
     NotExpanded,
     Stopped(StopCause),
 }
@@ -68,7 +68,7 @@ fn container_end(state: &OpState) -> Option<i64> {
     exit.time()?.as_millis().try_into().ok()
 }
 
-/// For an op that ended while no deadline could act: the one that it missed, if any.
+/// The deadline that an op missed, if any, when it ended while no deadline could act.
 fn missed_deadline(run: &Run, index: usize, op: &Op, start: i64) -> Option<StopCause> {
     let end = container_end(&run.state.op(index)?)?;
     if deadline_of(run, op, start).was_missed_at(end) {
@@ -234,7 +234,7 @@ fn check_expanded(checked: &CheckedOp, needs: &Needs, problems: Vec<Problem>, ar
     Ok(())
 }
 
-/// `state.exit_code` holds the code of the op's last container, if it had one.
+/// Writes an op's ending into its state. On entry, `state.exit_code` is that of the op's last container, if it had one.
 fn conclude(state: &mut OpState, ending: Ending) {
     let now = now_ms();
     state.end_time = Some(now);

@@ -34,7 +34,7 @@ pub(super) struct Relay<'a> {
     pub host: &'a OpHost,
     pub container: &'a str,
     pub origin: Origin,
-    /// For each of [`STREAMS`].
+    /// The line buffer of each of [`STREAMS`].
     lines: [Lines; 2],
 }
 
@@ -44,8 +44,8 @@ impl<'a> Relay<'a> {
         Self { host, container, origin, lines: Default::default() }
     }
 
-    /// Until the container has ended, and all that it wrote is in the log. `started` gives whether the start went
-    /// without an outage, and so whether the attachment can have had everything.
+    /// Copies output until the container has ended, and all that it wrote is in the log.
+    /// `started` gives whether the start went without an outage, and so whether the attachment can have had everything.
     pub async fn carry(
         mut self,
         attachment: Option<Output>,
@@ -79,7 +79,7 @@ impl<'a> Relay<'a> {
         self.each_stream(|log, stream, lines| lines.write_all(|rest| log.write(origin, stream, since_epoch(), rest)));
     }
 
-    /// What follows is no part of the lines that are unfinished now.
+    /// Ends the unfinished lines, so that what follows is no part of them.
     pub fn end_lines(&mut self) {
         self.write_unfinished();
         let origin = self.origin;
@@ -129,6 +129,7 @@ impl<'a> Relay<'a> {
         Ok(())
     }
 
+    /// Whether the container had really exited when its attachment ended.
     /// An engine that shuts down ends attachments just as an exit does.
     async fn had_ended_by(&self, detached: Duration) -> bool {
         let engine = &self.host.run.node.engine;

@@ -16,7 +16,7 @@ use crate::artifacts::{FetchOwner, PlannedResource};
 
 pub(super) struct JobResources {
     scope: JobScope,
-    /// By each resource's key.
+    /// The fetched resources, by key.
     fetched: Mutex<HashMap<String, Arc<OnceCell<Fetched>>>>,
 }
 
@@ -46,7 +46,7 @@ impl JobResources {
         cell.get_or_try_init(fetch).await.cloned().map_err(failed)
     }
 
-    /// One mount for each target. `beside` are the container's other mounts.
+    /// Makes one mount for each target. `beside` are the container's other mounts.
     pub(super) async fn mounts(
         &self,
         op: usize,

@@ -25,6 +25,7 @@ use super::context::Run;
 use crate::Published;
 use crate::health::{self, PlannedCheck};
 
+/// How long to wait before asking again for a container's addresses.
 /// A container that is exiting loses its addresses before the engine says that it has exited.
 const EXITING: Duration = Duration::from_secs(1);
 
@@ -42,7 +43,7 @@ pub(super) struct Service {
 pub(super) struct Entry {
     pub exposed: Exposed,
     pub id: String,
-    /// Only the op's first entry has one.
+    /// The id of the deployment's URL. Only the op's first entry has one.
     pub deployment_id: Option<String>,
     pub checks: Vec<PlannedCheck>,
     state: Mutex<State>,
@@ -51,14 +52,14 @@ pub(super) struct Entry {
 #[derive(Clone, Default, PartialEq)]
 struct State {
     address: Option<SocketAddr>,
-    /// The last of this run of the container.
+    /// The last verdict in this run of the container.
     verdict: Option<Result<(), String>>,
-    /// Why it keeps the op from being up. `None` once it has passed.
+    /// Why the entry keeps the op from being up. `None` once it has passed.
     holding_up: Option<String>,
     has_stopped: bool,
 }
 
-/// Takes the routes away however attending ends.
+/// A guard that takes the routes away, however [`Service::attend`] ends.
 struct Attendance<'a>(&'a Service);
 
 impl Drop for Attendance<'_> {
@@ -120,7 +121,7 @@ impl Service {
         self.run.options.published.iter().filter(|published| published.op == self.op)
     }
 
-    /// Those that the node connects to.
+    /// The ports that the node connects to.
     pub fn ports(&self) -> Vec<u16> {
         let of_entries = self.entries.iter().map(|entry| entry.exposed.ports.first);
         let mut ports: Vec<u16> = of_entries.chain(self.published().map(|published| published.port)).collect();
@@ -144,12 +145,12 @@ impl Service {
         }
     }
 
-    /// The first cause stands.
+    /// Records an error that ends the op. The first cause stands.
     pub fn fail(&self, error: OpError) {
         self.failure.send_modify(|first| *first = first.take().or(Some(error)));
     }
 
-    /// Ends only if the op must.
+    /// Waits for an error that must end the op. It never returns otherwise.
     pub async fn failure(&self) -> OpError {
         let overdue = async {
             let deadline = self.run.node.config.health.startup_deadline?;
@@ -167,7 +168,8 @@ impl Service {
         tokio::select! { Some(error) = overdue => error, Some(error) = failed => error, else => std::future::pending().await }
     }
 
-    /// For one run of the op's first container, which has started. Drop it when that is over.
+    /// Routes and probes the ports for one run of the op's first container, which has started.
+    /// Drop it when that run is over.
     pub async fn attend(&self, container: &str, reach: Reach) -> std::convert::Infallible {
         self.started.cancel();
         let _attendance = Attendance(self);
@@ -228,6 +230,7 @@ impl Service {
         }
     }
 
+    /// Saves an entry's routes, and reports its endpoint.
     /// Routes come first, so that a URL works by the time anyone hears of it.
     fn tell(&self, entry: &Entry, state: &State) {
         let run = &self.run;

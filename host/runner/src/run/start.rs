@@ -15,7 +15,8 @@ use super::host::OpHost;
 use crate::engine_retry::MAX_OUTAGES;
 use crate::logs::{OpLog, Position};
 
-/// A request to start it may still be at work, for a process that has died or on a line that broke.
+/// How long to wait for an earlier request to start the container, which may still be at work for a process that has
+/// died or on a connection that broke.
 const START_IN_FLIGHT: Duration = Duration::from_secs(1);
 /// What inits, shells and runtimes exit with when they cannot run a program.
 const WRAPPERS_CODES: [i32; 3] = [1, 126, 127];
@@ -90,7 +91,7 @@ impl Starter<'_> {
         explain(self.host, "start the container", cause)
     }
 
-    /// Does all that can be done again without harm.
+    /// Does the steps of a start that can be done again without harm.
     pub async fn prepare(&self) -> Result<Prepared, OpError> {
         let run = &self.host.run;
         if let Some(container) = self.find_if_gated().await? {
@@ -147,7 +148,8 @@ impl Starter<'_> {
         }
     }
 
-    /// For a container whose start is in the journal, and may or may not have reached the engine.
+    /// Makes sure that a container has been started, when its start is in the journal and may not have reached the
+    /// engine.
     pub async fn resume(&self, saw_outage: bool) -> Result<(), OpError> {
         let run = &self.host.run;
         let engine = self.engine();

@@ -27,7 +27,7 @@ pub struct JobSnapshot {
 /// What an op's present attempt has had, so that resuming it needs no registry or server.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct ResumeState {
-    /// Its images, by reference.
+    /// The attempt's images, by reference.
     pub images: BTreeMap<String, LocalImage>,
     /// Each resource's tree, by the resource's key.
     pub trees: BTreeMap<String, String>,
@@ -145,7 +145,7 @@ impl JobState {
         }
     }
 
-    /// A job whose state cannot be stored goes on, and counts as failed.
+    /// Records a failure to store the state. The job goes on, and counts as failed.
     fn note_unrecorded(&self, stored: Result<(), StoreError>) {
         if let Err(cause) = stored {
             let errors = &mut self.lock().flow.errors;

@@ -22,7 +22,8 @@ use crate::images::{ImageFetch, Requester};
 const RESTART_DELAYS: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(60);
 const MAX_LAST_WORDS_BYTES: usize = 400;
 
-/// The client's script writes these into a configuration file, so a job's text must not be able to end a value there.
+/// Whether a character is safe in a value for the client.
+/// Its script writes the values into a configuration file, so a job's text must not be able to end one there.
 fn is_plain(character: char) -> bool {
     character.is_ascii_alphanumeric() || "._-".contains(character)
 }
@@ -78,7 +79,7 @@ impl OpHost {
             if let Err(error) = client.run().await {
                 service.fail(error);
             }
-            // At once, since the op's next attempt would use the name.
+            // Remove it at once, since the op's next attempt would use the name.
             client.host.run.launcher.remove(&client.name).await;
         });
     }

@@ -87,7 +87,7 @@ fn halt(run: &Run) {
     }
 }
 
-/// A container has started, so the engine has time to create those of the next ops.
+/// Creates the next ops' containers, which the engine has time for once one has started, and marks the job as running.
 fn note_start(run: &Arc<Run>) {
     let next: Vec<usize> = run.state.lock().schedule.next_in_turn().collect();
     run.create_ahead(next.into_iter());
@@ -146,7 +146,7 @@ fn next_steps(run: &Run, early: Option<EarlyEnd>) -> Vec<Step> {
     })
 }
 
-/// An op that has had a run keeps the state of that.
+/// Ends the state of an op that the schedule skips. An op that has had a run keeps the state of that run.
 fn skip(data: &mut StateData, index: usize, why: Skipped, early: Option<EarlyEnd>) {
     let name = |other: usize| data.ops.get(other).map(|op| quote(&op.operation_id)).unwrap_or_default();
     let failure = match why {

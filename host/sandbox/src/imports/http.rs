@@ -20,9 +20,9 @@ pub(crate) struct Outlet {
     plugin: Arc<Plugin>,
     access: Access,
     pub(super) log: PluginLog,
-    /// For requests in flight.
+    /// Limits the requests in flight.
     pub(super) turns: Arc<Semaphore>,
-    /// In bytes.
+    /// Limits the bytes of the replies that are held.
     pub(super) held_replies: Arc<Semaphore>,
     /// In a call to a provider, this sees every reply.
     pub vendor_clock: Option<VendorClock>,
@@ -45,7 +45,7 @@ impl Outlet {
         self.plugin.config.limits.reply.as_usize()
     }
 
-    /// The reply with its whole body.
+    /// Sends a request, and returns the reply with its whole body.
     pub(super) async fn exchange(
         &self,
         request: Request,
@@ -57,7 +57,7 @@ impl Outlet {
             return Err(Failure::new(FailureKind::Denied, message));
         }
         let hop = |request| plugin.services.send_once(&plugin.policy, request);
-        // Half, so that a silent server is reported as that and not as a slow plugin.
+        // The request gets half of the time, so that a silent server is reported as that and not as a slow plugin.
         let origin = berth_net::origin(&request.url);
         let limit = Span(plugin.config.limits.call_timeout.0 / 2);
         let wanted = range_end(&request).filter(|bytes| *bytes <= self.max_bytes());

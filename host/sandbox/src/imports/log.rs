@@ -14,7 +14,7 @@ use crate::failure::Breach;
 use crate::{HostServices, Plugin};
 
 const MAX_SHOWN_BYTES: usize = 4096;
-/// So that empty messages count too.
+/// What each message costs of the log's limit beside its text, so that empty messages count too.
 const MESSAGE_BYTES: usize = 32;
 
 #[derive(Clone)]
@@ -57,7 +57,8 @@ impl PluginLog {
         }
     }
 
-    /// Guards against a slip. A plugin that wants to leak a secret that it was granted can encode it.
+    /// Replaces each known secret in `text`.
+    /// That only guards against a slip: a plugin that wants to leak a secret that it was granted can encode it.
     pub fn without_secrets(&self, text: &str) -> String {
         self.state().secrets.iter().fold(text.into(), |text: String, secret| text.replace(secret, "[secret]"))
     }
@@ -111,7 +112,7 @@ impl StdoutStream for PluginLog {
         Box::new(self.clone())
     }
 
-    /// Only WASI 0.1 and 0.3 use this, and neither is linked.
+    /// Returns a stream that discards all output. Only WASI 0.1 and 0.3 use this, and neither is linked.
     fn async_stream(&self) -> Box<dyn tokio::io::AsyncWrite + Send + Sync> {
         Box::new(tokio::io::sink())
     }

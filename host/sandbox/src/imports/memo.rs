@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 const MAX_ENTRIES: usize = 1024;
 const MAX_ENTRY_BYTES: usize = 16 << 10;
 
-/// By scope and key.
+/// A plugin's remembered entries, by scope and key.
 #[derive(Default)]
 pub(crate) struct Memo(Mutex<HashMap<(String, String), Entry>>);
 

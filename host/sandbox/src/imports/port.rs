@@ -52,7 +52,7 @@ impl Line {
         Ok(stream)
     }
 
-    /// Through a proxy, a line that breaks before its first byte is a refusal.
+    /// The failure for a broken connection. Through a proxy, one that breaks before its first byte is a refusal.
     fn broken(&self, cause: impl std::fmt::Display) -> Failure {
         if self.reached_service { unavailable(format!("the connection failed: {cause}")) } else { refused() }
     }

@@ -14,7 +14,7 @@ const MAX_CONNECTIONS: usize = 16;
 
 type Spec = Resource<probes::Spec>;
 type Port = Resource<probes::Port>;
-/// Its number is its place on the call's line.
+/// A handle to a probe's connection. Its number is its place on the call's line.
 type Connection = Resource<probes::Connection>;
 type Answer<T> = Result<std::result::Result<T, types::Error>>;
 
@@ -113,7 +113,7 @@ impl probes::HostConnection for Call {
         Ok(self.line()?.read(connection.rep() as usize, wait).await.map_err(Into::into))
     }
 
-    /// It stays open, since the host may have to confirm it.
+    /// Leaves the connection open, since the host may have to confirm it.
     fn drop(&mut self, _: Connection) -> Result<()> {
         Ok(())
     }

@@ -34,7 +34,7 @@ impl Call {
         Ok(self.table.get_mut(handle)?)
     }
 
-    /// Most files of a page repeat these, so an equal one is shared.
+    /// Shares `text` with the page's last file if that has the same, since most files of a page repeat such texts.
     fn shared_text(&mut self, text: String, of: impl Fn(&Remote) -> &Option<Arc<str>>) -> Result<Arc<str>> {
         let last = self.spec_scope()?.page.files.last().map(|file| &file.content);
         if let Some(Content::Remote(last)) = last

@@ -11,6 +11,7 @@ use crate::bindings::berth::plugin::log::Level;
 
 type Completion = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
+/// The budget of bytes for the replies that a guest holds.
 /// A guest can start many requests at once, and each reply is held whole until the guest drops it.
 pub(super) fn reply_budget(max_bytes: usize) -> Semaphore {
     Semaphore::new(max_bytes.saturating_mul(4).min(Semaphore::MAX_PERMITS))

@@ -11,11 +11,12 @@ use parking_lot::Mutex;
 struct Reading {
     /// Unix milliseconds.
     time: i64,
-    /// On the monotonic clock, so that the reading stays true when this machine's time of day is set.
+    /// When the reading was taken, on the monotonic clock, so that it stays true when this machine's time of day is
+    /// set.
     taken_at: Instant,
 }
 
-/// Clones share the latest reading.
+/// The latest reading of a vendor's clock. Clones share it.
 #[derive(Clone, Default)]
 pub(crate) struct VendorClock(Arc<Mutex<Option<Reading>>>);
 
@@ -35,7 +36,7 @@ impl VendorClock {
     }
 }
 
-/// In Unix milliseconds.
+/// The reply's `Date`, in Unix milliseconds.
 fn date_of(response: &Response) -> Option<i64> {
     let date = httpdate::parse_http_date(response.header("date")?).ok()?;
     date.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok()

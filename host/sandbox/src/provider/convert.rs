@@ -6,7 +6,7 @@ use crate::imports::log::PluginLog;
 
 const MAX_WORD_BYTES: usize = 256;
 
-/// The error completes "the plugin gave".
+/// A checked value from a plugin. The error completes the sentence "the plugin gave".
 type Checked<T> = Result<T, &'static str>;
 
 pub(super) fn id(text: String) -> Checked<String> {

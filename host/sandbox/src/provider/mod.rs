@@ -15,7 +15,7 @@ use crate::{Failure, FailureKind, Plugin};
 
 const MAX_PAGES: usize = 1000;
 const MAX_ITEMS: usize = 100_000;
-/// A shorter value, such as `1`, is no secret, and hiding it would garble every message.
+/// The shortest value that is hidden as a secret. Hiding a shorter one, such as `1`, would garble every message.
 const MIN_SECRET_LENGTH: usize = 8;
 
 #[derive(Clone)]
@@ -83,7 +83,8 @@ impl Provider {
         manifest.wants_secrets.iter().filter(|name| !config.grants.secrets().contains(name)).collect()
     }
 
-    /// Changes when its settings do, or any of `secrets`: it may then be speaking to another account.
+    /// A fingerprint of the provider's settings and of `secrets`.
+    /// When it changes, the provider may be speaking to another account.
     pub fn fingerprint(&self, secrets: &[String]) -> String {
         let settings = serde_json::to_string(&self.plugin.config.settings).unwrap_or_default();
         berth_cache::fingerprint([&settings, &secrets.join("\n")])
@@ -131,7 +132,7 @@ impl Provider {
     }
 }
 
-/// `None` if the listing goes in a circle or passes a limit.
+/// Collects every page of a listing. `None` if it goes in a circle or passes a limit.
 async fn all_pages<T, F>(page: impl Fn(Option<String>) -> F) -> Result<Option<Vec<T>>, Failure>
 where
     F: Future<Output = Result<(Vec<T>, Option<String>), Failure>>,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[serde(try_from = "String", into = "String")]
 pub struct Cuda(pub u32, pub u32);
 
-/// A case spells the keys with hyphens.
+/// The machines to ask a provider for. The aliases are for test cases, which spell the keys with hyphens.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Query {
@@ -45,7 +45,7 @@ pub struct Offer {
     pub stopped_price: f64,
 }
 
-/// Has no `Debug`, since `env` holds secrets.
+/// A request for one machine. It has no `Debug`, since `env` holds secrets.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Order {

@@ -20,17 +20,18 @@ use crate::{Result, SourceError};
 const FOLDER: &str = "out/ckpt";
 /// A file that is not JSON counts as whole once a running task has left it alone for this long.
 const SETTLING: Duration = Duration::from_secs(2);
-/// Of the newest ones, which is enough to pass over those that are not whole yet.
+/// How many of the newest checkpoints are looked at, which is enough to pass over those that are not whole yet.
 const MAX_LOOKED_AT: usize = 4;
 const MAX_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Default)]
 pub(super) struct Relayed {
-    /// Of the file that was last sent.
+    /// The version of the file that was last sent.
     version: Option<Version>,
     /// The latest step that the coordinator has stored, in this attempt or an earlier one.
     stored: Option<(u64, Part)>,
-    /// When that was committed. A coordinator that restarts forgets both its nodes and its commits, and keeps its files.
+    /// The count of registrations when `stored` was committed.
+    /// A coordinator that restarts forgets both its nodes and its commits, and keeps its files.
     registrations: u64,
 }
 
@@ -83,7 +84,7 @@ fn steps(folder: &Folder) -> Result<Vec<(u64, String)>> {
 }
 
 impl Coordinator {
-    /// Whether there is one, and it is now at `to`.
+    /// Downloads the task's last checkpoint to `to`, and returns whether there is one.
     pub(super) async fn fetch_checkpoint(&self, lease: &Lease, to: &Path, room: Size) -> Result<bool> {
         let path = ["jobs", &lease.job_id, "tasks", &lease.task_id, "checkpoints", "latest"];
         let registrations = self.registrations.load(Ordering::SeqCst);
@@ -140,7 +141,7 @@ impl Coordinator {
         Ok(())
     }
 
-    /// `None` if the task has changed it meanwhile.
+    /// Uploads a checkpoint's file. `None` if the task has changed it meanwhile.
     async fn store_checkpoint(&self, lease: &Lease, version: Version, name: &str, file: File) -> Result<Option<Part>> {
         // An open coordinator takes an upload from anyone, and another attempt may have this key by now.
         crate::source::JobSource::renew(self, lease).await?;

@@ -23,7 +23,7 @@ use tokio_util::io::ReaderStream;
 use crate::{Result, SourceError};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
-/// In a transfer.
+/// How long a transfer may stall.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REPLY_BYTES: usize = 32 << 20;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -32,7 +32,7 @@ const PIECE_BYTES: usize = 256 << 10;
 pub(super) struct Api {
     client: Arc<Client>,
     base: Url,
-    /// With no slash at its end.
+    /// The coordinator's URL, with no slash at its end.
     pub name: String,
     policy: Policy,
     pub token: Option<SecretString>,
@@ -73,7 +73,7 @@ impl Reply {
         format!("{:.300}", detail.unwrap_or("no reason given".into()))
     }
 
-    /// Its body, if all went well.
+    /// The reply's body if its status is a success, and otherwise the error for that status.
     pub fn ok(self) -> Result<Value> {
         let message = format!("{} answered {}: {}", self.from, self.status, self.detail());
         match self.status {
@@ -87,7 +87,8 @@ impl Reply {
         }
     }
 
-    /// For a call that only the holder of a lease may make.
+    /// The body of a reply to a call that only the holder of a lease may make.
+    /// A 403 or 410 means that the lease is lost.
     pub fn under_lease(self) -> Result<Value> {
         if matches!(self.status, 403 | 410) { Err(SourceError::Lost) } else { self.ok() }
     }
@@ -171,7 +172,7 @@ impl Api {
         Ok(Part { key: key.into(), sha256: hex::encode(hash.finalize()), size_bytes })
     }
 
-    /// Fails unless the coordinator has stored the very bytes that were read.
+    /// Uploads a file. It fails unless the coordinator has stored the very bytes that were read.
     pub async fn upload(&self, key: &str, content: impl AsyncRead + Send + 'static, size_bytes: u64) -> Result<Part> {
         let mut request = self.artifact(Method::PUT, key)?;
         request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));

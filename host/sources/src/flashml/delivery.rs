@@ -47,7 +47,7 @@ impl Coordinator {
         }
     }
 
-    /// The checkpoint and the logs go first, since the lease ends with the call.
+    /// Reports a task's failure. The checkpoint and the logs go first, since the lease ends with the call.
     pub(super) async fn fail(&self, lease: &Lease, reason: &str, attempt: &Attempt) -> Result<()> {
         let remains = async {
             self.renew(lease).await?;

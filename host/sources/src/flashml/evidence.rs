@@ -14,15 +14,15 @@ use berth_store::history::Reader;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-/// Samples come ever less often, between these two.
+/// The shortest interval between samples. They come ever less often, up to `MAX_INTERVAL`.
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_INTERVAL: Duration = Duration::from_secs(5);
 
-/// What has not been measured is `None`.
+/// The measurements of a task's container. What has not been measured is `None`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Evidence {
     wall_seconds: Option<f64>,
-    /// Of the CPUs that it was allowed.
+    /// The mean CPU use, as a percentage of the CPUs that the task was allowed.
     cpu_percent_mean: Option<f64>,
     gpu_util_percent_mean: Option<f64>,
     image_digest: String,

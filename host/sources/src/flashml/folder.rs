@@ -28,7 +28,7 @@ fn step(from: impl AsFd, name: impl rustix::path::Arg, flags: OFlags) -> rustix:
     openat(from, name, flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
 }
 
-/// What a running task has removed or replaced is not there.
+/// Turns the error for a path that a running task has removed or replaced into `None`.
 fn unless_gone<T>(outcome: rustix::io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
@@ -75,7 +75,7 @@ impl Folder {
         })
     }
 
-    /// `None` unless a regular file is there.
+    /// Opens the file at `path`. `None` unless a regular file is there.
     pub fn open(&self, path: &str) -> io::Result<Option<File>> {
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
         let file =

@@ -19,11 +19,11 @@ use super::lease::{Lease, Payload, WORK, refuse};
 use crate::{Result, SourceError};
 
 pub(super) const RESUME: &str = "inputs/resume.json";
-/// A container with no network gets none from Docker.
+/// The content of a task's `/etc/hosts`. A container with no network gets none from Docker.
 const HOSTS: &str = "127.0.0.1 localhost\n::1 localhost\n";
 const MAX_ARCHIVE_ENTRIES: usize = 20_000;
 
-/// `room` is what the task's folder may still take.
+/// The limits on unpacking an input. `room` is what the task's folder may still take.
 fn unpack_limits(settings: &FlashMlSettings, room: Size) -> UnpackLimits {
     let (key, setting) = if room < settings.max_unpacked {
         ("max-disk", settings.max_disk)
@@ -83,7 +83,7 @@ fn mount(source: &Path, target: String, read_only: bool) -> Result<Mount> {
 }
 
 impl Coordinator {
-    /// Gives the task's mounts.
+    /// Fills the task's work folder, and returns the task's mounts.
     pub(super) async fn fill_folder(&self, node: &Node, lease: &Lease, payload: &Payload) -> Result<Vec<Mount>> {
         let folder = Folder::of(node, lease);
         let settings = &node.config.flashml;

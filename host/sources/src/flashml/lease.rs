@@ -30,14 +30,14 @@ pub struct Lease {
     pub(super) task_id: String,
     attempt: u32,
     renewal: Duration,
-    /// Of its outputs' keys; ends with a slash.
+    /// The prefix of the task's outputs' keys. It ends with a slash.
     pub(super) prefix: String,
     pub(super) has_checkpoints: bool,
     #[serde(default)]
     gpus: u64,
     #[serde(skip)]
     pub(super) evidence: Mutex<Evidence>,
-    /// Its variables may be secrets.
+    /// The task's payload. Its variables may be secrets.
     #[serde(skip)]
     payload: Value,
     #[serde(skip)]
@@ -54,7 +54,7 @@ pub(super) struct Payload {
     pub params: serde_json::Map<String, Value>,
     env: BTreeMap<String, Value>,
     image: String,
-    /// URIs, by name.
+    /// The inputs' URIs, by name.
     pub inputs: BTreeMap<String, String>,
     pub unpack_inputs: Vec<String>,
     pub local_inputs: Vec<String>,
@@ -66,7 +66,7 @@ pub(super) fn refuse<T>(reason: impl Into<String>) -> Result<T> {
 }
 
 impl Lease {
-    /// `job` is its id on this node. `None` if the reply is not even enough to answer for.
+    /// Reads a lease from a reply. `job` is its id on this node. `None` if the reply is not even enough to answer for.
     pub(super) fn read(job: String, mut reply: Value) -> Option<Self> {
         let mut payload = reply.get_mut("payload").map(Value::take).unwrap_or_default();
         payload.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));

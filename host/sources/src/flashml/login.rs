@@ -24,7 +24,7 @@ pub struct DeviceCode {
     interval: Option<f64>,
 }
 
-/// Each coordinator has its own, so no token goes to another.
+/// The name of the secret that holds a coordinator's token. Each has its own, so no token goes to another.
 pub(super) fn token_name(api: &Api) -> String {
     format!("FLASHML_TOKEN_{:.12}", berth_cache::fingerprint([&api.name]).to_uppercase())
 }
@@ -42,7 +42,7 @@ impl Login {
         &self.0.name
     }
 
-    /// Among the node's secrets.
+    /// The token's name among the node's secrets.
     pub fn token_name(&self) -> String {
         token_name(&self.0)
     }

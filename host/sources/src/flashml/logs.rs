@@ -8,7 +8,7 @@ use berth_runner::Node;
 use berth_store::log::Cursor;
 
 pub(super) const NAMES: [&str; 2] = ["logs/stdout.txt", "logs/stderr.txt"];
-/// Of the head, and of the tail. With the mark between them that is under 4 MiB.
+/// The bytes that are kept of a stream's head, and of its tail. With the mark between them that is under 4 MiB.
 const HALF_BYTES: usize = (2 << 20) - 64;
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl Excerpt {
     }
 }
 
-/// Standard output, and standard error. Blocks.
+/// Reads excerpts of a task's standard output and standard error. Blocks.
 pub(super) fn read(node: &Node, job: &str) -> io::Result<[Vec<u8>; 2]> {
     let mut cursor = Cursor::new(node.home.log(job, 0), 0);
     let [mut output, mut errors] = <[Excerpt; 2]>::default();
@@ -45,7 +45,7 @@ pub(super) fn read(node: &Node, job: &str) -> io::Result<[Vec<u8>; 2]> {
     Ok([output, errors].map(Excerpt::into_bytes))
 }
 
-/// The end of what it said, which is where a program names its error.
+/// The end of a task's output, which is where a program names its error.
 pub(super) fn last_words(node: &Node, job: &str) -> String {
     let [output, errors] = read(node, job).unwrap_or_default();
     let bytes = if errors.trim_ascii().is_empty() { output.trim_ascii() } else { errors.trim_ascii() };

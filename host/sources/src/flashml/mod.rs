@@ -51,7 +51,7 @@ pub struct Coordinator {
     registrations: AtomicU64,
 }
 
-/// For a call that does no harm if it is made twice.
+/// Repeats a call while the coordinator is unreachable. The call must do no harm if it is made twice.
 async fn with_retries<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
     call.retry(TRANSFER_RETRY).when(|error| matches!(error, SourceError::Unreachable(_))).await
 }
@@ -122,7 +122,7 @@ impl Coordinator {
         Ok(registered.insert((id, about)).0.clone())
     }
 
-    /// Outlasts any time for which the coordinator is away, but not a call that keeps failing while it is there.
+    /// Repeats a call for as long as the coordinator is away, but gives up on one that keeps failing while it is there.
     async fn insist<T, F: Future<Output = Result<T>>>(&self, lease: &Lease, call: impl Fn() -> F) -> Result<T> {
         // Once may be a restart that has just ended.
         let mut has_failed_before = false;
@@ -168,7 +168,7 @@ impl JobSource for Coordinator {
         &self.api.name
     }
 
-    /// It has no timestamp, so this machine's clock cannot make the node look offline.
+    /// Sends the node's heartbeat. It has no timestamp, so this machine's clock cannot make the node look offline.
     async fn announce(&self, snapshot: &NodeSnapshot, status: &WorkStatus) -> Result<String> {
         let word = if status.activity == Activity::Draining { "draining" } else { "online" };
         let (id, reply) = self
@@ -210,7 +210,7 @@ impl JobSource for Coordinator {
         self.answer_for(lease, outcome, attempt).await
     }
 
-    /// No call gives a lease back, so this costs the task one of its attempts.
+    /// Reports the task as failed, which costs it one of its attempts, since no call gives a lease back.
     async fn hand_back(&self, lease: &Lease, has_crashed: bool, attempt: &Attempt) -> Result<()> {
         let cause =
             if has_crashed { "the node's process died while the task ran" } else { "the node is shutting down" };

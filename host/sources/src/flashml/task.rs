@@ -21,10 +21,11 @@ use super::{Coordinator, logs};
 use crate::source::{Attempt, Ticket};
 use crate::{Result, SourceError};
 
-/// Whichever plugin provides it runs the task.
+/// The op type of a task's job. Whichever plugin provides it runs the task.
 pub(super) const OPERATION: &str = "container/run";
 const METRICS: &str = "out/metrics.json";
-/// No event tells of a folder filling up, or of a file that is whole.
+/// How often a task's output folder is measured.
+/// Its size and its checkpoints are polled, since no event tells of a folder filling up, or of a file that is whole.
 const SIZE_INTERVAL: Duration = Duration::from_millis(500);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(300);
 

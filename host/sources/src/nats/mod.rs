@@ -37,9 +37,10 @@ pub struct FleetSource {
 #[derive(Serialize, Deserialize)]
 pub struct Delivery {
     id: String,
-    /// Its id on this node. A later attempt has its own, since an earlier one's containers may be on the same engine.
+    /// The job's id on this node.
+    /// A later attempt has its own, since an earlier one's containers may be on the same engine.
     job: String,
-    /// In the queue.
+    /// The job's place in the queue.
     place: u64,
     attempt: u32,
     order: FleetTerms,
@@ -52,7 +53,7 @@ pub struct Delivery {
     /// How much of each op's log the server has.
     #[serde(skip)]
     sent: Mutex<BTreeMap<u32, u64>>,
-    /// As it was last written.
+    /// The job's record, as it was last written.
     #[serde(skip)]
     record: Mutex<Option<FleetRecord>>,
 }
@@ -288,7 +289,7 @@ impl JobSource for FleetSource {
         }
     }
 
-    /// The record comes first, or a node that has lost the job would keep up its new holder's lease.
+    /// Renews the lease. The record comes first, or a node that has lost the job would keep up its new holder's lease.
     async fn renew(&self, delivery: &Delivery) -> Result<Renewal> {
         let hear =
             |record: &mut FleetRecord| record.stop = record.stop.map(|stop| StopRequest { is_heard: true, ..stop });

@@ -17,7 +17,7 @@ use super::{Delivery, FleetSource};
 use crate::source::{Attempt, Settlement};
 use crate::{Result, SourceError};
 
-/// A job that prints fast changes without end.
+/// The least pause between reports of progress, since a job that prints fast changes without end.
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Serialize, Deserialize)]
@@ -26,14 +26,15 @@ pub enum Outcome {
         flow: FlowState,
         ops: Vec<OpState>,
     },
-    /// It goes back to the queue. Unless `is_loss`, the fault is known to be this node's, and costs the job nothing.
+    /// The job goes back to the queue.
+    /// Unless `is_loss`, the fault is known to be this node's, and costs the job nothing.
     NotRun {
         reason: String,
         is_loss: bool,
     },
 }
 
-/// Under the fleet's id for the job.
+/// The flow state under `id`, the fleet's id for the job.
 fn renamed(mut flow: FlowState, id: &str) -> FlowState {
     let endpoints = flow.secrets.remove(&std::mem::replace(&mut flow.id, id.into()));
     flow.secrets.extend(endpoints.map(|endpoints| (id.into(), endpoints)));
@@ -55,6 +56,7 @@ pub(super) async fn request(delivery: &Delivery, node: &Node) -> Result<JobReque
     Ok(JobRequest::new(delivery.job.parse().map_err(|cause| not_run(&cause))?, JobOrigin::Source, terms, job))
 }
 
+/// Makes the outcome of a job that has ended or was refused.
 /// A job that failed on a node which then fails its checks goes back to the queue.
 pub(super) async fn outcome(delivery: &Delivery, ended: Result<JobSnapshot, Diagnostic>, attempt: &Attempt) -> Outcome {
     let JobSnapshot { flow, ops } = match ended {
@@ -72,7 +74,7 @@ pub(super) async fn outcome(delivery: &Delivery, ended: Result<JobSnapshot, Diag
 }
 
 impl FleetSource {
-    /// Whatever fails here is sent with the result.
+    /// Sends the job's progress as it changes. Whatever fails here is sent with the result.
     pub(super) async fn keep_sending(&self, delivery: &Delivery, job: &ActiveJob, node: &Node) -> Infallible {
         let mut changes = job.changes();
         let mut last = None;
