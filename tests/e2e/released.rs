@@ -86,6 +86,9 @@ fn a_job_in_flight_is_finished_from_the_cache_and_the_queue_moves_on() {
         assert!(during.starts_with("holding\n") && during.ends_with("\nreleased\n"), "{during}");
         assert_eq!(state["outcome"], "succeeded");
         assert_eq!(log_of(&node.ended(queued)["opStates"][0]), "my turn\n");
+        let database = rusqlite::Connection::open(node.home().join("berth.db")).unwrap();
+        let sql = "SELECT needs ->> 'parallel_ops', reservation ->> 'processes' >= 256 FROM jobs WHERE id = ?";
+        assert_eq!(database.query_one(sql, [queued], |row| row.try_into()), Ok((1, true)));
         eventually("the cleanup", || remains_of(in_flight).is_empty().then_some(()));
     }
 }

@@ -7,6 +7,7 @@ mod error;
 mod flow_report;
 mod nosana;
 mod operator;
+mod query;
 mod routes;
 mod server;
 mod shell;

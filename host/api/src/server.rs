@@ -113,6 +113,9 @@ impl ApiListeners {
         let methods = [Method::GET, Method::POST, Method::DELETE];
         let router = Router::from(routes::routes())
             .fallback(async || ApiError::not_found("there is no such route; /openapi.json lists them"))
+            .method_not_allowed_fallback(async || {
+                ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
+            })
             .with_state(manager.clone())
             .layer(Extension(sign_ins))
             .layer(Extension(LastReport::default()))

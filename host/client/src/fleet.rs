@@ -35,7 +35,12 @@ pub struct FleetClient {
 }
 
 pub(crate) fn placement(record: &FleetRecord) -> Placement {
-    Placement { pool: record.pool.clone(), node: record.node.clone(), attempt: record.attempt }
+    Placement {
+        pool: record.pool.clone(),
+        node: record.node.clone(),
+        attempt: record.attempt,
+        id_on_node: berth_fleet::id_on_node(&record.flow.id, record.attempt),
+    }
 }
 
 impl FleetClient {
@@ -97,7 +102,8 @@ impl NodeClient for FleetClient {
             placement: Some(placement(&record)),
             flow: record.flow,
             source: record.source,
-            owner: None,
+            owner: record.owner,
+            priority: record.priority,
         };
         Ok(self.fleet().await?.recent(limit as usize).await?.into_iter().map(summary).collect())
     }

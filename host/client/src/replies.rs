@@ -61,6 +61,9 @@ pub struct JobSummary {
     /// The owner's public key in base58, if it is known.
     #[serde(default)]
     pub owner: Option<String>,
+    /// Jobs with a higher number start first.
+    #[serde(default)]
+    pub priority: i32,
     /// Where in a fleet the job is. Only a fleet's list has these fields.
     #[serde(flatten, skip_deserializing)]
     #[schema(ignore)]
@@ -71,7 +74,8 @@ impl JobSummary {
     pub fn of(store: &Store, record: JobRecord) -> Result<Self, Diagnostic> {
         let source = record.source.clone();
         let owner = record.owner.clone();
-        Ok(Self { flow: store.effective_flow(record)?, source, owner, placement: None })
+        let priority = record.priority;
+        Ok(Self { flow: store.effective_flow(record)?, source, owner, priority, placement: None })
     }
 }
 
@@ -84,6 +88,9 @@ pub struct Placement {
     pub node: Option<String>,
     /// How many times a node has taken the job.
     pub attempt: u32,
+    /// The job's id on that node, which its API knows it by.
+    #[serde(rename = "idOnNode")]
+    pub id_on_node: String,
 }
 
 /// All that there is to see of a job but its logs.

@@ -141,7 +141,8 @@ impl ContainerPolicy {
         const CPU_PERIOD: i64 = 100_000;
         let pids = self.pids.unwrap_or(MAX_DEFAULT_PIDS);
         // Shared memory counts as the container's memory, so more than that could never be used.
-        let shared_memory = shared_memory.map(|bytes| self.memory.map_or(bytes, |memory| bytes.min(memory.0)));
+        let shared_memory =
+            shared_memory.unwrap_or(self.shared_memory.0).min(self.memory.map_or(u64::MAX, |size| size.0));
         let memory = self.memory.map(|size| signed(size.0));
         #[expect(clippy::cast_possible_truncation, reason = "saturating is right")]
         let cpu_quota = self.cpus.map(|cpus| (cpus * CPU_PERIOD as f64) as i64);
@@ -150,7 +151,7 @@ impl ContainerPolicy {
         HostConfig {
             tmpfs: self.hardened_as.map(|_| [("/tmp".into(), HARDENED_TMP.join(","))].into()),
             ulimits: self.hardened_as.map(|_| vec![files]),
-            shm_size: Some(signed(shared_memory.unwrap_or(self.shared_memory.0))),
+            shm_size: Some(signed(shared_memory)),
             ipc_mode: Some("private".into()),
             pids_limit: Some(if pids == 0 { -1 } else { pids.into() }),
             oom_score_adj: Some(OOM_SCORE),

@@ -41,6 +41,15 @@ impl JobClass {
     }
 }
 
+/// A class that has a job without a result.
+pub struct BusyClass {
+    /// The name of the class, and of its consumer.
+    pub name: String,
+    pub class: JobClass,
+    /// Whether one of its jobs has not been given to any node yet.
+    pub has_unclaimed: bool,
+}
+
 impl Fleet {
     /// Creates the class's consumer if it is missing, and returns the subject that it takes its jobs from.
     pub(crate) async fn ensure_consumer(&self, name: &str, class: &JobClass) -> Result<String> {
@@ -66,25 +75,26 @@ impl Fleet {
         Ok(subjects.iter().map(|subject| subject.trim_start_matches(PREFIX).into()).collect())
     }
 
-    /// The classes that may have a job to take, with their names. The highest priority comes first, and then the class
+    /// The classes that may have a job to take. The highest priority comes first, and then the class
     /// that has waited longest.
-    pub async fn busy_classes(&self) -> Result<Vec<(String, JobClass)>> {
+    pub async fn busy_classes(&self) -> Result<Vec<BusyClass>> {
         let mut busy = Vec::new();
         for name in self.busy_names().await? {
-            let (class, last_taken) = match self.queue.consumer_info(&name).await {
+            let (class, last_taken, has_unclaimed) = match self.queue.consumer_info(&name).await {
                 Ok(info) => (
                     info.config.description.and_then(|text| serde_json::from_str(&text).ok()),
                     info.delivered.stream_sequence,
+                    info.num_pending > 0,
                 ),
                 Err(error) if error.kind() == ConsumerInfoErrorKind::NotFound => {
-                    (self.restore_consumer(&name).await?, 0)
+                    (self.restore_consumer(&name).await?, 0, true)
                 }
                 Err(error) => return Err(self.trouble(error)),
             };
-            busy.extend(class.map(|class: JobClass| (last_taken, name, class)));
+            busy.extend(class.map(|class| (last_taken, BusyClass { name, class, has_unclaimed })));
         }
-        busy.sort_by_key(|(last_taken, _, class)| (Reverse(class.priority), *last_taken));
-        Ok(busy.into_iter().map(|(_, name, class)| (name, class)).collect())
+        busy.sort_by_key(|(last_taken, busy)| (Reverse(busy.class.priority), *last_taken));
+        Ok(busy.into_iter().map(|(_, busy)| busy).collect())
     }
 
     async fn restore_consumer(&self, name: &str) -> Result<Option<JobClass>> {

@@ -21,12 +21,12 @@ use async_nats::jetstream::{self, Context, ErrorCode};
 use berth_job::{Code, Diagnostic};
 use parking_lot::Mutex;
 
-pub use self::classes::JobClass;
+pub use self::classes::{BusyClass, JobClass};
 pub use self::connect::server_names;
 pub use self::mirror::Mirror;
 pub use self::nodes::Member;
 pub use self::queue::{Envelope, FleetTerms};
-pub use self::records::{FleetRecord, StopRequest};
+pub use self::records::{FleetRecord, StopRequest, id_on_node};
 pub use self::wants::FleetNeeds;
 
 /// The result of a fleet's call. An error with the code `Unreachable` is worth another try. Any other would come again.

@@ -54,6 +54,8 @@ impl FleetTerms {
             timeline: Vec::new(),
             is_abridged: false,
             source: self.terms.source.clone(),
+            owner: self.terms.owner.clone(),
+            priority: self.terms.priority,
             pool: self.pool.clone(),
             node: None,
             attempt: 0,

@@ -29,6 +29,11 @@ pub struct FleetRecord {
     pub is_abridged: bool,
     /// The file or URL that it came from.
     pub source: String,
+    /// The owner's public key in base58, if the job was given one.
+    #[serde(default)]
+    pub owner: Option<String>,
+    #[serde(default)]
+    pub priority: i32,
     pub pool: Option<String>,
     /// The node that has the job, or had it last.
     pub node: Option<String>,
@@ -50,6 +55,11 @@ pub struct StopRequest {
     pub kill: bool,
     /// Whether the job's node has seen the request.
     pub is_heard: bool,
+}
+
+/// The id that an attempt at a fleet's job has on its node. One node may get several attempts, and keeps each.
+pub fn id_on_node(id: &str, attempt: u32) -> String {
+    if attempt <= 1 { id.into() } else { format!("{id:.24}{attempt:08x}") }
 }
 
 impl FleetRecord {

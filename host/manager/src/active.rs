@@ -56,8 +56,6 @@ pub struct ActiveJob {
     pub(crate) runner: watch::Sender<Option<RunHandle>>,
     /// Lets a waiting job fetch its images and resources.
     pub(crate) may_prefetch: CancellationToken,
-    /// The job's priority and its place in the order of submission, if it started before an earlier job that waited.
-    pub(crate) passed_from: OnceLock<(i32, i64)>,
     pub(crate) disk_limit: OnceLock<DiskLimit>,
     /// The state with which the runner ended, which the database may have had no room for.
     pub(crate) last_state: OnceLock<JobSnapshot>,
@@ -83,7 +81,6 @@ impl ActiveJob {
             changed: watch::Sender::default(),
             runner: watch::Sender::default(),
             may_prefetch: CancellationToken::new(),
-            passed_from: OnceLock::new(),
             disk_limit: OnceLock::new(),
             last_state: OnceLock::new(),
             sampler: Sampler::default(),

@@ -1,5 +1,6 @@
 //! Refuses a job that this node could never start, so that it does not wait for ever.
 
+use crate::monitor::footprint;
 use berth_job::units::Size;
 use berth_job::{Capacity, Diagnostic};
 use berth_runner::{JobNeeds, MachineLimits, Node};
@@ -36,14 +37,18 @@ pub(crate) async fn check_machine(node: &Node, needs: &JobNeeds) -> Result<()> {
     Err(Diagnostic::invalid(format!("the job needs {lack}"), LOWER_IT))
 }
 
-/// Checks the job's disk against the room that there is, with all that running jobs have stated counted as free.
+/// Checks the job's disk against the room that there will be once the jobs that state theirs have ended.
 pub(crate) async fn check_disk(node: &Node, needs: &JobNeeds) -> Result<()> {
     let needed = needs.capacity.disk;
     if needed == 0 {
         return Ok(());
     }
-    let held = node.store.reservations()?.into_iter().map(|(.., reservation)| reservation.capacity.disk);
-    let room = held.fold(disks::room_for_jobs(node).await?, u64::saturating_add);
+    let mut room = disks::room_for_jobs(node).await?;
+    for (job, _, reservation) in node.store.reservations()? {
+        if needed > room && reservation.capacity.disk > 0 {
+            room = room.saturating_add(footprint::of_job(node, &job, None).await?.bytes.min(reservation.capacity.disk));
+        }
+    }
     if needed <= room {
         return Ok(());
     }

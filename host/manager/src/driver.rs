@@ -12,7 +12,7 @@ use berth_job::{Code, Diagnostic};
 use berth_runner::{
     EngineRetry, Events, Job, JobNeeds, JobSnapshot, Node, Published, RunOptions, Runner, check_stored,
 };
-use berth_store::{JobRecord, Lock, Recovery, StoreError};
+use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoreError};
 
 use crate::active::{ActiveJob, DiskLimit, Stage};
 use crate::logistics::{self, NotRun};
@@ -33,6 +33,13 @@ pub(crate) struct Handover {
     pub watcher: Option<Events>,
     /// Whether an earlier daemon had started the job.
     pub is_resumed: bool,
+}
+
+/// How far a runner has taken its job.
+enum Ran {
+    ToItsEnd,
+    /// The configuration was reloaded while the job waited, so it needs a new runner.
+    NotYet,
 }
 
 struct Driver {
@@ -169,11 +176,19 @@ impl Driver {
             *lock = Some(self.lock().await?);
         }
         let running = async {
-            let runner = self.make_runner(checked, published, is_resumed).await?;
-            tokio::select! {
-                biased;
-                ran = self.wait_and_run(&runner, is_resumed) => ran.map(|()| runner),
-                never = self.prefetch(&runner) => match never {},
+            let mut node = self.node.clone();
+            let mut runner = self.make_runner(&node, checked, published, is_resumed).await?;
+            loop {
+                let ran = tokio::select! {
+                    biased;
+                    ran = self.wait_and_run(&runner, &node, is_resumed) => ran?,
+                    never = self.prefetch(&runner) => match never {},
+                };
+                match ran {
+                    Ran::ToItsEnd => return Ok::<_, NotRun>(runner),
+                    Ran::NotYet => node = self.roster.node(),
+                }
+                runner = self.make_runner(&node, None, Vec::new(), is_resumed).await?;
             }
         };
         let clearing = async {
@@ -188,11 +203,12 @@ impl Driver {
 
     async fn make_runner(
         &self,
+        node: &Arc<Node>,
         checked: Option<(Job, StoredRequest)>,
         published: Vec<Published>,
         is_resumed: bool,
     ) -> Result<Runner, NotRun> {
-        let node = if is_resumed { self.with_pinned_plugins().await? } else { self.node.clone() };
+        let node = if is_resumed { self.with_pinned_plugins().await? } else { node.clone() };
         let (job, request) = match checked {
             Some(checked) => checked,
             None => {
@@ -246,11 +262,14 @@ impl Driver {
         runner.prefetch().await
     }
 
-    async fn wait_and_run(&self, runner: &Runner, is_resumed: bool) -> Result<(), NotRun> {
+    async fn wait_and_run(&self, runner: &Runner, node: &Arc<Node>, is_resumed: bool) -> Result<Ran, NotRun> {
         tokio::select! {
             biased;
             () = self.active.reach(Stage::Admitted) => {}
             cause = self.active.control.ended() => return Err(NotRun::Ended(cause)),
+        }
+        if !is_resumed && self.record.origin == JobOrigin::Api && !Arc::ptr_eq(node, &self.roster.node()) {
+            return Ok(Ran::NotYet);
         }
         self.events.mark(None, if is_resumed { HistoryKind::Resumed } else { HistoryKind::Started }, "");
         runner.begin(self.flow()?).await?;
@@ -258,7 +277,7 @@ impl Driver {
         self.active.changed.send_replace(());
         tokio::select! {
             biased;
-            () = runner.run() => Ok(()),
+            () = runner.run() => Ok(Ran::ToItsEnd),
             never = self.active.sampler.keep_samples(self.id(), &self.node, runner.handle(), &self.roster.gpu_meter),
                 if self.roster.is_daemon() => match never {},
         }

@@ -15,6 +15,7 @@ mod follow;
 mod logistics;
 mod manager;
 mod metrics;
+mod migration;
 mod monitor;
 mod request;
 mod roster;

@@ -23,7 +23,7 @@ use crate::sample::Sample;
 use crate::stats;
 use crate::submit::{self, Submitted};
 use crate::usage::{MachineReading, UsageHistory};
-use crate::{Result, admission, logistics, metrics, monitor, scheduler, stop_pipe, upkeep};
+use crate::{Result, admission, logistics, metrics, migration, monitor, scheduler, stop_pipe, upkeep};
 
 /// How long a stop waits for a job that has not started, which ends at once unless the disk is full.
 const UNSTARTED_STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -68,8 +68,9 @@ impl JobManager {
     }
 
     /// A manager whose jobs outlive this process. It resumes those that the last daemon left. `lock` is the folder's.
-    pub fn daemon(node: Node, site: Site, lock: Lock) -> Result<Arc<Self>> {
+    pub async fn daemon(node: Node, site: Site, lock: Lock) -> Result<Arc<Self>> {
         let node = with_kept_plugins(node)?;
+        migration::complete_queued_jobs(&node).await?;
         let roster = Roster::new(node.clone(), site, Recovery::Resume);
         for record in node.store.jobs_to_resume()? {
             let has_started = !record.flow.is_unstarted() && record.flow.outcome.is_none();
@@ -133,6 +134,12 @@ impl JobManager {
     pub async fn could_start(&self, needs: &JobNeeds) -> bool {
         admission::check_machine(&self.node(), needs).await.is_ok()
             && scheduler::could_start(&self.roster, needs).await.unwrap_or(false)
+    }
+
+    /// Whether a job with these needs would fit once the running jobs have ended.
+    pub async fn could_ever_start(&self, needs: &JobNeeds) -> bool {
+        let node = self.node();
+        admission::check_machine(&node, needs).await.is_ok() && admission::check_disk(&node, needs).await.is_ok()
     }
 
     /// Gives a confidential job its real definition.

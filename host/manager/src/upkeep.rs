@@ -35,7 +35,7 @@ pub(crate) async fn run(roster: Arc<Roster>) {
         }
         let removed = tokio::task::block_in_place(|| {
             remove_old_jobs(&roster, &node)?;
-            if roster.is_daemon() { remove_old_plugins(&roster.node()) } else { Ok(()) }
+            if roster.is_daemon() { remove_old_plugins(&roster) } else { Ok(()) }
         });
         removed.unwrap_or_else(|cause| tracing::warn!("cannot remove old jobs: {cause}"));
         let max_wait = node.config.serve.keep.0.min(if was_woken { TIME_TO_READ } else { SWEEP_INTERVAL });
@@ -101,9 +101,12 @@ fn remove_folder(node: &Node, job: &str) -> bool {
 }
 
 /// Removes the kept components that no job needs. A young one is spared, since a reload may just have made it. Blocks.
-fn remove_old_plugins(node: &Node) -> Result<()> {
+fn remove_old_plugins(roster: &Roster) -> Result<()> {
+    let node = roster.node();
     let mut wanted = node.store.pinned_digests()?;
-    wanted.extend(node.plugins.pins().into_iter().map(|(_, digest)| digest));
+    for node in roster.all().iter().map(|job| &job.node).chain([&node]) {
+        wanted.extend(node.plugins.pins().into_iter().map(|(_, digest)| digest));
+    }
     for file in node.home.kept_plugins().read_dir().into_iter().flatten().flatten() {
         let age = file.metadata().and_then(|it| it.modified()).ok().and_then(|time| time.elapsed().ok());
         let is_wanted = file.path().file_stem().is_some_and(|stem| wanted.iter().any(|digest| **digest == *stem));

@@ -26,6 +26,7 @@ impl Control {
 
     /// Stops the job at once.
     pub fn end_now(&self, cause: EarlyEnd) {
+        self.no_grace.cancel();
         self.end(cause);
         self.kill.cancel();
     }
@@ -33,8 +34,8 @@ impl Control {
     /// Kills the job's containers for passing a limit. `error` becomes one of the job's errors.
     pub fn fail(&self, cause: EarlyEnd, error: String) {
         self.cause.get_or_init(|| (cause, Some(error)));
-        self.stop.cancel();
         self.no_grace.cancel();
+        self.stop.cancel();
     }
 
     /// Waits until the job is told to end, and gives the cause.
@@ -46,6 +47,11 @@ impl Control {
     /// The error that came with [`Self::fail`].
     pub fn error(&self) -> Option<String> {
         self.cause.get()?.1.clone()
+    }
+
+    /// Whether the job's containers are to be killed without being asked to end first.
+    pub(crate) fn has_no_grace(&self) -> bool {
+        self.no_grace.is_cancelled()
     }
 
     /// Waits until the job's containers are to be killed.

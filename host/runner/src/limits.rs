@@ -37,7 +37,7 @@ impl MachineLimits {
     pub fn process_share(self, parallel_ops: u64, held: u64, free_slots: u64) -> u64 {
         let left = (self.0.processes - self.process_reserve()).saturating_sub(held);
         let share = (left / free_slots.max(1).saturating_add(1)).max(MIN_JOB_PROCESSES);
-        share.min(parallel_ops.saturating_mul(MAX_DEFAULT_PIDS.into()))
+        share.min(parallel_ops.max(1).saturating_mul(MAX_DEFAULT_PIDS.into()))
     }
 }
 

@@ -71,8 +71,8 @@ fn problems(needs: &Needs) -> Vec<Problem> {
 fn capacity_problems(needs: &Needs) -> Vec<Problem> {
     let minimums = [
         (&needs.cpus, Capacity::MIN_MILLICPUS, "an op needs at least 0.01 CPUs", "write a number such as 2 or 0.5"),
-        (&needs.memory, Capacity::MIN_MEMORY, "an op needs at least 6 MiB of memory", "give a unit, as in \"8GiB\""),
-        (&needs.disk, MIN_DISK_BYTES, "an op needs at least 1 MiB of disk", "give a unit, as in \"20GiB\""),
+        (&needs.memory, Capacity::MIN_MEMORY, "an op needs at least 6 MiB of memory", "write a size such as \"8GiB\""),
+        (&needs.disk, MIN_DISK_BYTES, "an op needs at least 1 MiB of disk", "write a size such as \"20GiB\""),
     ];
     let problem = |(declared, minimum, message, help): (&Option<Declared<u64>>, u64, &str, &str)| {
         declared

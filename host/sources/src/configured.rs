@@ -1,9 +1,7 @@
 //! The sources that `berth.toml` names. A new kind of source is added here.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use berth_doctor::DoctorReport;
 use berth_job::Diagnostic;
 use berth_job::state::EarlyEnd;
 use berth_manager::JobManager;
@@ -14,10 +12,8 @@ use futures_util::future::join_all;
 use crate::flashml::Coordinator;
 use crate::nats::FleetSource;
 use crate::source::JobSource;
+use crate::work_loop::RETRY_INTERVAL;
 use crate::{Result, StopReason, WorkControl, WorkLoop};
-
-/// How long a daemon waits to try a source again after trouble. It has other duties, so it does not exit.
-const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
 pub enum ConfiguredSource {
     FlashMl(Box<Coordinator>),
@@ -54,13 +50,6 @@ impl ConfiguredSource {
     }
 }
 
-pub fn log_failed_checks(report: &DoctorReport) {
-    for check in report.failures() {
-        let fix = check.finding.fix.as_deref().unwrap_or_default();
-        tracing::error!(check = check.title(), detail = check.finding.detail, fix, "this node cannot work; fix: {fix}");
-    }
-}
-
 /// Takes work from each of `sources` until the daemon has been drained.
 pub async fn work_for_daemon(manager: &Arc<JobManager>, sources: Vec<ConfiguredSource>) {
     // A job whose source is no longer configured has no one to renew its lease or take its result.
@@ -85,12 +74,8 @@ async fn keep_working(manager: &Arc<JobManager>, source: ConfiguredSource) {
             Ok(None) => return,
             Err(error) => Err(StopReason::Denied(error)),
         };
-        match stopped {
-            Ok(()) => {}
-            Err(StopReason::Unfit(report)) => log_failed_checks(&report),
-            Err(StopReason::Denied(Diagnostic { message, help, .. })) => {
-                tracing::error!(help, "taking no work for a minute: {message}");
-            }
+        if let Err(reason) = stopped {
+            reason.log();
         }
         if manager.draining().run_until_cancelled(tokio::time::sleep(RETRY_INTERVAL)).await.is_none() {
             return;

@@ -14,11 +14,11 @@ mod source;
 mod status;
 mod work_loop;
 
-pub use configured::{ConfiguredSource, log_failed_checks, work_for_daemon};
+pub use configured::{ConfiguredSource, work_for_daemon};
 pub use flashml::{DeviceCode, Login};
 pub use source::SourceError;
 pub use status::{Activity, RunningTask, WorkStatus};
-pub use work_loop::{StopReason, WorkControl, WorkLoop};
+pub use work_loop::{StopReason, WorkControl, WorkLoop, log_failed_checks};
 
 type Result<T, E = SourceError> = std::result::Result<T, E>;
 

@@ -25,6 +25,8 @@ use crate::attend::{Attendant, History};
 use crate::source::{Attempt, JobSource, NodeSnapshot, Settlement, Ticket};
 use crate::{Activity, Result, RunningTask, SourceError, WorkStatus};
 
+/// How long a daemon takes no work after the checks have failed or the source has refused it.
+pub(crate) const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -44,6 +46,25 @@ pub enum StopReason {
     Unfit(Arc<DoctorReport>),
     /// The source refuses this node.
     Denied(Diagnostic),
+}
+
+impl StopReason {
+    /// Says why a daemon takes no work for now.
+    pub(crate) fn log(&self) {
+        match self {
+            Self::Unfit(report) => log_failed_checks(report),
+            Self::Denied(Diagnostic { message, help, .. }) => {
+                tracing::error!(help, "taking no work for a minute: {message}")
+            }
+        }
+    }
+}
+
+pub fn log_failed_checks(report: &DoctorReport) {
+    for check in report.failures() {
+        let fix = check.finding.fix.as_deref().unwrap_or_default();
+        tracing::error!(check = check.title(), detail = check.finding.detail, fix, "this node cannot work; fix: {fix}");
+    }
 }
 
 /// Ends the work of one loop, or of several together.
@@ -91,6 +112,8 @@ pub struct WorkLoop {
     status: Mutex<WorkStatus>,
     report: Mutex<Arc<DoctorReport>>,
     stop_reason: OnceLock<StopReason>,
+    /// While this is set nothing is claimed. At that time the node is checked again.
+    next_check: Mutex<Option<Instant>>,
     /// Says that the source should hear from the node now.
     has_changed: Notify,
 }
@@ -105,6 +128,7 @@ impl WorkLoop {
             status: Mutex::default(),
             report: Mutex::default(),
             stop_reason: OnceLock::new(),
+            next_check: Mutex::default(),
             has_changed: Notify::new(),
         })
     }
@@ -117,7 +141,15 @@ impl WorkLoop {
         NodeSnapshot { node: self.manager.node(), report: self.report.lock().clone(), manager: self.manager.clone() }
     }
 
+    /// Ends the work. A daemon that still has tasks only rests, so that it goes on announcing itself and tries again.
     fn stop_for(&self, reason: StopReason) {
+        if self.manager.recovery() == Recovery::Resume && !self.status.lock().running.is_empty() {
+            self.next_check.lock().get_or_insert_with(|| {
+                reason.log();
+                Instant::now() + RETRY_INTERVAL
+            });
+            return;
+        }
         self.stop_reason.get_or_init(|| reason);
         self.control.drain.cancel();
     }
@@ -131,10 +163,14 @@ impl WorkLoop {
         let mut tasks = JoinSet::new();
         // A lease that is adopted cannot wait for the checks.
         let left = self.adopt(&mut tasks, &source).map_err(StopReason::Denied)?;
-        // The checks tell of an engine that cannot be swept.
-        self.manager.node().cleaner.sweep().await.ok();
-        self.examine::<S>().await;
-        if self.control.drain.run_until_cancelled(self.join(&*source)).await.is_some() {
+        let joining = async {
+            // The checks tell of an engine that cannot be swept.
+            self.manager.node().cleaner.sweep().await.ok();
+            self.examine::<S>().await;
+            self.control.drain.run_until_cancelled(self.join(&*source)).await.is_some()
+        };
+        let has_joined = tokio::select! { has_joined = joining => has_joined, never = keep_leases_of_results(&*source, &left) => match never {} };
+        if has_joined {
             for (ticket, outcome) in left {
                 self.begin(&mut tasks, &source, ticket, History::Left(outcome), self.control.permit());
             }
@@ -306,7 +342,12 @@ impl WorkLoop {
                 self.announce(&**source).await;
                 continue;
             }
-            let permit = self.control.permit().filter(|_| tasks.len() < status.slots);
+            if self.next_check.lock().take_if(|time| *time <= Instant::now()).is_some() {
+                self.examine::<S>().await;
+                continue;
+            }
+            let permit =
+                self.control.permit().filter(|_| tasks.len() < status.slots && self.next_check.lock().is_none());
             let rest =
                 status.rest.as_ref().map_or(Duration::ZERO, |rest| rest.length.saturating_sub(rest.since.elapsed()));
             let mut is_idle = false;
@@ -353,3 +394,14 @@ impl WorkLoop {
 
 /// A stored lease, with its outcome if it has one.
 type Assignment<S> = (<S as JobSource>::Ticket, Option<<S as JobSource>::Outcome>);
+
+/// Renews the leases of results that an earlier process could not hand in, which must last until this one can.
+async fn keep_leases_of_results<S: JobSource>(source: &S, left: &[Assignment<S>]) -> Infallible {
+    let keep = async |(ticket, _): &Assignment<S>| {
+        while !matches!(source.renew(ticket).await, Err(SourceError::Lost)) {
+            tokio::time::sleep(ticket.renewal()).await;
+        }
+    };
+    futures_util::future::join_all(left.iter().filter(|(_, outcome)| outcome.is_some()).map(keep)).await;
+    std::future::pending().await
+}

@@ -47,7 +47,7 @@ pub use journal::{Attempt, JournalEntry};
 pub use key::NodeKey;
 pub use liveness::abandon;
 pub use networks::PooledNetwork;
-pub use queue::{Admission, AdmissionOutcome, LineEntry, Reservation, StoredDefinition};
+pub use queue::{Admission, AdmissionOutcome, LineEntry, Passing, Reservation, StoredDefinition};
 pub use report::{FlowReport, OpWithResults};
 pub use resources::{Blob, BlobClaim, CachedResource, Tree};
 pub use retention::Retention;

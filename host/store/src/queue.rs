@@ -49,6 +49,17 @@ pub struct Reservation {
     pub capacity: Capacity,
     /// The most processes in all of the job's containers together.
     pub processes: u64,
+    /// Set if the job started while an earlier one waited.
+    pub passing: Option<Passing>,
+}
+
+/// Where in the line a job was when it passed others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Passing {
+    pub priority: i32,
+    pub sequence: i64,
+    /// The sequence number of the newest job that it passed.
+    pub newest_waiter: i64,
 }
 
 /// All that a job gets when it starts.
@@ -165,6 +176,11 @@ impl Store {
                 waiting_for: row.get(4)?,
             })
         })
+    }
+
+    /// Stores the needs of a job that has none yet.
+    pub fn set_needs(&self, job: &str, needs: &Value) -> Result<()> {
+        self.change("UPDATE jobs SET needs = ? WHERE id = ?", params![needs.to_string(), job])
     }
 
     /// How many of the daemon's jobs are queued, and how many are waiting.

@@ -33,10 +33,17 @@ impl Store {
         self.rows(&sql, params![origin.name(), finished_before, max_count, spared_since], |row| row.get(0))
     }
 
-    /// The jobs whose logs may be evicted, each with its owner, oldest first.
+    /// The jobs whose logs may be evicted, each with its owner. The oldest come first, and results on offer last.
     pub fn jobs_with_evictable_logs(&self) -> Result<Vec<(String, Option<String>)>> {
-        let sql = format!("SELECT id, owner FROM jobs WHERE {REMOVABLE} AND NOT is_offered ORDER BY finished_at");
+        let sql = format!("SELECT id, owner FROM jobs WHERE {REMOVABLE} ORDER BY is_offered, finished_at");
         self.rows(&sql, [], |row| row.try_into())
+    }
+
+    /// The jobs that have ended, and whose logs must stay until they have been sent.
+    pub fn jobs_in_delivery(&self) -> Result<Vec<String>> {
+        let sql = "SELECT id FROM jobs WHERE cleaned AND finished_at IS NULL
+             UNION SELECT id FROM assignments JOIN jobs ON id = job WHERE cleaned AND settled_at IS NULL";
+        self.rows(sql, [], |row| row.get(0))
     }
 
     /// When the daemon's last job finished.

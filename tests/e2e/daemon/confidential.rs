@@ -86,3 +86,19 @@ fn a_stopped_job_offers_its_result_once_and_a_waiting_one_holds_up_no_drain() {
     node.berth(&["drain"]).exits(0);
     assert_eq!(node.state(&waiting)["outcome"], json!(null));
 }
+
+#[test]
+#[ignore = "needs an engine"]
+fn one_that_format_1_left_in_the_queue_still_asks_for_its_definition() {
+    let node = node("");
+    let daemon = Daemon::start(&node);
+    let stub = json!({"ops": [], "logistics": {"send": {"type": "api-listen", "args": {}}}});
+    let id = node.submit(&stub, &[]);
+    daemon.end(rustix::process::Signal::TERM);
+    // This is the row as the migration's SQL leaves it.
+    let sql = "UPDATE jobs SET needs = NULL, state = json_set(state, '$.status', 'init', '$.phase', 'queued')";
+    rusqlite::Connection::open(node.home().join("berth.db")).unwrap().execute(sql, []).unwrap();
+    let daemon = Daemon::start(&node);
+    daemon.as_owner("POST", &id, "job-definition", Some(&script("echo real"))).exits(200);
+    node.printed(&id, "real");
+}

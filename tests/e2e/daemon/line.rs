@@ -1,5 +1,6 @@
 //! The order in which jobs start, and what they may take of the machine.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Daemon, HOLD, node};
@@ -123,10 +124,10 @@ fn what_a_job_states_counts_in_admission_and_is_enforced() {
     let limits = engine::docker(&[
         "inspect",
         "--format",
-        "{{.HostConfig.Memory}} {{.HostConfig.CpuQuota}}",
+        "{{.HostConfig.Memory}} {{.HostConfig.CpuQuota}} {{.HostConfig.ShmSize}}",
         &format!("{limited}-0"),
     ]);
-    assert_eq!(limits, format!("{} 50000", 64 << 20));
+    assert_eq!(limits, format!("{0} 50000 {0}", 64 << 20));
     node.release(&limited);
     let writing = stating("dd if=/dev/zero of=/tmp/big bs=1M count=40; sleep 600", json!({"disk": "20m"}));
     assert_has(node.ended(&node.submit(&writing, &[]))["errors"][0].as_str().unwrap(), "state a `disk` of 20 MiB");
@@ -151,4 +152,29 @@ fn jobs_that_state_nothing_leave_the_host_a_reserve_and_die_before_the_daemon() 
     assert!(memory >> 20 <= machine_mebibytes() - 256 && shm_kibibytes << 10 <= memory + 4096, "{log}");
     // There are four slots.
     assert!(4 * 12 * pids <= pid_max * 3 / 4, "{log}");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn jobs_that_were_passed_get_a_slot_and_the_configuration_of_their_start() {
+    let settings = "[serve]\nslots = 1\nssh = false\n[images]\nallow = [\"local/*\"]";
+    let node = with_gpus(Node::new(), &[], settings);
+    let holder = node.start(&stating(HOLD, json!({"gpu": 2})), &[]);
+    let holders_id = node.job_that_printed("holding");
+    let daemon = Daemon::start(&node);
+    let passed = [(); 2].map(|()| node.submit(&stating("df -k /dev/shm", json!({"gpu": 1})), &[]));
+    node.awaited_by(&passed[1]);
+    let passer = node.hold();
+    daemon.end(Signal::KILL);
+    let mut daemon = Daemon::start(&node);
+    let config = std::fs::read_to_string(node.home().join("berth.toml")).unwrap();
+    node.configure(format!("containers.shared-memory = \"77MiB\"\n{config}"));
+    daemon.process.signal(Signal::HUP);
+    daemon.logged("reloaded");
+    node.release(&holders_id);
+    holder.finish().exits(0);
+    for job in passed {
+        assert_has(&log_of(&node.ended(&job)["opStates"][0]), "78848");
+    }
+    assert_eq!(node.release(&passer)["outcome"], "succeeded");
 }

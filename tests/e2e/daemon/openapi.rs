@@ -21,7 +21,9 @@ fn undescribed(schema: &Value, names: &mut Vec<String>) {
 #[ignore = "needs an engine"]
 fn every_reply_has_a_type_and_every_field_a_description() {
     let node = node("");
-    let document = Daemon::start(&node).call("GET", "/openapi.json", "", None).json();
+    let daemon = Daemon::start(&node);
+    assert_eq!(daemon.call("GET", "/jobs?limit=x", &daemon.operator(), None).exits(400).json()["code"], "invalid");
+    let document = daemon.call("GET", "/openapi.json", "", None).json();
     let schemas = document["components"]["schemas"].as_object().unwrap();
     let mut names = Vec::new();
     schemas.values().for_each(|schema| undescribed(schema, &mut names));

@@ -254,3 +254,21 @@ fn alone_three_nodes_give_each_job_one_result_though_one_dies_and_the_server_res
     // The node that died may not have logged its last two.
     assert!(accepted.len() + 2 >= count, "{}", accepted.len());
 }
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn small_jobs_do_not_starve_a_large_one() {
+    let nats = Nats::start("", "");
+    let node = with_gpus(Node::new(), &[], "");
+    let asking = |text: &str, gpus: u32| nats.submit(&job([shell("main", text, json!({"args": {"gpu": gpus}}))]), &[]);
+    let first = asking(HOLD, 1);
+    let _working = nats.worker(&node, &["--slots", "2"]);
+    holder(&node);
+    let large = asking("true", 2);
+    let small = asking("true", 1);
+    nats.try_submit(&script("true"), &["-f"]).exits(0);
+    assert_eq!(nats.state(&small)["attempt"], 0);
+    release(&node, &first);
+    let start_of = |job: &str| nats.ended(job)["startTime"].as_i64();
+    assert!(start_of(&large) < start_of(&small));
+}

@@ -51,8 +51,9 @@ fn four_commands_do_the_same_on_this_machine_a_worker_and_a_fleet() {
         );
         let id = berth(&["submit", "long.json", "--owner", OWNER, "--priority", "3"]).exits(0).stdout.trim().to_owned();
         eventually("its output", || (berth(&["logs", &id[..8]]).stdout == "hello\n").then_some(()));
-        berth(&["jobs"]).exits(0).prints(&format!("{id}  running")).prints("long.json");
-        assert_eq!(berth(&["jobs", "--json", "-n", "1"]).json()[0]["id"], id);
+        berth(&["jobs"]).exits(0).prints(&format!("{id}  running")).prints("long.json (priority 3)");
+        let newest = berth(&["jobs", "--json", "-n", "1"]).json()[0].take();
+        assert_eq!([&newest["id"], &newest["owner"]], [&id, OWNER]);
         berth(&["logs", &id, "--op", "mian"]).exits(2).says("`main`");
         assert_eq!(
             berth(&["stop", "ZZZ", "--json"]).exits(2).says("has no job `ZZZ`").json()["error"]["code"],

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use crate::query::Query;
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use berth_client::replies::{DrainReply, JobSummary, LogEntry, StopReply, SubmitReply};
 use berth_job::document::MAX_BYTES;

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use crate::query::Query;
 use axum::Extension;
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use berth_client::replies::{EngineStatus, NodeStatus};
 use berth_doctor::{Check, Fitness, Pull, Scope};
 use berth_job::document::MAX_BYTES;

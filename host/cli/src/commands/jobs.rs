@@ -35,8 +35,11 @@ fn id_after_flag<'a>(global: &Global, options: &'a Jobs) -> Result<Option<&'a st
 
 fn describe(JobDetail { flow, ops, timeline, placement }: JobDetail) -> String {
     let mut text = display::summary(&flow, &ops, Stream::Output);
-    if let Some(Placement { node: Some(node), attempt, .. }) = placement {
+    if let Some(Placement { node: Some(node), attempt, id_on_node, .. }) = placement {
         text += &format!("\nattempt {attempt}, on node {}", printable(&node));
+        if id_on_node != flow.id {
+            text += &format!(", where its id is {}", printable(&id_on_node));
+        }
     }
     text + &display::timeline(&timeline).map(|timeline| format!("\n\n{timeline}")).unwrap_or_default()
 }
@@ -49,12 +52,13 @@ fn list(jobs: &[JobSummary], client: &dyn NodeClient) -> String {
         options if jobs.is_empty() => return format!("no jobs yet; queue one with `berth submit FILE{options}`"),
         _ => {}
     }
-    let row = |JobSummary { flow, source, placement, .. }: &JobSummary| {
+    let row = |JobSummary { flow, source, priority, placement, .. }: &JobSummary| {
         let node = placement.as_ref().and_then(|placement| placement.node.clone()).unwrap_or_default();
         let reason = flow.waiting_for.as_ref().map(|reason| format!(" (waits for {reason})")).unwrap_or_default();
+        let priority = if *priority == 0 { String::new() } else { format!(" (priority {priority})") };
         let outcome = display::job_outcome(flow, Stream::Output).to_string();
         let took = display::elapsed(flow.start_time, flow.end_time);
-        [flow.id.clone(), outcome, display::time(flow.start_time), took, node, format!("{source}{reason}")]
+        [flow.id.clone(), outcome, display::time(flow.start_time), took, node, format!("{source}{priority}{reason}")]
     };
     let heading = ["ID", "OUTCOME", "STARTED", "TOOK", "NODE", "SOURCE"].map(String::from);
     let rows = std::iter::once(heading).chain(jobs.iter().map(row));

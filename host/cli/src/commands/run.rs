@@ -10,6 +10,7 @@ use berth_manager::{JobManager, JobRequest};
 use berth_runner::{Control, Events, JobSnapshot, Purpose};
 use berth_sandbox::Plugins;
 use berth_store::{FlowReport, JobOrigin, random_job_id};
+use tokio::sync::oneshot;
 
 use super::Interrupts;
 use crate::args::{Global, Run};
@@ -18,6 +19,9 @@ use crate::exit::Exit;
 use crate::job_file::JobFile;
 use crate::setup::Setup;
 use berth_job::Diagnostic;
+
+/// How long a signal waits for the job to be stored, so that it can be recorded as stopped.
+const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub async fn run(global: &Global, options: &Run) -> Result<Exit, Diagnostic> {
     let setup = Setup::load(global)?;
@@ -41,8 +45,9 @@ pub async fn run_file(
     let node = Arc::new(setup.node(global, plugins, artifacts).await?);
     crate::setup::allow_all_files();
 
-    let interrupts = Interrupts::listen()?;
     let events = Events::default();
+    let (stored, has_been_stored) = oneshot::channel();
+    tokio::spawn(obey(Interrupts::listen()?, has_been_stored, events.clone()));
     let op_ids: Vec<String> = job.definition.ops.iter().map(|op| op.id.clone()).collect();
     let listeners = Listeners::default();
     let site = match &node.config.tunnel {
@@ -67,7 +72,7 @@ pub async fn run_file(
     let active =
         manager.submit(request).await?.ok_or_else(|| Diagnostic::failed("the job's id is taken", "try again"))?;
     let control = &active.control;
-    tokio::spawn(obey(interrupts, control.clone(), events.clone()));
+    stored.send(control.clone()).ok();
     display::print_error_stream(&format!("job {} on {}", active.id, node.engine.kind()));
     let spares_stdout = global.json || options.spares_stdout;
     let watching = Watcher::new(&node.home, &active.id, &op_ids, spares_stdout, control.stop.clone()).spawn(&events);
@@ -93,8 +98,12 @@ pub async fn run_file(
     })
 }
 
-async fn obey(mut interrupts: Interrupts, control: Control, events: Events) {
+async fn obey(mut interrupts: Interrupts, control: oneshot::Receiver<Control>, events: Events) {
     interrupts.next().await;
+    // Storing the job takes a moment, unless another process has locked the database.
+    let Ok(Ok(control)) = tokio::time::timeout(STORE_TIMEOUT, control).await else {
+        std::process::exit(Exit::Interrupted as i32)
+    };
     events.warn(None, "stopping the job; press Ctrl-C again to kill it");
     control.end(EarlyEnd::Stopped);
     interrupts.next().await;

@@ -17,6 +17,7 @@ use sd_notify::NotifyState;
 use secrecy::ExposeSecret;
 use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use crate::args::{Global, Serve};
 use crate::display::{counted, print_error_stream, print_line, report};
@@ -75,13 +76,19 @@ pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Diagnostic>
     let hangups = listen(SignalKind::hangup())?;
     let mut terminate = listen(SignalKind::terminate())?;
     let mut interrupt = listen(SignalKind::interrupt())?;
-    let mut signalled = std::pin::pin!(async {
+    let signalled = CancellationToken::new();
+    let on_signal = signalled.clone();
+    // It has a task of its own, since the start or the exit may be waiting for the database.
+    tokio::spawn(async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        on_signal.cancel();
+        tokio::time::sleep(EXIT_TIMEOUT * 2).await;
+        std::process::exit(Exit::Success as i32)
     });
-    let (manager, sources) = tokio::select! {
-    started = start(global, options) => started?,
-    () = &mut signalled => std::process::exit(Exit::Success as i32),
+    let Some(started) = signalled.run_until_cancelled(start(global, options)).await else {
+        std::process::exit(Exit::Success as i32)
     };
+    let (manager, sources) = started?;
     let for_work = manager.clone();
     let work = tokio::spawn(async move { work_for_daemon(&for_work, sources).await });
     let for_reaper = manager.clone();
@@ -98,7 +105,7 @@ pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Diagnostic>
     tokio::select! {
     () = drained => tracing::info!("drained"),
     () = reload_on(hangups, &manager, global, options) => {}
-    () = signalled => tracing::info!("stopping; running jobs go on, and the next start takes them up"),
+    () = signalled.cancelled() => tracing::info!("stopping; running jobs go on, and the next start takes them up"),
     }
     sd_notify::notify(&[NotifyState::Stopping]).ok();
     tokio::time::timeout(EXIT_TIMEOUT, tokio::task::spawn_blocking(move || manager.prepare_to_exit())).await.ok();
@@ -129,7 +136,7 @@ async fn start(global: &Global, options: &Serve) -> Result<(Arc<JobManager>, Vec
     if api.starts_with("http:") && !node.config.serve.listen.ip().is_loopback() {
         tracing::warn!("the API is open to the network without TLS; set `serve.certificate` and `serve.key`");
     }
-    let manager = JobManager::daemon(node, site, lock)?;
+    let manager = JobManager::daemon(node, site, lock).await?;
     let (ssh, host_key) = gateway.as_ref().map(|it| (it.address.to_string(), it.fingerprint.clone())).unzip();
     let link = api_listeners.sign_ins.link()?;
     api_listeners.serve(&manager);

@@ -73,6 +73,11 @@ async fn stop_the_cause(roster: &Roster, node: &Node, disk: &Path) -> Result<()>
             writers.push((job, used, stated));
         }
     }
+    // Such a job cannot be stopped, but no other may be stopped in its place. Its logs are evicted once they are sent.
+    for job in node.store.jobs_in_delivery()?.into_iter().filter(|_| device_of(disk) == device_of(node.home.path())) {
+        let used = footprint::of_folders(vec![node.home.job(&job)]).await;
+        writers.push((job, used, 0));
+    }
     let state = DiskState::read(node, disk);
     let shortfall = state.shortfall();
     // Among the jobs that explain it, one that keeps to what it has stated comes last.

@@ -15,7 +15,7 @@ pub(super) async fn of_folders(folders: Vec<PathBuf>) -> Footprint {
 
 /// The job's logs, results, writable copies, task folder, containers, volumes and deleted open files. With `disk`, only
 /// those on the same disk as that path.
-pub(super) async fn of_job(node: &Node, job: &str, disk: Option<&Path>) -> Result<Footprint> {
+pub(crate) async fn of_job(node: &Node, job: &str, disk: Option<&Path>) -> Result<Footprint> {
     let is_on_disk = |path: &Path| disk.is_none_or(|disk| device_of(path) == device_of(disk));
     let cache = &node.artifacts.cache;
     let mut folders = vec![node.home.job(job), cache.work_of(job), cache.task_of(job)];

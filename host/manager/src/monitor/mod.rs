@@ -3,7 +3,7 @@
 //! Each process measures all of the node's jobs and stops only its own, so processes need not talk to each other.
 
 mod disk;
-mod footprint;
+pub(crate) mod footprint;
 mod machine;
 mod old_logs;
 

@@ -16,6 +16,8 @@ use crate::roster::Roster;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The pause after a pass, as a multiple of the time that it took, so that a long line cannot keep a core busy.
 const POLL_COST_FACTOR: u32 = 20;
+/// The longest that a change goes unseen after a pass that left jobs waiting.
+const MAX_REST: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
 
 /// Runs the scheduler, with a pass over the line at each change. It never returns.
@@ -26,7 +28,12 @@ pub(crate) async fn run(roster: Arc<Roster>) {
         let began = Instant::now();
         let pause = match Pass::run(&roster).await {
             Ok(Next::Now) => continue,
-            Ok(Next::Soon) => POLL_INTERVAL.max(began.elapsed() * POLL_COST_FACTOR).min(PAUSE_AFTER_ERROR),
+            Ok(Next::Soon) => {
+                let cost = began.elapsed();
+                // Every submission wakes the scheduler, and that must not keep a core busy with a long line either.
+                tokio::time::sleep((cost * 3).min(MAX_REST)).await;
+                POLL_INTERVAL.max(cost * POLL_COST_FACTOR).min(PAUSE_AFTER_ERROR)
+            }
             Ok(Next::OnChange) => Duration::MAX,
             Err(cause) => {
                 // Only a daemon has a queue in which a job can sit out such trouble.

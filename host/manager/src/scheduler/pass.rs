@@ -1,13 +1,14 @@
 //! One pass over the line: it starts what may start, and records what the other jobs wait for.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_job::history::HistoryKind;
+use berth_job::state::EarlyEnd;
 use berth_job::units::Size;
 use berth_runner::{Events, GpuClaim, JobNeeds, MachineLimits, Node};
-use berth_store::{Admission, AdmissionOutcome, GpuGrant, JobOrigin, LineEntry, Reservation};
+use berth_store::{Admission, AdmissionOutcome, GpuGrant, JobOrigin, LineEntry, Passing, Reservation};
 
 use super::plan::{Decision, Plan, Shortage};
 use crate::active::{ActiveJob, Stage};
@@ -51,10 +52,15 @@ pub(super) struct Pass<'a> {
     /// The jobs that hold anything, as far as this pass knows.
     holders: BTreeSet<String>,
     held_processes: u64,
+    /// Whether a running job has stated its disk, which comes free when it ends.
+    is_disk_held: bool,
+    /// The running jobs that started before an earlier one that waited.
+    passers: BTreeMap<String, Passing>,
     /// The running jobs of the daemon's queue.
     in_slots: Vec<Arc<ActiveJob>>,
-    /// How many jobs have been found to wait, and how many of them are this process's.
-    waiters: usize,
+    /// The sequence number of the last to be submitted of the jobs that have been found to wait.
+    newest_waiter: Option<i64>,
+    /// How many of those jobs are this process's.
     own_waiters: usize,
     /// What each job waits for, where that has changed.
     new_waits: Vec<(String, Option<String>)>,
@@ -134,11 +140,15 @@ impl<'a> Pass<'a> {
         // The holders are read before the leases, so a job that starts in between is unknown and outdates this pass.
         let mut holders = BTreeSet::new();
         let mut held_processes = 0;
+        let mut is_disk_held = false;
+        let mut passers = BTreeMap::new();
         for (job, engine, reservation) in node.store.reservations()? {
             if engine == node.engine.key() {
                 free = free.minus(reservation.capacity);
                 held_processes += reservation.processes;
+                is_disk_held |= reservation.capacity.disk > 0;
             }
+            passers.extend(reservation.passing.map(|passing| (job.clone(), passing)));
             holders.insert(job);
         }
         let leases = node.store.gpu_leases()?;
@@ -156,7 +166,9 @@ impl<'a> Pass<'a> {
             holders,
             held_processes,
             in_slots: slot_holders(roster),
-            waiters: 0,
+            is_disk_held,
+            passers,
+            newest_waiter: None,
             own_waiters: 0,
             new_waits: Vec::new(),
         })
@@ -169,10 +181,10 @@ impl<'a> Pass<'a> {
     /// Whether there is a slot for the job.
     /// If jobs that passed it hold every slot, it gets one more, since they might otherwise delay it for ever.
     fn has_slot(&self, job: &Candidate) -> bool {
-        let has_passed = |other: &Arc<ActiveJob>| {
-            other.passed_from.get().is_some_and(|(priority, sequence)| (Reverse(*priority), *sequence) > job.place())
+        let has_passed = |passing: &Passing| {
+            job.entry.sequence <= passing.newest_waiter && (Reverse(passing.priority), passing.sequence) > job.place()
         };
-        let was_passed = job.entry.waiting_for.is_some() && self.in_slots.iter().all(has_passed);
+        let was_passed = self.in_slots.iter().all(|other| self.passers.get(&other.id).is_some_and(has_passed));
         !job.needs_slot || self.free_slots() > 0 || (was_passed && !self.roster.draining.is_cancelled())
     }
 
@@ -185,8 +197,19 @@ impl<'a> Pass<'a> {
                 self.plan.take(id, &self.node.engine.key(), &grant, job.needs.capacity);
                 return if job.is_own { self.start(job, &grant) } else { Ok(true) };
             }
+            Decision::Wait { shortage: Shortage::Disk, is_behind: false } if job.is_own && !self.is_disk_held => {
+                // No job's end would make the room, so this one would hold up the line for ever.
+                if let Some(active) = self.activate(id)? {
+                    let error = format!(
+                        "the job needs {} of disk, and this node no longer has that",
+                        Size(job.needs.capacity.disk)
+                    );
+                    active.control.fail(EarlyEnd::OutOfSpace, error);
+                }
+                return Ok(true);
+            }
             Decision::Wait { shortage, is_behind } => {
-                self.waiters += 1;
+                self.newest_waiter = self.newest_waiter.max(Some(job.entry.sequence));
                 self.own_waiters += usize::from(job.is_own);
                 if job.is_own
                     && self.own_waiters <= MAX_PREFETCHING
@@ -261,12 +284,18 @@ impl<'a> Pass<'a> {
         let Some(active) = self.activate(&job.entry.id)? else { return Ok(true) };
         let slots = if job.needs_slot { self.free_slots() } else { self.node.config.work.slots.get() };
         let processes = self.machine.process_share(job.needs.parallel_ops, self.held_processes, slots as u64);
+        let passing = self.newest_waiter.map(|newest_waiter| Passing {
+            priority: job.entry.priority,
+            sequence: job.entry.sequence,
+            newest_waiter,
+        });
         let admission = Admission {
             job: &active.id,
             engine: &active.node.engine.key(),
-            reservation: Reservation { capacity: job.needs.capacity, processes },
+            reservation: Reservation { capacity: job.needs.capacity, processes, passing },
             gpus,
-            plugins: &active.node.plugins.pins(),
+            // A job of the queue gets the configuration that holds when it starts.
+            plugins: &if job.needs_slot { &self.node } else { &active.node }.plugins.pins(),
         };
         match self.node.store.admit_job(&admission, |holder| self.holders.contains(holder))? {
             AdmissionOutcome::Outdated => return Ok(false),
@@ -275,9 +304,8 @@ impl<'a> Pass<'a> {
         }
         self.holders.insert(active.id.clone());
         self.held_processes += processes;
-        if self.waiters > 0 {
-            active.passed_from.get_or_init(|| (job.entry.priority, job.entry.sequence));
-        }
+        self.is_disk_held |= job.needs.capacity.disk > 0;
+        self.passers.extend(passing.map(|passing| (active.id.clone(), passing)));
         active.advance(Stage::Admitted);
         if job.needs_slot {
             self.in_slots.push(active);

@@ -290,7 +290,13 @@ impl Supervised {
     async fn stop_on_request(&self, id: &str) -> OpError {
         let run = &self.host.run;
         self.stop.cancelled().await;
-        let asked = run.retry.call(|| self.engine().stop_container(id, run.node.config.containers.stop_grace.0));
+        let asked = async {
+            if run.control.has_no_grace() {
+                // The stop below then finds the container ended, unless the engine was away.
+                self.engine().kill_container(id).await.ok();
+            }
+            run.retry.call(|| self.engine().stop_container(id, run.node.config.containers.stop_grace.0)).await
+        };
         let kill = async {
             run.control.grace_ended().await;
             // It fails if the container has ended meanwhile, which is as good.

@@ -10,6 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use berth_config::NatsSettings;
 use berth_doctor::Scope;
+use berth_fleet::{BusyClass, id_on_node};
 use berth_fleet::{Envelope, Fleet, FleetRecord, FleetTerms, JobClass, Member, StopRequest};
 use berth_job::state::{EarlyEnd, FlowState, OpState};
 use berth_job::units::now_ms;
@@ -183,7 +184,7 @@ impl FleetSource {
                     let Envelope { id, order, definition, .. } = envelope;
                     let wants_gpus = class.wants.has_gpus();
                     return Ok(Some(Delivery {
-                        job: if attempt == 1 { id.clone() } else { format!("{id:.24}{attempt:08x}") },
+                        job: id_on_node(&id, attempt),
                         place,
                         record: Mutex::new(Some(record)),
                         id,
@@ -265,16 +266,27 @@ impl JobSource for FleetSource {
         // What a job needs looks free from its claim until it is in the manager's line.
         let is_one_on_its_way =
             status.running.keys().any(|job| node.store.job(job).is_ok_and(|record| record.is_none()));
-        for (consumer, class) in self.fleet().await?.busy_classes().await? {
+        // What an earlier class waits for goes to no later one, or a stream of small jobs would starve a large one.
+        let mut are_gpus_kept = false;
+        let mut is_capacity_kept = false;
+        for BusyClass { name, class, has_unclaimed } in self.fleet().await?.busy_classes().await? {
             let needs = class.wants.needs();
-            let needs_room = class.wants.has_gpus() || !needs.capacity.is_empty();
-            if class.pool.as_ref().is_none_or(|pool| node.config.work.pools.contains(pool))
-                && !(needs_room && is_one_on_its_way)
-                && !(class.wants.has_gpus() && report.gpus.is_empty())
-                && class.wants.are_supported_by(node, |plugin| report.has_withdrawn(plugin))
-                && manager.could_start(&needs).await
-                && let Some(delivery) = self.take_from(&consumer, &class, status).await?
-            {
+            let needs_gpus = class.wants.has_gpus();
+            let needs_capacity = !needs.capacity.is_empty();
+            let is_fit = class.pool.as_ref().is_none_or(|pool| node.config.work.pools.contains(pool))
+                && !(needs_gpus && report.gpus.is_empty())
+                && class.wants.are_supported_by(node, |plugin| report.has_withdrawn(plugin));
+            let is_held_back = (needs_gpus && (are_gpus_kept || is_one_on_its_way))
+                || (needs_capacity && (is_capacity_kept || is_one_on_its_way));
+            if !is_fit || is_held_back {
+                continue;
+            }
+            if !manager.could_start(&needs).await {
+                if has_unclaimed && manager.could_ever_start(&needs).await {
+                    are_gpus_kept |= needs_gpus;
+                    is_capacity_kept |= needs_capacity;
+                }
+            } else if let Some(delivery) = self.take_from(&name, &class, status).await? {
                 return Ok(Some(delivery));
             }
         }
