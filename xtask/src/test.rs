@@ -15,9 +15,11 @@ use crate::{dist, plugins, tools};
 /// These need the example plugins, which are built meanwhile.
 const EXAMPLES: &str = "plugins::examples::";
 /// Which engine runs is nothing to these, and many use none.
-const ON_ONE_ENGINE: [&str; 16] = [
+const ON_ONE_ENGINE: [&str; 19] = [
     "::a_hung_engine",
     "daemon::access",
+    "daemon::openapi",
+    "daemon::shares",
     "dashboard::",
     "drift::",
     "faults::clock",
@@ -29,6 +31,7 @@ const ON_ONE_ENGINE: [&str; 16] = [
     "resources::ollama",
     "resources::s3",
     "resources::served",
+    "work::doors",
     "work::fleet",
     "work::leases",
     "workers::",

@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
 use super::{Daemon, HOLD, header, node};
-use crate::support::{MemoryCap, Node, assert_has, eventually, job, script, shell};
+use crate::support::{IMAGE, MemoryCap, Node, assert_has, engine, eventually, job, script, shell};
 
 const SERVE: [&str; 3] = ["serve", "--listen", "0"];
 const UNTHROTTLED: &str = "serve.requests-per-second = 1000000\n";
@@ -36,9 +36,10 @@ fn allow_all_files() {
 }
 
 /// Starts a service of the owner with the key `key`, and gives its job and its URL.
-fn service(node: &Node, key: u8, command: &str) -> (String, String) {
+fn service(node: &Node, key: u8, image: &str, command: &str) -> (String, String) {
     let owner = bs58::encode(ed25519_dalek::SigningKey::from_bytes(&[key; 32]).verifying_key()).into_string();
-    let definition = job([shell("web", &format!("{command}; {HOLD}"), json!({"args": {"expose": 80}}))]);
+    let definition =
+        job([shell("web", &format!("{command}; {HOLD}"), json!({"args": {"image": image, "expose": 80}}))]);
     let id = node.try_submit(&definition, &["--owner", &owner]).exits(0).stdout.trim().to_owned();
     node.printed(&id, "holding");
     let url = eventually("its URL", || {
@@ -123,13 +124,15 @@ fn an_owner_who_takes_every_connection_locks_no_one_out() {
     allow_all_files();
     let node = node(UNTHROTTLED);
     let daemon = Daemon::start(&node);
-    // It listens and never accepts, since it is stopped.
-    let (greedy, silent) = service(&node, 7, "httpd -p 80; killall -STOP httpd");
-    let (modest, url) = service(&node, 8, "httpd -p 80 -h /etc");
+    // The server is stopped, so thousands of connections wait in its kernel queue for an answer.
+    engine::make_image("local/silent:1", |root| engine::add_program(root, "websocketd"));
+    let mute = "websocketd --port=80 cat & until netstat -ltn | grep -q :80; do sleep 0.1; done; kill -STOP $!";
+    let (greedy, silent) = service(&node, 7, "local/silent:1", mute);
+    let (modest, url) = service(&node, 8, IMAGE, "httpd -p 80 -h /etc");
 
     let requests = Vec::from_iter((0..10_020).map(|_| open(&format!("{silent}/"), "")));
     assert_eq!(status_of(&open(&format!("{url}/hosts"), "")), 200);
-    assert!(requests.iter().rev().take(100).any(|stream| status_of(stream) == 429));
+    assert_eq!(status_of(requests.last().unwrap()), 429);
     drop(requests);
 
     let api = daemon.field("api");
@@ -160,7 +163,7 @@ fn an_owner_who_takes_every_connection_locks_no_one_out() {
 fn while_another_process_locks_the_database_reads_go_on_and_writes_wait() {
     let node = node("");
     let daemon = Daemon::start(&node);
-    let (web, url) = service(&node, 8, "httpd -p 80 -h /etc");
+    let (web, url) = service(&node, 8, IMAGE, "httpd -p 80 -h /etc");
     let ending = node.hold();
     let database = rusqlite::Connection::open(node.home().join("berth.db")).unwrap();
     database.execute_batch("PRAGMA busy_timeout = 30000; BEGIN IMMEDIATE").unwrap();
