@@ -56,7 +56,9 @@ fn a_job_that_waits_keeps_its_place_and_uses_no_slot_and_no_time() {
     assert_eq!(for_owner["waitingFor"], "GPUs");
 
     assert_eq!(node.ended(&node.submit(&script("sleep 2"), &[]))["outcome"], "succeeded");
-    let status = daemon.call("GET", "/node/status", &daemon.operator(), None).json();
+    // A job counts as running until it has been cleaned up after.
+    let status = || daemon.call("GET", "/node/status", &daemon.operator(), None).json();
+    let status = eventually("the clean-up", || Some(status()).filter(|status| status["running"] != 2));
     assert_eq!([&status["running"], &status["queued"], &status["waiting"]], [1, 0, 7]);
     assert_eq!(node.state(&hasty)["phase"], "waiting");
     node.release(&holder);
