@@ -26,9 +26,9 @@ const FILL: &str = "import sqlite3, sys
 db = sqlite3.connect(sys.argv[1])
 db.executescript('''CREATE TEMP TABLE ids AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
     SELECT i, lower(hex(randomblob(16))) AS new FROM n;
-  INSERT INTO jobs (id, owner, source, engine, start_time, state, cleaned) SELECT new, owner, source, engine, start_time - i,
-    json_set(state, '$.id', new), 1 FROM ids, (SELECT * FROM jobs LIMIT 1);
-  INSERT INTO orders SELECT new, owner, stage, timeout_ms, ending, ended_at, sealed FROM ids, (SELECT * FROM orders LIMIT 1);''')";
+  INSERT INTO jobs (id, recovery, origin, owner, source, engine, start_time, state, cleaned, finished_at)
+    SELECT new, recovery, origin, owner, source, engine, start_time - i, json_set(state, '$.id', new), 1, finished_at
+    FROM ids, (SELECT * FROM jobs LIMIT 1);''')";
 
 struct Daemon {
     process: Child,
