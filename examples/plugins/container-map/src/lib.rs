@@ -3,9 +3,9 @@
 use berth_sdk::operation::{Container, ContainerSpec, Job, Needs, Op, Operation, Output};
 use berth_sdk::{Field, Manifest, Result};
 
-const MAX_ITEMS: usize = 1000;
+const MOST_ITEMS: usize = 1000;
 /// A node runs no more for one op.
-const MAX_PARALLEL: u32 = 64;
+const MOST_PARALLEL: u32 = 64;
 
 struct Args {
     /// `None` while it is a literal.
@@ -33,8 +33,7 @@ fn process_text(field: &Field<'_>) -> Option<String> {
 
 fn volume(field: &Field<'_>) -> Option<Volume> {
     let volume = field.object(&["name", "dest"])?;
-let name = volume.require("name")?;
-let dest = volume.require("dest")?;
+    let (name, dest) = (volume.require("name")?, volume.require("dest")?);
     let path = dest.text()?;
     if !path.starts_with('/') || path.contains(|c: char| c.is_control() || ",:\"".contains(c)) {
         return dest.fail("a volume cannot be mounted there", "write a plain absolute path, such as `/data`");
@@ -45,14 +44,14 @@ let dest = volume.require("dest")?;
 fn read(args: Field<'_>) -> Option<Args> {
     let args = args.object(&["image", "cmd", "items", "parallel", "volumes", "resources"])?;
     let items = args.require("items").map(|items| items.items()).unwrap_or_default();
-    if let Some(surplus) = items.get(MAX_ITEMS) {
-        surplus.error(format!("an op may have {MAX_ITEMS} items"), "put several in each");
+    if let Some(surplus) = items.get(MOST_ITEMS) {
+        surplus.error(format!("an op may have {MOST_ITEMS} items"), "put several in each");
     }
     Some(Args {
         image: args.require("image").and_then(|image| image.text().map(String::from)),
         script: args.require("cmd").and_then(|cmd| process_text(&cmd)).unwrap_or_default(),
         items: items.iter().filter_map(process_text).collect(),
-        parallel: args.get("parallel").and_then(|count| count.whole(1..=MAX_PARALLEL)).unwrap_or(4) as usize,
+        parallel: args.get("parallel").and_then(|count| count.whole(1..=MOST_PARALLEL)).unwrap_or(4) as usize,
         volumes: args.items("volumes").iter().filter_map(volume).collect(),
         resources: args.items("resources").iter().map(|it| (it.at().into(), it.value().to_string())).collect(),
     })
@@ -88,8 +87,7 @@ impl Operation for Map {
 
     fn run(op: &Op, job: &Job) -> Result<i32> {
         let args = op.read_args(read)?;
-let mut waiting = args.items.iter().enumerate();
-let mut running = Vec::new();
+        let (mut waiting, mut running) = (args.items.iter().enumerate(), Vec::new());
         loop {
             for (index, item) in waiting.by_ref().take(args.parallel - running.len()) {
                 running.push((index, start(job, &args, index, item)?));

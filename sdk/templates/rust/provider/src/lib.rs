@@ -43,8 +43,7 @@ impl Provider for Plugin {
             return Ok(Vec::new());
         }
         let offer = |it: &Value| {
-let id = field(it, "id", Value::as_str)?;
-let gpu = field(it, "gpu", Value::as_str)?;
+            let (id, gpu) = (field(it, "id", Value::as_str)?, field(it, "gpu", Value::as_str)?);
             Ok(Offer::new(query, id, gpu, field(it, "price", Value::as_f64)?))
         };
         let reply = request("GET", "/offers")?.send()?.ok()?.json()?;
