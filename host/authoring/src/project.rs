@@ -7,7 +7,7 @@ use berth_job::Diagnostic;
 use berth_sandbox::Kind;
 use serde_json::Value;
 
-use crate::{Result, read_text};
+use crate::files::{Result, read_text, unusable};
 
 /// What `build` writes, and `test` reads.
 pub const COMPONENT: &str = "plugin.wasm";
@@ -37,7 +37,7 @@ impl Language {
 
 impl Project {
     pub fn open(folder: &Path) -> Result<Self> {
-        let folder = folder.canonicalize().map_err(crate::unusable(folder))?;
+        let folder = folder.canonicalize().map_err(unusable(folder))?;
         let mut languages = [Language::Rust, Language::Python, Language::JavaScript].into_iter();
         match languages.find(|language| folder.join(language.project_file()).exists()) {
             Some(language) => Ok(Self { folder, language }),

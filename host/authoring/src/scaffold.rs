@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use berth_job::Diagnostic;
-use berth_job::quote;
+use berth_job::{Diagnostic, quote};
 use berth_sandbox::{Kind, is_plugin_name};
 
-use crate::{Language, Result, write_file};
+use crate::Language;
+use crate::files::{Result, read_text, write_file};
 
 include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
 
@@ -67,7 +67,7 @@ pub(crate) fn supply_missing_sdk(folder: &Path, language: Language) -> Result<()
     let own = format!("sdk/{}", language.folder());
     let parts = match language {
         // A crate that gets the SDK from elsewhere needs neither.
-        Language::Rust if !crate::read_text(&folder.join("Cargo.toml"))?.contains("\"sdk/rust\"") => Vec::new(),
+        Language::Rust if !read_text(&folder.join("Cargo.toml"))?.contains("\"sdk/rust\"") => Vec::new(),
         Language::Rust => vec!["wit", &own, "sdk/fields"],
         _ => vec!["wit", &own],
     };

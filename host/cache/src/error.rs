@@ -109,3 +109,5 @@ impl From<tokio::task::JoinError> for FetchError {
         Self::refused(format!("a bug in Berth ended the download: {error}"))
     }
 }
+
+pub type Result<T, E = FetchError> = std::result::Result<T, E>;

@@ -44,7 +44,7 @@ pub use sweep::Sweep;
 pub use tree::{disk_usage, remove_tree};
 pub use unpack::{UnpackLimits, unpack_to_folder};
 
-pub type Result<T, E = FetchError> = std::result::Result<T, E>;
+pub use self::error::Result;
 
 pub struct Cache {
     folders: folders::Folders,

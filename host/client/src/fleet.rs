@@ -15,8 +15,9 @@ use berth_sandbox::Plugins;
 use berth_store::{Home, Store};
 use tokio::sync::OnceCell;
 
+use crate::document::placement;
 use crate::logs::FolderLogs;
-use crate::replies::{JobSummary, Placement};
+use crate::replies::JobSummary;
 use crate::{JobDetail, JobDocument, LogItem, LogStream, NodeClient, Result, Submission};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -32,15 +33,6 @@ pub struct FleetClient {
     /// The plugins that check a job before it is submitted. No other call needs them.
     pub plugins: Option<Plugins>,
     fleet: OnceCell<Arc<Fleet>>,
-}
-
-pub(crate) fn placement(record: &FleetRecord) -> Placement {
-    Placement {
-        pool: record.pool.clone(),
-        node: record.node.clone(),
-        attempt: record.attempt,
-        id_on_node: berth_fleet::id_on_node(&record.flow.id, record.attempt),
-    }
 }
 
 impl FleetClient {

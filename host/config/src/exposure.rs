@@ -1,12 +1,13 @@
 //! How exposed ports are reached from outside: the `[ingress]` and `[tunnel]` tables of `berth.toml`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use berth_job::endpoint::Site;
 use berth_job::image::ImageRef;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
 
@@ -19,7 +20,7 @@ const MIN_TOKEN_BYTES: usize = 16;
 pub struct IngressSettings {
     /// Port 0 is any free one.
     #[serde(deserialize_with = "listen")]
-    #[schemars(with = "crate::schema::Address")]
+    #[schemars(with = "Address")]
     pub listen: SocketAddr,
     /// URLs are `ID.DOMAIN`. Any but `localhost` needs a wildcard in DNS.
     #[schemars(with = "String")]
@@ -136,5 +137,18 @@ impl TunnelSettings {
     /// Where the tunnel's URLs are served. They are HTTPS, since the server ends TLS.
     pub fn site(&self) -> Site {
         Site { is_secure: true, domain: self.domain.as_ref().unwrap_or(&self.server).0.clone(), port: 443 }
+    }
+}
+
+/// Stands for an address to listen on, which may be a bare port.
+pub(crate) struct Address;
+
+impl JsonSchema for Address {
+    fn schema_name() -> Cow<'static, str> {
+        "Address".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "integer"], "minimum": 0, "maximum": 65535, "examples": ["127.0.0.1:8080"]})
     }
 }

@@ -174,7 +174,7 @@ impl Config {
         } else if self.tunnel.is_some() && self.ingress.token.is_some() {
             Some(("`ingress.token` would not guard the tunnel's URLs", "remove `ingress.token` or `[tunnel]`"))
         } else {
-            self.serve.fault().or(self.work_fault()).or(self.workers.fault())
+            self.serve.fault().or(work::fault(&self.work, &self.flashml, &self.nats)).or(self.workers.fault())
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::exposure::listen;
 pub struct ServeSettings {
     /// The API's address.
     #[serde(deserialize_with = "listen")]
-    #[schemars(with = "crate::schema::Address")]
+    #[schemars(with = "crate::exposure::Address")]
     pub listen: SocketAddr,
     /// A PEM file, which turns TLS on.
     pub certificate: Option<PathBuf>,

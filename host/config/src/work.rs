@@ -144,26 +144,28 @@ pub fn is_label(text: &str) -> bool {
     is_plain_name(text, 128) && text.starts_with(|first: char| first.is_ascii_alphanumeric())
 }
 
-impl crate::Config {
-    pub(crate) fn work_fault(&self) -> Option<(&'static str, &'static str)> {
-        let Self { work, flashml, nats, .. } = self;
-        let label = "use letters, digits and `._-`, and start with a letter or digit";
-        if !work.pools.iter().all(|pool| is_label(pool)) {
-            Some(("`work.pools` has a malformed name", label))
-        } else if !flashml.local_data.keys().all(|name| is_label(name)) {
-            Some(("`flashml.local-data` has a malformed label", label))
-        } else if !(0.01..=1e6).contains(&flashml.cpus) {
-            Some(("`flashml.cpus` must be at least 0.01", "give the CPUs that one task may use"))
-        } else if flashml.memory < Size::mebibytes(32) {
-            Some(("`flashml.memory` must be at least 32 MiB", "give a unit, as in \"8GiB\""))
-        } else if flashml.timeout.0.is_zero() {
-            Some(("`flashml.timeout` is 0", "give the time that one task may run"))
-        } else if nats.certificate.is_some() != nats.key.is_some() {
-            Some(("`nats.certificate` and `nats.key` go together", "name both PEM files, or neither"))
-        } else if !(1..=3600).contains(&nats.lease.0.as_secs()) {
-            Some(("`nats.lease` is not between 1s and 1h", "give the time for which a node may be silent"))
-        } else {
-            (nats.keep.0.as_secs() < 120).then_some(("`nats.keep` is under 2m", "give the time for which results stay"))
-        }
+/// The first mistake in the three tables, and its fix.
+pub(crate) fn fault(
+    work: &WorkSettings,
+    flashml: &FlashMlSettings,
+    nats: &NatsSettings,
+) -> Option<(&'static str, &'static str)> {
+    let label = "use letters, digits and `._-`, and start with a letter or digit";
+    if !work.pools.iter().all(|pool| is_label(pool)) {
+        Some(("`work.pools` has a malformed name", label))
+    } else if !flashml.local_data.keys().all(|name| is_label(name)) {
+        Some(("`flashml.local-data` has a malformed label", label))
+    } else if !(0.01..=1e6).contains(&flashml.cpus) {
+        Some(("`flashml.cpus` must be at least 0.01", "give the CPUs that one task may use"))
+    } else if flashml.memory < Size::mebibytes(32) {
+        Some(("`flashml.memory` must be at least 32 MiB", "give a unit, as in \"8GiB\""))
+    } else if flashml.timeout.0.is_zero() {
+        Some(("`flashml.timeout` is 0", "give the time that one task may run"))
+    } else if nats.certificate.is_some() != nats.key.is_some() {
+        Some(("`nats.certificate` and `nats.key` go together", "name both PEM files, or neither"))
+    } else if !(1..=3600).contains(&nats.lease.0.as_secs()) {
+        Some(("`nats.lease` is not between 1s and 1h", "give the time for which a node may be silent"))
+    } else {
+        (nats.keep.0.as_secs() < 120).then_some(("`nats.keep` is under 2m", "give the time for which results stay"))
     }
 }

@@ -6,46 +6,14 @@ mod containers;
 mod machine;
 pub mod probe;
 mod report;
+mod scope;
 mod trial;
 
-use berth_engine::Engine;
-use berth_job::image::ImageRef;
-use berth_sandbox::Plugins;
-use berth_store::{Home, Store};
 use tokio_util::task::TaskTracker;
 
 pub use self::report::{Check, CheckStatus, CheckTopic, DoctorReport, Finding, Fitness};
-use berth_config::Config;
+pub use self::scope::{Parts, Pull, Scope};
 use berth_runner::Node;
-
-/// What the node is checked for.
-#[derive(Clone, Copy)]
-pub enum Scope<'a> {
-    /// All kinds of work, including the slow checks.
-    Everything(Pull<'a>),
-    /// Tasks, which have local datasets and no network.
-    Tasks,
-    Jobs,
-}
-
-#[derive(Clone, Copy)]
-pub enum Pull<'a> {
-    Nothing,
-    /// A small public image. A node may be offline on purpose, so a failed pull does not fail the check.
-    Any,
-    Named(&'a ImageRef),
-}
-
-/// As much of a node as could be opened.
-pub struct Parts<'a> {
-    pub home: &'a Home,
-    pub config: &'a Config,
-    pub plugins: &'a Plugins,
-    pub store: Result<&'a Store, Finding>,
-    pub engine: Result<&'a Engine, Finding>,
-    /// The whole node, if both the store and the engine could be opened.
-    pub node: Option<&'a Node>,
-}
 
 /// Checks a node. The containers are removed through `cleaning`, which the process should wait for before it exits.
 pub async fn examine(node: &Node, scope: Scope<'_>, cleaning: &TaskTracker) -> DoctorReport {

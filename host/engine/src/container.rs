@@ -12,8 +12,9 @@ use http::Method;
 use serde_json::Value;
 
 use crate::connect::{items, text};
+use crate::error::found;
 use crate::log::parse_time;
-use crate::{Engine, EngineError, JOB_LABEL, Kind, Result, found};
+use crate::{Engine, EngineError, JOB_LABEL, Kind, Result};
 
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);

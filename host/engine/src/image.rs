@@ -12,7 +12,8 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use crate::connect::{items, text};
-use crate::{Engine, EngineError, Kind, PullReport, Result, found};
+use crate::error::found;
+use crate::{Engine, EngineError, Kind, PullReport, Result};
 
 /// How long a pull may report nothing. Podman is silent while it unpacks a layer, which may be of many gigabytes.
 const SILENCE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(15 * 60);

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::gpu::GpuRequest;
 use crate::policy::{HARDENED_FILES, HARDENED_TMP};
-use crate::{ContainerPolicy, Engine, gate};
+use crate::{ContainerPolicy, Engine, EngineError, gate};
 
 const LOOPBACK: &str = "127.0.0.1";
 
@@ -221,5 +221,12 @@ impl Launch<'_> {
                 "cpu": limits.cpu_quota.map(|quota| json!({"quota": quota, "period": limits.cpu_period})),
             },
         })
+    }
+}
+
+impl EngineError {
+    /// Whether the engine names the folder of one of these mounts in its refusal.
+    pub fn is_about_a_path_of(&self, mounts: &[Mount]) -> bool {
+        matches!(self, Self::Refused { message, .. } if mounts.iter().any(|mount| mount.is_bind() && message.contains(&mount.source)))
     }
 }

@@ -8,7 +8,8 @@ use http::Method;
 use serde_json::Value;
 
 use crate::connect::{items, text};
-use crate::{Engine, EngineError, Kind, Result, found};
+use crate::error::found;
+use crate::{Engine, EngineError, Kind, Result};
 
 /// An image, by the engine's record.
 #[derive(Debug)]

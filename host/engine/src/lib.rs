@@ -3,10 +3,12 @@
 //! Invariants: the operator's policy is applied to every container, beneath any plugin; everything made here carries
 //! the node's label, and nothing without it is removed.
 
+mod address;
 mod connect;
 mod container;
 mod create;
 mod deleted_files;
+mod error;
 mod exec;
 mod files;
 pub mod firewall;
@@ -31,8 +33,7 @@ mod volume;
 
 use std::collections::HashMap;
 
-use berth_job::{Code, Diagnostic};
-pub use connect::{Address, Kind};
+pub use address::{Address, Kind};
 pub use container::{ContainerRecord, Exit, Life, Output, OwnedContainer};
 pub use exec::{Exec, Process, TerminalSize};
 pub use gate::Gate;
@@ -49,6 +50,8 @@ pub use space::{Footprint, JobFootprint};
 pub use start_failure::StartFailure;
 pub use usage::Usage;
 
+pub use self::error::{EngineError, Result};
+
 const NODE_LABEL: &str = "berth.node";
 const JOB_LABEL: &str = "berth.job";
 
@@ -63,76 +66,6 @@ pub struct Engine {
     storage_root: std::sync::Arc<tokio::sync::OnceCell<Option<std::path::PathBuf>>>,
     machine: std::sync::Arc<tokio::sync::OnceCell<Machine>>,
     has_same_processor: std::sync::Arc<tokio::sync::OnceCell<bool>>,
-}
-
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum EngineError {
-    #[error("found no Docker or Podman socket (tried {tried})")]
-    NoSocket { tried: String },
-    /// The engine did not answer. The request may or may not have taken effect.
-    #[error("cannot reach the container engine at {address}: {cause}")]
-    Unreachable { address: String, cause: String, is_forbidden: bool },
-    #[error("{message}")]
-    Refused { status: Option<u16>, message: String },
-    /// The engine works, but not as this call needs.
-    #[error(transparent)]
-    Unsuitable(Diagnostic),
-}
-
-impl From<EngineError> for Diagnostic {
-    fn from(error: EngineError) -> Self {
-        let unreachable = |help| Self::new(Code::EngineUnreachable, &error).with_help(help);
-        match &error {
-            EngineError::Unsuitable(diagnostic) => diagnostic.clone(),
-            EngineError::Refused { status, .. } => Self { status: *status, ..Self::new(Code::EngineRefused, &error) },
-            EngineError::Unreachable { is_forbidden: true, .. } => {
-                unreachable("run Berth as root, or as a member of the socket's group")
-            }
-            _ => unreachable("start Docker or `podman system service`, or name its socket with --docker or --podman"),
-        }
-    }
-}
-
-impl EngineError {
-    /// Whether the name is already in use. Neither engine has one code for this, so the message is matched.
-    pub fn is_name_taken(&self) -> bool {
-        matches!(self, Self::Refused { message, .. } if message.contains("already in use"))
-    }
-
-    /// Whether the thing asked for does not exist. Podman gives no 404 for a container that goes while it is being
-    /// looked at.
-    pub fn is_gone(&self) -> bool {
-        matches!(self, Self::Refused { status, message } if *status == Some(404) || message.ends_with("no such container"))
-    }
-
-    /// Whether the engine could not give a GPU, for which neither has a code.
-    pub fn is_about_gpus(&self) -> bool {
-        matches!(self, Self::Refused { message, .. } if ["GPU", "CDI", "cdi", "nvidia"].iter().any(|word| message.contains(word)))
-    }
-
-    /// Whether the engine names the folder of one of these mounts in its refusal.
-    pub fn is_about_a_path_of(&self, mounts: &[Mount]) -> bool {
-        matches!(self, Self::Refused { message, .. } if mounts.iter().any(|mount| mount.is_bind() && message.contains(&mount.source)))
-    }
-
-    /// Whether Podman's init is not installed. It has no code for this, so the message is matched.
-    fn is_init_missing(&self) -> bool {
-        matches!(self, Self::Refused { message, .. } if message.contains("init binary"))
-    }
-
-    pub fn status(&self) -> Option<u16> {
-        if let Self::Refused { status, .. } = self { *status } else { None }
-    }
-}
-
-pub type Result<T, E = EngineError> = std::result::Result<T, E>;
-
-/// Turns "no such thing" into `None`.
-fn found<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.is_gone() => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 fn query(pairs: &[(&str, &str)]) -> String {

@@ -2,13 +2,8 @@
 
 use std::fs::read_to_string;
 
-use http::Method;
-use serde_json::Value;
-
-use crate::{Engine, Result};
-
 /// The kernel's own default for `pid_max`, which stands in for a limit that cannot be read.
-const DEFAULT_PID_MAX: u64 = 32_768;
+pub(crate) const DEFAULT_PID_MAX: u64 = 32_768;
 
 /// What the engine's machine has in all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,26 +55,6 @@ impl MachineLoad {
         let (_, processes) = load.split_whitespace().nth(3)?.split_once('/')?;
         let available_memory = bytes_of(&read_to_string("/proc/meminfo").ok()?, "MemAvailable:")?;
         Some(Self { available_memory, processes: processes.parse().ok()? })
-    }
-}
-
-impl Engine {
-    /// Whether the engine runs on the same machine as this process.
-    pub fn is_local(&self) -> bool {
-        self.peer.is_some()
-    }
-
-    /// The size of the engine's machine. Only a remote engine is asked, since that call costs as much as a short job.
-    pub async fn machine(&self) -> Result<Machine> {
-        let read = || async {
-            if let Some(machine) = self.is_local().then(Machine::local).flatten() {
-                return Ok(machine);
-            }
-            let about = self.call(Method::GET, "/info", None).await?;
-            let number = |key| about.get(key).and_then(Value::as_u64).unwrap_or(0);
-            Ok(Machine { cpus: number("NCPU"), memory: number("MemTotal"), processes: DEFAULT_PID_MAX })
-        };
-        self.machine.get_or_try_init(read).await.copied()
     }
 }
 

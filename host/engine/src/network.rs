@@ -8,9 +8,9 @@ use http::Method;
 use ipnet::Ipv4Net;
 use serde_json::json;
 
-use crate::NetworkSettings;
 use crate::connect::{items, text};
-use crate::{Engine, Kind, NODE_LABEL, Result, found};
+use crate::error::found;
+use crate::{Engine, Kind, NODE_LABEL, NetworkSettings, Result};
 
 #[derive(Debug, Clone)]
 pub struct Network {

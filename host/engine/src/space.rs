@@ -8,8 +8,9 @@ use http::Method;
 use serde_json::Value;
 
 use crate::connect::{items, text};
+use crate::error::found;
 use crate::helper::{MACHINE, Rights};
-use crate::{Engine, Result, deleted_files, found};
+use crate::{Engine, Result, deleted_files};
 
 /// Reads a folder from each line. In `/proc` it follows the links, and counts only deleted files that are on a disk
 /// or on one of the devices in its argument.

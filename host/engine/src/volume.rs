@@ -4,7 +4,8 @@ use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters::RemoveVolumeOptions;
 
 use crate::connect::{items, text};
-use crate::{Engine, JOB_LABEL, NODE_LABEL, Result, found};
+use crate::error::found;
+use crate::{Engine, JOB_LABEL, NODE_LABEL, Result};
 
 /// How many times the usual timeout the removal of a volume gets, since a volume may hold millions of files.
 const SLOWER_FOR_FILES: u32 = 10;

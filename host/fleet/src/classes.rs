@@ -10,7 +10,7 @@ use async_nats::jetstream::context::ConsumerInfoErrorKind;
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use crate::{Envelope, Fleet, FleetNeeds, Result, encode};
+use crate::{Fleet, FleetNeeds, Result, encode};
 
 const PREFIX: &str = "berth.queue.";
 
@@ -24,6 +24,12 @@ pub struct JobClass {
     pub lease: Duration,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub priority: i32,
+}
+
+/// A job's message in the queue, of which only the class is read.
+#[derive(Deserialize)]
+struct Classed {
+    class: Option<JobClass>,
 }
 
 fn is_zero(number: &i32) -> bool {
@@ -99,7 +105,7 @@ impl Fleet {
 
     async fn restore_consumer(&self, name: &str) -> Result<Option<JobClass>> {
         let message = self.found(self.queue.get_last_raw_message_by_subject(&format!("{PREFIX}{name}")).await)?;
-        let class = message.and_then(|message| serde_json::from_slice::<Envelope>(&message.payload).ok()?.class);
+        let class = message.and_then(|message| serde_json::from_slice::<Classed>(&message.payload).ok()?.class);
         if let Some(class) = &class {
             self.ensure_consumer(name, class).await?;
         }

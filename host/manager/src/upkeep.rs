@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use berth_runner::{Events, Node};
+use berth_runner::{Events, Node, prefetch_required};
 use berth_store::{JobOrigin, Retention};
 
 use crate::Result;
@@ -26,7 +26,7 @@ pub(crate) async fn run(roster: Arc<Roster>) {
         if !last_node.ptr_eq(&Arc::downgrade(&node)) {
             last_node = Arc::downgrade(&node);
             let node = node.clone();
-            tokio::spawn(async move { node.artifacts.prefetch_required(&node.images, &Events::logged()).await });
+            tokio::spawn(async move { prefetch_required(&node, &Events::logged()).await });
         }
         if last_sweep.is_none_or(|last| last.elapsed() >= SWEEP_INTERVAL) {
             last_sweep = Some(Instant::now());
@@ -49,7 +49,7 @@ pub(crate) async fn run(roster: Arc<Roster>) {
 pub(crate) async fn run_once(roster: &Roster, events: &Events, stopped: impl Future<Output = ()>) {
     let node = roster.node();
     let fetching = async {
-        tokio::select! { () = node.artifacts.prefetch_required(&node.images, events) => {}, () = stopped => {} }
+        tokio::select! { () = prefetch_required(&node, events) => {}, () = stopped => {} }
     };
     let tidying = async {
         for job in node.cleaner.sweep().await? {

@@ -19,6 +19,7 @@ mod networks;
 mod node;
 mod op_needs;
 mod overrides;
+mod prefetch;
 pub mod results;
 mod routes;
 mod run;
@@ -39,6 +40,7 @@ pub use limits::MachineLimits;
 pub use networks::{NetworkPool, firewall_help};
 pub use node::{Node, NodeParts};
 pub use overrides::Overrides;
+pub use prefetch::prefetch_required;
 pub use routes::{Destination, Routes};
 pub use run::{
     JobSnapshot, OpProgress, Operations, Published, RunHandle, RunOptions, Runner, RunningOp, Steer, SteerError,

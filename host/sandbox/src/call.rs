@@ -5,35 +5,23 @@ use std::time::Duration;
 
 use berth_job::{Problem, Severity};
 use wasmtime::component::ResourceTable;
-use wasmtime::{ResourceLimiter, Store, UpdateDeadline};
+use wasmtime::{Engine, ResourceLimiter, Store, UpdateDeadline};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::bindings::berth::plugin::types;
+use crate::context::Access;
 use crate::failure::Breach;
-use crate::health::ProbeScope;
-use crate::imports::http::Outlet;
-use crate::imports::log::PluginLog;
-use crate::operation::OpScope;
-use crate::resource::SpecScope;
-use crate::{Failure, FailureKind, Plugin};
+use crate::log::PluginLog;
+use crate::outlet::Outlet;
+use crate::scope::{OpScope, ProbeScope, SpecScope};
+use crate::{Failure, FailureKind, PluginContext};
 
-const MAX_RETRIES: usize = 5;
-const MAX_RETRY_WAIT: Duration = Duration::from_secs(600);
 /// What the host spends on keeping any item, beside its bytes.
 const ITEM_BYTES: usize = 64;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Access {
-    /// No settings or grants, while a plugin describes itself.
-    Nothing,
-    /// Settings and no grants, while a plugin checks input, probes, or is rehearsed.
-    Settings,
-    Grants,
-}
-
 pub(crate) struct Call {
-    pub plugin: Arc<Plugin>,
+    pub plugin: Arc<PluginContext>,
     pub access: Access,
     pub table: ResourceTable,
     pub log: PluginLog,
@@ -52,14 +40,14 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    pub fn store(plugin: &Arc<Plugin>, access: Access) -> Store<Self> {
+    pub fn store(engine: &Engine, plugin: &Arc<PluginContext>, access: Access) -> Store<Self> {
         let limits = plugin.config.limits;
         let log = PluginLog::new(plugin);
         let mut table = ResourceTable::new();
         table.set_max_capacity(limits.handles);
         let mut wasi = WasiCtx::builder();
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).max_random_size(1 << 20);
-        crate::imports::random::lend_to_wasi(&plugin.services, &mut wasi);
+        crate::random::lend_to_wasi(&plugin.services, &mut wasi);
         let call = Self {
             plugin: plugin.clone(),
             access,
@@ -76,7 +64,7 @@ impl Call {
             wasi_http: WasiHttpCtx::new(),
             log,
         };
-        let mut store = Store::new(&plugin.shared.runtime.engine, call);
+        let mut store = Store::new(engine, call);
         store.limiter(|call| &mut call.memory);
         store.set_hostcall_fuel(limits.reply.as_usize());
         store.set_epoch_deadline(1);
@@ -127,42 +115,6 @@ impl Call {
                 }
             }),
         }
-    }
-}
-
-impl Plugin {
-    pub(crate) async fn bounded<T>(
-        &self,
-        is_timed: bool,
-        call: impl Future<Output = wasmtime::Result<T>>,
-    ) -> wasmtime::Result<T> {
-        let limits = self.config.limits;
-        let call = self.shared.runtime.limit_cpu(limits.cpu.0, call);
-        self.shared.count(&self.name, |counts| counts.calls += 1);
-        let outcome = match is_timed {
-            true => {
-                tokio::time::timeout(limits.call_timeout.0, call).await.unwrap_or_else(|_| Err(Breach::Time.into()))
-            }
-            false => call.await,
-        };
-        outcome.inspect_err(|_| self.shared.count(&self.name, |counts| counts.traps += 1))
-    }
-
-    /// Repeats a call for as long as it asks for that, within bounds.
-    pub(crate) async fn patiently<T, F>(&self, call: impl Fn() -> F) -> Result<T, Failure>
-    where
-        F: Future<Output = Result<T, Failure>>,
-    {
-        for _ in 0..MAX_RETRIES {
-            match call().await {
-                Err(Failure { retry_after: Some(wait), message, .. }) if wait <= MAX_RETRY_WAIT => {
-                    tracing::info!("{self} tries again in {wait:?}: {}", message.escape_debug());
-                    tokio::time::sleep(wait).await;
-                }
-                other => return other,
-            }
-        }
-        call().await
     }
 }
 

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use berth_job::{Code, Diagnostic};
 
-use crate::bindings::berth::plugin::types::{Error, ErrorKind};
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum FailureKind {
     Invalid,
@@ -76,49 +74,6 @@ impl fmt::Display for Failure {
 impl From<Failure> for Diagnostic {
     fn from(Failure { message, help, .. }: Failure) -> Self {
         Self { help, ..Self::new(Code::Invalid, message) }
-    }
-}
-
-macro_rules! convert_kinds {
-    ($($name:ident),*) => {
-        impl From<ErrorKind> for FailureKind {
-            fn from(kind: ErrorKind) -> Self {
-                match kind {
-                    $(ErrorKind::$name => Self::$name,)*
-                    ErrorKind::Other(code) => Self::Other(code),
-                }
-            }
-        }
-
-        impl From<FailureKind> for ErrorKind {
-            fn from(kind: FailureKind) -> Self {
-                match kind {
-                    $(FailureKind::$name => Self::$name,)*
-                    FailureKind::Other(code) => Self::Other(code),
-                    FailureKind::Fault => Self::Other("plugin-fault".into()),
-                }
-            }
-        }
-    };
-}
-
-convert_kinds!(
-    Invalid,
-    Unsupported,
-    Denied,
-    Unauthorized,
-    NotFound,
-    RateLimited,
-    Unavailable,
-    NoCapacity,
-    NoFunds,
-    UnknownOutcome
-);
-
-impl From<Failure> for Error {
-    fn from(Failure { kind, message, help, retry_after }: Failure) -> Self {
-        let retry_after_ms = retry_after.map(|wait| u64::try_from(wait.as_millis()).unwrap_or(u64::MAX));
-        Self { kind: kind.into(), message, help, retry_after_ms }
     }
 }
 

@@ -1,74 +1,21 @@
 //! Calls to health plugins.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use async_trait::async_trait;
-use berth_job::Problem;
 use berth_job::units::Span;
 use wasmtime::Store;
 use wasmtime::component::Resource;
 
 use crate::bindings::exports::berth::plugin::health::GuestIndices;
-use crate::call::{Access, Call};
-use crate::imports::port::Line;
-use crate::{Failure, FailureKind, Plugin, PortRequest, PortResponse, SpecInput};
-
-/// The port under test.
-#[derive(Debug, Clone)]
-pub struct Target {
-    pub address: SocketAddr,
-    /// The engine accepts connections at this address, whether or not the service does.
-    pub is_proxied: bool,
-    /// `name:number`, as the job's containers write it.
-    pub authority: String,
-    pub connect_timeout: Duration,
-}
-
-/// A probe's way to the port under test. Connections are known by their numbers.
-#[async_trait]
-pub trait Port: Send {
-    fn authority(&self) -> String;
-    async fn connect(&mut self) -> Result<usize, Failure>;
-    async fn write(&mut self, connection: usize, bytes: &[u8]) -> Result<(), Failure>;
-    async fn read(&mut self, connection: usize, wait: Duration) -> Result<Option<Vec<u8>>, Failure>;
-    async fn send(&mut self, request: PortRequest) -> Result<PortResponse, Failure>;
-
-    /// Makes sure, after a probe has passed, that the service took its connection, and not only the engine's proxy.
-    async fn confirm(&mut self) -> Result<(), Failure> {
-        Ok(())
-    }
-
-    fn reached_service(&self) -> bool {
-        true
-    }
-}
-
-impl Target {
-    pub fn port(&self) -> Box<dyn Port> {
-        Box::new(Line::new(self.clone()))
-    }
-}
-
-#[derive(Default)]
-pub struct CheckFindings {
-    pub problems: Vec<Problem>,
-    pub status_path: Option<String>,
-}
+use crate::call::Call;
+use crate::context::Access;
+use crate::scope::{CheckFindings, ProbeScope};
+use crate::{Failure, FailureKind, Plugin, Port, SpecInput};
 
 pub struct Probed {
     pub outcome: Result<(), Failure>,
     /// Whether the service itself took a connection, and so may have had work to do.
     pub reached_service: bool,
-}
-
-/// What the handles `spec`, `findings` and `port` stand for.
-pub(crate) struct ProbeScope {
-    pub input: Arc<SpecInput>,
-    pub findings: CheckFindings,
-    pub line: Option<Box<dyn Port>>,
-    pub dials: usize,
 }
 
 #[derive(Clone)]
@@ -84,7 +31,7 @@ impl Probe {
 
     /// Makes the store for one call. It never has grants, so that the port is all that a probe can reach.
     fn store(&self, line: Option<Box<dyn Port>>) -> Store<Call> {
-        let mut store = Call::store(&self.plugin, Access::Settings);
+        let mut store = self.plugin.store(Access::Settings);
         store.data_mut().probe =
             Some(ProbeScope { input: self.input.clone(), findings: Default::default(), line, dials: 0 });
         store

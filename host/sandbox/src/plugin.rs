@@ -3,22 +3,28 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write;
+use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_job::Diagnostic;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
+use wasmtime::Store;
 use wasmtime::component::{Component, InstancePre};
 
 use crate::bindings::exports::berth::plugin::{health, manifest, operation, provider, resolver};
-use crate::call::{Access, Call};
+use crate::call::Call;
 use crate::compiled::{Cache, Indexed};
-use crate::failure::Unloadable;
-use crate::imports::memo::Memo;
+use crate::context::{Access, PluginContext};
+use crate::failure::{Breach, Unloadable};
 use crate::runtime::Runtime;
 use crate::source::PluginSource;
 use crate::{Contract, Failure, FailureKind, HostServices, Kind, Manifest, PluginConfig, WIT_VERSION, digest_of};
+
+const MAX_RETRIES: usize = 5;
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(600);
 
 /// What all plugins of a process share.
 pub struct Sandbox {
@@ -36,17 +42,11 @@ pub struct CallCounts {
 }
 
 pub struct Plugin {
-    /// Its name in `berth.toml`.
-    pub name: String,
-    pub manifest: Manifest,
+    context: Arc<PluginContext>,
     pub contract: Contract,
     /// The SHA-256 of its component.
     pub digest: String,
-    pub(crate) config: PluginConfig,
-    pub(crate) shared: Arc<Sandbox>,
-    pub(crate) services: Arc<dyn HostServices>,
-    pub(crate) policy: berth_net::Policy,
-    pub(crate) memo: Memo,
+    shared: Arc<Sandbox>,
     /// Held for each call to a provider.
     pub(crate) turn: tokio::sync::Mutex<()>,
     pub(crate) source: PluginSource,
@@ -55,7 +55,15 @@ pub struct Plugin {
 
 impl fmt::Display for Plugin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(format!("plugin `{}` {}", self.name, self.manifest.version).trim_end())
+        self.context.fmt(f)
+    }
+}
+
+impl Deref for Plugin {
+    type Target = PluginContext;
+
+    fn deref(&self) -> &PluginContext {
+        &self.context
     }
 }
 
@@ -102,21 +110,19 @@ impl Sandbox {
         config: PluginConfig,
         services: Arc<dyn HostServices>,
     ) -> Result<Arc<Plugin>, Failure> {
-        let manifest = Default::default();
-        let contract = Default::default();
-        let digest = Default::default();
-        let memo = Default::default();
-        let turn = Default::default();
-        let linked = Default::default();
-        let name = name.into();
-        let shared = self.clone();
-        let policy = config.policy();
-        let mut plugin =
-            Plugin { name, manifest, contract, digest, config, shared, services, policy, memo, turn, source, linked };
+        let mut plugin = Plugin {
+            context: PluginContext::new(name, Manifest::default(), config, services),
+            contract: Contract::default(),
+            digest: String::new(),
+            shared: self.clone(),
+            turn: Default::default(),
+            source,
+            linked: Arc::default(),
+        };
         let key = plugin.source.index_key().map_err(|cause| plugin.unloadable(cause))?;
         if let Some(Indexed { digest, manifest, contract }) = self.cache.indexed(&key) {
             plugin.check_pin(&digest)?;
-            return Ok(Arc::new(Plugin { digest, manifest, contract, ..plugin }));
+            return Ok(Arc::new(Plugin { digest, contract, ..plugin.with_manifest(manifest) }));
         }
         plugin.digest = digest_of(&plugin.source.bytes().map_err(|cause| plugin.unloadable(cause))?);
         plugin.check_pin(&plugin.digest)?;
@@ -126,7 +132,7 @@ impl Sandbox {
         plugin.check_exports(&manifest).await?;
         let indexed = Indexed { digest: plugin.digest.clone(), manifest, contract };
         self.cache.index(&key, &indexed);
-        Ok(Arc::new(Plugin { manifest: indexed.manifest, contract: indexed.contract, ..plugin.copy() }))
+        Ok(Arc::new(Plugin { contract: indexed.contract, ..plugin.with_manifest(indexed.manifest) }))
     }
 
     fn link(&self, source: &PluginSource, digest: &str) -> Result<InstancePre<Call>, Unloadable> {
@@ -160,32 +166,32 @@ fn uncompilable(error: &wasmtime::Error) -> Unloadable {
 }
 
 impl Plugin {
-    /// A copy of the plugin, with an empty memo.
-    fn copy(&self) -> Self {
+    /// The same component in another context.
+    fn with_context(&self, context: Arc<PluginContext>) -> Self {
         Self {
-            name: self.name.clone(),
-            manifest: self.manifest.clone(),
+            context,
             contract: self.contract.clone(),
             digest: self.digest.clone(),
-            config: self.config.clone(),
             shared: self.shared.clone(),
-            services: self.services.clone(),
-            policy: self.policy.clone(),
-            memo: Memo::default(),
             turn: Default::default(),
             source: self.source.clone(),
             linked: self.linked.clone(),
         }
     }
 
+    /// A copy of the plugin with this manifest, and an empty memo.
+    fn with_manifest(&self, manifest: Manifest) -> Self {
+        self.with_context(PluginContext::new(&self.name, manifest, self.config.clone(), self.services.clone()))
+    }
+
     /// The same component under its manifest's name, with other settings, grants and surroundings.
     pub fn with(&self, config: PluginConfig, services: Arc<dyn HostServices>) -> Arc<Self> {
-        Arc::new(Self { name: self.manifest.name.clone(), policy: config.policy(), config, services, ..self.copy() })
+        Arc::new(self.with_context(PluginContext::new(&self.manifest.name, self.manifest.clone(), config, services)))
     }
 
     /// The same component, as the table `[plugins.name]` would have it.
     pub(crate) fn under_table(&self, name: &str, config: PluginConfig) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), policy: config.policy(), config, ..self.copy() })
+        Arc::new(self.with_context(PluginContext::new(name, self.manifest.clone(), config, self.services.clone())))
     }
 
     /// Whether its manifest declares the setting `key`.
@@ -203,7 +209,7 @@ impl Plugin {
             file.as_file().sync_all()?;
             file.persist(&path)?;
         }
-        Ok(Arc::new(Self { source: PluginSource::File(path), ..self.copy() }))
+        Ok(Arc::new(Self { source: PluginSource::File(path), ..self.with_manifest(self.manifest.clone()) }))
     }
 
     fn check_pin(&self, found: &str) -> Result<(), Failure> {
@@ -218,7 +224,7 @@ impl Plugin {
     pub async fn describe(self: &Arc<Self>) -> Result<Manifest, Failure> {
         let linked = self.linked().await?;
         let exports = manifest::GuestIndices::new(linked).map_err(|_| self.lacks("manifest"))?;
-        let mut store = Call::store(self, Access::Nothing);
+        let mut store = self.store(Access::Nothing);
         let described = self.bounded(true, async {
             let instance = linked.instantiate_async(&mut store).await?;
             exports.load(&mut store, &instance)?.call_describe(&mut store).await.map(Ok)
@@ -248,6 +254,46 @@ impl Plugin {
             linking.map_err(|cause| self.unloadable(cause))
         };
         self.linked.get_or_try_init(link).await
+    }
+
+    /// Makes the store for one call.
+    pub(crate) fn store(&self, access: Access) -> Store<Call> {
+        Call::store(&self.shared.runtime.engine, &self.context, access)
+    }
+
+    /// Runs a call within the plugin's limit on CPU time, and on the clock if `is_timed`.
+    pub(crate) async fn bounded<T>(
+        &self,
+        is_timed: bool,
+        call: impl Future<Output = wasmtime::Result<T>>,
+    ) -> wasmtime::Result<T> {
+        let limits = self.config.limits;
+        let call = self.shared.runtime.limit_cpu(limits.cpu.0, call);
+        self.shared.count(&self.name, |counts| counts.calls += 1);
+        let outcome = match is_timed {
+            true => {
+                tokio::time::timeout(limits.call_timeout.0, call).await.unwrap_or_else(|_| Err(Breach::Time.into()))
+            }
+            false => call.await,
+        };
+        outcome.inspect_err(|_| self.shared.count(&self.name, |counts| counts.traps += 1))
+    }
+
+    /// Repeats a call for as long as it asks for that, within bounds.
+    pub(crate) async fn patiently<T, F>(&self, call: impl Fn() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        for _ in 0..MAX_RETRIES {
+            match call().await {
+                Err(Failure { retry_after: Some(wait), message, .. }) if wait <= MAX_RETRY_WAIT => {
+                    tracing::info!("{self} tries again in {wait:?}: {}", message.escape_debug());
+                    tokio::time::sleep(wait).await;
+                }
+                other => return other,
+            }
+        }
+        call().await
     }
 
     /// Puts the plugin's name before a message that lacks it.

@@ -5,39 +5,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use berth_cache::{FetchError, FetchErrorKind, FileSource, ListingPage};
-use berth_job::Problem;
 use berth_net::{NetError, Request, Response};
 use wasmtime::Store;
 use wasmtime::component::Resource;
 
 use crate::bindings::exports::berth::plugin::resolver::{Guest, GuestIndices};
-use crate::call::{Access, Call};
-use crate::imports::http::{wit_request, wit_response};
+use crate::call::Call;
+use crate::context::Access;
+use crate::scope::{Findings, SpecInput, SpecScope};
+use crate::wit_http::{wit_request, wit_response};
 use crate::{Failure, FailureKind, Plugin};
-
-/// One resource or health check, as its plugin sees it.
-pub struct SpecInput {
-    pub type_name: String,
-    /// The spec's fields, as JSON.
-    pub fields: String,
-    pub unresolved: Vec<String>,
-}
-
-#[derive(Default)]
-pub struct Findings {
-    pub problems: Vec<Problem>,
-    pub name: Option<String>,
-    pub default_target: Option<String>,
-}
-
-/// What the handles `spec`, `findings` and `listing` stand for.
-pub(crate) struct SpecScope {
-    pub input: Arc<SpecInput>,
-    pub findings: Findings,
-    pub page: ListingPage,
-    /// The first mistake in a file.
-    pub fault: Option<String>,
-}
 
 pub struct ResourceSource {
     plugin: Arc<Plugin>,
@@ -64,7 +41,7 @@ macro_rules! call {
 impl Plugin {
     /// The spec, as JSON, if `text` is one of this plugin's short forms.
     pub async fn expand_short_form(self: &Arc<Self>, text: &str) -> Result<Option<String>, Failure> {
-        let mut store = Call::store(self, Access::Settings);
+        let mut store = self.store(Access::Settings);
         let expanded = call!(self, store, call_from_short_form(text));
         store.data().conclude(expanded.map(Ok))
     }
@@ -79,7 +56,7 @@ impl Plugin {
 
 impl ResourceSource {
     fn store(&self, access: Access) -> Store<Call> {
-        let mut store = Call::store(&self.plugin, access);
+        let mut store = self.plugin.store(access);
         let findings = Default::default();
         let page = Default::default();
         let fault = Default::default();

@@ -9,11 +9,12 @@ use berth_runner::Node;
 use berth_store::JobOrigin;
 use futures_util::future::join_all;
 
+use crate::error::Result;
 use crate::flashml::Coordinator;
 use crate::nats::FleetSource;
 use crate::source::JobSource;
 use crate::work_loop::RETRY_INTERVAL;
-use crate::{Result, StopReason, WorkControl, WorkLoop};
+use crate::{StopReason, WorkControl, WorkLoop};
 
 pub enum ConfiguredSource {
     FlashMl(Box<Coordinator>),

@@ -7,6 +7,7 @@
 
 mod attend;
 mod configured;
+mod error;
 mod flashml;
 mod nats;
 mod settlement;
@@ -15,12 +16,10 @@ mod status;
 mod work_loop;
 
 pub use configured::{ConfiguredSource, work_for_daemon};
+pub use error::SourceError;
 pub use flashml::{DeviceCode, Login};
-pub use source::SourceError;
 pub use status::{Activity, RunningTask, WorkStatus};
 pub use work_loop::{StopReason, WorkControl, WorkLoop, log_failed_checks};
-
-type Result<T, E = SourceError> = std::result::Result<T, E>;
 
 fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()

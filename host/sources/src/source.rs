@@ -7,70 +7,16 @@ use std::time::Duration;
 pub use crate::settlement::Settlement;
 use async_trait::async_trait;
 use berth_doctor::{DoctorReport, Scope};
-use berth_job::{Code, Diagnostic};
+use berth_job::Diagnostic;
 use berth_manager::{ActiveJob, JobManager, JobRequest};
 use berth_runner::{JobSnapshot, Node};
-use berth_store::StoreError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::{Result, WorkStatus};
-
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum SourceError {
-    /// The source gave no answer, so the call is worth another try. The request may or may not have taken effect.
-    #[error("{0}")]
-    Unreachable(String),
-    #[error("the lease is lost")]
-    Lost,
-    /// This request would fail again.
-    #[error("{0}")]
-    Rejected(String),
-    /// Nothing can be done there until the operator acts.
-    #[error("{}", .0.message)]
-    Denied(Diagnostic),
-}
-
-impl SourceError {
-    pub(crate) fn denied(message: impl ToString, help: impl ToString) -> Self {
-        Self::Denied(Diagnostic::invalid(message, help))
-    }
-}
-
-impl From<StoreError> for SourceError {
-    fn from(error: StoreError) -> Self {
-        Self::Denied(error.into())
-    }
-}
-
-impl From<Diagnostic> for SourceError {
-    fn from(error: Diagnostic) -> Self {
-        match error.code {
-            Code::Unreachable => Self::Unreachable(error.message),
-            _ => Self::Rejected(error.to_string()),
-        }
-    }
-}
-
-impl From<SourceError> for Diagnostic {
-    fn from(error: SourceError) -> Self {
-        match error {
-            SourceError::Denied(diagnostic) => diagnostic,
-            SourceError::Unreachable(message) => {
-                Self::new(Code::Unreachable, message).with_help("check the address, and that the server runs")
-            }
-            other => Self::new(Code::Invalid, other),
-        }
-    }
-}
-
-impl From<std::io::Error> for SourceError {
-    fn from(cause: std::io::Error) -> Self {
-        Self::Rejected(format!("the node cannot use its own files: {cause}"))
-    }
-}
+use crate::WorkStatus;
+use crate::error::Result;
 
 /// The node, and what the doctor last said of it.
 pub struct NodeSnapshot {

@@ -22,8 +22,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::attend::{Attendant, History};
+use crate::error::Result;
 use crate::source::{Attempt, JobSource, NodeSnapshot, Settlement, Ticket};
-use crate::{Activity, Result, RunningTask, SourceError, WorkStatus};
+use crate::{Activity, RunningTask, SourceError, WorkStatus};
 
 /// How long a daemon takes no work after the checks have failed or the source has refused it.
 pub(crate) const RETRY_INTERVAL: Duration = Duration::from_secs(60);

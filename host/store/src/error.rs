@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use berth_job::{Code, Diagnostic};
 use rusqlite::ErrorCode;
 
-use crate::Result;
-
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("cannot use {}: {cause}", .path.display())]
@@ -79,3 +77,5 @@ pub(crate) fn classify(path: &Path, error: &rusqlite::Error) -> StoreError {
         _ => StoreError::Database { path, cause },
     }
 }
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;

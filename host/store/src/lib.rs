@@ -55,7 +55,7 @@ pub use routes::Route;
 pub use secrets::secret_in_environment;
 pub use workers::{WorkerRow, WorkerState};
 
-pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+pub use self::error::Result;
 
 /// Reads a whole file. One of over `max_bytes` is an error, and is not read.
 pub fn read_file(path: impl AsRef<Path>, max_bytes: u64) -> std::io::Result<Vec<u8>> {

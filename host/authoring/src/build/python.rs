@@ -5,8 +5,9 @@ use std::path::Path;
 use berth_job::Diagnostic;
 use serde_json::Value;
 
-use super::Tool;
-use crate::{Project, Result, write_file};
+use super::tool::Tool;
+use crate::Project;
+use crate::files::{Result, write_file};
 
 const VENV: &str = ".venv/bin";
 const PACKAGES: &str = "build/packages";

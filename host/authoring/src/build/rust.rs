@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use berth_job::Diagnostic;
 use serde_json::Value;
 
-use super::Tool;
-use crate::{Project, Result, write_file};
+use super::tool::Tool;
+use crate::Project;
+use crate::files::{Result, unusable, write_file};
 
 /// The targets that a plugin can be built for. The first gives a component. The second gives a core module, which is
 /// wrapped here.
@@ -20,7 +21,7 @@ pub fn build(project: &Project, output: &Path) -> Result<()> {
     let path = built_file(&cargo.read()?, &project.folder.join("Cargo.toml")).ok_or_else(|| {
         Diagnostic::failed("cargo built no .wasm file", "set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml")
     })?;
-    let built = std::fs::read(&path).map_err(crate::unusable(&path))?;
+    let built = std::fs::read(&path).map_err(unusable(&path))?;
     if !built.starts_with(b"\0asm\x01\0") {
         return write_file(output, built);
     }

@@ -1,19 +1,15 @@
 //! The format of a case.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_job::Diagnostic;
-use berth_job::{quote, settings, suggest};
+use berth_job::{quote, suggest};
 use berth_sandbox::{Grants, HttpGrant, Kind, Limits, Manifest, PluginConfig};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 
-use crate::{Result, read_text};
-
-const HELP: &str = "docs/plugin-cases.md describes every key";
+use crate::files::Result;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -151,20 +147,6 @@ fn times<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Duration>, D:
 }
 
 impl Case {
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&path.display().to_string(), &read_text(path)?)
-    }
-
-    pub(super) fn parse(name: &str, text: &str) -> Result<Self> {
-        let case: Self = settings::parse(text).map_err(|error| {
-            let position = error.position.map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default();
-            Diagnostic::invalid(format!("{name}{position}: {}", error.message), error.suggestion.unwrap_or(HELP.into()))
-        })?;
-        super::keys::check_case(&case)
-            .map_err(|(mistake, help)| Diagnostic::invalid(format!("{name}: {mistake}"), help))?;
-        Ok(Self { name: name.into(), ..case })
-    }
-
     /// The kind and name of the plugin's type that the case tests.
     pub fn subject(&self, manifest: &Manifest) -> Result<(Kind, String), String> {
         let fitting = manifest.provides.iter().filter(|(kind, _)| match self.call {

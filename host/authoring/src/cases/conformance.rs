@@ -8,18 +8,12 @@ use berth_job::quote;
 use berth_sandbox::{Kind, Plugin};
 use serde_json::{Value, json};
 
-use super::Verdict;
 use super::case::{Call, Case, Message};
-use super::perform::perform;
 use super::script::Script;
-use super::shapes::CRASH;
+use super::trials::{Trial, bad_replies, crash, odd_values, spoilt, try_all, with_each};
+use super::verdict::Verdict;
 
-/// The most trials that one check runs, so that a plugin with many cases is still tested in seconds.
-const MAX_TRIALS: usize = 1200;
 const CLIMBING: [&str; 3] = ["../up", "/etc/passwd", "a/../../up"];
-
-/// A call, and the host's answer once the case's own are used up.
-type Trial = (Case, Message);
 
 pub async fn conform(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> {
     let mut verdicts = vec![Verdict::new("a sound manifest", manifest_faults(plugin).await, Vec::new())];
@@ -27,13 +21,9 @@ pub async fn conform(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> {
         verdicts.extend(conform_for_jobs(plugin, cases).await);
     }
     if plugin.manifest.names(Kind::Provider).next().is_some() {
-        verdicts.extend(super::provider::conform(plugin, cases).await);
+        verdicts.extend(super::provider_conformance::conform(plugin, cases).await);
     }
     verdicts
-}
-
-pub(super) fn odd_values() -> [Value; 8] {
-    [json!(null), json!(true), json!(-1), json!(1e300), json!(""), json!("é\0\n%"), json!([null]), json!({"": {}})]
 }
 
 async fn conform_for_jobs(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> {
@@ -105,46 +95,6 @@ fn expects_crash(case: &Case) -> bool {
     case.expect.as_ref().is_some_and(|expected| crash(&expected.clone().into()).is_some())
 }
 
-/// The pointer of every value inside `value`.
-fn places(value: &Value, at: &str) -> Vec<String> {
-    let children: Vec<(String, &Value)> = match value {
-        Value::Object(object) => object.iter().map(|(key, it)| (berth_job::child_pointer(at, key), it)).collect(),
-        Value::Array(items) => {
-            items.iter().enumerate().take(2).map(|(index, it)| (format!("{at}/{index}"), it)).collect()
-        }
-        _ => Vec::new(),
-    };
-    children.into_iter().flat_map(|(at, child)| [places(child, &at), vec![at]].concat()).collect()
-}
-
-/// Copies of `seed`, each with one input value replaced by `value`, and the pointer of that value.
-fn with_each(seed: &Case, value: &Value) -> Vec<(Case, String)> {
-    let input = Value::from(seed.input.clone());
-    let replace = |at: String| {
-        let mut input = input.clone();
-        *input.pointer_mut(&at)? = value.clone();
-        Some((Case { input: input.as_object()?.clone(), ..seed.clone() }, at))
-    };
-    places(&input, "").into_iter().filter_map(replace).collect()
-}
-
-pub(super) fn spoilt(seeds: &[Case], values: &[Value]) -> Vec<Trial> {
-    let changed = seeds.iter().flat_map(|seed| values.iter().flat_map(|value| with_each(seed, value)));
-    let shortened = seeds.iter().flat_map(|seed| {
-        seed.input.keys().map(|key| Case {
-            input: seed.input.clone().into_iter().filter(|it| it.0 != *key).collect(),
-            ..seed.clone()
-        })
-    });
-    seeds
-        .iter()
-        .cloned()
-        .chain(changed.map(|(case, _)| case))
-        .chain(shortened)
-        .map(|it| (it, Message::default()))
-        .collect()
-}
-
 /// Trials in which one input value is an unresolved literal, as it may be while a job is validated.
 fn unresolved(seeds: &[Case]) -> Vec<Trial> {
     let changed = seeds.iter().flat_map(|seed| with_each(seed, &json!("%%ops.other.results.value%%")));
@@ -157,66 +107,6 @@ fn odd_short_forms(plugin: &Plugin) -> Vec<Trial> {
     let texts = [String::new(), "://".into(), format!("{name}://"), format!("{name}://é/@:%")];
     let trial = |text| (Case { call: Call::FromShortForm, text, ..Case::default() }, Message::default());
     texts.into_iter().filter(|_| is_resource).map(trial).collect()
-}
-
-pub(super) fn failing_replies() -> Vec<Message> {
-    let reply = |(status, body): (u16, &[u8])| Message {
-        status: Some(status),
-        exit_code: Some(137),
-        ..Message::of_bytes(body)
-    };
-    let garbled = [&b""[..], b"{}", b"[null]", b"null", b"\xff\xfe<html>"].map(|body| (200, body));
-    let refusals = [(401, &b"{}"[..]), (429, b"null"), (503, b"\xff<html>")];
-    garbled.into_iter().chain(refusals).map(reply).chain([Message::failure("connection refused")]).collect()
-}
-
-/// Trials in which the host fails at each call of each seed in turn.
-pub(super) fn bad_replies(plugin: &Plugin, seeds: &[Case]) -> Vec<Trial> {
-    let replies = failing_replies();
-    let refusals = Vec::from_iter(replies.iter().filter(|reply| reply.status >= Some(400)).cloned());
-    let mut trials = Vec::new();
-    for seed in seeds {
-        for answered in 0..seed.host.len().max(1) {
-            let cut = Case { host: seed.host.iter().take(answered).cloned().collect(), ..seed.clone() };
-            trials.extend(replies.iter().map(|reply| (cut.clone(), reply.clone())));
-        }
-        // A node asks this only about a spec that has been resolved.
-        let is_sound = seed.expect.as_ref().is_some_and(|expected| expected.contains_key("files"));
-        if is_sound && plugin.manifest.names(Kind::Resource).next().is_some() {
-            let explain = |it: &Message| Case { call: Call::Explain, response: Some(it.clone()), ..seed.clone() };
-            trials.extend(refusals.iter().map(|refusal| (explain(refusal), refusal.clone())));
-        }
-    }
-    trials
-}
-
-pub(super) async fn try_all(
-    plugin: &Plugin,
-    name: &str,
-    trials: Vec<Trial>,
-    judge: impl Fn(&Value) -> Option<String>,
-) -> Verdict {
-    let stride = trials.len().div_ceil(MAX_TRIALS).max(1);
-    for (case, fallback) in trials.into_iter().step_by(stride) {
-        let script = Script::lenient(&case, fallback.clone());
-        if let Some(fault) = perform(plugin, &case, &script).await.map_or_else(Some, |outcome| judge(&outcome)) {
-            let input = if case.call == Call::FromShortForm { json!(case.text) } else { case.input.into() };
-            let mut failure = format!("{fault}\nin the call {} with the input {input}", json!(case.call));
-            if !case.unresolved.is_empty() {
-                failure += &format!("\nand with `unresolved` = {}", json!(case.unresolved));
-            }
-            if script.calls().len() > case.host.len() || case.call == Call::Explain {
-                failure += &format!("\nafter the reply {}", super::record::tidy(&json!(fallback)));
-            }
-            return Verdict::new(name, vec![failure], script.logged());
-        }
-    }
-    Verdict::new(name, Vec::new(), Vec::new())
-}
-
-pub(super) fn crash(outcome: &Value) -> Option<String> {
-    let error = outcome.get("error").filter(|error| error.get("kind").is_some_and(|kind| kind == CRASH))?;
-    Some(error.get("message").and_then(Value::as_str).unwrap_or(CRASH).into())
 }
 
 /// The error message, if an operation whose `check` passed asked for a container that the host refuses.

@@ -4,7 +4,7 @@ use berth_job::{quote, suggest};
 use serde_json::{Map, Value, json};
 
 use super::case::{Call, Case, Step};
-use super::record::tidy;
+use super::shapes::tidy;
 
 const BYTES: &str = "body json body-base64";
 const REQUEST: &str = "method url headers body json body-base64";

@@ -6,44 +6,32 @@ mod conformance;
 mod keys;
 mod perform;
 mod provider;
+mod provider_conformance;
+mod read;
 mod record;
 mod script;
 mod scrub;
 mod shapes;
 mod tap;
+mod trials;
+mod verdict;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use berth_sandbox::Plugin;
-use serde::Serialize;
 
 pub use self::case::{Call, Case};
 pub use self::conformance::conform;
 pub use self::record::Recording;
 pub use self::script::Script;
-use crate::Result;
-
-#[derive(Serialize)]
-pub struct Verdict {
-    pub name: String,
-    pub passed: bool,
-    pub failures: Vec<String>,
-    /// What the plugin logged, if it failed.
-    pub log: Vec<String>,
-}
-
-impl Verdict {
-    fn new(name: &str, failures: Vec<String>, log: Vec<String>) -> Self {
-        let passed = failures.is_empty();
-        Self { name: name.into(), passed, failures, log: if passed { Vec::new() } else { log } }
-    }
-}
+pub use self::verdict::Verdict;
+use crate::files::Result;
 
 /// The `.toml` files in `folder` and below it, by name.
 pub fn find(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
-    for entry in folder.read_dir().map_err(crate::unusable(folder))?.flatten() {
+    for entry in folder.read_dir().map_err(crate::files::unusable(folder))?.flatten() {
         let path = entry.path();
         let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {

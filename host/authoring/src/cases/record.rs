@@ -16,9 +16,9 @@ use super::case::{Call, Case, Message, Step};
 use super::perform::{perform, perform_with};
 use super::script::Script;
 use super::scrub::Scrubber;
-use super::shapes::is_empty;
+use super::shapes::tidy;
 use super::tap::Tap;
-use crate::{Result, read_text, write_file};
+use crate::files::{Result, read_text, write_file};
 
 const MAX_LINE_WIDTH: usize = 100;
 
@@ -137,21 +137,6 @@ fn scrubbed(message: &Message, scrubber: &Scrubber) -> Message {
         headers.remove("content-length");
     }
     Message { headers, body, body_base64, error: message.error.as_ref().map(|it| scrubber.text(it)), ..message.clone() }
-}
-
-/// Prepares a value for TOML, which has no `null`: drops what is empty, and keeps a body in one form only.
-pub(super) fn tidy(value: &Value) -> Value {
-    match value {
-        Value::Object(object) => {
-            let tidied = object.iter().filter(|(key, _)| *key != "json" || !object.contains_key("body"));
-            let tidied = tidied.map(|(key, value)| (key.clone(), tidy(value)));
-            Value::Object(tidied.filter(|(_, value)| !is_empty(value)).collect())
-        }
-        Value::Array(items) => {
-            items.iter().map(|item| if item.is_null() { json!(false) } else { tidy(item) }).collect()
-        }
-        other => other.clone(),
-    }
 }
 
 fn inline(value: &Value) -> String {

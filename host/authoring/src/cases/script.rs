@@ -72,7 +72,7 @@ impl Script {
             _ if state.fallback.is_some() => None,
             Some(step) => compare::call(&step.expect, &call).map(|diff| format!("host call {number} differs:\n{diff}")),
             None => {
-                let lines = compare::lines(&super::record::tidy(&call));
+                let lines = compare::lines(&shapes::tidy(&call));
                 let added: Vec<String> = lines.lines().map(|line| format!("+ {line}")).collect();
                 Some(format!("host call {number} is not in the case:\n{}", added.join("\n")))
             }

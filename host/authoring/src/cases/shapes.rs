@@ -152,3 +152,18 @@ pub(super) fn file(RemoteFile { path, content, archive }: &RemoteFile) -> Value 
     };
     joined(json!({"path": path, "archive": archive}), rest)
 }
+
+/// Prepares a value for TOML, which has no `null`: drops what is empty, and keeps a body in one form only.
+pub(super) fn tidy(value: &Value) -> Value {
+    match value {
+        Value::Object(object) => {
+            let tidied = object.iter().filter(|(key, _)| *key != "json" || !object.contains_key("body"));
+            let tidied = tidied.map(|(key, value)| (key.clone(), tidy(value)));
+            Value::Object(tidied.filter(|(_, value)| !is_empty(value)).collect())
+        }
+        Value::Array(items) => {
+            items.iter().map(|item| if item.is_null() { json!(false) } else { tidy(item) }).collect()
+        }
+        other => other.clone(),
+    }
+}

@@ -17,7 +17,6 @@ use berth_store::Blob;
 
 pub(crate) use self::request::RangeRequester;
 pub(crate) use self::retry::Tries;
-use self::stream::Form;
 use crate::error::Hint;
 use crate::progress::DownloadProgress;
 use crate::{FetchError, FetchErrorKind, Result};
@@ -52,7 +51,7 @@ impl Download {
         };
         let outcome = match in_ranges {
             Some(outcome) => outcome,
-            None => self.in_one_stream(Form::AsListed).await,
+            None => self.in_one_stream().await,
         };
         let outcome = match outcome {
             Err(mismatch) if mismatch.hint == Hint::OtherSize => self.in_another_form(mismatch).await,

@@ -24,7 +24,7 @@ const GZIP_OVERHEAD_BYTES: u64 = 64 << 10;
 
 /// How the file that is served relates to the size that was listed.
 #[derive(Clone, Copy)]
-pub(super) enum Form {
+enum Form {
     AsListed,
     /// One of the two is gzip of the other. A store may unpack what was stored as gzip, and a CDN may pack what was not.
     Gzip,
@@ -37,7 +37,11 @@ fn corrupt(cause: std::io::Error) -> FetchError {
 }
 
 impl Download {
-    pub(super) async fn in_one_stream(&self, form: Form) -> Result<Blob> {
+    pub(super) async fn in_one_stream(&self) -> Result<Blob> {
+        self.in_form(Form::AsListed).await
+    }
+
+    async fn in_form(&self, form: Form) -> Result<Blob> {
         let mut tries = Tries::default();
         let mut furthest = 0;
         loop {
@@ -58,7 +62,7 @@ impl Download {
     pub(super) async fn in_another_form(&self, mismatch: FetchError) -> Result<Blob> {
         let forms: &[Form] = if self.is_size_binding() { &[Form::Gzip] } else { &[Form::Gzip, Form::Longer] };
         for form in forms {
-            match self.in_one_stream(*form).await {
+            match self.in_form(*form).await {
                 Err(error) if error.hint == Hint::OtherSize => {}
                 outcome => return outcome,
             }

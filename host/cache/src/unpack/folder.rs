@@ -5,7 +5,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::{Compression, Destination, Format, Spend, UnpackLimits, damaged, too_many, unpack};
+use super::unpacker::{Destination, Spend, UnpackLimits, damaged, too_many};
+use super::{Compression, Format, unpack};
 use crate::error::quote_path;
 use crate::paths::{self, PathSet};
 use crate::{FetchError, Result};

@@ -9,6 +9,7 @@ mod tar;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod unpacker;
 mod zip;
 
 use std::fs::File;
@@ -17,20 +18,13 @@ use std::path::Path;
 
 pub use self::folder::unpack_to_folder;
 pub(crate) use self::tree::unpack_to_tree;
-use crate::{FetchError, Result, paths};
+pub use self::unpacker::UnpackLimits;
+pub(crate) use self::unpacker::damaged;
+use self::unpacker::{Destination, Entry, Spend, Unpacker};
+use crate::{FetchError, Result};
 
 /// How much earlier output a decompressor may keep in memory.
 const MAX_WINDOW_BYTES: u32 = 128 << 20;
-/// About what an entry takes on disk beside its content.
-const ENTRY_BYTES: u64 = 4096;
-
-pub struct UnpackLimits {
-    /// The most bytes in all files together.
-    pub max_bytes: u64,
-    pub max_entries: usize,
-    /// The refusal beyond `max_bytes`, which names the setting to raise.
-    pub too_large: FetchError,
-}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Compression {
@@ -47,65 +41,6 @@ enum Format<'a> {
     Tar(Compression),
     /// One compressed file, which gets this name.
     Single(Compression, &'a str),
-}
-
-enum Entry<'a> {
-    Folder,
-    File {
-        content: &'a mut dyn Read,
-        is_program: bool,
-    },
-    Symlink {
-        target: &'a [u8],
-    },
-    HardLink {
-        target: &'a [u8],
-    },
-    /// A device, a pipe or a kind that is not known.
-    Special,
-}
-
-/// A callback that gets the size of each piece of a file before that is written, and may refuse it.
-type Spend<'a> = &'a mut dyn FnMut(u64) -> Result<()>;
-
-/// Where entries go. Paths are relative to the archive's top, and have passed [`paths::check`].
-trait Destination {
-    fn add_folder(&mut self, path: &str) -> Result<()>;
-    fn add_file(&mut self, path: &str, is_program: bool, content: &mut dyn Read, spend: Spend<'_>) -> Result<()>;
-    /// Adds a symbolic link. `target` is as the archive has it, unchecked.
-    fn add_symlink(&mut self, path: &str, target: &str) -> Result<()>;
-    fn add_hard_link(&mut self, path: &str, earlier: &str) -> Result<()>;
-}
-
-struct Unpacker<'a> {
-    destination: &'a mut dyn Destination,
-    limits: &'a UnpackLimits,
-    /// The callback for all disk space that is about to be taken.
-    take_space: Spend<'a>,
-    bytes: u64,
-    entries: usize,
-}
-
-pub(crate) fn damaged(cause: impl std::fmt::Display) -> FetchError {
-    FetchError::refused(format!("the archive is damaged: {cause:.300}", cause = cause.to_string()))
-}
-
-fn too_many(limits: &UnpackLimits) -> FetchError {
-    FetchError::refused(format!("the archive has more than {} files and folders", limits.max_entries))
-}
-
-/// The checked path of an entry. `None` for the archive's own top folder.
-fn path_of(name: &[u8]) -> Result<Option<String>> {
-    let name = str::from_utf8(name).map_err(|_| damaged("an entry's name is not UTF-8"))?;
-    if name.starts_with('/') {
-        paths::check(name)?;
-    }
-    let path = Vec::from_iter(name.split('/').filter(|part| !matches!(*part, "" | "."))).join("/");
-    if path.is_empty() {
-        return Ok(None);
-    }
-    paths::check(&path)?;
-    Ok(Some(path))
 }
 
 impl Compression {
@@ -146,44 +81,5 @@ fn unpack(
                 is_program: false,
             },
         ),
-    }
-}
-
-impl Unpacker<'_> {
-    fn count_entry(&mut self) -> Result<()> {
-        self.entries += 1;
-        if self.entries > self.limits.max_entries {
-            return Err(too_many(self.limits));
-        }
-        (self.take_space)(ENTRY_BYTES)
-    }
-
-    fn add(&mut self, name: &[u8], entry: Entry<'_>) -> Result<()> {
-        self.count_entry()?;
-        let Some(path) = path_of(name)? else { return Ok(()) };
-        match entry {
-            Entry::Folder => self.destination.add_folder(&path),
-            Entry::File { content, is_program } => {
-                let mut spend = |bytes: u64| {
-                    self.bytes = self.bytes.saturating_add(bytes);
-                    if self.bytes > self.limits.max_bytes {
-                        return Err(self.limits.too_large.clone());
-                    }
-                    (self.take_space)(bytes)
-                };
-                self.destination.add_file(&path, is_program, content, &mut spend)
-            }
-            Entry::Symlink { target } => {
-                let target = str::from_utf8(target).map_err(|_| damaged("a link is not UTF-8"))?;
-                self.destination.add_symlink(&path, target)
-            }
-            Entry::HardLink { target } => {
-                let earlier = path_of(target)?.ok_or_else(|| damaged("a hard link names the top folder"))?;
-                self.destination.add_hard_link(&path, &earlier)
-            }
-            Entry::Special => {
-                Err(FetchError::refused(format!("{} is a device or a pipe", crate::error::quote_path(&path))))
-            }
-        }
     }
 }

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use tar::EntryType;
 
 use super::rationed::{Ration, Rationed};
-use super::{Entry, Unpacker, damaged};
+use super::unpacker::{Entry, Unpacker, damaged};
 use crate::error::quote_path;
 use crate::{FetchError, Result};
 

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Compression, Destination, Format, Spend, UnpackLimits, damaged, unpack};
+use super::unpacker::{Destination, Spend, UnpackLimits, damaged};
+use super::{Compression, Format, unpack};
 use crate::error::quote_path;
 use crate::staging::{Staging, link_or_copy};
 use crate::{Archive, FetchError, Result, paths};

@@ -11,7 +11,7 @@ use zip::result::ZipError;
 use zip::unstable::read::ZipIterable;
 
 use super::rationed::{Ration, Rationed};
-use super::{Entry, Unpacker, damaged, too_many};
+use super::unpacker::{Entry, Unpacker, damaged, too_many};
 use crate::{FetchError, Result};
 
 /// The directory and the records that describe it lie within this many bytes of the file's end.

@@ -8,7 +8,8 @@ use berth_sources::{Activity, WorkStatus};
 use indicatif::ProgressBar;
 
 use super::live::forgiving_terminal;
-use super::{Stream, print_error_stream, printable};
+use super::streams::{Stream, print_error_stream};
+use super::text::printable;
 
 const MAX_TASKS: usize = 10;
 /// The age at which a heartbeat shows in yellow. At twice this age it shows in red.

@@ -2,7 +2,8 @@
 
 use berth_doctor::{Check, CheckStatus, DoctorReport, Fitness};
 
-use super::{Stream, indented, printable};
+use super::streams::Stream;
+use super::text::{indented, printable};
 
 /// Formats the checks that `is_shown` picks, and the verdict on all of them.
 pub fn checks(report: &DoctorReport, stream: Stream, is_shown: impl Fn(&Check) -> bool) -> String {

@@ -10,7 +10,7 @@ use console::Term;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle, TermLike};
 use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr};
 
-use super::{printable, transfer_figures};
+use super::text::{printable, transfer_figures};
 
 const REDRAW: Duration = Duration::from_millis(120);
 /// The most ops that get a line. More would not fit on a screen, and each has a thread to turn its spinner.

@@ -8,7 +8,8 @@ use berth_store::lines::LineJoiner;
 use berth_store::log::Chunk;
 use console::{Color, Term, measure_text_width, truncate_str};
 
-use super::{Stream, printable};
+use super::streams::Stream;
+use super::text::printable;
 
 const COLOURS: [Color; 5] = [Color::Cyan, Color::Magenta, Color::Blue, Color::Green, Color::Yellow];
 const MAX_PADDING: usize = 24;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use berth_job::units::Size;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{Stream, print_error_stream, printable};
+use super::streams::{Stream, print_error_stream};
+use super::text::printable;
 
 /// A spinner with a message. Where there is no terminal, the message is printed once.
 pub struct Spinner(ProgressBar);

@@ -7,7 +7,8 @@ use berth_job::units::now_ms;
 use console::{StyledObject, truncate_str};
 use serde_json::Value;
 
-use super::{Stream, indented, printable};
+use super::streams::Stream;
+use super::text::{indented, printable};
 
 const MAX_RESULT_WIDTH: usize = 100;
 const MAX_PADDING: usize = 32;

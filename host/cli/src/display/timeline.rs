@@ -3,7 +3,7 @@
 use berth_job::timeline::TimelineSpan;
 use berth_job::units::now_ms;
 
-use super::table;
+use super::text::table;
 
 const BAR_WIDTH: i64 = 30;
 

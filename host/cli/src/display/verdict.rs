@@ -2,7 +2,8 @@
 
 use berth_job::report::{LocatedProblem, ValidationReport};
 
-use super::{Level, counted, notice, print_error_stream};
+use super::streams::{Level, notice, print_error_stream};
+use super::text::counted;
 
 pub fn print_problems(verdict: &ValidationReport) {
     for problem @ LocatedProblem { line, column, path, message, help, .. } in &verdict.problems {

@@ -14,11 +14,11 @@ use berth_store::log::Cursor;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::LogPrinter;
 use super::live::Live;
+use super::streams::{Level, Stream, notice, output_failure, print_error_stream};
 use super::summary::{endpoint_status, op_status};
-use super::{
-    Level, LogPrinter, Stream, indented, notice, output_failure, print_error_stream, printable, transfer_figures,
-};
+use super::text::{indented, printable, transfer_figures};
 
 /// The most output that is printed for one op before other ops get their turn.
 const MAX_BYTES_AT_ONCE: usize = 256 << 10;

@@ -3,7 +3,7 @@
 use berth_job::units::Span;
 use berth_workers::{CloudReport, Profile, Quote, ReapFinding, ReapTopic, WorkerSummary};
 
-use super::{table, time};
+use super::text::{table, time};
 
 /// Formats a price. A small one gets four decimals, since a kept disk costs fractions of a cent.
 pub fn dollars(amount: f64) -> String {

@@ -7,7 +7,9 @@ use serde_json::error::Category;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::{SyntaxError, Tally, numbers};
+use super::error::SyntaxError;
+use super::limits::Tally;
+use super::numbers;
 use crate::path::{Trail, segments};
 
 pub(super) fn parse(text: &str, tally: &mut Tally) -> Result<Value, SyntaxError> {

@@ -1,35 +1,19 @@
 //! Reads JSON or YAML into one value, within limits, and finds the line of any place in it.
 
+mod error;
 mod json;
+mod limits;
 pub(crate) mod numbers;
 mod yaml;
 
-use berth_fields::{Problem, quote};
+use berth_fields::Problem;
 use serde_json::Value;
 
+pub use self::error::SyntaxError;
+pub use self::limits::MAX_BYTES;
+use self::limits::Tally;
 use self::numbers::Reading;
 use crate::text;
-
-pub const MAX_BYTES: usize = 4 << 20;
-const MAX_DEPTH: usize = 64;
-const MAX_VALUES: usize = 200_000;
-const MAX_KEY_BYTES: usize = 1024;
-
-/// Why a file could not be read at all.
-#[derive(Debug, thiserror::Error, PartialEq, Eq)]
-#[error("{message}")]
-pub struct SyntaxError {
-    /// Line and column, from 1.
-    pub position: Option<(usize, usize)>,
-    pub message: String,
-    pub help: String,
-}
-
-impl SyntaxError {
-    fn of_file(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { position: None, message: message.into(), help: help.into() }
-    }
-}
 
 /// A parsed file.
 #[derive(Debug)]
@@ -94,40 +78,6 @@ impl Document {
 /// Reads JSON from a job's output under a file's limits. Its [`numbers`] are not settled yet.
 pub(crate) fn parse_json(text: &str) -> Option<Value> {
     json::parse(text, &mut Tally::default()).ok()
-}
-
-/// Counts what a parser builds, so that both formats have the same limits.
-#[derive(Default)]
-struct Tally {
-    values: usize,
-    warnings: Vec<Problem>,
-}
-
-impl Tally {
-    fn value(&mut self, depth: usize) -> Result<(), String> {
-        self.values += 1;
-        if depth > MAX_DEPTH {
-            return Err(format!("values are nested deeper than the limit of {MAX_DEPTH}"));
-        }
-        if self.values > MAX_VALUES {
-            return Err(format!("there are more values than the limit of {MAX_VALUES}"));
-        }
-        Ok(())
-    }
-
-    fn key(key: &str) -> Result<(), String> {
-        if key.len() > MAX_KEY_BYTES {
-            return Err(format!("a key is longer than the limit of {MAX_KEY_BYTES} bytes"));
-        }
-        Ok(())
-    }
-
-    fn repeated(&mut self, key: &str, pointer: impl FnOnce() -> String) {
-        if self.warnings.len() < 100 {
-            let message = format!("the key {} appears twice, and only the last one counts", quote(key));
-            self.warnings.push(Problem::warning(pointer(), message, "remove one of them"));
-        }
-    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use saphyr_parser::{Event, Parser, ScalarStyle, Span, StrInput};
 use serde_json::{Map, Value};
 
-use super::{MAX_BYTES, MAX_DEPTH, SyntaxError, Tally, numbers};
+use super::error::SyntaxError;
+use super::limits::{MAX_BYTES, MAX_DEPTH, Tally};
+use super::numbers;
 use crate::path::{Trail, segments};
 
 /// Where a value is written, and where its children are.

@@ -6,6 +6,7 @@ mod full_disk;
 mod plan;
 mod required;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -70,6 +71,19 @@ impl ArtifactStore {
         let required = required.map_err(|error| in_config_file(home, error))?;
         let settings = config.cache.clone();
         Ok(Arc::new(Self { cache: Cache::new(home, store.clone(), settings.clone()), store, required, settings }))
+    }
+
+    pub fn required_resources(&self) -> &[PlannedResource] {
+        &self.required.resources
+    }
+
+    pub fn required_images(&self) -> Vec<String> {
+        self.required.images.iter().map(ToString::to_string).collect()
+    }
+
+    fn required_trees(&self) -> Result<HashSet<String>, Diagnostic> {
+        let known = self.required.resources.iter().filter_map(|it| self.store.resource(&it.want.key).transpose());
+        Ok(known.map(|resource| resource.map(|it| it.tree)).collect::<Result<_, _>>()?)
     }
 
     /// Fetches a resource into the cache. No job asks for it, so nothing is pinned.

@@ -12,28 +12,10 @@ use berth_sandbox::{Container, Failure, FailureKind, JobHost};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::background::Pending;
-use super::context::Run;
+use super::context::{Ahead, Made, Run};
 
 /// The most containers that may be created ahead and waiting at one time.
 const MAX_AHEAD: usize = 8;
-
-pub(super) enum Ahead {
-    Begun {
-        /// Cancelled once the op's turn has come, after which no container is created for it.
-        too_late: CancellationToken,
-        made: Pending<Option<Made>>,
-    },
-    Settled,
-}
-
-#[derive(Clone)]
-pub(super) struct Made {
-    spec: ContainerSpec,
-    image_id: String,
-    /// The container's id. `None` if the engine answered with an error, which may have left a container all the same.
-    id: Option<String>,
-}
 
 /// Ends a rehearsal at its first container.
 #[derive(Default)]

@@ -8,14 +8,15 @@ use std::time::Duration;
 
 use berth_engine::ContainerPolicy;
 use berth_engine::gpu::Gpu;
+use berth_job::container::ContainerSpec;
 use berth_job::endpoint::Site;
 use berth_job::schedule::Schedule;
 use berth_job::state::{FlowState, JobPhase};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell, watch};
+use tokio_util::sync::CancellationToken;
 
-use super::ahead::Ahead;
-use super::background::Background;
+use super::background::{Background, Pending};
 use super::images::JobImages;
 use super::launcher::Launcher;
 use super::network::JobNetwork;
@@ -135,4 +136,21 @@ impl Run {
     pub fn policy(&self, op: usize) -> ContainerPolicy {
         self.launcher.policy(self.job.ops.get(op).map(|op| op.capacity).unwrap_or_default())
     }
+}
+
+pub(super) enum Ahead {
+    Begun {
+        /// Cancelled once the op's turn has come, after which no container is created for it.
+        too_late: CancellationToken,
+        made: Pending<Option<Made>>,
+    },
+    Settled,
+}
+
+#[derive(Clone)]
+pub(super) struct Made {
+    pub spec: ContainerSpec,
+    pub image_id: String,
+    /// The container's id. `None` if the engine answered with an error, which may have left a container all the same.
+    pub id: Option<String>,
 }

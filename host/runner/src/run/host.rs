@@ -1,20 +1,18 @@
-//! The node as one op's plugin sees it. Names given here mean something only within this op.
+//! What one attempt of an op shares among its containers: its log, images, resources and service.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use super::report::OpReport;
-use async_trait::async_trait;
 use berth_cache::Fetched;
 use berth_engine::LocalImage;
 use berth_engine::gpu::GpuRequest;
-use berth_job::container::ContainerSpec;
 use berth_job::event::Event;
 use berth_job::image::ImageRef;
 use berth_job::state::{ErrorEvent, OpError, Stream};
 use berth_job::units::{now_ms, since_epoch};
-use berth_sandbox::{Container, Failure, FailureKind, Image, JobHost, Plugin};
+use berth_sandbox::{Failure, FailureKind, Image, Plugin};
 use berth_store::log::Origin;
 use berth_store::{Attempt, Tree};
 use parking_lot::Mutex;
@@ -22,14 +20,11 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::container::Supervised;
 use super::context::Run;
 use super::service::Service;
 use super::state::ResumeState;
 use crate::PlannedResource;
 use crate::logs::{OpLog, Position};
-
-const MAX_RUNNING_CONTAINERS: usize = 64;
 
 /// What the op's containers get without asking, since its `check` declared it.
 pub(super) struct Provisions {
@@ -59,7 +54,6 @@ pub(super) struct OpHost {
     closed: CancellationToken,
     images: Mutex<HashMap<String, LocalImage>>,
     pub resources: Mutex<Vec<(PlannedResource, Tree)>>,
-    containers: Mutex<HashMap<String, Arc<Supervised>>>,
     /// The last error that the plugin was given, in case it passes that on.
     last_error: Mutex<Option<OpError>>,
 }
@@ -93,7 +87,6 @@ impl OpHost {
             closed: CancellationToken::new(),
             images: Mutex::default(),
             resources: Mutex::default(),
-            containers: Mutex::default(),
             last_error: Mutex::default(),
         };
         (Arc::new(host), watcher)
@@ -158,27 +151,20 @@ impl OpHost {
         Attempt { job: &self.run.id, op: self.index, number: self.attempt }
     }
 
-    /// Adopts the containers that the last process started and the plugin has not asked for again, so that they are
-    /// stopped too.
-    fn adopt_the_rest(self: &Arc<Self>) {
-        let left = self.run.options.is_resumed.then(|| self.run.node.store.unfinished_containers(self.attempt()).ok());
-        let mut containers = self.containers.lock();
-        for entry in left.flatten().unwrap_or_default() {
-            if !containers.contains_key(&entry.name) {
-                let adopted = Supervised::spawn(self, &entry.name, ContainerSpec::default(), LocalImage::default());
-                containers.extend(adopted.map(|container| (entry.name, container)));
-            }
-        }
+    /// Writes a line that the plugin printed, unless it printed that before the attempt was resumed.
+    pub fn print(&self, stream: Stream, line: &str) {
+        let line = format!("{}\n", line.strip_suffix('\n').unwrap_or(line));
+        let origin = Origin { attempt: self.attempt, container: 0 };
+        let [of_stdout, of_stderr] = &mut *self.printed.lock();
+        let new = if stream == Stream::Stdout { of_stdout } else { of_stderr }.pass_over(line.as_bytes());
+        self.log(|log| log.write(origin, stream, since_epoch(), new));
     }
 
-    /// Stops the op's containers, waits for their last output, and closes the log.
-    pub async fn finish(self: &Arc<Self>) -> Result<Option<String>, String> {
-        self.over.cancel();
-        self.adopt_the_rest();
-        self.supervisors.close();
-        self.supervisors.wait().await;
-        // Break the Arc cycle between the op and its containers.
-        self.containers.lock().clear();
+    pub fn image(&self, reference: &str) -> Option<LocalImage> {
+        self.images.lock().get(reference).cloned()
+    }
+
+    pub fn close_log(&self) -> Result<Option<String>, String> {
         let verdict = self.log.lock().close();
         *self.log_size.lock() = None;
         self.closed.cancel();
@@ -201,50 +187,5 @@ impl OpHost {
                 Failure { message: plugin.attribute(failure.message), ..failure }.to_string(),
             )
         })
-    }
-
-    fn supervise(self: &Arc<Self>, name: &str, spec: ContainerSpec) -> Result<Arc<Supervised>, Failure> {
-        let mut containers = self.containers.lock();
-        if let Some(known) = containers.get(name) {
-            return Ok(known.clone());
-        }
-        if self.supervisors.len() >= MAX_RUNNING_CONTAINERS {
-            let message = format!("an op may run at most {MAX_RUNNING_CONTAINERS} containers at once");
-            return Err(Failure::new(FailureKind::Denied, message));
-        }
-        if let Some(tunnel) =
-            self.run.node.config.tunnel.as_ref().filter(|it| spec.aliases.iter().any(|alias| it.is_imitated_by(alias)))
-        {
-            let message = format!("an alias may not stand for the tunnel's server, {}", tunnel.server.0);
-            return Err(Failure::new(FailureKind::Denied, message));
-        }
-        let image = self.images.lock().get(&spec.image).cloned();
-        let image = image.ok_or_else(|| Failure::new(FailureKind::Denied, "that image was not declared"))?;
-        let container = Supervised::spawn(self, name, spec, image).map_err(|error| self.hand_to_plugin(error))?;
-        Ok(containers.entry(name.into()).or_insert(container).clone())
-    }
-}
-
-/// An owned [`OpHost`]. A container's supervisor needs to own its host, which a plain `&OpHost` does not allow.
-pub(super) struct Handle(pub Arc<OpHost>);
-
-#[async_trait]
-impl JobHost for Handle {
-    async fn create_volume(&self, name: &str) -> Result<(), Failure> {
-        self.0.run.volumes.get(name).await.map(drop).map_err(|error| self.0.hand_to_plugin(error))
-    }
-
-    async fn start(&self, name: &str, spec: ContainerSpec) -> Result<Arc<dyn Container>, Failure> {
-        let container = self.0.supervise(name, spec)?;
-        container.started().await?;
-        Ok(container)
-    }
-
-    fn print(&self, stream: Stream, line: &str) {
-        let line = format!("{}\n", line.strip_suffix('\n').unwrap_or(line));
-        let origin = Origin { attempt: self.0.attempt, container: 0 };
-        let [of_stdout, of_stderr] = &mut *self.0.printed.lock();
-        let new = if stream == Stream::Stdout { of_stdout } else { of_stderr }.pass_over(line.as_bytes());
-        self.0.log(|log| log.write(origin, stream, since_epoch(), new));
     }
 }

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod background;
+mod carry;
 mod catch_up;
 mod container;
 mod context;
@@ -14,6 +15,7 @@ mod launcher;
 mod literals;
 mod network;
 mod op;
+mod op_containers;
 mod relay;
 mod report;
 mod resources;

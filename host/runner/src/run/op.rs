@@ -16,7 +16,8 @@ use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 
 use super::context::Run;
-use super::host::{Handle, OpHost, Provisions};
+use super::host::{OpHost, Provisions};
+use super::op_containers::OpContainers;
 use super::service::Service;
 use crate::Deadline;
 use crate::gpus::GpuDemand;
@@ -133,6 +134,7 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
         run.events.send(Event::Phase { op: index, phase: Phase::Preparing });
     }
     let (host, log_size) = OpHost::new(run.clone(), index, reporter);
+    let containers = OpContainers::new(&host);
     let timed_stop = async || {
         tokio::select! {
             cause = stop.requested() => cause,
@@ -143,7 +145,7 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
         let ending = tokio::select! {
             biased;
             cause = timed_stop() => Ending::Stopped(cause),
-            ending = work(&host, op, checked) => ending.unwrap_or_else(Ending::Failed),
+            ending = work(&host, &containers, op, checked) => ending.unwrap_or_else(Ending::Failed),
         };
         let is_collected = earlier.is_some() && matches!(ending, Ending::Exited(_));
         let missed = is_collected.then(|| missed_deadline(&run, index, op, start)).flatten();
@@ -151,7 +153,8 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
         if matches!(ending, Ending::Stopped(_)) {
             run.events.send(Event::Phase { op: index, phase: Phase::Stopping });
         }
-        (ending, host.finish().await)
+        containers.stop_all().await;
+        (ending, host.close_log())
     };
     let ((ending, log_verdict), warnings) = tokio::join!(running, extract_results(&host, op, &stop, log_size));
     if let (Some(service), Ending::Exited(0)) = (host.service(), &ending) {
@@ -174,7 +177,12 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
     });
 }
 
-async fn work(host: &Arc<OpHost>, op: &Op, checked: &CheckedOp) -> Result<Ending, OpError> {
+async fn work(
+    host: &Arc<OpHost>,
+    containers: &Arc<OpContainers>,
+    op: &Op,
+    checked: &CheckedOp,
+) -> Result<Ending, OpError> {
     let run = &host.run;
     let plugin = &checked.plugin;
     let (input, args) = match run.input_of(op) {
@@ -205,7 +213,7 @@ async fn work(host: &Arc<OpHost>, op: &Op, checked: &CheckedOp) -> Result<Ending
         host.open_tunnel(&service, image);
     }
     tokio::select! {
-        ran = plugin.run_op(input, &needs, Arc::new(Handle(host.clone()))) => {
+        ran = plugin.run_op(input, &needs, containers.clone()) => {
             ran.map(Ending::Exited).map_err(|failure| host.blame(plugin, failure))
         }
         error = service.failure() => Err(error),

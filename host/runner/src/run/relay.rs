@@ -1,6 +1,4 @@
-//! Carries one container's output into its op's log.
-//!
-//! An attachment carries it whole. For a daemon's job, what no attachment was there for comes from the engine's log.
+//! Writes one container's output to its op's log, in whole lines where it can.
 
 use std::time::Duration;
 
@@ -10,7 +8,6 @@ use berth_job::units::since_epoch;
 use berth_store::log::Origin;
 use futures_util::StreamExt;
 
-use super::catch_up::CatchUp;
 use super::host::OpHost;
 use crate::logs::{Lines, OpLog};
 
@@ -44,37 +41,12 @@ impl<'a> Relay<'a> {
         Self { host, container, origin, lines: Default::default() }
     }
 
-    /// Copies output until the container has ended, and all that it wrote is in the log.
-    /// `started` gives whether the start went without an outage, and so whether the attachment can have had everything.
-    pub async fn carry(
-        mut self,
-        attachment: Option<Output>,
-        started: impl Future<Output = bool>,
-    ) -> Result<Watch, EngineError> {
-        let copied = match attachment {
-            Some(output) => Some(self.copy(output).await),
-            None => None,
-        };
-        let detached = since_epoch();
-        let detached_at = copied.is_some().then_some(detached);
-        self.write_unfinished();
-        let outcome = match copied {
-            Some(copied) if !self.host.run.options.is_resumable => copied.map(|()| Watch::Whole),
-            _ if started.await && copied.is_some_and(|it| it.is_ok()) && self.had_ended_by(detached).await => {
-                Ok(Watch::Whole)
-            }
-            _ => CatchUp::new(&mut self, detached_at).until_exit().await,
-        };
-        self.end_lines();
-        outcome
-    }
-
     fn each_stream(&mut self, mut act: impl FnMut(&mut OpLog, Stream, &mut Lines)) {
         self.host
             .log(|log| STREAMS.into_iter().zip(&mut self.lines).for_each(|(stream, lines)| act(log, stream, lines)));
     }
 
-    fn write_unfinished(&mut self) {
+    pub fn write_unfinished(&mut self) {
         let origin = self.origin;
         self.each_stream(|log, stream, lines| lines.write_all(|rest| log.write(origin, stream, since_epoch(), rest)));
     }
@@ -118,7 +90,7 @@ impl<'a> Relay<'a> {
         source.next().await
     }
 
-    async fn copy(&mut self, output: Output) -> Result<(), EngineError> {
+    pub async fn copy(&mut self, output: Output) -> Result<(), EngineError> {
         let mut batches = output.ready_chunks(MAX_FRAMES_AT_ONCE);
         while let Some(batch) = self.next(&mut batches).await {
             let now = since_epoch();
@@ -127,17 +99,5 @@ impl<'a> Relay<'a> {
             batch.into_iter().try_for_each(|frame| frame.map(drop))?;
         }
         Ok(())
-    }
-
-    /// Whether the container had really exited when its attachment ended.
-    /// An engine that shuts down ends attachments just as an exit does.
-    async fn had_ended_by(&self, detached: Duration) -> bool {
-        let engine = &self.host.run.node.engine;
-        let check = async {
-            let exit = engine.wait_for_exit(self.container).await.ok()?;
-            let has_restarted = engine.has_restarted_since(exit.started_at()?, false).await.ok()?;
-            Some(!has_restarted && exit.time()? <= detached + EXIT_SLACK + engine.clock_lead().await.ok()?)
-        };
-        tokio::time::timeout(EXIT_NOTICE, check).await == Ok(Some(true))
     }
 }

@@ -6,7 +6,7 @@ use wasmtime::component::Resource;
 
 use crate::bindings::berth::plugin::{ops, types};
 use crate::call::Call;
-use crate::operation::OpScope;
+use crate::scope::OpScope;
 use crate::{Declared, Exposed, Gpus, HealthCheck, Image, Needs, OpInput};
 
 type Op = Resource<ops::Op>;

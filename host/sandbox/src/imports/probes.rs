@@ -7,7 +7,7 @@ use wasmtime::component::Resource;
 
 use crate::bindings::berth::plugin::{http, probes, types};
 use crate::call::Call;
-use crate::health::ProbeScope;
+use crate::scope::ProbeScope;
 use crate::{Failure, FailureKind};
 
 const MAX_CONNECTIONS: usize = 16;

@@ -9,18 +9,10 @@ use wasmtime::component::Resource;
 
 use crate::bindings::berth::plugin::{http, resources as wit, types};
 use crate::call::Call;
-use crate::resource::SpecScope;
+use crate::file_draft::FileDraft;
+use crate::scope::SpecScope;
 
 const MAX_NAME_BYTES: usize = 300;
-
-#[derive(Default)]
-pub struct FileDraft {
-    path: String,
-    inline: Option<Vec<u8>>,
-    remote: Remote,
-    archive: Option<Archive>,
-    fault: Option<&'static str>,
-}
 
 type Handle = Resource<FileDraft>;
 

@@ -3,15 +3,9 @@
 use berth_fields::quote;
 
 use crate::bindings::berth::plugin::{secrets, types};
-use crate::call::{Access, Call};
+use crate::call::Call;
+use crate::context::{Access, grant_help};
 use crate::{Failure, FailureKind};
-
-/// The line of `berth.toml` that adds `wanted` to a grant.
-pub(super) fn grant_help(plugin: &str, key: &str, granted: impl Iterator<Item = String>, wanted: &str) -> String {
-    let list: Vec<String> =
-        granted.chain([wanted.into()]).map(|item| serde_json::Value::from(item).to_string()).collect();
-    format!("to allow it, write `grants.{key} = [{}]` under [plugins.{plugin}] in berth.toml", list.join(", "))
-}
 
 impl secrets::Host for Call {
     fn get(&mut self, name: String) -> wasmtime::Result<Result<Option<String>, types::Error>> {

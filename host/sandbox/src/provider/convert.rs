@@ -2,7 +2,7 @@
 
 use super::{Cuda, Handle, Item, ItemKind, Offer, Order, Query, Status};
 use crate::bindings::berth::plugin::machines as wit;
-use crate::imports::log::PluginLog;
+use crate::log::PluginLog;
 
 const MAX_WORD_BYTES: usize = 256;
 

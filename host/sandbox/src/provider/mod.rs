@@ -1,17 +1,17 @@
 //! Calls to provider plugins. None is repeated here: whether that is safe is the caller's to know.
 
-mod clock;
 mod convert;
 mod types;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-pub(crate) use self::clock::VendorClock;
 pub use self::types::{Cuda, Handle, Item, ItemKind, Offer, Order, Query, Status};
 use crate::bindings::exports::berth::plugin::provider::{Guest, GuestIndices};
-use crate::call::{Access, Call};
-use crate::{Failure, FailureKind, Plugin};
+use crate::call::Call;
+use crate::context::Access;
+use crate::vendor_clock::VendorClock;
+use crate::{Failure, FailureKind, Plugin, PluginContext};
 
 const MAX_PAGES: usize = 1000;
 const MAX_ITEMS: usize = 100_000;
@@ -29,9 +29,9 @@ pub struct Provider {
 macro_rules! call {
     ($provider:expr, $export:ident($($argument:expr),*), $check:expr) => {{
         let Provider { plugin, hidden, clock } = $provider;
-let linked = plugin.linked().await?;
-let _turn = plugin.turn.lock().await;
-        let mut store = Call::store(plugin, Access::Grants);
+        let linked = plugin.linked().await?;
+        let _turn = plugin.turn.lock().await;
+        let mut store = plugin.store(Access::Grants);
         hidden.iter().for_each(|secret| store.data().log.hide(secret));
         store.data_mut().outlet.vendor_clock = Some(clock.clone());
         let calling = async {
@@ -79,7 +79,7 @@ impl Provider {
 
     /// The secrets that it asks for, and that `berth.toml` does not grant.
     pub fn ungranted_secrets(&self) -> Vec<&String> {
-        let Plugin { manifest, config, .. } = &*self.plugin;
+        let PluginContext { manifest, config, .. } = &**self.plugin;
         manifest.wants_secrets.iter().filter(|name| !config.grants.secrets().contains(name)).collect()
     }
 

@@ -4,18 +4,19 @@ use std::fs::File;
 use std::io::{BufReader, Read, Seek};
 use std::path::Path;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use berth_job::units::Size;
 use http::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Coordinator;
 use super::client::Part;
+use super::coordinator::Coordinator;
 use super::folder::{Folder, is_file};
-use super::lease::Lease;
-use crate::{Result, SourceError};
+use super::lease::{Lease, Relayed, Version};
+use crate::SourceError;
+use crate::error::Result;
 
 const FOLDER: &str = "out/ckpt";
 /// A file that is not JSON counts as whole once a running task has left it alone for this long.
@@ -23,24 +24,6 @@ const SETTLING: Duration = Duration::from_secs(2);
 /// How many of the newest checkpoints are looked at, which is enough to pass over those that are not whole yet.
 const MAX_LOOKED_AT: usize = 4;
 const MAX_BYTES: u64 = 4 << 30;
-
-#[derive(Clone, Default)]
-pub(super) struct Relayed {
-    /// The version of the file that was last sent.
-    version: Option<Version>,
-    /// The latest step that the coordinator has stored, in this attempt or an earlier one.
-    stored: Option<(u64, Part)>,
-    /// The count of registrations when `stored` was committed.
-    /// A coordinator that restarts forgets both its nodes and its commits, and keeps its files.
-    registrations: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Version {
-    step: u64,
-    size: u64,
-    modified: SystemTime,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Writer {

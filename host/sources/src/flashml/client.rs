@@ -20,7 +20,8 @@ use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::ReaderStream;
 
-use crate::{Result, SourceError};
+use crate::SourceError;
+use crate::error::Result;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a transfer may stall.

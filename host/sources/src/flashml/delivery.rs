@@ -8,14 +8,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::checkpoints::Writer;
+use super::coordinator::{Coordinator, with_retries};
 use super::folder::Folder;
 use super::lease::{Lease, refuse};
+use super::logs;
 use super::task::Outcome;
-use super::{Coordinator, logs, with_retries};
-use crate::source::Attempt;
-use crate::source::JobSource;
-use crate::source::Settlement;
-use crate::{Result, SourceError};
+use crate::SourceError;
+use crate::error::Result;
+use crate::source::{Attempt, JobSource, Settlement};
 
 const UPLOADS_AT_ONCE: usize = 4;
 

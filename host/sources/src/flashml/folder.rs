@@ -16,7 +16,7 @@ use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, openat, statat
 use rustix::io::Errno;
 
 use super::lease::{Lease, refuse};
-use crate::Result;
+use crate::error::Result;
 
 const MAX_DEPTH: usize = 64;
 const MAX_OUTPUTS: usize = 20_000;

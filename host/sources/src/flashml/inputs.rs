@@ -13,10 +13,11 @@ use berth_runner::Node;
 use berth_store::create_private_dir;
 use serde_json::json;
 
-use super::Coordinator;
+use super::coordinator::Coordinator;
 use super::folder::Folder;
 use super::lease::{Lease, Payload, WORK, refuse};
-use crate::{Result, SourceError};
+use crate::SourceError;
+use crate::error::Result;
 
 pub(super) const RESUME: &str = "inputs/resume.json";
 /// The content of a task's `/etc/hosts`. A container with no network gets none from Docker.

@@ -13,10 +13,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::checkpoints::Relayed;
+use super::client::Part;
 use super::evidence::Evidence;
+use crate::SourceError;
+use crate::error::Result;
 use crate::source::Ticket;
-use crate::{Result, SourceError};
 
 /// The work folder, as a task sees it.
 pub(super) const WORK: &str = "/work";
@@ -165,4 +166,22 @@ impl Payload {
         let spec = ContainerSpec { image, command, env: env.collect(), work_dir, ..ContainerSpec::default() };
         spec.fault().map_or(Ok(spec), refuse)
     }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Relayed {
+    /// The version of the file that was last sent.
+    pub version: Option<Version>,
+    /// The latest step that the coordinator has stored, in this attempt or an earlier one.
+    pub stored: Option<(u64, Part)>,
+    /// The count of registrations when `stored` was committed.
+    /// A coordinator that restarts forgets both its nodes and its commits, and keeps its files.
+    pub registrations: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Version {
+    pub step: u64,
+    pub size: u64,
+    pub modified: SystemTime,
 }

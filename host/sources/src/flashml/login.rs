@@ -10,7 +10,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::client::Api;
-use crate::{Result, SourceError};
+use crate::SourceError;
+use crate::error::Result;
 
 const MAX_WAIT: Duration = Duration::from_secs(15 * 60);
 

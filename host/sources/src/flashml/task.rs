@@ -14,15 +14,15 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::checkpoints::Writer;
+use super::coordinator::{Coordinator, OPERATION};
 use super::evidence::{self, Evidence};
 use super::folder::Folder;
 use super::lease::{Lease, refuse};
-use super::{Coordinator, logs};
+use super::logs;
+use crate::SourceError;
+use crate::error::Result;
 use crate::source::{Attempt, Ticket};
-use crate::{Result, SourceError};
 
-/// The op type of a task's job. Whichever plugin provides it runs the task.
-pub(super) const OPERATION: &str = "container/run";
 const METRICS: &str = "out/metrics.json";
 /// How often a task's output folder is measured.
 /// Its size and its checkpoints are polled, since no event tells of a folder filling up, or of a file that is whole.

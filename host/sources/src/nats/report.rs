@@ -13,9 +13,11 @@ use berth_runner::{JobSnapshot, Node, check_stored};
 use berth_store::{JobOrigin, OpWithResults};
 use serde::{Deserialize, Serialize};
 
-use super::{Delivery, FleetSource};
+use super::delivery::Delivery;
+use super::source::FleetSource;
+use crate::SourceError;
+use crate::error::Result;
 use crate::source::{Attempt, Settlement};
-use crate::{Result, SourceError};
 
 /// The least pause between reports of progress, since a job that prints fast changes without end.
 const MIN_PAUSE: Duration = Duration::from_millis(250);

@@ -1,6 +1,6 @@
 //! `berth plugin add` and `berth plugin remove`.
 
-use berth_job::Code;
+use berth_job::{Code, Diagnostic};
 use berth_net::Login;
 use berth_plugins::{self as plugins, Choices, Fetched, PluginReport, Proposal};
 use berth_sandbox::State;
@@ -8,13 +8,12 @@ use berth_store::Store;
 use serde_json::json;
 
 use super::describe::offer;
-use super::sandbox;
+use super::loading::sandbox;
 use crate::args::{AddPlugin, Global};
 use crate::display::{Spinner, counted, print_error_stream, report};
 use crate::exit::Exit;
 use crate::prompt;
 use crate::setup::{self, Setup};
-use berth_job::Diagnostic;
 
 async fn fetch(setup: &Setup, source: &str, login: Option<&Login>) -> Result<Fetched, Diagnostic> {
     let progress = plugins::is_remote(source).then(|| Spinner::start("fetching the plugin"));

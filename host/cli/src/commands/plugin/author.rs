@@ -4,16 +4,15 @@ use std::fs;
 use std::path::Path;
 
 use berth_authoring::{COMPONENT, Language, Project};
-use berth_job::Code;
 use berth_job::units::Size;
+use berth_job::{Code, Diagnostic};
 use berth_sandbox::digest_of;
 use serde_json::json;
 
-use super::{open, sandbox};
+use super::loading::{open, sandbox};
 use crate::args::{Global, NewPlugin};
 use crate::display::{Spinner, report};
 use crate::exit::Exit;
-use berth_job::Diagnostic;
 
 /// The name of a new component until it is checked, so that a failed build leaves the last good one in place.
 const UNCHECKED: &str = "unchecked.wasm";

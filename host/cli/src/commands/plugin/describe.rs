@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use berth_job::{quote, suggest};
+use berth_job::{Diagnostic, quote, suggest};
 use berth_plugins::{Grant, PluginReport, Proposal, Succession};
 use berth_sandbox::Kind;
 
-use super::{open, sandbox};
+use super::loading::{open, sandbox};
 use crate::args::Global;
 use crate::display::{indented, report, table};
 use crate::exit::Exit;
 use crate::setup::Setup;
-use berth_job::Diagnostic;
 
 const MAX_SOURCE_WIDTH: usize = 48;
 

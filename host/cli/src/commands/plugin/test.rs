@@ -9,7 +9,7 @@ use berth_plugins::NodeServices;
 use berth_sandbox::Plugin;
 use serde_json::json;
 
-use super::{open, sandbox};
+use super::loading::{open, sandbox};
 use crate::args::{Global, Run, TestPlugin};
 use crate::commands::run::run_file;
 use crate::display::{Level, Stream, indented, notice, print_error_stream, print_json, print_line, printable};

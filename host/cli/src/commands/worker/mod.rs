@@ -1,83 +1,22 @@
 //! `berth worker`.
 
+mod output;
 mod profile;
 mod provision;
 mod reaper;
+mod session;
 
-use std::sync::Arc;
-
-use berth_job::Code;
-use berth_store::Store;
-use berth_workers::{
-    Profile, ReapReport, ReapTopic, Worker, WorkerError, WorkerManager, WorkerRegistry, WorkerState, WorkerSummary,
-};
+use berth_workers::{Profile, Worker, WorkerState, WorkerSummary};
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::Interrupts;
+use self::output::{report_each, report_findings, say, show, warn_of_plain_http};
+use self::session::{attach, manager, registry, undoably};
 use crate::args::Global;
 use crate::args::worker::{Chosen, Named, Worker as Command};
-use crate::display::{Level, notice, print_error_stream, printable, report, warn, workers as text};
+use crate::display::{report, warn, workers as text};
 use crate::exit::Exit;
-use crate::setup::{self, Setup};
 use berth_job::Diagnostic;
-
-fn registry(global: &Global) -> Result<WorkerRegistry, Diagnostic> {
-    Ok(WorkerRegistry(Arc::new(Store::open(&setup::home(global)?)?)))
-}
-
-async fn manager(global: &Global) -> Result<WorkerManager, Diagnostic> {
-    let setup = Setup::load(global)?;
-    let mut manager =
-        WorkerManager::new(&setup.home, &setup.config, Arc::new(Store::open(&setup.home)?), setup.plugins().await?);
-    manager.listener = Box::new(|worker, news| print_error_stream(&printable(&format!("{worker}: {news}"))));
-    Ok(manager)
-}
-
-fn show(global: &Global, worker: Worker) -> Result<(), Diagnostic> {
-    let summary = WorkerSummary::from(worker);
-    report(global.json, &summary, &text::worker(&summary))
-}
-
-fn say(global: &Global, worker: Worker, news: &str) -> Result<(), Diagnostic> {
-    let text = format!("{} {news}", worker.name);
-    report(global.json, &WorkerSummary::from(worker), &text)
-}
-
-/// Runs `work` so that it can be interrupted. The first interrupt undoes it, and the second leaves that to the reaper.
-async fn undoably<T>(
-    manager: &WorkerManager,
-    work: impl Future<Output = Result<T, WorkerError>>,
-) -> Result<T, Diagnostic> {
-    let mut interrupts = Interrupts::listen()?;
-    let interrupted = async {
-        interrupts.next().await;
-        manager.cancel.cancel();
-        print_error_stream("undoing it; another Ctrl-C leaves that to `berth worker reap`");
-        interrupts.next().await;
-        Diagnostic::invalid("a machine may still be billed", "run `berth worker reap`")
-    };
-    let outcome = tokio::select! { done = work => done.map_err(Into::into), left = interrupted => Err(left) };
-    outcome.map_err(|error| if manager.cancel.is_cancelled() { error.with_code(Code::Interrupted) } else { error })
-}
-
-/// Reports the outcome for each worker. One that failed does not hide the others.
-fn report_each(global: &Global, outcomes: Vec<Result<Worker, WorkerError>>, none: &str) -> Result<Exit, Diagnostic> {
-    let mut done = Vec::new();
-    let mut errors = Vec::new();
-    for outcome in outcomes {
-        outcome.map_or_else(|error| errors.push(error), |worker| done.push(WorkerSummary::from(worker)));
-    }
-    if done.is_empty() && errors.len() == 1 {
-        return Err(errors.swap_remove(0).into());
-    }
-    errors.iter().for_each(|it| print_error_stream(&notice(Level::Error, &format!("{it}\nhelp: {}", it.help()))));
-    let lines = Vec::from_iter(done.iter().map(|it| format!("{} is {}", it.name, it.state)));
-    let failures = Vec::from_iter(errors.iter().map(|it| json!({"message": it.to_string(), "help": it.help()})));
-    let text = if lines.is_empty() && errors.is_empty() { none.into() } else { lines.join("\n") };
-    report(global.json, &json!({"workers": done, "errors": failures}), &text)?;
-    Ok(if errors.is_empty() { Exit::Success } else { Exit::Failed })
-}
 
 async fn stop_all(global: &Global) -> Result<Exit, Diagnostic> {
     use WorkerState::{Provisioning, Resuming, Running, Stopping};
@@ -98,36 +37,11 @@ async fn terminate(global: &Global, names: &[String], forget: bool) -> Result<Ex
     report_each(global, join_all(chosen.iter().map(end)).await, "there is no worker to terminate")
 }
 
-/// Prints the reaper's findings. Any but a kept disk or a finished reaping needs the user, and so fails the command.
-fn report_findings(global: &Global, all: &ReapReport, none: &str) -> Result<Exit, Diagnostic> {
-    report(global.json, all, &if all.findings.is_empty() { none.into() } else { text::findings(&all.findings) })?;
-    let is_well = all.findings.iter().all(|it| matches!(it.topic, ReapTopic::KeptDisk | ReapTopic::Reaped));
-    Ok(if is_well { Exit::Success } else { Exit::Failed })
-}
-
 fn list(global: &Global, with_terminated: bool) -> Result<(), Diagnostic> {
     let mut all = Vec::from_iter(registry(global)?.all()?.into_iter().map(WorkerSummary::from));
     all.retain(|it| with_terminated || it.state != WorkerState::Terminated);
     let none = "no workers; rent one with `berth worker provision PROFILE`";
     report(global.json, &all, &if all.is_empty() { none.into() } else { text::workers(&all) })
-}
-
-fn warn_of_plain_http(worker: &Worker) {
-    let url = worker.facts.url.as_deref().and_then(|url| berth_net::parse_url(url).ok());
-    if url.is_some_and(|url| url.scheme() == "http" && !berth_net::is_plainly_private(&url)) {
-        warn(&format!(
-            "{} has a public address without TLS, so anyone on the way can read a token sent to it",
-            worker.name
-        ));
-    }
-}
-
-fn attach(registry: &WorkerRegistry, name: &str) -> Result<Worker, Diagnostic> {
-    let worker = registry.attach(name)?;
-    if !worker.facts.profile.is_node {
-        warn(&format!("{} does not run a Berth node, so `berth submit` cannot use it", worker.name));
-    }
-    Ok(worker)
 }
 
 pub async fn worker(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use berth_workers::{NODE_PORT, Profile};
 use serde_json::json;
 
-use super::{manager, registry};
+use super::session::{manager, registry};
 use crate::args::Global;
 use crate::args::worker::{NewProfile, Profile as Command};
 use crate::display::{report, workers as text};

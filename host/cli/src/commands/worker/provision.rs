@@ -1,14 +1,15 @@
 //! `berth worker offers` and `berth worker provision`.
 
-use berth_job::Code;
 use berth_job::units::Span;
+use berth_job::{Code, Diagnostic};
 use berth_workers::{Profile, Quote, Worker, WorkerManager};
 
-use super::{attach, manager, reaper, show, undoably, warn_of_plain_http};
+use super::output::{show, warn_of_plain_http};
+use super::reaper;
+use super::session::{attach, manager, undoably};
 use crate::args::Global;
 use crate::display::{print_error_stream, printable, report, warn, workers as text};
 use crate::{prompt, setup};
-use berth_job::Diagnostic;
 
 const NO_OFFER: &str = "no cloud offers such a machine now";
 

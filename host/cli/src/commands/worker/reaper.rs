@@ -13,7 +13,8 @@ use berth_workers::{ReapFinding, Worker, WorkerError, WorkerManager, WorkerRegis
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{manager, report_findings};
+use super::output::report_findings;
+use super::session::manager;
 use crate::args::Global;
 use crate::display::{print_error_stream, print_json, printable, time, warn, workers as text};
 use crate::exit::Exit;

@@ -7,8 +7,6 @@ use sha2::{Digest, Sha256};
 use wasmtime_wasi::{Deterministic, HostWallClock, WasiCtxBuilder};
 
 use crate::HostServices;
-use crate::bindings::berth::plugin::{clock, random};
-use crate::call::Call;
 
 /// WASI's seeded bytes repeat after this many draws.
 const SEEDED_DRAWS: u64 = 512;
@@ -25,7 +23,7 @@ impl HostWallClock for WallClock {
     }
 }
 
-fn draw(seed: u64, number: u64) -> u64 {
+pub(crate) fn draw(seed: u64, number: u64) -> u64 {
     let digest = Sha256::digest([seed, number].map(u64::to_le_bytes).concat());
     u64::from_le_bytes(digest.first_chunk().copied().unwrap_or_default())
 }
@@ -36,21 +34,5 @@ pub(crate) fn lend_to_wasi(services: &Arc<dyn HostServices>, wasi: &mut WasiCtxB
         let bytes: Vec<u8> = (0..SEEDED_DRAWS).flat_map(|number| draw(!seed, number).to_le_bytes()).collect();
         wasi.secure_random(Deterministic::new(bytes.clone())).insecure_random(Deterministic::new(bytes));
         wasi.insecure_random_seed(seed.into());
-    }
-}
-
-impl clock::Host for Call {
-    fn now_ms(&mut self) -> wasmtime::Result<u64> {
-        Ok(self.plugin.services.now().as_millis().try_into()?)
-    }
-}
-
-impl random::Host for Call {
-    fn next_u64(&mut self) -> wasmtime::Result<u64> {
-        self.draws += 1;
-        match self.plugin.services.seed() {
-            Some(seed) => Ok(draw(seed, self.draws)),
-            None => getrandom::u64().map_err(|cause| wasmtime::format_err!("the system gave no random bytes: {cause}")),
-        }
     }
 }

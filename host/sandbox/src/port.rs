@@ -1,6 +1,7 @@
 //! A probe's way to the port under test. The plugin never names an address.
 
 use std::io::ErrorKind;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,16 +12,52 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::http::wit_headers;
 use crate::bindings::berth::plugin::http::{Request, Response};
-use crate::{Failure, FailureKind, Port, Target};
+use crate::wit_http::wit_headers;
+use crate::{Failure, FailureKind};
 
 const MAX_READ_BYTES: usize = 64 << 10;
 const MAX_BODY_BYTES: usize = 1 << 20;
 /// An engine's proxy hangs up well within this time when nothing listens behind it.
 const PROXY_HANG_UP: Duration = Duration::from_millis(300);
 
-pub(crate) struct Line {
+/// The port under test.
+#[derive(Debug, Clone)]
+pub struct Target {
+    pub address: SocketAddr,
+    /// The engine accepts connections at this address, whether or not the service does.
+    pub is_proxied: bool,
+    /// `name:number`, as the job's containers write it.
+    pub authority: String,
+    pub connect_timeout: Duration,
+}
+
+/// A probe's way to the port under test. Connections are known by their numbers.
+#[async_trait]
+pub trait Port: Send {
+    fn authority(&self) -> String;
+    async fn connect(&mut self) -> Result<usize, Failure>;
+    async fn write(&mut self, connection: usize, bytes: &[u8]) -> Result<(), Failure>;
+    async fn read(&mut self, connection: usize, wait: Duration) -> Result<Option<Vec<u8>>, Failure>;
+    async fn send(&mut self, request: Request) -> Result<Response, Failure>;
+
+    /// Makes sure, after a probe has passed, that the service took its connection, and not only the engine's proxy.
+    async fn confirm(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn reached_service(&self) -> bool {
+        true
+    }
+}
+
+impl Target {
+    pub fn port(&self) -> Box<dyn Port> {
+        Box::new(Line::new(self.clone()))
+    }
+}
+
+struct Line {
     target: Target,
     connections: Vec<TcpStream>,
     reached_service: bool,

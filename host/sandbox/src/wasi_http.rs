@@ -2,20 +2,13 @@
 
 use berth_net::Request;
 use http_body_util::{BodyExt, Full, Limited};
-use tokio::sync::Semaphore;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
-use super::http::Outlet;
 use crate::FailureKind;
 use crate::bindings::berth::plugin::log::Level;
+use crate::outlet::Outlet;
 
 type Completion = Box<dyn Future<Output = Result<(), Error>> + Send>;
-
-/// The budget of bytes for the replies that a guest holds.
-/// A guest can start many requests at once, and each reply is held whole until the guest drops it.
-pub(super) fn reply_budget(max_bytes: usize) -> Semaphore {
-    Semaphore::new(max_bytes.saturating_mul(4).min(Semaphore::MAX_PERMITS))
-}
 
 impl Outlet {
     async fn relay(self, request: http::Request<WasiBody>) -> Result<http::Response<WasiBody>, Error> {

@@ -8,10 +8,9 @@ use parking_lot::{Mutex, MutexGuard};
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 
-use crate::bindings::berth::plugin::log::{Host, Level};
-use crate::call::Call;
+use crate::bindings::berth::plugin::log::Level;
 use crate::failure::Breach;
-use crate::{HostServices, Plugin};
+use crate::{HostServices, PluginContext};
 
 const MAX_SHOWN_BYTES: usize = 4096;
 /// What each message costs of the log's limit beside its text, so that empty messages count too.
@@ -29,7 +28,7 @@ struct State {
 }
 
 impl PluginLog {
-    pub fn new(plugin: &Plugin) -> Self {
+    pub fn new(plugin: &PluginContext) -> Self {
         let free_bytes = plugin.config.limits.log.as_usize();
         Self(Arc::new(Mutex::new(State {
             plugin: plugin.name.clone(),
@@ -92,12 +91,6 @@ impl PluginLog {
                 state.last_error = Some(lines);
             }
         }
-    }
-}
-
-impl Host for Call {
-    fn write(&mut self, level: Level, message: String) -> wasmtime::Result<()> {
-        self.log.spend(message.len()).map(|()| self.log.record(level, &message))
     }
 }
 

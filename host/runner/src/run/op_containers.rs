@@ -1,0 +1,100 @@
+//! The node as one op's plugin sees it. Names given here mean something only within this op.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use berth_engine::LocalImage;
+use berth_job::container::ContainerSpec;
+use berth_job::state::Stream;
+use berth_sandbox::{Container, Failure, FailureKind, JobHost};
+use parking_lot::Mutex;
+
+use super::container::Supervised;
+use super::host::OpHost;
+
+const MAX_RUNNING_CONTAINERS: usize = 64;
+
+/// The containers that an op's plugin has asked for, by its names for them.
+pub(super) struct OpContainers {
+    host: Arc<OpHost>,
+    containers: Mutex<HashMap<String, Arc<Supervised>>>,
+}
+
+impl OpContainers {
+    pub fn new(host: &Arc<OpHost>) -> Arc<Self> {
+        Arc::new(Self { host: host.clone(), containers: Mutex::default() })
+    }
+
+    /// Stops the op's containers, and waits for their last output.
+    pub async fn stop_all(&self) {
+        self.host.over.cancel();
+        self.adopt_the_rest();
+        self.host.supervisors.close();
+        self.host.supervisors.wait().await;
+    }
+
+    /// Adopts the containers that the last process started and the plugin has not asked for again, so that they are
+    /// stopped too.
+    fn adopt_the_rest(&self) {
+        let left = self
+            .host
+            .run
+            .options
+            .is_resumed
+            .then(|| self.host.run.node.store.unfinished_containers(self.host.attempt()).ok());
+        let mut containers = self.containers.lock();
+        for entry in left.flatten().unwrap_or_default() {
+            if !containers.contains_key(&entry.name) {
+                let adopted =
+                    Supervised::spawn(&self.host, &entry.name, ContainerSpec::default(), LocalImage::default());
+                containers.extend(adopted.map(|container| (entry.name, container)));
+            }
+        }
+    }
+
+    fn supervise(&self, name: &str, spec: ContainerSpec) -> Result<Arc<Supervised>, Failure> {
+        let mut containers = self.containers.lock();
+        if let Some(known) = containers.get(name) {
+            return Ok(known.clone());
+        }
+        if self.host.supervisors.len() >= MAX_RUNNING_CONTAINERS {
+            let message = format!("an op may run at most {MAX_RUNNING_CONTAINERS} containers at once");
+            return Err(Failure::new(FailureKind::Denied, message));
+        }
+        if let Some(tunnel) = self
+            .host
+            .run
+            .node
+            .config
+            .tunnel
+            .as_ref()
+            .filter(|it| spec.aliases.iter().any(|alias| it.is_imitated_by(alias)))
+        {
+            let message = format!("an alias may not stand for the tunnel's server, {}", tunnel.server.0);
+            return Err(Failure::new(FailureKind::Denied, message));
+        }
+        let image = self.host.image(&spec.image);
+        let image = image.ok_or_else(|| Failure::new(FailureKind::Denied, "that image was not declared"))?;
+        let container =
+            Supervised::spawn(&self.host, name, spec, image).map_err(|error| self.host.hand_to_plugin(error))?;
+        Ok(containers.entry(name.into()).or_insert(container).clone())
+    }
+}
+
+#[async_trait]
+impl JobHost for OpContainers {
+    async fn create_volume(&self, name: &str) -> Result<(), Failure> {
+        self.host.run.volumes.get(name).await.map(drop).map_err(|error| self.host.hand_to_plugin(error))
+    }
+
+    async fn start(&self, name: &str, spec: ContainerSpec) -> Result<Arc<dyn Container>, Failure> {
+        let container = self.supervise(name, spec)?;
+        container.started().await?;
+        Ok(container)
+    }
+
+    fn print(&self, stream: Stream, line: &str) {
+        self.host.print(stream, line);
+    }
+}
