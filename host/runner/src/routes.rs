@@ -11,11 +11,15 @@ use berth_job::{Code, Diagnostic};
 use berth_store::{Route, Store, StoreError};
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
+use tokio::sync::OwnedMutexGuard;
+use tokio::task::JoinHandle;
 
 use crate::Result;
 
 /// How old the copy of the routes may be, which is how late another process's change can be noticed.
 const MAX_AGE: Duration = Duration::from_millis(100);
+/// The age from which a request has the copy renewed in the background, so that steady traffic never waits for a read.
+const RENEWAL_AGE: Duration = Duration::from_millis(60);
 /// How old the copy may be for a URL that leads nowhere in it.
 /// It is short, since the URL may have been printed just now.
 const MAX_AGE_TO_REFUSE: Duration = Duration::from_millis(2);
@@ -44,7 +48,7 @@ pub struct Routes {
     version: AtomicU64,
     snapshot: Mutex<Option<Snapshot>>,
     /// Held while the routes are read, so that many requests cause one read.
-    reading: tokio::sync::Mutex<()>,
+    reading: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Routes {
@@ -68,23 +72,39 @@ impl Routes {
         if let Some(found) = self.find_in_snapshot(id, asked_at) {
             return Ok(found);
         }
-        let _turn = self.reading.lock().await;
+        let turn = self.reading.clone().lock_owned().await;
         if let Some(found) = self.find_in_snapshot(id, asked_at) {
             return Ok(found);
         }
+        self.renew(turn).await.map_err(|bug| Diagnostic::new(Code::Internal, bug))??;
+        Ok(self.snapshot.lock().as_ref().and_then(|snapshot| snapshot.table.get(id).cloned()))
+    }
+
+    /// Starts to take a new snapshot, on a thread that may block.
+    fn renew(self: &Arc<Self>, turn: OwnedMutexGuard<()>) -> JoinHandle<Result<()>> {
         let routes = self.clone();
-        let snapshot = tokio::task::spawn_blocking(move || routes.read()).await;
-        let snapshot = snapshot.map_err(|bug| Diagnostic::new(Code::Internal, bug))??;
-        Ok(self.snapshot.lock().insert(snapshot).table.get(id).cloned())
+        tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            let snapshot = routes.read()?;
+            *routes.snapshot.lock() = Some(snapshot);
+            Ok(())
+        })
     }
 
     /// Looks `id` up in the snapshot. Returns `None` if the snapshot is too old to answer.
-    fn find_in_snapshot(&self, id: &str, asked_at: Instant) -> Option<Option<Arc<Destination>>> {
+    fn find_in_snapshot(self: &Arc<Self>, id: &str, asked_at: Instant) -> Option<Option<Arc<Destination>>> {
         let snapshot = self.snapshot.lock();
         let snapshot = snapshot.as_ref().filter(|snapshot| snapshot.version == self.version.load(Ordering::SeqCst))?;
         let found = snapshot.table.get(id);
         let max_age = if found.is_some_and(|it| !it.addresses.is_empty()) { MAX_AGE } else { MAX_AGE_TO_REFUSE };
-        (asked_at.saturating_duration_since(snapshot.taken_at) < max_age).then(|| found.cloned())
+        let age = asked_at.saturating_duration_since(snapshot.taken_at);
+        if (RENEWAL_AGE..max_age).contains(&age)
+            && let Ok(turn) = self.reading.clone().try_lock_owned()
+        {
+            // If this read fails, the request that next finds the snapshot too old meets the failure.
+            drop(self.renew(turn));
+        }
+        (age < max_age).then(|| found.cloned())
     }
 
     fn read(&self) -> Result<Snapshot> {
