@@ -88,6 +88,8 @@ fn stats_come_from_the_engine_and_the_node_describes_itself() {
     daemon
         .call("GET", &format!("/jobs/{id}/logs?follow=true"), &daemon.operator(), None)
         .prints("\"log\":\"released\\n\"");
+    let status_of = |op| daemon.call("GET", &format!("/jobs/{id}/logs?op={op}"), &daemon.operator(), None).code;
+    assert_eq!(["main", "mian"].map(status_of), [200, 404]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use berth_client::replies::{DrainReply, JobSummary, LogEntry, StopReply, SubmitReply};
 use berth_job::document::MAX_BYTES;
 use berth_job::state::EarlyEnd;
-use berth_job::{Code, JobTerms};
+use berth_job::{Code, JobTerms, quote};
 use berth_manager::{FollowItem, JobRequest};
 use berth_runner::{Purpose, check_definition};
 use berth_store::{FlowReport, JobOrigin, random_job_id};
@@ -118,8 +118,16 @@ pub(crate) async fn logs(
     _: Operator,
     Owned { job, .. }: Owned,
     Query(asked): Query<Following>,
-) -> Response {
+) -> ApiResult<Response> {
     let Following { follow, op } = asked;
+    if let Some(wanted) = &op {
+        let node = manager.node();
+        // A confidential job has no ops until it has its definition.
+        let may_come = flow_of(&node, &job)?.awaits_definition();
+        if !may_come && !node.store.ops(&job)?.iter().any(|op| op.operation_id == *wanted) {
+            return Err(ApiError::not_found(format!("this job has no op {}", quote(wanted))));
+        }
+    }
     let follower = manager.follow(&job, move |_, id| op.as_ref().is_none_or(|op| op == id).then_some(0));
     let pieces = futures_util::stream::try_unfold(follower, move |mut follower| async move {
         while let Some(item) = if follow == Some(true) { follower.next().await? } else { follower.next_now()? } {
@@ -135,7 +143,7 @@ pub(crate) async fn logs(
         }
         std::io::Result::Ok(None)
     });
-    ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(pieces)).into_response()
+    Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(pieces)).into_response())
 }
 
 #[derive(Deserialize, IntoParams)]

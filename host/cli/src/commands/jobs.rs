@@ -57,8 +57,12 @@ fn list(jobs: &[JobSummary], client: &dyn NodeClient) -> String {
         let reason = flow.waiting_for.as_ref().map(|reason| format!(" (waits for {reason})")).unwrap_or_default();
         let priority = if *priority == 0 { String::new() } else { format!(" (priority {priority})") };
         let outcome = display::job_outcome(flow, Stream::Output).to_string();
-        let took = display::elapsed(flow.start_time, flow.end_time);
-        [flow.id.clone(), outcome, display::time(flow.start_time), took, node, format!("{source}{priority}{reason}")]
+        let [started, took] = if flow.is_unstarted() {
+            ["-", "-"].map(String::from)
+        } else {
+            [display::time(flow.start_time), display::elapsed(flow.start_time, flow.end_time)]
+        };
+        [flow.id.clone(), outcome, started, took, node, format!("{source}{priority}{reason}")]
     };
     let heading = ["ID", "OUTCOME", "STARTED", "TOOK", "NODE", "SOURCE"].map(String::from);
     let rows = std::iter::once(heading).chain(jobs.iter().map(row));
