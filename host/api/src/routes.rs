@@ -12,6 +12,7 @@ use utoipa_axum::routes;
 use crate::nosana::{info, keys, machine, state, stats, steer};
 use crate::operator::{dashboard, jobs, overview, progress, workers};
 
+/// The routes that the OpenAPI document shows as open to anyone. A handler's own arguments decide who may call it.
 const PUBLIC: [&str; 4] = ["/", "/node/info", "/openapi.json", "/sign-in"];
 
 /// The types that no route names by itself.
@@ -20,48 +21,47 @@ const PUBLIC: [&str; 4] = ["/", "/node/info", "/openapi.json", "/sign-in"];
 struct Common;
 
 pub(crate) fn routes() -> OpenApiRouter<Arc<JobManager>> {
-    let all = [
-        routes!(machine::address),
-        routes!(machine::info),
-        routes!(document),
-        routes!(info::stream),
-        routes!(state::definition, state::define),
-        routes!(state::results),
-        routes!(state::endpoints),
-        routes!(steer::ops),
-        routes!(steer::op),
-        routes!(steer::current_group),
-        routes!(steer::group),
-        routes!(steer::stop_op),
-        routes!(steer::restart_op),
-        routes!(steer::stop_group),
-        routes!(steer::restart_group),
-        routes!(steer::move_to_group),
-        routes!(steer::stop_job),
-        routes!(stats::samples),
-        routes!(stats::stream),
-        routes!(keys::authorize),
-        routes!(keys::list, keys::revoke),
-        routes!(jobs::list, jobs::submit),
-        routes!(jobs::show),
-        routes!(jobs::logs),
-        routes!(jobs::stop),
-        routes!(jobs::drain),
-        routes!(jobs::metrics),
-        routes!(progress::show),
-        routes!(overview::status),
-        routes!(overview::usage),
-        routes!(overview::last_report, overview::new_report),
-        routes!(overview::validate),
-        routes!(overview::plugins),
-        routes!(overview::cache),
-        routes!(overview::prune),
-        routes!(workers::list),
-        routes!(workers::touch),
-        routes!(dashboard::new_link),
-        routes!(dashboard::sign_in),
-    ];
-    all.into_iter().fold(OpenApiRouter::with_openapi(Common::openapi()), OpenApiRouter::routes)
+    // Each route brings its own copy of its schemas, so one at a time takes megabytes less than a list of all.
+    OpenApiRouter::with_openapi(Common::openapi())
+        .routes(routes!(machine::address))
+        .routes(routes!(machine::info))
+        .routes(routes!(document))
+        .routes(routes!(info::stream))
+        .routes(routes!(state::definition, state::define))
+        .routes(routes!(state::results))
+        .routes(routes!(state::endpoints))
+        .routes(routes!(steer::ops))
+        .routes(routes!(steer::op))
+        .routes(routes!(steer::current_group))
+        .routes(routes!(steer::group))
+        .routes(routes!(steer::stop_op))
+        .routes(routes!(steer::restart_op))
+        .routes(routes!(steer::stop_group))
+        .routes(routes!(steer::restart_group))
+        .routes(routes!(steer::move_to_group))
+        .routes(routes!(steer::stop_job))
+        .routes(routes!(stats::samples))
+        .routes(routes!(stats::stream))
+        .routes(routes!(keys::authorize))
+        .routes(routes!(keys::list, keys::revoke))
+        .routes(routes!(jobs::list, jobs::submit))
+        .routes(routes!(jobs::show))
+        .routes(routes!(jobs::logs))
+        .routes(routes!(jobs::stop))
+        .routes(routes!(jobs::drain))
+        .routes(routes!(jobs::metrics))
+        .routes(routes!(progress::show))
+        .routes(routes!(overview::status))
+        .routes(routes!(overview::usage))
+        .routes(routes!(overview::last_report, overview::new_report))
+        .routes(routes!(overview::validate))
+        .routes(routes!(overview::plugins))
+        .routes(routes!(overview::cache))
+        .routes(routes!(overview::prune))
+        .routes(routes!(workers::list))
+        .routes(routes!(workers::touch))
+        .routes(routes!(dashboard::new_link))
+        .routes(routes!(dashboard::sign_in))
 }
 
 /// This document
