@@ -9,6 +9,12 @@ use crate::{Result, disks};
 
 const LOWER_IT: &str = "state less, or run it on a larger node";
 
+/// Checks a job against every limit. A source asks this before it claims work, and every door before a job is stored.
+pub(crate) async fn check(node: &Node, needs: &JobNeeds) -> Result<()> {
+    check_machine(node, needs).await?;
+    check_disk(node, needs).await
+}
+
 /// Checks the job's GPUs, CPUs and memory against the machine and the operator's limits.
 pub(crate) async fn check_machine(node: &Node, needs: &JobNeeds) -> Result<()> {
     node.gpus.claim(&needs.gpus).await?;
@@ -38,7 +44,7 @@ pub(crate) async fn check_machine(node: &Node, needs: &JobNeeds) -> Result<()> {
 }
 
 /// Checks the job's disk against the room that there will be once the jobs that state theirs have ended.
-pub(crate) async fn check_disk(node: &Node, needs: &JobNeeds) -> Result<()> {
+async fn check_disk(node: &Node, needs: &JobNeeds) -> Result<()> {
     let needed = needs.capacity.disk;
     if needed == 0 {
         return Ok(());

@@ -132,14 +132,12 @@ impl JobManager {
 
     /// Whether a job with these needs would start at once if a source brought it now.
     pub async fn could_start(&self, needs: &JobNeeds) -> bool {
-        admission::check_machine(&self.node(), needs).await.is_ok()
-            && scheduler::could_start(&self.roster, needs).await.unwrap_or(false)
+        self.could_ever_start(needs).await && scheduler::could_start(&self.roster, needs).await.unwrap_or(false)
     }
 
     /// Whether a job with these needs would fit once the running jobs have ended.
     pub async fn could_ever_start(&self, needs: &JobNeeds) -> bool {
-        let node = self.node();
-        admission::check_machine(&node, needs).await.is_ok() && admission::check_disk(&node, needs).await.is_ok()
+        admission::check(&self.node(), needs).await.is_ok()
     }
 
     /// Gives a confidential job its real definition.

@@ -30,8 +30,7 @@ async fn vet(node: &Node, job: &Job, recovery: Recovery) -> Result<JobNeeds> {
         return Err(Diagnostic::invalid(message, "keep data out of the definition: put it in an image or a resource"));
     }
     let needs = JobNeeds::of(job);
-    admission::check_machine(node, &needs).await?;
-    admission::check_disk(node, &needs).await?;
+    admission::check(node, &needs).await?;
     Ok(needs)
 }
 
