@@ -20,7 +20,7 @@ function row(job) {
       h("a.mono.nowrap", { href: path`#/jobs/${id}`, title: id }, id.slice(0, 12)),
       badge(jobState(job)),
       h("span.clipped", { title: source }, source),
-      when(startTime),
+      status === "init" ? "–" : when(startTime),
       status === "init" ? "–" : duration((endTime ?? Date.now()) - startTime),
     ],
   };

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::ImagePattern;
 
-/// Taking work from a FlashML coordinator or from a fleet, but not both.
+/// Taking work from a FlashML coordinator, a fleet, or both.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct WorkSettings {

@@ -18,7 +18,7 @@ use crate::Result;
 
 /// How old the copy of the routes may be, which is how late another process's change can be noticed.
 const MAX_AGE: Duration = Duration::from_millis(100);
-/// The age from which a request has the copy renewed in the background, so that steady traffic never waits for a read.
+/// The age from which a request has the copy renewed in the background, so that busy traffic rarely waits for a read.
 const RENEWAL_AGE: Duration = Duration::from_millis(60);
 /// How old the copy may be for a URL that leads nowhere in it.
 /// It is short, since the URL may have been printed just now.
@@ -91,20 +91,24 @@ impl Routes {
         })
     }
 
-    /// Looks `id` up in the snapshot. Returns `None` if the snapshot is too old to answer.
+    /// Looks `id` up in the snapshot, and starts to renew one that is getting old.
+    /// Returns `None` if the snapshot is too old to answer.
     fn find_in_snapshot(self: &Arc<Self>, id: &str, asked_at: Instant) -> Option<Option<Arc<Destination>>> {
-        let snapshot = self.snapshot.lock();
-        let snapshot = snapshot.as_ref().filter(|snapshot| snapshot.version == self.version.load(Ordering::SeqCst))?;
-        let found = snapshot.table.get(id);
-        let max_age = if found.is_some_and(|it| !it.addresses.is_empty()) { MAX_AGE } else { MAX_AGE_TO_REFUSE };
-        let age = asked_at.saturating_duration_since(snapshot.taken_at);
+        let (found, age) = {
+            let snapshot = self.snapshot.lock();
+            let snapshot =
+                snapshot.as_ref().filter(|snapshot| snapshot.version == self.version.load(Ordering::SeqCst))?;
+            (snapshot.table.get(id).cloned(), asked_at.saturating_duration_since(snapshot.taken_at))
+        };
+        let max_age =
+            if found.as_ref().is_some_and(|it| !it.addresses.is_empty()) { MAX_AGE } else { MAX_AGE_TO_REFUSE };
         if (RENEWAL_AGE..max_age).contains(&age)
             && let Ok(turn) = self.reading.clone().try_lock_owned()
         {
             // If this read fails, the request that next finds the snapshot too old meets the failure.
             drop(self.renew(turn));
         }
-        (age < max_age).then(|| found.cloned())
+        (age < max_age).then_some(found)
     }
 
     fn read(&self) -> Result<Snapshot> {
@@ -121,5 +125,33 @@ impl Routes {
             }
         }
         Ok(Snapshot { taken_at, version, table: table.into_iter().map(|(id, it)| (id, it.into())).collect() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_store::Home;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_snapshot_that_is_getting_old_still_answers_and_is_renewed() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Arc::new(Store::open(&Home::new(folder.path())).unwrap());
+        let routes = Arc::new(Routes::new(store, &Config::default()));
+        let destination = Destination { addresses: vec![([127, 0, 0, 1], 80).into()], owner: String::new() };
+        let table = [("gone".into(), Arc::new(destination))].into();
+        let taken_at = Instant::now();
+        *routes.snapshot.lock() = Some(Snapshot { taken_at, version: 0, table });
+        let is_found_at = async |age| {
+            let answer = routes.find_in_snapshot("gone", taken_at + age);
+            // Wait for the renewal, if one has started.
+            drop(routes.reading.lock().await);
+            answer.map(|found| found.is_some())
+        };
+        assert_eq!(is_found_at(MAX_AGE).await, None);
+        assert_eq!(is_found_at(RENEWAL_AGE / 2).await, Some(true));
+        assert_eq!(is_found_at(RENEWAL_AGE).await, Some(true));
+        assert_eq!(is_found_at(Duration::ZERO).await, Some(false));
     }
 }

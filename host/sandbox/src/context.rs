@@ -1,4 +1,4 @@
-//! What every call to one plugin works with: the plugin's name, settings and grants, and its way to the world.
+//! What every call to one plugin works with: the plugin's name, settings and grants, and the host's services.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use berth_net::{NetError, Policy};
 use crate::memo::Memo;
 use crate::{Failure, FailureKind, HostServices, Manifest, PluginConfig};
 
+/// How much of the plugin's configuration a call may use.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Access {
     /// No settings or grants, while a plugin describes itself.
@@ -17,6 +18,7 @@ pub(crate) enum Access {
     Grants,
 }
 
+/// A plugin as one table of `berth.toml` configures it, without its code.
 pub struct PluginContext {
     /// The plugin's name in `berth.toml`.
     pub name: String,
@@ -50,7 +52,7 @@ impl PluginContext {
         Arc::new(Self { name: name.into(), manifest, policy: config.policy(), config, services, memo: Memo::default() })
     }
 
-    /// Words a failure of a request that was made by this plugin, or for it.
+    /// Explains why a request failed that was made by this plugin, or for it.
     pub fn explain(&self, error: &NetError) -> Failure {
         match error {
             NetError::Denied { origin, private, redirected_by } => {

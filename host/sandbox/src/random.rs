@@ -1,4 +1,4 @@
-//! The clock and random numbers, through our own interfaces and through WASI's alike.
+//! Seeded random numbers, and the host's clock and seed as WASI takes them.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -10,9 +10,9 @@ use crate::Project;
 use crate::files::Result;
 
 pub(super) struct Tool {
-    pub name: &'static str,
+    name: &'static str,
     pub command: Command,
-    pub how_to_get: String,
+    how_to_get: String,
 }
 
 impl Tool {

@@ -1,6 +1,6 @@
 //! The one unpacker, for resources and for the inputs of tasks. A [`Destination`] decides what becomes of each entry.
 //!
-//! Invariants: every name passes [`paths`] before a destination sees it; no owner, time or device is taken over; and no
+//! Invariants: every name passes [`crate::paths`] before a destination sees it; no owner, time or device is taken over; and no
 //! size that an archive states is believed, so memory stays within fixed bounds.
 
 mod folder;

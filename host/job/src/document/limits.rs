@@ -13,7 +13,7 @@ const MAX_KEY_BYTES: usize = 1024;
 /// Counts what a parser builds, so that both formats have the same limits.
 #[derive(Default)]
 pub(super) struct Tally {
-    pub values: usize,
+    values: usize,
     pub warnings: Vec<Problem>,
 }
 

@@ -138,6 +138,7 @@ impl Run {
     }
 }
 
+/// How far the creation of an op's first container has come, before the op's turn.
 pub(super) enum Ahead {
     Begun {
         /// Cancelled once the op's turn has come, after which no container is created for it.
@@ -147,6 +148,7 @@ pub(super) enum Ahead {
     Settled,
 }
 
+/// A container that was created ahead, with what it was created from.
 #[derive(Clone)]
 pub(super) struct Made {
     pub spec: ContainerSpec,

@@ -164,6 +164,7 @@ impl OpHost {
         self.images.lock().get(reference).cloned()
     }
 
+    /// Ends the log. Gives a warning if its cap was reached, and an error if it could not be written.
     pub fn close_log(&self) -> Result<Option<String>, String> {
         let verdict = self.log.lock().close();
         *self.log_size.lock() = None;

@@ -37,12 +37,8 @@ impl OpContainers {
     /// Adopts the containers that the last process started and the plugin has not asked for again, so that they are
     /// stopped too.
     fn adopt_the_rest(&self) {
-        let left = self
-            .host
-            .run
-            .options
-            .is_resumed
-            .then(|| self.host.run.node.store.unfinished_containers(self.host.attempt()).ok());
+        let run = &self.host.run;
+        let left = run.options.is_resumed.then(|| run.node.store.unfinished_containers(self.host.attempt()).ok());
         let mut containers = self.containers.lock();
         for entry in left.flatten().unwrap_or_default() {
             if !containers.contains_key(&entry.name) {
@@ -62,15 +58,8 @@ impl OpContainers {
             let message = format!("an op may run at most {MAX_RUNNING_CONTAINERS} containers at once");
             return Err(Failure::new(FailureKind::Denied, message));
         }
-        if let Some(tunnel) = self
-            .host
-            .run
-            .node
-            .config
-            .tunnel
-            .as_ref()
-            .filter(|it| spec.aliases.iter().any(|alias| it.is_imitated_by(alias)))
-        {
+        let tunnel = self.host.run.node.config.tunnel.as_ref();
+        if let Some(tunnel) = tunnel.filter(|it| spec.aliases.iter().any(|alias| it.is_imitated_by(alias))) {
             let message = format!("an alias may not stand for the tunnel's server, {}", tunnel.server.0);
             return Err(Failure::new(FailureKind::Denied, message));
         }

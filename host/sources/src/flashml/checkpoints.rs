@@ -71,14 +71,14 @@ impl Coordinator {
     pub(super) async fn fetch_checkpoint(&self, lease: &Lease, to: &Path, room: Size) -> Result<bool> {
         let path = ["jobs", &lease.job_id, "tasks", &lease.task_id, "checkpoints", "latest"];
         let registrations = self.registrations.load(Ordering::SeqCst);
-        let latest = self.insist(lease, || async {
+        let latest = self.retry_while_away(lease, || async {
             let reply = self.api.send(self.api.request(Method::GET, path)?, None).await?;
             if reply.status == 404 { Ok(None) } else { reply.ok().map(Some) }
         });
         let read =
             |it: serde_json::Value| Some((it.get("step")?.as_u64()?, Part::deserialize(it.pointer("/parts/0")?).ok()?));
         let Some((step, part)) = latest.await?.and_then(read) else { return Ok(false) };
-        let fault = match self.insist(lease, || self.api.download(&part.key, to, room)).await {
+        let fault = match self.retry_while_away(lease, || self.api.download(&part.key, to, room)).await {
             Ok(found) if found.sha256.eq_ignore_ascii_case(&part.sha256) => {
                 *lease.relayed.lock() = Relayed { version: None, stored: Some((step, found)), registrations };
                 return Ok(true);

@@ -18,6 +18,8 @@ use crate::SourceError;
 use crate::error::Result;
 use crate::source::{JobSource, NodeSnapshot};
 
+/// The op type of a task's job. Whichever plugin provides it runs the task.
+pub(super) const OPERATION: &str = "container/run";
 const TOKEN: &str = "FLASHML_TOKEN";
 
 const JOIN_CODE: &str = "FLASHML_JOIN_CODE";
@@ -27,9 +29,9 @@ const TRANSFER_RETRY: ExponentialBuilder =
 
 pub struct Coordinator {
     pub(super) api: Api,
-    pub(super) join_code: Option<SecretString>,
+    join_code: Option<SecretString>,
     /// What the coordinator calls this node, and what it was told of it.
-    pub(super) registered: tokio::sync::Mutex<Option<(String, Value)>>,
+    registered: tokio::sync::Mutex<Option<(String, Value)>>,
     pub(super) registrations: AtomicU64,
 }
 
@@ -77,7 +79,7 @@ impl Coordinator {
     }
 
     /// Registers if the coordinator has not had this, or has `forgotten` it. Gives the node's id, which a token decides.
-    pub(super) async fn register(&self, snapshot: &NodeSnapshot, forgotten: Option<u64>) -> Result<String> {
+    async fn register(&self, snapshot: &NodeSnapshot, forgotten: Option<u64>) -> Result<String> {
         let about = registration(snapshot).await;
         let mut registered = self.registered.lock().await;
         let is_known = forgotten != Some(self.registrations.load(Ordering::SeqCst));
@@ -105,7 +107,7 @@ impl Coordinator {
     }
 
     /// Repeats a call for as long as the coordinator is away, but gives up on one that keeps failing while it is there.
-    pub(super) async fn insist<T, F: Future<Output = Result<T>>>(
+    pub(super) async fn retry_while_away<T, F: Future<Output = Result<T>>>(
         &self,
         lease: &Lease,
         call: impl Fn() -> F,
@@ -143,6 +145,3 @@ impl Coordinator {
         }
     }
 }
-
-/// The op type of a task's job. Whichever plugin provides it runs the task.
-pub(super) const OPERATION: &str = "container/run";

@@ -125,7 +125,11 @@ impl Coordinator {
                 }
                 other => other,
             };
-            let size = self.insist(lease, || self.api.download(key, &download, room)).await.map_err(about)?.size_bytes;
+            let size = self
+                .retry_while_away(lease, || self.api.download(key, &download, room))
+                .await
+                .map_err(about)?
+                .size_bytes;
             if payload.unpack_inputs.contains(name) {
                 let unpacked = tokio::task::block_in_place(|| {
                     unpack_to_folder(&download, &private.join("staging"), &place, &unpack_limits(settings, room))

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::{SourceError, WorkStatus};
 
 pub struct FleetSource {
-    pub(super) url: String,
+    url: String,
     pub(super) name: String,
     pub(super) settings: NatsSettings,
     pub(super) store: Arc<Store>,
@@ -78,7 +78,7 @@ impl FleetSource {
             && !record.flow.is_queued()
     }
 
-    pub(super) fn taken(&self, record: FleetRecord, attempt: u32) -> FleetRecord {
+    fn taken(&self, record: FleetRecord, attempt: u32) -> FleetRecord {
         FleetRecord {
             flow: FlowState::started(record.flow.id.clone(), now_ms()),
             node: Some(self.store.node_id().into()),
