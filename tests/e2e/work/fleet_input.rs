@@ -29,12 +29,17 @@ fn a_record_may_hold_any_time() {
             state["startTime"] = start.into();
             state["endTime"] = end.into();
         }
-        let record =
-            json!({"flow": flow, "ops": ops, "isAbridged": false, "source": "", "attempt": 0, "losses": 0, "place": 0});
-        publish(&nats, &format!("berth.job.{id}"), &record.to_string());
-        nats.berth(&["jobs"]).exits(0).prints(&format!("invalid ({start})"));
-        nats.berth(&["jobs", &id]).exits(0).prints(&id);
-        nats.berth(&["logs", &id]).exits(0);
+        // The list shows no times for a job that has not started.
+        for (phase, shown) in [("running", format!("invalid ({start})")), ("queued", "queued".into())] {
+            flow["phase"] = phase.into();
+            let record = json!({
+                "flow": flow, "ops": ops, "isAbridged": false, "source": "", "attempt": 0, "losses": 0, "place": 0
+            });
+            publish(&nats, &format!("berth.job.{id}"), &record.to_string());
+            nats.berth(&["jobs"]).exits(0).prints(&shown);
+            nats.berth(&["jobs", &id]).exits(0).prints(&id);
+            nats.berth(&["logs", &id]).exits(0);
+        }
         assert_eq!(nats.state(&id)["startTime"], start);
     }
     nats.berth(&["stop", &id]).exits(0).prints("stopped");
