@@ -1,5 +1,6 @@
 //! The `berth` binary: arguments in, text out.
 
+mod allocator;
 mod args;
 mod client;
 mod commands;
@@ -71,6 +72,7 @@ fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {
 
 fn block_on(command: impl Future<Output = Result<Exit, Diagnostic>>) -> Result<Exit, Diagnostic> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    allocator::limit_arenas(threads);
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(threads).max_blocking_threads(MAX_BLOCKING_THREADS);
     block_on_runtime(builder, command)
