@@ -37,7 +37,11 @@ fn a_deleted_open_file_counts_against_the_job_that_holds_it() {
     let _disk = SmallDisk::at(node.home().join("cache"), 160);
     let greedy =
         "exec 3> /m/hidden; rm /m/hidden; for i in $(seq 14); do head -c 8000000 /dev/zero >&3; done; sleep 600";
-    assert_has(&fate_beside_a_modest_job(&node, greedy), "it has written most, 10");
+    let reason = fate_beside_a_modest_job(&node, greedy);
+    let (_, amount) = reason.split_once("it has written most, ").unwrap_or_else(|| panic!("{reason}"));
+    let mebibytes: f64 = amount.trim_end_matches(" MiB").parse().unwrap_or_else(|_| panic!("{reason}"));
+    // The disk is low from 98 MiB on, and the job may be measured at any time from then until it has written 107.
+    assert!((97.0..=107.0).contains(&mebibytes), "{reason}");
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Keeps the host its reserve of memory and processes, which jobs that are each within their limits could take together.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use berth_engine::{MachineLoad, Usage};
 use berth_job::state::EarlyEnd;
@@ -12,7 +11,7 @@ use crate::Result;
 use crate::roster::Roster;
 
 /// Once half of a reserve is gone, stops the job that uses most, if that gives all of the reserve back.
-pub(super) async fn guard_reserve(roster: Arc<Roster>) -> Result<()> {
+pub(super) async fn guard_reserve(roster: &Roster) -> Result<()> {
     let node = roster.node();
     let Some(load) = node.engine.is_local().then(MachineLoad::read).flatten() else { return Ok(()) };
     let limits = MachineLimits(node.engine.machine().await?);

@@ -2,6 +2,7 @@
 //!
 //! Each process measures all of the node's jobs and stops only its own, so processes need not talk to each other.
 
+mod blame;
 mod disk;
 pub(crate) mod footprint;
 mod machine;
@@ -10,6 +11,7 @@ mod old_logs;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::disk::FloorGuard;
 use crate::Result;
 use crate::roster::Roster;
 
@@ -21,21 +23,41 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_secs(10);
 /// How long jobs must have run before the engine is asked where its data lies. Asking costs as much as a short job.
 const TIME_BEFORE_ASKING_ENGINE: Duration = Duration::from_secs(1);
 
-/// Starts the checks. Each has a task of its own, so that a slow one holds up neither the others nor any job.
-pub(crate) fn spawn(roster: &Arc<Roster>) {
-    tokio::spawn(repeat(roster.clone(), "the disks' free space", |roster, busy_for| {
-        disk::guard_floors(roster, busy_for > TIME_BEFORE_ASKING_ENGINE)
-    }));
-    tokio::spawn(repeat(roster.clone(), "what jobs write", |roster, _| disk::enforce_limits(roster)));
-    tokio::spawn(repeat(roster.clone(), "the machine's memory", |roster, _| machine::guard_reserve(roster)));
+/// One thing that is watched.
+enum Check {
+    Floors(FloorGuard),
+    DiskLimits,
+    Reserve,
 }
 
-/// Runs `check` whenever jobs run, and tells it how long ago the first one started.
-async fn repeat<F: Future<Output = Result<()>>>(
-    roster: Arc<Roster>,
-    subject: &str,
-    check: impl Fn(Arc<Roster>, Duration) -> F,
-) {
+impl Check {
+    fn subject(&self) -> &'static str {
+        match self {
+            Self::Floors(_) => "the disks' free space",
+            Self::DiskLimits => "what jobs write",
+            Self::Reserve => "the machine's memory",
+        }
+    }
+
+    /// Runs the check once. `busy_for` is the time since the first job started.
+    async fn run(&mut self, roster: &Roster, busy_for: Duration) -> Result<()> {
+        match self {
+            Self::Floors(guard) => guard.check(roster, busy_for > TIME_BEFORE_ASKING_ENGINE).await,
+            Self::DiskLimits => disk::enforce_limits(roster).await,
+            Self::Reserve => machine::guard_reserve(roster).await,
+        }
+    }
+}
+
+/// Starts the checks. Each has a task of its own, so that a slow one holds up neither the others nor any job.
+pub(crate) fn spawn(roster: &Arc<Roster>) {
+    for check in [Check::Floors(FloorGuard::default()), Check::DiskLimits, Check::Reserve] {
+        tokio::spawn(repeat(roster.clone(), check));
+    }
+}
+
+/// Runs `check` again and again while jobs run.
+async fn repeat(roster: Arc<Roster>, mut check: Check) {
     let mut first_start = None;
     let mut pause = POLL_INTERVAL;
     loop {
@@ -43,10 +65,10 @@ async fn repeat<F: Future<Output = Result<()>>>(
         let first_start = *first_start.get_or_insert_with(Instant::now);
         tokio::time::sleep(pause).await;
         let began = Instant::now();
-        let checked = check(roster.clone(), first_start.elapsed()).await;
+        let checked = check.run(&roster, first_start.elapsed()).await;
         pause = (began.elapsed() * POLL_COST_FACTOR).clamp(POLL_INTERVAL, MAX_POLL_INTERVAL);
         if let Err(cause) = checked {
-            tracing::warn!("cannot check {subject}: {cause}");
+            tracing::warn!("cannot check {}: {cause}", check.subject());
             pause = pause.max(POLL_INTERVAL * 8);
         }
     }
