@@ -152,7 +152,8 @@ fn gpu_memory(field: &Field<'_>) -> Option<u64> {
 }
 
 fn millicpus(field: &Field<'_>) -> Option<u32> {
-    let cpus = field.number()?;
+    let help = "write a number without quotes or a unit, such as 2, or 0.5 for half a CPU";
+    let cpus = field.value().as_f64().or_else(|| field.fail("this is not a number of CPUs", help))?;
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the host checks the range")]
     Some((cpus * 1000.0).round() as u32)
 }

@@ -1,17 +1,18 @@
 //! The sizes of `shm_size`, `memory` and `disk`, in Docker's notation: every unit is a power of 1024, with or without its `i`.
 
-use berth_sdk::{Field, quote};
+use berth_sdk::{Field, Value, quote};
 
 /// The largest whole number that JavaScript holds exactly, which is the Nosana validator's limit.
 const TOO_LARGE: f64 = 9_007_199_254_740_992.0;
 
+const HELP: &str = "write a size such as \"512m\" or \"2GiB\"";
+
 pub fn read(field: &Field<'_>) -> Option<u64> {
-    if field.value().is_number() {
-        return field.fail("the size has no unit", "write a size such as \"512m\" or \"2GiB\"");
+    match field.value() {
+        Value::String(text) => bytes(text).or_else(|| field.fail(format!("{} is not a size", quote(text)), HELP)),
+        Value::Number(_) => field.fail("the size has no unit", HELP),
+        _ => field.fail("this is not a size", HELP),
     }
-    let text = field.text()?;
-    bytes(text)
-        .or_else(|| field.fail(format!("{} is not a size", quote(text)), "write a size such as \"512m\" or \"2GiB\""))
 }
 
 fn bytes(text: &str) -> Option<u64> {
