@@ -19,6 +19,8 @@ use crate::source::{Attempt, JobSource, Renewal, Settlement, Ticket};
 /// The time from the order to hand work back to giving up on the source.
 const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(10);
 const RENEWAL_RETRY: Duration = Duration::from_secs(1);
+const LEASE_LOST: &str = "the lease was lost: the source has cancelled this work, or given it to another node";
+const HANDED_BACK: &str = "the node was told to exit, and handed this work back to its source";
 
 /// How this process came by a lease.
 pub(crate) enum History<T> {
@@ -117,7 +119,9 @@ impl<S: JobSource> Attendant<S> {
         if let Some(job) = &job {
             let killing = async {
                 self.given_up().await;
-                job.control.end_now(EarlyEnd::Stopped);
+                let reason = if self.attempt.lost.is_cancelled() { LEASE_LOST } else { HANDED_BACK };
+                job.control.fail(EarlyEnd::Stopped, reason.into());
+                job.control.kill.cancel();
                 std::future::pending().await
             };
             tokio::select! {

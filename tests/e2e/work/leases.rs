@@ -33,6 +33,9 @@ fn a_cancel_kills_the_task_and_a_busy_node_keeps_up_its_heartbeat() {
     working.logged("lease lost");
     eventually("the container to go", || engine::remains_of(&held).is_empty().then_some(()));
     assert_eq!((&*coordinator.ended(&job), coordinator.output(&job, "logs/stdout.txt")), ("CANCELLED", None));
+    let state = node.state(&held);
+    assert_eq!(state["outcome"], "stopped");
+    assert_has(state["errors"][0].as_str().unwrap(), "the lease was lost");
 
     // One that ends before it has learnt of its loss must not overwrite another attempt's files.
     let job = resumable(&coordinator, 1);
