@@ -20,6 +20,7 @@ use crate::engine::{self, Kind};
 use crate::packages;
 use crate::shell::{Run, command, release_binary, say};
 
+const KINDS: [&str; 6] = ["jobs", "resources", "services", "plugins", "daemon", "work"];
 const MAX_MEBIBYTES: u64 = 64;
 /// Berth gives each job a network of its own, which costs the engine more than its default one.
 const OWN_NETWORK: &str = "baseline";
@@ -41,7 +42,7 @@ pub struct Options {
 
 impl Options {
     fn wants(&self, kind: &str, case: &str) -> bool {
-        self.filter == kind || case.contains(&self.filter)
+        if KINDS.contains(&self.filter.as_str()) { self.filter == kind } else { case.contains(&self.filter) }
     }
 }
 
