@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use berth_config::NatsSettings;
 use berth_fleet::{Fleet, FleetRecord, FleetTerms, Mirror};
-use berth_job::report::ValidationReport;
 use berth_job::state::{FlowState, Outcome};
 use berth_job::{Code, Diagnostic};
 use berth_runner::{Purpose, check_definition};
@@ -18,7 +17,7 @@ use tokio::sync::OnceCell;
 use crate::document::placement;
 use crate::logs::FolderLogs;
 use crate::replies::JobSummary;
-use crate::{JobDetail, JobDocument, LogItem, LogStream, NodeClient, Result, Submission};
+use crate::{JobDetail, JobDocument, LogItem, LogStream, NodeClient, Receipt, Result, Submission};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How long to wait for a node to see a request to stop. A live node sees it when it renews the lease, which is at
@@ -76,17 +75,14 @@ impl NodeClient for FleetClient {
         " --nats".into()
     }
 
-    async fn submit(
-        &self,
-        Submission { id, file, definition, terms, pool }: Submission<'_>,
-    ) -> Result<ValidationReport> {
+    async fn submit(&self, Submission { id, file, definition, terms, pool }: Submission<'_>) -> Result<Receipt> {
         terms.check()?;
         let plugins = self.plugins.as_ref().ok_or_else(|| Diagnostic::new(Code::Internal, "no plugins were loaded"))?;
         let (job, report) = check_definition(file, definition, plugins, Purpose::Queue).await;
         if let Some(job) = job {
             self.fleet().await?.submit(id, &job, FleetTerms { terms, pool }, &self.settings).await?;
         }
-        Ok(report)
+        Ok(report.into())
     }
 
     async fn list(&self, limit: u32) -> Result<Vec<JobSummary>> {

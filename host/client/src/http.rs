@@ -7,7 +7,6 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use backon::{ConstantBuilder, Retryable};
-use berth_job::report::ValidationReport;
 use berth_job::state::{FlowState, Outcome};
 use berth_job::{Code, Diagnostic, JobId};
 use berth_net::{Client, Policy, Request, Response, Settings, Timeout, Url};
@@ -20,7 +19,7 @@ use crate::logs::choose_ops;
 use crate::replies::{
     DrainReply, ErrorReply, JobProgress, JobSummary, LogEntry, NodeStatus, SignInLink, StopReply, SubmitReply,
 };
-use crate::{JobDetail, JobDocument, LogItem, LogStream, NodeClient, Result, Submission};
+use crate::{JobDetail, JobDocument, LogItem, LogStream, NodeClient, Receipt, Result, Submission};
 
 /// The time limit of a call. It is long, since checking a job may have to compile a plugin first.
 const CALL_TIMEOUT: Timeout = Timeout::Total(Duration::from_secs(300));
@@ -167,7 +166,7 @@ impl NodeClient for HttpClient {
         self.names.worker.as_ref().map(|worker| format!(" --worker {worker}")).unwrap_or_default()
     }
 
-    async fn submit(&self, Submission { id, definition, terms, .. }: Submission<'_>) -> Result<ValidationReport> {
+    async fn submit(&self, Submission { id, definition, terms, .. }: Submission<'_>) -> Result<Receipt> {
         let mut query =
             vec![("id", id.to_string()), ("source", terms.source), ("failFast", terms.fail_fast.to_string())];
         query.extend(terms.owner.map(|owner| ("owner", owner)));
@@ -179,7 +178,8 @@ impl NodeClient for HttpClient {
         let began = std::time::Instant::now();
         let is_worth_a_try = |error: &Diagnostic| error.code != Code::Invalid && began.elapsed() < SUBMIT_RETRY_TIME;
         match send.retry(SUBMIT_RETRY).when(is_worth_a_try).await? {
-            Ok(SubmitReply { verdict, .. }) | Err(ErrorReply { verdict: Some(verdict), .. }) => Ok(verdict),
+            Ok(SubmitReply { verdict, draining, .. }) => Ok(Receipt { verdict, is_draining: draining }),
+            Err(ErrorReply { verdict: Some(verdict), .. }) => Ok(verdict.into()),
             Err(refusal) => Err(refusal.into()),
         }
     }

@@ -16,6 +16,6 @@ pub use self::fleet::FleetClient;
 pub use self::http::HttpClient;
 pub use self::local::LocalClient;
 pub use self::logs::{LogItem, LogStream};
-pub use self::node_client::{JobDetail, NodeClient, Submission};
+pub use self::node_client::{JobDetail, NodeClient, Receipt, Submission};
 
 type Result<T, E = Diagnostic> = std::result::Result<T, E>;

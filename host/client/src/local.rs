@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use berth_job::report::ValidationReport;
 use berth_job::state::{EarlyEnd, FlowState, OpState, Outcome};
 use berth_job::{Code, Diagnostic};
 use berth_manager::stop_pipe;
@@ -12,7 +11,7 @@ use berth_store::{Home, JobRecord, Recovery, Store};
 
 use crate::logs::FolderLogs;
 use crate::replies::JobSummary;
-use crate::{HttpClient, JobDetail, JobDocument, LogItem, LogStream, NodeClient, Result, Submission};
+use crate::{HttpClient, JobDetail, JobDocument, LogItem, LogStream, NodeClient, Receipt, Result, Submission};
 
 /// How often to look at a job. It runs in another process, which has no way to wake this one.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -81,7 +80,7 @@ impl NodeClient for LocalClient {
         String::new()
     }
 
-    async fn submit(&self, submission: Submission<'_>) -> Result<ValidationReport> {
+    async fn submit(&self, submission: Submission<'_>) -> Result<Receipt> {
         HttpClient::to_running_daemon(&self.home).await?.submit(submission).await
     }
 

@@ -21,6 +21,20 @@ pub struct Submission<'a> {
     pub pool: Option<String>,
 }
 
+/// A queue's answer to a submission.
+pub struct Receipt {
+    /// The report on the definition. The job is queued only if that is valid.
+    pub verdict: ValidationReport,
+    /// Whether the daemon starts no more jobs, so that this one waits for the next daemon.
+    pub is_draining: bool,
+}
+
+impl From<ValidationReport> for Receipt {
+    fn from(verdict: ValidationReport) -> Self {
+        Self { verdict, is_draining: false }
+    }
+}
+
 /// All that a person is shown of one job, but for its logs.
 pub struct JobDetail {
     pub flow: FlowState,
@@ -38,7 +52,7 @@ pub trait NodeClient: Send + Sync {
     /// The options that make a command go to this place, each after a space.
     fn options(&self) -> String;
     /// Queues a job if it is valid, and gives the report on its definition either way.
-    async fn submit(&self, submission: Submission<'_>) -> Result<ValidationReport>;
+    async fn submit(&self, submission: Submission<'_>) -> Result<Receipt>;
     /// Lists up to `limit` jobs, the newest first.
     async fn list(&self, limit: u32) -> Result<Vec<JobSummary>>;
     /// Some of the ids that start with `prefix`: at least two if there are several, and the one that is equal to it.

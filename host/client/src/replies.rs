@@ -49,6 +49,9 @@ pub struct SubmitReply {
     pub id: String,
     /// The warnings about its definition.
     pub verdict: ValidationReport,
+    /// Whether the daemon starts no more jobs. The job then waits for the next daemon.
+    #[serde(default)]
+    pub draining: bool,
 }
 
 /// A job in a list.

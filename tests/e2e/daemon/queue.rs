@@ -94,6 +94,8 @@ fn a_drain_finishes_what_runs_and_keeps_what_is_queued() {
     let queued = node.submit(&script("true"), &[]);
     let mut drain = Process::spawn(&mut node.command(&["drain"]));
     drain.wait_to_hear("waits for 1 job");
+    std::fs::write(node.path("late.json"), script("true").to_string()).unwrap();
+    node.berth(&["submit", node.path("late.json").to_str().unwrap()]).exits(0).says("is draining");
     assert_eq!(node.release(&running)["outcome"], "succeeded");
     drain.finish().exits(0);
     daemon.process.finish().exits(0);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_client::{JobDetail, NodeClient, Submission};
+use berth_client::{JobDetail, NodeClient, Receipt, Submission};
 use berth_job::{Diagnostic, JobTerms};
 use berth_store::random_job_id;
 use serde_json::json;
@@ -10,7 +10,7 @@ use serde_json::json;
 use super::logs::{LogFormat, print_logs};
 use crate::args::{Global, Submit};
 use crate::client::{self, Subject};
-use crate::display::{self, print_error_stream, print_json, print_problems, report};
+use crate::display::{self, print_error_stream, print_json, print_problems, report, warn};
 use crate::exit::Exit;
 use crate::job_file::JobFile;
 use crate::setup::Setup;
@@ -35,17 +35,20 @@ pub async fn submit(global: &Global, options: &Submit) -> Result<Exit, Diagnosti
         fail_fast: options.fail_fast,
         priority: options.priority,
     };
-    let verdict = match file.bytes() {
+    let Receipt { verdict, is_draining } = match file.bytes() {
         Ok(definition) => {
             client
                 .submit(Submission { id: &id, file: &file.name, definition, terms, pool: options.pool.clone() })
                 .await?
         }
-        Err(verdict) => verdict,
+        Err(verdict) => verdict.into(),
     };
     print_problems(&verdict);
     if !verdict.valid {
         return global.json.then(|| print_json(&verdict)).transpose().map(|_| Exit::BadInput);
+    }
+    if is_draining {
+        warn("the daemon is draining, so the job stays queued until the daemon is started again");
     }
     if !options.follow {
         return report(global.json, &json!({"id": id.as_str()}), id.as_str()).map(|()| Exit::Success);
