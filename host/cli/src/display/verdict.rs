@@ -1,5 +1,6 @@
 //! A job definition's problems.
 
+use berth_job::Diagnostic;
 use berth_job::report::{LocatedProblem, ValidationReport};
 
 use super::streams::{Level, notice, print_error_stream};
@@ -9,9 +10,10 @@ pub fn print_problems(verdict: &ValidationReport) {
     for problem @ LocatedProblem { line, column, path, message, help, .. } in &verdict.problems {
         let position = line.zip(*column).map(|(line, column)| format!(":{line}:{column}")).unwrap_or_default();
         let path = path.as_ref().map(|path| format!(", {path}")).unwrap_or_default();
-        let help = help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
+        let message = format!("{message}\nat: {}{position}{path}", verdict.file);
+        let diagnostic = Diagnostic::invalid(message, help.as_deref().unwrap_or_default());
         let level = if problem.is_error() { Level::Error } else { Level::Warning };
-        print_error_stream(&notice(level, &format!("{message}\nat: {}{position}{path}{help}", verdict.file)));
+        print_error_stream(&notice(level, &diagnostic.to_string()));
     }
     if verdict.omitted > 0 {
         print_error_stream(&format!("and {} more problems", verdict.omitted));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use berth_job::Diagnostic;
 use berth_job::endpoint::{Endpoint, EndpointStatus};
 use berth_job::event::{Event, Phase, Transfer};
 use berth_job::history::HistoryKind;
@@ -205,10 +206,9 @@ impl Watcher {
         };
         self.printer = None;
         if let Some(cause) = cause {
-            self.print(&notice(
-                Level::Warning,
-                &format!("output is no longer shown: {cause}\nhelp: `berth logs` has all of it"),
-            ));
+            let warning =
+                Diagnostic::failed(format!("output is no longer shown: {cause}"), "`berth logs` has all of it");
+            self.print(&notice(Level::Warning, &warning.to_string()));
         }
         false
     }

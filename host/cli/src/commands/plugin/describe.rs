@@ -20,11 +20,7 @@ fn types(it: &PluginReport) -> String {
 }
 
 fn trouble(it: &PluginReport) -> Option<String> {
-    Some(format!(
-        "{}{}",
-        it.reason.as_ref()?,
-        it.help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default()
-    ))
+    Some(Diagnostic::invalid(it.reason.as_ref()?, it.help.as_deref().unwrap_or_default()).to_string())
 }
 
 pub async fn list(global: &Global) -> Result<Exit, Diagnostic> {

@@ -73,7 +73,8 @@ async fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic>
             let stored = manager.registry.find_or_attached(name.as_deref())?;
             let asked = manager.status(stored.clone()).await;
             if let Err(error) = &asked {
-                warn(&format!("this is what was last known, because {error}\nhelp: {}", error.help()));
+                let warning = Diagnostic::failed(format!("this is what was last known, because {error}"), error.help());
+                warn(&warning.to_string());
             }
             let exit = if asked.is_ok() { Exit::Success } else { Exit::Failed };
             return show(global, asked.or_else(|_| manager.registry.find(&stored.id))?).map(|()| exit);

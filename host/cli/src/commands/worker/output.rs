@@ -27,14 +27,15 @@ pub(super) fn report_each(
     let mut done = Vec::new();
     let mut errors = Vec::new();
     for outcome in outcomes {
-        outcome.map_or_else(|error| errors.push(error), |worker| done.push(WorkerSummary::from(worker)));
+        outcome
+            .map_or_else(|error| errors.push(Diagnostic::from(error)), |worker| done.push(WorkerSummary::from(worker)));
     }
     if done.is_empty() && errors.len() == 1 {
-        return Err(errors.swap_remove(0).into());
+        return Err(errors.swap_remove(0));
     }
-    errors.iter().for_each(|it| print_error_stream(&notice(Level::Error, &format!("{it}\nhelp: {}", it.help()))));
+    errors.iter().for_each(|it| print_error_stream(&notice(Level::Error, &it.to_string())));
     let lines = Vec::from_iter(done.iter().map(|it| format!("{} is {}", it.name, it.state)));
-    let failures = Vec::from_iter(errors.iter().map(|it| json!({"message": it.to_string(), "help": it.help()})));
+    let failures = Vec::from_iter(errors.iter().map(|it| json!({"message": it.message, "help": it.help})));
     let text = if lines.is_empty() && errors.is_empty() { none.into() } else { lines.join("\n") };
     report(global.json, &json!({"workers": done, "errors": failures}), &text)?;
     Ok(if errors.is_empty() { Exit::Success } else { Exit::Failed })
