@@ -13,6 +13,7 @@ mod publish;
 mod setup;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use tokio::runtime::Builder;
 
@@ -26,6 +27,8 @@ const MAX_THREADS: usize = 4;
 /// The most blocking threads. Each task that waits for the database holds one, and one must be left for the other
 /// tasks.
 const MAX_BLOCKING_THREADS: usize = 4096;
+/// How long a blocking thread stays without work. A burst of database calls starts dozens, and each keeps its stack.
+const THREAD_KEEP_ALIVE: Duration = Duration::from_millis(500);
 
 fn main() -> ExitCode {
     let Cli { global, command } = args::parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
@@ -74,7 +77,7 @@ fn block_on(command: impl Future<Output = Result<Exit, Diagnostic>>) -> Result<E
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     allocator::limit_arenas(threads);
     let mut builder = Builder::new_multi_thread();
-    builder.worker_threads(threads).max_blocking_threads(MAX_BLOCKING_THREADS);
+    builder.worker_threads(threads).max_blocking_threads(MAX_BLOCKING_THREADS).thread_keep_alive(THREAD_KEEP_ALIVE);
     block_on_runtime(builder, command)
 }
 

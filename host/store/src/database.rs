@@ -1,4 +1,4 @@
-//! The connections to the SQLite database. One writes, and any number read.
+//! The connections to the SQLite database. One writes, and a small pool reads.
 //!
 //! Invariants: a read never waits for a write; a write waits for another process's for as long as that takes; no call
 //! holds up the async runtime's other tasks.
@@ -12,24 +12,23 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::types::Type;
-use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row, Transaction, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, Params, Row, Transaction, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::error::classify;
 use crate::format::{check_whole, migrate, verify};
+use crate::readers::{ReaderPool, SMALL_CACHE};
 use crate::{Home, Result, StoreError, create_private_dir};
 
 /// A write that has waited this long for another process says so in the log, and waits on.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
-/// The most idle read connections that stay open. More are opened when they are needed, and closed again.
-const MAX_IDLE_READERS: usize = 2;
 
 pub struct Store {
-    /// The idle read connections.
+    /// The read connections.
     /// They close before the writer, since only a last connection that can write removes the write-ahead log.
-    idle_readers: Mutex<Vec<Connection>>,
+    readers: ReaderPool,
     writer: Mutex<Connection>,
     sharing: Sharing,
     pub(crate) home: Home,
@@ -100,10 +99,11 @@ impl Store {
         let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON";
         connection.execute_batch(pragmas).map_err(failed)?;
         migrate(&mut connection, home)?;
+        connection.execute_batch(SMALL_CACHE).map_err(failed)?;
         let node_id = connection.query_one("SELECT id FROM node", [], |row| row.get(0)).map_err(failed)?;
         Ok(Self {
             writer: Mutex::new(connection),
-            idle_readers: Mutex::default(),
+            readers: ReaderPool::new(),
             sharing,
             home: home.clone(),
             path,
@@ -137,19 +137,9 @@ impl Store {
     }
 
     pub(crate) fn read<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let read = || {
-            if self.sharing == Sharing::Exclusive {
-                return query(&self.writer.lock());
-            }
-            let idle = self.idle_readers.lock().pop();
-            let reader =
-                idle.map_or_else(|| Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY), Ok)?;
-            let outcome = query(&reader);
-            let mut idle = self.idle_readers.lock();
-            if idle.len() < MAX_IDLE_READERS {
-                idle.push(reader);
-            }
-            outcome
+        let read = || match self.sharing {
+            Sharing::Shared => self.readers.read(&self.path, query),
+            Sharing::Exclusive => query(&self.writer.lock()),
         };
         blocking(read).map_err(|cause| classify(&self.path, &cause))
     }

@@ -21,6 +21,7 @@ mod liveness;
 pub mod log;
 mod networks;
 mod queue;
+mod readers;
 mod report;
 mod reserve;
 mod resources;
