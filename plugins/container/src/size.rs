@@ -10,7 +10,9 @@ const HELP: &str = "write a size such as \"512m\" or \"2GiB\"";
 pub fn read(field: &Field<'_>) -> Option<u64> {
     match field.value() {
         Value::String(text) => bytes(text).or_else(|| field.fail(format!("{} is not a size", quote(text)), HELP)),
-        Value::Number(_) => field.fail("the size has no unit", HELP),
+        Value::Number(number) if number.as_f64().is_some_and(|number| number > 0.0) => {
+            field.fail("the size has no unit", HELP)
+        }
         _ => field.fail("this is not a size", HELP),
     }
 }

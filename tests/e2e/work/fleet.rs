@@ -132,6 +132,7 @@ fn handing_back_is_free_and_redelivery_is_bounded_and_a_stop_reaches_the_node() 
     working.logged("draining");
     working.end(Signal::TERM).exits(130);
     assert_eq!(nats.state(&id)["status"], "init");
+    nats.berth(&["jobs", &id]).exits(0).prints("handed it back to the queue during attempt 1");
     [2, 3].into_iter().for_each(|attempt| drop(running(attempt).end(Signal::KILL)));
     let working = nats.worker(&node, &[]);
     crate::support::assert_has(nats.ended(&id)["errors"][0].as_str().unwrap(), "given up after 2 deliveries");

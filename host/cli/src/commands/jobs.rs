@@ -35,11 +35,17 @@ fn id_after_flag<'a>(global: &Global, options: &'a Jobs) -> Result<Option<&'a st
 
 fn describe(JobDetail { flow, ops, timeline, placement }: JobDetail) -> String {
     let mut text = display::summary(&flow, &ops, Stream::Output);
-    if let Some(Placement { node: Some(node), attempt, id_on_node, .. }) = placement {
-        text += &format!("\nattempt {attempt}, on node {}", printable(&node));
-        if id_on_node != flow.id {
-            text += &format!(", where its id is {}", printable(&id_on_node));
+    match placement {
+        Some(Placement { node: Some(node), attempt, id_on_node, .. }) => {
+            text += &format!("\nattempt {attempt}, on node {}", printable(&node));
+            if id_on_node != flow.id {
+                text += &format!(", where its id is {}", printable(&id_on_node));
+            }
         }
+        Some(Placement { attempt: attempt @ 1.., .. }) => {
+            text += &format!("\nits node handed it back to the queue during attempt {attempt}");
+        }
+        _ => {}
     }
     text + &display::timeline(&timeline).map(|timeline| format!("\n\n{timeline}")).unwrap_or_default()
 }
