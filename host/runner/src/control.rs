@@ -31,7 +31,7 @@ impl Control {
         self.kill.cancel();
     }
 
-    /// Kills the job's containers for passing a limit. `error` becomes one of the job's errors.
+    /// Kills the job's containers for a reason of the node's, such as a limit. `error` becomes one of the job's errors.
     pub fn fail(&self, cause: EarlyEnd, error: String) {
         self.cause.get_or_init(|| (cause, Some(error)));
         self.no_grace.cancel();

@@ -40,7 +40,8 @@ fn a_jump_ends_no_job_early_and_lets_none_run_on() {
     };
     let patient = started("1h");
     jump("+12d");
-    let hasty = started("5");
+    // On a busy engine its time may run out before it has printed anything.
+    let hasty = node.submit(&script(HOLD), &["--timeout", "5"]);
     let backward = started("1h");
     let [early, late] = [&patient, &hasty].map(|id| node.state(id)["startTime"].as_i64().unwrap());
     assert!(late - early > 47 * 3_600_000, "the clock did not jump");

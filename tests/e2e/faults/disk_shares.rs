@@ -19,12 +19,19 @@ fn node_with_floor() -> Node {
     Node::new().with(config(&[], &format!("{SETTINGS}cache.min-free = \"32MiB\"")))
 }
 
+/// Waits until all but `count` jobs have been cleaned up after, which comes later than their outcome.
+fn until_running(daemon: &Daemon<'_>, count: usize) {
+    let metrics = || daemon.call("GET", "/metrics", &daemon.operator(), None).stdout;
+    eventually("the clean-up", || metrics().contains(&format!("state=\"running\"}} {count}\n")).then_some(()));
+}
+
 /// Runs `greedy` beside a job that has written 30 MiB, and gives the reason that the first was stopped for.
 fn fate_beside_a_modest_job(node: &Node, greedy: &str) -> String {
-    let _daemon = Daemon::start(node);
+    let daemon = Daemon::start(node);
     let modest = node.submit(&writing(&format!("dd if=/dev/zero of=/m/file bs=1M count=30; {HOLD}")), &[]);
     node.printed(&modest, "holding");
     let state = node.ended(&node.submit(&writing(greedy), &[]));
+    until_running(&daemon, 1);
     assert_eq!(node.ended(&node.submit(&writing("touch /m/new"), &[]))["outcome"], "succeeded");
     assert_eq!(node.release(&modest)["outcome"], "succeeded");
     state["errors"][0].as_str().unwrap_or_else(|| panic!("{state:#}")).into()
@@ -61,9 +68,10 @@ fn the_job_that_uses_up_the_inodes_is_stopped() {
 fn old_logs_go_before_any_job_is_stopped() {
     let node = node_with_floor();
     let disk = SmallDisk::at(node.home(), 256);
-    let _daemon = Daemon::start(&node);
+    let daemon = Daemon::start(&node);
     let old = node.submit(&script("yes $(seq -s '' 400) | head -c 50000000"), &[]);
     eventually("its end", || node.berth(&["jobs"]).stdout.contains("succeeded").then_some(()));
+    until_running(&daemon, 0);
     disk.leave(45);
     let modest = node.submit(&writing(&format!("dd if=/dev/zero of=/m/file bs=1M count=30; {HOLD}")), &[]);
     node.printed(&modest, "holding");

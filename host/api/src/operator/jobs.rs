@@ -68,9 +68,11 @@ pub(crate) async fn submit(
     let definition = read_body(body, MAX_BYTES).await?;
     let (job, verdict) = check_definition(&terms.source, &definition, &manager.node().plugins, Purpose::Queue).await;
     let Some(job) = job else { return Err(ApiError::invalid_job(verdict)) };
-    let reply = SubmitReply { id: id.to_string(), verdict, draining: manager.draining().is_cancelled() };
-    match manager.submit(JobRequest::new(id, JobOrigin::Api, terms, job)).await {
-        Ok(_) => Ok((StatusCode::CREATED, Json(reply))),
+    match manager.submit(JobRequest::new(id.clone(), JobOrigin::Api, terms, job)).await {
+        Ok(_) => {
+            let reply = SubmitReply { id: id.to_string(), verdict, draining: manager.draining().is_cancelled() };
+            Ok((StatusCode::CREATED, Json(reply)))
+        }
         // The operator must learn which disk it is.
         Err(error) if error.code == Code::DiskFull => Err(ApiError::in_full(error)),
         Err(error) => Err(error.into()),

@@ -8,7 +8,7 @@ use crate::disks::DiskState;
 
 /// The least that a job must have written to be stopped for a low disk. Stopping one with less would free nothing.
 const MIN_BLAMED: Footprint = Footprint { bytes: 16 << 20, inodes: 100 };
-/// How long the space of a job that was blamed may take to come back, once its files can no longer be seen.
+/// How long the space of files that are gone may take to come back.
 const RELEASE_TIME: Duration = Duration::from_secs(10);
 
 /// A job, and what it takes on one disk.
@@ -27,23 +27,42 @@ pub(super) enum Lack {
     Inodes,
 }
 
-/// Remembers the last job that was blamed for one disk, for as long as that disk stays low.
+/// Remembers what is being freed on one disk, for as long as that disk stays low.
 ///
-/// A killed job's files go out of sight before the kernel has freed their space. Without this memory, the job that has
-/// written the next most would be stopped in that moment.
+/// Files go out of sight before their space is back: the kernel takes time over a killed job's, and a reader may hold
+/// an evicted log open. Without this memory, a job that is not to blame would be stopped in that moment.
 #[derive(Default)]
 pub(super) struct Blame {
-    last: Option<(DiskUser, Instant)>,
+    last_culprit: Option<DiskUser>,
+    /// When the last culprit was first found to have less. Checks may be far apart, so its time runs only from then.
+    shrunk_at: Option<Instant>,
+    /// The bytes of evicted logs that were not free at once, and when they were evicted.
+    held_logs: Option<(u64, Instant)>,
 }
 
 impl Blame {
+    /// Counts `bytes` of evicted logs as free for a while, though the disk does not have them yet.
+    pub fn expect_back(&mut self, bytes: u64, now: Instant) {
+        if bytes > 0 {
+            self.held_logs = Some((bytes, now));
+        }
+    }
+
     /// The job to stop, if there is one.
-    pub fn culprit(&mut self, users: &[DiskUser], disk: DiskState, now: Instant) -> Option<(DiskUser, Lack)> {
-        let recent = self.last.as_ref().filter(|(_, time)| now.duration_since(*time) < RELEASE_TIME);
-        let (heaviest, lack) = heaviest(users.iter().chain(recent.map(|(user, _)| user)), disk)?;
-        let culprit = users.iter().find(|user| *user == heaviest)?.clone();
-        self.last = Some((culprit.clone(), now));
-        Some((culprit, lack))
+    pub fn culprit(&mut self, users: &[DiskUser], mut disk: DiskState, now: Instant) -> Option<(DiskUser, Lack)> {
+        let is_recent = |time: Instant| now.duration_since(time) < RELEASE_TIME;
+        if let Some((bytes, _)) = self.held_logs.filter(|(_, time)| is_recent(*time)) {
+            disk.free.bytes = disk.free.bytes.saturating_add(bytes);
+        }
+        let remembered = self.last_culprit.as_ref().filter(|_| self.shrunk_at.is_none_or(is_recent));
+        let (heaviest, lack) = heaviest(users.iter().chain(remembered), disk)?;
+        let Some(culprit) = users.iter().find(|user| *user == heaviest) else {
+            self.shrunk_at.get_or_insert(now);
+            return None;
+        };
+        self.last_culprit = Some(culprit.clone());
+        self.shrunk_at = None;
+        Some((culprit.clone(), lack))
     }
 }
 
@@ -87,8 +106,18 @@ mod tests {
         let mut blame = Blame::default();
         let start = Instant::now();
         assert_eq!(blamed(&mut blame, start, &[("greedy", 100), ("modest", 30)]).unwrap(), "greedy");
-        assert_eq!(blamed(&mut blame, start + RELEASE_TIME / 4, &[("greedy", 0), ("modest", 30)]), None);
-        assert_eq!(blamed(&mut blame, start + RELEASE_TIME / 2, &[("modest", 30)]), None);
+        let next_check = start + RELEASE_TIME * 2;
+        assert_eq!(blamed(&mut blame, next_check, &[("greedy", 0), ("modest", 30)]), None);
+        assert_eq!(blamed(&mut blame, next_check + RELEASE_TIME / 2, &[("modest", 30)]), None);
+        assert_eq!(blamed(&mut blame, next_check + RELEASE_TIME, &[("modest", 30)]).unwrap(), "modest");
+    }
+
+    #[test]
+    fn an_evicted_log_that_is_still_open_counts_as_free_for_a_while() {
+        let mut blame = Blame::default();
+        let start = Instant::now();
+        blame.expect_back(50 << 20, start);
+        assert_eq!(blamed(&mut blame, start, &[("modest", 30)]), None);
         assert_eq!(blamed(&mut blame, start + RELEASE_TIME, &[("modest", 30)]).unwrap(), "modest");
     }
 

@@ -40,11 +40,12 @@ impl FloorGuard {
                 continue;
             }
             low.push(device_of(disk));
+            let blame = self.blames.entry(device_of(disk)).or_default();
             // A job must be stopped even if eviction fails.
-            if let Err(cause) = evict(&node, disk).await {
+            if let Err(cause) = evict(&node, disk, blame).await {
                 tracing::warn!("cannot evict: {cause}");
             }
-            stop_the_cause(roster, &node, disk, self.blames.entry(device_of(disk)).or_default()).await?;
+            stop_the_cause(roster, &node, disk, blame).await?;
         }
         self.blames.retain(|device, _| low.contains(device));
         Ok(())
@@ -52,12 +53,15 @@ impl FloorGuard {
 }
 
 /// Frees space on a low disk. The cache goes before old logs, since it can be fetched again.
-async fn evict(node: &Node, disk: &Path) -> Result<()> {
+async fn evict(node: &Node, disk: &Path, blame: &mut Blame) -> Result<()> {
     let shortfall = || DiskState::read(node, disk).shortfall();
     let engine = Some(&node.engine);
     let of_cache = node.artifacts.make_room(engine, disk, shortfall().bytes, &Keep::default()).await;
     if shortfall().bytes > 0 && device_of(disk) == device_of(node.home.path()) {
-        tokio::task::block_in_place(|| old_logs::evict(&node.store, || shortfall().bytes > 0))?;
+        let free_before = DiskState::read(node, disk).free.bytes;
+        let removed = tokio::task::block_in_place(|| old_logs::evict(&node.store, || shortfall().bytes > 0))?;
+        let freed = DiskState::read(node, disk).free.bytes.saturating_sub(free_before);
+        blame.expect_back(removed.saturating_sub(freed), Instant::now());
     }
     // Nothing tells how many inodes an item has, so they go one at a time.
     while shortfall().inodes > 0 {

@@ -21,8 +21,8 @@ struct OwnersLogs {
     bytes: u64,
 }
 
-/// Evicts for as long as `is_low` holds. A job keeps its state and its results. Blocks.
-pub(super) fn evict(store: &Store, is_low: impl Fn() -> bool) -> Result<()> {
+/// Evicts for as long as `is_low` holds, and gives the bytes removed. A job keeps its state and its results. Blocks.
+pub(super) fn evict(store: &Store, is_low: impl Fn() -> bool) -> Result<u64> {
     let mut by_owner = BTreeMap::<Option<String>, OwnersLogs>::new();
     for (job, owner) in store.jobs_with_evictable_logs()? {
         let logs = by_owner.entry(owner).or_default();
@@ -34,17 +34,21 @@ pub(super) fn evict(store: &Store, is_low: impl Fn() -> bool) -> Result<()> {
             }
         }
     }
+    let mut removed = 0;
     while is_low()
         && let Some(logs) = by_owner.values_mut().max_by_key(|logs| logs.bytes)
         && let Some((path, bytes)) = logs.files.pop_front()
     {
         logs.bytes -= bytes;
         match replace_with_note(&path) {
-            Ok(()) => tracing::warn!("removed {}, because the disk is nearly full", path.display()),
+            Ok(()) => {
+                tracing::warn!("removed {}, because the disk is nearly full", path.display());
+                removed += bytes;
+            }
             Err(cause) => tracing::warn!("cannot remove {}: {cause}", path.display()),
         }
     }
-    Ok(())
+    Ok(removed)
 }
 
 /// Replaces a log with a note that it was evicted. A reader that has the log open keeps all of it.

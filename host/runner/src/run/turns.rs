@@ -79,7 +79,7 @@ pub(super) async fn run_schedule(run: &Arc<Run>) -> Option<EarlyEnd> {
     }
 }
 
-/// Starts no more ops, and records the limit that the job has passed, if that is why.
+/// Starts no more ops, and records the node's reason for that, if it gave one.
 fn halt(run: &Run) {
     run.state.lock().schedule.halt();
     if let Some(error) = run.control.error() {

@@ -27,12 +27,12 @@ pub(super) fn report_each(
     let mut done = Vec::new();
     let mut errors = Vec::new();
     for outcome in outcomes {
-        outcome
-            .map_or_else(|error| errors.push(Diagnostic::from(error)), |worker| done.push(WorkerSummary::from(worker)));
+        outcome.map_or_else(|error| errors.push(error), |worker| done.push(WorkerSummary::from(worker)));
     }
     if done.is_empty() && errors.len() == 1 {
-        return Err(errors.swap_remove(0));
+        return Err(errors.swap_remove(0).into());
     }
+    let errors = Vec::from_iter(errors.iter().map(|error| Diagnostic::failed(error, error.help())));
     errors.iter().for_each(|it| print_error_stream(&notice(Level::Error, &it.to_string())));
     let lines = Vec::from_iter(done.iter().map(|it| format!("{} is {}", it.name, it.state)));
     let failures = Vec::from_iter(errors.iter().map(|it| json!({"message": it.message, "help": it.help})));
