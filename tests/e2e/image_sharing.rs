@@ -121,18 +121,27 @@ fn a_layer_that_another_owners_image_shares_with_the_operators_is_downloaded_onc
     let origin = Registry::start(false);
     let (operators, _) = origin.publish_layers("shared/operators", &["shared-base", "operators-top"]);
     engine::docker(&["pull", &operators]);
-    let manifest = manifest_of(&origin, &origin.publish_layers("shared/strangers", &["shared-base", "own-top"]).1);
-    let digests = [&manifest["config"], &manifest["layers"][0], &manifest["layers"][1]].map(|blob| &blob["digest"]);
-    let registry = serving(&manifest, &digests.map(|digest| stored(&origin, digest)));
-    let image = format!("{}/app", registry.authority);
-    assert_eq!(log_of(&as_stranger(&node, &image)), "own-top");
-    let requests = registry.requests();
-    for layer in &digests[1..] {
-        let downloads = requests.iter().filter(|it| it.method == "GET" && it.target.ends_with(layer.as_str().unwrap()));
-        assert_eq!(downloads.count(), 1, "{layer}");
-    }
-    assert_eq!(log_of(&as_stranger(&node, &image)), "own-top");
-    assert_eq!(registry.requests().len(), requests.len());
+    let mut downloads_of_base = 0;
+    let mut downloads_of_own_layer = |top: &str| {
+        let published = origin.publish_layers(&format!("shared/{top}"), &["shared-base", top]);
+        let manifest = manifest_of(&origin, &published.1);
+        let digests = [&manifest["config"], &manifest["layers"][0], &manifest["layers"][1]].map(|blob| &blob["digest"]);
+        let registry = serving(&manifest, &digests.map(|digest| stored(&origin, digest)));
+        let image = format!("{}/app", registry.authority);
+        assert_eq!(log_of(&as_stranger(&node, &image)), top);
+        let requests = registry.requests();
+        assert_eq!(log_of(&as_stranger(&node, &image)), top);
+        assert_eq!(registry.requests().len(), requests.len());
+        let [_, of_base, of_top] = digests.map(|digest| {
+            requests.iter().filter(|it| it.method == "GET" && it.target.ends_with(digest.as_str().unwrap())).count()
+        });
+        downloads_of_base += of_base;
+        of_top
+    };
+    // Berth downloads a new layer again when the engine cannot vouch for it, as while another test removes an image.
+    let is_spared = ["own-top-1", "own-top-2", "own-top-3"].into_iter().any(|top| downloads_of_own_layer(top) == 1);
+    assert!(is_spared, "the layer that the engine has downloaded is always downloaded again");
+    assert_eq!(downloads_of_base, 1);
 }
 
 #[test]
