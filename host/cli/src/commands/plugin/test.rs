@@ -29,10 +29,8 @@ pub async fn test_plugin(global: &Global, options: &TestPlugin) -> Result<Exit, 
     let project = Project::open(Path::new(".")).ok().filter(|_| options.component == Path::new(COMPONENT));
     if let Some(source) = project.and_then(|project| project.newer_source()) {
         let message = format!("{} is newer than {COMPONENT}", source.display());
-        print_error_stream(&notice(
-            Level::Warning,
-            &Diagnostic::invalid(message, "run `berth plugin build`").to_string(),
-        ));
+        let warning = Diagnostic::invalid(message, "run `berth plugin build`");
+        print_error_stream(&notice(Level::Warning, &warning.to_string()));
     }
     let plugin = open(&sandbox(global)?, &options.component).await?;
     if let Some(path) = &options.record {
