@@ -48,7 +48,7 @@ test("the daemon's link signs in once, and leaves no trace but the tab's token",
 
 test("a pasted token leads to the page that was asked for, and signing out forgets it and the draft", async () => {
   const page = await open("#/submit", STRANGER);
-  const field = page.getByLabel("paste the operator's token");
+  const field = page.getByLabel("paste your token");
   for (const wrong of ["ключ", "wrong", daemon.token]) {
     await field.fill(` ${wrong} `);
     await field.press("Enter");
@@ -98,4 +98,20 @@ test("a job's own page gets no token, no opener and no frame of the dashboard", 
   assert.deepEqual(seen, [null, "", 0, 0, "", 401]);
   await eventually(() => assert.match(messages.join("\n"), /frame-ancestors/));
   assert.doesNotMatch(theirs.frames()[1].url(), /dashboard/);
+});
+
+test("a user's link shows their own jobs, and nothing that is for admins", async () => {
+  const other = await daemon.submit(job(shell("not-theirs", "true")));
+  const { token } = JSON.parse(await daemon.berth("user", "add", "alice", "--json"));
+  const call = async (path, body) => {
+    const headers = { authorization: `Bearer ${token}`, connection: "close" };
+    return (await fetch(daemon.origin + path, { method: "POST", headers, body })).json();
+  };
+  await call("/jobs?name=theirs", JSON.stringify(job(shell("main", "true"))));
+  const page = await open(new URL((await call("/sign-in/links")).url).hash, { signedIn: false, expected: /404/ });
+  await shows(region(page, "Recent jobs"), "theirs", "alice");
+  assert.doesNotMatch(await region(page, "Recent jobs").innerText(), /not-theirs/);
+  assert.deepEqual(await page.getByRole("navigation").getByRole("link").allInnerTexts(), ["Overview", "Submit"]);
+  await page.goto(`${daemon.origin}/dashboard/#/jobs/${other}`);
+  await shows(page.getByRole("main"), "no such job");
 });

@@ -126,3 +126,33 @@ fn rootless_a_job_that_cannot_be_isolated_is_refused_with_the_line_that_waives_t
     users.node.configure(error_of(&op).rsplit('`').nth(1).unwrap());
     users.berth(&["run", "job.json"]).exits(0).prints("ran").says("warning: no firewall rules were set");
 }
+
+#[test]
+#[ignore = "needs an engine, in a network namespace of its own, and root to become another user"]
+fn an_op_is_told_of_a_refused_connection_and_of_the_line_that_allows_it() {
+    let listener = TcpListener::bind("0.0.0.0:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || listener.incoming().flatten().for_each(drop));
+    let address = "192.168.79.1";
+    sh(&format!("ip address add {address}/32 dev lo"));
+    let told = |run: &dyn Fn(&str) -> Ran, node: &Node| {
+        node.write("probe.json", script(&format!("nc -w 3 {address} {port} </dev/null")).to_string());
+        node.write("other.json", script("exit 1").to_string());
+        let warnings = run("probe.json").exits(1).ops()[0]["warnings"].clone();
+        assert_has(warnings[0].as_str().unwrap(), &format!("refused a connection to {address}:{port}"));
+        // The next job gets the same network.
+        assert!(run("other.json").exits(1).ops()[0]["warnings"].is_null());
+        node.configure(warnings[0].as_str().unwrap().split_once("berth.toml: ").unwrap().1);
+        assert!(run("probe.json").exits(0).ops()[0]["warnings"].is_null());
+    };
+    let node = Node::new();
+    told(&|file| node.berth(&["run", "--json", file]), &node);
+    let users = UsersNode::new(NOBODY);
+    told(&|file| users.berth(&["run", "--json", file]), &users.node);
+
+    node.configure("");
+    let mut service =
+        node.start(&script(&format!("while :; do nc -w 1 {address} {port} </dev/null; sleep 0.5; done")), &[]);
+    service.wait_to_hear("network.allow");
+    service.signal(rustix::process::Signal::KILL);
+}

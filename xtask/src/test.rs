@@ -15,11 +15,17 @@ use crate::{dist, plugins, tools};
 /// These need the example plugins, which are built meanwhile.
 const EXAMPLES: &str = "plugins::examples::";
 /// Which engine runs is nothing to these, and many use none.
-const ON_ONE_ENGINE: [&str; 25] = [
+const ON_ONE_ENGINE: [&str; 31] = [
     "::a_hung_engine",
     "daemon::access",
     "daemon::openapi",
     "daemon::shares",
+    "daemon::team::finding",
+    "daemon::team::limits",
+    "daemon::team::maintenance",
+    "daemon::team::remotes::an_admin",
+    "daemon::team::sweeps",
+    "daemon::team::users",
     "dashboard::",
     "drift::",
     "faults::clock",

@@ -1,4 +1,4 @@
-// Calls to the daemon, the operator's token, and whether the daemon answers.
+// Calls to the daemon, the token, and whether the daemon answers.
 
 import { stored } from "./storage.js";
 

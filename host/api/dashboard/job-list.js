@@ -13,13 +13,14 @@ const PAGE = 10;
 
 /** @param {Job} job */
 function row(job) {
-  const { id, source, status, startTime, endTime } = job;
+  const { id, name, source, owner, isOperators, status, startTime, endTime } = job;
   return {
     key: id,
     cells: [
       h("a.mono.nowrap", { href: path`#/jobs/${id}`, title: id }, id.slice(0, 12)),
       badge(jobState(job)),
-      h("span.clipped", { title: source }, source),
+      h("span.clipped", { title: source }, name),
+      h("span.clipped", { title: owner ?? "" }, isOperators ? "operator" : owner?.slice(0, 12)),
       status === "init" ? "–" : when(startTime),
       status === "init" ? "–" : duration((endTime ?? Date.now()) - startTime),
     ],
@@ -48,7 +49,7 @@ export function jobList(signal, changed) {
       ? empty("info", "No older jobs")
       : empty("plus", "No jobs yet", h("a", { href: "#/submit" }, "Paste one"), ", or run ", code("berth submit"), ".");
     return [
-      shown.length > 0 ? table(["Job", "State", "Source", "Started", ">Time"], shown.map(row)) : none,
+      shown.length > 0 ? table(["Job", "State", "Name", "Owner", "Started", ">Time"], shown.map(row)) : none,
       (newer.length > 0 || jobs.length > PAGE) && h("div.card-foot", {},
         h("span", { role: "status" }, `Page ${newer.length + 1}`),
         h("div.actions", {},

@@ -1,7 +1,7 @@
 // A job's page, and the orders that can be given there.
 
 import { Action } from "./action.js";
-import { get, path, post, request, statusOf } from "./api.js";
+import { get, path, post, statusOf } from "./api.js";
 import { ask } from "./dialog.js";
 import { h, render } from "./dom.js";
 import { Feed } from "./feed.js";
@@ -24,6 +24,7 @@ function facts(job) {
     h("span", { role: "status" }, badge(jobState(job))),
     h("span", {}, `${isQueued ? "Submitted" : "Started"} ${moment(job.startTime)}`),
     h("span", {}, job.endTime === null ? `${time} so far` : `Took ${time}`),
+    h("span", {}, `Called ${job.name}`),
     h("span", {}, `From ${job.source}`));
 }
 
@@ -57,11 +58,8 @@ export function jobPage({ root, signal }, id) {
     });
   }
 
-  /** A stranger's job keeps its owner, or it would run with the operator's rights. @param {Progress} job */
-  const runAgain = (job) => action.run("The job was not submitted again", async () => {
-    // As text, since parsing would round large numbers.
-    const body = await (await request(path`/job/${id}/job-definition`, { signal })).text();
-    const made = await post(path`/jobs?source=dashboard&owner=${job.owner ?? ""}`, { body });
+  const runAgain = () => action.run("The job was not submitted again", async () => {
+    const made = await post(path`/jobs/${id}/rerun`);
     if (!signal.aborted) location.hash = path`#/jobs/${made.id}`;
   });
 
@@ -88,7 +86,7 @@ export function jobPage({ root, signal }, id) {
     const job = isUnknown ? undefined : feed.value;
     const isOff = action.isBusy;
     const order = job?.isDaemons && (job.outcome
-      ? button([icon("restart"), "Run again"], () => runAgain(job), { isOff, key: "again" })
+      ? button([icon("restart"), "Run again"], runAgain, { isOff, key: "again" })
       : button([icon("stop"), "Stop"], stop, { isOff, key: "stop", class: "danger" }));
     const unknown = empty("info", "This node has no such job", "Old jobs are deleted after a while. ",
       h("a", { href: "#/" }, "See the recent ones"), ".");

@@ -17,13 +17,13 @@ import { workersPage } from "./workers.js";
 /** @import {IconName} from "./icons.js" */
 /** @import {Page, Status} from "./types.js" */
 
-/** @type {{hash: string, title: string, icon: IconName, show: (page: Page) => void}[]} */
+/** @type {{hash: string, title: string, icon: IconName, show: (page: Page) => void, isForAdmins?: true}[]} */
 const PAGES = [
   { hash: "#/", title: "Overview", icon: "overview", show: overviewPage },
   { hash: "#/submit", title: "Submit", icon: "plus", show: submitPage },
-  { hash: "#/plugins", title: "Plugins", icon: "plugin", show: pluginsPage },
-  { hash: "#/cache", title: "Cache", icon: "cache", show: cachePage },
-  { hash: "#/workers", title: "Workers", icon: "cloud", show: workersPage },
+  { hash: "#/plugins", title: "Plugins", icon: "plugin", show: pluginsPage, isForAdmins: true },
+  { hash: "#/cache", title: "Cache", icon: "cache", show: cachePage, isForAdmins: true },
+  { hash: "#/workers", title: "Workers", icon: "cloud", show: workersPage, isForAdmins: true },
 ];
 
 const app = /** @type {HTMLElement} */ (document.getElementById("app"));
@@ -31,6 +31,8 @@ const main = make("main", { id: "main", tabindex: -1 });
 let shown = new AbortController();
 /** @type {Feed<Status> | undefined} */
 let status;
+/** The last status of this sign-in, which says who that is. @type {Status | undefined} */
+let viewer;
 
 const currentHash = () => (location.hash.length > 1 ? location.hash : "#/");
 
@@ -47,7 +49,8 @@ function skip(event) {
 }
 
 function drawShell() {
-  const links = PAGES.map(({ hash, title, icon: name }) =>
+  viewer = isSignedIn() ? status?.value ?? viewer : undefined;
+  const links = PAGES.filter(({ isForAdmins }) => !isForAdmins || viewer?.admin).map(({ hash, title, icon: name }) =>
     h("a", { href: hash, "aria-current": hash === currentHash() && "page" }, icon(name), title));
   const theme = isDark() ? "Use the light theme" : "Use the dark theme";
   const switchTheme = () => {
@@ -62,6 +65,7 @@ function drawShell() {
       isSignedIn() && h("nav", { "aria-label": "Pages" }, links),
       h("div.actions", {},
         button(icon(isDark() ? "sun" : "moon"), switchTheme, { class: "quiet", "aria-label": theme, title: theme }),
+        viewer && viewer.user !== "operator" && h("span.muted", {}, viewer.user),
         isSignedIn() && button([icon("leave"), "Sign out"], signOut, { class: "quiet" })))),
     h("div.banner", { role: "status" }, isSignedIn() && [
       isDown && notice("warn", h("strong", {}, "The daemon does not answer. "),
@@ -85,7 +89,7 @@ function route(page) {
   return known?.title ?? (job ? `Job ${job.slice(0, 8)}` : "Not found");
 }
 
-/** @param {string} [trouble] Why the operator must sign in. */
+/** @param {string} [trouble] Why the viewer must sign in. */
 function show(trouble = "") {
   const isFirst = !main.firstChild;
   shown.abort();
@@ -104,6 +108,7 @@ function show(trouble = "") {
 
 async function arrive() {
   const code = takeCode();
+  if (code !== undefined) viewer = undefined;
   show(code === undefined ? "" : await redeem(code));
 }
 

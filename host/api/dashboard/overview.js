@@ -26,14 +26,18 @@ function tiles({ running, slots, queued, waiting, engine, startedAt, version }) 
 export function overviewPage({ root, signal }) {
   /** @type {Feed<Status>} */
   const status = new Feed(signal, (round) => get("/node/status", round), 2000, draw);
-  const [usage, jobs, doctor] = [usagePanel(signal), jobList(signal, draw), doctorPanel(signal, draw)];
+  const usage = usagePanel(signal);
+  const jobs = jobList(signal, draw);
+  /** @type {ReturnType<typeof doctorPanel> | undefined} */
+  let doctor;
   function draw() {
+    if (status.value?.admin) doctor ??= doctorPanel(signal, draw);
     render(root,
       heading("Overview", status.value ? ["Node ", h("span.mono", {}, status.value.address)] : "Node",
         h("a.button.primary", { href: "#/submit" }, icon("plus"), "Submit a job")),
       loaded(status, tiles),
       usage,
-      h("div.columns", {}, jobs(), doctor()));
+      h("div.columns", { class: !doctor && "single" }, jobs(), doctor?.()));
   }
   draw();
 }

@@ -1,4 +1,4 @@
-// Gets the operator's token: for a code from the daemon, or from the operator.
+// Gets a token: for a code from the daemon, or from whoever is signing in.
 
 import { messageOf, post, request, setToken, statusOf } from "./api.js";
 import { h, make, render } from "./dom.js";
@@ -53,11 +53,11 @@ export function signInPage({ root }, trouble, signedIn) {
     h("img", { src: "icon.svg", alt: "", width: 40, height: 40 }),
     h("h1", {}, "Sign in to Berth"),
     trouble && notice("bad", trouble),
-    h("p", {}, "Run this on the node, and open the link that it prints:"),
+    h("p", {}, "Run this, and open the link that it prints:"),
     h("pre", {}, "berth dashboard"),
     h("form", { onsubmit },
-      h("label", { for: "token" }, "Or paste the operator's token"),
+      h("label", { for: "token" }, "Or paste your token"),
       h("div.inline", {}, input, h("button.button.primary", { type: "submit" }, "Sign in")),
-      h("p.muted", {}, "It is in the file ", code("api-token"), " in the node's folder. Only this tab keeps it."))));
+      h("p.muted", {}, "The operator's is in ", code("api-token"), " in the node's folder. Only this tab keeps it."))));
   draw();
 }

@@ -3,7 +3,8 @@
 
 /**
  * @typedef {{version: string, address: string, engine: {kind: string, address: string}, startedAt: number,
- *   draining: boolean, slots: number, running: number, queued: number, waiting: number}} Status
+ *   draining: boolean, slots: number, running: number, queued: number, waiting: number, user: string,
+ *   admin: boolean}} Status
  * @typedef {{memoryUsed: number, memoryTotal: number}} Memory
  * @typedef {Memory & {uuid: string, name: string, percent: number | null}} Gpu
  * @typedef {Memory & {time: number, cpuPercent: number, gpus: Gpu[]}} Sample
@@ -14,7 +15,8 @@
 
 /**
  * @typedef {{id: string, status: string, outcome: string | null, startTime: number, endTime: number | null,
- *   waitingFor?: string, errors?: string[], source: string}} Job
+ *   waitingFor?: string, errors?: string[], name: string, source: string, owner: string | null,
+ *   isOperators: boolean}} Job
  * @typedef {{operationId: string, group: string, status: string, outcome: string | null, startTime: number | null,
  *   endTime: number | null, exitCode: number | null, results?: Record<string, unknown>,
  *   errors?: {event: string, message: string}[], warnings?: string[], diagnostics?: {state?: {OOMKilled?: boolean}},
@@ -23,7 +25,7 @@
  * @typedef {{op: string | null, name: string, activity: string, doneBytes: number, totalBytes: number | null,
  *   bytesPerSecond: number | null, secondsLeft: number | null}} Transfer
  * @typedef {{op: string | null, phase: string, detail: string | null, start: number, end: number | null}} Span
- * @typedef {Job & {owner: string | null, isDaemons: boolean, now: number, currentGroup: string | null, ops: Op[],
+ * @typedef {Job & {isDaemons: boolean, now: number, currentGroup: string | null, ops: Op[],
  *   endpoints: Endpoint[], transfers: Transfer[], timeline: Span[]}} Progress
  * @typedef {{operationId: string, log: string, type: string, timestamp: string}} Entry
  */

@@ -1,11 +1,11 @@
-//! Authorizes requests: the operator may do everything, and a job's owner may reach only that job.
+//! Authorizes requests: the operator and admins may do everything, a user may reach their own jobs, and a
+//! signature opens only the job that it names.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path};
 use berth_config::ServeSettings;
-use berth_ingress::Seat;
 use berth_job::units::now_ms;
 use berth_manager::JobManager;
 use berth_runner::Node;
@@ -13,10 +13,9 @@ use berth_store::JobRecord;
 use http::StatusCode;
 use http::header::{AUTHORIZATION, HeaderMap};
 use http::request::Parts;
-use secrecy::ExposeSecret;
-use subtle::ConstantTimeEq;
 
 use crate::error::{ApiError, ApiResult};
+use crate::session::{Caller, Session};
 use crate::signed::{Denial, Header, Message, SHORT_AGE_MS, is_signed_by};
 
 /// How old a signed header may be for a job that has no timeout.
@@ -37,15 +36,6 @@ pub(crate) fn header_of(headers: &HeaderMap) -> String {
     headers.get(AUTHORIZATION).map(|value| String::from_utf8_lossy(value.as_bytes()).into()).unwrap_or_default()
 }
 
-/// Whether `header` holds the operator's token. The token's file is read each time, so a new token counts at once.
-pub(crate) fn is_operator(node: &Node, header: &str) -> bool {
-    let given = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let token = || node.home.api_token().inspect_err(|cause| tracing::error!("{cause}; {}", cause.help())).ok();
-    given.is_some_and(|(_, given)| {
-        token().is_some_and(|token| given.trim().as_bytes().ct_eq(token.expose_secret().as_bytes()).into())
-    })
-}
-
 /// Whether the node's settings admit this form of message on this channel.
 fn check_form(settings: &ServeSettings, message: Message, channel: Channel) -> Result<(), Denial> {
     let admits_greeting = settings.nosana_greeting && matches!(channel, Channel::LogSocket | Channel::StopRoute);
@@ -56,7 +46,7 @@ fn check_form(settings: &ServeSettings, message: Message, channel: Channel) -> R
     }
 }
 
-/// Checks that the job's owner signed `header`, which is not the operator's, and returns the owner. Until the signature
+/// Checks that the job's owner signed `header`, which holds no token, and returns the owner. Until the signature
 /// has passed, no denial depends on whether the job exists.
 pub(crate) fn check_owner(node: &Node, job: &str, header: &str, channel: Channel) -> ApiResult<Result<String, Denial>> {
     let record = node.store.job(job)?;
@@ -86,29 +76,11 @@ pub(crate) fn check_owner(node: &Node, job: &str, header: &str, channel: Channel
     }))
 }
 
-/// A request's connection slot, which counts against its client's share once the client is known.
-#[derive(Clone, Default)]
-pub(crate) struct Share(pub Option<Arc<Seat>>);
+/// A client that has a token: the operator, or any user.
+pub(crate) struct Member(pub Caller);
 
-impl Share {
-    fn of(parts: &Parts) -> Self {
-        parts.extensions.get().cloned().unwrap_or_default()
-    }
-
-    pub fn claim_for_operator(&self) {
-        if let Some(seat) = &self.0 {
-            seat.exempt();
-        }
-    }
-
-    /// Counts the connection as `owner`'s. Returns `false` if the owner has too many connections.
-    pub fn claim_for(&self, owner: &str) -> bool {
-        self.0.as_ref().is_none_or(|seat| seat.claim(owner, None))
-    }
-}
-
-/// A client that has the operator's token.
-pub(crate) struct Operator;
+/// The operator, or a user who is an admin.
+pub(crate) struct Admin(pub Caller);
 
 /// A job of this node's that the client may reach, with the rest of the path.
 pub(crate) struct Owned {
@@ -120,17 +92,23 @@ pub(crate) struct Owned {
 /// The id of a job that the client may stop.
 pub(crate) struct Stoppable(pub String);
 
-impl FromRequestParts<Arc<JobManager>> for Operator {
+impl FromRequestParts<Arc<JobManager>> for Member {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Arc<JobManager>) -> ApiResult<Self> {
+        let session = Session::of(parts);
+        let refusal = "this needs `Authorization: Bearer` and a user's token, or the node's `api-token`";
+        let caller = session.asker().caller.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, refusal))?;
+        if session.claim_for(&caller) { Ok(Self(caller)) } else { Err(ApiError::OverShare) }
+    }
+}
+
+impl FromRequestParts<Arc<JobManager>> for Admin {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, manager: &Arc<JobManager>) -> ApiResult<Self> {
-        let refusal =
-            || ApiError::new(StatusCode::UNAUTHORIZED, "this needs `Authorization: Bearer` and the node's `api-token`");
-        if !is_operator(&manager.node(), &header_of(&parts.headers)) {
-            return Err(refusal());
-        }
-        Share::of(parts).claim_for_operator();
-        Ok(Self)
+        let Member(caller) = Member::from_request_parts(parts, manager).await?;
+        if caller.is_admin() { Ok(Self(caller)) } else { Err(ApiError::only_for_admins("this")) }
     }
 }
 
@@ -155,15 +133,15 @@ impl Owned {
         let path = Path::<HashMap<String, String>>::from_request_parts(parts, manager).await;
         let Path(mut path) = path.map_err(|_| ApiError::bad_request("the path is not UTF-8"))?;
         let node = manager.node();
-        let header = header_of(&parts.headers);
-        let job = path.remove("job").unwrap_or_default();
-        if is_operator(&node, &header) {
-            Share::of(parts).claim_for_operator();
-            node.store.job(&job)?.ok_or_else(|| ApiError::not_found("this node has no such job"))?;
+        let session = Session::of(parts);
+        let mut job = path.remove("job").unwrap_or_default();
+        if session.asker().caller.is_some() {
+            let Member(caller) = Member::from_request_parts(parts, manager).await?;
+            job = caller.find_job(&node.store, &job)?;
         } else {
             let unauthorized = |denial: Denial| ApiError::Sentence(StatusCode::UNAUTHORIZED, denial.to_string());
-            let owner = check_owner(&node, &job, &header, channel)?.map_err(unauthorized)?;
-            if !Share::of(parts).claim_for(&owner) {
+            let owner = check_owner(&node, &job, &header_of(&parts.headers), channel)?.map_err(unauthorized)?;
+            if !session.claim_for_signer(&owner) {
                 return Err(ApiError::OverShare);
             }
         }

@@ -17,9 +17,10 @@ use http::header::CONNECTION;
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The status that goes with each code.
-const CODES: [(Code, StatusCode); 7] = [
+const CODES: [(Code, StatusCode); 8] = [
     (Code::Invalid, StatusCode::BAD_REQUEST),
     (Code::Unauthorized, StatusCode::UNAUTHORIZED),
+    (Code::Forbidden, StatusCode::FORBIDDEN),
     (Code::NotFound, StatusCode::NOT_FOUND),
     (Code::Conflict, StatusCode::CONFLICT),
     (Code::Busy, StatusCode::TOO_MANY_REQUESTS),
@@ -47,6 +48,12 @@ impl ApiError {
     pub fn in_full(error: Diagnostic) -> Self {
         let status = CODES.iter().find(|(code, _)| *code == error.code).map(|(_, status)| *status);
         Self::Document(status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), Box::new(error.into()))
+    }
+
+    /// Refuses a user `what` only an admin may ask for.
+    pub fn only_for_admins(what: &str) -> Self {
+        let error = Diagnostic::new(Code::Forbidden, format!("{what} is only for the node's operator and admins"));
+        Self::in_full(error.with_help("ask one of them"))
     }
 
     pub fn invalid_job(report: ValidationReport) -> Self {

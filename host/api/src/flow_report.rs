@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use berth_job::JobFacts;
 use berth_job::state::{FlowState, Status};
 use berth_runner::Node;
 use berth_store::FlowReport;
@@ -34,13 +35,14 @@ impl Write for Pieces {
 }
 
 /// Streams the flow state with its logs. The writer has a thread of its own, so a slow reader holds up no other work.
-pub(crate) fn report(node: Arc<Node>, flow: FlowState) -> ApiResult<Response> {
+pub(crate) fn report(node: Arc<Node>, flow: FlowState, facts: Option<JobFacts>) -> ApiResult<Response> {
     let ops = node.store.ops(&flow.id)?;
     let payment = node.store.payment_of(&flow.id)?;
     let (sender, mut receiver) = mpsc::channel(1);
     let write = move || {
         let mut output = BufWriter::with_capacity(64 << 10, Pieces(sender.clone()));
-        let written = FlowReport::new(&node.home, &flow, &ops).map(|report| report.with_payment(payment));
+        let written =
+            FlowReport::new(&node.home, &flow, &ops).map(|report| report.with_facts(facts).with_payment(payment));
         let written = written.map_err(io::Error::other);
         if let Err(cause) =
             written.and_then(|report| Ok(serde_json::to_writer(&mut output, &report)?)).and_then(|()| output.flush())

@@ -1,7 +1,8 @@
 //! A daemon's API and its SSH gateway. `nosana` has the routes and sockets for a job's owner, and `operator` the rest.
 //!
-//! Invariant: nothing of a job is shown to anyone but its owner and the operator.
+//! Invariant: nothing of a job is shown to anyone but its owner, the operator and admins.
 
+mod audit;
 mod auth;
 mod error;
 mod flow_report;
@@ -10,6 +11,7 @@ mod operator;
 mod query;
 mod routes;
 mod server;
+mod session;
 mod shell;
 mod signed;
 mod ssh;

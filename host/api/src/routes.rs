@@ -9,11 +9,24 @@ use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::nosana::sockets::SOCKETS;
 use crate::nosana::{info, keys, machine, state, stats, steer};
-use crate::operator::{dashboard, jobs, overview, progress, workers};
+use crate::operator::{dashboard, drain, jobs, overview, progress, secrets, submit, users, workers};
 
 /// The routes that the OpenAPI document shows as open to anyone. A handler's own arguments decide who may call it.
 const PUBLIC: [&str; 4] = ["/", "/node/info", "/openapi.json", "/sign-in"];
+
+/// The starts of the routes that a user's token opens, for that user's own things. The rest are for admins.
+const FOR_USERS: [&str; 8] = [
+    "/jobs",
+    "/secrets",
+    "/validate",
+    "/node/status",
+    "/node/usage",
+    "/node/gpus",
+    "/sign-in/links",
+    "/users/{user}/token",
+];
 
 /// The types that no route names by itself.
 #[derive(OpenApi)]
@@ -44,21 +57,30 @@ pub(crate) fn routes() -> OpenApiRouter<Arc<JobManager>> {
         .routes(routes!(stats::stream))
         .routes(routes!(keys::authorize))
         .routes(routes!(keys::list, keys::revoke))
-        .routes(routes!(jobs::list, jobs::submit))
+        .routes(routes!(jobs::list, submit::submit))
         .routes(routes!(jobs::show))
         .routes(routes!(jobs::logs))
         .routes(routes!(jobs::stop))
-        .routes(routes!(jobs::drain))
-        .routes(routes!(jobs::metrics))
+        .routes(routes!(submit::rerun))
+        .routes(routes!(drain::begin, drain::cancel))
+        .routes(routes!(overview::metrics))
         .routes(routes!(progress::show))
         .routes(routes!(overview::status))
         .routes(routes!(overview::earnings))
         .routes(routes!(overview::usage))
         .routes(routes!(overview::last_report, overview::new_report))
-        .routes(routes!(overview::validate))
+        .routes(routes!(submit::validate))
         .routes(routes!(overview::plugins))
         .routes(routes!(overview::cache))
+        .routes(routes!(overview::pull))
         .routes(routes!(overview::prune))
+        .routes(routes!(overview::gpus))
+        .routes(routes!(users::list))
+        .routes(routes!(users::add, users::remove))
+        .routes(routes!(users::set_rights))
+        .routes(routes!(users::renew_token))
+        .routes(routes!(secrets::list))
+        .routes(routes!(secrets::set, secrets::remove))
         .routes(routes!(workers::list))
         .routes(routes!(workers::touch))
         .routes(routes!(dashboard::new_link))
@@ -78,7 +100,8 @@ pub fn openapi() -> Value {
     for (path, item) in paths.filter_map(|(path, item)| Some((path, item.as_object_mut()?))) {
         let security = match path.as_str() {
             _ if PUBLIC.contains(&path.as_str()) => json!([]),
-            _ if path.starts_with("/job/") => json!([{"owner": []}, {"operator": []}]),
+            _ if path.starts_with("/job/") => json!([{"owner": []}, {"user": []}, {"operator": []}]),
+            _ if FOR_USERS.iter().any(|start| path.starts_with(start)) => json!([{"user": []}, {"operator": []}]),
             _ => json!([{"operator": []}]),
         };
         for (method, operation) in item.iter_mut().filter_map(|(method, it)| Some((method, it.as_object_mut()?))) {
@@ -99,12 +122,19 @@ pub fn openapi() -> Value {
     }
     let form = "MESSAGE:SIGNATURE[:TIME], where MESSAGE is the job's id or `JOB UNIX-MS`";
     let owner = json!({"type": "apiKey", "in": "header", "name": "authorization", "description": form});
-    let schemes = json!({"operator": {"type": "http", "scheme": "bearer"}, "owner": owner});
+    let schemes = json!({
+        "operator": {"type": "http", "scheme": "bearer", "description": "The node's `api-token`, or an admin's token"},
+        "user": {"type": "http", "scheme": "bearer", "description": "A user's token"},
+        "owner": owner,
+    });
     document
         .get_mut("components")
         .and_then(Value::as_object_mut)
         .map(|all| all.insert("securitySchemes".into(), schemes));
     let info = json!({"title": "Berth node API", "version": env!("CARGO_PKG_VERSION")});
-    document.as_object_mut().map(|all| all.insert("info".into(), info));
+    let sockets = SOCKETS.iter().map(|(path, _, summary)| (*path, json!({"summary": summary}))).collect();
+    if let Some(all) = document.as_object_mut() {
+        all.extend([("info".into(), info), ("x-sockets".into(), sockets)]);
+    }
     document
 }

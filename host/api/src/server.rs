@@ -10,7 +10,8 @@ use axum::extract::{FromRequestParts, Request, State, WebSocketUpgrade};
 use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
-use berth_manager::JobManager;
+use berth_manager::{Certificate, JobManager};
+use berth_net::Fingerprint;
 use berth_runner::Node;
 use governor::{DefaultKeyedRateLimiter, Quota};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
@@ -25,12 +26,14 @@ use tokio_rustls::TlsAcceptor;
 use tower_http::cors::{Any, CorsLayer};
 use tower_service::Service;
 
+use crate::audit::AuditedRequest;
 use crate::error::ApiError;
 use crate::nosana::sockets;
 use crate::operator::dashboard::{self, SignIns};
 use crate::operator::overview::LastReport;
+use crate::session::Session;
 use crate::{auth, routes};
-use berth_ingress::{Connection, ForDaemon, Listeners, Seat, bind, client_network, tls};
+use berth_ingress::{Connection, ForDaemon, Listeners, bind, client_network, tls};
 use berth_job::Diagnostic;
 
 /// The time limit for a TLS handshake and for a request's head. It also ends an idle connection.
@@ -48,21 +51,22 @@ pub struct ApiListeners {
     /// The Unix socket that `berth` commands use.
     local: UnixListener,
     pub url: String,
+    /// The fingerprint of the API's certificate, if it speaks TLS.
+    pub fingerprint: Option<Fingerprint>,
     pub for_ingress: ForDaemon,
     pub sign_ins: Arc<SignIns>,
 }
 
-#[derive(Clone, Default)]
-struct Client {
-    address: Option<IpAddr>,
-    is_forwarded: bool,
-    /// The connection's slot on its port. A connection to the Unix socket has none.
-    seat: Option<Arc<Seat>>,
+/// What a rate of requests is counted for.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Client {
+    User(String),
+    Network(IpAddr),
 }
 
 struct Gate {
     manager: Arc<JobManager>,
-    rates: DefaultKeyedRateLimiter<IpAddr>,
+    rates: DefaultKeyedRateLimiter<Client>,
 }
 
 impl ApiListeners {
@@ -70,8 +74,9 @@ impl ApiListeners {
     /// With `takes_any_port`, a free port stands in for one that is taken.
     pub fn open(node: &Node, takes_any_port: bool) -> Result<Self, Diagnostic> {
         let settings = &node.config.serve;
-        let files = settings.certificate.as_deref().zip(settings.key.as_deref());
-        let tls = files.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
+        let certificate = settings.uses_tls().then(|| Certificate::of_node(&node.home, settings)).transpose()?;
+        let tls = certificate.as_ref().map(|it| tls::acceptor(&it.chain, &it.key)).transpose()?;
+        let fingerprint = certificate.as_ref().map(Certificate::fingerprint).transpose()?;
         let listen = |address: SocketAddr| {
             bind(address).and_then(|listener| Ok((listener.local_addr()?, listener))).map_err(|cause| {
                 Diagnostic::invalid(format!("cannot listen on {address}: {cause}"), "give a free address with --listen")
@@ -104,6 +109,7 @@ impl ApiListeners {
             inner,
             local,
             url,
+            fingerprint,
             sign_ins,
             for_ingress: ForDaemon {
                 api: inner_address,
@@ -134,14 +140,16 @@ impl ApiListeners {
         for (listener, tls, is_forwarded) in [(public, tls, false), (inner, None, true)] {
             let router = if is_forwarded { router.clone() } else { router.clone().merge(dashboard::files()) };
             let router = router.layer(map_response(async |it: Response| ([(X_CONTENT_TYPE_OPTIONS, "nosniff")], it)));
+            let manager = manager.clone();
             let greet = move |Connection { stream, peer, seat }| {
-                let client = Client { address: Some(peer.ip()), is_forwarded, seat: Some(seat) };
+                let session = Session::new(seat, peer.ip(), is_forwarded);
+                let manager = manager.clone();
                 let router = router.clone();
                 let tls = tls.clone();
                 async move {
-                    let Some(tls) = tls else { return converse(stream, router, client).await };
+                    let Some(tls) = tls else { return converse(stream, router, session, manager).await };
                     if let Ok(Ok(stream)) = tokio::time::timeout(GREETING_TIMEOUT, tls.accept(stream)).await {
-                        converse(stream, router, client).await;
+                        converse(stream, router, session, manager).await;
                     }
                 }
             };
@@ -149,10 +157,13 @@ impl ApiListeners {
                 Listeners::on_this_runtime(settings.connections.get()).accept(listener, greet).await
             });
         }
+        let manager = manager.clone();
         tokio::spawn(async move {
             loop {
                 match local.accept().await {
-                    Ok((stream, _)) => drop(tokio::spawn(converse(stream, router.clone(), Client::default()))),
+                    Ok((stream, _)) => {
+                        drop(tokio::spawn(converse(stream, router.clone(), Session::default(), manager.clone())))
+                    }
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }
@@ -160,37 +171,57 @@ impl ApiListeners {
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, router: Router, client: Client) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+    session: Session,
+    manager: Arc<JobManager>,
+) {
+    let session = Arc::new(session);
+    let user_changes = manager.user_changes();
     let service = service_fn(|mut request: Request<Incoming>| {
-        request.extensions_mut().insert(client.clone());
-        request.extensions_mut().insert(auth::Share(client.seat.clone()));
+        request.extensions_mut().insert(session.clone());
         router.clone().call(request)
     });
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(GREETING_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-    server.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok();
+    tokio::select! {
+        biased;
+        () = session.revoked(&manager, user_changes) => {}
+        _ = server.serve_connection(TokioIo::new(stream), service).with_upgrades() => {}
+    }
 }
 
 async fn admit(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
     let (mut parts, body) = request.into_parts();
-    let client = parts.extensions.get::<Client>().cloned().unwrap_or_default();
-    let forwarded = parts.headers.get("x-forwarded-for").filter(|_| client.is_forwarded);
-    let address = forwarded.and_then(|it| it.to_str().ok()?.parse().ok()).or(client.address);
+    let session = Session::of(&parts);
+    let forwarded = parts.headers.get("x-forwarded-for").filter(|_| session.is_forwarded);
+    let address = forwarded.and_then(|it| it.to_str().ok()?.parse().ok()).or(session.peer);
+    let client = match session.identify(&gate.manager.node(), &auth::header_of(&parts.headers), address) {
+        Some(caller) => caller.confined_to().map(|user| Client::User(user.into())),
+        None => address.map(|address| Client::Network(client_network(address))),
+    };
     if gate.rates.len() > MAX_CLIENTS {
         gate.rates.retain_recent();
     }
-    if address.is_some_and(|address| gate.rates.check_key(&client_network(address)).is_err())
-        && !auth::is_operator(&gate.manager.node(), &auth::header_of(&parts.headers))
-    {
+    if client.is_some_and(|client| gate.rates.check_key(&client).is_err()) {
         return ([(RETRY_AFTER, "1")], ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many requests"))
             .into_response();
     }
-    match WebSocketUpgrade::from_request_parts(&mut parts, &()).await {
-        Ok(upgrade) => sockets::limited(upgrade).on_upgrade(async move |socket| {
-            // The socket outlasts its HTTP connection, so it takes over the seat.
-            let evicted = client.seat.as_ref().map(|seat| seat.evicted.clone()).unwrap_or_default();
-            evicted.run_until_cancelled(sockets::attend(socket, &gate.manager, &auth::Share(client.seat))).await;
-        }),
-        Err(_) => next.run(Request::from_parts(parts, body)).await,
+    if let Ok(upgrade) = WebSocketUpgrade::from_request_parts(&mut parts, &()).await {
+        return sockets::limited(upgrade).on_upgrade(async move |socket| {
+            // The socket outlasts its HTTP connection, so it takes over the session.
+            let evicted = session.seat.as_ref().map(|seat| seat.evicted.clone()).unwrap_or_default();
+            tokio::select! {
+                biased;
+                () = session.revoked(&gate.manager, gate.manager.user_changes()) => {}
+                () = evicted.cancelled() => {}
+                () = sockets::attend(socket, &gate.manager, &session) => {}
+            }
+        });
     }
+    let mut audited = AuditedRequest::new(session, &parts.method, parts.uri.path());
+    let response = next.run(Request::from_parts(parts, body)).await;
+    audited.status = Some(response.status());
+    response
 }

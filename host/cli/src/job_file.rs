@@ -5,9 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use berth_job::document::MAX_BYTES;
+use berth_job::inputs::JobInputs;
 use berth_job::report::ValidationReport;
 use berth_net::{Client, NetError, Policy, Request, Timeout};
-use berth_runner::{Job, Purpose, check_definition};
+use berth_runner::{Job, Purpose, check_submission};
 use berth_sandbox::Plugins;
 
 use berth_job::Diagnostic;
@@ -76,9 +77,14 @@ impl JobFile {
             .map_err(|error| ValidationReport::unreadable(&self.name, None, error.message.clone(), error.help.clone()))
     }
 
-    pub async fn check(&self, plugins: &Plugins, purpose: Purpose) -> (Option<Job>, ValidationReport) {
+    pub async fn check(
+        &self,
+        inputs: Option<&JobInputs>,
+        plugins: &Plugins,
+        purpose: Purpose,
+    ) -> (Option<Job>, ValidationReport) {
         match self.bytes() {
-            Ok(bytes) => check_definition(&self.name, bytes, plugins, purpose).await,
+            Ok(bytes) => check_submission(&self.name, bytes, inputs, plugins, purpose).await,
             Err(verdict) => (None, verdict),
         }
     }

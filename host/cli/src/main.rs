@@ -8,6 +8,7 @@ mod display;
 mod exit;
 mod job_file;
 mod logging;
+mod new_job;
 mod prompt;
 mod publish;
 mod setup;
@@ -37,6 +38,12 @@ fn main() -> ExitCode {
 }
 
 fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {
+    if global.remote.as_deref().is_some_and(|name| name != client::LOCAL) && !command.works_remotely() {
+        return Err(Diagnostic::invalid(
+            "this command acts only on the machine that it runs on",
+            "leave --remote out, or run it on the node",
+        ));
+    }
     match command {
         Command::Worker(command) => block_on(commands::worker(global, command)),
         Command::Run(options) => block_on(commands::run(global, options)),
@@ -50,7 +57,11 @@ fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {
         Command::Nodes(options) => block_on(commands::nodes(global, options)),
         Command::Submit(options) => block_on(commands::submit(global, options)),
         Command::Dashboard => block_on(commands::dashboard(global)),
-        Command::Drain => block_on(commands::drain(global)),
+        Command::Drain(options) => block_on(commands::drain(global, options)),
+        Command::Rerun(options) => block_on(commands::rerun(global, options)),
+        Command::Wait(selection) => block_on(commands::wait(global, selection)),
+        Command::Remote(command) => block_on(commands::remote(global, command)),
+        Command::User(command) => block_on(commands::user(global, command)),
         Command::Stop(options) => block_on(commands::stop(global, options)),
         Command::Exec(options) => block_on(commands::exec(global, options)),
         Command::Validate { files } => block_on(commands::validate(global, files)),
@@ -61,11 +72,11 @@ fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {
             block_on_runtime(Builder::new_current_thread(), commands::test_plugin(global, options))
         }
         Command::Plugin(command) => block_on(commands::plugin(global, command)),
-        Command::Secret(command) => commands::secret(global, command),
+        Command::Secret(command) => block_on(commands::secret(global, command)),
         Command::Completions { shell } => commands::completions(*shell),
         Command::Manual { man_folder } => commands::manual(man_folder.as_deref()),
         Command::ConfigSchema => display::print_json(&berth_config::schema()).map(|()| Exit::Success),
-        Command::Gpus => commands::gpus(global),
+        Command::Gpus => block_on(commands::gpus(global)),
         Command::Jobs(options) => block_on(commands::jobs(global, options)),
         Command::Logs(options) => block_on(commands::logs(global, options)),
         Command::Probe => {

@@ -6,19 +6,24 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use berth_config::NatsSettings;
-use berth_fleet::{Fleet, FleetRecord, FleetTerms, Mirror};
+use berth_fleet::{Fleet, FleetRecord, FleetTerms, KeptJob, Mirror, id_on_node};
+use berth_job::filter::JobFilter;
+use berth_job::inputs::JobInputs;
 use berth_job::money::Earnings;
 use berth_job::state::{FlowState, Outcome};
-use berth_job::{Code, Diagnostic};
-use berth_runner::{Purpose, check_definition};
+use berth_job::{Code, Diagnostic, JobId, is_address};
+use berth_runner::{Purpose, check_submission};
 use berth_sandbox::Plugins;
-use berth_store::{Home, Store};
+use berth_store::{Home, Keyring, Store, resolve_secrets};
 use tokio::sync::OnceCell;
 
 use crate::document::placement;
 use crate::logs::FolderLogs;
 use crate::replies::JobSummary;
-use crate::{JobDetail, JobDocument, LogItem, LogStream, NodeClient, Receipt, Result, Submission};
+use crate::{
+    JobDetail, JobDocument, LogItem, LogQuery, LogStream, NodeClient, Receipt, Result, Shell, ShellRequest, Submission,
+    check_attempt, secrets_in_environment,
+};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How long to wait for a node to see a request to stop. A live node sees it when it renews the lease, which is at
@@ -59,10 +64,47 @@ impl FleetClient {
         self.fleet().await?.record(job).await?.ok_or_else(removed)
     }
 
-    async fn mirror(&self, job: &str) -> Result<Mirror> {
-        let mut mirror = Mirror::new(self.fleet().await?.clone(), self.record(job).await?)?;
+    async fn mirror(&self, job: &str, attempt: Option<u32>) -> Result<Mirror> {
+        let record = self.record(job).await?;
+        check_attempt(job, attempt, record.attempt)?;
+        let mut mirror = Mirror::new(self.fleet().await?.clone(), record, attempt)?;
         mirror.refresh().await?;
         Ok(mirror)
+    }
+
+    async fn explain_wait(&self, record: &mut FleetRecord) -> Result<()> {
+        self.fleet().await?.explain_waits(std::slice::from_mut(record)).await
+    }
+
+    /// Checks a job with this machine's plugins, and queues it if it is valid. Its stored secrets are this folder's.
+    async fn enqueue(
+        &self,
+        id: &JobId,
+        file: &str,
+        definition: &[u8],
+        inputs: &JobInputs,
+        order: FleetTerms,
+    ) -> Result<Receipt> {
+        order.terms.check()?;
+        if order.terms.owner.as_deref().is_some_and(|owner| !is_address(owner)) {
+            return Err(Diagnostic::invalid(
+                "the owner is not an address",
+                "a fleet has no users; give a public key in base58",
+            ));
+        }
+        let plugins = self.plugins.as_ref().ok_or_else(|| Diagnostic::new(Code::Internal, "no plugins were loaded"))?;
+        let (job, report) = check_submission(file, definition, Some(inputs), plugins, Purpose::Queue).await;
+        let Some(job) = job else { return Ok(report.into()) };
+        let store = Store::open_existing(&self.home)?;
+        let secrets = resolve_secrets(&inputs.secrets, store.as_ref().map(|store| Keyring { store, user: None }))?;
+        self.fleet().await?.submit(id, &job, order, &secrets, &self.settings).await?;
+        // The job is queued, whatever becomes of this.
+        let unmet_need = async {
+            let mut record = self.record(id.as_str()).await.ok()?;
+            self.explain_wait(&mut record).await.ok()?;
+            record.flow.waiting_for.filter(|_| record.node.is_none())
+        };
+        Ok(Receipt { unmet_need: unmet_need.await, ..report.into() })
     }
 }
 
@@ -76,26 +118,35 @@ impl NodeClient for FleetClient {
         " --nats".into()
     }
 
-    async fn submit(&self, Submission { id, file, definition, terms, pool }: Submission<'_>) -> Result<Receipt> {
-        terms.check()?;
-        let plugins = self.plugins.as_ref().ok_or_else(|| Diagnostic::new(Code::Internal, "no plugins were loaded"))?;
-        let (job, report) = check_definition(file, definition, plugins, Purpose::Queue).await;
-        if let Some(job) = job {
-            self.fleet().await?.submit(id, &job, FleetTerms { terms, pool }, &self.settings).await?;
-        }
-        Ok(report.into())
+    async fn submit(
+        &self,
+        Submission { id, file, definition, terms, inputs, pool }: Submission<'_>,
+    ) -> Result<Receipt> {
+        self.enqueue(id, file, definition, inputs, FleetTerms { terms, pool }).await
     }
 
-    async fn list(&self, limit: u32) -> Result<Vec<JobSummary>> {
+    /// The job's secrets are read and sealed anew, since only its nodes could open them.
+    async fn rerun(&self, job: &str, id: &JobId) -> Result<Receipt> {
+        let gone =
+            || Diagnostic::invalid(format!("the server no longer has the definition of job {job}"), "submit its file");
+        let KeptJob { order, definition, secrets } = self.fleet().await?.kept_job(job).await?.ok_or_else(gone)?;
+        let inputs = JobInputs { secrets: secrets_in_environment(&secrets), ..JobInputs::default() };
+        inputs.check()?;
+        self.enqueue(id, "job.json", definition.to_string().as_bytes(), &inputs, order).await
+    }
+
+    async fn list(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>> {
+        let fleet = self.fleet().await?;
+        let mut records = fleet.recent(filter, limit).await?;
+        fleet.explain_waits(&mut records).await?;
         let summary = |record: FleetRecord| JobSummary {
             placement: Some(placement(&record)),
+            facts: record.facts(),
+            failure: record.flow.failure(&record.ops),
             flow: record.flow,
-            source: record.source,
-            owner: record.owner,
-            priority: record.priority,
             payment: None,
         };
-        Ok(self.fleet().await?.recent(limit as usize).await?.into_iter().map(summary).collect())
+        Ok(records.into_iter().map(summary).collect())
     }
 
     /// A fleet's queue pays nothing.
@@ -114,10 +165,12 @@ impl NodeClient for FleetClient {
     async fn detail(&self, job: &str) -> Result<JobDetail> {
         let mut record = self.record(job).await?;
         if record.is_abridged {
-            record = self.mirror(job).await?.record;
+            record = self.mirror(job, None).await?.record;
         }
+        self.explain_wait(&mut record).await?;
         Ok(JobDetail {
             placement: Some(placement(&record)),
+            facts: record.facts(),
             timeline: record.timeline,
             flow: record.flow,
             ops: record.ops,
@@ -126,19 +179,30 @@ impl NodeClient for FleetClient {
     }
 
     async fn document(&self, job: &str) -> Result<JobDocument> {
-        Ok(JobDocument::InFleet(self.mirror(job).await?.into()))
+        let mut mirror = self.mirror(job, None).await?;
+        self.explain_wait(&mut mirror.record).await?;
+        Ok(JobDocument::InFleet(mirror.into()))
     }
 
-    async fn logs(&self, job: &str, op: Option<&str>, follow: bool) -> Result<Box<dyn LogStream>> {
-        let mirror = self.mirror(job).await?;
+    async fn logs(&self, job: &str, query: &LogQuery) -> Result<Box<dyn LogStream>> {
+        let mirror = self.mirror(job, query.attempt).await?;
+        // The mirror holds one of the fleet's attempts, and all of that is wanted.
+        let query = LogQuery { attempt: None, ..query.clone() };
         Ok(Box::new(FleetLogs {
-            logs: FolderLogs::open(&mirror.home, job, &mirror.record.ops, op)?,
-            op: op.map(String::from),
-            may_grow: follow && mirror.record.flow.outcome.is_none(),
+            logs: FolderLogs::open(&mirror.home, job, &mirror.record.ops, &query)?,
+            may_grow: query.follow && may_grow(&mirror),
+            query: LogQuery { tail: None, ..query },
             is_away: false,
             warnings: mirror.has_gaps().then(|| HAS_GAPS.into()).into_iter().collect(),
             mirror,
         }))
+    }
+
+    async fn exec(&self, job: &str, _: ShellRequest) -> Result<Shell> {
+        let record = self.record(job).await?;
+        let node = record.node_name.unwrap_or("its node".into());
+        let help = format!("run `berth exec {}` on {node}, or with that as a remote", id_on_node(job, record.attempt));
+        Err(Diagnostic::invalid("a fleet's queue carries no shells", help))
     }
 
     async fn stop(&self, job: &str, kill: bool) -> Result<Option<Outcome>> {
@@ -162,9 +226,15 @@ impl NodeClient for FleetClient {
     }
 }
 
+/// Whether the attempt that the mirror holds may still write.
+fn may_grow(mirror: &Mirror) -> bool {
+    mirror.record.flow.outcome.is_none() && mirror.attempt() >= mirror.record.attempt
+}
+
 struct FleetLogs {
     mirror: Mirror,
-    op: Option<String>,
+    /// What is wanted of a later attempt.
+    query: LogQuery,
     logs: FolderLogs,
     may_grow: bool,
     /// Whether the last look at the server failed.
@@ -174,11 +244,11 @@ struct FleetLogs {
 
 impl FleetLogs {
     async fn refresh(&mut self) -> Result<()> {
-        let attempt = self.mirror.record.attempt;
+        let attempt = self.mirror.attempt();
         let refreshed = self.mirror.refresh().await;
         let record = &self.mirror.record;
-        if record.attempt != attempt {
-            self.logs = FolderLogs::open(&self.mirror.home, &record.flow.id, &record.ops, self.op.as_deref())?;
+        if self.mirror.attempt() != attempt {
+            self.logs = FolderLogs::open(&self.mirror.home, &record.flow.id, &record.ops, &self.query)?;
             self.warnings.extend((attempt > 0).then(|| format!("the job starts again, as attempt {}", record.attempt)));
         }
         let was_away = std::mem::replace(&mut self.is_away, refreshed.is_err());
@@ -187,7 +257,7 @@ impl FleetLogs {
             Err(error) if !was_away => self.warnings.push_back(format!("{}; trying again", error.message)),
             _ => {}
         }
-        self.may_grow = self.is_away || record.flow.outcome.is_none();
+        self.may_grow = self.is_away || may_grow(&self.mirror);
         Ok(())
     }
 }

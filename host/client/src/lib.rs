@@ -3,19 +3,31 @@
 
 mod document;
 mod fleet;
+mod gpus;
 mod http;
 mod local;
 mod logs;
 mod node_client;
+mod pull;
+mod remote;
+mod remotes;
 pub mod replies;
+mod secrets;
+mod shell;
 
 use berth_job::Diagnostic;
 
 pub use self::document::JobDocument;
 pub use self::fleet::FleetClient;
+pub use self::gpus::{GpuReport, ListedGpu};
 pub use self::http::HttpClient;
 pub use self::local::LocalClient;
-pub use self::logs::{LogItem, LogStream};
-pub use self::node_client::{JobDetail, NodeClient, Receipt, Submission};
+pub use self::logs::{LogItem, LogQuery, LogStream, check_attempt};
+pub use self::node_client::{JobDetail, NodeClient, Receipt, Submission, secrets_in_environment};
+pub use self::pull::{PullPlan, PullReport};
+pub use self::remote::{Identity, Remote, node_url};
+pub use self::remotes::Remotes;
+pub use self::secrets::ListedSecret;
+pub use self::shell::{Shell, ShellInput, ShellOutput, ShellRequest, Terminal, container_for};
 
 type Result<T, E = Diagnostic> = std::result::Result<T, E>;

@@ -1,18 +1,23 @@
-//! The jobs of this machine. They are read from the node's folder, so only `submit` needs a daemon.
+//! The jobs of this machine. They are read from the node's folder, so only queueing one needs a daemon.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use berth_engine::Engine;
+use berth_job::filter::JobFilter;
 use berth_job::money::{Earnings, Payment};
 use berth_job::state::{EarlyEnd, FlowState, OpState, Outcome};
-use berth_job::{Code, Diagnostic};
+use berth_job::{Code, Diagnostic, JobFacts, JobId};
 use berth_manager::stop_pipe;
 use berth_store::{Home, JobRecord, Recovery, Store};
 
 use crate::logs::FolderLogs;
 use crate::replies::JobSummary;
-use crate::{HttpClient, JobDetail, JobDocument, LogItem, LogStream, NodeClient, Receipt, Result, Submission};
+use crate::{
+    HttpClient, JobDetail, JobDocument, LogItem, LogQuery, LogStream, NodeClient, Receipt, Result, Shell, ShellRequest,
+    Submission, check_attempt, container_for,
+};
 
 /// How often to look at a job. It runs in another process, which has no way to wake this one.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -38,7 +43,7 @@ impl LocalClient {
     }
 
     /// A job's row, with the store that has it.
-    pub fn record(&self, job: &str) -> Result<(&Arc<Store>, JobRecord)> {
+    fn record(&self, job: &str) -> Result<(&Arc<Store>, JobRecord)> {
         let removed = || {
             Diagnostic::new(Code::NotFound, format!("job {job} has just been removed")).with_help("see `serve.keep`")
         };
@@ -46,9 +51,11 @@ impl LocalClient {
         Ok((store, store.job(job)?.ok_or_else(removed)?))
     }
 
-    fn state(&self, job: &str) -> Result<(FlowState, Vec<OpState>)> {
+    fn state(&self, job: &str) -> Result<(FlowState, JobFacts, Vec<OpState>)> {
         let (store, record) = self.record(job)?;
-        Ok(store.effective_state(record)?)
+        let facts = record.facts();
+        let (flow, ops) = store.effective_state(record)?;
+        Ok((flow, facts, ops))
     }
 
     fn payment(&self, job: &str) -> Result<Option<Payment>> {
@@ -81,6 +88,10 @@ impl NodeClient for LocalClient {
         self.home.path().display().to_string()
     }
 
+    fn node_name(&self) -> String {
+        berth_store::host_name()
+    }
+
     fn options(&self) -> String {
         String::new()
     }
@@ -89,9 +100,13 @@ impl NodeClient for LocalClient {
         HttpClient::to_running_daemon(&self.home).await?.submit(submission).await
     }
 
-    async fn list(&self, limit: u32) -> Result<Vec<JobSummary>> {
+    async fn rerun(&self, job: &str, id: &JobId) -> Result<Receipt> {
+        HttpClient::to_running_daemon(&self.home).await?.rerun(job, id).await
+    }
+
+    async fn list(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>> {
         let Some(store) = self.store()? else { return Ok(Vec::new()) };
-        store.recent_jobs(limit, None)?.into_iter().map(|record| JobSummary::of(store, record)).collect()
+        JobSummary::all(store, store.find_jobs(filter, None, limit)?)
     }
 
     async fn earnings(&self) -> Result<Vec<Earnings>> {
@@ -108,11 +123,12 @@ impl NodeClient for LocalClient {
     }
 
     async fn detail(&self, job: &str) -> Result<JobDetail> {
-        let (flow, mut ops) = self.state(job)?;
+        let (flow, facts, mut ops) = self.state(job)?;
         self.home.load_results(job, &mut ops)?;
         Ok(JobDetail {
             timeline: self.home.timeline(&flow, &ops),
             flow,
+            facts,
             ops,
             placement: None,
             payment: self.payment(job)?,
@@ -120,19 +136,34 @@ impl NodeClient for LocalClient {
     }
 
     async fn document(&self, job: &str) -> Result<JobDocument> {
-        let (flow, ops) = self.state(job)?;
-        Ok(JobDocument::InFolder { home: self.home.clone(), flow, ops, payment: self.payment(job)?.map(Box::new) })
+        let (flow, facts, ops) = self.state(job)?;
+        Ok(JobDocument::InFolder {
+            home: self.home.clone(),
+            flow,
+            facts: facts.into(),
+            ops,
+            payment: self.payment(job)?.map(Box::new),
+        })
     }
 
-    async fn logs(&self, job: &str, op: Option<&str>, follow: bool) -> Result<Box<dyn LogStream>> {
+    async fn logs(&self, job: &str, query: &LogQuery) -> Result<Box<dyn LogStream>> {
         let (store, _) = self.record(job)?;
+        check_attempt(job, query.attempt, store.attempts(job)?)?;
         // A confidential job has no ops until it has its definition.
-        while follow && store.op(job, 0)?.is_none() && store.is_active(job)? {
+        while query.follow && store.op(job, 0)?.is_none() && store.is_active(job)? {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
-        let may_grow = follow && store.is_active(job)?;
-        let logs = FolderLogs::open(&self.home, job, &store.ops(job)?, op)?;
+        let may_grow = query.follow && store.is_active(job)?;
+        let logs = FolderLogs::open(&self.home, job, &store.ops(job)?, query)?;
         Ok(Box::new(LocalLogs { store: store.clone(), job: job.into(), logs, may_grow }))
+    }
+
+    async fn exec(&self, job: &str, request: ShellRequest) -> Result<Shell> {
+        let (store, record) = self.record(job)?;
+        let container = container_for(store, job, &request)?;
+        let address =
+            record.engine.parse().map_err(|cause| Diagnostic::invalid(cause, "the job's record is damaged"))?;
+        Shell::on_engine(Engine::connect(address, store.node_id()).await?, &container, request).await
     }
 
     async fn stop(&self, job: &str, kill: bool) -> Result<Option<Outcome>> {

@@ -1,14 +1,29 @@
 //! The trait that every command is written against.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
+use berth_job::filter::JobFilter;
+use berth_job::inputs::JobInputs;
 use berth_job::money::{Earnings, Payment};
 use berth_job::report::ValidationReport;
 use berth_job::state::{FlowState, OpState, Outcome};
 use berth_job::timeline::TimelineSpan;
-use berth_job::{Code, Diagnostic, JobId, JobTerms, quote};
+use berth_job::{Code, Diagnostic, JobFacts, JobId, JobTerms, quote};
+use berth_store::secret_in_environment;
+use secrecy::ExposeSecret;
 
 use crate::replies::{JobSummary, Placement};
-use crate::{JobDocument, LogStream, Result};
+use crate::{JobDocument, LogQuery, LogStream, Result, Shell, ShellRequest};
+
+/// The start of an id that is this long is not taken for a name.
+const TELLING_PREFIX_LENGTH: usize = 8;
+
+/// The secrets of these names as they are passed with a job: each with its value, if this process's environment has it.
+pub fn secrets_in_environment(names: &[String]) -> BTreeMap<String, Option<String>> {
+    let value = |name: &str| secret_in_environment(name).map(|value| value.expose_secret().into());
+    names.iter().map(|name| (name.clone(), value(name))).collect()
+}
 
 /// A job on its way to a queue.
 pub struct Submission<'a> {
@@ -18,6 +33,7 @@ pub struct Submission<'a> {
     pub file: &'a str,
     pub definition: &'a [u8],
     pub terms: JobTerms,
+    pub inputs: &'a JobInputs,
     /// The pool of a fleet's nodes that may take the job.
     pub pool: Option<String>,
 }
@@ -28,17 +44,20 @@ pub struct Receipt {
     pub verdict: ValidationReport,
     /// Whether the daemon starts no more jobs, so that this one waits for the next daemon.
     pub is_draining: bool,
+    /// What the job waits for, if no node of its fleet fits it.
+    pub unmet_need: Option<String>,
 }
 
 impl From<ValidationReport> for Receipt {
     fn from(verdict: ValidationReport) -> Self {
-        Self { verdict, is_draining: false }
+        Self { verdict, is_draining: false, unmet_need: None }
     }
 }
 
 /// All that a person is shown of one job, but for its logs.
 pub struct JobDetail {
     pub flow: FlowState,
+    pub facts: JobFacts,
     /// The ops, with their results.
     pub ops: Vec<OpState>,
     pub timeline: Vec<TimelineSpan>,
@@ -46,17 +65,23 @@ pub struct JobDetail {
     pub payment: Option<Payment>,
 }
 
-/// What `submit`, `jobs`, `logs` and `stop` need of the place where jobs are. Each `job` is a whole id.
+/// What the commands about jobs need of the place where jobs are. Each `job` is a whole id.
 #[async_trait]
 pub trait NodeClient: Send + Sync {
     /// What to call the place in a message.
     fn name(&self) -> String;
+    /// What to call the node in a list of its jobs.
+    fn node_name(&self) -> String {
+        self.name()
+    }
     /// The options that make a command go to this place, each after a space.
     fn options(&self) -> String;
     /// Queues a job if it is valid, and gives the report on its definition either way.
     async fn submit(&self, submission: Submission<'_>) -> Result<Receipt>;
-    /// Lists up to `limit` jobs, the newest first.
-    async fn list(&self, limit: u32) -> Result<Vec<JobSummary>>;
+    /// Queues a job again as `id`, with all of its terms.
+    async fn rerun(&self, job: &str, id: &JobId) -> Result<Receipt>;
+    /// Lists up to `limit` of the jobs that meet `filter`, the newest first.
+    async fn list(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>>;
     /// What markets have paid, for each network.
     async fn earnings(&self) -> Result<Vec<Earnings>>;
     /// Some of the ids that start with `prefix`: at least two if there are several, and the one that is equal to it.
@@ -64,21 +89,27 @@ pub trait NodeClient: Send + Sync {
     async fn flow(&self, job: &str) -> Result<FlowState>;
     async fn detail(&self, job: &str) -> Result<JobDetail>;
     async fn document(&self, job: &str) -> Result<JobDocument>;
-    /// The output of one op, or of all. With `follow` it goes on until the job has ended.
-    async fn logs(&self, job: &str, op: Option<&str>, follow: bool) -> Result<Box<dyn LogStream>>;
+    async fn logs(&self, job: &str, query: &LogQuery) -> Result<Box<dyn LogStream>>;
+    /// Starts a command in one of the job's containers.
+    async fn exec(&self, job: &str, request: ShellRequest) -> Result<Shell>;
     /// Stops a job, and waits for its outcome. Gives `None` if the node's disk is too full to record that.
     async fn stop(&self, job: &str, kill: bool) -> Result<Option<Outcome>>;
 
-    /// The id of the one job whose id starts with `prefix`.
-    async fn find(&self, prefix: &str) -> Result<String> {
-        let mut ids = self.ids_starting_with(prefix).await?;
-        if ids.iter().any(|id| id == prefix) {
-            return Ok(prefix.into());
+    /// The id of the one job that `word` names: as its id, its name, or the start of its id.
+    async fn find(&self, word: &str) -> Result<String> {
+        let ids = if word.is_empty() { Vec::new() } else { self.ids_starting_with(word).await? };
+        match &ids[..] {
+            _ if ids.iter().any(|id| id == word) => return Ok(word.into()),
+            [only] if word.len() >= TELLING_PREFIX_LENGTH => return Ok(only.clone()),
+            _ => {}
         }
-        let error = match ids.pop() {
-            Some(only) if ids.is_empty() => return Ok(only),
-            Some(_) => Diagnostic::new(Code::Invalid, format!("several jobs start with {}", quote(prefix))),
-            None => Diagnostic::new(Code::NotFound, format!("{} has no job {}", self.name(), quote(prefix))),
+        let named = self.list(&JobFilter { name: Some(word.into()), ..JobFilter::default() }, 2).await?;
+        let error = match (&named[..], &ids[..]) {
+            ([only], _) => return Ok(only.flow.id.clone()),
+            ([], [only]) => return Ok(only.clone()),
+            ([], []) => Diagnostic::new(Code::NotFound, format!("{} has no job {}", self.name(), quote(word))),
+            ([], _) => Diagnostic::new(Code::Invalid, format!("several jobs start with {}", quote(word))),
+            _ => Diagnostic::new(Code::Invalid, format!("several jobs are called {}", quote(word))),
         };
         Err(error.with_help(format!("`berth jobs{}` lists the ids", self.options())))
     }

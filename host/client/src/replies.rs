@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use berth_job::endpoint::Endpoint;
 use berth_job::event::Transfer;
+use berth_job::inputs::JobInputs;
 use berth_job::money::Payment;
 use berth_job::report::ValidationReport;
-use berth_job::state::{FlowState, OpState, Stream};
+use berth_job::state::{FlowState, OpState, Outcome, Stream};
 use berth_job::timeline::TimelineSpan;
-use berth_job::{Code, Diagnostic};
+use berth_job::{Code, Diagnostic, JobFacts};
 use berth_runner::OpProgress;
 use berth_store::log::Chunk;
 use berth_store::{JobRecord, Store};
@@ -43,6 +44,20 @@ impl From<ErrorReply> for Diagnostic {
     }
 }
 
+/// The media type of a [`SubmissionBody`].
+pub const SUBMISSION_TYPE: &str = "application/vnd.berth.submission+json";
+
+/// A job's definition, with what its submitter adds.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SubmissionBody {
+    /// The text of the job's file, as JSON or YAML.
+    pub definition: String,
+    /// Variables, an environment and secrets.
+    #[serde(default)]
+    pub inputs: JobInputs,
+}
+
 /// A job that has been queued.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct SubmitReply {
@@ -60,14 +75,11 @@ pub struct SubmitReply {
 pub struct JobSummary {
     #[serde(flatten)]
     pub flow: FlowState,
-    /// The file or URL that the job came from.
-    pub source: String,
-    /// The owner's public key in base58, if it is known.
-    #[serde(default)]
-    pub owner: Option<String>,
-    /// Jobs with a higher number start first.
-    #[serde(default)]
-    pub priority: i32,
+    #[serde(flatten)]
+    pub facts: JobFacts,
+    /// Why the job ended badly, in a few words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
     /// What a market's job has earned and cost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payment: Option<Payment>,
@@ -78,12 +90,17 @@ pub struct JobSummary {
 }
 
 impl JobSummary {
-    pub fn of(store: &Store, record: JobRecord) -> Result<Self, Diagnostic> {
-        let source = record.source.clone();
-        let owner = record.owner.clone();
-        let priority = record.priority;
-        let payment = store.payment_of(&record.flow.id)?;
-        Ok(Self { flow: store.effective_flow(record)?, source, owner, priority, payment, placement: None })
+    /// The summaries of a node's jobs.
+    pub fn all(store: &Store, records: Vec<JobRecord>) -> Result<Vec<Self>, Diagnostic> {
+        let summarise = |record: JobRecord| {
+            let facts = record.facts();
+            let payment = store.payment_of(&record.flow.id)?;
+            let flow = store.effective_flow(record)?;
+            let went_badly = matches!(flow.outcome, Some(Outcome::Failed | Outcome::Expired));
+            let failure = flow.failure(&if went_badly { store.first_failed_op(&flow.id)? } else { Vec::new() });
+            Ok(Self { flow, facts, failure, payment, placement: None })
+        };
+        records.into_iter().map(summarise).collect()
     }
 }
 
@@ -94,6 +111,9 @@ pub struct Placement {
     pub pool: Option<String>,
     /// The node that has the job, or had it last.
     pub node: Option<String>,
+    /// That node's name.
+    #[serde(rename = "nodeName")]
+    pub node_name: Option<String>,
     /// How many times a node has taken the job.
     pub attempt: u32,
     /// The job's id on that node, which its API knows it by.
@@ -107,13 +127,8 @@ pub struct Placement {
 pub struct JobProgress {
     #[serde(flatten)]
     pub flow: FlowState,
-    /// The file or URL that the job came from.
-    pub source: String,
-    /// The owner's public key in base58, if it is known.
-    pub owner: Option<String>,
-    /// Jobs with a higher number start first.
-    #[serde(default)]
-    pub priority: i32,
+    #[serde(flatten)]
+    pub facts: JobFacts,
     /// Whether the daemon runs the job, and so can steer it and has its definition.
     pub is_daemons: bool,
     /// The node's time of day, in Unix milliseconds.
@@ -215,6 +230,12 @@ pub struct NodeStatus {
     pub version: String,
     /// The node's public key in base58.
     pub address: String,
+    /// Who is asking: a user's name, or `operator`.
+    #[serde(default)]
+    pub user: String,
+    /// Whether they may do everything.
+    #[serde(default)]
+    pub admin: bool,
     /// When the daemon started, in Unix milliseconds.
     pub started_at: i64,
     /// The container engine that the daemon uses.

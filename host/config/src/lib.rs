@@ -39,10 +39,11 @@ pub use self::workers::WorkerSettings;
 
 const MAX_BYTES: u64 = 1 << 20;
 const KEYS_HELP: &str = "docs/configuration.md describes every key";
-const READ_ONCE: [&str; 11] = [
+const READ_ONCE: [&str; 12] = [
     "serve.listen",
     "serve.certificate",
     "serve.key",
+    "serve.plain-http",
     "serve.ssh",
     "serve.connections",
     "serve.requests-per-second",

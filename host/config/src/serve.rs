@@ -20,10 +20,12 @@ pub struct ServeSettings {
     #[serde(deserialize_with = "listen")]
     #[schemars(with = "crate::exposure::Address")]
     pub listen: SocketAddr,
-    /// A PEM file, which turns TLS on.
+    /// A PEM file, which turns TLS on. Beyond loopback the node makes its own if none is named.
     pub certificate: Option<PathBuf>,
     /// The certificate's key, as a PEM file.
     pub key: Option<PathBuf>,
+    /// Serve without TLS beyond loopback, so that anyone on the way can read a token.
+    pub plain_http: bool,
     /// The SSH gateway's address, or `false`. The default is used if it is free.
     #[serde(deserialize_with = "ssh")]
     #[schemars(with = "serde_json::Value", extend("type" = ["string", "integer", "boolean"]))]
@@ -38,7 +40,7 @@ pub struct ServeSettings {
     pub nosana_greeting: bool,
     /// To the API; more wait.
     pub connections: NonZeroUsize,
-    /// For each address. The operator's token is exempt.
+    /// For each user, and each address of others. The operator and admins are exempt.
     pub requests_per_second: NonZeroU32,
     /// For how long ended jobs are kept, with their logs.
     pub keep: Span,
@@ -58,9 +60,15 @@ impl ServeSettings {
     pub const USUAL_API: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 5001);
     pub const USUAL_SSH: SocketAddr = SocketAddr::new(Self::USUAL_API.ip(), 5002);
 
+    pub fn uses_tls(&self) -> bool {
+        self.certificate.is_some() || !(self.plain_http || self.listen.ip().to_canonical().is_loopback())
+    }
+
     pub(crate) fn fault(&self) -> Option<(&'static str, &'static str)> {
         if self.certificate.is_some() != self.key.is_some() {
             Some(("`serve.certificate` and `serve.key` go together", "name both PEM files, or neither"))
+        } else if self.plain_http && self.certificate.is_some() {
+            Some(("`serve.plain-http` turns off the TLS that `serve.certificate` turns on", "remove one of them"))
         } else if self.strict_auth && self.nosana_greeting {
             Some(("`serve.strict-auth` wants a signed time, which `serve.nosana-greeting` lacks", "remove one of them"))
         } else {
@@ -75,6 +83,7 @@ impl Default for ServeSettings {
             listen: Self::USUAL_API,
             certificate: None,
             key: None,
+            plain_http: false,
             ssh: None,
             slots: NonZeroUsize::MIN.saturating_add(3),
             queue: 10_000,

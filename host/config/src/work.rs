@@ -22,6 +22,8 @@ pub struct WorkSettings {
     pub nats: Option<String>,
     /// A Nosana market's address.
     pub market: Option<String>,
+    /// What a fleet calls this node. Defaults to the host name.
+    pub name: Option<String>,
     /// How many tasks of each source run at once.
     pub slots: NonZeroUsize,
     /// Then the doctor's checks run again. 0 is never.
@@ -98,6 +100,7 @@ impl Default for WorkSettings {
             coordinator: None,
             nats: None,
             market: None,
+            name: None,
             slots: NonZeroUsize::MIN,
             max_consecutive_failures: 3,
             pools: Vec::new(),
@@ -146,7 +149,7 @@ impl Default for NatsSettings {
     }
 }
 
-/// Whether it may name a pool, an input or a dataset.
+/// Whether it may name a node, a pool, an input or a dataset.
 pub fn is_label(text: &str) -> bool {
     is_plain_name(text, 128) && text.starts_with(|first: char| first.is_ascii_alphanumeric())
 }
@@ -160,6 +163,8 @@ pub(crate) fn fault(
     let label = "use letters, digits and `._-`, and start with a letter or digit";
     if !work.pools.iter().all(|pool| is_label(pool)) {
         Some(("`work.pools` has a malformed name", label))
+    } else if !work.name.as_deref().is_none_or(is_label) {
+        Some(("`work.name` is malformed", label))
     } else if !flashml.local_data.keys().all(|name| is_label(name)) {
         Some(("`flashml.local-data` has a malformed label", label))
     } else if !(0.01..=1e6).contains(&flashml.cpus) {

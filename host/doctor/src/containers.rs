@@ -138,7 +138,7 @@ impl Trial<'_> {
         let Node { config, engine, .. } = self.node;
         let network = self.node.networks.lease(&self.job).await?;
         let guard = async |guarded: Guarded<'_>| {
-            engine.guard_network(&network, &config.network, guarded).await.map(|()| "behind the firewall")
+            engine.guard_network(&network, &config.network, guarded).await.map(|_| "behind the firewall")
         };
         let guarded = match kit {
             _ if config.network.firewall == Mode::Off => Ok("no firewall, as set"),

@@ -1,13 +1,13 @@
 //! What the checks found, and the one rule on what that means.
 
 use berth_engine::gpu::Gpu;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use berth_job::Diagnostic;
 
 /// How a check went.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum CheckStatus {
     Ok,
@@ -19,7 +19,7 @@ pub enum CheckStatus {
 }
 
 /// What a check is about.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum CheckTopic {
     Engine,
@@ -36,7 +36,7 @@ pub enum CheckTopic {
 }
 
 /// What a check found.
-#[derive(Debug, Clone, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Finding {
     /// How the check went.
     pub status: CheckStatus,
@@ -47,7 +47,7 @@ pub struct Finding {
 }
 
 /// One of the doctor's checks.
-#[derive(Debug, Clone, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Check {
     /// What the check is about.
     #[serde(rename = "name")]
@@ -60,7 +60,7 @@ pub struct Check {
 }
 
 /// Whether a node can work.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Fitness {
     Fit,

@@ -11,7 +11,7 @@ use http::{Method, Request, StatusCode};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncReadExt, WriteHalf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, WriteHalf};
 use tokio_util::io::ReaderStream;
 
 use crate::connect::text;
@@ -20,12 +20,23 @@ use crate::{Engine, EngineError, Output, Result};
 const MAX_FRAME_BYTES: u32 = 16 << 20;
 /// How often to ask whether the process has ended, since an engine has no call that waits for that.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_CELLS: u16 = 1000;
 const MAX_LOOKS: usize = 250;
 
 #[derive(Debug, Clone, Copy)]
 pub struct TerminalSize {
     pub columns: u16,
     pub rows: u16,
+}
+
+impl TerminalSize {
+    /// The size for a client's request. Zero, which a client sends when it does not know, means the default.
+    pub fn asked(columns: u32, rows: u32) -> Self {
+        let cells = |asked: u32, usual| {
+            if asked == 0 { usual } else { u16::try_from(asked).unwrap_or(u16::MAX).min(MAX_CELLS) }
+        };
+        Self { columns: cells(columns, 80), rows: cells(rows, 24) }
+    }
 }
 
 pub struct Exec {
@@ -53,6 +64,14 @@ impl Exec {
             env: Vec::from_iter(terminal.map(|(_, kind)| format!("TERM={}", kind.replace(char::is_control, "")))),
             terminal: terminal.map(|(size, _)| size),
         }
+    }
+}
+
+/// Types Ctrl-C and Ctrl-D, which end most programs. An engine leaves a process running when its client goes.
+pub async fn hang_up(input: &mut (impl AsyncWrite + Unpin)) {
+    let pause = Duration::from_millis(100);
+    for key in [b"\x03", b"\x04"] {
+        tokio::join!(tokio::time::timeout(pause, input.write_all(key)), tokio::time::sleep(pause)).0.ok();
     }
 }
 

@@ -35,7 +35,7 @@ use std::collections::HashMap;
 
 pub use address::{Address, Kind};
 pub use container::{ContainerRecord, Exit, Life, Output, OwnedContainer};
-pub use exec::{Exec, Process, TerminalSize};
+pub use exec::{Exec, Process, TerminalSize, hang_up};
 pub use gate::Gate;
 pub use image::LocalImage;
 pub use launch::{Launch, Mount};

@@ -3,6 +3,7 @@
 //! Invariant: what an idle node reads, and the number of consumers, depend only on the jobs that are in the queue now.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, pull};
@@ -24,6 +25,9 @@ pub struct JobClass {
     pub lease: Duration,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub priority: i32,
+    /// The ids of the only nodes that can open the jobs' secrets. It is empty for jobs that have none.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub nodes: BTreeSet<String>,
 }
 
 /// A job's message in the queue, of which only the class is read.
@@ -101,6 +105,12 @@ impl Fleet {
         }
         busy.sort_by_key(|(last_taken, busy)| (Reverse(busy.class.priority), *last_taken));
         Ok(busy.into_iter().map(|(_, busy)| busy).collect())
+    }
+
+    /// The class of the job whose message is at `place` in the queue.
+    pub(crate) async fn class_at(&self, place: u64) -> Result<Option<JobClass>> {
+        let message = if place == 0 { None } else { self.found(self.queue.get_raw_message(place).await)? };
+        Ok(message.and_then(|message| serde_json::from_slice::<Classed>(&message.payload).ok()?.class))
     }
 
     async fn restore_consumer(&self, name: &str) -> Result<Option<JobClass>> {

@@ -10,7 +10,10 @@ mod mirror;
 mod nodes;
 mod queue;
 mod records;
+mod requests;
+mod sealed;
 mod streams;
+mod unmet;
 mod wants;
 
 use std::error::Error;
@@ -25,8 +28,10 @@ pub use self::classes::{BusyClass, JobClass};
 pub use self::connect::server_names;
 pub use self::mirror::Mirror;
 pub use self::nodes::Member;
-pub use self::queue::{Envelope, FleetTerms};
+pub use self::queue::{Envelope, FleetTerms, KeptJob};
 pub use self::records::{FleetRecord, StopRequest, id_on_node};
+pub use self::requests::{NodeAnswer, NodeRequest};
+pub use self::sealed::{Recipient, SealedSecrets, public_key_of};
 pub use self::wants::FleetNeeds;
 
 /// The result of a fleet's call. An error with the code `Unreachable` is worth another try. Any other would come again.

@@ -25,6 +25,8 @@ pub struct Mirror {
     fleet: Arc<Fleet>,
     pub record: FleetRecord,
     pub home: Home,
+    /// The attempt whose logs are wanted. `None` is the latest.
+    attempt: Option<u32>,
     /// Where in each op's log its copy begins.
     starts: BTreeMap<u32, u64>,
     /// The sequence number of the next message to read from the log stream.
@@ -33,14 +35,27 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(fleet: Arc<Fleet>, record: FleetRecord) -> Result<Self> {
+    pub fn new(fleet: Arc<Fleet>, record: FleetRecord, attempt: Option<u32>) -> Result<Self> {
         let folder = tempfile::tempdir().map_err(own_files)?;
-        Ok(Self { fleet, record, home: Home::new(folder.path()), starts: BTreeMap::new(), next: 1, _folder: folder })
+        Ok(Self {
+            fleet,
+            record,
+            attempt,
+            home: Home::new(folder.path()),
+            starts: BTreeMap::new(),
+            next: 1,
+            _folder: folder,
+        })
     }
 
     /// Whether the server has lost the start of a log.
     pub fn has_gaps(&self) -> bool {
         self.starts.values().any(|start| *start > 0)
+    }
+
+    /// The attempt whose logs this holds.
+    pub fn attempt(&self) -> u32 {
+        self.attempt.unwrap_or(self.record.attempt)
     }
 
     fn path(&self, op: u32) -> PathBuf {
@@ -52,13 +67,15 @@ impl Mirror {
         let fleet = self.fleet.clone();
         let id = self.record.flow.id.clone();
         let record = fleet.record(&id).await?.unwrap_or_else(|| self.record.clone());
-        if std::mem::replace(&mut self.record, record).attempt != self.record.attempt {
+        let before = self.attempt();
+        self.record = record;
+        if self.attempt() != before {
             berth_cache::remove_tree(&self.home.job(&id)).map_err(own_files)?;
             self.starts = BTreeMap::new();
             self.next = 1;
         }
         create_private_dir(&self.home.job(&id)).map_err(own_files)?;
-        let subject = subject(&id, self.record.attempt);
+        let subject = subject(&id, self.attempt());
         let mut count = 0;
         while let Some(message) = fleet.found(fleet.logs.get_first_raw_message_by_subject(&subject, self.next).await)? {
             self.write(message.sequence, &message.payload).map_err(own_files)?;

@@ -10,6 +10,8 @@ use crate::{Fleet, encode};
 #[serde(default, rename_all = "camelCase")]
 pub struct Member {
     pub id: String,
+    /// What the operator calls the node.
+    pub name: String,
     pub host_name: String,
     pub version: String,
     pub is_draining: bool,
@@ -19,8 +21,19 @@ pub struct Member {
     pub pools: Vec<String>,
     /// The names of the node's GPUs.
     pub gpus: Vec<String>,
+    /// How many of those no job holds.
+    pub free_gpus: usize,
+    /// The key for which the secrets of jobs are sealed, in base64.
+    pub public_key: Option<String>,
     pub accepted: u64,
     pub failed: u64,
+}
+
+impl Member {
+    /// What to call the node. One of release 0.1 announces no name.
+    pub fn title(&self) -> &str {
+        if self.name.is_empty() { &self.host_name } else { &self.name }
+    }
 }
 
 fn subject(node: &str) -> String {
@@ -47,7 +60,9 @@ impl Fleet {
         let members =
             read.try_filter_map(async |found| Ok(found.and_then(|it| serde_json::from_slice(&it.payload).ok())));
         let mut members: Vec<Member> = members.try_collect().await?;
-        members.sort_by(|a, b| (&a.host_name, &a.id).cmp(&(&b.host_name, &b.id)));
+        // An id becomes part of a subject.
+        members.retain(|member| berth_job::container::is_plain_name(&member.id, 64));
+        members.sort_by(|a, b| (a.title(), &a.id).cmp(&(b.title(), &b.id)));
         Ok(members)
     }
 }

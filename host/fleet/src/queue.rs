@@ -8,6 +8,7 @@ use async_nats::jetstream::consumer::PullConsumer;
 use async_nats::jetstream::message::PublishMessage;
 use backon::{ConstantBuilder, Retryable};
 use berth_config::NatsSettings;
+use berth_job::secrets::Secrets;
 use berth_job::state::{FlowState, OpState};
 use berth_job::units::{Size, now_ms};
 use berth_job::{Code, Diagnostic, JobId, JobTerms};
@@ -16,7 +17,7 @@ use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Fleet, FleetNeeds, FleetRecord, JobClass, Result, encode};
+use crate::{Fleet, FleetNeeds, FleetRecord, JobClass, Recipient, Result, SealedSecrets, encode};
 
 /// The subject that wakes idle nodes. Missing it costs them one poll.
 const NEWS: &str = "berth.news";
@@ -40,15 +41,34 @@ pub struct Envelope {
     /// How many attempts may be lost.
     pub deliveries: u32,
     pub definition: Value,
+    #[serde(default, skip_serializing_if = "SealedSecrets::is_empty")]
+    pub secrets: SealedSecrets,
     /// The job's class. A node makes the class's consumer again from this, if that was removed just as the job came.
     #[serde(default)]
     pub(crate) class: Option<JobClass>,
+}
+
+/// What it takes to submit a job again. It is kept with the job's logs, since its message leaves the queue.
+#[derive(Serialize, Deserialize)]
+pub struct KeptJob {
+    pub order: FleetTerms,
+    pub definition: Value,
+    /// The names of the job's secrets.
+    pub secrets: Vec<String>,
+}
+
+fn kept_subject(job: &str) -> String {
+    format!("berth.log.{job}.definition")
 }
 
 impl FleetTerms {
     /// The record of a job that no node has.
     pub fn queued(&self, id: &str, ops: Vec<OpState>) -> FleetRecord {
         FleetRecord {
+            name: self.terms.name_or_default(ops.first().map(|op| op.operation_id.as_str())),
+            timeout: self.terms.timeout,
+            labels: self.terms.labels.clone(),
+            submitted_at: Some(now_ms()),
             flow: FlowState::queued(id.into(), now_ms()),
             ops,
             timeline: Vec::new(),
@@ -58,6 +78,7 @@ impl FleetTerms {
             priority: self.terms.priority,
             pool: self.pool.clone(),
             node: None,
+            node_name: None,
             attempt: 0,
             losses: 0,
             place: 0,
@@ -67,14 +88,52 @@ impl FleetTerms {
 }
 
 impl Fleet {
+    /// Seals a job's secrets for the nodes that could take it now.
+    async fn seal(&self, id: &str, job: &Job, order: &FleetTerms, secrets: &Secrets) -> Result<SealedSecrets> {
+        secrets.cover(&job.document)?;
+        if secrets.is_empty() {
+            return Ok(SealedSecrets::default());
+        }
+        let mut nodes = self.members().await?;
+        nodes.retain(|node| order.pool.as_ref().is_none_or(|pool| node.pools.contains(pool)));
+        // A node gets the definition as it reads back from JSON.
+        let definition = &serde_json::from_slice(&encode(&job.document)).unwrap_or_default();
+        let recipient = Recipient { job: id, owner: order.terms.owner.as_deref(), definition };
+        Some(SealedSecrets::new(secrets, &recipient, &nodes)).filter(|sealed| !sealed.is_empty()).ok_or_else(|| {
+            let message = "a job's secrets are sealed for the nodes that can take it now, and there is none";
+            Diagnostic::invalid(message, "start one with `berth work --nats URL`; `berth nodes` lists them")
+        })
+    }
+
+    /// What was kept of a job in order to submit it again. `None` if the server no longer has that.
+    pub async fn kept_job(&self, job: &str) -> Result<Option<KeptJob>> {
+        let message = self.found(self.logs.get_last_raw_message_by_subject(&kept_subject(job)).await)?;
+        Ok(message.and_then(|message| serde_json::from_slice(&message.payload).ok()))
+    }
+
     /// Queues a job. The server has stored the job when this returns.
-    pub async fn submit(&self, id: &JobId, job: &Job, order: FleetTerms, settings: &NatsSettings) -> Result<()> {
+    pub async fn submit(
+        &self,
+        id: &JobId,
+        job: &Job,
+        mut order: FleetTerms,
+        secrets: &Secrets,
+        settings: &NatsSettings,
+    ) -> Result<()> {
         if job.definition.logistics != Default::default() {
             let help = "submit it to one node's `berth serve`";
             return Err(Diagnostic::invalid("a job with `logistics` cannot go through a fleet's queue", help));
         }
         let id = id.as_str();
+        order.terms.name = Some(order.terms.name_or_default(job.first_op_id()));
+        let sealed = self.seal(id, job, &order, secrets).await?;
+        let kept = KeptJob {
+            order: order.clone(),
+            definition: job.document.clone(),
+            secrets: secrets.names().cloned().collect(),
+        };
         let class = JobClass {
+            nodes: sealed.nodes().cloned().collect(),
             pool: order.pool.clone(),
             wants: FleetNeeds::of(job),
             lease: settings.lease.0,
@@ -86,6 +145,7 @@ impl Fleet {
             order,
             deliveries: settings.deliveries.get(),
             definition: job.document.clone(),
+            secrets: sealed,
             class: Some(class.clone()),
         });
         let largest = envelope.len().max(encode(&record).len() * 2);
@@ -109,6 +169,8 @@ impl Fleet {
         let stored = enqueue.retry(SUBMIT_RETRY).when(|error| error.code == Code::Unreachable).await;
         stored.map_err(|cause| cause.context(format_args!("job {id} may not have been queued")))?;
         self.spread_news().await;
+        // A store that is full of logs must not fail a job that is queued.
+        async { self.context.publish(kept_subject(id), encode(&kept).into()).await?.await }.await.ok();
         Ok(())
     }
 

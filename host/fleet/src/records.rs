@@ -1,14 +1,17 @@
 //! The one record of each job: its state, and in the end its result.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_nats::jetstream::stream::{LastRawMessageErrorKind, RawMessageError, Stream};
 use berth_job::JobId;
+use berth_job::filter::JobFilter;
+use berth_job::labels::Labels;
 use berth_job::state::{EarlyEnd, FlowState, OpState};
 use berth_job::units::now_ms;
-use berth_job::{Code, Diagnostic};
+use berth_job::{Code, Diagnostic, JobFacts};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
@@ -34,9 +37,21 @@ pub struct FleetRecord {
     pub owner: Option<String>,
     #[serde(default)]
     pub priority: i32,
+    #[serde(default)]
+    pub timeout: Option<Duration>,
+    #[serde(default)]
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    /// When the job was submitted, in Unix milliseconds.
+    #[serde(default)]
+    pub submitted_at: Option<i64>,
     pub pool: Option<String>,
     /// The node that has the job, or had it last.
     pub node: Option<String>,
+    /// That node's name.
+    #[serde(default)]
+    pub node_name: Option<String>,
     /// Counts the times that a node has taken it.
     pub attempt: u32,
     /// How many attempts were lost because their node fell silent, or could not start the job.
@@ -63,6 +78,19 @@ pub fn id_on_node(id: &str, attempt: u32) -> String {
 }
 
 impl FleetRecord {
+    pub fn facts(&self) -> JobFacts {
+        JobFacts {
+            name: self.name.clone(),
+            labels: self.labels.clone(),
+            source: self.source.clone(),
+            owner: self.owner.clone(),
+            is_operators: self.owner.is_none(),
+            priority: self.priority,
+            timeout: self.timeout.map(|timeout| timeout.as_secs_f64()),
+            submitted_at: self.submitted_at.unwrap_or(self.flow.start_time),
+        }
+    }
+
     /// Ends the job without a runner.
     pub fn end(&mut self, cause: EarlyEnd) {
         self.flow.end_early(&mut self.ops, cause, now_ms());
@@ -159,21 +187,26 @@ impl Fleet {
         Ok(ids.filter(|id| JobId::is_valid(id)).map(String::from).collect())
     }
 
-    /// The records that changed last, the latest first.
+    /// Up to `limit` of the records that meet `filter`. The one that changed last comes first.
     ///
     /// Each update leaves a gap in the stream, and the server skips gaps only forwards. So this reads windows that go
     /// back from the end, each twice as wide as the last, and narrows one that holds far too many.
-    pub async fn recent(&self, limit: usize) -> Result<Vec<FleetRecord>> {
+    pub async fn recent(&self, filter: &JobFilter, limit: usize) -> Result<Vec<FleetRecord>> {
         let state = self.jobs.get_info().await.map_err(|cause| self.trouble(cause))?.state;
         let limit = limit.min(state.messages.try_into().unwrap_or(limit));
         let mut records = Vec::new();
+        let mut passed_over = 0;
         let mut end = state.last_sequence.saturating_add(1);
         let mut width = limit as u64;
         while records.len() < limit && end > state.first_sequence {
             let start = end.saturating_sub(width).max(state.first_sequence);
-            match self.read_window(start..end, (limit - records.len()).saturating_mul(2)).await? {
+            let most = (limit - records.len() + passed_over).saturating_mul(2);
+            match self.read_window(start..end, most).await? {
                 Some(found) => {
-                    records.extend(found.into_iter().rev());
+                    let (wanted, others): (Vec<_>, Vec<_>) =
+                        found.into_iter().partition(|it| filter.admits(&it.flow, &it.facts()));
+                    records.extend(wanted.into_iter().rev());
+                    passed_over += others.len();
                     end = start;
                     width = width.saturating_mul(2);
                 }

@@ -51,16 +51,22 @@ impl FleetNeeds {
         JobNeeds { gpus, capacity: self.capacity, largest_op: self.largest_op, parallel_ops: 1 }
     }
 
-    /// Whether a node has the plugins, the images' repositories and the runtime for such a job. `is_withdrawn` tells of a
-    /// plugin that has failed the node's checks.
-    pub fn are_supported_by(&self, node: &Node, is_withdrawn: impl Fn(&str) -> bool) -> bool {
+    /// Says which plugin, repository or runtime a node lacks for such a job. `is_withdrawn` tells of a plugin that has
+    /// failed the node's checks.
+    pub fn unmet_by(&self, node: &Node, is_withdrawn: impl Fn(&str) -> bool) -> Option<String> {
         let has_type = |(kind, name): &(Kind, String)| {
             node.plugins.require(*kind, name).is_ok_and(|plugin| !is_withdrawn(&plugin.name))
         };
         let may_allow = |(registry, path): &(String, String)| {
             node.config.images.allow.as_ref().is_none_or(|all| all.iter().any(|pattern| pattern.covers(registry, path)))
         };
-        let has_runtime = !self.trusted_execution || node.config.containers.trusted_execution_runtime.is_some();
-        self.types.iter().all(has_type) && self.repositories.iter().all(may_allow) && has_runtime
+        if let Some((kind, name)) = self.types.iter().find(|it| !has_type(it)) {
+            return Some(format!("the job needs the {kind} type {name}, and this node has no working plugin for it"));
+        }
+        if let Some((registry, path)) = self.repositories.iter().find(|it| !may_allow(it)) {
+            return Some(format!("the job needs the image {registry}/{path}, and `images.allow` does not list it"));
+        }
+        let lacks_runtime = self.trusted_execution && node.config.containers.trusted_execution_runtime.is_none();
+        lacks_runtime.then(|| "the job needs a trusted execution environment, and this node has none".into())
     }
 }

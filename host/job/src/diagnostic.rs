@@ -15,8 +15,10 @@ pub enum Code {
     Failed,
     /// The user interrupted the work.
     Interrupted,
-    /// The client lacks the right to do this.
+    /// The client has not shown who it is.
     Unauthorized,
+    /// The client is known, and lacks the right to do this.
+    Forbidden,
     /// The job or other thing that was named does not exist.
     NotFound,
     /// The request does not suit the present state of what it names.

@@ -11,12 +11,17 @@ pub mod document;
 pub mod endpoint;
 pub mod event;
 pub mod expand;
+mod facts;
+pub mod filter;
 pub mod history;
 mod id;
 pub mod image;
+pub mod inputs;
+pub mod labels;
 pub mod lint;
 pub mod literal;
 pub mod logistics;
+pub mod mask;
 pub mod money;
 mod path;
 pub mod plan;
@@ -24,6 +29,7 @@ pub mod report;
 pub mod requirements;
 pub mod results;
 pub mod schedule;
+pub mod secrets;
 pub mod settings;
 pub mod ssh;
 pub mod state;
@@ -36,9 +42,10 @@ pub mod units;
 pub use berth_fields::{Problem, Severity, child_pointer, quote, suggest};
 pub use capacity::Capacity;
 pub use diagnostic::{Code, Diagnostic};
+pub use facts::JobFacts;
 pub use id::JobId;
 pub use path::json_path;
-pub use terms::JobTerms;
+pub use terms::{JobTerms, OPERATOR, check_name, default_name, is_address, is_user_name};
 
 #[cfg(test)]
 pub(crate) fn seeded() -> proptest::test_runner::Config {
@@ -49,7 +56,7 @@ pub(crate) fn seeded() -> proptest::test_runner::Config {
     }
 }
 
-/// Whether the operator can store a secret under this name, and a plugin ask for it.
+/// Whether a secret can be stored under this name, and a plugin or a job ask for it.
 pub fn is_secret_name(name: &str) -> bool {
     container::is_plain_name(name, 128)
 }

@@ -16,6 +16,7 @@ pub enum Global {
 pub enum Target<'a> {
     Global(Global),
     Variable(&'a str),
+    Secret(&'a str),
     Op { id: &'a str, path: &'a str },
 }
 
@@ -65,6 +66,7 @@ impl<'a> Literal<'a> {
             ("global" | "globals", "project", _) => Target::Global(Global::Project),
             ("global" | "globals", "frps_address", _) => Target::Global(Global::Domain),
             ("global", _, Some(("variables", name))) if is_path(name) => Target::Variable(name),
+            ("secrets", name, _) if crate::is_secret_name(name) => Target::Secret(name),
             ("ops", _, Some(("variables", name))) if is_path(name) && OpPath::parse(name).is_none() => {
                 Target::Variable(name)
             }

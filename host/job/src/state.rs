@@ -295,6 +295,13 @@ impl FlowState {
         Self { waiting_for, ..self }
     }
 
+    /// Why the job ended badly, in a few words. `ops` need hold only those that failed.
+    pub fn failure(&self, ops: &[OpState]) -> Option<String> {
+        self.outcome?;
+        let own = self.errors.first().and_then(|error| error.lines().next());
+        own.map(String::from).or_else(|| ops.iter().find_map(OpState::failure))
+    }
+
     /// Whether the job is queued or waiting.
     pub fn is_unstarted(&self) -> bool {
         matches!(self.phase, Some(JobPhase::Queued | JobPhase::Waiting))
@@ -369,6 +376,22 @@ impl OpState {
     /// Whether it makes the job a failure. An op that was asked to stop does not.
     pub fn is_failure(&self) -> bool {
         matches!(self.outcome, Some(Outcome::Failed | Outcome::Expired | Outcome::Skipped))
+    }
+
+    /// Why the op failed, in a few words. `None` if it ran and did not fail, or never ran.
+    pub fn failure(&self) -> Option<String> {
+        matches!(self.outcome, Some(Outcome::Failed | Outcome::Expired)).then_some(())?;
+        let cause = match self.errors.first() {
+            Some(error) => error.message.lines().next().unwrap_or_default().into(),
+            None if self.diagnostics.reason.job_expired => "the job's time ran out".into(),
+            None if self.was_oom_killed() => "out of memory".into(),
+            None => self.exit_code.map_or("see its log".into(), |code| format!("exit code {code}")),
+        };
+        Some(format!("{}: {cause}", self.operation_id))
+    }
+
+    pub fn was_oom_killed(&self) -> bool {
+        self.diagnostics.state.as_ref().and_then(|state| state.get("OOMKilled")) == Some(&Value::Bool(true))
     }
 
     /// Marks an op that had not ended when its job did.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use berth_job::event::{Event, Phase, Transfer};
 use berth_job::history::HistoryKind;
 use berth_runner::{Control, Events, JobSnapshot, Node, RunHandle};
-use berth_store::JobOrigin;
+use berth_store::{JobOrigin, JobRecord};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
@@ -45,6 +45,7 @@ pub(crate) enum DiskLimit {
 pub struct ActiveJob {
     pub id: String,
     pub origin: JobOrigin,
+    pub(crate) owner: Option<String>,
     pub control: Control,
     /// The node as it was configured when the driver started.
     pub(crate) node: Arc<Node>,
@@ -70,10 +71,11 @@ pub struct ActiveJob {
 }
 
 impl ActiveJob {
-    pub(crate) fn new(id: String, origin: JobOrigin, node: Arc<Node>, stage: Stage) -> Arc<Self> {
+    pub(crate) fn new(record: &JobRecord, node: Arc<Node>, stage: Stage) -> Arc<Self> {
         Arc::new(Self {
-            id,
-            origin,
+            id: record.flow.id.clone(),
+            origin: record.origin,
+            owner: record.owner.clone(),
             control: Control::default(),
             node,
             events: OnceLock::new(),

@@ -4,6 +4,7 @@ use crate::monitor::footprint;
 use berth_job::units::Size;
 use berth_job::{Capacity, Diagnostic};
 use berth_runner::{JobNeeds, MachineLimits, Node};
+use berth_store::UserLimits;
 
 use crate::{Result, disks};
 
@@ -13,6 +14,17 @@ const LOWER_IT: &str = "state less, or run it on a larger node";
 pub(crate) async fn check(node: &Node, needs: &JobNeeds) -> Result<()> {
     check_machine(node, needs).await?;
     check_disk(node, needs).await
+}
+
+/// Checks a job against what its user's jobs may hold together.
+pub(crate) async fn check_limits(node: &Node, needs: &JobNeeds, limits: UserLimits) -> Result<()> {
+    node.gpus.claim(&needs.gpus).await?.map_or(Ok(()), |claim| claim.check_limit(limits))?;
+    if let Some(limit) = limits.disk.filter(|limit| needs.capacity.disk > *limit) {
+        let message =
+            format!("the job needs {} of disk, and its user's limit is {}", Size(needs.capacity.disk), Size(limit));
+        return Err(Diagnostic::invalid(message, "state less, or have an admin raise it with `berth user set`"));
+    }
+    Ok(())
 }
 
 /// Checks the job's GPUs, CPUs and memory against the machine and the operator's limits.

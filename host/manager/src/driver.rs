@@ -60,7 +60,7 @@ pub(crate) fn spawn(roster: &Arc<Roster>, record: JobRecord, mut handover: Hando
         () => Stage::Admitted,
     };
     let node = roster.node();
-    let active = ActiveJob::new(flow.id.clone(), record.origin, node.clone(), stage);
+    let active = ActiveJob::new(&record, node.clone(), stage);
     let events = active.events.get_or_init(|| events_of(roster, &active, handover.watcher.take())).clone();
     let listed = roster.active.lock().entry(active.id.clone()).or_insert(active.clone()).clone();
     if !Arc::ptr_eq(&listed, &active) {
@@ -226,8 +226,12 @@ impl Driver {
         if let Some(limit) = of_task.or((needs.capacity.disk > 0).then_some(DiskLimit::Stated(needs.capacity.disk))) {
             self.active.disk_limit.get_or_init(|| limit);
         }
+        let owner = self.record.owner.clone().unwrap_or_else(|| node.key.address());
+        let is_admin = node.store.user(&owner)?.is_some_and(|user| user.rights.admin);
         let options = RunOptions {
-            owner: self.record.owner.clone().unwrap_or_else(|| node.key.address()),
+            has_operators_rights: is_admin || owner == node.key.address(),
+            owner,
+            secrets: request.secrets.values,
             timeout: self.record.timeout,
             fail_fast: request.fail_fast,
             site: self.roster.site.clone(),

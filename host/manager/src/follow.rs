@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use berth_job::event::Transfer;
 use berth_job::history::Note;
-use berth_store::Recovery;
 use berth_store::history::Reader;
 use berth_store::log::{Chunk, Cursor, Merged};
+use berth_store::{LogWindow, Recovery};
 use tokio::sync::watch;
 
 use crate::Result;
@@ -100,16 +100,29 @@ impl Follower {
         }
     }
 
+    /// The window on one attempt or the last lines of the logs that this follows. Blocks.
+    pub fn window(&self, attempt: Option<u32>, tail: Option<u64>) -> io::Result<LogWindow> {
+        LogWindow::new(attempt, tail, self.open_logs(&self.read_ops()?))
+    }
+
+    fn read_ops(&self) -> io::Result<Vec<(String, String)>> {
+        let ops = self.roster.node().store.ops(&self.job).map_err(io::Error::other)?;
+        Ok(ops.into_iter().map(|op| (op.operation_id, op.group)).collect())
+    }
+
+    fn open_logs(&self, ops: &[(String, String)]) -> Merged {
+        let node = self.roster.node();
+        let cursor = |(op, (id, _)): (usize, &(String, String))| {
+            Some((op, Cursor::new(node.home.log(&self.job, op), (self.start)(op, id)?)))
+        };
+        Merged::new(ops.iter().enumerate().filter_map(cursor))
+    }
+
     /// The next item that is there now, in the order of time.
     pub fn next_now(&mut self) -> io::Result<Option<FollowItem>> {
         if self.ops.is_empty() {
-            let node = self.roster.node();
-            let ops = node.store.ops(&self.job).map_err(io::Error::other)?;
-            self.ops = ops.into_iter().map(|op| (op.operation_id, op.group)).collect();
-            let cursor = |(op, (id, _)): (usize, &(String, String))| {
-                Some((op, Cursor::new(node.home.log(&self.job, op), (self.start)(op, id)?)))
-            };
-            self.logs = Merged::new(self.ops.iter().enumerate().filter_map(cursor));
+            self.ops = self.read_ops()?;
+            self.logs = self.open_logs(&self.ops);
         }
         // The note first: all output that came before it is then there to be found.
         self.note = self.note.take().or_else(|| self.history.read());

@@ -8,8 +8,10 @@
 
 mod active;
 mod admission;
+mod certificate;
 mod crashes;
 mod disks;
+mod drain;
 mod driver;
 mod follow;
 mod logistics;
@@ -17,7 +19,9 @@ mod manager;
 mod metrics;
 mod migration;
 mod monitor;
+mod passed_secrets;
 mod request;
+mod rerun;
 mod roster;
 mod sample;
 mod scheduler;
@@ -26,12 +30,16 @@ pub mod stop_pipe;
 mod submit;
 mod upkeep;
 mod usage;
+mod users;
 
 pub use self::active::ActiveJob;
+pub use self::certificate::Certificate;
 pub use self::follow::{Changes, FollowItem, Follower};
 pub use self::manager::{JobCounts, JobManager};
+pub use self::passed_secrets::PassedSecrets;
 pub use self::request::{DefineError, JobRequest};
 pub use self::sample::Sample;
 pub use self::usage::MachineReading;
+pub use self::users::{IssuedToken, RemovedUser, UserRegistry, fingerprint_in};
 
 type Result<T, E = berth_job::Diagnostic> = std::result::Result<T, E>;

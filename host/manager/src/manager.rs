@@ -13,7 +13,7 @@ use berth_job::{Code, Diagnostic, JobTerms};
 use berth_runner::{Events, JobNeeds, JobSnapshot, Node};
 use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoreError, StoredDefinition, create_private_dir};
 use serde_json::Value;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::watch;
 
 use crate::active::{ActiveJob, Stage};
 use crate::driver::{self, Handover};
@@ -24,14 +24,16 @@ use crate::sample::Sample;
 use crate::stats;
 use crate::submit::{self, Submitted};
 use crate::usage::{MachineReading, UsageHistory};
-use crate::{Result, admission, logistics, metrics, migration, monitor, scheduler, stop_pipe, upkeep};
+use crate::{Result, UserRegistry, admission, logistics, metrics, migration, monitor, scheduler, stop_pipe, upkeep};
 
 /// How long a stop waits for a job that has not started, which ends at once unless the disk is full.
 const UNSTARTED_STOP_TIMEOUT: Duration = Duration::from_secs(5);
 const OFFER_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct JobManager {
-    roster: Arc<Roster>,
+    pub(crate) roster: Arc<Roster>,
+    /// Changes whenever a user, a token or their rights have.
+    users_changed: watch::Sender<()>,
     usage: Arc<UsageHistory>,
     /// When this process started, in Unix milliseconds.
     pub started_at: i64,
@@ -61,7 +63,13 @@ impl JobManager {
     fn start(roster: Arc<Roster>, lock: Option<Lock>) -> Arc<Self> {
         tokio::spawn(scheduler::run(roster.clone()));
         monitor::spawn(&roster);
-        Arc::new(Self { roster, usage: Arc::default(), started_at: now_ms(), _lock: lock })
+        Arc::new(Self {
+            roster,
+            users_changed: watch::Sender::default(),
+            usage: Arc::default(),
+            started_at: now_ms(),
+            _lock: lock,
+        })
     }
 
     /// A manager whose jobs end with this process. `site` is where their URLs are served.
@@ -138,6 +146,9 @@ impl JobManager {
         let record = JobRecord {
             recovery: self.roster.recovery,
             owner: terms.owner.clone(),
+            is_operators: terms.owner.is_none(),
+            name: terms.name_or_default(None),
+            labels: terms.labels.clone(),
             ..JobRecord::new(flow.clone(), JobOrigin::Source, &terms.source, "")
         };
         if store.add_job(&record, &StoredDefinition::default())? {
@@ -156,12 +167,12 @@ impl JobManager {
 
     /// Whether a job with these needs would start at once if a source brought it now.
     pub async fn could_start(&self, needs: &JobNeeds) -> bool {
-        self.could_ever_start(needs).await && scheduler::could_start(&self.roster, needs).await.unwrap_or(false)
+        self.check_needs(needs).await.is_ok() && scheduler::could_start(&self.roster, needs).await.unwrap_or(false)
     }
 
-    /// Whether a job with these needs would fit once the running jobs have ended.
-    pub async fn could_ever_start(&self, needs: &JobNeeds) -> bool {
-        admission::check(&self.node(), needs).await.is_ok()
+    /// Fails unless a job with these needs would fit once the running jobs have ended.
+    pub async fn check_needs(&self, needs: &JobNeeds) -> Result<()> {
+        admission::check(&self.node(), needs).await
     }
 
     /// Gives a confidential job its real definition.
@@ -244,29 +255,18 @@ impl JobManager {
         Ok(true)
     }
 
-    /// Starts no more jobs of the queue, and tells the sources to claim no more.
-    pub fn drain(&self) {
-        self.roster.draining.cancel();
+    /// Changes the node's users, and then has each open connection and the scheduler look at them again.
+    pub fn change_users<T>(&self, change: impl FnOnce(UserRegistry<'_>) -> Result<T>) -> Result<T> {
+        let node = self.node();
+        let outcome = change(UserRegistry { store: &node.store, settings: &node.config.serve });
+        self.users_changed.send_replace(());
         self.roster.notify();
+        outcome
     }
 
-    /// How many jobs a drain waits for: those that run, and those whose sources have yet to get their results.
-    pub fn count_unfinished(&self) -> Result<usize> {
-        let mut jobs = BTreeSet::from_iter(self.node().store.unsettled_jobs()?);
-        jobs.extend(self.roster.running().iter().map(|job| job.id.clone()));
-        Ok(jobs.len())
-    }
-
-    /// A token that is cancelled once the manager is draining.
-    pub fn draining(&self) -> CancellationToken {
-        self.roster.draining.child_token()
-    }
-
-    /// Waits until no job runs or is being delivered. The queue's other jobs can wait for the next start just as well.
-    pub async fn until_idle(&self) {
-        let can_wait =
-            |job: &Arc<ActiveJob>| job.origin == JobOrigin::Api && job.is_in_line() && !job.control.stop.is_cancelled();
-        self.roster.until(|| self.roster.all().iter().all(can_wait)).await;
+    /// A receiver that changes with each call of [`Self::change_users`].
+    pub fn user_changes(&self) -> watch::Receiver<()> {
+        self.users_changed.subscribe()
     }
 
     /// Records that this daemon ends in good order, so that no job is charged with a crash. Blocks.

@@ -8,7 +8,7 @@ use berth_store::{JobOrigin, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Result;
+use crate::{PassedSecrets, Result};
 
 /// A job that is to run on this node. Nothing else tells the manager or the runner which door it came through.
 pub struct JobRequest {
@@ -17,6 +17,7 @@ pub struct JobRequest {
     pub origin: JobOrigin,
     pub terms: JobTerms,
     pub job: Job,
+    pub secrets: PassedSecrets,
     pub overrides: Option<Overrides>,
     /// The ports that the operator wants at addresses of their own. These and `watcher` live only in this process.
     pub published: Vec<Published>,
@@ -26,7 +27,16 @@ pub struct JobRequest {
 
 impl JobRequest {
     pub fn new(id: JobId, origin: JobOrigin, terms: JobTerms, job: Job) -> Self {
-        Self { id, origin, terms, job, overrides: None, published: Vec::new(), watcher: None }
+        Self {
+            id,
+            origin,
+            terms,
+            job,
+            secrets: PassedSecrets::default(),
+            overrides: None,
+            published: Vec::new(),
+            watcher: None,
+        }
     }
 }
 
@@ -52,6 +62,8 @@ pub(crate) struct StoredRequest {
     pub fail_fast: bool,
     /// What private URLs are derived from.
     pub secret: String,
+    #[serde(default)]
+    pub secrets: PassedSecrets,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overrides: Option<Overrides>,
 }

@@ -8,10 +8,10 @@ use berth_runner::Node;
 use berth_store::Recovery;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio_util::sync::CancellationToken;
 
 use crate::active::ActiveJob;
 use crate::crashes::Probation;
+use crate::drain::Drain;
 use crate::metrics::Counters;
 use crate::usage::GpuMeter;
 
@@ -27,8 +27,7 @@ pub(crate) struct Roster {
     pub changed: watch::Sender<()>,
     /// Tells the upkeep that there may be something to remove.
     pub untidy: Notify,
-    /// Once this is cancelled, no job of the queue starts.
-    pub draining: CancellationToken,
+    pub drain: Mutex<Drain>,
     pub probation: Probation,
     pub counters: Counters,
     pub gpu_meter: GpuMeter,
@@ -43,7 +42,7 @@ impl Roster {
             site,
             changed: watch::Sender::default(),
             untidy: Notify::new(),
-            draining: CancellationToken::new(),
+            drain: Mutex::default(),
             probation: Probation::default(),
             counters: Counters::default(),
             gpu_meter: GpuMeter::default(),

@@ -5,14 +5,15 @@ use berth_job::history::HistoryKind;
 use berth_job::logistics::Logistics;
 use berth_job::state::{FlowState, OpState, Status};
 use berth_job::units::now_ms;
-use berth_job::{Code, Diagnostic};
+use berth_job::{Code, Diagnostic, is_address};
 use berth_runner::{Events, Job, JobNeeds, Node, Purpose, check_definition};
-use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoredDefinition, create_private_dir, random_text};
+use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoredDefinition, User, create_private_dir, random_text};
 
 use crate::active::Stage;
 use crate::request::{DefineError, JobRequest, StoredRequest};
 use crate::roster::Roster;
-use crate::{Result, admission};
+use crate::users::find_user;
+use crate::{PassedSecrets, Result, admission};
 
 /// A job that has just been stored.
 pub(crate) struct Submitted {
@@ -23,7 +24,14 @@ pub(crate) struct Submitted {
 }
 
 /// Refuses a job that can never run here, and gives the needs of one that can.
-async fn vet(node: &Node, job: &Job, recovery: Recovery) -> Result<JobNeeds> {
+async fn vet(
+    node: &Node,
+    job: &Job,
+    owner: Option<&str>,
+    secrets: &PassedSecrets,
+    recovery: Recovery,
+) -> Result<JobNeeds> {
+    secrets.values.cover(&job.document)?;
     // A stored definition is read again under a file's limits when its turn comes.
     if recovery == Recovery::Resume && job.document.to_string().len() > MAX_BYTES {
         let message = format!("as JSON the definition is larger than the limit of {} MiB", MAX_BYTES >> 20);
@@ -31,17 +39,31 @@ async fn vet(node: &Node, job: &Job, recovery: Recovery) -> Result<JobNeeds> {
     }
     let needs = JobNeeds::of(job);
     admission::check(node, &needs).await?;
+    if let Some(owner) = owner {
+        admission::check_limits(node, &needs, node.store.limits_of(owner)?).await?;
+    }
     Ok(needs)
 }
 
-fn check_room_in_queue(node: &Node, id: &str) -> Result<()> {
+/// Refuses a job for a full queue. A user gets another place only while holding fewer than are still free.
+fn check_room_in_queue(node: &Node, id: &str, user: Option<&User>) -> Result<()> {
     let (queued, waiting) = node.store.count_unstarted()?;
     let length = queued + waiting;
-    if length < node.config.serve.queue || node.store.job(id)?.is_some() {
+    let free = node.config.serve.queue.saturating_sub(length);
+    if length < free || node.store.job(id)?.is_some() {
         return Ok(());
     }
-    let error = Diagnostic::new(Code::Busy, format!("the queue is full, with {length} jobs"));
-    Err(error.with_help("try later, or raise `serve.queue` in berth.toml"))
+    let busy = |message: String| {
+        Err(Diagnostic::new(Code::Busy, message).with_help("try later, or raise `serve.queue` in berth.toml"))
+    };
+    if free == 0 {
+        return busy(format!("the queue is full, with {length} jobs"));
+    }
+    let Some(user) = user.filter(|user| !user.rights.admin) else { return Ok(()) };
+    match node.store.open_jobs_of(&user.name)?.iter().filter(|(_, is_in_line)| *is_in_line).count() {
+        own if own >= free => busy(format!("{} has their share of the queue, with {own} jobs", user.name)),
+        _ => Ok(()),
+    }
 }
 
 fn id_taken() -> Diagnostic {
@@ -50,13 +72,16 @@ fn id_taken() -> Diagnostic {
 
 /// Stores a job. Returns `None` if this same job has been stored before.
 pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<Option<Submitted>> {
-    let JobRequest { id, origin, terms, job, overrides, .. } = request;
+    let JobRequest { id, origin, terms, job, secrets, overrides, .. } = request;
     let node = roster.node();
     let id = id.as_str();
     let is_resumable = roster.recovery == Recovery::Resume;
-    let needs = vet(&node, job, roster.recovery).await?;
+    let needs = vet(&node, job, terms.owner.as_deref(), secrets, roster.recovery).await?;
     if *origin == JobOrigin::Api {
-        check_room_in_queue(&node, id)?;
+        let user = terms.owner.as_deref().filter(|owner| !is_address(owner)).map(|name| find_user(&node.store, name));
+        let user =
+            user.transpose().map_err(|error| error.context("the owner is not an address").with_code(Code::Invalid))?;
+        check_room_in_queue(&node, id, user.as_ref())?;
     }
     let stored = StoredRequest {
         definition: job.document.clone(),
@@ -64,6 +89,7 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
         logistics: if is_resumable { job.definition.logistics.clone() } else { Logistics::default() },
         fail_fast: terms.fail_fast,
         secret: random_text(32, 36)?,
+        secrets: secrets.clone(),
         overrides: overrides.clone(),
     };
     let mut flow = FlowState::queued(id.into(), now_ms());
@@ -74,9 +100,13 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
         ops.clear();
     }
     let engine = if is_resumable { String::new() } else { node.engine.key() };
+    let owner = terms.owner.clone().unwrap_or_else(|| node.key.address());
     let record = JobRecord {
         recovery: roster.recovery,
-        owner: Some(terms.owner.clone().unwrap_or_else(|| node.key.address())),
+        is_operators: owner == node.key.address(),
+        owner: Some(owner),
+        name: terms.name_or_default(job.first_op_id()),
+        labels: terms.labels.clone(),
         priority: terms.priority,
         timeout: terms.timeout.filter(|timeout| !timeout.is_zero()),
         ..JobRecord::new(flow, *origin, &terms.source, &engine)
@@ -110,8 +140,9 @@ pub(crate) async fn define(roster: &Roster, id: &str, definition: &[u8]) -> Resu
     let active = active.ok_or(DefineError::NotAwaited)?;
     let (job, report) = check_definition("the definition", definition, &node.plugins, Purpose::Queue).await;
     let job = job.ok_or(DefineError::Invalid(report))?;
-    let needs = vet(&node, &job, roster.recovery).await?;
-    let request = StoredRequest { definition: job.document, ..StoredRequest::load(&node.store, id)? };
+    let stub = StoredRequest::load(&node.store, id)?;
+    let needs = vet(&node, &job, active.owner.as_deref(), &stub.secrets, roster.recovery).await?;
+    let request = StoredRequest { definition: job.document, ..stub };
     let definition = StoredDefinition {
         ops: &Vec::from_iter(job.definition.ops.iter().map(OpState::waiting)),
         needs: Some(serde_json::json!(needs)),

@@ -332,9 +332,7 @@ impl Client {
         };
         let builder = match &self.settings.ca_file {
             _ if !is_tls && route != Route::Proxy => builder.tls_certs_only([]),
-            _ if let Some(pem) = &self.settings.pinned => {
-                builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default())
-            }
+            _ if let Some(pin) = &self.settings.pinned => builder.tls_backend_preconfigured(pin.client_config()?),
             Some(path) => {
                 let pem = std::fs::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
                 let certificates = reqwest::Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
@@ -396,7 +394,11 @@ fn failure(url: &Url, error: reqwest::Error) -> NetError {
     let origin = origin(url);
     let error = error.without_url();
     let is_untrusted = matches!(tls_error(&error), Some(rustls::Error::InvalidCertificate(_)));
+    let not_pinned = rustls::Error::from(rustls::CertificateError::ApplicationVerificationFailure);
     match root_cause(&error) {
+        _ if tls_error(&error) == Some(&not_pinned) => {
+            NetError::Invalid(format!("cannot trust {origin}: its certificate is not the one that is pinned"))
+        }
         cause if cause.is::<NotPublic>() => NetError::Denied { origin, private: true, redirected_by: None },
         cause if is_untrusted => NetError::Invalid(format!("cannot trust {origin}: {cause}")),
         cause => NetError::Unreachable { origin, cause: cause.to_string() },

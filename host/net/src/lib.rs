@@ -6,6 +6,7 @@
 pub mod address;
 mod client;
 mod oci;
+mod pin;
 mod policy;
 mod repository;
 mod scrub;
@@ -16,6 +17,7 @@ pub use client::{
     Client, MAX_REDIRECTS, Request, Response, Timeout, follow_redirects, install_tls_provider, tls_error,
 };
 pub use oci::{Artifact, Login, is_oci_reference};
+pub use pin::{Fingerprint, Pin};
 pub use policy::{Pattern, Policy, is_plainly_private};
 pub use repository::Repository;
 pub use reqwest::Upgraded;
@@ -50,6 +52,11 @@ impl NetError {
 /// The URL's scheme, host and port.
 pub fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
+}
+
+/// Whether the URL names this machine's loopback, to which no request goes through a proxy.
+pub fn is_loopback(url: &Url) -> bool {
+    url.domain() == Some("localhost") || settings::literal_address(url).is_some_and(|address| address.is_loopback())
 }
 
 /// The URL without its user, password, query and fragment, any of which may be a secret.

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Host, Url};
+
+use crate::Pin;
 
 /// Berth's own requests and its plugins'; not containers or image pulls.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -22,9 +25,9 @@ pub struct Settings {
     pub hosts: BTreeMap<String, SocketAddr>,
     /// PEM certificates to trust beside the system's.
     pub ca_file: Option<PathBuf>,
-    /// The one certificate to trust, as PEM, for a client of a server that Berth itself set up.
+    /// The one certificate to trust, for a client of another node.
     #[serde(skip)]
-    pub pinned: Option<String>,
+    pub pinned: Option<Arc<Pin>>,
     /// The socket that takes every request, for a client of this machine's daemon.
     #[serde(skip)]
     pub unix_socket: Option<PathBuf>,

@@ -11,14 +11,14 @@ use berth_engine::Engine;
 use berth_job::{Code, Diagnostic};
 use berth_store::{Home, Recovery, Store};
 use futures_util::future::try_join_all;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::artifacts::Evicted;
 use crate::{ArtifactStore, EvictionGoal, NetworkPool};
 
 /// What a prune removed, or would.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Pruned {
     /// The ids of jobs whose processes had died.
     pub jobs: Vec<String>,

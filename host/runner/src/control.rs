@@ -24,6 +24,12 @@ impl Control {
         self.stop.cancel();
     }
 
+    /// The same for a reason of the node's. `error` becomes one of the job's errors.
+    pub fn end_for(&self, cause: EarlyEnd, error: String) {
+        self.cause.get_or_init(|| (cause, Some(error)));
+        self.stop.cancel();
+    }
+
     /// Stops the job at once.
     pub fn end_now(&self, cause: EarlyEnd) {
         self.no_grace.cancel();
@@ -33,9 +39,8 @@ impl Control {
 
     /// Kills the job's containers for a reason of the node's, such as a limit. `error` becomes one of the job's errors.
     pub fn fail(&self, cause: EarlyEnd, error: String) {
-        self.cause.get_or_init(|| (cause, Some(error)));
         self.no_grace.cancel();
-        self.stop.cancel();
+        self.end_for(cause, error);
     }
 
     /// Waits until the job is told to end, and gives the cause.
@@ -44,7 +49,7 @@ impl Control {
         self.cause.get().map_or(EarlyEnd::Stopped, |(cause, _)| *cause)
     }
 
-    /// The error that came with [`Self::fail`].
+    /// The error that came with the cause.
     pub fn error(&self) -> Option<String> {
         self.cause.get()?.1.clone()
     }

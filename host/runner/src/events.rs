@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use berth_job::event::Event;
 use berth_job::history::{HistoryKind, Note};
+use berth_job::mask::Masker;
 use berth_job::units::now_ms;
 use berth_store::history;
 use parking_lot::{Condvar, Mutex};
@@ -20,6 +21,7 @@ pub struct Events {
     queue: Arc<Mutex<Queue>>,
     has_changed: Arc<Condvar>,
     listeners: Vec<Listener>,
+    pub(crate) masker: Masker,
 }
 
 #[derive(Default)]
@@ -61,11 +63,19 @@ impl Events {
         })
     }
 
+    /// Masks a job's secrets in the text of each event that is sent through the result.
+    pub(crate) fn masked(self, masker: Masker) -> Self {
+        Self { masker, ..self }
+    }
+
     pub fn mark(&self, op: Option<usize>, what: HistoryKind, detail: impl Into<String>) {
         self.send(Event::Milestone { op, what, detail: detail.into() });
     }
 
-    pub fn send(&self, event: Event) {
+    pub fn send(&self, mut event: Event) {
+        if let Event::Warning { message: text, .. } | Event::Milestone { detail: text, .. } = &mut event {
+            self.masker.mask_text(text);
+        }
         self.listeners.iter().for_each(|listener| listener(&event));
         let mut queue = self.queue.lock();
         if (queue.is_closed && !self.listeners.is_empty()) || !event.is_shown() {

@@ -48,6 +48,6 @@ pub use run::{
     image_id_of,
 };
 pub use tunnel::ApiTunnel;
-pub use validate::{Job, Purpose, check_definition, check_stored};
+pub use validate::{Job, Purpose, check_definition, check_stored, check_submission};
 
 type Result<T, E = berth_job::Diagnostic> = std::result::Result<T, E>;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_config::Config;
 use berth_engine::Mode;
-use berth_engine::firewall::{FirewallError, Guarded};
+use berth_engine::firewall::{FirewallError, Guarded, RefusalRecord};
 use berth_engine::{Engine, EngineError, Network, NetworkSettings, host_routes};
 use berth_job::Diagnostic;
 use berth_store::{PooledNetwork, Store, random_text};
@@ -126,7 +126,7 @@ impl NetworkPool {
         network: &Network,
         guarded: Guarded<'_>,
         events: &Events,
-    ) -> Result<(), Diagnostic> {
+    ) -> Result<Option<RefusalRecord>, Diagnostic> {
         self.guard_with(network, &self.config.network, guarded, events).await
     }
 
@@ -136,13 +136,13 @@ impl NetworkPool {
         settings: &NetworkSettings,
         guarded: Guarded<'_>,
         events: &Events,
-    ) -> Result<(), Diagnostic> {
+    ) -> Result<Option<RefusalRecord>, Diagnostic> {
         if settings.firewall == Mode::Off {
             self.engine.unguard_network(&network.name, guarded).await;
-            return Ok(());
+            return Ok(None);
         }
         match self.engine.guard_network(network, settings, guarded).await {
-            Ok(()) => Ok(()),
+            Ok(record) => Ok(record),
             Err(FirewallError::Engine(outage)) if self.is_outage(&outage).await => Err(outage.into()),
             Err(cause) if settings.firewall == Mode::Require => {
                 let refusal = "the job cannot be kept from this machine and its private networks";
@@ -151,7 +151,7 @@ impl NetworkPool {
             Err(cause) => {
                 let risk = "no firewall rules were set, so this job may reach this machine and its private networks";
                 events.warn(None, Diagnostic::invalid(format!("{risk}: {cause}"), cause.help()).to_string());
-                Ok(())
+                Ok(None)
             }
         }
     }

@@ -7,9 +7,10 @@ use berth_job::container::{PortRange, RegistryLogin};
 use berth_job::definition::{Definition, Op};
 use berth_job::document::Document;
 use berth_job::image::ImageRef;
+use berth_job::inputs::JobInputs;
 use berth_job::plan::Plan;
 use berth_job::report::ValidationReport;
-use berth_job::{Capacity, Problem, Severity, expand, lint};
+use berth_job::{Capacity, Problem, Severity, expand, lint, secrets};
 use berth_sandbox::{Exposed, Failure, FailureKind, Kind, Needs, OpInput, Plugin, Plugins};
 use serde_json::Value;
 
@@ -30,8 +31,6 @@ pub struct Job {
     pub document: Value,
     pub(crate) plan: Plan,
     pub(crate) ops: Vec<CheckedOp>,
-    /// The definition's `global`, as JSON.
-    pub(crate) global: String,
 }
 
 impl Job {
@@ -54,6 +53,10 @@ impl Job {
     /// The images that no literal can change.
     pub fn images(&self) -> impl Iterator<Item = &ImageRef> {
         self.ops.iter().flat_map(|op| &op.images).map(|(image, _)| image)
+    }
+
+    pub fn first_op_id(&self) -> Option<&str> {
+        self.definition.ops.first().map(|op| op.id.as_str())
     }
 
     pub fn wants_trusted_execution(&self) -> bool {
@@ -103,20 +106,32 @@ struct Checker<'a> {
     faults: HashMap<String, usize>,
 }
 
-/// Checks the definition in a file, and returns the job if it is valid.
+/// Checks the definition in a file, and returns the job if it is valid. It may name any secret.
 pub async fn check_definition(
     file: &str,
     bytes: &[u8],
     plugins: &Plugins,
     purpose: Purpose,
 ) -> (Option<Job>, ValidationReport) {
-    let document = match Document::parse(file, bytes) {
+    check_submission(file, bytes, None, plugins, purpose).await
+}
+
+/// Checks the definition in a file together with what its submitter adds, and returns the job if it is valid.
+pub async fn check_submission(
+    file: &str,
+    bytes: &[u8],
+    inputs: Option<&JobInputs>,
+    plugins: &Plugins,
+    purpose: Purpose,
+) -> (Option<Job>, ValidationReport) {
+    let mut document = match Document::parse(file, bytes) {
         Ok(document) => document,
         Err(error) => {
             return (None, ValidationReport::unreadable(file, error.position, error.message, Some(error.help)));
         }
     };
-    let (job, problems) = validate(plugins, &document, purpose).await;
+    let of_inputs = inputs.map(|inputs| inputs.apply(&mut document.value)).unwrap_or_default();
+    let (job, problems) = validate(plugins, &document, of_inputs, purpose).await;
     let report = ValidationReport::of(file, &document, problems, job.is_some());
     (job, report)
 }
@@ -128,11 +143,17 @@ pub async fn check_stored(definition: &Value, plugins: &Plugins) -> Result<Job, 
 }
 
 /// Checks a parsed definition. Returns its problems, and the job if none of them is an error.
-async fn validate(plugins: &Plugins, document: &Document, purpose: Purpose) -> (Option<Job>, Vec<Problem>) {
+async fn validate(
+    plugins: &Plugins,
+    document: &Document,
+    of_inputs: Vec<Problem>,
+    purpose: Purpose,
+) -> (Option<Job>, Vec<Problem>) {
     let (definition, of_envelope) = Definition::read(&document.value);
     let (plan, of_plan) = Plan::new(&definition);
     let global = Value::Object(definition.global.clone()).to_string();
-    let problems = [document.warnings.clone(), of_envelope, of_plan].concat();
+    let of_secrets = secrets::problems_of_places(&document.value);
+    let problems = [document.warnings.clone(), of_inputs, of_envelope, of_plan, of_secrets].concat();
     let input_bytes = Default::default();
     let faults = Default::default();
     let mut checker =
@@ -164,7 +185,7 @@ async fn validate(plugins: &Plugins, document: &Document, purpose: Purpose) -> (
         ));
     }
     let ops = ops.into_iter().collect::<Option<Vec<_>>>().filter(|_| !problems.iter().any(Problem::is_error));
-    (ops.map(|ops| Job { definition, document: document.value.clone(), plan, ops, global }), problems)
+    (ops.map(|ops| Job { definition, document: document.value.clone(), plan, ops }), problems)
 }
 
 impl Checker<'_> {

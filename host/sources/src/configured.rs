@@ -105,17 +105,15 @@ async fn keep_working(manager: &Arc<JobManager>, source: ConfiguredSource) {
     let name = source.name().to_owned();
     let mut next = Ok(Some(source));
     loop {
-        let is_last = manager.draining().is_cancelled();
+        let is_last = manager.is_draining();
         let stopped = match next {
-            Ok(Some(source)) => {
-                source.feed(&WorkLoop::new(manager.clone(), WorkControl::for_daemon(manager.draining()).into())).await
-            }
+            Ok(Some(source)) => source.feed(&WorkLoop::new(manager.clone(), WorkControl::for_daemon().into())).await,
             Ok(None) => return,
             Err(error) => Err(StopReason::Denied(error)),
         };
         let Err(reason) = stopped else { return };
         reason.log();
-        if is_last {
+        if is_last && manager.finish_drain().await {
             return;
         }
         // A drain gets one more go, to hand in what is kept and to withdraw.

@@ -23,10 +23,6 @@ pub use market::pinner;
 pub use status::{Activity, RunningTask, WorkStatus};
 pub use work_loop::{StopReason, WorkControl, WorkLoop, log_failed_checks};
 
-fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into()
-}
-
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(7);

@@ -88,6 +88,10 @@ pub trait JobSource: Send + Sync + 'static {
     /// The node's heartbeat, which also joins if that is needed. Gives what the source calls the node.
     async fn announce(&self, snapshot: &NodeSnapshot, status: &WorkStatus) -> Result<String>;
     async fn claim(&self, snapshot: &NodeSnapshot, status: &WorkStatus) -> Result<Option<Self::Ticket>>;
+    /// Answers what the source's clients ask of this node, for as long as it has joined.
+    async fn answer_requests(&self, _: &(dyn Fn() -> NodeSnapshot + Sync)) -> Infallible {
+        std::future::pending().await
+    }
     /// Waits until there may be something to claim.
     async fn news(&self) {
         std::future::pending().await
@@ -115,7 +119,7 @@ pub trait JobSource: Send + Sync + 'static {
     /// Gives back work that has no outcome. `has_crashed` says whether that is because an earlier process died.
     async fn hand_back(&self, ticket: &Self::Ticket, has_crashed: bool, attempt: &Attempt) -> Result<()>;
     /// Has the source hand the node no more work, if it does so unasked. Gives any that has come before that.
-    /// It is called at the end of a drain, until it gives `None`.
+    /// It is called at the end of a drain, until it gives `None`. If the drain is then cancelled, claims begin again.
     async fn withdraw(&self, _: &NodeSnapshot) -> Result<Option<Self::Ticket>> {
         Ok(None)
     }

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::attend::{Attendant, HAND_BACK_TIMEOUT, History};
 use crate::error::Result;
@@ -70,7 +70,7 @@ pub fn log_failed_checks(report: &DoctorReport) {
 
 /// Ends the work of one loop, or of several together.
 pub struct WorkControl {
-    /// Claim no more, and finish.
+    /// Claim no more, and finish. Unlike the manager's drain, this cannot be taken back.
     pub drain: CancellationToken,
     /// Comes after `drain`: kill what runs, and give it back.
     pub hand_back: CancellationToken,
@@ -83,11 +83,11 @@ pub struct WorkControl {
 
 impl WorkControl {
     /// Makes the control. With `max_tasks`, the work drains once the sources have taken that many results.
-    pub fn new(drain: CancellationToken, max_tasks: Option<NonZeroU64>) -> Self {
+    pub fn new(max_tasks: Option<NonZeroU64>) -> Self {
         let max_tasks = max_tasks.map_or(u64::MAX, NonZeroU64::get);
         let permits = usize::try_from(max_tasks).unwrap_or(usize::MAX).min(Semaphore::MAX_PERMITS);
         Self {
-            drain,
+            drain: CancellationToken::new(),
             hand_back: CancellationToken::new(),
             wanted: Semaphore::new(permits).into(),
             results_left: max_tasks.into(),
@@ -95,8 +95,8 @@ impl WorkControl {
         }
     }
 
-    pub(crate) fn for_daemon(drain: CancellationToken) -> Self {
-        Self { is_daemons: true, ..Self::new(drain, None) }
+    pub(crate) fn for_daemon() -> Self {
+        Self { is_daemons: true, ..Self::new(None) }
     }
 
     fn count_result(&self, permit: OwnedSemaphorePermit) {
@@ -168,6 +168,7 @@ impl WorkLoop {
         *self.status.lock() =
             WorkStatus { source: source.title(), slots: self.settings.slots.get(), ..WorkStatus::default() };
         let _lock = self.lock(source.name()).map_err(StopReason::Denied)?;
+        let _deadline = AbortOnDropHandle::new(tokio::spawn(self.clone().hand_back_when_overdue()));
         let mut tasks = JoinSet::new();
         // A lease that is adopted cannot wait for the checks.
         let left = self.adopt(&mut tasks, &source).map_err(StopReason::Denied)?;
@@ -177,7 +178,12 @@ impl WorkLoop {
             if !self.control.drain.is_cancelled() {
                 self.examine::<S>().await;
             }
-            self.control.drain.run_until_cancelled(self.join(&*source)).await.is_some()
+            tokio::select! {
+                biased;
+                () = self.control.drain.cancelled() => false,
+                () = self.manager.until_drained() => false,
+                () = self.join(&*source) => true,
+            }
         };
         let has_joined = tokio::select! {
             has_joined = joining => has_joined,
@@ -188,12 +194,18 @@ impl WorkLoop {
                 self.begin(&mut tasks, &source, ticket, History::Left(outcome), self.control.permit());
             }
             let working = async {
-                self.take_work(&mut tasks, &source).await;
-                self.wind_down(&mut tasks, &source).await;
+                loop {
+                    self.take_work(&mut tasks, &source).await;
+                    if self.drain(&mut tasks, &source).await {
+                        break;
+                    }
+                }
             };
+            let snapshot = || self.snapshot();
             tokio::select! {
                 () = working => {}
                 never = self.keep_announcing(&*source) => match never {},
+                never = source.answer_requests(&snapshot) => match never {},
             }
             tokio::time::timeout(LEAVE_TIMEOUT, source.leave()).await.ok();
         }
@@ -201,6 +213,12 @@ impl WorkLoop {
         self.background.close();
         self.background.wait().await;
         self.stop_reason.get().cloned().map_or(Ok(()), Err)
+    }
+
+    async fn hand_back_when_overdue(self: Arc<Self>) {
+        self.manager.until_overdue().await;
+        self.control.drain.cancel();
+        self.control.hand_back.cancel();
     }
 
     /// Takes the source's lock. With it, whatever is stored for the source is this process's to answer for.
@@ -347,11 +365,13 @@ impl WorkLoop {
     }
 
     async fn take_work<S: JobSource>(self: &Arc<Self>, tasks: &mut JoinSet<()>, source: &Arc<S>) {
-        let WorkControl { drain, hand_back, .. } = &*self.control;
+        let hand_back = &self.control.hand_back;
+        let of_manager = self.manager.draining();
+        let drained = async || of_manager.run_until_cancelled(self.control.drain.cancelled()).await;
         let max_streak = self.settings.max_consecutive_failures;
         let mut idle = WHILE_IDLE.build();
         let mut errors = AFTER_ERRORS.build();
-        while !drain.is_cancelled() {
+        while !of_manager.is_cancelled() && !self.control.drain.is_cancelled() {
             let status = self.status();
             if max_streak != 0 && status.streak >= max_streak {
                 tracing::warn!("{} failures in a row; checking this node again", status.streak);
@@ -373,7 +393,7 @@ impl WorkLoop {
                 Some(_) if !rest.is_zero() => Some(rest),
                 Some(_) if !self.manager.node().engine.answers().await => {
                     tracing::warn!("the engine does not answer, so nothing is claimed");
-                    drain.run_until_cancelled(tokio::time::sleep(errors.next().unwrap_or_default())).await;
+                    tokio::time::timeout(errors.next().unwrap_or_default(), drained()).await.ok();
                     self.status.lock().streak += 1;
                     continue;
                 }
@@ -399,19 +419,41 @@ impl WorkLoop {
             tokio::select! {
                 biased;
                 Some(_) = tasks.join_next() => {}
-                () = drain.cancelled() => {}
+                _ = drained() => {}
                 () = source.news(), if is_idle => {}
                 () = tokio::time::sleep(pause.unwrap_or(MAX_POLL_INTERVAL)) => {}
             }
         }
     }
 
-    /// Waits for the tasks, withdraws from the source, and sees to any work that has come before that.
-    async fn wind_down<S: JobSource>(self: &Arc<Self>, tasks: &mut JoinSet<()>, source: &Arc<S>) {
-        self.status.lock().activity = Activity::Draining;
+    fn set_activity(&self, activity: Activity) {
+        self.status.lock().activity = activity;
         self.has_changed.notify_one();
+    }
+
+    /// Sees a drain through, and gives whether the work has ended. It has not if the manager's drain is cancelled.
+    async fn drain<S: JobSource>(self: &Arc<Self>, tasks: &mut JoinSet<()>, source: &Arc<S>) -> bool {
+        self.set_activity(Activity::Draining);
+        self.wind_down(tasks, source).await;
+        // Until the node's other jobs have ended too, the source's clients can still cancel the drain.
+        let is_finished = tasks.is_empty()
+            && self.control.drain.run_until_cancelled(self.manager.finish_drain()).await.unwrap_or(true);
+        if !is_finished {
+            self.set_activity(Activity::Working);
+        }
+        is_finished
+    }
+
+    /// Waits for the tasks, withdraws from the source, and sees to any work that has come before that.
+    /// It returns early if the manager's drain is cancelled while tasks run.
+    async fn wind_down<S: JobSource>(self: &Arc<Self>, tasks: &mut JoinSet<()>, source: &Arc<S>) {
         loop {
-            while tasks.join_next().await.is_some() {}
+            while !tasks.is_empty() {
+                tokio::select! {
+                    _ = tasks.join_next() => {}
+                    () = self.manager.until_not_draining(), if !self.control.drain.is_cancelled() => return,
+                }
+            }
             let giving_up = async {
                 self.control.hand_back.cancelled().await;
                 tokio::time::sleep(HAND_BACK_TIMEOUT).await;

@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use rusqlite_migration::{M, Migrations};
 
 use crate::error::classify;
-use crate::{Home, Result, StoreError, results};
+use crate::{Home, Result, StoreError, results, search};
 
 /// The number of migrations. A released one never changes.
 const FORMAT: i64 = 2;
@@ -19,7 +19,10 @@ pub(crate) fn migrate(connection: &mut Connection, home: &Home) -> Result<()> {
     let folder = home.clone();
     let migrations = Migrations::new(vec![
         M::up(concat!("PRAGMA application_id = 1112691784;", include_str!("migrations/1.sql"))),
-        M::up_with_hook(include_str!("migrations/2.sql"), move |db| results::move_out_of_rows(db, &folder)),
+        M::up_with_hook(include_str!("migrations/2.sql"), move |db| {
+            results::move_out_of_rows(db, &folder)?;
+            search::name_jobs(db)
+        }),
     ]);
     migrations
         .to_latest(connection)

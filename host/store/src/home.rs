@@ -35,6 +35,8 @@ fn try_lock(file: File, path: PathBuf) -> Result<Option<Lock>> {
 }
 
 impl Home {
+    pub const API_CERTIFICATE: &str = "api-tls.pem";
+
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
     }
@@ -95,7 +97,7 @@ impl Home {
     }
 
     /// Writes a private file whole. If another process was first, its file stands.
-    pub(crate) fn create_once(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+    pub fn create_once(&self, path: &Path, content: &[u8]) -> io::Result<()> {
         create_private_dir(self.path())?;
         let mut file = tempfile::NamedTempFile::new_in(self.path())?;
         file.write_all(content)?;
@@ -178,10 +180,24 @@ impl Home {
         }
     }
 
+    fn lasting_key(&self, name: &str) -> Result<[u8; 32]> {
+        let (path, text) = self.lasting_secret(name)?;
+        hex::FromHex::from_hex(text).map_err(|_| StoreError::Malformed { path, wanted: "64 hex digits" })
+    }
+
     /// The seed of the SSH gateway's Ed25519 key.
     pub fn ssh_host_key(&self) -> Result<[u8; 32]> {
-        let (path, text) = self.lasting_secret("ssh-host-key")?;
-        hex::FromHex::from_hex(text).map_err(|_| StoreError::Malformed { path, wanted: "64 hex digits" })
+        self.lasting_key("ssh-host-key")
+    }
+
+    /// The X25519 key that opens the secrets of a fleet's jobs.
+    pub fn fleet_key(&self) -> Result<[u8; 32]> {
+        self.lasting_key("fleet-key")
+    }
+
+    /// The API's certificate with its key, where the operator has named none.
+    pub fn api_certificate(&self) -> PathBuf {
+        self.0.join(Self::API_CERTIFICATE)
     }
 
     /// The file whose lock says which of this node's processes has the port of an ingress.

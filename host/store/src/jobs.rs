@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use berth_job::JobFacts;
+use berth_job::labels::Labels;
 use berth_job::state::{EarlyEnd, FlowState, OpState};
 use berth_job::units::now_ms;
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
@@ -79,8 +81,14 @@ pub struct JobRecord {
     pub engine: String,
     pub origin: JobOrigin,
     pub recovery: Recovery,
-    /// The owner's public key in base58. Release 0.1 stored it only for the daemon's jobs.
+    /// A user's name, or a public key in base58. Release 0.1 stored it only for the daemon's jobs.
     pub owner: Option<String>,
+    /// Whether the job is the operator's own. Its `owner` is then the node's key.
+    pub is_operators: bool,
+    pub name: String,
+    pub labels: Labels,
+    /// When the job was submitted, in Unix milliseconds.
+    pub submitted_at: i64,
     pub priority: i32,
     pub timeout: Option<Duration>,
     /// Why the job must stop, if that has been asked for.
@@ -97,6 +105,10 @@ impl JobRecord {
     /// A job with no terms of its own, which is abandoned if its process dies.
     pub fn new(flow: FlowState, origin: JobOrigin, source: &str, engine: &str) -> Self {
         Self {
+            name: berth_job::default_name(source, None),
+            labels: Labels::new(),
+            submitted_at: flow.start_time,
+            is_operators: false,
             flow,
             source: source.into(),
             engine: engine.into(),
@@ -112,6 +124,19 @@ impl JobRecord {
         }
     }
 
+    pub fn facts(&self) -> JobFacts {
+        JobFacts {
+            name: self.name.clone(),
+            labels: self.labels.clone(),
+            source: self.source.clone(),
+            owner: self.owner.clone(),
+            is_operators: self.is_operators,
+            priority: self.priority,
+            timeout: self.timeout.map(|timeout| timeout.as_secs_f64()),
+            submitted_at: self.submitted_at,
+        }
+    }
+
     /// Whether the job goes on, or will when a daemon next starts.
     pub fn awaits_daemon(&self) -> bool {
         self.recovery == Recovery::Resume && self.flow.outcome.is_none()
@@ -119,7 +144,8 @@ impl JobRecord {
 }
 
 pub(crate) const RECORD: &str = "SELECT state, source, engine, origin, recovery, owner, priority, timeout_ms,
-    coalesce(ending, 'null'), crashes, finished_at IS NOT NULL, is_offered FROM jobs";
+    coalesce(ending, 'null'), crashes, finished_at IS NOT NULL, is_offered, is_operators, name, labels, start_time
+    FROM jobs";
 
 pub(crate) fn record(row: &Row<'_>) -> rusqlite::Result<JobRecord> {
     Ok(JobRecord {
@@ -135,6 +161,10 @@ pub(crate) fn record(row: &Row<'_>) -> rusqlite::Result<JobRecord> {
         crashes: row.get(9)?,
         is_finished: row.get(10)?,
         is_offered: row.get(11)?,
+        is_operators: row.get(12)?,
+        name: row.get(13)?,
+        labels: from_json(row, 14)?,
+        submitted_at: row.get(15)?,
     })
 }
 
@@ -176,17 +206,6 @@ impl Store {
         })
     }
 
-    /// Up to `limit` jobs, newest first. With `before`, only those that came before that job.
-    pub fn recent_jobs(&self, limit: u32, before: Option<&str>) -> Result<Vec<JobRecord>> {
-        let order = "ORDER BY start_time DESC, rowid DESC LIMIT ?";
-        let listed = "WHERE origin NOT IN ('doctor', 'tunnel')";
-        let earlier = "AND (start_time, rowid) < (SELECT start_time, rowid FROM jobs WHERE id = ?)";
-        match before {
-            Some(before) => self.rows(&format!("{RECORD} {listed} {earlier} {order}"), params![before, limit], record),
-            None => self.rows(&format!("{RECORD} {listed} {order}"), [limit], record),
-        }
-    }
-
     /// Up to two ids that start with `prefix`, in order, which is enough to tell whether it names one job.
     pub fn ids_starting_with(&self, prefix: &str) -> Result<Vec<String>> {
         let sql = "SELECT id FROM jobs WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id LIMIT 2";
@@ -205,6 +224,13 @@ impl Store {
     /// The states of a job's ops. Their results are in files of their own.
     pub fn ops(&self, job: &str) -> Result<Vec<OpState>> {
         self.rows(OPS, [job], |row| from_json(row, 0))
+    }
+
+    /// The first of a job's ops that ran and failed, in a list of its own.
+    pub fn first_failed_op(&self, job: &str) -> Result<Vec<OpState>> {
+        let sql = "SELECT state FROM ops WHERE job = ? AND state ->> 'outcome' IN ('failed', 'expired')
+                   ORDER BY position LIMIT 1";
+        self.rows(sql, [job], |row| from_json(row, 0))
     }
 
     pub fn op(&self, job: &str, position: usize) -> Result<Option<OpState>> {

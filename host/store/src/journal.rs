@@ -84,6 +84,11 @@ impl Store {
         self.rows(sql, [job], |row| Ok((row.get(0)?, from_json(row, 1)?)))
     }
 
+    /// The most times that one of a job's ops has been started.
+    pub fn attempts(&self, job: &str) -> Result<u32> {
+        Ok(self.turns(job)?.iter().map(|(_, turn)| turn.attempts).max().unwrap_or(0))
+    }
+
     pub fn save_resume_state(&self, job: &str, op: usize, state: &impl Serialize) -> Result<()> {
         let sql = "UPDATE ops SET kept = ? WHERE job = ? AND position = ?";
         self.write(|db| db.prepare_cached(sql)?.execute(params![to_json(state)?, job, op]).map(drop))

@@ -16,9 +16,11 @@ mod images;
 mod jobs;
 mod journal;
 mod key;
+mod keyring;
 pub mod lines;
 mod liveness;
 pub mod log;
+mod log_window;
 mod networks;
 mod payments;
 mod queue;
@@ -30,9 +32,11 @@ pub mod results;
 mod retention;
 mod routes;
 mod seal;
+mod search;
 mod secrets;
 mod ssh_keys;
 mod transactions;
+mod users;
 mod workers;
 
 use std::path::Path;
@@ -48,7 +52,9 @@ pub use images::{IdleImage, PulledImage};
 pub use jobs::{JobOrigin, JobRecord, Recovery};
 pub use journal::{Attempt, JournalEntry};
 pub use key::NodeKey;
+pub use keyring::{Keyring, resolve_secrets};
 pub use liveness::abandon;
+pub use log_window::LogWindow;
 pub use networks::PooledNetwork;
 pub use payments::MarketJob;
 pub use queue::{Admission, AdmissionOutcome, LineEntry, Passing, Reservation, StoredDefinition};
@@ -58,6 +64,7 @@ pub use retention::Retention;
 pub use routes::Route;
 pub use secrets::secret_in_environment;
 pub use transactions::{Landing, TransactionRecord, UnreportedTransaction, WalletId};
+pub use users::{User, UserLimits, UserRights};
 pub use workers::{WorkerRow, WorkerState};
 
 pub use self::error::Result;
@@ -80,6 +87,11 @@ pub fn random_text(length: usize, radix: u32) -> Result<String, Diagnostic> {
     let digit = |_| getrandom::u32().map(|number| char::from_digit(number % radix, radix).unwrap_or('0'));
     let text: Result<String, _> = (0..length).map(digit).collect();
     text.map_err(|cause| Diagnostic::new(Code::Internal, format!("the system gave no random bytes: {cause}")))
+}
+
+/// What this machine calls itself.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
 }
 
 /// An id for a job that has none from its source.

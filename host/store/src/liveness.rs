@@ -19,11 +19,14 @@ impl Store {
         Ok(self.job(job)?.is_some_and(|record| record.awaits_daemon()) || self.home.is_job_alive(job))
     }
 
+    pub(crate) fn has_lost_its_process(&self, job: &JobRecord) -> bool {
+        job.flow.outcome.is_none() && job.recovery == Recovery::Abandon && !self.home.is_job_alive(&job.flow.id)
+    }
+
     /// A job's state as users should see it, in which a job whose process has died has failed.
     pub fn effective_state(&self, record: JobRecord) -> Result<(FlowState, Vec<OpState>)> {
+        let is_dead = self.has_lost_its_process(&record);
         let mut flow = record.flow;
-        let is_dead =
-            flow.outcome.is_none() && record.recovery == Recovery::Abandon && !self.home.is_job_alive(&flow.id);
         if is_dead {
             // The job may have ended in good order just now.
             flow = self.job(&flow.id)?.map_or(flow, |record| record.flow);

@@ -40,6 +40,7 @@ pub struct LineEntry<T> {
     pub sequence: i64,
     pub needs: Option<T>,
     pub waiting_for: Option<String>,
+    pub owner: Option<String>,
 }
 
 /// What a job holds of the machine from its start until it is cleaned up.
@@ -113,8 +114,9 @@ impl Store {
         let sealed = self.seal_request(id, definition)?;
         let add = |db: &Connection| {
             let sql = "INSERT OR IGNORE INTO jobs
-                       (id, recovery, origin, owner, source, engine, priority, timeout_ms, start_time, state, needs)
-                       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+                       (id, recovery, origin, owner, source, engine, priority, timeout_ms, start_time, state, needs,
+                        is_operators, name, labels, words)
+                       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
             let values = params![
                 id,
                 job.recovery.name(),
@@ -124,9 +126,13 @@ impl Store {
                 job.engine,
                 job.priority,
                 job.timeout.and_then(|timeout| u64::try_from(timeout.as_millis().min(MAX_TIMEOUT_MS)).ok()),
-                job.flow.start_time,
+                job.submitted_at,
                 to_json(&job.flow)?,
                 definition.needs.as_ref().map(Value::to_string),
+                job.is_operators,
+                job.name,
+                to_json(&job.labels)?,
+                crate::search::words(&job.name, &job.source, &job.labels),
             ];
             if db.prepare_cached(sql)?.execute(values)? == 0 {
                 return Ok(false);
@@ -163,7 +169,7 @@ impl Store {
     /// daemon's queue, which may be long, and all other jobs.
     pub fn line<T: DeserializeOwned>(&self, from_api: bool, limit: usize) -> Result<Vec<LineEntry<T>>> {
         let sql = format!(
-            "SELECT id, priority, rowid, coalesce(needs, 'null'), state ->> 'waitingFor' FROM jobs
+            "SELECT id, priority, rowid, coalesce(needs, 'null'), state ->> 'waitingFor', owner FROM jobs
              WHERE {IN_LINE} AND (origin = 'api') = ? AND ending IS NULL AND state ->> 'status' = 'init'
              ORDER BY priority DESC, rowid LIMIT ?"
         );
@@ -174,6 +180,7 @@ impl Store {
                 sequence: row.get(2)?,
                 needs: from_json(row, 3)?,
                 waiting_for: row.get(4)?,
+                owner: row.get(5)?,
             })
         })
     }

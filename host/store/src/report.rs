@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::PathBuf;
 
+use berth_job::JobFacts;
 use berth_job::money::Payment;
 use berth_job::state::{FlowState, OpState};
 use serde::Serialize;
@@ -23,6 +24,9 @@ const MAX_ENTRIES: usize = 24_999;
 pub struct FlowReport<'a> {
     #[serde(flatten)]
     flow: &'a FlowState,
+    /// These fields are left out on Nosana's routes.
+    #[serde(flatten)]
+    facts: Option<JobFacts>,
     /// The ops, with their results and logs.
     op_states: Vec<OpReport<'a>>,
     /// What a market's job has earned and cost.
@@ -82,7 +86,16 @@ impl<'a> FlowReport<'a> {
             let logs = Tail::measure(path.clone()).map_err(StoreError::io(&path))?;
             Ok(OpReport { op: OpWithResults::new(home, &flow.id, position, state)?, logs_omitted: logs.skipped, logs })
         };
-        Ok(Self { flow, op_states: ops.iter().enumerate().map(report).collect::<Result<_>>()?, payment: None })
+        Ok(Self {
+            flow,
+            facts: None,
+            op_states: ops.iter().enumerate().map(report).collect::<Result<_>>()?,
+            payment: None,
+        })
+    }
+
+    pub fn with_facts(self, facts: Option<JobFacts>) -> Self {
+        Self { facts, ..self }
     }
 
     pub fn with_payment(self, payment: Option<Payment>) -> Self {

@@ -27,10 +27,13 @@ impl Store {
 
     /// A secret's stored value, or else that of the environment variable of this name.
     pub fn secret(&self, name: &str) -> Result<Option<SecretString>> {
-        match self.rows("SELECT sealed FROM secrets WHERE name = ?", [name], |row| row.get::<_, Vec<u8>>(0))?.pop() {
-            Some(sealed) => Ok(Some(Seal::for_reading(&self.home)?.open(&label(name), &sealed)?.into())),
-            None => Ok(secret_in_environment(name)),
-        }
+        Ok(self.stored_secret(name)?.or_else(|| secret_in_environment(name)))
+    }
+
+    pub(crate) fn stored_secret(&self, name: &str) -> Result<Option<SecretString>> {
+        let sealed: Option<Vec<u8>> =
+            self.rows("SELECT sealed FROM secrets WHERE name = ?", [name], |row| row.get(0))?.pop();
+        sealed.map(|sealed| Ok(Seal::for_reading(&self.home)?.open(&label(name), &sealed)?.into())).transpose()
     }
 
     /// The secrets' names, each with the time at which it was set.

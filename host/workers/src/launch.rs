@@ -10,15 +10,12 @@ use crate::{NODE_PORT, Profile, Result, Worker, WorkerError, WorkerManager};
 
 const MIN_TOKEN_LENGTH: usize = 16;
 
-/// The name in a node's certificate. It is never looked up.
-pub(crate) fn host_name(mark: &str) -> String {
-    format!("{mark}.invalid")
-}
-
 pub(crate) fn order(worker: &Worker, secrets: BTreeMap<String, String>) -> Order {
-    let Profile { image, mut args, query, mut env, ports, ssh_keys, is_node, .. } = worker.facts.profile.clone();
+    let Profile { image, mut args, query, mut env, ports, ssh_keys, is_node, plain_http, .. } =
+        worker.facts.profile.clone();
     if is_node {
         env.insert("BERTH_HOME".into(), "/workspace/berth".into());
+        env.extend(plain_http.then(|| ("BERTH_PLAIN_HTTP".into(), "1".into())));
         args.splice(..0, ["serve".into(), "--listen".into(), format!("0.0.0.0:{NODE_PORT}")]);
     }
     env.extend(secrets);
@@ -54,7 +51,7 @@ impl WorkerManager {
         if !profile.is_node || profile.plain_http {
             return Ok((secrets, None));
         }
-        let made = rcgen::generate_simple_self_signed([host_name(mark)]);
+        let made = rcgen::generate_simple_self_signed([format!("{mark}.invalid")]);
         let made =
             made.map_err(|cause| WorkerError::failed(format!("cannot make a certificate: {cause}"), "try again"))?;
         secrets.insert("BERTH_TLS_PEM".into(), made.cert.pem() + &made.signing_key.serialize_pem());

@@ -5,11 +5,10 @@
 
 use berth_client::HttpClient;
 use berth_job::Diagnostic;
-use berth_net::{Client, Settings, parse_url};
+use berth_net::{Client, Fingerprint, Pin, Settings, parse_url};
 use berth_sandbox::{Failure, FailureKind};
 use berth_store::WorkerState;
 
-use crate::launch::host_name;
 use crate::worker::unfit;
 use crate::{Result, Worker, WorkerError, WorkerRegistry};
 
@@ -26,7 +25,7 @@ fn unreachable(name: &str, cause: impl std::fmt::Display) -> WorkerError {
 }
 
 impl WorkerRegistry {
-    pub async fn client(&self, worker: &Worker, http: &Settings) -> Result<HttpClient> {
+    pub fn client(&self, worker: &Worker, http: &Settings) -> Result<HttpClient> {
         if !worker.facts.profile.is_node {
             let help = "rent one from a profile made with --node; `berth submit --local` uses this machine";
             return Err(WorkerError::refused(format!("{} does not run a Berth node", worker.name), help));
@@ -34,27 +33,23 @@ impl WorkerRegistry {
         if worker.state != WorkerState::Running || worker.is_terminate_requested {
             return Err(unfit(worker, "use"));
         }
-        open(worker, self.token(worker)?, http).await
+        open(worker, self.token(worker)?, http)
     }
 }
 
-pub(crate) async fn open(worker: &Worker, token: String, http: &Settings) -> Result<HttpClient> {
+pub(crate) fn open(worker: &Worker, token: String, http: &Settings) -> Result<HttpClient> {
     let name = &worker.name;
-    let url = parse_url(worker.facts.url.as_deref().unwrap_or_default())
+    let mut url = parse_url(worker.facts.url.as_deref().unwrap_or_default())
         .map_err(|_| unreachable(name, "it has no address"))?;
     if worker.facts.profile.plain_http {
         return Ok(HttpClient::to_worker(name, Client::new(http.clone()), url, token.into()));
     }
-    let place = format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0));
-    let found = tokio::net::lookup_host(place).await.map_err(|cause| unreachable(name, cause))?;
-    let host = host_name(&worker.id);
-    let hosts = found.take(1).map(|address| (host.clone(), address)).collect();
-    let pinned = Some(worker.facts.certificate.clone().unwrap_or_default());
-    let origin = parse_url(&format!("https://{host}")).map_err(|cause| unreachable(name, cause))?;
+    let pin = Pin::new(worker.facts.certificate.as_ref().and_then(|pem| Fingerprint::of_pem(pem.as_bytes())));
+    url.set_scheme("https").map_err(|()| unreachable(name, "it has no address"))?;
     Ok(HttpClient::to_worker(
         name,
-        Client::new(Settings { hosts, pinned, ..Settings::default() }),
-        origin,
+        Client::new(Settings { pinned: Some(pin), ..Settings::default() }),
+        url,
         token.into(),
     ))
 }

@@ -37,7 +37,7 @@ impl LockedWorker<'_> {
         if idled(&self.row).is_some() && self.row.facts.profile.is_node {
             let row = &self.row;
             match manager
-                .patiently(|| async { link::idle_time(manager.registry.client(row, &manager.http).await?).await })
+                .patiently(|| async { link::idle_time(manager.registry.client(row, &manager.http)?).await })
                 .await
             {
                 Ok(idle) => manager.store().touch_worker(&row.id, now_ms().saturating_sub(idle))?,

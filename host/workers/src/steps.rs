@@ -76,7 +76,7 @@ impl LockedWorker<'_> {
             return Ok(None);
         }
         let token = manager.registry.token(row)?;
-        let answer = async { link::idle_time(link::open(row, token, &manager.http).await?).await };
+        let answer = async { link::idle_time(link::open(row, token, &manager.http)?).await };
         Ok(answer.await.err().map(|cause| cause.to_string()))
     }
 

@@ -10,6 +10,7 @@ mod routes;
 mod shares;
 mod shells;
 mod sockets;
+mod team;
 
 use std::fs::{self, File};
 use std::net::TcpStream;

@@ -1,6 +1,6 @@
 //! The SSH gateway, with OpenSSH as its client, and the web terminal.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 
@@ -10,21 +10,21 @@ use serde_json::{Value, json};
 
 use super::{Daemon, HOLD, in_seconds, node, sign};
 use crate::support::server::Server;
-use crate::support::{Node, Process, Ran, eventually, job, shell};
+use crate::support::{Node, Process, Ran, eventually, fed, job, shell};
 
 /// Gives the public key's line.
-fn make_key(node: &Node, name: &str, kind: &str) -> String {
+pub(super) fn make_key(node: &Node, name: &str, kind: &str) -> String {
     Ran::of(node.program("ssh-keygen").args(["-q", "-N", "", "-C", name, "-t", kind, "-f", name])).exits(0);
     std::fs::read_to_string(node.path(&format!("{name}.pub"))).unwrap().trim().into()
 }
 
-fn login(job: &str) -> String {
+pub(super) fn login(job: &str) -> String {
     format!("nosana-{job}@127.0.0.1")
 }
 
 impl Daemon<'_> {
     /// The host's key is remembered at the first call, and must then stay.
-    fn ssh(&self, key: &str, args: &[&str]) -> Command {
+    pub(super) fn ssh(&self, key: &str, args: &[&str]) -> Command {
         let mut ssh = self.node.program("timeout");
         ssh.args([
             "--foreground",
@@ -42,19 +42,12 @@ impl Daemon<'_> {
         ssh
     }
 
-    fn run(&self, key: &str, job: &str, script: &str) -> Ran {
+    pub(super) fn run(&self, key: &str, job: &str, script: &str) -> Ran {
         Ran::of(&mut self.ssh(key, &[&login(job), script]))
     }
 }
 
-fn fed(command: &mut Command, input: Vec<u8>) -> Ran {
-    let mut process = Process::spawn(command.stdin(Stdio::piped()));
-    let mut stdin = process.child().stdin.take().unwrap();
-    std::thread::spawn(move || stdin.write_all(&input));
-    process.finish()
-}
-
-fn with_key(mut job: Value, key: &str) -> Value {
+pub(super) fn with_key(mut job: Value, key: &str) -> Value {
     job["ssh"] = json!({"public_keys": [key]});
     job
 }
@@ -76,7 +69,7 @@ fn openssh_gets_a_shell_commands_and_the_jobs_own_ports() {
     assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (5, "out\n", "err\n"));
     let echoed = fed(&mut daemon.ssh("key", &[&login(&id), "cat"]), vec![b'x'; 30 << 20]).exits(0);
     assert_eq!(echoed.stdout.len(), 30 << 20);
-    fed(&mut daemon.ssh("key", &["-tt", &login(&id)]), "tty; exit 6\n".into()).exits(6).prints("/dev/pts/");
+    fed(&mut daemon.ssh("key", &["-tt", &login(&id)]), "tty; exit 6\n").exits(6).prints("/dev/pts/");
     // `script` gives the client a terminal, which changes its size while the command runs.
     let client = format!(
         "{:?}",
@@ -94,7 +87,7 @@ fn openssh_gets_a_shell_commands_and_the_jobs_own_ports() {
     terminal.finish().exits(0).prints("30 100").prints("50 100");
 
     let outside = Server::saying("");
-    let forward = |to: &str| fed(&mut daemon.ssh("key", &["-W", to, &login(&id)]), "GET / HTTP/1.0\r\n\r\n".into());
+    let forward = |to: &str| fed(&mut daemon.ssh("key", &["-W", to, &login(&id)]), "GET / HTTP/1.0\r\n\r\n");
     ["localhost:80", "first:80"].into_iter().for_each(|to| drop(forward(to).prints("page")));
     [&*outside.authority, "other:80"].into_iter().for_each(|to| drop(forward(to).exits(255)));
     assert_eq!(outside.requests().len(), 0);

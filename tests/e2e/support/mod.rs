@@ -3,6 +3,7 @@
 mod compiled;
 mod dice;
 pub mod engine;
+mod leaks;
 mod memory_cap;
 pub mod registry;
 pub mod server;
@@ -19,6 +20,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 pub use self::dice::{Dice, rounds};
+pub use self::leaks::{files_holding, processes_holding};
 pub use self::memory_cap::MemoryCap;
 pub use self::witness::Witness;
 
@@ -193,6 +195,15 @@ impl Drop for Process {
             child.kill().and_then(|()| child.wait()).ok();
         }
     }
+}
+
+/// Runs a command with `input` on its standard input.
+pub fn fed(command: &mut Command, input: impl Into<Vec<u8>>) -> Ran {
+    let mut process = Process::spawn(command.stdin(Stdio::piped()));
+    let mut stdin = process.child().stdin.take().unwrap();
+    let input = input.into();
+    std::thread::spawn(move || stdin.write_all(&input));
+    process.finish()
 }
 
 pub struct Node {

@@ -26,7 +26,7 @@ fn a_job_is_followed_and_read_from_a_machine_that_has_no_engine() {
     nats.try_submit(&script(&"#".repeat(70_000)), &[]).exits(2).says("max_payload");
     let id = nats
         .submit(&job([shell("a", HOLD, json!({})), shell("b", "seq 30000", json!({"results": {"all": ".+"}}))]), &[]);
-    nats.berth(&["jobs"]).prints(&format!("{id}  queued"));
+    nats.berth(&["jobs"]).prints(&format!("{id}  a     operator  -     queued"));
     let following =
         Process::spawn(&mut nats.client.command(&["logs", "-f", &id[..6], "--op", "a", "--nats", &nats.url]));
     let working = nats.worker(&node, &["--max-tasks", "4"]);

@@ -6,6 +6,7 @@ mod doors;
 mod fleet;
 mod fleet_access;
 mod fleet_input;
+mod fleet_team;
 mod leases;
 pub mod nats_server;
 mod task_files;

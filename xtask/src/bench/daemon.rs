@@ -1,4 +1,4 @@
-//! The daemon at rest, under load, over many jobs, and with many stored.
+//! The daemon at rest, under load and over many jobs.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tungstenite::{ClientRequestBuilder, Message};
 
-use super::{Options, median, seconds, verdict};
+use super::{Options, stored, verdict};
 use crate::image;
 use crate::shell::{Run, command, target_folder};
 
@@ -21,16 +21,8 @@ const REST: Duration = Duration::from_secs(10);
 const JOBS_AT_ONCE: usize = 50;
 const FOLLOWERS_EACH: usize = 4;
 const LINES: usize = 2000;
-/// Adds 100,000 copies of a job.
-const FILL: &str = "import sqlite3, sys
-db = sqlite3.connect(sys.argv[1])
-db.executescript('''CREATE TEMP TABLE ids AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
-    SELECT i, lower(hex(randomblob(16))) AS new FROM n;
-  INSERT INTO jobs (id, recovery, origin, owner, source, engine, start_time, state, cleaned, finished_at)
-    SELECT new, recovery, origin, owner, source, engine, start_time - i, json_set(state, '$.id', new), 1, finished_at
-    FROM ids, (SELECT * FROM jobs LIMIT 1);''')";
 
-struct Daemon {
+pub struct Daemon {
     process: Child,
     authorization: String,
 }
@@ -51,7 +43,7 @@ fn until(mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
 }
 
 impl Daemon {
-    fn start(berth: &Path, home: &Path, slots: usize) -> Result<Self> {
+    pub fn start(berth: &Path, home: &Path, slots: usize) -> Result<Self> {
         let log = home.join("log");
         let mut serve = command(berth, &["serve", "--slots", &slots.to_string()]);
         let mut process = serve.env("BERTH_HOME", home).stderr(File::create(&log)?).spawn()?;
@@ -59,7 +51,7 @@ impl Daemon {
         Ok(Self { process, authorization: format!("Bearer {}", fs::read_to_string(home.join("api-token"))?.trim()) })
     }
 
-    fn call(&self, line: &str, body: &str) -> Result<String> {
+    pub fn call(&self, line: &str, body: &str) -> Result<String> {
         let mut stream = TcpStream::connect(ADDRESS)?;
         let mut reply = String::new();
         let head =
@@ -78,7 +70,7 @@ impl Daemon {
     }
 
     /// Until the queue is empty, and so many jobs have succeeded.
-    fn finish(&self, count: usize) -> Result<()> {
+    pub fn finish(&self, count: usize) -> Result<()> {
         let is_idle =
             |text: String| ["queued", "running"].iter().all(|state| text.contains(&format!("state=\"{state}\"}} 0\n")));
         until(|| self.call("GET /metrics", "").map(is_idle))?;
@@ -180,43 +172,12 @@ fn endurance(berth: &Path, home: &Path) -> Result<()> {
     Ok(())
 }
 
-fn listing(berth: &Path, home: &Path) -> Result<()> {
-    let daemon = Daemon::start(berth, home, 4)?;
-    (0..100)
-        .try_for_each(|_| daemon.call("POST /jobs", r#"{"ops": []}"#).map(drop))
-        .and_then(|()| daemon.finish(100))?;
-    let by_api = |_| {
-        let started = Instant::now();
-        daemon.call("GET /jobs", "").map(|_| started.elapsed().as_secs_f64())
-    };
-    let by_command = |_| {
-        let mut jobs = command(berth, &["jobs"]);
-        jobs.env("BERTH_HOME", home);
-        seconds([vec![jobs]])
-    };
-    let times = || {
-        anyhow::Ok(
-            [(0..51).map(by_api).collect::<Result<_>>()?, (0..51).map(by_command).collect::<Result<_>>()?].map(median),
-        )
-    };
-    let few = times()?;
-    command("python3", &["-c", FILL]).arg(home.join("berth.db")).run()?;
-    for ((name, few), many) in ["GET /jobs", "berth jobs"].into_iter().zip(few).zip(times()?) {
-        let ratio = many / few;
-        let milliseconds = many * 1000.0;
-        println!(
-            "| `{name}` with 100,000 stored | {milliseconds:.1} ms, {ratio:.2}× that with 100 | 2×, {} |",
-            verdict(ratio <= 2.0)
-        );
-    }
-    Ok(())
-}
-
 pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     let cases = [
         ("idle", idle as fn(&Path, &Path) -> _),
         ("followers", followed),
-        ("listing", listing),
+        ("listing", stored::listing),
+        ("filters", stored::filters),
         ("1,000 jobs", endurance),
     ];
     for (_, case) in cases.into_iter().filter(|(name, _)| options.wants("daemon", name)) {

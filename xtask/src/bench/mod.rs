@@ -8,6 +8,7 @@ mod object_server;
 mod plugins;
 mod resources;
 mod services;
+mod stored;
 mod work;
 
 use std::ffi::OsString;

@@ -3,7 +3,6 @@
 use std::time::Duration;
 use tokio::time::{Instant, interval_at, timeout};
 
-use crate::auth::Share;
 use crate::error::OVER_SHARE;
 
 /// How long a client may read nothing before its socket is dropped.
@@ -29,9 +28,9 @@ impl Closing {
         Self(1011, "the node cannot go on".into())
     }
 
-    /// Counts the socket as its owner's, or refuses it with the code for "try again later".
-    pub fn unless_room(share: &Share, owner: &str) -> Result<(), Self> {
-        if share.claim_for(owner) { Ok(()) } else { Err(Self(1013, OVER_SHARE.into())) }
+    /// Refuses a socket whose owner has no room for it, with the code for "try again later".
+    pub fn unless_room(has_room: bool) -> Result<(), Self> {
+        if has_room { Ok(()) } else { Err(Self(1013, OVER_SHARE.into())) }
     }
 
     pub fn unauthorized(reason: impl ToString) -> Self {

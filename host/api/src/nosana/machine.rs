@@ -68,7 +68,7 @@ pub(crate) async fn info(State(manager): Shared) -> ApiResult<Json<NodeInfo>> {
     let JobCounts { queued, waiting, running } = manager.counts()?;
     let state = if queued + waiting + running > 0 {
         "RUNNING_JOB"
-    } else if manager.draining().is_cancelled() {
+    } else if manager.is_draining() {
         "OTHER"
     } else {
         "QUEUED"

@@ -1,6 +1,6 @@
 //! The routes and sockets that Nosana's clients use, in the shapes that those expect.
 
-mod closing;
+pub(crate) mod closing;
 mod frames;
 mod grant;
 pub(crate) mod info;

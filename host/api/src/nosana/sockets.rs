@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::closing::{Closing, pings, sent};
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade};
+use berth_job::Code;
 use berth_manager::{Follower, JobManager};
 use futures_util::SinkExt;
 use serde::Deserialize;
@@ -13,11 +14,29 @@ use tokio::time::timeout;
 
 use super::frames::{Feed, Filter, Frames};
 use super::terminal;
-use crate::auth::{self, Channel, Share};
+use crate::auth::{self, Channel};
+use crate::operator::exec;
+use crate::session::Session;
 
 const MAX_MESSAGE_BYTES: usize = 256 << 10;
 const BUFFER_BYTES: usize = 8 << 10;
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Feed(Feed),
+    Terminal,
+    Exec,
+}
+
+/// Each path that a first frame may name, with what it is for. The OpenAPI document lists them from here.
+pub(crate) const SOCKETS: [(&str, Purpose, &str); 5] = [
+    ("/flog", Purpose::Feed(Feed::Flog), "The job's output and steps, by op"),
+    ("/log", Purpose::Feed(Feed::Log), "The job's output, steps and downloads"),
+    ("/status", Purpose::Feed(Feed::Status), "The job's steps"),
+    ("/terminal", Purpose::Terminal, "A shell with a terminal"),
+    ("/exec", Purpose::Exec, "A command, with its streams apart. It takes a token"),
+];
 
 #[derive(Deserialize)]
 struct Greeting {
@@ -33,8 +52,8 @@ pub(crate) fn limited(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
     upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES)
 }
 
-pub(crate) async fn attend(mut socket: WebSocket, manager: &Arc<JobManager>, share: &Share) {
-    let Closing(code, mut reason) = serve(&mut socket, manager, share).await.unwrap_or_else(|closing| closing);
+pub(crate) async fn attend(mut socket: WebSocket, manager: &Arc<JobManager>, session: &Session) {
+    let Closing(code, mut reason) = serve(&mut socket, manager, session).await.unwrap_or_else(|closing| closing);
     // A close frame has no room for a longer reason.
     reason.truncate(reason.floor_char_boundary(120));
     let goodbye = async {
@@ -54,37 +73,68 @@ async fn greeting(socket: &mut WebSocket) -> Option<Greeting> {
     }
 }
 
-async fn serve(socket: &mut WebSocket, manager: &Arc<JobManager>, share: &Share) -> Result<Closing, Closing> {
-    let unreadable = || Closing(1011, "the first frame must be JSON with `path`, `header` and `body`".into());
+fn unreadable() -> Closing {
+    Closing(1011, "the first frame must be JSON with `path`, `header` and `body`".into())
+}
+
+async fn serve(socket: &mut WebSocket, manager: &Arc<JobManager>, session: &Session) -> Result<Closing, Closing> {
     let Greeting { path, header, body } =
         timeout(GREETING_TIMEOUT, greeting(socket)).await.ok().flatten().ok_or_else(unreadable)?;
-    let feed = match path.as_str() {
-        "/flog" => Some(Feed::Flog),
-        "/log" => Some(Feed::Log),
-        "/status" => Some(Feed::Status),
-        "/terminal" => None,
-        _ => return Err(Closing(3003, "unknown path".into())),
-    };
-    let job = body.get("jobAddress").and_then(Value::as_str).filter(|job| !job.is_empty());
-    let job = job.ok_or(Closing(1007, "no `jobAddress`".into()))?;
+    let known = SOCKETS.iter().find(|(known, ..)| *known == path);
+    let (_, purpose, _) = known.ok_or(Closing(3003, "unknown path".into()))?;
+    let named = body.get("jobAddress").and_then(Value::as_str).filter(|job| !job.is_empty());
+    let named = named.ok_or(Closing(1007, "no `jobAddress`".into()))?;
+    let admitted = admit(manager, session, *purpose, named, &header.unwrap_or_default());
+    let job = &admitted.inspect_err(|Closing(_, reason)| session.asker().log_opening(&path, named, Some(reason)))?;
+    match *purpose {
+        Purpose::Feed(feed) => serve_feed(socket, manager, job, feed, &body).await,
+        Purpose::Terminal => terminal::serve(socket, manager, job, &body, session).await,
+        Purpose::Exec => {
+            session.asker().log_opening(&path, job, None);
+            exec::serve(socket, manager, job, &body).await
+        }
+    }
+}
+
+/// Checks who is asking, and gives the job's id. A terminal checks its owner's grant itself.
+fn admit(
+    manager: &JobManager,
+    session: &Session,
+    purpose: Purpose,
+    job: &str,
+    header: &str,
+) -> Result<String, Closing> {
     let node = manager.node();
-    let header = header.unwrap_or_default();
-    let is_operator = auth::is_operator(&node, &header);
-    if is_operator {
-        share.claim_for_operator();
+    if let Some(caller) = session.identify(&node, header, session.asker().address) {
+        Closing::unless_room(session.claim_for(&caller))?;
+        return caller.find_job(&node.store, job).map_err(|error| match error.code {
+            Code::NotFound | Code::Conflict => Closing::not_running(error.message),
+            _ => Closing::internal(error),
+        });
     }
-    let Some(feed) = feed else {
-        return terminal::serve(socket, manager, job, &body, (!is_operator).then_some(share)).await;
+    let channel = match purpose {
+        Purpose::Feed(Feed::Status) => Channel::StatusSocket,
+        Purpose::Feed(_) => Channel::LogSocket,
+        Purpose::Terminal => return Ok(job.into()),
+        Purpose::Exec => return Err(Closing::unauthorized("this needs a user's token, or the operator's")),
     };
-    if !is_operator {
-        let channel = if feed == Feed::Status { Channel::StatusSocket } else { Channel::LogSocket };
-        let checked = auth::check_owner(&node, job, &header, channel).map_err(|_| Closing::broken())?;
-        Closing::unless_room(share, &checked.map_err(Closing::unauthorized)?)?;
-    }
+    let checked = auth::check_owner(&node, job, header, channel).map_err(|_| Closing::broken())?;
+    Closing::unless_room(session.claim_for_signer(&checked.map_err(Closing::unauthorized)?))?;
+    Ok(job.into())
+}
+
+async fn serve_feed(
+    socket: &mut WebSocket,
+    manager: &JobManager,
+    job: &str,
+    feed: Feed,
+    body: &Value,
+) -> Result<Closing, Closing> {
+    let node = manager.node();
     let record =
         node.store.job(job).map_err(Closing::internal)?.ok_or(Closing::not_running("this node has no such job"))?;
     let filter =
-        if feed == Feed::Flog { Filter::deserialize(&body).map_err(|_| unreadable())? } else { Filter::default() };
+        if feed == Feed::Flog { Filter::deserialize(body).map_err(|_| unreadable())? } else { Filter::default() };
     let only = filter.op_id.clone();
     let follower = manager
         .follow(job, move |_, id| (feed != Feed::Status && only.as_ref().is_none_or(|op| op == id)).then_some(0));

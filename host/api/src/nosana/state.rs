@@ -39,7 +39,7 @@ pub(crate) async fn results(State(manager): Shared, Owned { job, .. }: Owned) ->
     manager.await_offer(&job).await;
     let flow = flow_of(&node, &job)?;
     manager.accept_offer(&job)?;
-    report(node, flow)
+    report(node, flow, None)
 }
 
 /// A job's exposed URLs.

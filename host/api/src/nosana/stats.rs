@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use berth_manager::Sample;
@@ -14,6 +14,7 @@ use utoipa::IntoParams;
 use crate::Shared;
 use crate::auth::Owned;
 use crate::error::{ApiError, ApiResult};
+use crate::query::Query;
 
 /// Limits how many requests read stored samples at once, since each takes a core and a few megabytes.
 static READERS: Semaphore = Semaphore::const_new(2);

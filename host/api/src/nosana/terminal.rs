@@ -2,7 +2,7 @@
 
 use axum::extract::ws::{Message, WebSocket};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use berth_engine::{Engine, Exec, Process};
+use berth_engine::{Engine, Exec, Process, TerminalSize, hang_up};
 use berth_job::units::now_ms;
 use berth_manager::JobManager;
 use berth_runner::Node;
@@ -13,7 +13,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::closing::{Closing, pings, sent};
 use super::grant;
-use crate::auth::Share;
+use crate::session::Session;
 use crate::{shell, signed};
 
 #[derive(Default, Deserialize)]
@@ -34,36 +34,37 @@ enum Input {
 }
 
 /// Checks the owner's signed grant, and returns the op to open if the grant or the request names one.
-fn granted<'a>(node: &Node, job: &str, asked: &'a Asked, share: &Share) -> Result<Option<&'a str>, Closing> {
+fn granted<'a>(node: &Node, job: &str, asked: &'a Asked, session: &Session) -> Result<Option<&'a str>, Closing> {
     let owner = node.store.job(job).map_err(Closing::internal)?.and_then(|record| record.owner);
     let signature = BASE64_STANDARD.decode(&asked.signature).unwrap_or_default();
     let owner = owner.filter(|owner| signed::is_signed_by(owner, &asked.message, &signature));
     let owner = owner.ok_or_else(|| Closing::unauthorized(signed::Denial::Wrong))?;
     let limit = grant::check(&asked.message, job, &node.key.address(), now_ms()).map_err(Closing::unauthorized)?;
-    Closing::unless_room(share, &owner)?;
+    Closing::unless_room(session.claim_for_signer(&owner))?;
     match (limit, asked.op.as_deref()) {
         (Some(limit), Some(op)) if limit != op => Err(Closing::unauthorized("the grant is for another op")),
         (limit, op) => Ok(limit.or(op)),
     }
 }
 
-/// Runs a shell over the socket. `owners_share` is `None` for the operator, who needs no grant.
+/// Runs a shell over the socket. A client whose token opens the job needs no grant.
 pub(crate) async fn serve(
     socket: &mut WebSocket,
     manager: &JobManager,
     job: &str,
     body: &Value,
-    owners_share: Option<&Share>,
+    session: &Session,
 ) -> Result<Closing, Closing> {
     let opening = async {
         let asked = Asked::deserialize(body).map_err(|cause| Closing(1007, cause.to_string()))?;
         let node = manager.node();
-        let op = match owners_share {
-            Some(share) => granted(&node, job, &asked, share)?,
-            None => asked.op.as_deref(),
+        let op = match session.asker().caller {
+            Some(_) => asked.op.as_deref(),
+            None => granted(&node, job, &asked, session)?,
         };
+        session.asker().log_opening("/terminal", job, None);
         let (_, container) = shell::container(manager, job, op).await.map_err(Closing::not_running)?;
-        let size = shell::size(asked.cols.unwrap_or(0), asked.rows.unwrap_or(0));
+        let size = TerminalSize::asked(asked.cols.unwrap_or(0), asked.rows.unwrap_or(0));
         let process = node.engine.exec(&container, Exec::shell(None, Some((size, "xterm-256color")))).await;
         Ok((
             process.map_err(|_| Closing(1011, "no shell can be started in the container".into()))?,
@@ -73,6 +74,7 @@ pub(crate) async fn serve(
     match opening.await {
         Ok((process, engine)) => converse(socket, &engine, process).await,
         Err(Closing(code, reason)) => {
+            session.asker().log_opening("/terminal", job, Some(&reason));
             sent(socket.send(Message::text(json!({"type": "error", "message": reason}).to_string()))).await?;
             Err(Closing(code, reason))
         }
@@ -90,11 +92,11 @@ async fn converse(
         while let Some(Ok(message)) = heard.next().await {
             match serde_json::from_slice(&message.into_data()) {
                 Ok(Input::Stdin { data }) => drop(input.write_all(data.as_bytes()).await),
-                Ok(Input::Resize { cols, rows }) => engine.resize_exec(&id, shell::size(cols, rows)).await,
+                Ok(Input::Resize { cols, rows }) => engine.resize_exec(&id, TerminalSize::asked(cols, rows)).await,
                 Err(_) => {}
             }
         }
-        shell::hang_up(&mut input).await;
+        hang_up(&mut input).await;
     };
     let showing = async {
         // A client gives up on a silent line, and a shell may print no prompt.

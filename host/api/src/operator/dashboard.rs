@@ -25,11 +25,13 @@ use subtle::ConstantTimeEq;
 use utoipa::ToSchema;
 
 use crate::Shared;
-use crate::auth::Operator;
+use crate::auth::Member;
 use crate::error::{ApiError, ApiResult, read_body};
+use crate::session::Caller;
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/dashboard");
 const CODE_LIFETIME: Duration = Duration::from_secs(15 * 60);
+/// The most codes that one person has. A newer one replaces their oldest.
 const MAX_CODES: usize = 100;
 const HEADERS: [(&str, &str); 5] = [
     (
@@ -46,7 +48,15 @@ const HEADERS: [(&str, &str); 5] = [
 pub struct SignIns {
     /// The API's URL, as a browser on this machine reaches it.
     url: String,
-    codes: Mutex<VecDeque<(String, Instant)>>,
+    /// The codes that have not been used, newest first.
+    codes: Mutex<VecDeque<SignInCode>>,
+}
+
+struct SignInCode {
+    code: String,
+    made: Instant,
+    /// Who asked for it, and whom it signs in.
+    caller: Caller,
 }
 
 impl SignIns {
@@ -54,18 +64,27 @@ impl SignIns {
         Arc::new(Self { url, codes: Mutex::default() })
     }
 
+    /// A link that signs in as the operator.
     pub fn link(&self) -> Result<String, Diagnostic> {
+        self.link_for(Caller::Operator)
+    }
+
+    fn link_for(&self, caller: Caller) -> Result<String, Diagnostic> {
         let code = random_text(32, 36)?;
         let mut codes = self.codes.lock();
-        codes.truncate(MAX_CODES);
-        codes.push_front((code.clone(), Instant::now()));
+        let mut own = 0;
+        codes.retain(|it| {
+            own += usize::from(it.caller.name() == caller.name());
+            it.made.elapsed() < CODE_LIFETIME && (own < MAX_CODES || it.caller.name() != caller.name())
+        });
+        codes.push_front(SignInCode { code: code.clone(), made: Instant::now(), caller });
         Ok(format!("{}/dashboard/#code={code}", self.url))
     }
 
-    fn redeem(&self, given: &str, now: Instant) -> bool {
+    fn redeem(&self, given: &str, now: Instant) -> Option<Caller> {
         let mut codes = self.codes.lock();
-        let found = codes.iter().position(|(code, _)| code.as_bytes().ct_eq(given.as_bytes()).into());
-        found.and_then(|at| codes.remove(at)).is_some_and(|(_, made)| now.duration_since(made) < CODE_LIFETIME)
+        let found = codes.iter().position(|it| it.code.as_bytes().ct_eq(given.as_bytes()).into())?;
+        codes.remove(found).filter(|it| now.duration_since(it.made) < CODE_LIFETIME).map(|it| it.caller)
     }
 }
 
@@ -87,16 +106,19 @@ fn file(name: &str) -> ApiResult<Response> {
     Ok((HEADERS, [("content-type", media_type)], file.contents()).into_response())
 }
 
-/// A link that signs in to the dashboard, once and within 15 minutes
+/// A link that signs the caller in to the dashboard, once and within 15 minutes
 #[utoipa::path(post, path = "/sign-in/links", responses((status = 200, body = SignInLink)))]
-pub(crate) async fn new_link(Extension(sign_ins): Extension<Arc<SignIns>>, _: Operator) -> ApiResult<Json<SignInLink>> {
-    Ok(Json(SignInLink { url: sign_ins.link()? }))
+pub(crate) async fn new_link(
+    Extension(sign_ins): Extension<Arc<SignIns>>,
+    Member(caller): Member,
+) -> ApiResult<Json<SignInLink>> {
+    Ok(Json(SignInLink { url: sign_ins.link_for(caller)? }))
 }
 
 /// A sign-in that succeeded.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Token {
-    /// The operator's token.
+    /// The token of whoever asked for the link.
     token: String,
 }
 
@@ -107,7 +129,7 @@ struct SignIn {
     code: String,
 }
 
-/// Trade a link's code for the operator's token
+/// Trade a link's code for the token that asked for the link
 #[utoipa::path(post, path = "/sign-in", request_body = SignIn, responses((status = 200, body = Token)))]
 pub(crate) async fn sign_in(
     State(manager): Shared,
@@ -115,11 +137,15 @@ pub(crate) async fn sign_in(
     body: Body,
 ) -> ApiResult<Json<Token>> {
     let given = serde_json::from_slice(&read_body(body, 1024).await?);
-    if !given.is_ok_and(|SignIn { code }| sign_ins.redeem(&code, Instant::now())) {
-        let cause = "the link has been used, or is over 15 minutes old; `berth dashboard` prints a new one";
-        return Err(ApiError::new(StatusCode::UNAUTHORIZED, cause));
-    }
-    Ok(Json(Token { token: manager.node().home.api_token()?.expose_secret().into() }))
+    let token = match given.ok().and_then(|SignIn { code }| sign_ins.redeem(&code, Instant::now())) {
+        Some(Caller::Operator) => manager.node().home.api_token()?,
+        Some(Caller::User { token, .. }) => token,
+        None => {
+            let cause = "the link has been used, or is over 15 minutes old; `berth dashboard` prints a new one";
+            return Err(ApiError::new(StatusCode::UNAUTHORIZED, cause));
+        }
+    };
+    Ok(Json(Token { token: token.expose_secret().into() }))
 }
 
 #[cfg(test)]
@@ -131,7 +157,7 @@ mod tests {
         let sign_ins = SignIns::new("http://node".into());
         let now = Instant::now();
         let [first, second] = [(); 2].map(|()| sign_ins.link().unwrap().split_once("#code=").unwrap().1.to_owned());
-        assert_eq!([&first, &first, ""].map(|code| sign_ins.redeem(code, now)), [true, false, false]);
-        assert!(!sign_ins.redeem(&second, Instant::now() + CODE_LIFETIME));
+        assert_eq!([&first, &first, ""].map(|code| sign_ins.redeem(code, now).is_some()), [true, false, false]);
+        assert!(sign_ins.redeem(&second, Instant::now() + CODE_LIFETIME).is_none());
     }
 }

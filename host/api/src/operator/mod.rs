@@ -1,7 +1,12 @@
-//! The routes that only the operator's token opens, and the dashboard.
+//! The routes that only a token opens, the operator's or a user's, and the dashboard.
 
 pub(crate) mod dashboard;
+pub(crate) mod drain;
+pub(crate) mod exec;
 pub(crate) mod jobs;
 pub(crate) mod overview;
 pub(crate) mod progress;
+pub(crate) mod secrets;
+pub(crate) mod submit;
+pub(crate) mod users;
 pub(crate) mod workers;

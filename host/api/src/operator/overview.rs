@@ -1,4 +1,4 @@
-//! What the operator can ask of the node as a whole.
+//! What can be asked of the node as a whole.
 
 use std::sync::Arc;
 
@@ -7,16 +7,22 @@ use axum::Extension;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
+use axum::response::{IntoResponse, Response};
 use berth_client::replies::{EngineStatus, NodeStatus};
+use berth_client::{GpuReport, PullPlan, PullReport};
 use berth_doctor::{Check, Fitness, Pull, Scope};
+use berth_job::Code;
 use berth_job::document::MAX_BYTES;
+use berth_job::image::ImageRef;
 use berth_job::money::Earnings;
-use berth_job::report::ValidationReport;
 use berth_job::units::now_ms;
 use berth_manager::JobManager;
 use berth_manager::{JobCounts, MachineReading};
 use berth_plugins::PluginReport;
-use berth_runner::{CachedItem, Pruned, Purpose, check_definition};
+use berth_runner::{CachedItem, Events, Pruned};
+use berth_store::blocking;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde::Serialize;
 use tokio::sync::Mutex;
@@ -25,7 +31,7 @@ use utoipa::IntoParams;
 use utoipa::ToSchema;
 
 use crate::Shared;
-use crate::auth::Operator;
+use crate::auth::{Admin, Member};
 use crate::error::{ApiError, ApiResult, read_body};
 
 /// The doctor's last report.
@@ -90,7 +96,7 @@ pub(crate) struct CachedImage {
 
 /// The engine, the queue and the slots
 #[utoipa::path(get, path = "/node/status", responses((status = 200, body = NodeStatus)))]
-pub(crate) async fn status(State(manager): Shared, _: Operator) -> ApiResult<Json<NodeStatus>> {
+pub(crate) async fn status(State(manager): Shared, Member(caller): Member) -> ApiResult<Json<NodeStatus>> {
     let node = manager.node();
     let JobCounts { queued, waiting, running } = manager.counts()?;
     let last_work = node.store.last_finish()?.unwrap_or(0).max(manager.started_at);
@@ -98,9 +104,11 @@ pub(crate) async fn status(State(manager): Shared, _: Operator) -> ApiResult<Jso
     Ok(Json(NodeStatus {
         version: env!("CARGO_PKG_VERSION").into(),
         address: node.key.address(),
+        user: caller.name().into(),
+        admin: caller.is_admin(),
         started_at: manager.started_at,
         engine: EngineStatus { kind: node.engine.kind().to_string(), address: node.engine.address().to_string() },
-        draining: manager.draining().is_cancelled(),
+        draining: manager.is_draining(),
         slots: node.config.serve.slots.get(),
         running,
         queued,
@@ -111,7 +119,7 @@ pub(crate) async fn status(State(manager): Shared, _: Operator) -> ApiResult<Jso
 
 /// What markets have paid and what that has cost, for each network
 #[utoipa::path(get, path = "/node/earnings", responses((status = 200, body = Vec<Earnings>)))]
-pub(crate) async fn earnings(State(manager): Shared, _: Operator) -> ApiResult<Json<Vec<Earnings>>> {
+pub(crate) async fn earnings(State(manager): Shared, _: Admin) -> ApiResult<Json<Vec<Earnings>>> {
     Ok(Json(manager.node().store.earnings()?))
 }
 
@@ -123,24 +131,29 @@ pub(crate) struct Since {
 
 /// The machine's CPU, memory and GPUs, every 5 seconds of the last hour
 #[utoipa::path(get, path = "/node/usage", params(Since), responses((status = 200, body = Vec<MachineReading>)))]
-pub(crate) async fn usage(
-    State(manager): Shared,
-    _: Operator,
-    Query(asked): Query<Since>,
-) -> Json<Vec<MachineReading>> {
+pub(crate) async fn usage(State(manager): Shared, _: Member, Query(asked): Query<Since>) -> Json<Vec<MachineReading>> {
     Json(manager.usage_since(asked.since.unwrap_or(0)))
 }
 
 /// Returns a doctor's report made at `time` or later, and runs the checks if there is none. They run in a task of their
 /// own, so a client that hangs up leaves no container half made.
-async fn report_since(manager: &JobManager, LastReport(last): LastReport, time: i64) -> ApiResult<Json<DoctorReply>> {
+async fn report_since(
+    manager: &JobManager,
+    LastReport(last): LastReport,
+    time: i64,
+    asked: Pulling,
+) -> ApiResult<Json<DoctorReply>> {
     let node = manager.node();
+    let image = asked.image.map(|name| name.parse::<ImageRef>()).transpose();
+    let image = image.map_err(|cause| ApiError::new(StatusCode::BAD_REQUEST, cause))?;
     let examine = async move {
         let mut last = last.lock().await;
-        if let Some(report) = last.as_ref().filter(|report| report.checked_at >= time) {
+        let pull = image.as_ref().map_or(if asked.pull == Some(true) { Pull::Any } else { Pull::Nothing }, Pull::Named);
+        if let Some(report) = last.as_ref().filter(|report| report.checked_at >= time && matches!(pull, Pull::Nothing))
+        {
             return report.clone();
         }
-        let report = berth_doctor::examine(&node, Scope::Everything(Pull::Nothing), &TaskTracker::new()).await;
+        let report = berth_doctor::examine(&node, Scope::Everything(pull), &TaskTracker::new()).await;
         let fitness = report.fitness();
         let checks = report.checks.into_iter().map(|check| TitledCheck { title: check.title(), check }).collect();
         last.insert(DoctorReply { checked_at: now_ms(), fitness, checks }).clone()
@@ -153,31 +166,53 @@ async fn report_since(manager: &JobManager, LastReport(last): LastReport, time: 
 pub(crate) async fn last_report(
     State(manager): Shared,
     Extension(last): Extension<LastReport>,
-    _: Operator,
+    _: Admin,
 ) -> ApiResult<Json<DoctorReply>> {
-    report_since(&manager, last, 0).await
+    report_since(&manager, last, 0, Pulling::default()).await
 }
 
-/// Run the doctor's checks, but for the image pull
-#[utoipa::path(post, path = "/node/doctor", responses((status = 200, body = DoctorReply)))]
+#[derive(Default, Deserialize, IntoParams)]
+pub(crate) struct Pulling {
+    /// Try to pull a small public image
+    pull: Option<bool>,
+    /// Pull this image, and fail that check if it cannot be done
+    image: Option<String>,
+}
+
+/// Run the doctor's checks. They pull no image unless that is asked for
+#[utoipa::path(post, path = "/node/doctor", params(Pulling), responses((status = 200, body = DoctorReply)))]
 pub(crate) async fn new_report(
     State(manager): Shared,
     Extension(last): Extension<LastReport>,
-    _: Operator,
+    _: Admin,
+    Query(asked): Query<Pulling>,
 ) -> ApiResult<Json<DoctorReply>> {
-    report_since(&manager, last, now_ms()).await
+    report_since(&manager, last, now_ms(), asked).await
 }
 
-/// Check a job, given as JSON or YAML, without queueing it
-#[utoipa::path(post, path = "/validate", request_body = Object, responses((status = 200, body = ValidationReport)))]
-pub(crate) async fn validate(State(manager): Shared, _: Operator, body: Body) -> ApiResult<Json<ValidationReport>> {
-    let definition = read_body(body, MAX_BYTES).await?;
-    Ok(Json(check_definition("the job", &definition, &manager.node().plugins, Purpose::Queue).await.1))
+/// The GPUs, and the jobs that hold them
+#[utoipa::path(get, path = "/node/gpus", responses((status = 200, body = GpuReport)))]
+pub(crate) async fn gpus(State(manager): Shared, Member(caller): Member) -> ApiResult<Json<GpuReport>> {
+    let node = manager.node();
+    let mut report = blocking(|| GpuReport::read(&node.config.gpus, Some(&node.store)))?;
+    for job in report.gpus.iter_mut().flat_map(|gpu| gpu.held_by.iter_mut().chain(&mut gpu.dead)) {
+        if !node.store.job(job)?.is_some_and(|record| caller.may_see(&record)) {
+            *job = "another job".into();
+        }
+    }
+    Ok(Json(report))
+}
+
+/// Figures for Prometheus
+#[utoipa::path(get, path = "/metrics", responses((status = 200, content_type = "application/openmetrics-text", body = String)))]
+pub(crate) async fn metrics(State(manager): Shared, _: Admin) -> ApiResult<Response> {
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], manager.metrics().await?)
+        .into_response())
 }
 
 /// The plugins, with their grants and their calls since the daemon started
 #[utoipa::path(get, path = "/plugins", responses((status = 200, body = Vec<CountedPlugin>)))]
-pub(crate) async fn plugins(State(manager): Shared, _: Operator) -> Json<Vec<CountedPlugin>> {
+pub(crate) async fn plugins(State(manager): Shared, _: Admin) -> Json<Vec<CountedPlugin>> {
     let node = manager.node();
     let reports = PluginReport::of_all(&node.plugins).await;
     let counts = node.plugins.sandbox.counts();
@@ -190,11 +225,28 @@ pub(crate) async fn plugins(State(manager): Shared, _: Operator) -> Json<Vec<Cou
 
 /// The cached resources, and the pulled images that no job uses
 #[utoipa::path(get, path = "/cache", responses((status = 200, body = CacheContents)))]
-pub(crate) async fn cache(State(manager): Shared, _: Operator) -> ApiResult<Json<CacheContents>> {
+pub(crate) async fn cache(State(manager): Shared, _: Admin) -> ApiResult<Json<CacheContents>> {
     let node = manager.node();
     let images = node.artifacts.idle_images(&node.engine, true).await?.into_iter();
     let images = images.map(|(it, bytes)| CachedImage { name: it.reference, bytes, last_used: it.used_at });
     Ok(Json(CacheContents { resources: node.artifacts.list()?, images: images.collect() }))
+}
+
+/// Fetch the resource in the body, as JSON or in a short form; with no body, all that the node requires
+#[utoipa::path(
+    post, path = "/cache/pull", request_body(content = String, content_type = "text/plain"),
+    responses((status = 200, body = PullReport))
+)]
+pub(crate) async fn pull(State(manager): Shared, _: Admin, body: Body) -> ApiResult<Json<PullReport>> {
+    let body = read_body(body, MAX_BYTES).await?;
+    let spec = str::from_utf8(&body).map_err(|_| ApiError::new(StatusCode::BAD_REQUEST, "the body is not UTF-8"))?;
+    let node = manager.node();
+    let plan =
+        PullPlan::new(Some(spec).filter(|it| !it.is_empty()), &node.config, &node.plugins, &node.artifacts).await;
+    let plan = plan.map_err(|error| error.with_code(Code::Invalid))?;
+    // It has a task of its own, so a laptop that goes to sleep does not end the download.
+    let pulling = tokio::spawn(async move { plan.run(&node.artifacts, Some(&node), &Events::logged()).await });
+    pulling.await.map(Json).map_err(ApiError::internal)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -206,11 +258,7 @@ pub(crate) struct Pruning {
 
 /// Remove all that Berth fetched or made and nothing uses
 #[utoipa::path(post, path = "/cache/prune", params(Pruning), responses((status = 200, body = Pruned)))]
-pub(crate) async fn prune(
-    State(manager): Shared,
-    _: Operator,
-    Query(asked): Query<Pruning>,
-) -> ApiResult<Json<Pruned>> {
+pub(crate) async fn prune(State(manager): Shared, _: Admin, Query(asked): Query<Pruning>) -> ApiResult<Json<Pruned>> {
     let pruning = tokio::spawn(async move { manager.node().cleaner.prune(asked.dry_run == Some(true)).await });
     Ok(Json(pruning.await.map_err(ApiError::internal)??))
 }

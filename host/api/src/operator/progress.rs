@@ -8,10 +8,10 @@ use berth_job::plan::Plan;
 use berth_job::state::OpState;
 use berth_job::units::now_ms;
 use berth_manager::JobManager;
-use berth_store::{Home, JobRecord, Recovery};
+use berth_store::{Home, Recovery};
 
 use crate::Shared;
-use crate::auth::{Operator, Owned};
+use crate::auth::{Member, Owned};
 use crate::error::{ApiError, ApiResult};
 
 /// The most bytes of results in one reply. The dashboard polls this route, so the rest is left to `/jobs/{job}`.
@@ -33,11 +33,12 @@ fn load_results(home: &Home, job: &str, ops: &mut [OpState]) -> ApiResult<()> {
     Ok(())
 }
 
-fn describe(manager: &JobManager, job: &str) -> ApiResult<JobProgress> {
+fn describe(manager: &JobManager, job: &str, is_for_admin: bool) -> ApiResult<JobProgress> {
     let node = manager.node();
     let active = manager.active(job);
     let record = node.store.job(job)?.ok_or_else(|| ApiError::not_found("this node has no such job"))?;
-    let JobRecord { source, owner, priority, recovery, .. } = record.clone();
+    let facts = record.facts();
+    let recovery = record.recovery;
     let (flow, mut ops) = node.store.effective_state(record)?;
     load_results(&node.home, job, &mut ops)?;
     let definition = manager.definition(job)?.map(|document| Definition::read(&document).0).unwrap_or_default();
@@ -61,9 +62,7 @@ fn describe(manager: &JobManager, job: &str) -> ApiResult<JobProgress> {
     };
     let transfers = active.iter().flat_map(|active| active.transfers());
     Ok(JobProgress {
-        source,
-        owner,
-        priority,
+        facts,
         is_daemons: recovery == Recovery::Resume,
         now: now_ms(),
         ops: ops.into_iter().enumerate().map(detail).collect(),
@@ -72,7 +71,7 @@ fn describe(manager: &JobManager, job: &str) -> ApiResult<JobProgress> {
         transfers: transfers.map(|(op, transfer)| OpTransfer { transfer, op: op.and_then(id_of) }).collect(),
         timeline,
         payment: node.store.payment_of(job)?,
-        flow,
+        flow: if is_for_admin { flow } else { flow.for_owner() },
     })
 }
 
@@ -80,8 +79,11 @@ fn describe(manager: &JobManager, job: &str) -> ApiResult<JobProgress> {
 #[utoipa::path(get, path = "/jobs/{job}/progress", responses((status = 200, body = JobProgress)))]
 pub(crate) async fn show(
     State(manager): Shared,
-    _: Operator,
+    Member(caller): Member,
     Owned { job, .. }: Owned,
 ) -> ApiResult<Json<JobProgress>> {
-    tokio::task::spawn_blocking(move || describe(&manager, &job)).await.map_err(ApiError::internal)?.map(Json)
+    tokio::task::spawn_blocking(move || describe(&manager, &job, caller.is_admin()))
+        .await
+        .map_err(ApiError::internal)?
+        .map(Json)
 }

@@ -6,7 +6,7 @@ use berth_workers::{WorkerError, WorkerRegistry, WorkerSummary};
 use http::StatusCode;
 
 use crate::Shared;
-use crate::auth::Operator;
+use crate::auth::Admin;
 use crate::error::{ApiError, ApiResult};
 
 fn refusal(status: StatusCode) -> impl Fn(WorkerError) -> ApiError {
@@ -18,7 +18,7 @@ fn refusal(status: StatusCode) -> impl Fn(WorkerError) -> ApiError {
 
 /// The rented machines and their cost, oldest first. No cloud is asked
 #[utoipa::path(get, path = "/workers", responses((status = 200, body = Vec<WorkerSummary>)))]
-pub(crate) async fn list(State(manager): Shared, _: Operator) -> ApiResult<Json<Vec<WorkerSummary>>> {
+pub(crate) async fn list(State(manager): Shared, _: Admin) -> ApiResult<Json<Vec<WorkerSummary>>> {
     let all = WorkerRegistry(manager.node().store.clone()).all().map_err(ApiError::internal)?;
     Ok(Json(all.into_iter().map(WorkerSummary::from).collect()))
 }
@@ -27,7 +27,7 @@ pub(crate) async fn list(State(manager): Shared, _: Operator) -> ApiResult<Json<
 #[utoipa::path(post, path = "/workers/{name}/touch", responses((status = 200, body = WorkerSummary)))]
 pub(crate) async fn touch(
     State(manager): Shared,
-    _: Operator,
+    _: Admin,
     Path(name): Path<String>,
 ) -> ApiResult<Json<WorkerSummary>> {
     let registry = WorkerRegistry(manager.node().store.clone());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_engine::{Engine, Exec, Process};
+use berth_engine::{Engine, Exec, Process, TerminalSize, hang_up};
 use berth_job::state::Stream;
 use berth_manager::JobManager;
 use berth_runner::RunHandle;
@@ -73,7 +73,7 @@ impl SshChannel {
         let script = loop {
             match heard.wait().await {
                 Some(ChannelMsg::RequestPty { term, col_width, row_height, .. }) => {
-                    terminal = Some((shell::size(col_width, row_height), term))
+                    terminal = Some((TerminalSize::asked(col_width, row_height), term))
                 }
                 Some(ChannelMsg::RequestShell { .. }) => break None,
                 Some(ChannelMsg::Exec { command, .. }) => break Some(String::from_utf8_lossy(&command).into_owned()),
@@ -114,13 +114,13 @@ async fn converse(
                 // An engine ends a terminal's output with its input.
                 ChannelMsg::Eof if !has_terminal => drop(input.shutdown().await),
                 ChannelMsg::WindowChange { col_width, row_height, .. } => {
-                    engine.resize_exec(&id, shell::size(col_width, row_height)).await
+                    engine.resize_exec(&id, TerminalSize::asked(col_width, row_height)).await
                 }
                 _ => {}
             }
         }
         if has_terminal {
-            shell::hang_up(&mut input).await;
+            hang_up(&mut input).await;
         }
     };
     let showing = async {

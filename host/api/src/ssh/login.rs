@@ -2,12 +2,15 @@
 //!
 //! Invariant: the client names the job. Any owner can list anyone's public key, so a key must never choose one.
 
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use crate::error::OVER_SHARE;
+use crate::session::Asker;
 use berth_ingress::Seat;
 use berth_job::units::now_ms;
 use berth_manager::JobManager;
+use berth_store::User;
 use russh::keys::PublicKey;
 use russh::server::{Auth, ChannelOpenHandle, Handle, Handler, Msg, PublicKeyOffer, Session, VerifiedPublicKey};
 use russh::{Channel, ChannelId, Disconnect, Error, Pty};
@@ -19,15 +22,25 @@ use super::target::SshTarget;
 
 const MAX_CHANNELS: usize = 64;
 
+/// A login that has been accepted.
+pub(super) struct Login {
+    pub job: String,
+    /// The user whose job it is, if it is a user's.
+    pub user: Option<User>,
+}
+
 pub(super) struct SshSession {
     manager: Arc<JobManager>,
     seat: Arc<Seat>,
+    peer: IpAddr,
+    /// The user whose job the client may reach.
+    user: Option<User>,
     /// The job and op that the CONNECT request named.
     by_host: Option<SshTarget>,
     /// The job and op that the client may reach, once it has proved its key.
     opened: Option<SshTarget>,
-    /// Sends the id of the job that the client has logged in to.
-    accepted: Option<oneshot::Sender<String>>,
+    /// Tells the connection's task of the login.
+    accepted: Option<oneshot::Sender<Login>>,
     /// The connection's own session, set once that runs. It is the only way to tell a client why it is refused.
     pub session: Arc<OnceLock<Handle>>,
     places: Arc<Semaphore>,
@@ -38,12 +51,15 @@ impl SshSession {
     pub fn new(
         manager: Arc<JobManager>,
         seat: Arc<Seat>,
+        peer: IpAddr,
         by_host: Option<SshTarget>,
-        accepted: oneshot::Sender<String>,
+        accepted: oneshot::Sender<Login>,
     ) -> Self {
         Self {
             manager,
             seat,
+            peer,
+            user: None,
             by_host,
             opened: None,
             accepted: Some(accepted),
@@ -79,6 +95,17 @@ impl SshSession {
             .then(|| (SshTarget { job: record.flow.id, ..target }, record.owner.unwrap_or_default()))
     }
 
+    /// The user whose job the login names.
+    fn user_of(&self, login: &str) -> Option<User> {
+        let store = &self.manager.node().store;
+        let target = SshTarget::of_login(login, self.by_host.as_ref()).ok()?;
+        store.user(&store.job_by_label(&target.job).ok()??.owner?).ok()?
+    }
+
+    fn asker(&self, owner: Option<String>) -> Asker {
+        Asker { address: Some(self.peer), caller: None, signer: owner }
+    }
+
     /// Makes a new channel. Returns `None` if the connection has too many.
     fn open_channel(&self) -> Option<SshChannel> {
         let place = self.places.clone().try_acquire_owned().ok()?;
@@ -105,23 +132,29 @@ impl Handler for SshSession {
     }
 
     async fn auth_publickey_offered(&mut self, user: &str, offer: PublicKeyOffer<'_>) -> Result<Auth, Error> {
-        Ok(verdict(self.opened_by(user, offer.public_key).await.is_some()))
+        let is_opened = self.opened_by(user, offer.public_key).await.is_some();
+        if !is_opened {
+            self.asker(None).log_opening("ssh", user, Some("the job does not list this key"));
+        }
+        Ok(verdict(is_opened))
     }
 
     async fn auth_publickey(&mut self, user: &str, key: VerifiedPublicKey<'_>) -> Result<Auth, Error> {
+        // The user is read before the key, which goes when they do. So a removal in between is not missed.
+        self.user = self.user_of(user);
         let Some((target, owner)) = self.opened_by(user, key.public_key).await else { return Ok(Auth::reject()) };
         if !self.seat.claim(&owner, None) {
             self.disconnect(Disconnect::TooManyConnections, &format!("berth: {OVER_SHARE}")).await;
             return Ok(Auth::reject());
         }
+        self.asker(Some(owner)).log_opening("ssh", &target.job, None);
         self.opened = Some(target);
         Ok(Auth::Accept)
     }
 
     async fn auth_succeeded(&mut self, _: &mut Session) -> Result<(), Error> {
         if let Some((SshTarget { job, .. }, accepted)) = self.opened.clone().zip(self.accepted.take()) {
-            tracing::info!(job, "an SSH key was accepted");
-            accepted.send(job).ok();
+            accepted.send(Login { job, user: self.user.take() }).ok();
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ use berth_config::ServeSettings;
 use berth_job::Diagnostic;
 use berth_manager::JobManager;
 use berth_runner::Node;
+use berth_store::User;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{HashAlg, PrivateKey};
 use russh::server::Config;
@@ -22,7 +23,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
-use self::login::SshSession;
+use self::login::{Login, SshSession};
 use self::target::SshTarget;
 pub(crate) use self::target::USER;
 use berth_ingress::Listeners;
@@ -100,7 +101,7 @@ impl Drop for HangUp {
 }
 
 async fn attend(
-    Connection { stream, seat, .. }: Connection,
+    Connection { stream, seat, peer }: Connection,
     config: Arc<Config>,
     manager: Arc<JobManager>,
 ) -> io::Result<()> {
@@ -113,19 +114,31 @@ async fn attend(
         let is_proxied =
             first.is_ok_and(|bytes| bytes.is_ok_and(|bytes| bytes.first().is_some_and(|first| *first != b'S')));
         let target = if is_proxied { Some(connect(&mut stream).await?) } else { None };
-        let login = SshSession::new(manager.clone(), seat.clone(), target, accepted);
+        let login = SshSession::new(manager.clone(), seat.clone(), peer.ip(), target, accepted);
         let handle = login.session.clone();
         let session = russh::server::run_stream(config, stream, login).await.map_err(io::Error::other)?;
         handle.set(session.handle()).ok();
         session.await.map_err(io::Error::other)
     };
     let late = async {
-        if let Ok(Ok(job)) = tokio::time::timeout(LOGIN_TIMEOUT, opened).await {
+        let Ok(Ok(Login { job, user })) = tokio::time::timeout(LOGIN_TIMEOUT, opened).await else { return };
+        let over = async {
             manager.until_over(&job).await;
             tokio::time::sleep(LAST_WORDS).await;
-        }
+        };
+        tokio::select! { () = over => {}, () = until_removed(&manager, user) => {} }
     };
     tokio::select! { outcome = conversing => outcome, () = late => Ok(()) }
+}
+
+/// Waits until `user` has been removed. A job that is no user's has none, and then this never ends.
+async fn until_removed(manager: &JobManager, user: Option<User>) {
+    let Some(user) = user else { return std::future::pending().await };
+    let mut changes = manager.user_changes();
+    let is_same = |now: User| now.created_at == user.created_at;
+    while manager.node().store.user(&user.name).is_ok_and(|now| now.is_some_and(is_same))
+        && changes.changed().await.is_ok()
+    {}
 }
 
 /// Answers `CONNECT <job>-<op>-ssh.<domain>`, which leads to this gateway and nowhere else.

@@ -1,25 +1,27 @@
 //! The command line.
 
 mod daemon;
+mod jobs;
 mod market;
 mod optional_value;
 mod plugin;
+mod team;
 mod work;
 pub mod worker;
 
 use std::path::PathBuf;
 
 use berth_config::GpuSelection;
-use berth_job::units::Span;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-pub use self::daemon::{Exec, Serve, Stop, Submit};
+pub use self::daemon::{Drain, Serve};
+pub use self::jobs::{Exec, Jobs, Logs, NewJob, Place, Rerun, Run, Selection, Stop, Submit};
 pub use self::market::{Chain, Market, Wallet, WalletCommand};
 pub use self::optional_value::parse;
 pub use self::plugin::{AddPlugin, NewPlugin, Plugin, Secret, TestPlugin};
+pub use self::team::{Limits, NewRemote, Remote, User};
 pub use self::work::{Coordinator, Doctor, Fleet, Login, Work};
-use self::worker::{Remote, Worker};
-use crate::publish::Publish;
+use self::worker::Worker;
 
 const EXIT_CODES: &str = "Exit codes: 0 success; 1 the job, check, build or test failed; 2 bad input or configuration, or no engine; 130 interrupted.";
 
@@ -38,6 +40,12 @@ pub struct Global {
     /// The node's folder, which holds berth.toml, the database and the logs [default: ~/.berth]
     #[arg(short, long, global = true, env = "BERTH_HOME", value_name = "DIR")]
     pub config: Option<PathBuf>,
+    /// Act on this remote or rented node [default: $BERTH_URL with $BERTH_TOKEN, then the one in use]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub remote: Option<String>,
+    /// Act on this machine, even if a remote is in use or a worker is attached
+    #[arg(long, global = true, conflicts_with = "remote")]
+    pub local: bool,
     /// The engine's socket [default: $DOCKER_HOST, then the usual sockets]
     #[arg(long, global = true, value_name = "SOCKET")]
     pub docker: Option<String>,
@@ -87,10 +95,20 @@ pub enum Command {
     Serve(Serve),
     /// Print a link that signs in to the daemon's dashboard
     Dashboard,
-    /// Queue a job with the daemon, a worker or a fleet, and print its id
+    /// Queue a job with the daemon, a remote or a fleet, and print its id
     Submit(Submit),
-    /// Let the daemon finish its running jobs and exit, and wait for that
-    Drain,
+    /// Queue a job again, with all of its terms, and print the new id
+    Rerun(Rerun),
+    /// Wait until jobs have ended, and exit as they did
+    Wait(Selection),
+    /// Let a node finish its running jobs and exit, and wait for that
+    Drain(Drain),
+    /// Keep the other nodes that commands can go to
+    #[command(subcommand)]
+    Remote(Remote),
+    /// Keep the people who have a token of their own for the node
+    #[command(subcommand)]
+    User(User),
     /// Take tasks from a FlashML coordinator, or jobs from a NATS queue or a Nosana market
     Work(Box<Work>),
     /// Show the node's address, its SOL and NOS, its stake and its earnings
@@ -110,9 +128,9 @@ pub enum Command {
     Doctor(Doctor),
     /// List jobs, or show one
     Jobs(Jobs),
-    /// Print a job's whole output
+    /// Print a job's output
     Logs(Logs),
-    /// Stop a job, and wait until it has ended
+    /// Stop jobs, and wait until they have ended
     Stop(Stop),
     /// Run a command, or a shell, in a job's container
     Exec(Exec),
@@ -130,7 +148,7 @@ pub enum Command {
     /// Add and inspect plugins; start, build and test your own
     #[command(subcommand)]
     Plugin(Plugin),
-    /// Keep secrets for plugins and markets
+    /// Keep secrets for jobs, plugins and markets
     #[command(subcommand)]
     Secret(Secret),
     /// Print a script that completes Berth's commands in a shell
@@ -147,6 +165,18 @@ pub enum Command {
     Probe,
 }
 
+impl Command {
+    /// Whether the command can act on another node.
+    pub fn works_remotely(&self) -> bool {
+        use Command::*;
+        matches!(
+            self,
+            Run(_) | Submit(_) | Rerun(_) | Wait(_) | Jobs(_) | Logs(_) | Stop(_) | Exec(_) | Validate { .. }
+        ) || matches!(self, Dashboard | Drain(_) | User(_) | Secret(_) | Doctor(_) | Gpus | Resource(_) | Prune { .. })
+            || matches!(self, Plugin(plugin::Plugin::List))
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Resource {
     /// Fetch a resource into the cache, and print its folder; needs no engine
@@ -157,58 +187,4 @@ pub enum Resource {
     },
     /// List the cached resources
     List,
-}
-
-#[derive(Args, Default)]
-pub struct Run {
-    /// The job definition, as JSON or YAML; `-` is standard input
-    #[arg(required_unless_present = "url", conflicts_with = "url")]
-    pub file: Option<PathBuf>,
-    /// Fetch the definition from here
-    #[arg(long)]
-    pub url: Option<String>,
-    /// Stop the job after this long: seconds, or a time such as 90m; 0 is no limit
-    #[arg(long, value_name = "TIME")]
-    pub timeout: Option<Span>,
-    /// When an op fails, stop the others and start no more
-    #[arg(long)]
-    pub fail_fast: bool,
-    /// Whose job it is; jobs of one owner can share a deployment's URL [default: the node's own address]
-    #[arg(long, value_name = "ADDRESS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub owner: Option<String>,
-    /// Also forward a fixed TCP address to an exposed port, as in web:80=127.0.0.1:8080; may be repeated
-    #[arg(long, value_name = "OP:PORT=ADDR")]
-    pub publish: Vec<Publish>,
-    /// The job's output goes to standard error.
-    #[arg(skip)]
-    pub spares_stdout: bool,
-}
-
-#[derive(Args)]
-pub struct Jobs {
-    /// A job's id, or the start of one
-    pub id: Option<String>,
-    /// How many of the newest jobs to list
-    #[arg(short = 'n', long, default_value_t = 20)]
-    pub limit: u32,
-    #[command(flatten)]
-    pub fleet: Fleet,
-    #[command(flatten)]
-    pub remote: Remote,
-}
-
-#[derive(Args)]
-pub struct Logs {
-    /// A job's id, or the start of one
-    pub id: String,
-    /// Go on until the job ends
-    #[arg(short, long)]
-    pub follow: bool,
-    /// Only this op's output
-    #[arg(long, value_name = "ID")]
-    pub op: Option<String>,
-    #[command(flatten)]
-    pub fleet: Fleet,
-    #[command(flatten)]
-    pub remote: Remote,
 }

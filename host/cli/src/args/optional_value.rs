@@ -47,9 +47,9 @@ mod tests {
     fn read(line: &str) -> Result<(String, Option<String>), ErrorKind> {
         let words = format!("berth {line}").split(' ').map(Into::into).collect();
         let (argument, fleet) = match parse(words).map_err(|error| error.kind())?.command {
-            Command::Submit(it) => (it.file.unwrap_or_default().display().to_string(), it.fleet),
-            Command::Logs(it) => (it.id, it.fleet),
-            Command::Stop(it) => (it.id, it.fleet),
+            Command::Submit(it) => (it.job.file.unwrap_or_default().display().to_string(), it.place.fleet),
+            Command::Logs(it) => (it.id, it.place.fleet),
+            Command::Stop(it) => (it.jobs.ids.join(" "), it.jobs.place.fleet),
             _ => unreachable!(),
         };
         Ok((argument, fleet.nats.unwrap()))

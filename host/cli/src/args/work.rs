@@ -29,6 +29,9 @@ pub struct Work {
     /// A Nosana market; this process is then the node's daemon too [default: `work.market`]
     #[arg(long, value_name = "ADDRESS")]
     pub market: Option<String>,
+    /// What a fleet calls this node [default: the host name]
+    #[arg(long, value_parser = label)]
+    pub name: Option<String>,
     /// How many tasks of each source may run at once [default: 1]
     #[arg(long, value_name = "N")]
     pub slots: Option<NonZeroUsize>,

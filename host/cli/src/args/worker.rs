@@ -182,17 +182,6 @@ pub struct NewProfile {
     pub args: Vec<String>,
 }
 
-/// Where `submit`, `jobs`, `logs` and `stop` act.
-#[derive(Args, Default)]
-pub struct Remote {
-    /// Use the node on this rented worker [default: the attached one]
-    #[arg(long, value_name = "NAME", conflicts_with = "nats")]
-    pub worker: Option<String>,
-    /// Use this machine, even if a worker is attached
-    #[arg(long, conflicts_with_all = ["nats", "worker"])]
-    pub local: bool,
-}
-
 impl Needs {
     pub fn query(&self) -> Query {
         Query {

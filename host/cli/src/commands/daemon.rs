@@ -11,6 +11,7 @@ use berth_api::{ApiListeners, Gateway};
 use berth_ingress::Listeners;
 use berth_job::{Code, Diagnostic};
 use berth_manager::JobManager;
+use berth_net::Fingerprint;
 use berth_runner::{Events, Node};
 use berth_sources::{ConfiguredSource, check_market_jobs};
 use berth_store::{Home, Lock};
@@ -41,13 +42,13 @@ pub async fn lock(home: &Home) -> Result<Lock, Diagnostic> {
 }
 
 impl Daemon {
-    /// Resumes the node's jobs and begins to serve. `show_link` is given the link to the dashboard.
+    /// Resumes the node's jobs and begins to serve. `show_link` is given the link to the dashboard, and the API's fingerprint.
     pub async fn start(
         node: Node,
         lock: Lock,
         sources: &[ConfiguredSource],
         takes_any_port: bool,
-        show_link: impl FnOnce(&str),
+        show_link: impl FnOnce(&str, Option<Fingerprint>),
     ) -> Result<Self, Diagnostic> {
         check_market_jobs(&node.store, sources)?;
         node.home.api_token()?;
@@ -60,10 +61,11 @@ impl Daemon {
             None => Listeners::default().open_ingress(&node, &Events::logged(), Some(for_ingress.clone()))?,
         };
         let api = api_listeners.url.clone();
+        let fingerprint = api_listeners.fingerprint;
         let address = node.key.address();
         let ingress = site.url("*");
-        if api.starts_with("http:") && !config.serve.listen.ip().is_loopback() {
-            tracing::warn!("the API is open to the network without TLS; set `serve.certificate` and `serve.key`");
+        if fingerprint.is_none() && config.serve.plain_http {
+            tracing::warn!("the API is served without TLS, so anyone on the way can read a token");
         }
         let token_file = node.home.path().join("api-token").display().to_string();
         let manager = JobManager::daemon(node, site, lock).await?;
@@ -82,8 +84,9 @@ impl Daemon {
             berth_workers::WorkerManager::new(&node.home, &node.config, node.store.clone(), node.plugins.clone())
         }));
         // The link signs its reader in, so it stays out of the log.
-        show_link(&link);
-        tracing::info!(api, ingress, ssh, host_key, node = address, token_file, "ready");
+        show_link(&link, fingerprint);
+        let fingerprint = fingerprint.map(String::from);
+        tracing::info!(api, fingerprint, ingress, ssh, host_key, node = address, token_file, "ready");
         Ok(daemon)
     }
 

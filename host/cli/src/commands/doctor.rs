@@ -10,6 +10,7 @@ use tokio_util::task::TaskTracker;
 
 use super::Interrupts;
 use crate::args::{Doctor, Global};
+use crate::client::{self, Subject};
 use crate::display::{Level, Stream, checks, notice, print_error_stream, print_json, print_line};
 use crate::exit::Exit;
 use crate::setup::{self, Setup};
@@ -64,14 +65,14 @@ async fn examine(node: &Node, scope: Scope<'_>) -> Result<Option<DoctorReport>, 
 }
 
 pub async fn doctor(global: &Global, options: &Doctor) -> Result<Exit, Diagnostic> {
-    let scope = Scope::Everything(if options.offline {
-        Pull::Nothing
-    } else {
-        options.image.as_ref().map_or(Pull::Any, Pull::Named)
-    });
-    let report = match open(global, &Setup::load(global)?, scope).await? {
-        Ok(node) => examine(&node, scope).await?,
-        Err(report) => Some(report),
+    let pull = if options.offline { Pull::Nothing } else { options.image.as_ref().map_or(Pull::Any, Pull::Named) };
+    let scope = Scope::Everything(pull);
+    let report = match client::remote(global, Subject::Node).await? {
+        Some(client) => Some(client.doctor(pull).await?),
+        None => match open(global, &Setup::load(global)?, scope).await? {
+            Ok(node) => examine(&node, scope).await?,
+            Err(report) => Some(report),
+        },
     };
     let Some(report) = report else { return Ok(Exit::Interrupted) };
     if global.json { print_json(&as_json(&report)) } else { print_line(&checks(&report, Stream::Output, |_| true)) }?;

@@ -2,20 +2,16 @@
 
 use std::io::{self, IsTerminal, Read, Write};
 
-use berth_client::{LocalClient, NodeClient};
-use berth_engine::{Engine, Exec, Process, TerminalSize};
-use berth_job::quote;
-use berth_job::state::{OpState, Stream};
-use futures_util::StreamExt;
+use berth_client::{Shell, ShellInput, ShellOutput, ShellRequest, Terminal};
+use berth_job::Diagnostic;
+use berth_job::state::Stream;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
-use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use crate::args::{self, Global};
+use crate::args::{self, Global, Place};
+use crate::client::{self, Subject};
 use crate::exit::Exit;
-use crate::setup;
-use berth_job::Diagnostic;
 
 /// Keeps the terminal in raw mode, which passes every key on, until this is dropped.
 struct RawMode(Termios);
@@ -35,74 +31,61 @@ impl Drop for RawMode {
     }
 }
 
-fn terminal_size() -> Option<TerminalSize> {
+/// The terminal's columns and rows, if both the input and the output are one.
+fn terminal_size() -> Option<(u32, u32)> {
     let size = tcgetwinsize(io::stdout()).ok().filter(|_| io::stdin().is_terminal())?;
-    Some(if size.ws_col == 0 {
-        TerminalSize { columns: 80, rows: 24 }
-    } else {
-        TerminalSize { columns: size.ws_col, rows: size.ws_row }
-    })
+    Some((size.ws_col.into(), size.ws_row.into()))
 }
 
 pub async fn exec(global: &Global, options: &args::Exec) -> Result<Exit, Diagnostic> {
-    let client = LocalClient::new(setup::home(global)?);
-    let (store, record) = client.record(&client.find(&options.id).await?)?;
-    let job = &record.flow.id;
-    let wanted = options.op.as_ref();
-    let is_fit = |op: &OpState| op.outcome.is_none() && wanted.is_none_or(|id| *id == op.operation_id);
-    let container =
-        store.ops(job)?.into_iter().filter(is_fit).find_map(|op| op.provider_id.flatten()).ok_or_else(|| {
-            let of_op = wanted.map(|id| format!(" for an op {}", quote(id))).unwrap_or_default();
-            Diagnostic::invalid(
-                format!("job {job} has no running container{of_op}"),
-                format!("`berth jobs {job}` shows its ops"),
-            )
-        })?;
-    let address = record.engine.parse().map_err(|cause| Diagnostic::invalid(cause, "the job's record is damaged"))?;
-    let engine = Engine::connect(address, store.node_id()).await?;
-    let size = terminal_size();
-    let kind = std::env::var("TERM").unwrap_or("xterm".into());
-    let mut exec = Exec::shell(None, size.map(|size| (size, kind.as_str())));
-    if !options.command.is_empty() {
-        exec.command.clone_from(&options.command);
-    }
-    let process = engine.exec(&container, exec).await?;
-    let id = process.id.clone();
-    let raw = size.and_then(|_| RawMode::enter());
-    converse(&engine, process, size.is_some()).await;
+    let place = Place { worker: options.worker.clone(), ..Place::default() };
+    let target = client::choose(global, &place, Subject::Job(&options.id)).await?;
+    let job = target.client().find(&options.id).await?;
+    let term = std::env::var("TERM").unwrap_or("xterm".into());
+    let terminal = terminal_size().map(|(cols, rows)| Terminal { cols, rows, term });
+    let has_terminal = terminal.is_some();
+    let request = ShellRequest { op: options.op.clone(), command: options.command.clone(), terminal };
+    let Shell { input, output } = target.client().exec(&job, request).await?;
+    let raw = has_terminal.then(RawMode::enter).flatten();
+    tokio::spawn(send_sizes(input.clone()));
+    std::thread::spawn(move || send_input(&input));
+    let code = show(output).await;
     drop(raw);
-    std::process::exit(engine.exec_exit_code(&id).await.unwrap_or(Exit::Failed as i32))
+    std::process::exit(code?.unwrap_or(Exit::Failed as i32))
 }
 
-async fn converse(engine: &Engine, Process { id, mut input, mut output }: Process, has_terminal: bool) {
-    let (sender, mut typed) = mpsc::channel::<Vec<u8>>(1);
-    std::thread::spawn(move || {
-        let mut buffer = vec![0; 32 << 10];
-        while let Ok(count @ 1..) = io::stdin().read(&mut buffer)
-            && sender.blocking_send(buffer.iter().take(count).copied().collect()).is_ok()
-        {}
-    });
-    let typing = async {
-        while let Some(bytes) = typed.recv().await
-            && input.write_all(&bytes).await.is_ok()
-        {}
-        if !has_terminal {
-            input.shutdown().await.ok();
+/// Passes the standard input on, until its end. Blocks.
+fn send_input(input: &mpsc::Sender<ShellInput>) {
+    let mut buffer = vec![0; 32 << 10];
+    while let Ok(count @ 1..) = io::stdin().read(&mut buffer)
+        && input.blocking_send(ShellInput::Data(buffer.iter().take(count).copied().collect())).is_ok()
+    {}
+    input.blocking_send(ShellInput::Eof).ok();
+}
+
+async fn send_sizes(input: mpsc::Sender<ShellInput>) -> Option<()> {
+    let mut changes = signal(SignalKind::window_change()).ok()?;
+    loop {
+        let (cols, rows) = changes.recv().await.and(terminal_size())?;
+        input.send(ShellInput::Resize { cols, rows }).await.ok()?;
+    }
+}
+
+/// Prints the command's output, and gives its exit code if that becomes known.
+async fn show(mut output: mpsc::Receiver<ShellOutput>) -> Result<Option<i32>, Diagnostic> {
+    while let Some(item) = output.recv().await {
+        match item {
+            ShellOutput::Ready => {}
+            ShellOutput::Data { stream, bytes } => {
+                let outlet: &mut dyn Write =
+                    if stream == Stream::Stdout { &mut io::stdout() } else { &mut io::stderr() };
+                if outlet.write_all(&bytes).and_then(|()| outlet.flush()).is_err() {
+                    break;
+                }
+            }
+            ShellOutput::Exit { code } => return Ok(code),
+            ShellOutput::Error(error) => return Err(error.into()),
         }
-    };
-    let resizing = async {
-        let mut changes = signal(SignalKind::window_change()).ok()?;
-        while let Some(size) = changes.recv().await.and(terminal_size()) {
-            engine.resize_exec(&id, size).await;
-        }
-        None::<()>
-    };
-    let showing = async {
-        while let Some(Ok((stream, bytes))) = output.next().await {
-            let outlet: &mut dyn Write = if stream == Stream::Stdout { &mut io::stdout() } else { &mut io::stderr() };
-            outlet.write_all(&bytes).and_then(|()| outlet.flush()).ok()?;
-        }
-        Some(())
-    };
-    tokio::select! { _ = showing => {}, _ = async { tokio::join!(typing, resizing, std::future::pending::<()>()) } => {} }
+    }
+    Ok(None)
 }

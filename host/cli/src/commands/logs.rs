@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Stdout, Write};
 
 use berth_client::replies::LogEntry;
-use berth_client::{LogItem, LogStream};
+use berth_client::{LogItem, LogQuery, LogStream};
 use berth_job::Diagnostic;
 use berth_store::lines::LineJoiner;
 use berth_store::log::Chunk;
@@ -18,22 +18,29 @@ pub enum LogFormat {
     /// Plain text. With `spares_stdout`, all of it goes to standard error.
     Text {
         spares_stdout: bool,
+        shows_time: bool,
     },
     Json,
 }
 
 pub async fn logs(global: &Global, options: &Logs) -> Result<Exit, Diagnostic> {
-    let client = client::choose(global, &options.fleet, &options.remote, Subject::Job(&options.id)).await?;
-    let job = client.find(&options.id).await?;
-    let mut logs = client.logs(&job, options.op.as_deref(), options.follow).await?;
-    let format = if global.json { LogFormat::Json } else { LogFormat::Text { spares_stdout: false } };
+    let target = client::choose(global, &options.place, Subject::Job(&options.id)).await?;
+    let job = target.client().find(&options.id).await?;
+    let query =
+        LogQuery { op: options.op.clone(), follow: options.follow, tail: options.tail, attempt: options.attempt };
+    let mut logs = target.client().logs(&job, &query).await?;
+    let text = LogFormat::Text { spares_stdout: false, shows_time: options.timestamps };
+    let format = if global.json { LogFormat::Json } else { text };
     print_logs(&mut *logs, format).await.map(|()| Exit::Success)
 }
 
 pub async fn print_logs(logs: &mut dyn LogStream, format: LogFormat) -> Result<(), Diagnostic> {
     let printed = match format {
-        LogFormat::Text { spares_stdout } => {
+        LogFormat::Text { spares_stdout, shows_time } => {
             let mut printer = LogPrinter::new(logs.op_ids(), spares_stdout);
+            if shows_time {
+                printer.show_time(logs.op_ids().len());
+            }
             each_chunk(logs, |op, chunk| printer.print(op, &chunk)).await?
         }
         LogFormat::Json => {

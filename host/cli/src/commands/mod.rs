@@ -2,6 +2,7 @@
 
 mod daemon;
 mod doctor;
+mod drain;
 mod exec;
 mod gpus;
 mod interrupts;
@@ -12,22 +13,23 @@ mod manual;
 mod market;
 mod nodes;
 mod plugin;
+mod remote;
 mod resource;
 mod run;
 mod secret;
+mod selection;
 mod serve;
 mod stop;
 mod submit;
+mod user;
+mod validate;
+mod wait;
 mod wallet;
 mod work;
 mod worker;
 
-use std::path::PathBuf;
-
-use berth_runner::Purpose;
-use serde_json::json;
-
 pub use self::doctor::doctor;
+pub use self::drain::drain;
 pub use self::exec::exec;
 pub use self::gpus::gpus;
 use self::interrupts::Interrupts;
@@ -38,36 +40,16 @@ pub use self::manual::{completions, manual};
 pub use self::market::market;
 pub use self::nodes::nodes;
 pub use self::plugin::{plugin, test_plugin};
+pub use self::remote::remote;
 pub use self::resource::{prune, resource};
 pub use self::run::run;
 pub use self::secret::secret;
-pub use self::serve::{dashboard, drain, serve};
+pub use self::serve::{dashboard, serve};
 pub use self::stop::stop;
-pub use self::submit::submit;
+pub use self::submit::{rerun, submit};
+pub use self::user::user;
+pub use self::validate::validate;
+pub use self::wait::wait;
 pub use self::wallet::wallet;
 pub use self::work::work;
 pub use self::worker::worker;
-use crate::args::Global;
-use crate::display::{print_json, print_line, print_problems, printable, verdict_line};
-use crate::exit::Exit;
-use crate::job_file::JobFile;
-use crate::setup::Setup;
-use berth_job::Diagnostic;
-
-pub async fn validate(global: &Global, files: &[PathBuf]) -> Result<Exit, Diagnostic> {
-    let plugins = Setup::load(global)?.plugins().await?;
-    let mut verdicts = Vec::new();
-    for file in files {
-        let (_, verdict) = JobFile::read(file).check(&plugins, Purpose::Validate).await;
-        if !global.json {
-            print_problems(&verdict);
-            print_line(&printable(&verdict_line(&verdict)))?;
-        }
-        verdicts.push(verdict);
-    }
-    let valid = verdicts.iter().all(|verdict| verdict.valid);
-    if global.json {
-        print_json(&json!({"valid": valid, "files": verdicts}))?;
-    }
-    Ok(if valid { Exit::Success } else { Exit::BadInput })
-}

@@ -1,32 +1,20 @@
 //! `berth resource` and `berth prune`.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
+use berth_client::{PullPlan, PullReport};
+use berth_job::Diagnostic;
 use berth_job::units::Size;
-use berth_runner::{ArtifactStore, Events, PlannedResource, plan_from_text};
+use berth_runner::{ArtifactStore, Events, Pruned};
 use berth_store::Store;
-use futures_util::future::join_all;
-use serde::Serialize;
 use serde_json::json;
 
 use super::Interrupts;
 use crate::args::{Global, Resource};
+use crate::client::{self, Subject};
 use crate::display::{self, Level, Watcher, counted, notice, print_error_stream, print_json, print_line, printable};
 use crate::exit::Exit;
 use crate::setup::Setup;
-use berth_job::Diagnostic;
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Pulled {
-    path: PathBuf,
-    name: String,
-    files: u64,
-    bytes: u64,
-    downloaded_bytes: u64,
-    warning: Option<String>,
-}
 
 pub async fn resource(global: &Global, command: &Resource) -> Result<Exit, Diagnostic> {
     match command {
@@ -35,75 +23,59 @@ pub async fn resource(global: &Global, command: &Resource) -> Result<Exit, Diagn
     }
 }
 
-async fn pull(global: &Global, spec: Option<&str>) -> Result<Exit, Diagnostic> {
+/// Fetches into this machine's cache, and shows the progress. `None` if that was interrupted.
+async fn pull_here(global: &Global, spec: Option<&str>) -> Result<Option<PullReport>, Diagnostic> {
     let setup = Setup::load(global)?;
     let plugins = setup.plugins().await?;
     let artifacts = setup.artifacts(&plugins).await?;
+    let plan = PullPlan::new(spec, &setup.config, &plugins, &artifacts).await?;
+    let mut interrupts = Interrupts::listen()?;
+    let events = Events::default();
+    let watcher = Watcher::of_no_job();
+    let node = if plan.has_images { Some(setup.node(global, plugins, artifacts.clone()).await?) } else { None };
+    let watching = watcher.spawn(&events);
+    let report = tokio::select! {
+        report = plan.run(&artifacts, node.as_ref(), &events) => Some(report),
+        () = interrupts.next() => None,
+    };
+    events.close();
+    watching.await.ok();
+    Ok(report)
+}
+
+async fn pull(global: &Global, spec: Option<&str>) -> Result<Exit, Diagnostic> {
     let spec = match spec {
         Some("-") => Some(crate::job_file::read_text_from_standard_input()?),
         other => other.map(String::from),
     };
-    let wanted: Vec<PlannedResource> = match &spec {
-        Some(text) => vec![plan_from_text(&plugins, text.trim()).await?],
-        None => artifacts.required_resources().into(),
-    };
-    let needs_engine = spec.is_none() && !setup.config.required.images.is_empty();
-    if wanted.is_empty() && !needs_engine {
-        return Err(Diagnostic::invalid("berth.toml requires nothing", "name a resource, such as hf://OWNER/REPO"));
-    }
-    let mut interrupts = Interrupts::listen()?;
-    let events = Events::default();
-    let watcher = Watcher::of_no_job();
-    let node = if needs_engine { Some(setup.node(global, plugins, artifacts.clone()).await?) } else { None };
-    let watching = watcher.spawn(&events);
-    let pulling = async {
-        let of_images =
-            async { if let Some(node) = &node { node.images.pull_required(&events).await } else { Vec::new() } };
-        tokio::join!(
-            of_images,
-            join_all(wanted.iter().map(|it| artifacts.pull(it, node.as_ref().map(|node| &node.engine), &events)))
-        )
-    };
-    let outcome = tokio::select! { outcome = pulling => Some(outcome), () = interrupts.next() => None };
-    events.close();
-    watching.await.ok();
-    let Some((mut failures, outcomes)) = outcome else { return Ok(Exit::Interrupted) };
-    let mut pulled = Vec::new();
-    for (resource, outcome) in wanted.iter().zip(outcomes) {
-        let name = resource.want.name.clone();
-        match outcome {
-            Ok(it) => {
-                if let Err(cause) = artifacts.tidy(None, Some(&it.tree.id)).await {
-                    print_error_stream(&notice(Level::Warning, &format!("cannot evict old resources: {cause}")));
-                }
-                let path = artifacts.path_of(&it);
-                let files = it.tree.files;
-                let bytes = it.tree.bytes;
-                pulled.push(Pulled {
-                    path,
-                    name,
-                    files,
-                    bytes,
-                    downloaded_bytes: it.downloaded_bytes,
-                    warning: it.warning,
-                });
-            }
-            Err(cause) => failures.push(format!("cannot get the resource {name}: {cause}")),
+    let report = match client::remote(global, Subject::Node).await? {
+        Some(client) => {
+            print_error_stream(&format!("{} is fetching; that goes on if you interrupt this", client.subject()));
+            // With no body, the node would fetch all that it requires.
+            Some(client.pull(spec.as_deref().map(|text| if text.is_empty() { " " } else { text })).await?)
         }
-    }
-    failures.iter().for_each(|failure| print_error_stream(&notice(Level::Error, failure)));
-    match (global.json, &spec, pulled.first()) {
-        (false, ..) => pulled.iter().try_for_each(|it| print_line(&it.path.to_string_lossy())),
+        None => pull_here(global, spec.as_deref()).await?,
+    };
+    let Some(report) = report else { return Ok(Exit::Interrupted) };
+    let PullReport { resources, errors } = &report;
+    errors.iter().for_each(|error| print_error_stream(&notice(Level::Error, error)));
+    match (global.json, &spec, resources.first()) {
+        (false, ..) => resources.iter().try_for_each(|it| print_line(&printable(&it.path.to_string_lossy()))),
         (true, Some(_), Some(only)) => print_json(only),
-        (true, Some(_), None) => print_json(&json!({"error": {"message": failures.concat()}})),
-        (true, None, _) => print_json(&json!({"resources": pulled, "errors": failures})),
+        (true, Some(_), None) => print_json(&json!({"error": {"message": errors.concat()}})),
+        (true, None, _) => print_json(&report),
     }?;
-    Ok(if failures.is_empty() { Exit::Success } else { Exit::Failed })
+    Ok(if errors.is_empty() { Exit::Success } else { Exit::Failed })
 }
 
 async fn list(global: &Global) -> Result<Exit, Diagnostic> {
-    let setup = Setup::load(global)?;
-    let resources = setup.artifacts(&setup.plugins().await?).await?.list()?;
+    let resources = match client::remote(global, Subject::Node).await? {
+        Some(client) => client.resources().await?,
+        None => {
+            let setup = Setup::load(global)?;
+            setup.artifacts(&setup.plugins().await?).await?.list()?
+        }
+    };
     if global.json {
         print_json(&resources)?;
     } else if resources.is_empty() {
@@ -121,17 +93,24 @@ async fn list(global: &Global) -> Result<Exit, Diagnostic> {
     Ok(Exit::Success)
 }
 
-pub async fn prune(global: &Global, is_dry_run: bool) -> Result<Exit, Diagnostic> {
+async fn prune_here(global: &Global, is_dry_run: bool) -> Result<Pruned, Diagnostic> {
     let setup = Setup::load(global)?;
     let plugins = setup.plugins().await?;
     let store = Arc::new(Store::open_to_free_space(&setup.home)?);
     let artifacts = ArtifactStore::open(&setup.home, &setup.config, store, &plugins).await?;
-    let pruned = match setup.node(global, plugins, artifacts.clone()).await {
-        Ok(node) => node.cleaner.prune(is_dry_run).await?,
+    match setup.node(global, plugins, artifacts.clone()).await {
+        Ok(node) => node.cleaner.prune(is_dry_run).await,
         Err(error) => {
             print_error_stream(&notice(Level::Warning, &format!("pruning only resources: {}", error.message)));
-            artifacts.prune(None, is_dry_run).await?
+            artifacts.prune(None, is_dry_run).await
         }
+    }
+}
+
+pub async fn prune(global: &Global, is_dry_run: bool) -> Result<Exit, Diagnostic> {
+    let pruned = match client::remote(global, Subject::Node).await? {
+        Some(client) => client.prune(is_dry_run).await?,
+        None => prune_here(global, is_dry_run).await?,
     };
     if global.json {
         return print_json(&pruned).map(|()| Exit::Success);

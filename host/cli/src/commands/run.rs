@@ -6,17 +6,19 @@ use std::time::Duration;
 use berth_ingress::Listeners;
 use berth_job::JobTerms;
 use berth_job::state::EarlyEnd;
-use berth_manager::{JobManager, JobRequest};
+use berth_manager::{JobManager, JobRequest, PassedSecrets};
 use berth_runner::{Control, Events, JobSnapshot, Purpose};
 use berth_sandbox::Plugins;
-use berth_store::{FlowReport, JobOrigin, random_job_id};
+use berth_store::{FlowReport, JobOrigin, Keyring, random_job_id};
 use tokio::sync::oneshot;
 
 use super::Interrupts;
 use crate::args::{Global, Run};
+use crate::client::{self, Subject};
 use crate::display::{self, Watcher, print_json};
 use crate::exit::Exit;
 use crate::job_file::JobFile;
+use crate::new_job::Order;
 use crate::setup::Setup;
 use berth_job::Diagnostic;
 
@@ -24,8 +26,11 @@ use berth_job::Diagnostic;
 const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub async fn run(global: &Global, options: &Run) -> Result<Exit, Diagnostic> {
+    if let Some(client) = client::remote(global, Subject::NewJob).await? {
+        return super::submit::run_remotely(global, options, &client).await;
+    }
     let setup = Setup::load(global)?;
-    let file = JobFile::named(&setup.client, options.file.as_deref(), options.url.as_deref()).await;
+    let file = JobFile::named(&setup.client, options.job.file.as_deref(), options.job.url.as_deref()).await;
     run_file(global, options, &setup, setup.plugins().await?, file).await
 }
 
@@ -36,12 +41,14 @@ pub async fn run_file(
     plugins: Plugins,
     file: JobFile,
 ) -> Result<Exit, Diagnostic> {
-    let (job, verdict) = file.check(&plugins, Purpose::Run).await;
+    let Order { terms, inputs } = Order::new(&options.job, &file)?;
+    let (job, verdict) = file.check(Some(&inputs), &plugins, Purpose::Run).await;
     display::print_problems(&verdict);
     let Some(job) = job else {
         return if global.json { print_json(&verdict).map(|()| Exit::BadInput) } else { Ok(Exit::BadInput) };
     };
     let artifacts = setup.artifacts(&plugins).await?;
+    let secrets = PassedSecrets::resolve(&inputs.secrets, Keyring { store: &artifacts.store, user: None })?;
     let node = Arc::new(setup.node(global, plugins, artifacts).await?);
     crate::setup::allow_all_files();
 
@@ -56,14 +63,9 @@ pub async fn run_file(
         None => node.config.ingress.site(),
     };
     let published = options.publish.iter().map(|publish| publish.open(&job, &listeners)).collect::<Result<_, _>>()?;
-    let terms = JobTerms {
-        source: file.name,
-        owner: options.owner.clone(),
-        timeout: options.timeout.map(|span| span.0),
-        fail_fast: options.fail_fast,
-        priority: 0,
-    };
+    let terms = JobTerms { source: file.name, ..terms };
     let request = JobRequest {
+        secrets,
         published,
         watcher: Some(events.clone()),
         ..JobRequest::new(random_job_id()?, JobOrigin::Run, terms, job)
@@ -90,7 +92,8 @@ pub async fn run_file(
     node.home.load_results(&flow.id, &mut ops)?;
     display::print_error_stream(&display::summary(&flow, &ops, display::Stream::Error));
     if global.json {
-        print_json(&FlowReport::new(&node.home, &flow, &ops)?)?;
+        let facts = node.store.job(&flow.id)?.map(|record| record.facts());
+        print_json(&FlowReport::new(&node.home, &flow, &ops)?.with_facts(facts))?;
     }
     Ok(match Exit::of_job(flow.outcome) {
         Exit::Success if !is_output_complete => Exit::Failed,

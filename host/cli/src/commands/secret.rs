@@ -1,105 +1,79 @@
 //! `berth secret`.
 
-use std::collections::BTreeMap;
-
-use berth_job::units::now_ms;
-use berth_job::{is_secret_name, quote, suggest};
-use berth_store::{Store, secret_in_environment};
-use serde::Serialize;
+use berth_client::{HttpClient, ListedSecret};
+use berth_job::{Code, Diagnostic, secrets};
+use berth_store::{Keyring, Store, secret_in_environment};
 use serde_json::json;
 
 use crate::args::{Global, Secret};
+use crate::client::{self, Subject};
 use crate::display::{self, print_json, print_line, report};
 use crate::exit::Exit;
 use crate::prompt;
 use crate::setup::{self, Setup};
-use berth_job::Diagnostic;
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Listed {
-    name: String,
-    /// Where the value comes from: `store`, `unreadable`, `environment` or `unset`.
-    source: &'static str,
-    set_at: Option<i64>,
-    granted_to: Vec<String>,
-}
-
-pub fn secret(global: &Global, command: &Secret) -> Result<Exit, Diagnostic> {
+pub async fn secret(global: &Global, command: &Secret) -> Result<Exit, Diagnostic> {
+    let remote = client::remote(global, Subject::Node).await?;
     match command {
-        Secret::Set { name, value } => set(global, name, !value.is_empty()),
-        Secret::List => list(global),
-        Secret::Remove { name } => remove(global, name),
+        Secret::Set { name, value } => set(global, remote, name, !value.is_empty()).await,
+        Secret::List => list(global, remote).await,
+        Secret::Remove { name } => remove(global, remote, name).await,
     }
     .map(|()| Exit::Success)
 }
 
-fn set(global: &Global, name: &str, has_value: bool) -> Result<(), Diagnostic> {
-    // Neither error quotes the name, since it may hold the value.
+fn of_operator(store: &Store) -> Keyring<'_> {
+    Keyring { store, user: None }
+}
+
+async fn set(global: &Global, remote: Option<HttpClient>, name: &str, has_value: bool) -> Result<(), Diagnostic> {
+    // The error does not quote the name, since it may hold the value.
     if has_value || name.contains('=') {
         return Err(Diagnostic::invalid(
             "a value on the command line can be seen by other users, and stays in the shell's history",
             "give only the name, and the value at the prompt or on standard input",
         ));
     }
-    if !is_secret_name(name) {
-        return Err(Diagnostic::invalid("that cannot name a secret", "use 1 to 128 letters, digits and `_-.`"));
+    secrets::check_name(name)?;
+    let ask = || prompt::secret(&format!("value of {name}"));
+    match &remote {
+        Some(client) => client.set_secret(name, &ask()?).await?,
+        None => of_operator(&Store::open(&setup::home(global)?)?).set(name, &ask()?)?,
     }
-    let store = Store::open(&setup::home(global)?)?;
-    let value = prompt::secret(&format!("value of {name}"))?;
-    store.set_secret(name, &value, now_ms())?;
-    report(global.json, &json!({"name": name}), &format!("stored the secret {name}"))
+    let place = remote.map(|client| format!(" on {}", client.subject())).unwrap_or_default();
+    report(global.json, &json!({"name": name}), &format!("stored the secret {name}{place}"))
 }
 
-fn stored(store: Option<&Store>) -> Result<BTreeMap<String, i64>, Diagnostic> {
-    Ok(store.map(Store::secret_names).transpose()?.into_iter().flatten().collect())
-}
-
-fn remove(global: &Global, name: &str) -> Result<(), Diagnostic> {
-    let store = Store::open_existing(&setup::home(global)?)?;
-    if store.as_ref().map(|store| store.remove_secret(name)).transpose()? != Some(true) {
-        let names: Vec<String> = stored(store.as_ref())?.into_keys().collect();
-        let help = if names.is_empty() { "none is stored".into() } else { suggest(name, &names) };
-        return Err(Diagnostic::invalid(format!("no stored secret is called {}", quote(name)), help));
-    }
-    let still = secret_in_environment(name).map_or("", |_| "; the variable of that name now takes its place");
-    report(global.json, &json!({"name": name}), &format!("removed the secret {name}{still}"))
-}
-
-fn list(global: &Global) -> Result<(), Diagnostic> {
-    let Setup { home, config, .. } = Setup::load(global)?;
-    let store = Store::open_existing(&home)?;
-    let stored = stored(store.as_ref())?;
-    let mut readers: BTreeMap<&String, Vec<String>> = stored.keys().map(|name| (name, Vec::new())).collect();
-    let plugins = berth_sandbox::completed(&config.plugins);
-    for (plugin, completed) in &plugins {
-        // A bundled plugin's own grants are worth a line once they are in use.
-        let is_written = config.plugins.get(plugin).is_some_and(|it| it.grants.secrets.is_some());
-        let is_shown =
-            |name: &&String| is_written || stored.contains_key(*name) || secret_in_environment(name).is_some();
-        for name in completed.grants.secrets().iter().filter(is_shown) {
-            readers.entry(name).or_default().push(plugin.clone());
+async fn remove(global: &Global, remote: Option<HttpClient>, name: &str) -> Result<(), Diagnostic> {
+    let rest = match remote {
+        Some(client) => client.remove_secret(name).await.map(|()| format!(" on {}", client.subject()))?,
+        None => {
+            of_operator(&Store::open(&setup::home(global)?)?).remove(name).map_err(|error| match error.code {
+                Code::NotFound => error.with_code(Code::Invalid),
+                _ => error,
+            })?;
+            secret_in_environment(name).map_or("", |_| "; the variable of that name now takes its place").into()
         }
-    }
-    let describe = |(name, granted_to): (&String, Vec<String>)| {
-        let set_at = stored.get(name).copied();
-        let in_store = |store: &Store| if store.secret(name).is_ok() { "store" } else { "unreadable" };
-        let source = set_at
-            .and(store.as_ref())
-            .map(in_store)
-            .or(secret_in_environment(name).map(|_| "environment"))
-            .unwrap_or("unset");
-        Listed { name: name.clone(), source, set_at, granted_to }
     };
-    let secrets: Vec<Listed> = readers.into_iter().map(describe).collect();
+    report(global.json, &json!({"name": name}), &format!("removed the secret {name}{rest}"))
+}
+
+async fn list(global: &Global, remote: Option<HttpClient>) -> Result<(), Diagnostic> {
+    let secrets = match remote {
+        Some(client) => client.secrets().await?,
+        None => {
+            let Setup { home, config, .. } = Setup::load(global)?;
+            ListedSecret::all(&config, Store::open_existing(&home)?.as_ref().map(of_operator))?
+        }
+    };
     if global.json {
         return print_json(&secrets);
     }
     if secrets.is_empty() {
         return print_line("no secret is stored or granted; store one with `berth secret set NAME`");
     }
-    let row = |it: Listed| {
-        [it.name, it.source.into(), it.set_at.map(display::time).unwrap_or_default(), it.granted_to.join(", ")]
+    let row = |it: ListedSecret| {
+        [it.name, it.source, it.set_at.map(display::time).unwrap_or_default(), it.granted_to.join(", ")]
     };
     let head = ["NAME", "SOURCE", "SET", "GRANTED TO"].map(String::from);
     print_line(&display::table(&Vec::from_iter([head].into_iter().chain(secrets.into_iter().map(row)))).join("\n"))

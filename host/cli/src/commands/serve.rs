@@ -1,11 +1,9 @@
-//! `berth serve`, `berth drain` and `berth dashboard`.
+//! `berth serve` and `berth dashboard`.
 
-use std::time::Duration;
-
-use berth_client::HttpClient;
 use berth_config::Config;
 use berth_job::Diagnostic;
 use berth_manager::JobManager;
+use berth_net::Fingerprint;
 use berth_sources::{ConfiguredSource, work_for_daemon};
 use berth_store::{Home, secret_in_environment};
 use sd_notify::NotifyState;
@@ -16,17 +14,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::daemon::{self, Daemon, EXIT_TIMEOUT, LAST_REPLY_TIME};
 use crate::args::{Global, Serve};
-use crate::display::{counted, print_error_stream, print_line, report};
+use crate::client;
+use crate::display::{print_line, report};
 use crate::exit::Exit;
 use crate::setup::{self, Setup};
 
 /// The variable that can hold the API token, for a node in a container, which is given variables and no files.
 const TOKEN_VARIABLE: &str = "BERTH_API_TOKEN";
 const TLS_VARIABLE: &str = "BERTH_TLS_PEM";
-const TLS_FILE: &str = "api-tls.pem";
 
 fn store_variables(home: &Home) -> Result<(), Diagnostic> {
-    for (variable, file) in [(TOKEN_VARIABLE, "api-token"), (TLS_VARIABLE, TLS_FILE)] {
+    for (variable, file) in [(TOKEN_VARIABLE, "api-token"), (TLS_VARIABLE, Home::API_CERTIFICATE)] {
         if let Some(value) = secret_in_environment(variable) {
             home.replace(file, value.expose_secret().as_bytes())?;
         }
@@ -38,9 +36,10 @@ fn load(global: &Global, options: &Serve) -> Result<Setup, Diagnostic> {
     let mut setup = Setup::load(global)?;
     let settings = &mut setup.config.serve;
     settings.listen = options.listen.unwrap_or(settings.listen);
+    settings.plain_http |= options.plain_http;
     settings.slots = options.slots.unwrap_or(settings.slots);
     if std::env::var_os(TLS_VARIABLE).is_some_and(|pem| !pem.is_empty()) {
-        settings.certificate = Some(setup.home.path().join(TLS_FILE));
+        settings.certificate = Some(setup.home.api_certificate());
         settings.key = settings.certificate.clone();
     }
     setup.config.guard_against_strangers();
@@ -74,9 +73,8 @@ pub async fn serve(global: &Global, options: &Serve) -> Result<Exit, Diagnostic>
     let for_work = manager.clone();
     let work = tokio::spawn(async move { work_for_daemon(&for_work, sources).await });
     let drained = async {
-        manager.draining().cancelled().await;
         work.await.ok();
-        manager.until_idle().await;
+        manager.until_drained().await;
         tokio::time::sleep(LAST_REPLY_TIME).await;
     };
     tokio::select! {
@@ -98,9 +96,10 @@ async fn start(global: &Global, options: &Serve) -> Result<(Daemon, Vec<Configur
     let artifacts = setup.artifacts(&plugins).await?;
     let node = setup.node(global, plugins, artifacts).await?;
     let sources = ConfiguredSource::all(&node)?;
-    let show_link = |link: &str| {
-        let line = if global.json { json!({"dashboard": link}).to_string() } else { format!("dashboard: {link}") };
-        print_line(&line).ok();
+    let show_link = |link: &str, fingerprint: Option<Fingerprint>| {
+        let pin = fingerprint.map(|fingerprint| format!("\nfingerprint: {fingerprint}")).unwrap_or_default();
+        let document = json!({"dashboard": link, "fingerprint": fingerprint});
+        print_line(&if global.json { document.to_string() } else { format!("dashboard: {link}{pin}") }).ok();
     };
     let daemon = Daemon::start(node, lock, &sources, false, show_link).await?;
     sd_notify::notify(&[NotifyState::Ready]).ok();
@@ -126,18 +125,7 @@ async fn reload_on(mut hangups: Signal, manager: &JobManager, global: &Global, o
     }
 }
 
-pub async fn drain(global: &Global) -> Result<Exit, Diagnostic> {
-    let home = setup::home(global)?;
-    let running = HttpClient::to_running_daemon(&home).await?.drain().await?.running;
-    print_error_stream(&format!("the daemon starts no more jobs, and waits for {}", counted(running, "job")));
-    while home.lock_for_daemon()?.is_none() {
-        tokio::time::sleep(Duration::from_millis(250)).await;
-    }
-    report(global.json, &json!({"drained": true}), "the daemon has exited").map(|()| Exit::Success)
-}
-
 pub async fn dashboard(global: &Global) -> Result<Exit, Diagnostic> {
-    let home = setup::home(global)?;
-    let link = HttpClient::to_running_daemon(&home).await?.sign_in_link().await?;
+    let link = client::remote_or_daemon(global).await?.sign_in_link().await?;
     report(global.json, &link, &link.url).map(|()| Exit::Success)
 }

@@ -1,21 +1,70 @@
 //! `berth stop`.
 
+use berth_client::NodeClient;
 use berth_job::Diagnostic;
-use serde_json::json;
+use berth_job::filter::StateFilter;
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
 
-use crate::args::{Global, Stop};
-use crate::client::{self, Subject};
-use crate::display::report;
+use crate::args::{Global, Selection, Stop};
+use crate::display::{Level, notice, print_error_stream, print_json, print_line, report};
 use crate::exit::Exit;
 
-pub async fn stop(global: &Global, options: &Stop) -> Result<Exit, Diagnostic> {
-    let client = client::choose(global, &options.fleet, &options.remote, Subject::Job(&options.id)).await?;
-    let job = client.find(&options.id).await?;
-    let tense = if client.flow(&job).await?.outcome.is_some() { "had" } else { "has" };
-    let outcome = client.stop(&job, options.kill).await?;
+const MAX_AT_ONCE: usize = 16;
+
+/// Stops a job, and gives what to say of that as JSON and as text.
+async fn stop_one(client: &dyn NodeClient, job: &str, kill: bool) -> Result<(Value, String), Diagnostic> {
+    let tense = if client.flow(job).await?.outcome.is_some() { "had" } else { "has" };
+    let outcome = client.stop(job, kill).await?;
     let text = match outcome {
         Some(outcome) => format!("job {job} {tense} ended: {}", outcome.name()),
         None => format!("job {job} is stopping; the disk is full, so its end is recorded once there is room"),
     };
-    report(global.json, &json!({"id": job, "outcome": outcome}), &text).map(|()| Exit::Success)
+    Ok((json!({"id": job, "outcome": outcome}), text))
+}
+
+/// The jobs to stop. Those that have not started come first, or they would start as the others end.
+async fn in_order(client: &dyn NodeClient, selection: &Selection) -> Result<Vec<String>, Diagnostic> {
+    let mut ids = Vec::new();
+    if selection.ids.is_empty() {
+        ids = selection.matching(client, Some(StateFilter::Queued)).await?;
+        let mut running = selection.matching(client, Some(StateFilter::Running)).await?;
+        running.retain(|id| !ids.contains(id));
+        ids.extend(running);
+        if ids.is_empty() && selection.matching(client, None).await?.is_empty() {
+            return Err(Selection::none_matches(client));
+        }
+    }
+    let mut started = Vec::new();
+    for id in selection.named(client).await? {
+        if client.flow(&id).await?.is_unstarted() { ids.push(id) } else { started.push(id) }
+    }
+    Ok([ids, started].concat())
+}
+
+pub async fn stop(global: &Global, options: &Stop) -> Result<Exit, Diagnostic> {
+    let target = options.jobs.target(global).await?;
+    let client = target.client();
+    if let [only] = &options.jobs.ids[..] {
+        let (document, text) = stop_one(client, &client.find(only).await?, options.kill).await?;
+        return report(global.json, &document, &text).map(|()| Exit::Success);
+    }
+    let ids = in_order(client, &options.jobs).await?;
+    if ids.is_empty() {
+        print_error_stream("all of those jobs have ended");
+    }
+    let mut outcomes = stream::iter(&ids).map(|job| stop_one(client, job, options.kill)).buffered(MAX_AT_ONCE);
+    let mut documents = Vec::new();
+    let mut exit = Exit::Success;
+    while let Some(outcome) = outcomes.next().await {
+        match outcome {
+            Ok((document, _)) if global.json => documents.push(document),
+            Ok((_, text)) => print_line(&text)?,
+            Err(error) => {
+                print_error_stream(&notice(Level::Error, &error.to_string()));
+                exit = Exit::Failed;
+            }
+        }
+    }
+    global.json.then(|| print_json(&documents)).transpose().map(|_| exit)
 }

@@ -58,6 +58,7 @@ fn apply(options: &Work, config: &mut Config) -> Result<(), Diagnostic> {
     let takes_jobs = takes_jobs(config);
     let Config { work, flashml, images, serve, .. } = config;
     serve.listen = options.for_market.listen.unwrap_or(serve.listen);
+    work.name = options.name.clone().or(work.name.take());
     work.slots = options.slots.unwrap_or(work.slots);
     work.max_consecutive_failures = options.max_consecutive_failures.unwrap_or(work.max_consecutive_failures);
     work.pools.extend(options.pool.clone());
@@ -97,7 +98,7 @@ pub async fn work(global: &Global, options: &Work) -> Result<Exit, Diagnostic> {
         // Nosana's usual port is kubo's too.
         let takes_any_port =
             options.for_market.listen.is_none() && node.config.serve.listen == ServeSettings::USUAL_API;
-        let daemon = Daemon::start(Arc::unwrap_or_clone(node), lock, &sources, takes_any_port, |_| {}).await?;
+        let daemon = Daemon::start(Arc::unwrap_or_clone(node), lock, &sources, takes_any_port, |_, _| {}).await?;
         fail_orphans(&daemon.manager, &sources);
         let worked = work_until_drained(global, options, &daemon.manager, sources, interrupts).await;
         tokio::time::sleep(LAST_REPLY_TIME).await;
@@ -120,7 +121,7 @@ async fn work_until_drained(
     sources: Vec<ConfiguredSource>,
     interrupts: Interrupts,
 ) -> Result<Exit, Diagnostic> {
-    let control = Arc::new(WorkControl::new(manager.draining(), options.max_tasks));
+    let control = Arc::new(WorkControl::new(options.max_tasks));
     tokio::spawn(obey(interrupts, control.clone(), manager.node().config.joins_market()));
     let loops = Vec::from_iter(sources.iter().map(|_| WorkLoop::new(manager.clone(), control.clone())));
     let status = || loops.iter().map(|work_loop| work_loop.status()).reduce(WorkStatus::and).unwrap_or_default();
@@ -131,7 +132,7 @@ async fn work_until_drained(
     };
     let draining = async {
         control.drain.cancelled().await;
-        manager.drain();
+        manager.drain_for_good();
     };
     let giving_up = async {
         control.hand_back.cancelled().await;
@@ -160,7 +161,11 @@ async fn work_until_drained(
         }
         Ok(()) => {
             global.json.then(|| print_json(&status)).transpose()?;
-            Ok(if control.hand_back.is_cancelled() { Exit::Interrupted } else { Exit::Success })
+            Ok(if control.hand_back.is_cancelled() && !manager.is_overdue() {
+                Exit::Interrupted
+            } else {
+                Exit::Success
+            })
         }
     }
 }

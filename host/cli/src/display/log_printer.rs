@@ -23,6 +23,7 @@ struct Outlet {
     prefixes: Vec<String>,
     /// A line joiner for each prefix.
     joiners: Vec<LineJoiner>,
+    shows_time: bool,
 }
 
 pub struct LogPrinter {
@@ -37,6 +38,12 @@ pub struct LogPrinter {
 /// The last text between a line's carriage returns. A progress bar redraws itself after each, so this is what to show.
 fn last_form(line: &[u8]) -> &[u8] {
     line.rsplit(|byte| *byte == b'\r').find(|form| !form.is_empty()).unwrap_or_default()
+}
+
+/// A line of a job's output as a terminal is to show it: in its last form, and with no control character but tabs.
+pub fn shown_line(line: &[u8]) -> String {
+    let line = last_form(line.strip_suffix(b"\n").unwrap_or(line));
+    Vec::from_iter(String::from_utf8_lossy(line).split('\t').map(printable)).join("\t")
 }
 
 fn write(stream: Stream, bytes: &[u8]) -> io::Result<()> {
@@ -56,7 +63,7 @@ impl Outlet {
         let prefixes = ids.iter().zip(COLOURS.into_iter().cycle()).map(prefix);
         let prefixes: Vec<String> = prefixes.filter(|_| is_terminal || is_shared || ids.len() > 1).collect();
         let joiners = prefixes.iter().map(|_| LineJoiner::default()).collect();
-        Self { stream, is_terminal, prefixes, joiners }
+        Self { stream, is_terminal, prefixes, joiners, shows_time: false }
     }
 
     fn print(&mut self, op: usize, chunk: Chunk) -> io::Result<()> {
@@ -66,12 +73,12 @@ impl Outlet {
 
     fn print_lines(&self, op: usize, lines: &Chunk) -> io::Result<()> {
         let mut text = Vec::with_capacity(lines.bytes.len() * 2);
+        let time = if self.shows_time { lines.timestamp() + " " } else { String::new() };
         for line in lines.entries().map(|entry| entry.strip_suffix(b"\n").unwrap_or(entry)) {
+            text.extend_from_slice(time.as_bytes());
             text.extend_from_slice(self.prefixes.get(op).map_or(&[], String::as_bytes));
             if self.is_terminal {
-                let columns: Vec<String> =
-                    String::from_utf8_lossy(last_form(line)).split('\t').map(printable).collect();
-                text.extend_from_slice(columns.join("\t").as_bytes());
+                text.extend_from_slice(shown_line(line).as_bytes());
             } else {
                 text.extend_from_slice(line);
             }
@@ -105,6 +112,14 @@ impl LogPrinter {
             for_the_rest: Outlet::new(Stream::Error, op_ids, spare_stdout),
             redraws: true,
             drawn: None,
+        }
+    }
+
+    /// Puts the time before each line of the `ops` ops. A line then waits for its end, even on its way to a pipe.
+    pub fn show_time(&mut self, ops: usize) {
+        for outlet in [&mut self.for_stdout, &mut self.for_the_rest] {
+            outlet.shows_time = true;
+            outlet.joiners.resize_with(ops, LineJoiner::default);
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub mod board;
 mod checks;
+mod job_list;
 mod live;
 mod log_printer;
 mod money;
@@ -15,7 +16,8 @@ mod watcher;
 pub mod workers;
 
 pub use self::checks::checks;
-pub use self::log_printer::LogPrinter;
+pub use self::job_list::{facts, job_list};
+pub use self::log_printer::{LogPrinter, shown_line};
 pub use self::money::{earned, earnings, payment};
 pub use self::progress::Spinner;
 pub use self::streams::{

@@ -2,7 +2,7 @@
 
 use berth_job::endpoint::{Endpoint, EndpointStatus};
 use berth_job::results::Extracted;
-use berth_job::state::{FlowState, OpState, Outcome, Status};
+use berth_job::state::{FlowState, JobPhase, OpState, Outcome, Status};
 use berth_job::units::now_ms;
 use console::{StyledObject, truncate_str};
 use serde_json::Value;
@@ -16,7 +16,7 @@ const MAX_SHOWN_MATCHES: usize = 20;
 
 pub fn job_outcome(flow: &FlowState, stream: Stream) -> StyledObject<&'static str> {
     let otherwise = match flow.status {
-        _ if flow.waiting_for.is_some() || flow.awaits_definition() => "waiting",
+        _ if flow.phase == Some(JobPhase::Waiting) || flow.awaits_definition() => "waiting",
         Status::Init => "queued",
         _ => "running",
     };
@@ -47,9 +47,11 @@ pub fn op_status(op: &OpState, stream: Stream) -> String {
     let word = outcome(op.outcome, if op.status == Status::Init { "waiting" } else { "running" }, stream);
     let Some(start) = op.start_time else { return word.to_string() };
     let code = op.exit_code.filter(|code| *code != 0).map(|code| format!("  exit code {code}")).unwrap_or_default();
-    let was_oom_killed =
-        op.diagnostics.state.as_ref().and_then(|state| state.get("OOMKilled")) == Some(&Value::Bool(true));
-    format!("{word:9}  {}{code}{}", elapsed(start, op.end_time), if was_oom_killed { ", out of memory" } else { "" })
+    format!(
+        "{word:9}  {}{code}{}",
+        elapsed(start, op.end_time),
+        if op.was_oom_killed() { ", out of memory" } else { "" }
+    )
 }
 
 pub fn endpoint_status(endpoint: &Endpoint, stream: Stream) -> String {

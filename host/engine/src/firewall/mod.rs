@@ -8,13 +8,17 @@ mod error;
 mod iptables;
 mod nftables;
 mod place;
+mod refusals;
 mod rules;
 
+use std::fs::File;
 use std::path::Path;
 
 pub use self::error::FirewallError;
+pub use self::refusals::{Refusal, RefusalRecord};
 
-use self::place::Place;
+use self::place::{Place, namespace_paths};
+use self::refusals::Site;
 use self::rules::{Chains, HostNetwork};
 use crate::{Engine, Kind, Network, NetworkSettings};
 
@@ -27,15 +31,29 @@ pub enum Guarded<'a> {
     Container(&'a str),
 }
 
-async fn apply(place: Place<'_>, bridge: &str, chains: &Chains) -> Result<(), FirewallError> {
+/// Sets a bridge's rules, and gives the record of their refusals if they keep one.
+async fn apply(place: Place<'_>, bridge: &str, chains: &Chains) -> Result<Option<RefusalRecord>, FirewallError> {
     match nftables::apply(place, bridge, chains).await {
-        Err(FirewallError::NoTool) => iptables::apply(place, bridge, chains).await,
+        Ok(()) => Ok(site_of(place).map(|site| RefusalRecord { bridge: bridge.into(), site })),
+        Err(FirewallError::NoTool) => iptables::apply(place, bridge, chains).await.map(|()| None),
         // A kernel may lack nftables and still have the older tables.
         Err(first @ FirewallError::Failed { .. }) => match iptables::apply(place, bridge, chains).await {
             Err(FirewallError::NoTool | FirewallError::Failed { .. }) => Err(first),
-            other => other,
+            other => other.map(|()| None),
         },
-        other => other,
+        Err(other) => Err(other),
+    }
+}
+
+fn site_of(place: Place<'_>) -> Option<Site> {
+    match place {
+        Place::Here => Some(Site::Here),
+        Place::Helper { .. } => Some(Site::Helper),
+        Place::RootlessNamespace(process) => {
+            let [network, user] = namespace_paths(process).map(File::open);
+            Some(Site::Namespaces([network.ok()?, user.ok()?].into()))
+        }
+        Place::HeldNamespaces(_) => None,
     }
 }
 
@@ -61,7 +79,7 @@ impl Engine {
         network: &Network,
         settings: &NetworkSettings,
         guarded: Guarded<'_>,
-    ) -> Result<(), FirewallError> {
+    ) -> Result<Option<RefusalRecord>, FirewallError> {
         let chains = |machine| rules::chains(network, settings, &machine);
         let helper = match guarded {
             Guarded::Job(job) => Place::Helper { engine: self, job },
@@ -73,7 +91,7 @@ impl Engine {
         if self.shares_our_interfaces(network) {
             let chains = chains(HostNetwork::shared());
             return match apply(Place::Here, &network.name, &chains).await {
-                Ok(()) => Ok(()),
+                Ok(record) => Ok(record),
                 Err(_) => apply(helper, &network.name, &chains).await,
             };
         }

@@ -1,6 +1,8 @@
 //! Where the firewall's tools run, which must be the network namespace that has the job's bridge.
 
+use std::fs::File;
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -22,6 +24,8 @@ pub(super) enum Place<'a> {
     Here,
     /// In the namespaces of this process of a rootless Podman, which its user may enter.
     RootlessNamespace(u32),
+    /// In that Podman's network and user namespaces, which this process holds open.
+    HeldNamespaces(&'a [File; 2]),
     /// In a short-lived container on the engine's own network, which belongs to this job.
     Helper { engine: &'a Engine, job: &'a str },
 }
@@ -32,12 +36,10 @@ impl Place<'_> {
         let words = [&[tool], args].concat();
         let output = match self {
             Self::Here => spawn(tool, args, input).await?,
-            Self::RootlessNamespace(process) => {
-                // Root has its rights in every namespace, and would lose them as a stranger in the user's.
-                let is_root = rustix::process::geteuid().is_root();
-                let as_owner: &[&str] = if is_root { &[] } else { &["--user", "--preserve-credentials"] };
-                let target = format!("--target={process}");
-                spawn("nsenter", &[&[&target, "--net"], as_owner, &["--"], &words].concat(), input).await?
+            Self::RootlessNamespace(process) => enter(namespace_paths(process), &words, input).await?,
+            Self::HeldNamespaces(files) => {
+                let path = |file: &File| format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+                enter(files.each_ref().map(path), &words, input).await?
             }
             Self::Helper { engine, job } => {
                 /// Stands in for iptables' own lock, which helpers do not share.
@@ -52,6 +54,20 @@ impl Place<'_> {
             _ => Err(FirewallError::Failed { tool, message: output.complaint() }),
         }
     }
+}
+
+/// The files of a process's network and user namespaces.
+pub(super) fn namespace_paths(process: u32) -> [String; 2] {
+    ["net", "user"].map(|kind| format!("/proc/{process}/ns/{kind}"))
+}
+
+/// Runs `words` in a network namespace, given its file and that of its user namespace.
+async fn enter([network, user]: [String; 2], words: &[&str], input: &str) -> Result<ToolOutput, FirewallError> {
+    let network = format!("--net={network}");
+    let user = format!("--user={user}");
+    // Root has its rights in every namespace, and would lose them as a stranger in the user's.
+    let as_owner: &[&str] = if rustix::process::geteuid().is_root() { &[] } else { &[&user, "--preserve-credentials"] };
+    spawn("nsenter", &[&[&*network], as_owner, &["--"], words].concat(), input).await
 }
 
 async fn spawn(tool: &'static str, args: &[&str], input: &str) -> Result<ToolOutput, FirewallError> {

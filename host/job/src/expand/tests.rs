@@ -19,6 +19,7 @@ const RESULTS: &[(&str, &[&str])] = &[
 
 fn lookup(target: Target<'_>) -> Option<Found> {
     match target {
+        Target::Secret(_) => None,
         Target::Global(_) => Some(Found::Text("J".into())),
         Target::Variable("json") => Some(Found::Text(r#"{"a":1}"#.into())),
         Target::Variable("big") => Some(Found::Text("x".repeat(1 << 20))),

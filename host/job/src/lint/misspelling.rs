@@ -59,7 +59,7 @@ impl<'a> Names<'a> {
     /// Whether `%%name%%` would be a literal of this job.
     fn exists(&self, name: &str) -> bool {
         match Literal::whole(&format!("%%{name}%%")).map(|literal| literal.target) {
-            Some(Target::Global(_)) => true,
+            Some(Target::Global(_) | Target::Secret(_)) => true,
             Some(Target::Variable(name)) => self.variables.contains_key(name),
             Some(Target::Op { id, path }) => self.op_ids.contains(id) && OpPath::parse(path).is_some(),
             None => false,
@@ -80,6 +80,9 @@ impl<'a> Names<'a> {
         }
         if is_typo_of(root, "global") || is_typo_of(root, "globals") {
             return Some(self.help_for_global(rest));
+        }
+        if is_typo_of(root, "secrets") && crate::is_secret_name(rest) {
+            return Some(offer(&format!("secrets.{rest}")));
         }
         if is_typo_of(root, "variables") || ["var", "vars"].contains(&root) {
             return self.variables.contains_key(rest).then(|| offer(&format!("global.variables.{rest}")));

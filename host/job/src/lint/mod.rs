@@ -46,9 +46,9 @@ pub fn literals(definition: &Definition, plan: &Plan, ports: &[Vec<PortRange>], 
     warnings.0
 }
 
-/// The message and help for each literal in a text of `global`.
+/// The message and help for each literal in a text of `global`, where only secrets are filled in.
 fn unexpanded(text: &str) -> impl Iterator<Item = (String, String)> {
-    literal::all_in(text).map(|literal| {
+    literal::all_in(text).filter(|literal| !matches!(literal.target, Target::Secret(_))).map(|literal| {
         let message = format!("{} stays as it is written: literals in `global` are not expanded", quote(literal.text));
         (message, "move it to the `args` of each op that needs it".into())
     })
@@ -81,7 +81,7 @@ impl Job<'_> {
             Target::Variable(name) if !variables.contains_key(name) => {
                 return Some(("`global.variables` lacks it", suggest(name, &variables.keys().collect::<Vec<_>>())));
             }
-            Target::Global(_) | Target::Variable(_) => return None,
+            Target::Global(_) | Target::Variable(_) | Target::Secret(_) => return None,
             Target::Op { id, path } => (id, path),
         };
         let Some(index) = self.definition.op_index(id) else {

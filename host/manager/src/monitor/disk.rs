@@ -1,4 +1,4 @@
-//! The disk monitor. It keeps each disk above its floor of bytes and inodes, and each job within its own limit.
+//! The disk monitor. It keeps each disk above its floor of bytes and inodes, and each job and user within their own limits.
 //!
 //! Invariant: it evicts before it stops anything, and then stops only a job whose own use explains the shortfall.
 
@@ -11,6 +11,7 @@ use berth_engine::Footprint;
 use berth_job::state::EarlyEnd;
 use berth_job::units::Size;
 use berth_runner::{EvictionGoal, Node, device_of};
+use berth_store::JobOrigin;
 
 use super::blame::{Blame, DiskUser, Lack};
 use super::{footprint, old_logs};
@@ -113,9 +114,36 @@ async fn stop_the_cause(roster: &Roster, node: &Node, disk: &Path, blame: &mut B
     Ok(())
 }
 
+/// What a footprint counts as against a limit.
+fn size(used: Footprint) -> u64 {
+    used.bytes.max(used.inodes.saturating_mul(BYTES_PER_INODE))
+}
+
+/// Stops the largest job of each user whose running jobs have together written more than that user's limit.
+pub(super) async fn enforce_user_limits(roster: &Roster) -> Result<()> {
+    let mut running = roster.running();
+    // A job that is stopping is about to give its space back.
+    running.retain(|job| job.origin == JobOrigin::Api && !job.control.stop.is_cancelled());
+    running.sort_by(|a, b| a.owner.cmp(&b.owner));
+    let node = roster.node();
+    for jobs in running.chunk_by(|a, b| a.owner == b.owner) {
+        let Some(owner) = jobs.first().and_then(|job| job.owner.as_ref()) else { continue };
+        let Some(limit) = node.store.limits_of(owner)?.disk else { continue };
+        let mut sizes = Vec::new();
+        for job in jobs {
+            sizes.push(size(footprint::of_job(&job.node, &job.id, None).await?));
+        }
+        let total = Size(sizes.iter().copied().fold(0, u64::saturating_add));
+        if let Some((largest, _)) = jobs.iter().zip(sizes).max_by_key(|(_, size)| *size).filter(|_| total.0 > limit) {
+            let cause = format!("the jobs of {owner} have written {total}, and that user's limit is {}", Size(limit));
+            largest.control.fail(EarlyEnd::OutOfSpace, format!("the job was stopped: {cause}"));
+        }
+    }
+    Ok(())
+}
+
 /// Stops each job that has written more than its own limit.
 pub(super) async fn enforce_limits(roster: &Roster) -> Result<()> {
-    let size = |used: Footprint| used.bytes.max(used.inodes.saturating_mul(BYTES_PER_INODE));
     for active in roster.running() {
         let node = &active.node;
         let error = match active.disk_limit.get().copied() {

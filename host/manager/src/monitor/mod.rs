@@ -43,7 +43,7 @@ impl Check {
     async fn run(&mut self, roster: &Roster, busy_for: Duration) -> Result<()> {
         match self {
             Self::Floors(guard) => guard.check(roster, busy_for > TIME_BEFORE_ASKING_ENGINE).await,
-            Self::DiskLimits => disk::enforce_limits(roster).await,
+            Self::DiskLimits => disk::enforce_limits(roster).await.and(disk::enforce_user_limits(roster).await),
             Self::Reserve => machine::guard_reserve(roster).await,
         }
     }

@@ -4,6 +4,7 @@
 
 mod pass;
 mod plan;
+mod user_limits;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -1,6 +1,7 @@
 //! One pass over the line: it starts what may start, and records what the other jobs wait for.
 
 use std::cmp::Reverse;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -8,9 +9,10 @@ use berth_job::history::HistoryKind;
 use berth_job::state::EarlyEnd;
 use berth_job::units::Size;
 use berth_runner::{Events, GpuClaim, JobNeeds, MachineLimits, Node};
-use berth_store::{Admission, AdmissionOutcome, GpuGrant, JobOrigin, LineEntry, Passing, Reservation};
+use berth_store::{Admission, AdmissionOutcome, GpuGrant, JobOrigin, LineEntry, Passing, Reservation, UserLimits};
 
 use super::plan::{Decision, Plan, Shortage};
+use super::user_limits::{Holdings, limit_in_the_way};
 use crate::active::{ActiveJob, Stage};
 use crate::driver::{self, Handover};
 use crate::roster::Roster;
@@ -36,6 +38,8 @@ struct Candidate {
     needs_slot: bool,
     /// Whether this process is the one to start it.
     is_own: bool,
+    /// The limits of the job's user. They bind only the daemon's queue.
+    limits: UserLimits,
 }
 
 impl Candidate {
@@ -52,8 +56,8 @@ pub(super) struct Pass<'a> {
     /// The jobs that hold anything, as far as this pass knows.
     holders: BTreeSet<String>,
     held_processes: u64,
-    /// Whether a running job has stated its disk, which comes free when it ends.
-    is_disk_held: bool,
+    /// The disk that each running job has stated, if it has. That comes free when the job ends.
+    held_disk: BTreeMap<String, u64>,
     /// The running jobs that started before an earlier one that waited.
     passers: BTreeMap<String, Passing>,
     /// The running jobs of the daemon's queue.
@@ -70,6 +74,7 @@ pub(super) struct Pass<'a> {
 async fn read_line(roster: &Roster, node: &Node, limit: usize) -> Result<Vec<Candidate>> {
     let of_queue = node.store.line(true, limit)?.into_iter().map(|entry| (entry, true));
     let others = node.store.line(false, usize::MAX)?.into_iter().map(|entry| (entry, false));
+    let mut limits_by_owner = BTreeMap::new();
     let mut line = Vec::new();
     for (mut entry, needs_slot) in of_queue.chain(others).collect::<Vec<(LineEntry<JobNeeds>, bool)>>() {
         let is_own = if needs_slot { roster.is_daemon() } else { roster.get(&entry.id).is_some() };
@@ -78,7 +83,15 @@ async fn read_line(roster: &Roster, node: &Node, limit: usize) -> Result<Vec<Can
             let needs = entry.needs.take().unwrap_or_default();
             // A job whose GPUs have gone since it was submitted starts without, and fails with the cause.
             let gpus = node.gpus.claim(&needs.gpus).await.ok().flatten();
-            line.push(Candidate { entry, needs, gpus, needs_slot, is_own });
+            let limits = match entry.owner.clone().filter(|_| needs_slot).map(|owner| limits_by_owner.entry(owner)) {
+                None => UserLimits::default(),
+                Some(Entry::Occupied(known)) => *known.get(),
+                Some(Entry::Vacant(new)) => {
+                    let limits = node.store.limits_of(new.key())?;
+                    *new.insert(limits)
+                }
+            };
+            line.push(Candidate { entry, needs, gpus, needs_slot, is_own, limits });
         }
     }
     line.sort_by_key(Candidate::place);
@@ -96,7 +109,9 @@ pub(crate) async fn could_start(roster: &Arc<Roster>, needs: &JobNeeds) -> Resul
     let mut pass = Pass::new(roster, needs.capacity.disk > 0).await?;
     pass.sweep_dead_holders().await?;
     for job in line.iter().filter(|job| !job.needs_slot || job.entry.waiting_for.is_some()) {
-        if let Decision::Start(grant) = pass.plan.decide(job.gpus.as_ref(), job.needs.capacity) {
+        if pass.users_limit(job, None).is_none()
+            && let Decision::Start(grant) = pass.plan.decide(job.gpus.as_ref(), job.needs.capacity)
+        {
             pass.plan.take(&job.entry.id, "", &grant, job.needs.capacity);
         }
     }
@@ -140,13 +155,13 @@ impl<'a> Pass<'a> {
         // The holders are read before the leases, so a job that starts in between is unknown and outdates this pass.
         let mut holders = BTreeSet::new();
         let mut held_processes = 0;
-        let mut is_disk_held = false;
+        let mut held_disk = BTreeMap::new();
         let mut passers = BTreeMap::new();
         for (job, engine, reservation) in node.store.reservations()? {
             if engine == node.engine.key() {
                 free = free.minus(reservation.capacity);
                 held_processes += reservation.processes;
-                is_disk_held |= reservation.capacity.disk > 0;
+                held_disk.extend((reservation.capacity.disk > 0).then(|| (job.clone(), reservation.capacity.disk)));
             }
             passers.extend(reservation.passing.map(|passing| (job.clone(), passing)));
             holders.insert(job);
@@ -166,7 +181,7 @@ impl<'a> Pass<'a> {
             holders,
             held_processes,
             in_slots: slot_holders(roster),
-            is_disk_held,
+            held_disk,
             passers,
             newest_waiter: None,
             own_waiters: 0,
@@ -185,19 +200,52 @@ impl<'a> Pass<'a> {
             job.entry.sequence <= passing.newest_waiter && (Reverse(passing.priority), passing.sequence) > job.place()
         };
         let was_passed = self.in_slots.iter().all(|other| self.passers.get(&other.id).is_some_and(has_passed));
-        !job.needs_slot || self.free_slots() > 0 || (was_passed && !self.roster.draining.is_cancelled())
+        !job.needs_slot || self.free_slots() > 0 || (was_passed && !self.roster.is_draining())
+    }
+
+    /// The limit of its user that keeps a job from starting with `grant`, or else with the fewest GPUs that would do.
+    fn users_limit(&self, job: &Candidate, grant: Option<&GpuGrant>) -> Option<String> {
+        if job.limits == UserLimits::default() {
+            return None;
+        }
+        let holdings = |id: &String| Holdings {
+            jobs: 1,
+            gpus: self.plan.leases.iter().filter(|lease| lease.job == *id).count(),
+            disk: self.held_disk.get(id).copied().unwrap_or(0),
+        };
+        let own = self.in_slots.iter().filter(|other| other.owner == job.entry.owner);
+        let held = own.map(|other| holdings(&other.id)).fold(Holdings::default(), Holdings::plus);
+        let gpus = grant.map(|grant| grant.gpus.len()).or_else(|| job.gpus.as_ref().map(GpuClaim::fewest));
+        limit_in_the_way(job.limits, held, Holdings { jobs: 1, gpus: gpus.unwrap_or(0), disk: job.needs.capacity.disk })
+    }
+
+    fn note_wait(&mut self, job: &Candidate, reason: Option<String>) {
+        if job.is_own && reason != job.entry.waiting_for {
+            self.new_waits.push((job.entry.id.clone(), reason));
+        }
     }
 
     /// Starts the job, or notes why it cannot start. Gives `false` if the pass is outdated.
     fn consider(&mut self, job: &Candidate) -> Result<bool> {
         let id = &job.entry.id;
+        // Such a job keeps nothing from later ones, or one user's sweep would hold up everyone.
+        if let Some(limit) = self.users_limit(job, None) {
+            self.note_wait(job, Some(limit));
+            return Ok(true);
+        }
         let reason = match self.plan.decide(job.gpus.as_ref(), job.needs.capacity) {
+            Decision::Start(grant) if let Some(limit) = self.users_limit(job, Some(&grant)) => {
+                self.own_waiters += usize::from(job.is_own);
+                Some(limit)
+            }
             Decision::Start(_) if job.is_own && !self.has_slot(job) => None,
             Decision::Start(grant) => {
                 self.plan.take(id, &self.node.engine.key(), &grant, job.needs.capacity);
                 return if job.is_own { self.start(job, &grant) } else { Ok(true) };
             }
-            Decision::Wait { shortage: Shortage::Disk, is_behind: false } if job.is_own && !self.is_disk_held => {
+            Decision::Wait { shortage: Shortage::Disk, is_behind: false }
+                if job.is_own && self.held_disk.is_empty() =>
+            {
                 // No job's end would make the room, so this one would hold up the line for ever.
                 if let Some(active) = self.activate(id)? {
                     let error = format!(
@@ -224,9 +272,7 @@ impl<'a> Pass<'a> {
                 Some(reason)
             }
         };
-        if job.is_own && reason != job.entry.waiting_for {
-            self.new_waits.push((id.clone(), reason));
-        }
+        self.note_wait(job, reason);
         Ok(true)
     }
 
@@ -304,7 +350,7 @@ impl<'a> Pass<'a> {
         }
         self.holders.insert(active.id.clone());
         self.held_processes += processes;
-        self.is_disk_held |= job.needs.capacity.disk > 0;
+        self.held_disk.extend((job.needs.capacity.disk > 0).then(|| (active.id.clone(), job.needs.capacity.disk)));
         self.passers.extend(passing.map(|passing| (active.id.clone(), passing)));
         active.advance(Stage::Admitted);
         if job.needs_slot {
@@ -337,7 +383,7 @@ fn slot_holders(roster: &Roster) -> Vec<Arc<ActiveJob>> {
 }
 
 fn free_slots(roster: &Roster, taken: usize) -> usize {
-    if !roster.is_daemon() || roster.draining.is_cancelled() {
+    if !roster.is_daemon() || roster.is_draining() {
         return 0;
     }
     roster.node().config.serve.slots.get().saturating_sub(taken)

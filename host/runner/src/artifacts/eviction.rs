@@ -10,7 +10,7 @@ use berth_cache::{Keep, Sweep, free_bytes};
 use berth_engine::Engine;
 use berth_job::Diagnostic;
 use berth_store::{IdleImage, StoreError, Tree};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 use utoipa::ToSchema;
 
@@ -31,7 +31,7 @@ pub struct EvictionGoal {
 }
 
 /// What was removed from the cache.
-#[derive(Debug, Default, Serialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Evicted {
     /// The resources.
@@ -43,7 +43,7 @@ pub struct Evicted {
 }
 
 /// A resource or an image that was removed.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct EvictedItem {
     /// Its name.
     pub name: String,

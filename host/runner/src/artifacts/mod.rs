@@ -18,7 +18,7 @@ use berth_job::event::{Event, Transfer};
 use berth_sandbox::Plugins;
 use berth_store::{Home, Store};
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::datasets::Dataset;
@@ -38,7 +38,7 @@ pub struct ArtifactStore {
 }
 
 /// A cached resource, as `berth resource list` shows it.
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CachedItem {
     /// Its name, such as `hf://OWNER/REPO`.

@@ -7,7 +7,7 @@ use berth_config::{Assign, GpuSettings};
 use berth_engine::gpu::{Gpu, Inventory};
 use berth_job::units::Size;
 use berth_job::{Diagnostic, quote};
-use berth_store::{GpuGrant, GpuLease};
+use berth_store::{GpuGrant, GpuLease, UserLimits};
 
 use super::fit::{self, GpuDemand};
 use crate::{GpuNeeds, Result};
@@ -78,6 +78,22 @@ impl GpuClaim {
             demands = vec![GpuDemand { count: Some(best.len()), mebibytes: fit::total_mebibytes(best) }];
         }
         Ok(Self { allowed, demands, counts, is_shared: settings.are_shared(), ignored: short.or(too_old) })
+    }
+
+    /// How many GPUs the job gets when all are free.
+    pub fn fewest(&self) -> usize {
+        self.choose(&[], &BTreeSet::new()).map_or(*self.counts.start(), |grant| grant.gpus.len())
+    }
+
+    /// Refuses a claim that its user's limit could never allow.
+    pub fn check_limit(&self, limits: UserLimits) -> Result<()> {
+        match limits.gpus.map(|limit| limit as usize).filter(|limit| self.fewest() > *limit) {
+            None => Ok(()),
+            Some(limit) => Err(Diagnostic::invalid(
+                format!("the job needs {}, and its user's limit is {limit}", count(self.fewest())),
+                "ask for fewer with `gpu: N`, or have an admin raise it with `berth user set`",
+            )),
+        }
     }
 
     fn states_memory(&self) -> bool {

@@ -83,14 +83,28 @@ impl GpuPool {
 
     /// Gives the GPUs that a job got when it started. If only a literal has revealed that it needs some, this waits for
     /// them, and tells `waiting` whenever the jobs in the way change.
-    pub(crate) async fn lease(&self, job: &str, claim: &GpuClaim, waiting: impl Fn(String)) -> Result<Vec<Gpu>> {
+    pub(crate) async fn lease(
+        &self,
+        job: &str,
+        owner: &str,
+        claim: &GpuClaim,
+        waiting: impl Fn(String),
+    ) -> Result<Vec<Gpu>> {
         let mut told = String::new();
         loop {
             let own = self.held_by(job).await?;
             if !own.is_empty() {
                 return Ok(own);
             }
-            if self.store.lease_gpus(job, |held| claim.choose(held, &BTreeSet::new()))? {
+            let limits = self.store.limits_of(owner)?;
+            claim.check_limit(limits)?;
+            let owners_jobs = BTreeSet::from_iter(self.store.open_jobs_of(owner)?.into_iter().map(|(job, _)| job));
+            let choose = |held: &[GpuLease]| {
+                let grant = claim.choose(held, &BTreeSet::new())?;
+                let count = grant.gpus.len() + held.iter().filter(|lease| owners_jobs.contains(&lease.job)).count();
+                limits.gpus.is_none_or(|limit| count <= limit as usize).then_some(grant)
+            };
+            if self.store.lease_gpus(job, choose)? {
                 continue;
             }
             let held = self.store.gpu_leases()?;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_job::mask::Masker;
 use berth_store::log::MAX_LINE_BYTES;
 use tokio::time::Instant;
 
@@ -16,6 +17,7 @@ pub(crate) struct Lines {
     unfinished: Vec<u8>,
     /// When `unfinished` is to be written as it is.
     due: Option<Instant>,
+    masker: Masker,
 }
 
 /// How many bytes at the end of `bytes` are the start of a character.
@@ -28,6 +30,10 @@ fn incomplete_character(bytes: &[u8]) -> usize {
 }
 
 impl Lines {
+    pub fn new(masker: Masker) -> Self {
+        Self { masker, ..Self::default() }
+    }
+
     /// Calls `write` with the lines that `frame` completes.
     pub fn add(&mut self, frame: &[u8], mut write: impl FnMut(&[u8])) {
         let (whole, rest) = frame.split_at(memchr::memrchr(b'\n', frame).map_or(0, |newline| newline + 1));
@@ -59,9 +65,11 @@ impl Lines {
         }
     }
 
-    /// Writes the unfinished line, but for half a character at its end.
+    /// Writes the unfinished line, but for half a character or the start of a secret at its end.
     fn write_characters(&mut self, write: impl FnOnce(&[u8])) {
-        let half = self.unfinished.split_off(self.unfinished.len() - incomplete_character(&self.unfinished));
+        let whole_characters = self.unfinished.len() - incomplete_character(&self.unfinished);
+        let settled = self.masker.settled_bytes(self.unfinished.split_at(whole_characters).0);
+        let half = self.unfinished.split_off(settled);
         self.write_all(write);
         self.unfinished = half;
     }

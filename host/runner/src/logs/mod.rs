@@ -1,4 +1,4 @@
-//! Writes an op's log: whole lines, up to the cap, and a mark where the cap is reached.
+//! Writes an op's log: whole lines with the job's secrets masked, up to the cap, and a mark where the cap is reached.
 
 mod cursor;
 mod lines;
@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use berth_config::LogSettings;
+use berth_job::mask::Masker;
 use berth_job::state::Stream;
 use berth_job::units::{Size, since_epoch};
 use berth_store::log::{Chunk, HEADER_BYTES, LogReader, LogWriter, Origin};
@@ -60,6 +61,7 @@ pub(crate) struct OpLog {
     positions: HashMap<(Origin, u8), Position>,
     path: PathBuf,
     cap: Size,
+    masker: Masker,
     writer: Option<LogWriter>,
     written_bytes: u64,
     dropped_bytes: u64,
@@ -67,10 +69,10 @@ pub(crate) struct OpLog {
 }
 
 impl OpLog {
-    pub fn new(path: PathBuf, settings: LogSettings) -> Self {
+    pub fn new(path: PathBuf, settings: LogSettings, masker: Masker) -> Self {
         let positions = HashMap::new();
         let cap = settings.cap;
-        Self { positions, path, cap, writer: None, written_bytes: 0, dropped_bytes: 0, failure: None }
+        Self { positions, path, cap, masker, writer: None, written_bytes: 0, dropped_bytes: 0, failure: None }
     }
 
     /// Goes on from what an earlier attempt or process wrote, less half a chunk that a crash may have left.
@@ -132,6 +134,7 @@ impl OpLog {
         if lines.is_empty() {
             return;
         }
+        let lines = &*self.masker.mask(lines);
         self.positions.entry((origin, stream.code())).or_default().advance(lines, time);
         if self.dropped_bytes > 0 {
             self.dropped_bytes += lines.len() as u64;
@@ -151,7 +154,8 @@ impl OpLog {
 
     /// Adds the node's own words, whatever the cap.
     pub fn note(&mut self, text: &str) {
-        self.append(Origin::default(), Stream::Nodeerr, since_epoch(), text.as_bytes());
+        let text = self.masker.mask(text.as_bytes());
+        self.append(Origin::default(), Stream::Nodeerr, since_epoch(), &text);
     }
 
     fn append(&mut self, origin: Origin, stream: Stream, time: Duration, bytes: &[u8]) {
@@ -211,7 +215,7 @@ mod tests {
 
     #[test]
     fn a_full_disk_is_an_error() {
-        let mut log = OpLog::new("/dev/full".into(), LogSettings::default());
+        let mut log = OpLog::new("/dev/full".into(), LogSettings::default(), Masker::default());
         log.write(Origin::default(), Stream::Stdout, Duration::ZERO, b"lost\n");
         assert!(log.close().unwrap_err().starts_with("output was lost: cannot write /dev/full: No space left"));
     }

@@ -217,7 +217,9 @@ impl<'a, 'b> CatchUp<'a, 'b> {
                 continue;
             }
             let time = self.time_of(entry);
-            let NewPart { bytes, starts_line } = reader.overlap.new_part(time, &entry.bytes);
+            // The op's log is masked, so what is compared with it must be too.
+            let masked = self.relay.host.run.masker.mask(&entry.bytes);
+            let NewPart { bytes, starts_line } = reader.overlap.new_part(time, &masked);
             if starts_line {
                 self.relay.host.log(|log| log.end_line(self.relay.origin, entry.stream));
             }

@@ -10,7 +10,9 @@ use berth_engine::ContainerPolicy;
 use berth_engine::gpu::Gpu;
 use berth_job::container::ContainerSpec;
 use berth_job::endpoint::Site;
+use berth_job::mask::Masker;
 use berth_job::schedule::Schedule;
+use berth_job::secrets::Secrets;
 use berth_job::state::{FlowState, JobPhase};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell, watch};
@@ -32,6 +34,9 @@ use crate::{Control, Deadline, EngineRetry, Events, Job, Node, Overrides, Result
 pub struct RunOptions {
     /// Whose job it is. Only jobs of one owner share a deployment's URL.
     pub owner: String,
+    /// Whether the owner has the operator's rights, and so may use the images that are only on the engine.
+    pub has_operators_rights: bool,
+    pub secrets: Secrets,
     pub timeout: Option<Duration>,
     pub fail_fast: bool,
     /// Where the job's URLs are served.
@@ -61,6 +66,7 @@ pub(super) struct Run {
     scope: JobScope,
     pub job: Job,
     pub options: RunOptions,
+    pub masker: Masker,
     pub control: Control,
     pub state: JobState,
     /// Tells the schedule's loop that the job's owner has changed the schedule.
@@ -94,6 +100,8 @@ impl Run {
         control: Control,
         events: Events,
     ) -> Result<Self> {
+        let masker = options.secrets.masker()?;
+        let events = events.masked(masker.clone());
         let retry = EngineRetry::new(node.engine.clone(), options.is_resumable.then(|| control.kill.clone()));
         let scope = JobScope {
             id: flow.id.clone(),
@@ -102,10 +110,9 @@ impl Run {
             retry,
             background: Background::default(),
         };
-        // The operator's own jobs may use the images that are only on the engine.
         let requester = match &options.overrides {
             Some(_) => Requester::Task,
-            None if options.owner == node.key.address() => Requester::OperatorsJob,
+            None if options.has_operators_rights => Requester::OperatorsJob,
             None => Requester::StrangersJob,
         };
         let with_results = job.definition.ops.iter().enumerate().filter(|(_, op)| op.results.is_some());
@@ -123,6 +130,7 @@ impl Run {
             scope,
             job,
             options,
+            masker,
             control,
         })
     }

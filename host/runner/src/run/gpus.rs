@@ -49,10 +49,11 @@ impl Run {
             });
         };
         let waiting = |holders: String| {
-            note(Some(&holders));
+            // Only the operator may learn the ids of others' jobs.
+            note(Some(if self.options.has_operators_rights { &holders } else { "other jobs hold them" }));
             announce(Phase::WaitingForGpus { holders });
         };
-        let lease = || self.node.gpus.lease(&self.id, claim, waiting);
+        let lease = || self.node.gpus.lease(&self.id, &self.options.owner, claim, waiting);
         let held = self.gpus.get_or_try_init(lease).await.map_err(failed)?;
         note(None);
         if claim.ignored.is_none() && !demand.is_met_by(held) {

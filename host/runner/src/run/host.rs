@@ -65,7 +65,7 @@ impl OpHost {
         reporter: mpsc::UnboundedSender<OpReport>,
     ) -> (Arc<Self>, watch::Receiver<u64>) {
         let attempt = run.state.lock().schedule.turn(index).attempts.saturating_sub(1);
-        let mut log = OpLog::new(run.node.home.log(&run.id, index), run.node.config.logs);
+        let mut log = OpLog::new(run.node.home.log(&run.id, index), run.node.config.logs, run.masker.clone());
         if run.options.is_resumed || attempt > 0 {
             tokio::task::block_in_place(|| log.take_stock());
         }

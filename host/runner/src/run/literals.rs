@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use berth_job::definition::Op;
 use berth_job::endpoint;
-use berth_job::expand::{Found, expand};
+use berth_job::expand::{ExpandError, Found, expand};
 use berth_job::literal::{Global, OpPath, Target};
 use berth_job::results::Extracted;
 use berth_sandbox::{Exposed, OpInput};
@@ -25,11 +25,13 @@ impl Run {
         let args = Value::Object(
             expand(&op.args, &|target| self.look_up(target, &loaded)).map_err(|cause| cause.to_string())?,
         );
+        let global = self.options.secrets.fill_global(&self.job.definition.global);
+        let global = global.ok_or_else(|| ExpandError::TooLarge.to_string())?;
         let input = OpInput {
             type_name: op.type_name.clone().unwrap_or_default(),
             id: op.id.clone(),
             args: args.to_string(),
-            global: self.job.global.clone(),
+            global: Value::Object(global).to_string(),
             job_id: Some(self.id.clone()),
             unresolved: Vec::new(),
         };
@@ -44,6 +46,7 @@ impl Run {
             Target::Global(Global::Project) => return Some(Found::Text(self.options.owner.clone())),
             Target::Global(Global::Domain) => return Some(Found::Text(self.options.site.domain.clone())),
             Target::Variable(name) => return definition.variables.get(name).cloned().map(Found::Text),
+            Target::Secret(name) => return self.options.secrets.expose(name).map(|value| Found::Text(value.into())),
             Target::Op { id, path } => (id, OpPath::parse(path)?),
         };
         let index = definition.op_index(id)?;

@@ -16,6 +16,7 @@ mod literals;
 mod network;
 mod op;
 mod op_containers;
+mod refusals;
 mod relay;
 mod report;
 mod resources;

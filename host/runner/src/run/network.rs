@@ -3,9 +3,10 @@
 use std::sync::OnceLock;
 
 use berth_engine::Network;
-use berth_engine::firewall::Guarded;
+use berth_engine::firewall::{Guarded, RefusalRecord};
 use berth_job::Diagnostic;
 use berth_job::state::{ErrorEvent, OpError};
+use parking_lot::Mutex;
 
 use super::background::Pending;
 use super::scope::JobScope;
@@ -14,13 +15,15 @@ struct Setup {
     /// The network's lease, which is enough to create a container.
     leased: Pending<Network>,
     /// The firewall's set-up, which must be done before a container starts.
-    guarded: Pending<()>,
+    guarded: Pending<Option<RefusalRecord>>,
 }
 
 pub(super) struct JobNetwork {
     scope: JobScope,
     /// The network's set-up, once begun. `None` for a job whose containers have loopback alone.
     setup: Option<OnceLock<Setup>>,
+    /// Where the rules record what they refuse, once a container has been guarded.
+    refusals: Mutex<Option<RefusalRecord>>,
 }
 
 fn failed(cause: Diagnostic) -> OpError {
@@ -35,7 +38,7 @@ fn begin(scope: &JobScope) -> Setup {
     let guarded = scope.background.share(async move {
         let network = network.await?;
         if node.engine.guards_each_start() {
-            return Ok(());
+            return Ok(None);
         }
         retry.call(|| node.networks.guard(&network, Guarded::Job(&id), &events)).await.map_err(failed)
     });
@@ -44,7 +47,7 @@ fn begin(scope: &JobScope) -> Setup {
 
 impl JobNetwork {
     pub fn new(scope: JobScope, is_wanted: bool) -> Self {
-        Self { scope, setup: is_wanted.then(OnceLock::new) }
+        Self { scope, setup: is_wanted.then(OnceLock::new), refusals: Mutex::default() }
     }
 
     fn setup(&self) -> Option<&Setup> {
@@ -66,7 +69,7 @@ impl JobNetwork {
     /// Waits for the firewall rules that are set once for the whole job.
     pub async fn guard_job(&self) -> Result<(), OpError> {
         match self.setup() {
-            Some(setup) => setup.guarded.clone().await,
+            Some(setup) => setup.guarded.clone().await.map(|record| self.keep(record)),
             None => Ok(()),
         }
     }
@@ -76,6 +79,17 @@ impl JobNetwork {
         let JobScope { node, retry, events, .. } = &self.scope;
         self.guard_job().await?;
         let Some(network) = self.get().await?.filter(|_| node.engine.guards_each_start()) else { return Ok(()) };
-        retry.call(|| node.networks.guard(&network, Guarded::Container(container), events)).await.map_err(failed)
+        let guarded = retry.call(|| node.networks.guard(&network, Guarded::Container(container), events)).await;
+        guarded.map(|record| self.keep(record)).map_err(failed)
+    }
+
+    fn keep(&self, record: Option<RefusalRecord>) {
+        if record.is_some() {
+            *self.refusals.lock() = record;
+        }
+    }
+
+    pub fn refusal_record(&self) -> Option<RefusalRecord> {
+        self.refusals.lock().clone()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::report::OpReport;
 use berth_job::definition::Op;
@@ -141,11 +141,13 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
             () = deadline_of(&run, op, start).passed(earlier.is_some()) => StopCause::TimedOut(op.timeout.unwrap_or_default()),
         }
     };
+    let began = Instant::now();
     let running = async {
         let ending = tokio::select! {
             biased;
             cause = timed_stop() => Ending::Stopped(cause),
             ending = work(&host, &containers, op, checked) => ending.unwrap_or_else(Ending::Failed),
+            never = run.keep_reporting_refusals(index, began) => match never {},
         };
         let is_collected = earlier.is_some() && matches!(ending, Ending::Exited(_));
         let missed = is_collected.then(|| missed_deadline(&run, index, op, start)).flatten();
@@ -154,6 +156,11 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
             run.events.send(Event::Phase { op: index, phase: Phase::Stopping });
         }
         containers.stop_all().await;
+        if run.state.op(index).is_some_and(|state| state.diagnostics.state.is_some()) {
+            let has_failed =
+                !matches!(ending, Ending::Exited(0) | Ending::Stopped(StopCause::Asked | StopCause::Job(_)));
+            run.report_refusals(index, began, has_failed).await;
+        }
         (ending, host.close_log())
     };
     let ((ending, log_verdict), warnings) = tokio::join!(running, extract_results(&host, op, &stop, log_size));

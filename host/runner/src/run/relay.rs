@@ -38,7 +38,7 @@ pub(super) struct Relay<'a> {
 impl<'a> Relay<'a> {
     pub fn new(host: &'a OpHost, container: &'a str, ordinal: u32) -> Self {
         let origin = Origin { attempt: host.attempt, container: ordinal };
-        Self { host, container, origin, lines: Default::default() }
+        Self { host, container, origin, lines: STREAMS.map(|_| Lines::new(host.run.masker.clone())) }
     }
 
     fn each_stream(&mut self, mut act: impl FnMut(&mut OpLog, Stream, &mut Lines)) {

@@ -207,7 +207,10 @@ impl Service {
             authority: format!("{}:{port}", self.run.host_name(self.op)),
             connect_timeout: settings.connect_timeout.0,
         };
-        let report = |verdict: Result<(), String>| {
+        let report = |mut verdict: Result<(), String>| {
+            if let Err(reason) = &mut verdict {
+                self.run.masker.mask_text(reason);
+            }
             self.change(entry, |state| {
                 state.holding_up = state.holding_up.as_ref().and(verdict.clone().err());
                 state.verdict = Some(verdict);

@@ -107,7 +107,7 @@ impl JobState {
             let mut data = self.lock();
             let outcome = change(&mut data);
             let changed = std::mem::take(&mut data.unstored_ops).into_iter();
-            let ops = Vec::from_iter(changed.filter_map(|op| Some((op, data.ops.get(op)?.clone()))));
+            let ops = Vec::from_iter(changed.filter_map(|op| Some((op, self.masked(data.ops.get_mut(op)?)))));
             let mut turns = Vec::new();
             for (op, turn, is_new_attempt) in data.schedule.take_changes() {
                 let fresh = data.ops.get_mut(op).filter(|_| is_new_attempt).map(|state| {
@@ -133,12 +133,20 @@ impl JobState {
         })
     }
 
+    /// Masks the job's secrets in an op's messages, which may quote a plugin, a server or the engine.
+    fn masked(&self, op: &mut OpState) -> OpState {
+        let messages = op.errors.iter_mut().map(|error| &mut error.message).chain(&mut op.warnings);
+        messages.for_each(|message| self.events.masker.mask_text(message));
+        op.clone()
+    }
+
     pub fn update_op(&self, op: usize, change: impl FnOnce(&mut OpState)) {
         self.commit(|data| data.op_mut(op).map(change));
     }
 
     /// Adds a warning to an op, once. A resumed op comes upon the same things again.
-    pub fn warn(&self, op: usize, warning: String) {
+    pub fn warn(&self, op: usize, mut warning: String) {
+        self.events.masker.mask_text(&mut warning);
         if self.op(op).is_some_and(|state| !state.warnings.contains(&warning)) {
             self.events.warn(Some(op), &warning);
             self.update_op(op, |state| state.warnings.push(warning));

@@ -69,6 +69,8 @@ async fn run(
     node.store.add_job(&record, &StoredDefinition { ops: &ops, needs: None, request: None, ssh_keys: &[] }).unwrap();
     let mut options = RunOptions {
         owner: node.key.address(),
+        has_operators_rights: true,
+        secrets: Default::default(),
         timeout: None,
         fail_fast: false,
         site: node.config.ingress.site(),

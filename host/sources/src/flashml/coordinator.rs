@@ -53,7 +53,7 @@ async fn registration(NodeSnapshot { node, report, .. }: &NodeSnapshot) -> Value
     };
     let architecture = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
     json!({
-        "schema_version": "v1alpha1", "node_id": login::node_id(&node.store), "kubernetes_node": "", "hostname": crate::host_name(),
+        "schema_version": "v1alpha1", "node_id": login::node_id(&node.store), "kubernetes_node": "", "hostname": berth_store::host_name(),
         "capabilities": {
             "cpu_cores": std::thread::available_parallelism().map_or(1, usize::from), "memory_bytes": machine_mebibytes() << 20,
             "gpus": Vec::from_iter(report.gpus.iter().enumerate().map(gpu)), "dataset_cache_bytes": config.flashml.max_datasets.0,

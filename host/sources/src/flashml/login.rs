@@ -50,7 +50,7 @@ impl Login {
 
     pub async fn ask_for_code(&self, store: &Store) -> Result<DeviceCode> {
         let about =
-            json!({"node_id": node_id(store), "hostname": crate::host_name(), "platform": std::env::consts::OS});
+            json!({"node_id": node_id(store), "hostname": berth_store::host_name(), "platform": std::env::consts::OS});
         let reply = self.0.post(&["device", "code"], Some(&about)).await?;
         if reply.status == 404 {
             let help =

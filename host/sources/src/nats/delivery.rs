@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_fleet::{FleetRecord, FleetTerms};
+use berth_fleet::{FleetRecord, FleetTerms, SealedSecrets};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -26,6 +26,8 @@ pub struct Delivery {
     pub(super) wants_gpus: bool,
     #[serde(skip)]
     pub(super) definition: Value,
+    #[serde(skip)]
+    pub(super) secrets: SealedSecrets,
     /// How much of each op's log the server has.
     #[serde(skip)]
     pub(super) sent: Mutex<BTreeMap<u32, u64>>,

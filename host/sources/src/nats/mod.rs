@@ -2,6 +2,7 @@
 
 mod delivery;
 mod report;
+mod requests;
 mod source;
 
 use std::convert::Infallible;
@@ -17,6 +18,7 @@ use futures_util::StreamExt;
 pub use self::delivery::Delivery;
 use self::report::Outcome;
 pub use self::source::FleetSource;
+use self::source::Link;
 use crate::error::Result;
 use crate::source::{Attempt, JobSource, NodeSnapshot, Renewal, Settlement};
 use crate::{Activity, SourceError, WorkStatus};
@@ -32,15 +34,20 @@ impl JobSource for FleetSource {
     }
 
     async fn announce(&self, NodeSnapshot { node, report, .. }: &NodeSnapshot, status: &WorkStatus) -> Result<String> {
+        let leases = node.store.gpu_leases().map_err(Diagnostic::from)?;
+        let is_free = |uuid: &str| leases.iter().all(|lease| lease.uuid != uuid);
         let member = Member {
             id: self.store.node_id().into(),
-            host_name: crate::host_name(),
+            name: self.node_name.clone(),
+            host_name: berth_store::host_name(),
             version: env!("CARGO_PKG_VERSION").into(),
             is_draining: status.activity == Activity::Draining,
             slots: status.slots,
             running: status.running.values().map(|running| running.label.clone()).collect(),
             pools: node.config.work.pools.clone(),
             gpus: report.gpus.iter().map(|gpu| gpu.name.clone()).collect(),
+            free_gpus: report.gpus.iter().filter(|gpu| is_free(&gpu.uuid)).count(),
+            public_key: Some(self.public_key.clone()),
             accepted: status.accepted,
             failed: status.failed,
         };
@@ -53,11 +60,8 @@ impl JobSource for FleetSource {
         Ok(shown.map(|()| member.id)?)
     }
 
-    async fn claim(
-        &self,
-        NodeSnapshot { node, report, manager }: &NodeSnapshot,
-        status: &WorkStatus,
-    ) -> Result<Option<Delivery>> {
+    async fn claim(&self, snapshot: &NodeSnapshot, status: &WorkStatus) -> Result<Option<Delivery>> {
+        let NodeSnapshot { node, manager, .. } = snapshot;
         // What a job needs looks free from its claim until it is in the manager's line.
         let is_one_on_its_way =
             status.running.keys().any(|job| node.store.job(job).is_ok_and(|record| record.is_none()));
@@ -68,16 +72,14 @@ impl JobSource for FleetSource {
             let needs = class.wants.needs();
             let needs_gpus = class.wants.has_gpus();
             let needs_capacity = !needs.capacity.is_empty();
-            let is_fit = class.pool.as_ref().is_none_or(|pool| node.config.work.pools.contains(pool))
-                && !(needs_gpus && report.gpus.is_empty())
-                && class.wants.are_supported_by(node, |plugin| report.has_withdrawn(plugin));
+            let is_fit = requests::unmet_need(&class, snapshot).is_none();
             let is_held_back = (needs_gpus && (are_gpus_kept || is_one_on_its_way))
                 || (needs_capacity && (is_capacity_kept || is_one_on_its_way));
             if !is_fit || is_held_back {
                 continue;
             }
             if !manager.could_start(&needs).await {
-                if has_unclaimed && manager.could_ever_start(&needs).await {
+                if has_unclaimed && manager.check_needs(&needs).await.is_ok() {
                     are_gpus_kept |= needs_gpus;
                     is_capacity_kept |= needs_capacity;
                 }
@@ -88,8 +90,18 @@ impl JobSource for FleetSource {
         Ok(None)
     }
 
+    async fn answer_requests(&self, snapshot: &(dyn Fn() -> NodeSnapshot + Sync)) -> Infallible {
+        if let Some(Link { fleet, requests, .. }) = self.link.get() {
+            while let Some(request) = requests.lock().await.next().await {
+                let answer = requests::answer(&request.payload, &snapshot()).await;
+                fleet.answer(request, &answer).await;
+            }
+        }
+        std::future::pending().await
+    }
+
     async fn news(&self) {
-        let Some((_, news)) = self.fleet.get() else { return std::future::pending().await };
+        let Some(Link { news, .. }) = self.link.get() else { return std::future::pending().await };
         // One look at the queue answers all that have come.
         if (&mut *news.lock().await).ready_chunks(65_536).next().await.is_none() {
             std::future::pending().await
@@ -133,7 +145,7 @@ impl JobSource for FleetSource {
     }
 
     async fn leave(&self) {
-        if let Some((fleet, _)) = self.fleet.get() {
+        if let Some(Link { fleet, .. }) = self.link.get() {
             fleet.hide(self.store.node_id()).await.ok();
         }
     }

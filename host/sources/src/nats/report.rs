@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_doctor::{Fitness, Scope};
-use berth_fleet::FleetRecord;
+use berth_fleet::{FleetRecord, Recipient};
 use berth_job::state::{EarlyEnd, ErrorEvent, FlowState, OpState, Outcome as JobOutcome, Status};
 use berth_job::units::now_ms;
 use berth_job::{Diagnostic, JobTerms};
@@ -54,8 +54,13 @@ pub(super) async fn request(delivery: &Delivery, node: &Node) -> Result<JobReque
         Outcome::Ended { flow: FlowState { status: Status::ValidationError, ..flow }, ops: Vec::new() }
     })?;
     let terms = &delivery.order.terms;
-    let terms = JobTerms { source: format!("NATS {:.200}", terms.source), ..terms.clone() };
-    Ok(JobRequest::new(delivery.job.parse().map_err(|cause| not_run(&cause))?, JobOrigin::Source, terms, job))
+    let recipient = Recipient { job: &delivery.id, owner: terms.owner.as_deref(), definition: &delivery.definition };
+    let secrets =
+        delivery.secrets.open(node.store.node_id(), &node.home, &recipient).map_err(|cause| not_run(&cause))?;
+    let name = Some(terms.name_or_default(job.first_op_id()));
+    let terms = JobTerms { source: format!("NATS {:.200}", terms.source), name, ..terms.clone() };
+    let id = delivery.job.parse().map_err(|cause| not_run(&cause))?;
+    Ok(JobRequest { secrets: secrets.into(), ..JobRequest::new(id, JobOrigin::Source, terms, job) })
 }
 
 /// Makes the outcome of a job that has ended or was refused.

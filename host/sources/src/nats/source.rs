@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use async_nats::Subscriber;
 use berth_config::NatsSettings;
 use berth_fleet::{Envelope, Fleet, FleetRecord, JobClass, id_on_node};
 use berth_job::state::{EarlyEnd, FlowState, OpState};
@@ -20,14 +21,32 @@ pub struct FleetSource {
     pub(super) name: String,
     pub(super) settings: NatsSettings,
     pub(super) store: Arc<Store>,
-    pub(super) fleet: OnceCell<(Fleet, Mutex<async_nats::Subscriber>)>,
+    /// What the fleet calls this node.
+    pub(super) node_name: String,
+    pub(super) public_key: String,
+    pub(super) link: OnceCell<Link>,
+}
+
+/// The connection, with what this node has subscribed to.
+pub(super) struct Link {
+    pub fleet: Fleet,
+    pub news: Mutex<Subscriber>,
+    pub requests: Mutex<Subscriber>,
 }
 
 impl FleetSource {
     pub fn new(node: &Node, url: &str) -> Result<Self> {
         let name = berth_fleet::server_names(url).map_err(SourceError::Denied)?;
         let settings = node.config.nats.clone();
-        Ok(Self { url: url.into(), name, settings, store: node.store.clone(), fleet: OnceCell::new() })
+        Ok(Self {
+            url: url.into(),
+            name,
+            settings,
+            store: node.store.clone(),
+            node_name: node.config.work.name.clone().unwrap_or_else(berth_store::host_name),
+            public_key: berth_fleet::public_key_of(&node.home).map_err(SourceError::Denied)?,
+            link: OnceCell::new(),
+        })
     }
 
     pub(super) async fn fleet(&self) -> Result<&Fleet> {
@@ -36,11 +55,12 @@ impl FleetSource {
             let fleet = fleet.map_err(|error| {
                 if error.code == Code::Unreachable { error.into() } else { SourceError::Denied(error) }
             })?;
-            let news = fleet.news().await?;
+            let news = fleet.news().await?.into();
+            let requests = fleet.requests(self.store.node_id()).await?.into();
             fleet.remove_idle_classes().await.ok();
-            Ok::<_, SourceError>((fleet, Mutex::new(news)))
+            Ok::<_, SourceError>(Link { fleet, news, requests })
         };
-        Ok(&self.fleet.get_or_try_init(connect).await?.0)
+        Ok(&self.link.get_or_try_init(connect).await?.fleet)
     }
 
     /// Changes the record if this delivery still holds the job. Gives the record as it then is.
@@ -82,6 +102,7 @@ impl FleetSource {
         FleetRecord {
             flow: FlowState::started(record.flow.id.clone(), now_ms()),
             node: Some(self.store.node_id().into()),
+            node_name: Some(self.node_name.clone()),
             attempt,
             ..record
         }
@@ -132,7 +153,7 @@ impl FleetSource {
             {
                 Some(record) if record.flow.outcome.is_none() => {
                     let attempt = record.attempt;
-                    let Envelope { id, order, definition, .. } = envelope;
+                    let Envelope { id, order, definition, secrets, .. } = envelope;
                     let wants_gpus = class.wants.has_gpus();
                     return Ok(Some(Delivery {
                         job: id_on_node(&id, attempt),
@@ -145,6 +166,7 @@ impl FleetSource {
                         lease: class.lease,
                         wants_gpus,
                         definition,
+                        secrets,
                         sent: Mutex::default(),
                     }));
                 }
@@ -161,6 +183,7 @@ impl FleetSource {
             let fresh = delivery.order.queued(&delivery.id, record.ops.iter().map(waiting).collect());
             *record = FleetRecord {
                 place: record.place,
+                submitted_at: record.submitted_at,
                 attempt: record.attempt,
                 stop: record.stop,
                 losses: record.losses.saturating_add(is_loss.into()),

@@ -105,3 +105,50 @@ CREATE TABLE payments (
     earned INTEGER,
     PRIMARY KEY (job, started_at)
 ) STRICT;
+
+-- The people who have a token of their own. `token_hash` is its SHA-256, and `rights` is JSON.
+CREATE TABLE users (
+    name TEXT PRIMARY KEY,
+    token_hash BLOB NOT NULL UNIQUE,
+    rights TEXT NOT NULL,
+    created_at INTEGER NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX users_in_any_case ON users (name COLLATE NOCASE);
+
+-- Each user's own secrets, encrypted as the operator's are.
+CREATE TABLE user_secrets (
+    user TEXT NOT NULL REFERENCES users ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    sealed BLOB NOT NULL,
+    set_at INTEGER NOT NULL,
+    PRIMARY KEY (user, name)
+) STRICT;
+
+-- What jobs are found by. `owner` may also be a user's name. `labels` is a JSON object.
+ALTER TABLE jobs ADD COLUMN name TEXT NOT NULL DEFAULT '';
+ALTER TABLE jobs ADD COLUMN labels TEXT NOT NULL DEFAULT '{}';
+ALTER TABLE jobs ADD COLUMN is_operators INTEGER NOT NULL DEFAULT 0;
+UPDATE jobs SET is_operators = owner IS NULL;
+-- The job's name, source and labels, each on a line, in lower case.
+ALTER TABLE jobs ADD COLUMN words TEXT NOT NULL DEFAULT '';
+ALTER TABLE jobs ADD COLUMN outcome TEXT AS (state ->> 'outcome');
+
+-- Each of these gives its jobs in the order of their rowids, which is that of their submission.
+CREATE INDEX jobs_by_name ON jobs (name);
+CREATE INDEX jobs_by_owner ON jobs (owner);
+CREATE INDEX jobs_of_operator ON jobs (is_operators) WHERE is_operators;
+CREATE INDEX jobs_by_state ON jobs (phase IN ('queued', 'waiting')) WHERE outcome IS NULL;
+-- A job that has no outcome and is not resumed has failed if its process has died.
+CREATE INDEX jobs_maybe_failed ON jobs (outcome IS 'succeeded')
+    WHERE outcome IN ('failed', 'expired') OR (outcome IS NULL AND recovery = 'abandon');
+CREATE TABLE job_labels (label TEXT NOT NULL, job INTEGER NOT NULL, PRIMARY KEY (label, job)) STRICT, WITHOUT ROWID;
+CREATE VIRTUAL TABLE job_search USING fts5(words, content = jobs, columnsize = 0, tokenize = 'trigram case_sensitive 1');
+
+CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN
+    INSERT INTO job_labels SELECT key || '=' || value, new.rowid FROM json_each(new.labels);
+    INSERT INTO job_search (rowid, words) VALUES (new.rowid, new.words);
+END;
+CREATE TRIGGER job_removed AFTER DELETE ON jobs BEGIN
+    DELETE FROM job_labels WHERE job = old.rowid AND label IN (SELECT key || '=' || value FROM json_each(old.labels));
+    INSERT INTO job_search (job_search, rowid, words) VALUES ('delete', old.rowid, old.words);
+END;

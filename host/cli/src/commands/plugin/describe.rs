@@ -6,9 +6,11 @@ use std::path::Path;
 use berth_job::{Diagnostic, quote, suggest};
 use berth_plugins::{Grant, PluginReport, Proposal, Succession};
 use berth_sandbox::Kind;
+use serde_json::{Value, json};
 
 use super::loading::{open, sandbox};
 use crate::args::Global;
+use crate::client::{self, Subject};
 use crate::display::{indented, report, table};
 use crate::exit::Exit;
 use crate::setup::Setup;
@@ -23,18 +25,30 @@ fn trouble(it: &PluginReport) -> Option<String> {
     Some(Diagnostic::invalid(it.reason.as_ref()?, it.help.as_deref().unwrap_or_default()).to_string())
 }
 
+/// The line of one plugin in the list, and the note below it. It reads JSON, since that is what another node gives.
+fn list_entry(plugin: &Value) -> ([String; 5], Option<String>) {
+    let text = |of: &Value, key: &str| of.get(key).and_then(Value::as_str).unwrap_or_default().to_owned();
+    let types = plugin.get("types").and_then(Value::as_array).into_iter().flatten();
+    let types = Vec::from_iter(types.map(|it| format!("{} ({})", text(it, "name"), text(it, "kind")))).join(", ");
+    let source = console::truncate_str(&text(plugin, "source"), MAX_SOURCE_WIDTH, "…").into();
+    let reason = Some(text(plugin, "reason")).filter(|reason| !reason.is_empty());
+    let note = reason.map(|reason| Diagnostic::invalid(reason, text(plugin, "help")).to_string());
+    ([text(plugin, "name"), text(plugin, "version"), text(plugin, "state"), source, types], note)
+}
+
 pub async fn list(global: &Global) -> Result<Exit, Diagnostic> {
-    let all = PluginReport::of_all(&Setup::load(global)?.plugins_quietly().await?).await;
-    let row = |it: &PluginReport| {
-        let source = console::truncate_str(&it.source, MAX_SOURCE_WIDTH, "…").into();
-        [it.name.clone(), it.version.clone().unwrap_or_default(), it.state.into(), source, types(it)]
+    let all = match client::remote(global, Subject::Node).await? {
+        Some(client) => client.plugins().await?,
+        None => {
+            let reports = PluginReport::of_all(&Setup::load(global)?.plugins_quietly().await?).await;
+            reports.iter().map(|report| json!(report)).collect()
+        }
     };
     let head = ["NAME", "VERSION", "STATE", "SOURCE", "TYPES"].map(String::from);
-    let lines = table(&Vec::from_iter([head].into_iter().chain(all.iter().map(row))));
-    let notes = [None].into_iter().chain(all.iter().map(trouble));
+    let (rows, notes): (Vec<_>, Vec<_>) = [(head, None)].into_iter().chain(all.iter().map(list_entry)).unzip();
     let line =
         |(line, note): (String, Option<String>)| note.iter().fold(line, |it, note| it + "\n  " + &indented(note, "  "));
-    let text = lines.into_iter().zip(notes).map(line).collect::<Vec<_>>().join("\n");
+    let text = table(&rows).into_iter().zip(notes).map(line).collect::<Vec<_>>().join("\n");
     report(global.json, &all, &text).map(|()| Exit::Success)
 }
 

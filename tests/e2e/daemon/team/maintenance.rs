@@ -1,0 +1,32 @@
+//! A drain's deadline, and taking a drain back.
+
+use crate::daemon::{Daemon, HOLD, node};
+use crate::support::{Process, assert_has, script};
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_drain_can_be_cancelled_and_its_deadline_stops_what_still_runs() {
+    let node = node("");
+    let daemon = Daemon::start(&node);
+    let ada = daemon.add_user("ada", &["--admin"]);
+    let bob = daemon.add_user("bob", &[]);
+    let first = node.hold();
+    bob.berth(&["drain"]).exits(2).says("only for the node's operator and admins");
+    let mut draining = Process::spawn(&mut node.command(&["drain", "--deadline", "1h"]));
+    assert_has(&draining.wait_to_hear("starts no more jobs"), "1 job, for 1h at most");
+    let second = bob.try_submit(&script(HOLD), &[]).exits(0).says("the daemon is draining").stdout.trim().to_owned();
+    assert_eq!(node.state(&second)["phase"], "queued");
+    ada.berth(&["drain", "--cancel"]).exits(0);
+    draining.finish().exits(1).says("cancelled");
+    node.printed(&second, "holding");
+    assert_eq!(node.release(&first)["outcome"], "succeeded");
+
+    ada.berth(&["drain", "--no-wait"]).exits(0).prints("waits for 1 job");
+    let third = bob.submit(&script("true"), &[]);
+    node.berth(&["drain", "--deadline", "1"]).exits(0).prints("has exited");
+    daemon.detach().finish().exits(0);
+    let stopped = node.state(&second);
+    assert_eq!(stopped["outcome"], "stopped");
+    assert_has(&stopped["errors"].to_string(), "deadline");
+    assert_eq!(node.state(&third)["phase"], "queued");
+}

@@ -1,0 +1,28 @@
+//! Looks for text that must be nowhere.
+
+use std::fs;
+use std::path::Path;
+
+fn holds(path: &Path, text: &str) -> bool {
+    fs::read(path).is_ok_and(|bytes| memchr::memmem::find(&bytes, text.as_bytes()).is_some())
+}
+
+/// The files, anywhere in `folder`, that hold `text`.
+pub fn files_holding(folder: &Path, text: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder).unwrap().flatten() {
+        let kind = entry.file_type().unwrap();
+        if kind.is_dir() {
+            found.extend(files_holding(&entry.path(), text));
+        } else if kind.is_file() && holds(&entry.path(), text) {
+            found.push(entry.path().display().to_string());
+        }
+    }
+    found
+}
+
+/// The processes whose arguments hold `text`.
+pub fn processes_holding(text: &str) -> Vec<String> {
+    let lines = fs::read_dir("/proc").unwrap().flatten().map(|process| process.path().join("cmdline"));
+    lines.filter(|line| holds(line, text)).map(|line| line.display().to_string()).collect()
+}
