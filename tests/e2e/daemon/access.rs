@@ -192,12 +192,15 @@ fn schemathesis_finds_no_server_error() {
     let ended = node.submit(&script("echo"), &[]);
     node.ended(&ended);
     // A live job's streams have no end, and the routes that end it are tried on the other.
-    let runs: [(Value, &str); 3] = [
-        (json!({}), "drain"),
-        (json!({"job": ended}), "drain|^/$|^/[mno]|^/jobs$"),
-        (json!({"job": live, "group": "g"}), "drain|^/$|^/[mno]|^/jobs|info|stream|(job|group)./stop"),
+    let user = node.berth(&["user", "add", "alice"]).exits(0).stdout;
+    let [operator, user] = [daemon.operator(), format!("Bearer {}", user.trim())];
+    let runs: [(&str, Value, &str); 4] = [
+        (&operator, json!({}), "drain"),
+        (&operator, json!({"job": ended}), "drain|^/$|^/[cmnosuw]|^/jobs$"),
+        (&operator, json!({"job": live, "group": "g"}), "drain|^/$|^/[cmnosuw]|^/jobs|info|stream|(job|group)./stop"),
+        (&user, json!({}), "^/job/"),
     ];
-    for (fixed, left_out) in runs {
+    for (authorization, fixed, left_out) in runs {
         let parameters: String =
             fixed.as_object().unwrap().iter().map(|(name, value)| format!("\"path.{name}\" = {value}\n")).collect();
         node.write("schemathesis.toml", format!("[parameters]\n{parameters}"));
@@ -211,7 +214,7 @@ fn schemathesis_finds_no_server_error() {
             "6",
         ]);
         run.args(["--max-examples", "15", "--phases", "coverage,fuzzing", "--exclude-path-regex", left_out]);
-        Ran::of(run.args(["--header", &format!("Authorization: {}", daemon.operator())])).exits(0).prints(" passed");
+        Ran::of(run.args(["--header", &format!("Authorization: {authorization}")])).exits(0).prints(" passed");
     }
     node.berth(&["stop", &live]).exits(0);
 }

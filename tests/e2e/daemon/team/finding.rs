@@ -12,7 +12,7 @@ fn jobs_are_found_by_name_label_state_owner_time_and_text() {
     let node = node("serve.slots = 1");
     let daemon = Daemon::start(&node);
     let alice = daemon.add_user("alice", &[]);
-    let file = node.write("Train.v2.json", script("seq 30; echo 'no such file' >&2; exit 3").to_string());
+    let file = node.write("Train.v2.json", script("exec >&2; seq 30; echo 'no such file'; exit 3").to_string());
     node.berth(&["submit", file, "-f", "--label", "team=vision", "--label", "run=7"]).exits(1);
     node.try_submit(&job([shell("prepare", "true", json!({}))]), &["-f", "--label", "team=speech"]).exits(0);
     let running = alice.submit(&script(HOLD), &["--name", "serve 100%", "--label", "team=vision"]);

@@ -41,8 +41,8 @@ fn a_user_gets_no_more_gpus_than_their_limit_even_through_a_literal() {
     let alice = daemon.add_user("alice", &["--max-gpus", "1"]);
     alice.try_submit(&asking(json!({"gpu": 2})), &[]).exits(2).says("needs 2 GPUs, and its user's limit is 1");
     let hidden = job([
-        shell("count", "echo true", json!({"results": {"wanted": "true"}})),
-        shell("main", "true", json!({"args": {"gpu": "%%ops.count.results.wanted%%", "required_vram": 60}})),
+        shell("count", r#"echo '{"gpu": 2}'"#, json!({"results": {"wanted": "[{].*[}]"}})),
+        shell("main", "true", json!({"args": {"__spread__": "%%ops.count.results.wanted%%"}})),
     ]);
     assert_has(error_of(&alice.try_submit(&hidden, &["-f", "--json"]).exits(1).ops()[1]), "its user's limit is 1");
     let [first, second] = [(); 2].map(|()| alice.submit(&asking(json!({"gpu": 1})), &[]));
