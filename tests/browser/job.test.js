@@ -85,7 +85,7 @@ test("an op and a group with odd names restart, and an ended job runs again", as
 
   await button(page, "Run again").click();
   await eventually(() => assert.notEqual(idIn(page), id));
-  await shows(heading(page), "From dashboard");
+  await shows(heading(page), "From a test");
   const definitionOf = (it) => daemon.call("GET", `/job/${it}/job-definition`);
   assert.deepEqual(await definitionOf(idIn(page)), await definitionOf(id));
   assert.equal((await daemon.progress(idIn(page))).owner, owner);

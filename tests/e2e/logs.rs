@@ -50,8 +50,7 @@ fn jobs_are_listed_and_their_logs_picked_out() {
     assert_eq!(node.berth(&["run", file]).exits(1).says("exit code 9").stdout, "a | one\nb | two\n");
     let id = node.job_that_printed("two");
     let prefix = id.get(..6).unwrap();
-    let list = node.berth(&["jobs"]).stdout;
-    assert!(list.contains(&format!("{id}  failed")) && list.ends_with("two.json\n"), "{list}");
+    node.berth(&["jobs"]).lists(&id, "  two  ").lists(&id, "failed");
     assert_has(&node.berth(&["jobs", prefix]).stdout, "exit code 9");
     let raw = node.command(&["logs", prefix, "--op", "a"]).output().unwrap();
     assert_eq!((&raw.stdout[..], &raw.stderr[..]), (&b"one\n"[..], &b"\xFF"[..]));

@@ -15,7 +15,7 @@ use crate::{dist, plugins, tools};
 /// These need the example plugins, which are built meanwhile.
 const EXAMPLES: &str = "plugins::examples::";
 /// Which engine runs is nothing to these, and many use none.
-const ON_ONE_ENGINE: [&str; 31] = [
+const ON_ONE_ENGINE: [&str; 32] = [
     "::a_hung_engine",
     "daemon::access",
     "daemon::openapi",
@@ -24,6 +24,7 @@ const ON_ONE_ENGINE: [&str; 31] = [
     "daemon::team::limits",
     "daemon::team::maintenance",
     "daemon::team::remotes::an_admin",
+    "daemon::team::secrets::the_engines_state",
     "daemon::team::sweeps",
     "daemon::team::users",
     "dashboard::",

@@ -98,7 +98,7 @@ impl From<StoreError> for ApiError {
 impl From<Diagnostic> for ApiError {
     fn from(error: Diagnostic) -> Self {
         match error.code {
-            Code::Invalid | Code::NotFound | Code::Conflict | Code::Busy => Self::in_full(error),
+            Code::Invalid | Code::Forbidden | Code::NotFound | Code::Conflict | Code::Busy => Self::in_full(error),
             Code::DiskFull => {
                 tracing::error!("cannot answer a request: {error}");
                 Self::new(StatusCode::INSUFFICIENT_STORAGE, "the node's disk is full")

@@ -8,6 +8,7 @@ use berth_client::{FleetClient, HttpClient, Identity, LocalClient, NodeClient, R
 use berth_job::{Code, Diagnostic, quote, suggest};
 use berth_store::{Home, Store, secret_in_environment};
 use berth_workers::{Worker, WorkerRegistry};
+use secrecy::ExposeSecret;
 
 use crate::args::{Fleet, Global, Place};
 use crate::display::print_error_stream;
@@ -120,7 +121,7 @@ fn named_remote(global: &Global, name: &str, subject: Subject<'_>) -> Result<Htt
 async fn remote_in_environment(global: &Global) -> Result<Option<HttpClient>, Diagnostic> {
     let (url, token) = match (variable("BERTH_URL"), secret_in_environment("BERTH_TOKEN")) {
         (None, None) => return Ok(None),
-        (Some(url), Some(token)) => (url, token),
+        (Some(url), Some(token)) => (url, token.expose_secret().trim().into()),
         _ => return Err(Diagnostic::invalid("only one of BERTH_URL and BERTH_TOKEN is set", "set both, or neither")),
     };
     let setup = Setup::load(global)?;

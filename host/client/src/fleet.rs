@@ -11,7 +11,7 @@ use berth_job::filter::JobFilter;
 use berth_job::inputs::JobInputs;
 use berth_job::money::Earnings;
 use berth_job::state::{FlowState, Outcome};
-use berth_job::{Code, Diagnostic, JobId, is_address};
+use berth_job::{Code, Diagnostic, JobId};
 use berth_runner::{Purpose, check_submission};
 use berth_sandbox::Plugins;
 use berth_store::{Home, Keyring, Store, resolve_secrets};
@@ -37,13 +37,15 @@ pub struct FleetClient {
     settings: NatsSettings,
     /// The plugins that check a job before it is submitted. No other call needs them.
     pub plugins: Option<Plugins>,
+    /// The names of the secrets that a job may have when it is run again.
+    pub passed_secrets: Vec<String>,
     fleet: OnceCell<Arc<Fleet>>,
 }
 
 impl FleetClient {
     /// Makes a client that connects at its first call. `home` may hold the credentials.
     pub fn new(url: String, home: Home, settings: NatsSettings) -> Self {
-        Self { url, home, settings, plugins: None, fleet: OnceCell::new() }
+        Self { url, home, settings, plugins: None, passed_secrets: Vec::new(), fleet: OnceCell::new() }
     }
 
     pub async fn fleet(&self) -> Result<&Arc<Fleet>> {
@@ -85,13 +87,7 @@ impl FleetClient {
         inputs: &JobInputs,
         order: FleetTerms,
     ) -> Result<Receipt> {
-        order.terms.check()?;
-        if order.terms.owner.as_deref().is_some_and(|owner| !is_address(owner)) {
-            return Err(Diagnostic::invalid(
-                "the owner is not an address",
-                "a fleet has no users; give a public key in base58",
-            ));
-        }
+        order.check()?;
         let plugins = self.plugins.as_ref().ok_or_else(|| Diagnostic::new(Code::Internal, "no plugins were loaded"))?;
         let (job, report) = check_submission(file, definition, Some(inputs), plugins, Purpose::Queue).await;
         let Some(job) = job else { return Ok(report.into()) };
@@ -126,13 +122,18 @@ impl NodeClient for FleetClient {
     }
 
     /// The job's secrets are read and sealed anew, since only its nodes could open them.
+    /// They must be passed anew too, since anyone on the queue may have written the job.
     async fn rerun(&self, job: &str, id: &JobId) -> Result<Receipt> {
         let gone =
             || Diagnostic::invalid(format!("the server no longer has the definition of job {job}"), "submit its file");
-        let KeptJob { order, definition, secrets } = self.fleet().await?.kept_job(job).await?.ok_or_else(gone)?;
-        let inputs = JobInputs { secrets: secrets_in_environment(&secrets), ..JobInputs::default() };
+        let KeptJob { order, definition } = self.fleet().await?.kept_job(job).await?.ok_or_else(gone)?;
+        let inputs = JobInputs { secrets: secrets_in_environment(&self.passed_secrets), ..JobInputs::default() };
         inputs.check()?;
         self.enqueue(id, "job.json", definition.to_string().as_bytes(), &inputs, order).await
+    }
+
+    async fn usual_wait(&self) -> &'static str {
+        "a free node"
     }
 
     async fn list(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>> {

@@ -104,6 +104,13 @@ impl NodeClient for LocalClient {
         HttpClient::to_running_daemon(&self.home).await?.rerun(job, id).await
     }
 
+    async fn usual_wait(&self) -> &'static str {
+        match HttpClient::to_daemon(&self.home).await {
+            Ok(Some(daemon)) => daemon.usual_wait().await,
+            _ => "a daemon",
+        }
+    }
+
     async fn list(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>> {
         let Some(store) = self.store()? else { return Ok(Vec::new()) };
         JobSummary::all(store, store.find_jobs(filter, None, limit)?)

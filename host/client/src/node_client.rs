@@ -16,8 +16,8 @@ use secrecy::ExposeSecret;
 use crate::replies::{JobSummary, Placement};
 use crate::{JobDocument, LogQuery, LogStream, Result, Shell, ShellRequest};
 
-/// The start of an id that is this long is not taken for a name.
-const TELLING_PREFIX_LENGTH: usize = 8;
+/// A name that is shorter than this may start an id by chance, so it wins over that.
+const TELLING_PREFIX_LENGTH: usize = 4;
 
 /// The secrets of these names as they are passed with a job: each with its value, if this process's environment has it.
 pub fn secrets_in_environment(names: &[String]) -> BTreeMap<String, Option<String>> {
@@ -82,6 +82,8 @@ pub trait NodeClient: Send + Sync {
     async fn rerun(&self, job: &str, id: &JobId) -> Result<Receipt>;
     /// Lists up to `limit` of the jobs that meet `filter`, the newest first.
     async fn list(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>>;
+    /// What a queued job waits for, if it gives no reason of its own.
+    async fn usual_wait(&self) -> &'static str;
     /// What markets have paid, for each network.
     async fn earnings(&self) -> Result<Vec<Earnings>>;
     /// Some of the ids that start with `prefix`: at least two if there are several, and the one that is equal to it.
@@ -98,18 +100,27 @@ pub trait NodeClient: Send + Sync {
     /// The id of the one job that `word` names: as its id, its name, or the start of its id.
     async fn find(&self, word: &str) -> Result<String> {
         let ids = if word.is_empty() { Vec::new() } else { self.ids_starting_with(word).await? };
-        match &ids[..] {
-            _ if ids.iter().any(|id| id == word) => return Ok(word.into()),
-            [only] if word.len() >= TELLING_PREFIX_LENGTH => return Ok(only.clone()),
-            _ => {}
+        if ids.iter().any(|id| id == word) {
+            return Ok(word.into());
         }
         let named = self.list(&JobFilter { name: Some(word.into()), ..JobFilter::default() }, 2).await?;
         let error = match (&named[..], &ids[..]) {
+            // A submitter chooses both, so neither may take the place of another's job.
+            ([only], _) if word.len() >= TELLING_PREFIX_LENGTH && ids.iter().any(|id| *id != only.flow.id) => {
+                Diagnostic::new(Code::Invalid, format!("{} is one job's name, and starts another's id", quote(word)))
+            }
             ([only], _) => return Ok(only.flow.id.clone()),
             ([], [only]) => return Ok(only.clone()),
             ([], []) => Diagnostic::new(Code::NotFound, format!("{} has no job {}", self.name(), quote(word))),
             ([], _) => Diagnostic::new(Code::Invalid, format!("several jobs start with {}", quote(word))),
-            _ => Diagnostic::new(Code::Invalid, format!("several jobs are called {}", quote(word))),
+            ([newest, ..], _) => {
+                let help = format!(
+                    "give an id; the newest is {}, and `berth jobs{} --name NAME` lists all",
+                    newest.flow.id,
+                    self.options()
+                );
+                return Err(Diagnostic::invalid(format!("several jobs are called {}", quote(word)), help));
+            }
         };
         Err(error.with_help(format!("`berth jobs{}` lists the ids", self.options())))
     }

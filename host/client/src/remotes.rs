@@ -41,8 +41,13 @@ impl Remotes {
         };
         let text = berth_job::text::decode(&bytes).map_err(|cause| damaged(format!(": {cause}")))?;
         // The parser's own message may quote a token.
-        serde_json::from_str(&text)
-            .map_err(|cause| damaged(format!(":{}:{}: this is not a list of remotes", cause.line(), cause.column())))
+        serde_json::from_str(&text).map_err(|cause| {
+            let fault = match cause.is_data() {
+                true => "a key is unknown or missing, or its value is wrong; a remote has url, token, fingerprint and plainHttp",
+                false => "this is not JSON",
+            };
+            damaged(format!(":{}:{}: {fault}", cause.line(), cause.column()))
+        })
     }
 
     /// Changes the file, with no other change in between.

@@ -11,7 +11,7 @@ use berth_config::NatsSettings;
 use berth_job::secrets::Secrets;
 use berth_job::state::{FlowState, OpState};
 use berth_job::units::{Size, now_ms};
-use berth_job::{Code, Diagnostic, JobId, JobTerms};
+use berth_job::{Code, Diagnostic, JobId, JobTerms, is_address};
 use berth_runner::Job;
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
@@ -53,8 +53,6 @@ pub struct Envelope {
 pub struct KeptJob {
     pub order: FleetTerms,
     pub definition: Value,
-    /// The names of the job's secrets.
-    pub secrets: Vec<String>,
 }
 
 fn kept_subject(job: &str) -> String {
@@ -62,6 +60,18 @@ fn kept_subject(job: &str) -> String {
 }
 
 impl FleetTerms {
+    /// Checks the terms. A node does so too, or a message could give a job to one of the node's own users.
+    pub fn check(&self) -> Result<()> {
+        self.terms.check()?;
+        if self.terms.owner.as_deref().is_some_and(|owner| !is_address(owner)) {
+            return Err(Diagnostic::invalid(
+                "the owner is not an address",
+                "a fleet has no users; give a public key in base58",
+            ));
+        }
+        Ok(())
+    }
+
     /// The record of a job that no node has.
     pub fn queued(&self, id: &str, ops: Vec<OpState>) -> FleetRecord {
         FleetRecord {
@@ -127,11 +137,7 @@ impl Fleet {
         let id = id.as_str();
         order.terms.name = Some(order.terms.name_or_default(job.first_op_id()));
         let sealed = self.seal(id, job, &order, secrets).await?;
-        let kept = KeptJob {
-            order: order.clone(),
-            definition: job.document.clone(),
-            secrets: secrets.names().cloned().collect(),
-        };
+        let kept = KeptJob { order: order.clone(), definition: job.document.clone() };
         let class = JobClass {
             nodes: sealed.nodes().cloned().collect(),
             pool: order.pool.clone(),

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use serde_json::Value;
 
 use crate::{Code, Diagnostic};
 
@@ -57,6 +58,16 @@ impl Masker {
     pub fn mask_text(&self, text: &mut String) {
         if let Cow::Owned(masked) = self.mask(text.as_bytes()) {
             *text = String::from_utf8_lossy(&masked).into();
+        }
+    }
+
+    /// Masks each string among the values of `json`.
+    pub fn mask_json(&self, json: &mut Value) {
+        match json {
+            Value::String(text) => self.mask_text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.mask_json(field)),
+            _ => {}
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_job::secrets::Secrets;
+use berth_job::{Code, Diagnostic};
 use berth_store::{Keyring, resolve_secrets};
 use serde::{Deserialize, Serialize};
 
@@ -33,10 +34,21 @@ impl PassedSecrets {
         })
     }
 
-    /// The secrets for running the job again. Stored ones are read anew, but only for the one whose they are.
-    pub(crate) fn refreshed(self, keyring: Keyring<'_>) -> Result<Self> {
+    /// The secrets for running the job again. Stored ones are read anew for the one whose they are.
+    /// An admin, who could read them in the job, gets them as they were. Nobody else gets them.
+    pub(crate) fn refreshed(self, keyring: Keyring<'_>, is_admin: bool) -> Result<Self> {
         if keyring.user != self.user.as_deref() {
-            return Ok(self);
+            if is_admin || self.values.names().next().is_none() {
+                return Ok(self);
+            }
+            let error = Diagnostic::new(Code::Forbidden, "the job has secrets that someone else passed");
+            return Err(error.with_help("ask them to run it again, or submit its file with your own"));
+        }
+        for name in &self.stored {
+            if keyring.get(name)?.is_none() {
+                let help = format!("store it again with `berth secret set {name}`, or submit the job's file");
+                return Err(Diagnostic::invalid(format!("the job's secret {name} is no longer stored"), help));
+            }
         }
         let given = |name: &String| self.values.expose(name).filter(|_| !self.stored.contains(name)).map(String::from);
         Self::resolve(&self.values.names().map(|name| (name.clone(), given(name))).collect(), keyring)

@@ -9,7 +9,7 @@ use crate::{JobManager, JobRequest, Result};
 
 impl JobManager {
     /// The request for a new job `id` that repeats `job`. `user` is who asks, or `None` for the operator.
-    pub async fn request_again(&self, job: &str, id: JobId, user: Option<&str>) -> Result<JobRequest> {
+    pub async fn request_again(&self, job: &str, id: JobId, user: Option<&str>, is_admin: bool) -> Result<JobRequest> {
         let node = self.node();
         let refuse =
             |cause: &str, help: &str| Diagnostic::invalid(format!("job {job} cannot be run again: {cause}"), help);
@@ -35,7 +35,7 @@ impl JobManager {
             labels: record.labels,
         };
         terms.check()?;
-        let secrets = stored.secrets.refreshed(Keyring { store: &node.store, user })?;
+        let secrets = stored.secrets.refreshed(Keyring { store: &node.store, user }, is_admin)?;
         Ok(JobRequest { secrets, ..JobRequest::new(id, JobOrigin::Api, terms, checked) })
     }
 }

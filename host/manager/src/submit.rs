@@ -79,8 +79,9 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
     let needs = vet(&node, job, terms.owner.as_deref(), secrets, roster.recovery).await?;
     if *origin == JobOrigin::Api {
         let user = terms.owner.as_deref().filter(|owner| !is_address(owner)).map(|name| find_user(&node.store, name));
-        let user =
-            user.transpose().map_err(|error| error.context("the owner is not an address").with_code(Code::Invalid))?;
+        let user = user.transpose().map_err(|error| {
+            error.context("the owner must be a user, or an address in base58").with_code(Code::Invalid)
+        })?;
         check_room_in_queue(&node, id, user.as_ref())?;
     }
     let stored = StoredRequest {

@@ -36,7 +36,10 @@ pub fn resolve_secrets(
         let stored = keyring.filter(|_| value.is_none()).map(|keyring| keyring.get(name)).transpose()?.flatten();
         let value = value.clone().or(stored.map(|value| value.expose_secret().into())).ok_or_else(|| {
             let message = format!("the secret {name} is not in your environment, nor among your stored secrets");
-            Diagnostic::invalid(message, format!("export it, or store it with `berth secret set {name}`"))
+            Diagnostic::invalid(
+                message,
+                format!("export it, or store it with `berth secret set {name}`; for a fleet, add --local"),
+            )
         })?;
         values.insert(name.clone(), value);
     }

@@ -22,7 +22,7 @@ fn insert(db: &Connection, job: &str, key: &SshKey, expires_at: Option<i64>, now
     let fits = ssh::fit(others.iter().chain([&key.line]).map(String::as_str));
     if fits {
         db.execute(
-            "INSERT OR REPLACE INTO ssh_keys VALUES (?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO ssh_keys (job, blob, line, expires_at) VALUES (?, ?, ?, ?)",
             params![job, key.blob, key.line, expires_at],
         )?;
     }
@@ -34,9 +34,20 @@ pub(crate) fn insert_keys(db: &Connection, job: &str, keys: &[SshKey]) -> rusqli
 }
 
 impl Store {
-    /// Adds a key to a job. Returns `false` if the job has no room for it.
-    pub fn authorize_key(&self, job: &str, key: &SshKey, expires_at: Option<i64>, now: i64) -> Result<bool> {
-        self.write_durably(|db| insert(db, job, key, expires_at, now))
+    /// Adds a key to a job, for `user` if a user asks. Returns `false` if the job has no room for it.
+    pub fn authorize_key(
+        &self,
+        job: &str,
+        key: &SshKey,
+        user: Option<&str>,
+        expires_at: Option<i64>,
+        now: i64,
+    ) -> Result<bool> {
+        self.write_durably(|db| {
+            let is_added = insert(db, job, key, expires_at, now)?;
+            let sql = "UPDATE ssh_keys SET added_by = ? WHERE job = ? AND blob = ? AND ?";
+            db.execute(sql, params![user, job, key.blob, is_added]).map(|_| is_added)
+        })
     }
 
     pub fn revoke_key(&self, job: &str, key: &SshKey) -> Result<()> {

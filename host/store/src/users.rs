@@ -85,19 +85,30 @@ impl Store {
         Ok(self.user(owner)?.map(|user| user.rights.limits).unwrap_or_default())
     }
 
+    /// Replaces a user's token. The old one may have been stolen, so the SSH keys that it added go too.
     pub fn set_user_token(&self, name: &str, token: &SecretString) -> Result<()> {
-        self.change_durably("UPDATE users SET token_hash = ? WHERE name = ?", params![hash(token), name]).map(drop)
+        self.write_durably(|db| {
+            db.execute("DELETE FROM ssh_keys WHERE added_by = ?", [name])?;
+            db.execute("UPDATE users SET token_hash = ? WHERE name = ?", params![hash(token), name]).map(drop)
+        })
     }
 
+    /// Replaces a user's rights. One who is no admin loses the SSH keys that they added to others' jobs.
     pub fn set_user_rights(&self, name: &str, rights: UserRights) -> Result<()> {
-        let sql = "UPDATE users SET rights = ? WHERE name = ?";
-        self.write_durably(|db| db.execute(sql, params![to_json(&rights)?, name]).map(drop))
+        self.write_durably(|db| {
+            let sql = "DELETE FROM ssh_keys WHERE added_by = ?1 AND NOT ?2 AND (SELECT owner FROM jobs WHERE id = job) IS NOT ?1";
+            db.execute(sql, params![name, rights.admin])?;
+            db.execute("UPDATE users SET rights = ? WHERE name = ?", params![to_json(&rights)?, name]).map(drop)
+        })
     }
 
-    /// Removes a user, their stored secrets and the SSH keys of their jobs. The jobs stay.
+    /// Removes a user, their stored secrets and the SSH keys that they added or their jobs have. The jobs stay.
     pub fn remove_user(&self, name: &str) -> Result<()> {
         self.write_durably(|db| {
-            db.execute("DELETE FROM ssh_keys WHERE job IN (SELECT id FROM jobs WHERE owner = ?)", [name])?;
+            db.execute(
+                "DELETE FROM ssh_keys WHERE added_by = ?1 OR job IN (SELECT id FROM jobs WHERE owner = ?1)",
+                [name],
+            )?;
             db.execute("DELETE FROM users WHERE name = ?", [name]).map(drop)
         })
     }

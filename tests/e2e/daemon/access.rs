@@ -214,6 +214,8 @@ fn schemathesis_finds_no_server_error() {
             "6",
         ]);
         run.args(["--max-examples", "15", "--phases", "coverage,fuzzing", "--exclude-path-regex", left_out]);
+        // The doctor runs containers, and waits for a registry.
+        run.args(["--request-timeout", "120"]);
         Ran::of(run.args(["--header", &format!("Authorization: {authorization}")])).exits(0).prints(" passed");
     }
     node.berth(&["stop", &live]).exits(0);

@@ -50,10 +50,10 @@ fn a_job_that_waits_keeps_its_place_and_uses_no_slot_and_no_time() {
     assert_eq!(node.awaited_by(&large), format!("GPUs: GPU 0 held by job {holder}"));
     assert_eq!(node.awaited_by(&small[2]), "GPUs, behind an earlier job");
     assert_eq!(node.awaited_by(&undefined[1]), "its definition");
-    node.berth(&["jobs"]).prints(&format!("{large}  waiting")).prints("waits for GPUs");
+    node.berth(&["jobs"]).lists(&large, "waiting").prints("waits for GPUs");
     let listed = node.berth(&["jobs"]).stdout;
     let row = listed.lines().find(|row| row.starts_with(&large)).unwrap();
-    assert_eq!(Vec::from_iter(row.split_whitespace().skip(1).take(3)), ["waiting", "-", "-"]);
+    assert_eq!(Vec::from_iter(row.split_whitespace().skip(4).take(3)), ["waiting", "-", "-"]);
     // The job's id is all that it takes to work out its public URLs.
     let for_owner = daemon.call("GET", &format!("/jobs/{large}"), &daemon.operator(), None).json();
     assert_eq!(for_owner["waitingFor"], "GPUs");

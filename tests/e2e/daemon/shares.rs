@@ -191,7 +191,7 @@ fn while_another_process_locks_the_database_reads_go_on_and_writes_wait() {
     {
         daemon.call("GET", path, &daemon.operator(), None).exits(200);
     }
-    node.berth(&["jobs"]).prints(&format!("{ending}  running"));
+    node.berth(&["jobs"]).lists(&ending, "running");
     database.execute_batch("COMMIT").unwrap();
     assert_eq!(node.ended(&ending)["outcome"], "succeeded");
     submitting.finish().exits(0);

@@ -175,7 +175,7 @@ fn a_login_that_names_no_job_is_told_how_and_a_connection_ends_with_its_job() {
     }
     node.berth(&["exec", &id, "test", "-e", "/tmp/entered"]).exits(1);
     let idle = Process::spawn(&mut daemon.ssh("key", &["-N", &format!("nosana-{id}@127.0.0.1")]));
-    daemon.logged("an SSH key was accepted");
+    eventually("the login", || daemon.all_logged("opened a shell").into_iter().find(|line| line["path"] == "ssh"));
     node.release(&id);
     idle.finish().exits(255);
 }

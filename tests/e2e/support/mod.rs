@@ -124,6 +124,14 @@ impl Ran {
         self
     }
 
+    /// The table of `berth jobs` has a row for the job, with `wanted` in it.
+    #[track_caller]
+    pub fn lists(self, job: &str, wanted: &str) -> Self {
+        let has_row = self.stdout.lines().any(|row| row.starts_with(job) && row.contains(wanted));
+        assert!(has_row, "wanted {job} with {wanted:?} in:\n{}", self.stdout);
+        self
+    }
+
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON:\n{}\n{}", self.stdout, self.stderr))

@@ -73,7 +73,7 @@ impl Bench<'_> {
 
     fn check_list_and_follow(&mut self) {
         let id = self.submit();
-        self.node.berth(&["jobs"]).exits(0).prints(&format!("{id}  running"));
+        self.node.berth(&["jobs"]).exits(0).lists(&id, "running");
         assert_eq!(self.node.state(&id)["phase"], "running");
         let following = Process::spawn(&mut self.node.command(&["logs", "-f", &id]));
         release(self.node, &id);

@@ -57,7 +57,7 @@ fn the_flag_alone_may_stand_before_a_file_or_an_id() {
     assert_eq!(client.berth(&["jobs", "--nats", &id[..8], "--json"]).exits(0).json()["id"], id);
     client.berth(&["logs", "--nats", &id]).exits(0);
     client.berth(&["stop", "--nats", &id]).exits(0).prints("stopped");
-    client.berth(&["jobs", "--nats", &nats.url["nats://".len()..]]).exits(0).prints(&format!("{id}  stopped"));
+    client.berth(&["jobs", "--nats", &nats.url["nats://".len()..]]).exits(0).lists(&id, "stopped");
 }
 
 #[test]

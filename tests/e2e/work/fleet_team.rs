@@ -61,7 +61,8 @@ fn a_secret_crosses_the_queue_sealed_and_a_rerun_seals_it_anew() {
         berth(&["submit", file, "--secret", "KEY", "--label", "a=b", "--timeout", "1h", "-f"]).exits(0).stdout,
         expected
     );
-    assert_eq!(berth(&["rerun", "train", "-f"]).exits(0).stdout, expected);
+    berth(&["rerun", "train"]).exits(2).says("--secret KEY");
+    assert_eq!(berth(&["rerun", "train", "--secret", "KEY", "-f"]).exits(0).stdout, expected);
     nats.submit(&job([]), &[]);
     let found = nats.berth(&["jobs", "--label", "a=b", "--json"]).json();
     let facts = Vec::from_iter(

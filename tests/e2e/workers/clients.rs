@@ -44,14 +44,14 @@ fn four_commands_do_the_same_on_this_machine_a_worker_and_a_fleet() {
         );
 
         berth(&["submit", "wrong.json"]).exits(2).says("container/run");
-        berth(&["submit", "short.json", "--owner", "nobody"]).exits(2).says("the owner is not an address");
+        berth(&["submit", "short.json", "--owner", "nobody"]).exits(2).says("address");
         assert_eq!(
             berth(&["submit", "short.json", "-f"]).exits(1).says("err\n").says("word = [\"out\"]").stdout,
             "out\n"
         );
         let id = berth(&["submit", "long.json", "--owner", OWNER, "--priority", "3"]).exits(0).stdout.trim().to_owned();
         eventually("its output", || (berth(&["logs", &id[..8]]).stdout == "hello\n").then_some(()));
-        berth(&["jobs"]).exits(0).prints(&format!("{id}  running")).prints("long.json (priority 3)");
+        berth(&["jobs"]).exits(0).lists(&id, "running").prints("(priority 3)");
         let newest = berth(&["jobs", "--json", "-n", "1"]).json()[0].take();
         assert_eq!([&newest["id"], &newest["owner"]], [&id, OWNER]);
         berth(&["logs", &id, "--op", "mian"]).exits(2).says("`main`");

@@ -1,8 +1,10 @@
 //! The keys that open a shell in a job.
 
-use axum::Json;
+use std::sync::Arc;
+
 use axum::body::Body;
 use axum::extract::State;
+use axum::{Extension, Json};
 use berth_job::ssh::{MAX_BYTES, SshKey};
 use berth_job::units::now_ms;
 use berth_runner::Node;
@@ -15,6 +17,7 @@ use super::machine::iso_time;
 use crate::Shared;
 use crate::auth::Owned;
 use crate::error::{ApiError, ApiResult, read_body};
+use crate::session::Session;
 use crate::ssh::USER;
 
 /// A key that opens a shell.
@@ -95,9 +98,11 @@ async fn read(body: Body) -> ApiResult<(SshKey, Option<String>)> {
 #[utoipa::path(post, path = "/job/{job}/ssh/authorize", request_body = Key, responses((status = 201, body = Authorized)))]
 pub(crate) async fn authorize(
     State(manager): Shared,
+    Extension(session): Extension<Arc<Session>>,
     Owned { job, .. }: Owned,
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Authorized>)> {
+    let user = session.asker().caller.and_then(|caller| caller.user().map(String::from));
     let (key, expiry) = read(body).await?;
     let node = manager.node();
     let now = now_ms();
@@ -105,7 +110,7 @@ pub(crate) async fn authorize(
     let wrong = || mistake("`expiresAt` is not a time in the future, such as 2030-01-31T12:00:00Z");
     let expiry = expiry.map(|text| future(text).ok_or_else(wrong)).transpose()?;
     require_active(&node, &job)?;
-    if !node.store.authorize_key(&job, &key, expiry, now)? {
+    if !node.store.authorize_key(&job, &key, user.as_deref(), expiry, now)? {
         return Err(mistake("a job may have 10 keys, of 64 KiB in all: revoke one"));
     }
     Ok((

@@ -89,10 +89,7 @@ async fn serve(socket: &mut WebSocket, manager: &Arc<JobManager>, session: &Sess
     match *purpose {
         Purpose::Feed(feed) => serve_feed(socket, manager, job, feed, &body).await,
         Purpose::Terminal => terminal::serve(socket, manager, job, &body, session).await,
-        Purpose::Exec => {
-            session.asker().log_opening(&path, job, None);
-            exec::serve(socket, manager, job, &body).await
-        }
+        Purpose::Exec => exec::serve(socket, manager, job, &body, session).await,
     }
 }
 

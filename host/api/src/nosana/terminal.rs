@@ -62,7 +62,6 @@ pub(crate) async fn serve(
             Some(_) => asked.op.as_deref(),
             None => granted(&node, job, &asked, session)?,
         };
-        session.asker().log_opening("/terminal", job, None);
         let (_, container) = shell::container(manager, job, op).await.map_err(Closing::not_running)?;
         let size = TerminalSize::asked(asked.cols.unwrap_or(0), asked.rows.unwrap_or(0));
         let process = node.engine.exec(&container, Exec::shell(None, Some((size, "xterm-256color")))).await;
@@ -72,7 +71,10 @@ pub(crate) async fn serve(
         ))
     };
     match opening.await {
-        Ok((process, engine)) => converse(socket, &engine, process).await,
+        Ok((process, engine)) => {
+            session.asker().log_opening("/terminal", job, None);
+            converse(socket, &engine, process).await
+        }
         Err(Closing(code, reason)) => {
             session.asker().log_opening("/terminal", job, Some(&reason));
             sent(socket.send(Message::text(json!({"type": "error", "message": reason}).to_string()))).await?;

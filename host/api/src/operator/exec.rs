@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::nosana::closing::{Closing, pings, sent};
+use crate::session::Session;
 
 fn frame(output: ShellOutput) -> Message {
     match output {
@@ -33,8 +34,11 @@ pub(crate) async fn serve(
     manager: &JobManager,
     job: &str,
     body: &Value,
+    session: &Session,
 ) -> Result<Closing, Closing> {
-    let Shell { input, mut output } = match open(manager, job, body).await {
+    let opened = open(manager, job, body).await;
+    session.asker().log_opening("/exec", job, opened.as_ref().err().map(|error| &*error.message));
+    let Shell { input, mut output } = match opened {
         Ok(shell) => shell,
         Err(error) => {
             let closing = Closing::not_running(&error.message);

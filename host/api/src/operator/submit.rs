@@ -150,7 +150,8 @@ pub(crate) async fn rerun(
     Owned { job, .. }: Owned,
     Query(asked): Query<Rerun>,
 ) -> ApiResult<(StatusCode, Json<SubmitReply>)> {
-    let mut request = manager.request_again(&job, id_or_new(asked.id.as_deref())?, caller.user()).await?;
+    let mut request =
+        manager.request_again(&job, id_or_new(asked.id.as_deref())?, caller.user(), caller.is_admin()).await?;
     if !caller.is_admin() {
         request.terms.priority = request.terms.priority.min(0);
     }

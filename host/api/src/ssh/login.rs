@@ -10,11 +10,10 @@ use crate::session::Asker;
 use berth_ingress::Seat;
 use berth_job::units::now_ms;
 use berth_manager::JobManager;
-use berth_store::User;
 use russh::keys::PublicKey;
 use russh::server::{Auth, ChannelOpenHandle, Handle, Handler, Msg, PublicKeyOffer, Session, VerifiedPublicKey};
 use russh::{Channel, ChannelId, Disconnect, Error, Pty};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::backlog::Backlog;
 use super::channels::SshChannel;
@@ -25,16 +24,28 @@ const MAX_CHANNELS: usize = 64;
 /// A login that has been accepted.
 pub(super) struct Login {
     pub job: String,
-    /// The user whose job it is, if it is a user's.
-    pub user: Option<User>,
+    /// The key that opened the job, and when it did.
+    key: Vec<u8>,
+    time: i64,
+    user_changes: watch::Receiver<()>,
+}
+
+impl Login {
+    /// Waits until a change of the node's users leaves the job without the login's key.
+    pub async fn until_locked_out(&mut self, manager: &JobManager) {
+        while self.user_changes.changed().await.is_ok()
+            && manager.node().store.jobs_opened_by(&self.key, self.time).is_ok_and(|jobs| jobs.contains(&self.job))
+        {
+        }
+    }
 }
 
 pub(super) struct SshSession {
     manager: Arc<JobManager>,
     seat: Arc<Seat>,
     peer: IpAddr,
-    /// The user whose job the client may reach.
-    user: Option<User>,
+    /// The login, from when its key is proved until the connection's task is told.
+    login: Option<Login>,
     /// The job and op that the CONNECT request named.
     by_host: Option<SshTarget>,
     /// The job and op that the client may reach, once it has proved its key.
@@ -59,7 +70,7 @@ impl SshSession {
             manager,
             seat,
             peer,
-            user: None,
+            login: None,
             by_host,
             opened: None,
             accepted: Some(accepted),
@@ -93,13 +104,6 @@ impl SshSession {
         let jobs = store.jobs_opened_by(&key.to_bytes().ok()?, now_ms()).ok()?;
         jobs.contains(&record.flow.id)
             .then(|| (SshTarget { job: record.flow.id, ..target }, record.owner.unwrap_or_default()))
-    }
-
-    /// The user whose job the login names.
-    fn user_of(&self, login: &str) -> Option<User> {
-        let store = &self.manager.node().store;
-        let target = SshTarget::of_login(login, self.by_host.as_ref()).ok()?;
-        store.user(&store.job_by_label(&target.job).ok()??.owner?).ok()?
     }
 
     fn asker(&self, owner: Option<String>) -> Asker {
@@ -140,21 +144,23 @@ impl Handler for SshSession {
     }
 
     async fn auth_publickey(&mut self, user: &str, key: VerifiedPublicKey<'_>) -> Result<Auth, Error> {
-        // The user is read before the key, which goes when they do. So a removal in between is not missed.
-        self.user = self.user_of(user);
+        // This comes before the key is looked up, so that a change in between is not missed.
+        let user_changes = self.manager.user_changes();
         let Some((target, owner)) = self.opened_by(user, key.public_key).await else { return Ok(Auth::reject()) };
         if !self.seat.claim(&owner, None) {
             self.disconnect(Disconnect::TooManyConnections, &format!("berth: {OVER_SHARE}")).await;
             return Ok(Auth::reject());
         }
         self.asker(Some(owner)).log_opening("ssh", &target.job, None);
+        let key = key.public_key.to_bytes().unwrap_or_default();
+        self.login = Some(Login { job: target.job.clone(), key, time: now_ms(), user_changes });
         self.opened = Some(target);
         Ok(Auth::Accept)
     }
 
     async fn auth_succeeded(&mut self, _: &mut Session) -> Result<(), Error> {
-        if let Some((SshTarget { job, .. }, accepted)) = self.opened.clone().zip(self.accepted.take()) {
-            accepted.send(Login { job, user: self.user.take() }).ok();
+        if let Some((login, accepted)) = self.login.take().zip(self.accepted.take()) {
+            accepted.send(login).ok();
         }
         Ok(())
     }

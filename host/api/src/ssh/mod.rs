@@ -14,7 +14,6 @@ use berth_config::ServeSettings;
 use berth_job::Diagnostic;
 use berth_manager::JobManager;
 use berth_runner::Node;
-use berth_store::User;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{HashAlg, PrivateKey};
 use russh::server::Config;
@@ -23,7 +22,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
-use self::login::{Login, SshSession};
+use self::login::SshSession;
 use self::target::SshTarget;
 pub(crate) use self::target::USER;
 use berth_ingress::Listeners;
@@ -121,24 +120,15 @@ async fn attend(
         session.await.map_err(io::Error::other)
     };
     let late = async {
-        let Ok(Ok(Login { job, user })) = tokio::time::timeout(LOGIN_TIMEOUT, opened).await else { return };
+        let Ok(Ok(mut login)) = tokio::time::timeout(LOGIN_TIMEOUT, opened).await else { return };
+        let job = login.job.clone();
         let over = async {
             manager.until_over(&job).await;
             tokio::time::sleep(LAST_WORDS).await;
         };
-        tokio::select! { () = over => {}, () = until_removed(&manager, user) => {} }
+        tokio::select! { () = over => {}, () = login.until_locked_out(&manager) => {} }
     };
     tokio::select! { outcome = conversing => outcome, () = late => Ok(()) }
-}
-
-/// Waits until `user` has been removed. A job that is no user's has none, and then this never ends.
-async fn until_removed(manager: &JobManager, user: Option<User>) {
-    let Some(user) = user else { return std::future::pending().await };
-    let mut changes = manager.user_changes();
-    let is_same = |now: User| now.created_at == user.created_at;
-    while manager.node().store.user(&user.name).is_ok_and(|now| now.is_some_and(is_same))
-        && changes.changed().await.is_ok()
-    {}
 }
 
 /// Answers `CONNECT <job>-<op>-ssh.<domain>`, which leads to this gateway and nowhere else.

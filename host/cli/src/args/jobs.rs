@@ -104,6 +104,9 @@ pub struct Rerun {
     /// Print the new job's output until it ends, and exit as `berth run` would
     #[arg(short, long)]
     pub follow: bool,
+    /// Pass a secret to a fleet's job again, since a fleet keeps none; may be repeated
+    #[arg(long, value_name = "NAME", requires = "nats")]
+    pub secret: Vec<String>,
     #[command(flatten)]
     pub place: Place,
 }

@@ -24,8 +24,8 @@ use crate::exit::Exit;
 const LOCK_RETRY: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(20);
 /// How long the last work before an exit may take. The database may be locked, and a daemon must still stop.
 pub const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
-/// The time that the reply to a drain gets to arrive.
-pub const LAST_REPLY_TIME: Duration = Duration::from_millis(100);
+/// How long a drained daemon goes on answering, so that `berth wait` sees how its last job ended.
+pub const LAST_REPLY_TIME: Duration = super::wait::MAX_PAUSE.saturating_mul(2);
 
 pub struct Daemon {
     pub manager: Arc<JobManager>,

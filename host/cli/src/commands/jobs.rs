@@ -100,9 +100,13 @@ async fn list(global: &Global, options: &Jobs, client: &dyn NodeClient) -> Resul
     if global.json {
         return print_json(&jobs);
     }
+    let has_queued = jobs.iter().any(|job| job.flow.outcome.is_none() && job.flow.is_unstarted());
+    let usual_wait = if has_queued { client.usual_wait().await } else { "" };
     print_line(&match client.options() {
-        _ if !jobs.is_empty() => display::job_list(&jobs, &client.node_name()) + &totals(&jobs, client).await?,
-        _ if filter != JobFilter::default() => "no job matches".into(),
+        _ if !jobs.is_empty() => {
+            display::job_list(&jobs, &client.node_name(), usual_wait) + &totals(&jobs, client).await?
+        }
+        _ if filter != JobFilter::default() || options.limit == 0 => "no job matches".into(),
         options if options.is_empty() => "no jobs yet; start one with `berth run FILE`".into(),
         options => format!("no jobs yet; queue one with `berth submit FILE{options}`"),
     })

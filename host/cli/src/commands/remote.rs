@@ -46,10 +46,13 @@ async fn settle_trust(remote: &Remote, setup: &Setup, is_accepted: bool) -> Resu
         Identity::Unknown(fingerprint) => fingerprint,
     };
     print_error_stream(&format!("the fingerprint of {} is {fingerprint}", remote.url));
+    let help = "check that the token is whole; or compare the fingerprint with the one that the daemon printed, and give that with --fingerprint";
     if berth_manager::fingerprint_in(&remote.token).is_some() {
-        warn("the token was made for another certificate, so this may not be your node");
+        return Err(Diagnostic::invalid(
+            "the token was made for another certificate, so this may not be your node",
+            help,
+        ));
     }
-    let help = "compare it with the one that the daemon printed at its start, and give that with --fingerprint";
     if is_accepted
         || prompt::confirm("Is that the one that the daemon printed?").map_err(|error| error.with_help(help))?
     {
@@ -61,7 +64,10 @@ async fn settle_trust(remote: &Remote, setup: &Setup, is_accepted: bool) -> Resu
 async fn add(global: &Global, options: &NewRemote) -> Result<(), Diagnostic> {
     let NewRemote { name, url, fingerprint, yes, plain_http } = options;
     let setup = Setup::load(global)?;
-    let check_free = |all: &Remotes| match name == LOCAL || check_remote(&setup.home, all, name).is_ok() {
+    if name == LOCAL {
+        return Err(Diagnostic::invalid(format!("the name {LOCAL} means this machine"), "choose another"));
+    }
+    let check_free = |all: &Remotes| match check_remote(&setup.home, all, name).is_ok() {
         true => Err(Diagnostic::new(Code::Conflict, format!("the name {name} is taken"))
             .with_help(format!("choose another; to change a remote, first run `berth remote remove {name}`"))),
         false => Ok(()),

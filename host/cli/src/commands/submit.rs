@@ -133,7 +133,10 @@ async fn submit_sweep(
 pub async fn rerun(global: &Global, options: &Rerun) -> Result<Exit, Diagnostic> {
     // A fleet's job is checked anew, with this machine's plugins.
     let subject = if options.place.fleet.nats.is_some() { Subject::NewJob } else { Subject::Job(&options.id) };
-    let target = client::choose(global, &options.place, subject).await?;
+    let mut target = client::choose(global, &options.place, subject).await?;
+    if let client::Target::Fleet(fleet) = &mut target {
+        fleet.passed_secrets.clone_from(&options.secret);
+    }
     let client = target.client();
     let id = random_job_id()?;
     let receipt = client.rerun(&client.find(&options.id).await?, &id).await?;
@@ -145,6 +148,10 @@ pub async fn run_remotely(global: &Global, options: &Run, client: &HttpClient) -
     if !options.publish.is_empty() {
         let message = format!("--publish opens a port of this machine, and the job would run on {}", client.subject());
         return Err(Diagnostic::invalid(message, "use the job's URL, or add --local"));
+    }
+    if global.gpu.is_some() {
+        let message = format!("--gpu chooses among this machine's GPUs, and the job would run on {}", client.subject());
+        return Err(Diagnostic::invalid(message, "leave it out, or add --local"));
     }
     let setup = Setup::load(global)?;
     let file = JobFile::named(&setup.client, options.job.file.as_deref(), options.job.url.as_deref()).await;

@@ -1,6 +1,6 @@
 //! `berth user`.
 
-use berth_client::HttpClient;
+use berth_client::{HttpClient, Remotes};
 use berth_job::Diagnostic;
 use berth_job::units::Size;
 use berth_manager::{IssuedToken, RemovedUser, UserRegistry};
@@ -10,7 +10,7 @@ use crate::args::{self, Global, Limits};
 use crate::client::{self, Subject};
 use crate::display::{self, counted, print_error_stream, report, table};
 use crate::exit::Exit;
-use crate::setup::Setup;
+use crate::setup::{self, Setup};
 
 /// Where the users are changed. A daemon that runs must do that itself, so that it logs it and ends open streams.
 enum Users {
@@ -81,8 +81,29 @@ fn show_token(global: &Global, issued: &IssuedToken) -> Result<(), Diagnostic> {
     report(global.json, issued, &issued.token)
 }
 
+/// Gets a user's new token. If it is the caller's own, the stored remote gets it, or they would be locked out.
+async fn renew_on_node(global: &Global, node: &HttpClient, name: &str) -> Result<IssuedToken, Diagnostic> {
+    let is_own = node.status().await?.user == name;
+    let issued = node.renew_token(name).await?;
+    if is_own && let Some(remote) = node.remote_name() {
+        let stored = Remotes::change(&setup::home(global)?, |all| {
+            all.remotes.entry(remote.into()).and_modify(|it| it.token = issued.token.clone().into());
+            Ok(())
+        });
+        // The old token has ended, so the new one must be shown whatever happens here.
+        match stored {
+            Ok(()) => print_error_stream(&format!("the remote {remote} now has your new token")),
+            Err(error) => display::warn(&format!("the remote {remote} keeps your old token: {}", error.message)),
+        }
+    }
+    Ok(issued)
+}
+
 fn show_removal(global: &Global, removed: &RemovedUser) -> Result<(), Diagnostic> {
-    let RemovedUser { name, jobs } = removed;
+    let RemovedUser { name, jobs, stopped } = removed;
+    if !stopped.is_empty() {
+        print_error_stream(&format!("stopped {} that had not started", counted(stopped.len(), "job")));
+    }
     let left = format!("; `berth stop --owner {name}` stops the {} that they leave", counted(jobs.len(), "job"));
     report(global.json, removed, &format!("removed the user {name}{}", if jobs.is_empty() { "" } else { &left }))
 }
@@ -116,7 +137,8 @@ pub async fn user(global: &Global, command: &args::User) -> Result<Exit, Diagnos
             report(global.json, &user, &user_table(std::slice::from_ref(&user)))
         }
         args::User::Token { name } => {
-            show_token(global, &users.with(async |node| node.renew_token(name).await, |it| it.renew_token(name)).await?)
+            let issued = users.with(async |node| renew_on_node(global, node, name).await, |it| it.renew_token(name));
+            show_token(global, &issued.await?)
         }
         args::User::Remove { name } => {
             show_removal(global, &users.with(async |node| node.remove_user(name).await, |it| it.remove(name)).await?)

@@ -12,7 +12,7 @@ use crate::exit::Exit;
 
 /// The first and the longest pause between looks at a job.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const MAX_PAUSE: Duration = Duration::from_secs(1);
+pub const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// How long a node may be away, as for a restart, before a wait gives up.
 const MAX_ABSENCE: Duration = Duration::from_secs(300);
 

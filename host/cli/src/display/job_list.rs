@@ -16,11 +16,11 @@ const MAX_FAILURE_WIDTH: usize = 100;
 const ADDRESS_WIDTH: usize = 9;
 
 /// Why a job waits, or why it ended badly.
-fn detail(JobSummary { flow, facts, failure, placement, .. }: &JobSummary) -> String {
+fn detail(JobSummary { flow, facts, failure, .. }: &JobSummary, usual_wait: &str) -> String {
     let reason = match &flow.waiting_for {
         Some(reason) => Some(reason.as_str()),
         None if flow.outcome.is_some() || !flow.is_unstarted() => None,
-        None => Some(if placement.is_some() { "a free node" } else { "a slot" }),
+        None => Some(usual_wait),
     };
     let failure = failure.as_ref().map(|cause| truncate_str(&printable(cause), MAX_FAILURE_WIDTH, "…").into());
     let priority = (facts.priority != 0).then(|| format!("(priority {})", facts.priority));
@@ -28,8 +28,9 @@ fn detail(JobSummary { flow, facts, failure, placement, .. }: &JobSummary) -> St
     Vec::from_iter(parts.into_iter().flatten()).join(" ")
 }
 
-/// The jobs as a table. `node` is the node of those that are in no fleet.
-pub fn job_list(jobs: &[JobSummary], node: &str) -> String {
+/// The jobs as a table. `node` is the node of those that are in no fleet, and `usual_wait` is what a queued job
+/// waits for if it does not say.
+pub fn job_list(jobs: &[JobSummary], node: &str, usual_wait: &str) -> String {
     let row = |job @ JobSummary { flow, facts, placement, payment, .. }: &JobSummary| {
         let node = match placement {
             Some(placement) => placement.node_name.as_deref().or(placement.node.as_deref()).unwrap_or("-"),
@@ -51,7 +52,7 @@ pub fn job_list(jobs: &[JobSummary], node: &str) -> String {
             took,
             payment.as_ref().map(earned).unwrap_or_default(),
             payment.as_ref().map(|payment| Sol(payment.fee_lamports).to_string()).unwrap_or_default(),
-            detail(job),
+            detail(job, usual_wait),
         ]
     };
     let heading = ["ID", "NAME", "OWNER", "NODE", "OUTCOME", "STARTED", "TOOK", "EARNED", "FEES", "DETAIL"];

@@ -103,6 +103,11 @@ impl NodeClient for HttpClient {
         self.enqueue(self.request("POST", &["jobs", job, "rerun"], &[("id", id.to_string())])?).await
     }
 
+    async fn usual_wait(&self) -> &'static str {
+        let is_draining = self.status().await.is_ok_and(|status| status.draining);
+        if is_draining { "the end of a drain" } else { "a slot" }
+    }
+
     async fn list(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>> {
         let mut jobs = Vec::new();
         let mut before = None;

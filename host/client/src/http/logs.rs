@@ -64,7 +64,7 @@ impl LogStream for HttpLogs {
 
     async fn next(&mut self) -> Result<Option<LogItem>> {
         while self.ready.is_empty() {
-            match self.response.chunk().await.map_err(|cause| self.peer.no_answer(cause))? {
+            match self.response.chunk().await.map_err(|_| self.peer.lost())? {
                 Some(piece) if self.unread.len() <= MAX_ENTRY_BYTES => self.unread.extend_from_slice(&piece),
                 None if self.unread.is_empty() => return Ok(None),
                 _ => return Err(self.peer.garbled()),

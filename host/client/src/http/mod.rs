@@ -55,15 +55,24 @@ impl Peer {
             // A rented machine that does not answer is a failure of the cloud, and no mistake of the user's.
             Self::Worker(name) => error.with_code(Code::Failed).with_help(format!("see `berth worker status {name}`")),
             Self::Daemon => error.with_help("see its log, and `berth jobs`"),
-            Self::Remote(_) | Self::Url(_) => {
-                error.with_help("check the URL with its scheme and port, and that `berth serve --listen` serves it")
-            }
+            Self::Remote(_) | Self::Url(_) => error.with_help(
+                "check the URL's port, whether it is http or https, and that `berth serve --listen` serves it",
+            ),
         }
+    }
+
+    /// The error for a stream that has broken off. The library's own cause says no more than that.
+    fn lost(&self) -> Diagnostic {
+        let message = format!("the connection to {} was lost", self.subject());
+        let help = "its daemon has stopped, the network has failed or your token has ended; that ends no job, and `berth logs -f ID` follows it again";
+        Diagnostic { message, ..self.no_answer("") }.with_help(help)
     }
 
     pub(crate) fn failure(&self, cause: NetError) -> Diagnostic {
         let help = match self {
-            Self::Remote(name) => format!("run `berth remote remove {name}`, and add it with `--fingerprint`"),
+            Self::Remote(name) => {
+                format!("add the remote with `--fingerprint`, after `berth remote remove {name}` if you have it")
+            }
             Self::Url(_) => "set BERTH_FINGERPRINT to that".into(),
             Self::Daemon | Self::Worker(_) => return self.no_answer(cause),
         };
@@ -91,6 +100,11 @@ pub struct HttpClient {
 }
 
 impl HttpClient {
+    /// The name of the stored remote that this is a client of, if it is one.
+    pub fn remote_name(&self) -> Option<&str> {
+        if let Peer::Remote(name) = &self.peer { Some(name) } else { None }
+    }
+
     /// `client` decides whom it trusts to be at `origin`.
     pub(crate) fn new(peer: Peer, client: Client, origin: Url, token: SecretString) -> Self {
         Self { peer, client, origin, token, _folder: None }

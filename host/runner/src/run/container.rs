@@ -157,6 +157,8 @@ impl Supervised {
                     state.insert("OOMKilled".into(), true.into());
                 }
             }
+            // The engine's state has the output of the image's own health check.
+            run.events.masker.mask_json(&mut state);
             if let Some(error) =
                 explain_exit(&self.host, Origin { attempt: self.host.attempt, container: entry.ordinal }, code)
             {

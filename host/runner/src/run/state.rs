@@ -8,6 +8,7 @@ use std::sync::Arc;
 use berth_engine::LocalImage;
 use berth_job::event::Event;
 use berth_job::history::HistoryKind;
+use berth_job::mask::Masker;
 use berth_job::schedule::Schedule;
 use berth_job::state::{EarlyEnd, FlowState, JobPhase, OpState, Outcome};
 use berth_job::units::now_ms;
@@ -48,9 +49,27 @@ pub(super) struct StateData {
     pub containers: BTreeMap<usize, Vec<String>>,
     /// The ops that have changed since they were last stored.
     unstored_ops: BTreeSet<usize>,
+    /// The messages that have been masked. Masking one again could make it grow, since a secret may be part of the mask.
+    masked: BTreeSet<String>,
+}
+
+fn messages(op: &mut OpState) -> impl Iterator<Item = &mut String> {
+    op.errors.iter_mut().map(|error| &mut error.message).chain(&mut op.warnings)
 }
 
 impl StateData {
+    /// An op's state, with the job's secrets masked in its messages. They may quote a plugin, a server or the engine.
+    fn masked_op(&mut self, op: usize, masker: &Masker) -> Option<OpState> {
+        let state = self.ops.get_mut(op)?;
+        for message in messages(state) {
+            if !self.masked.contains(message) {
+                masker.mask_text(message);
+                self.masked.insert(message.clone());
+            }
+        }
+        Some(state.clone())
+    }
+
     /// An op's state, for a change within [`JobState::commit`].
     pub fn op_mut(&mut self, op: usize) -> Option<&mut OpState> {
         self.unstored_ops.insert(op);
@@ -74,8 +93,10 @@ impl JobState {
         for (op, turn) in store.turns(&id)? {
             schedule.restore(op, turn);
         }
-        let ops = store.ops(&id)?;
-        let data = StateData { flow, ops, schedule, containers: BTreeMap::new(), unstored_ops: BTreeSet::new() };
+        let mut ops = store.ops(&id)?;
+        let masked = ops.iter_mut().flat_map(messages).map(|message| message.clone()).collect();
+        let data =
+            StateData { flow, ops, schedule, containers: BTreeMap::new(), unstored_ops: BTreeSet::new(), masked };
         Ok(Self { id, store, events, data: Mutex::new(data), storing: Mutex::default() })
     }
 
@@ -107,7 +128,7 @@ impl JobState {
             let mut data = self.lock();
             let outcome = change(&mut data);
             let changed = std::mem::take(&mut data.unstored_ops).into_iter();
-            let ops = Vec::from_iter(changed.filter_map(|op| Some((op, self.masked(data.ops.get_mut(op)?)))));
+            let ops = Vec::from_iter(changed.filter_map(|op| Some((op, data.masked_op(op, &self.events.masker)?))));
             let mut turns = Vec::new();
             for (op, turn, is_new_attempt) in data.schedule.take_changes() {
                 let fresh = data.ops.get_mut(op).filter(|_| is_new_attempt).map(|state| {
@@ -133,13 +154,6 @@ impl JobState {
         })
     }
 
-    /// Masks the job's secrets in an op's messages, which may quote a plugin, a server or the engine.
-    fn masked(&self, op: &mut OpState) -> OpState {
-        let messages = op.errors.iter_mut().map(|error| &mut error.message).chain(&mut op.warnings);
-        messages.for_each(|message| self.events.masker.mask_text(message));
-        op.clone()
-    }
-
     pub fn update_op(&self, op: usize, change: impl FnOnce(&mut OpState)) {
         self.commit(|data| data.op_mut(op).map(change));
     }
@@ -149,6 +163,7 @@ impl JobState {
         self.events.masker.mask_text(&mut warning);
         if self.op(op).is_some_and(|state| !state.warnings.contains(&warning)) {
             self.events.warn(Some(op), &warning);
+            self.lock().masked.insert(warning.clone());
             self.update_op(op, |state| state.warnings.push(warning));
         }
     }

@@ -53,6 +53,7 @@ pub(super) async fn request(delivery: &Delivery, node: &Node) -> Result<JobReque
         flow.finish(&[], Some(EarlyEnd::Quit), now_ms());
         Outcome::Ended { flow: FlowState { status: Status::ValidationError, ..flow }, ops: Vec::new() }
     })?;
+    delivery.order.check().map_err(|cause| not_run(&cause))?;
     let terms = &delivery.order.terms;
     let recipient = Recipient { job: &delivery.id, owner: terms.owner.as_deref(), definition: &delivery.definition };
     let secrets =

@@ -10,7 +10,7 @@ pub(super) fn unmet_need(class: &JobClass, NodeSnapshot { node, report, .. }: &N
         return Some(format!("the job needs the pool {pool}, and this node is not in it"));
     }
     if !class.nodes.is_empty() && !class.nodes.contains(node.store.node_id()) {
-        return Some("the job's secrets were sealed before this node joined; `berth rerun` seals them anew".into());
+        return Some("the job's secrets were sealed before this node joined; stop it, and submit it again".into());
     }
     if class.wants.has_gpus() && report.gpus.is_empty() {
         return Some("the job needs a GPU, and this node has none that works".into());

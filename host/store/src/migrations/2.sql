@@ -124,6 +124,9 @@ CREATE TABLE user_secrets (
     PRIMARY KEY (user, name)
 ) STRICT;
 
+-- The user whose token added a key. The key goes when that token does.
+ALTER TABLE ssh_keys ADD COLUMN added_by TEXT;
+
 -- What jobs are found by. `owner` may also be a user's name. `labels` is a JSON object.
 ALTER TABLE jobs ADD COLUMN name TEXT NOT NULL DEFAULT '';
 ALTER TABLE jobs ADD COLUMN labels TEXT NOT NULL DEFAULT '{}';

@@ -60,6 +60,10 @@ fn jobs_are_found_by_name_label_state_owner_time_and_text() {
         node.berth(&["jobs", "Train.v2"]).exits(0).prints("label team=vision").prints("  30\n").prints("no such file");
     assert!(!shown.stdout.contains("  20\n"), "{}", shown.stdout);
     daemon.call("GET", "/jobs/Train.v2/logs?tail=2", &daemon.operator(), None).exits(200).prints("no such file");
+    let path = format!("/jobs?id={:0<32}&name=decoy", "training");
+    daemon.call("POST", &path, &daemon.operator(), Some(&job([]))).exits(201);
+    node.submit(&job([]), &["--name", "training"]);
+    node.berth(&["logs", "training"]).exits(2).says("starts another's id");
     node.berth(&["logs", "prepare"]).exits(2).says("several jobs are called `prepare`");
     daemon.call("POST", "/jobs/prepare/stop", &daemon.operator(), None).exits(409);
     alice.berth(&["stop", "prepare", "serve 100%"]).exits(0);

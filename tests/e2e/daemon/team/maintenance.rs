@@ -16,6 +16,7 @@ fn a_drain_can_be_cancelled_and_its_deadline_stops_what_still_runs() {
     assert_has(&draining.wait_to_hear("starts no more jobs"), "1 job, for 1h at most");
     let second = bob.try_submit(&script(HOLD), &[]).exits(0).says("the daemon is draining").stdout.trim().to_owned();
     assert_eq!(node.state(&second)["phase"], "queued");
+    bob.berth(&["jobs"]).lists(&second, "waits for the end of a drain");
     ada.berth(&["drain", "--cancel"]).exits(0);
     draining.finish().exits(1).says("cancelled");
     node.printed(&second, "holding");
@@ -23,7 +24,10 @@ fn a_drain_can_be_cancelled_and_its_deadline_stops_what_still_runs() {
 
     ada.berth(&["drain", "--no-wait"]).exits(0).prints("waits for 1 job");
     let third = bob.submit(&script("true"), &[]);
-    node.berth(&["drain", "--deadline", "1"]).exits(0).prints("has exited");
+    let waiting = Process::spawn(&mut bob.command(&["wait", &second]));
+    node.berth(&["drain", "--deadline", "3"]).exits(0).prints("has exited");
+    waiting.finish().exits(130).prints("stopped");
+    node.berth(&["jobs"]).lists(&third, "waits for a daemon");
     daemon.detach().finish().exits(0);
     let stopped = node.state(&second);
     assert_eq!(stopped["outcome"], "stopped");

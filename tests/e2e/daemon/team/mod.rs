@@ -35,7 +35,7 @@ impl Daemon<'_> {
     }
 
     /// The lines of its log that have `message`.
-    fn all_logged(&self, message: &str) -> Vec<Value> {
+    pub(super) fn all_logged(&self, message: &str) -> Vec<Value> {
         let log = std::fs::read_to_string(self.node.path("daemon.log")).unwrap();
         let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         lines.filter(|line| line["message"] == message).collect()

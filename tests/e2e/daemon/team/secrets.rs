@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 use super::fed;
 use crate::daemon::{Daemon, HOLD, node};
 use crate::images::reading;
+use crate::support::engine::docker;
 use crate::support::registry::{PASSWORD, Registry};
 use crate::support::server::{Reply, Server};
-use crate::support::{Node, Ran, assert_has, error_of, files_holding, job, log_of, processes_holding, shell};
+use crate::support::{IMAGE, Node, Ran, assert_has, error_of, files_holding, job, log_of, processes_holding, shell};
 
 const MARKER: &str = "m4rker-7f3a9c1e-never-to-be-seen";
 
@@ -105,6 +106,8 @@ fn a_job_reads_only_what_its_submitter_passes_of_their_own() {
     alice.berth(&["rerun", "stored", "-f"]).exits(0).prints("SECOND");
     alice.berth(&["rerun", "exported", "-f"]).exits(0).prints("EXPORTED");
     alice.berth(&["secret", "remove", "KEY"]).exits(0);
+    node.try_submit(&shouting, &["--secret", "KEY", "-f", "--owner", "alice", "--name", "lent"]).exits(0);
+    alice.berth(&["rerun", "lent"]).exits(2).says("someone else passed");
     node.berth(&["secret", "list"]).prints("KEY");
 }
 
@@ -142,4 +145,33 @@ fn a_secret_serves_as_a_registry_login_an_access_token_and_a_key_of_iam() {
         assert!(!ran.stdout.contains(MARKER) && !ran.stderr.contains(MARKER), "{}", ran.stderr);
     }
     assert_eq!(files_holding(&node.path(""), MARKER), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn the_engines_state_of_a_container_is_masked_and_a_message_is_masked_once() {
+    let template = docker(&[
+        "create",
+        "--health-cmd=echo saw $KEY; echo >> /tmp/checks",
+        "--health-interval=100ms",
+        IMAGE,
+        "true",
+    ]);
+    docker(&["commit", &template, "local/health-check:1"]);
+    docker(&["rm", &template]);
+    let node = node("");
+    let _daemon = Daemon::start(&node);
+    let submit = |definition: &Value, key: &str| {
+        let mut submit = node.command(&["submit", "-", "--secret", "KEY", "-f", "--json"]);
+        fed(submit.env("KEY", key), definition.to_string())
+    };
+    let mut checked = using_key("touch /tmp/checks; until [ $(wc -l < /tmp/checks) -ge 2 ]; do sleep 0.1; done");
+    checked["ops"][0]["args"]["image"] = "local/health-check:1".into();
+    submit(&checked, MARKER).exits(0).prints("saw ***");
+    assert!(files_holding(&node.home(), MARKER).is_empty());
+
+    let mut failing = using_key("true");
+    failing["ops"][0]["args"]["cmd"] = json!(["/no*such"]);
+    let message = error_of(&submit(&failing, "*").exits(1).ops()[0]).to_owned();
+    assert_has(&message, "/no***such");
 }

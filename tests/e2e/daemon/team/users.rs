@@ -133,7 +133,13 @@ fn a_removed_users_streams_and_shells_end_and_a_namesake_gets_nothing_of_theirs(
     let mut of_alice = open(&alice, &hers, "alice");
     let mut of_bob = open(&bob, &his, "bob");
 
+    node.berth(&["user", "set", "alice", "--max-jobs", "1"]).exits(0);
+    let unstarted = [(); 4].map(|()| alice.submit(&script(HOLD), &[]));
     node.berth(&["user", "remove", "alice"]).exits(0).prints("berth stop --owner alice");
+    for job in &unstarted {
+        assert_eq!(node.ended(job)["outcome"], "stopped");
+        assert_eq!(node.berth(&["logs", job]).stdout, "");
+    }
     for process in &mut of_alice {
         assert!(!eventually("its end", || process.child().try_wait().unwrap()).success());
     }
@@ -142,16 +148,24 @@ fn a_removed_users_streams_and_shells_end_and_a_namesake_gets_nothing_of_theirs(
     daemon.run("alice", &hers, "true").exits(255);
     assert!(node.state(&hers)["outcome"].is_null());
 
+    let planted = json!({"sshPublicKey": make_key(&node, "thief", "ed25519")});
+    let path = format!("/job/{his}/ssh/authorize");
+    daemon.call("POST", &path, &format!("Bearer {}", bob.token), Some(&planted)).exits(201);
+    let mut of_thief = open(&bob, &his, "thief");
     let token = bob.berth(&["user", "token", "bob"]).exits(0).stdout.trim().to_owned();
     assert!(!eventually("its end", || of_bob[0].child().try_wait().unwrap()).success());
+    assert!(!eventually("its end", || of_thief[1].child().try_wait().unwrap()).success());
+    daemon.run("thief", &his, "true").exits(255);
+    daemon.run("bob", &his, "true").exits(0);
     bob.berth(&["jobs"]).exits(2);
     let bob = Person { token, ..bob };
     bob.berth(&["stop", &his]).exits(0);
 
+    node.berth(&["user", "add", "alice"]).exits(2).says("still has a job running");
+    node.berth(&["stop", &hers]).exits(0);
     let namesake = daemon.add_user("alice", &[]);
     assert_eq!(namesake.berth(&["jobs", "--json"]).exits(0).json(), json!([]));
     assert_eq!(namesake.berth(&["secret", "list", "--json"]).exits(0).json(), json!([]));
-    node.berth(&["stop", &hers]).exits(0);
     let changes = daemon.all_logged("changed");
     let is_logged = |user: &str, method: &str, path: &str| {
         changes.iter().any(|line| line["user"] == user && line["method"] == method && line["path"] == path)
