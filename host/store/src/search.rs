@@ -17,6 +17,8 @@ use crate::{JobOrigin, JobRecord, Result, Store};
 const BATCH: usize = 32;
 /// The index of text knows nothing shorter.
 const MIN_INDEXED_CHARACTERS: usize = 3;
+/// The index of text is the dearest to ask, and common text does not need it. It joins in once this many jobs were unfit.
+const MISSES_BEFORE_TEXT_INDEX: usize = 8;
 /// With this many jobs since a time, a page is full long before the search has passed them all.
 const MANY_JOBS: usize = 2000;
 
@@ -72,6 +74,7 @@ impl Index {
         Self::new("job_search WHERE job_search MATCH ?2", "rowid", &format!("\"{}\"", text.replace('"', "\"\"")))
     }
 
+    /// The indexes of all conditions but the text.
     fn all_of(filter: &JobFilter) -> Vec<Self> {
         let of_label = |label: String| Self::new("job_labels WHERE label = ?2", "job", &label);
         // The `+` keeps SQLite on the index of ids.
@@ -80,7 +83,6 @@ impl Index {
         all.extend(filter.name.as_deref().map(|name| Self::of_jobs("jobs_by_name", "name = ?2", name)));
         all.extend(filter.state.map(Self::of_state));
         all.extend(filter.owner.as_deref().map(Self::of_owner));
-        all.extend(filter.text.as_deref().map(Self::of_text));
         all.extend(filter.id_prefix.as_deref().map(of_prefix));
         if all.is_empty() {
             all.push(Self::new("jobs WHERE true", "rowid", ""));
@@ -143,10 +145,18 @@ impl Store {
             let mut indexes = Index::all_of(filter);
             let mut read = db.prepare_cached(&format!("{RECORD} WHERE rowid = ?"))?;
             let mut found = Vec::new();
+            let mut misses = 0;
             while found.len() < limit
                 && let Some(rowid) = next_common(db, &mut indexes, floor, ceiling)?
             {
-                found.extend(read.query_one([rowid], record).optional()?.filter(|job| self.is_listed(job, filter)));
+                match read.query_one([rowid], record).optional()?.filter(|job| self.is_listed(job, filter)) {
+                    Some(job) => found.push(job),
+                    None => {
+                        misses += 1;
+                        let text = filter.text.as_deref().filter(|_| misses == MISSES_BEFORE_TEXT_INDEX);
+                        indexes.extend(text.map(Index::of_text));
+                    }
+                }
                 ceiling = rowid - 1;
             }
             Ok(found)
