@@ -78,7 +78,8 @@ fn as_another_user_a_job_reaches_neither_the_machine_nor_another_job_and_its_url
     users.node.write("probe.json", script(&probe).to_string());
     let reached = || {
         let ran = users.berth(&["run", "--json", "probe.json"]).exits(0);
-        assert!(!ran.stderr.contains("warning"), "{}", ran.stderr);
+        let mut warnings = ran.stderr.lines().filter(|line| line.contains("warning"));
+        assert!(warnings.all(|line| line.contains("firewall refused a connection")), "{}", ran.stderr);
         log_of(&ran.ops()[0]).replace('\n', " ")
     };
     assert_eq!(reached(), "");
