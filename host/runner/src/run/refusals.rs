@@ -5,6 +5,7 @@ use std::net::SocketAddrV4;
 use std::time::{Duration, Instant};
 
 use berth_engine::{Network, NetworkSettings};
+use berth_job::Diagnostic;
 
 use super::context::Run;
 
@@ -28,7 +29,7 @@ fn describe(destination: SocketAddrV4, network: &Network, settings: &NetworkSett
     } else {
         allow(destination.to_string())
     };
-    Some(format!("{WARNING} {destination}\nhelp: {help}"))
+    Some(Diagnostic::failed(format!("{WARNING} {destination}"), help).to_string())
 }
 
 impl Run {
