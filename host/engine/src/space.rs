@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::connect::{items, text};
 use crate::error::found;
 use crate::helper::{MACHINE, Rights};
-use crate::{Engine, Result, deleted_files};
+use crate::{Engine, EngineError, Result, deleted_files};
 
 /// Reads a folder from each line. In `/proc` it follows the links, and counts only deleted files that are on a disk
 /// or on one of the devices in its argument.
@@ -69,12 +69,13 @@ impl Footprint {
 impl Engine {
     /// The folder of its images and containers, if this process can see it.
     pub async fn storage_root(&self) -> Option<&Path> {
+        self.peer?;
         let ask = || async {
-            self.peer?;
-            let about = self.call(Method::GET, "/info", None).await.ok()?;
-            Some(PathBuf::from(text(&about, "/DockerRootDir")?)).filter(|root| root.exists())
+            let about = self.call(Method::GET, "/info", None).await?;
+            Ok::<_, EngineError>(text(&about, "/DockerRootDir").map(PathBuf::from).filter(|root| root.exists()))
         };
-        self.storage_root.get_or_init(ask).await.as_deref()
+        // A failure is not remembered, or one outage would leave the engine's disk unwatched for good.
+        self.storage_root.get_or_try_init(ask).await.ok()?.as_deref()
     }
 
     /// What a job takes on the engine's disk: its containers' own files, its volumes, the engine's logs of it, and

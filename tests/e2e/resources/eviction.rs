@@ -105,7 +105,7 @@ fn below_the_floor_it_evicts_and_then_stops_the_job_that_writes_most() {
     assert_eq!(node.cached_names(), ["b", "c"]);
     let writing = |mebibytes: u32| {
         let script = format!(
-            "dd if=/dev/zero of=/m/big bs=1M count=1 2>/dev/null; echo wrote-{mebibytes}; for i in $(seq {mebibytes}); do cat /m/big > /m/$i; sleep 0.1; done; exec sleep 120"
+            "dd if=/dev/zero of=/m/big bs=1M count=1 2>/dev/null; echo wrote-{mebibytes}; for i in $(seq {mebibytes}); do until cat /m/big > /m/$i; do sleep 0.1; done; sleep 0.1; done; exec sleep 120"
         );
         job([using("w", &script, [merged(at("/m", [inline("seed", "")]), json!({"allowWrite": true}))])])
     };

@@ -56,20 +56,53 @@ pub(crate) fn spawn(roster: &Arc<Roster>) {
     }
 }
 
+/// The pause between the runs of one check.
+struct Pace {
+    pause: Duration,
+    last_cost: Duration,
+}
+
+impl Pace {
+    const START: Self = Self { pause: POLL_INTERVAL, last_cost: Duration::ZERO };
+
+    /// Takes the time that a run took. Only two slow runs in a row lengthen the pause, since one alone has mostly
+    /// waited for the engine, and a job can fill a disk in the time that nobody looks.
+    fn record(&mut self, cost: Duration) {
+        let usual_cost = cost.min(self.last_cost);
+        self.last_cost = cost;
+        self.pause = (usual_cost * POLL_COST_FACTOR).clamp(POLL_INTERVAL, MAX_POLL_INTERVAL);
+    }
+}
+
 /// Runs `check` again and again while jobs run.
 async fn repeat(roster: Arc<Roster>, mut check: Check) {
     let mut first_start = None;
-    let mut pause = POLL_INTERVAL;
+    let mut pace = Pace::START;
     loop {
         roster.until(|| !roster.running().is_empty()).await;
         let first_start = *first_start.get_or_insert_with(Instant::now);
-        tokio::time::sleep(pause).await;
+        tokio::time::sleep(pace.pause).await;
         let began = Instant::now();
         let checked = check.run(&roster, first_start.elapsed()).await;
-        pause = (began.elapsed() * POLL_COST_FACTOR).clamp(POLL_INTERVAL, MAX_POLL_INTERVAL);
+        pace.record(began.elapsed());
         if let Err(cause) = checked {
             tracing::warn!("cannot check {}: {cause}", check.subject());
-            pause = pause.max(POLL_INTERVAL * 8);
+            pace.pause = pace.pause.max(POLL_INTERVAL * 8);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_slow_run_does_not_lengthen_the_pause_and_two_do() {
+        let mut pace = Pace::START;
+        let pauses = [2000, 1, 2000, 1000, 9000, 9000, 1].map(|milliseconds| {
+            pace.record(Duration::from_millis(milliseconds));
+            pace.pause.as_millis()
+        });
+        assert_eq!(pauses, [250, 250, 250, 4000, 4000, 10_000, 250]);
     }
 }
