@@ -71,6 +71,17 @@ impl Masker {
         }
     }
 
+    /// Masks the next piece of a stream. An end that may be the start of a secret waits in `unsettled` for the next.
+    pub fn mask_piece<'a>(&self, unsettled: &mut Vec<u8>, piece: &'a [u8]) -> Cow<'a, [u8]> {
+        if unsettled.is_empty() && self.settled_bytes(piece) == piece.len() {
+            return self.mask(piece);
+        }
+        let mut joined = std::mem::take(unsettled);
+        joined.extend_from_slice(piece);
+        *unsettled = joined.split_off(self.settled_bytes(&joined));
+        self.mask(&joined).into_owned().into()
+    }
+
     /// How much of an unfinished line can be masked now. The rest may turn out to be the start of a secret.
     pub fn settled_bytes(&self, line: &[u8]) -> usize {
         let Some(patterns) = &self.0 else { return line.len() };
@@ -104,15 +115,13 @@ mod tests {
         #[test]
         fn a_line_that_comes_in_pieces_is_masked_as_if_it_had_come_whole(
             secrets in prop::collection::vec("[abc]{1,6}", 1..4),
-            pieces in prop::collection::vec("[abcd]{0,5}", 0..12),
+            pieces in prop::collection::vec("[abcd\n]{0,5}", 0..12),
         ) {
             let masker = Masker::new(secrets.iter().map(String::as_str)).unwrap();
             let mut written = Vec::new();
             let mut held = Vec::new();
             for piece in &pieces {
-                held.extend(piece.bytes());
-                let rest = held.split_off(masker.settled_bytes(&held));
-                written.extend_from_slice(&masker.mask(&std::mem::replace(&mut held, rest)));
+                written.extend_from_slice(&masker.mask_piece(&mut held, piece.as_bytes()));
             }
             written.extend_from_slice(&masker.mask(&held));
             let whole = pieces.concat();

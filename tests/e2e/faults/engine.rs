@@ -147,6 +147,23 @@ fn a_daemons_job_outlasts_a_hung_engine_and_runs_once() {
     a_daemons_job_goes_on(Fault::Hung);
 }
 
+#[test]
+#[ignore = "needs an engine"]
+fn a_secret_that_is_half_printed_when_the_engine_is_lost_is_masked_whole() {
+    let line = Line::open();
+    let node = Node::offline().on_socket(line.socket()).with(SETTINGS);
+    node.berth_with_input(&["secret", "set", "KEY"], "first-half-second-half").exits(0);
+    let _daemon = Daemon::start(&node);
+    let script = "printf 'key %.10s' $KEY; until [ -e /tmp/go ]; do sleep 0.1; done; echo $KEY | cut -c 11-";
+    let op = shell("main", script, json!({"args": {"env": {"KEY": "%%secrets.KEY%%"}}}));
+    let id = node.submit(&job([op]), &["--secret", "KEY"]);
+    node.printed(&id, "key ");
+    line.strike(Fault::Killed);
+    line.mend();
+    node.berth(&["exec", &id, "touch", "/tmp/go"]);
+    assert_eq!(log_of(&node.ended(&id)["opStates"][0]), "key ***\n");
+}
+
 /// After an outage, the request that was given up and its repeat reach the engine together.
 #[tokio::test]
 #[ignore = "needs an engine"]

@@ -68,10 +68,20 @@ impl Lines {
     /// Writes the unfinished line, but for half a character or the start of a secret at its end.
     fn write_characters(&mut self, write: impl FnOnce(&[u8])) {
         let whole_characters = self.unfinished.len() - incomplete_character(&self.unfinished);
-        let settled = self.masker.settled_bytes(self.unfinished.split_at(whole_characters).0);
-        let half = self.unfinished.split_off(settled);
+        self.write_settled_of(whole_characters, write);
+    }
+
+    /// Writes the unfinished line, but for the start of a secret at its end.
+    pub fn write_settled(&mut self, write: impl FnOnce(&[u8])) {
+        self.write_settled_of(self.unfinished.len(), write);
+    }
+
+    /// Writes as much of the unfinished line's first `length` bytes as cannot be the start of a secret.
+    fn write_settled_of(&mut self, length: usize, write: impl FnOnce(&[u8])) {
+        let settled = self.masker.settled_bytes(self.unfinished.split_at(length).0);
+        let rest = self.unfinished.split_off(settled);
         self.write_all(write);
-        self.unfinished = half;
+        self.unfinished = rest;
     }
 
     pub fn write_all(&mut self, write: impl FnOnce(&[u8])) {

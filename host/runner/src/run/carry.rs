@@ -24,13 +24,16 @@ impl Relay<'_> {
         };
         let detached = since_epoch();
         let detached_at = copied.is_some().then_some(detached);
-        self.write_unfinished();
+        self.write_settled();
         let outcome = match copied {
             Some(copied) if !self.host.run.options.is_resumable => copied.map(|()| Watch::Whole),
             _ if started.await && copied.is_some_and(|it| it.is_ok()) && self.had_ended_by(detached).await => {
                 Ok(Watch::Whole)
             }
-            _ => CatchUp::new(&mut self, detached_at).until_exit().await,
+            _ => {
+                self.forget_unwritten();
+                CatchUp::new(&mut self, detached_at).until_exit().await
+            }
         };
         self.end_lines();
         outcome

@@ -28,6 +28,8 @@ const RESTARTED: &str =
 struct StreamReader {
     cursor: Cursor,
     overlap: Overlap<Box<dyn Iterator<Item = Chunk> + Send + Sync>>,
+    /// The end of the last entry, if it may be the start of a secret. Podman makes an entry of each piece of a line.
+    unsettled: Vec<u8>,
 }
 
 /// Copies a container's output from the engine's log to the op's. Times are by the node's clock, since the Unix epoch.
@@ -84,10 +86,25 @@ impl<'a, 'b> CatchUp<'a, 'b> {
                 }
             }
         }
+        self.write_unsettled();
         if self.unmarked_restart.is_some() {
             self.mark(RESTARTED);
         }
         Ok(self.watch)
+    }
+
+    /// Writes what was held back as the start of a secret, now that no more output can come.
+    fn write_unsettled(&mut self) {
+        let readers = STREAMS.into_iter().zip(self.readers.take().into_iter().flatten());
+        for (stream, mut reader) in readers.filter(|(_, reader)| !reader.unsettled.is_empty()) {
+            let time = reader.cursor.time().saturating_sub(self.clock_lead);
+            let masked = self.relay.host.run.masker.mask(&reader.unsettled);
+            let NewPart { bytes, starts_line } = reader.overlap.new_part(time, &masked);
+            if starts_line {
+                self.relay.host.log(|log| log.end_line(self.relay.origin, stream));
+            }
+            self.relay.write([(stream, time, bytes)]);
+        }
     }
 
     /// Reads the engine's log for as long as it goes on. Gives how far the container had come before that.
@@ -131,7 +148,8 @@ impl<'a, 'b> CatchUp<'a, 'b> {
         STREAMS.map(|stream| {
             let (chunks, held_until) =
                 self.relay.host.log(|log| (log.chunks_of(origin, stream), log.position(origin, stream).time));
-            StreamReader { cursor: Cursor::default(), overlap: Overlap::new(chunks, held_until, new_after) }
+            let overlap = Overlap::new(chunks, held_until, new_after);
+            StreamReader { cursor: Cursor::default(), overlap, unsettled: Vec::new() }
         })
     }
 
@@ -218,7 +236,10 @@ impl<'a, 'b> CatchUp<'a, 'b> {
             }
             let time = self.time_of(entry);
             // The op's log is masked, so what is compared with it must be too.
-            let masked = self.relay.host.run.masker.mask(&entry.bytes);
+            let masked = self.relay.host.run.masker.mask_piece(&mut reader.unsettled, &entry.bytes);
+            if masked.is_empty() {
+                continue;
+            }
             let NewPart { bytes, starts_line } = reader.overlap.new_part(time, &masked);
             if starts_line {
                 self.relay.host.log(|log| log.end_line(self.relay.origin, entry.stream));

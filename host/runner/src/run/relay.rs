@@ -46,16 +46,26 @@ impl<'a> Relay<'a> {
             .log(|log| STREAMS.into_iter().zip(&mut self.lines).for_each(|(stream, lines)| act(log, stream, lines)));
     }
 
-    pub fn write_unfinished(&mut self) {
+    /// Writes the unfinished lines, but for the start of a secret at the end of one.
+    pub fn write_settled(&mut self) {
         let origin = self.origin;
-        self.each_stream(|log, stream, lines| lines.write_all(|rest| log.write(origin, stream, since_epoch(), rest)));
+        self.each_stream(|log, stream, lines| {
+            lines.write_settled(|part| log.write(origin, stream, since_epoch(), part));
+        });
+    }
+
+    /// Forgets what has not been written, for a reader that is about to get it again.
+    pub fn forget_unwritten(&mut self) {
+        self.lines.iter_mut().for_each(|lines| lines.write_all(|_| {}));
     }
 
     /// Ends the unfinished lines, so that what follows is no part of them.
     pub fn end_lines(&mut self) {
-        self.write_unfinished();
         let origin = self.origin;
-        self.each_stream(|log, stream, _| log.end_line(origin, stream));
+        self.each_stream(|log, stream, lines| {
+            lines.write_all(|rest| log.write(origin, stream, since_epoch(), rest));
+            log.end_line(origin, stream);
+        });
     }
 
     pub fn write<B: AsRef<[u8]>>(&mut self, frames: impl IntoIterator<Item = (Stream, Duration, B)>) {

@@ -27,7 +27,8 @@ fn a_secret_reaches_its_job_and_is_in_no_file_reply_log_or_argument() {
         .exits(0);
     let script = format!(
         "echo key=$KEY; echo \"$PEM\" >&2; echo $KEY | tr a-z A-Z; printf 'slow %.9s' $KEY; until [ -e /tmp/rest ]; do sleep 0.1; done; \
-         echo $KEY | cut -c 10-; {HOLD}; echo meanwhile $KEY"
+         echo $KEY | cut -c 10-; printf 'split %.9s' $KEY; sleep 0.2; echo $KEY | cut -c 10-; {HOLD}; \
+         echo meanwhile $KEY; printf 'cut short %.6s' $KEY"
     );
     let mut definition = using_key(&script);
     definition["global"] = json!({"env": {"PEM": "%%secrets.PEM%%"}});
@@ -38,7 +39,7 @@ fn a_secret_reaches_its_job_and_is_in_no_file_reply_log_or_argument() {
     node.printed(&id, "holding");
     assert_eq!(processes_holding(MARKER), [""; 0]);
 
-    // The rest of the output comes from the engine's own log.
+    // The rest of the output comes from the engine's own log, where Podman has each piece of a line by itself.
     let first_log = std::fs::read_to_string(node.path("daemon.log")).unwrap();
     daemon.end(Signal::KILL);
     node.berth(&["exec", &id, "touch", "/tmp/go"]);
@@ -46,7 +47,8 @@ fn a_secret_reaches_its_job_and_is_in_no_file_reply_log_or_argument() {
     let op = node.ended(&id)["opStates"][0].clone();
     let output = node.berth(&["logs", &id]).exits(0);
     let shouted = MARKER.to_uppercase();
-    assert_eq!(output.stdout, format!("key=***\n{shouted}\nslow ***\nholding\nreleased\nmeanwhile ***\n"));
+    let before_the_crash = format!("key=***\n{shouted}\nslow ***\nsplit ***\nholding\n");
+    assert_eq!(output.stdout, format!("{before_the_crash}released\nmeanwhile ***\ncut short m4rker"));
     assert_eq!(output.stderr, "***\n***\n***\n");
     assert_has(&op["results"].to_string(), "***");
 
