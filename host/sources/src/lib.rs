@@ -14,6 +14,7 @@ mod nats;
 mod settlement;
 mod source;
 mod status;
+mod work_control;
 mod work_loop;
 
 pub use configured::{ConfiguredSource, check_market_jobs, fail_orphans, work_for_daemon};
@@ -21,7 +22,8 @@ pub use error::SourceError;
 pub use flashml::{DeviceCode, Login};
 pub use market::pinner;
 pub use status::{Activity, RunningTask, WorkStatus};
-pub use work_loop::{StopReason, WorkControl, WorkLoop, log_failed_checks};
+pub use work_control::WorkControl;
+pub use work_loop::{StopReason, WorkLoop, log_failed_checks};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

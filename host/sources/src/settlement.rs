@@ -23,7 +23,8 @@ pub enum Settlement {
 impl Settlement {
     /// The settlement of a job whose result the source has taken, whatever it was.
     pub(crate) fn of_result(flow: &FlowState, ops: &[OpState]) -> Self {
-        if flow.outcome == Some(Outcome::Succeeded) {
+        // Someone has asked for a stop, so it says nothing against this node.
+        if matches!(flow.outcome, Some(Outcome::Succeeded | Outcome::Stopped)) {
             return Self::Accepted;
         }
         let failed = ops.iter().find(|op| op.is_failure()).map(|op| match op.errors.first() {

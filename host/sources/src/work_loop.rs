@@ -1,9 +1,7 @@
 //! The work loop, which is the same for every source: it checks the node, announces it, and claims work while it has slots.
 
 use std::convert::Infallible;
-use std::num::NonZeroU64;
 use std::panic::AssertUnwindSafe;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -16,7 +14,7 @@ use berth_manager::JobManager;
 use berth_store::{Lock, Recovery};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -24,7 +22,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use crate::attend::{Attendant, HAND_BACK_TIMEOUT, History};
 use crate::error::Result;
 use crate::source::{Attempt, JobSource, NodeSnapshot, Settlement, Ticket};
-use crate::{Activity, RunningTask, SourceError, WorkStatus};
+use crate::{Activity, RunningTask, SourceError, WorkControl, WorkStatus};
 
 /// How long a daemon takes no work after the checks have failed or the source has refused it.
 pub(crate) const RETRY_INTERVAL: Duration = Duration::from_secs(60);
@@ -65,49 +63,6 @@ pub fn log_failed_checks(report: &DoctorReport) {
     for check in report.failures() {
         let fix = check.finding.fix.as_deref().unwrap_or_default();
         tracing::error!(check = check.title(), detail = check.finding.detail, fix, "this node cannot work; fix: {fix}");
-    }
-}
-
-/// Ends the work of one loop, or of several together.
-pub struct WorkControl {
-    /// Claim no more, and finish. Unlike the manager's drain, this cannot be taken back.
-    pub drain: CancellationToken,
-    /// Comes after `drain`: kill what runs, and give it back.
-    pub hand_back: CancellationToken,
-    /// Has a permit for each result that is still wanted and that no task is working on.
-    wanted: Arc<Semaphore>,
-    results_left: AtomicU64,
-    /// Whether the loop is `berth serve`'s, which starts it again after it has stopped for a fault.
-    is_daemons: bool,
-}
-
-impl WorkControl {
-    /// Makes the control. With `max_tasks`, the work drains once the sources have taken that many results.
-    pub fn new(max_tasks: Option<NonZeroU64>) -> Self {
-        let max_tasks = max_tasks.map_or(u64::MAX, NonZeroU64::get);
-        let permits = usize::try_from(max_tasks).unwrap_or(usize::MAX).min(Semaphore::MAX_PERMITS);
-        Self {
-            drain: CancellationToken::new(),
-            hand_back: CancellationToken::new(),
-            wanted: Semaphore::new(permits).into(),
-            results_left: max_tasks.into(),
-            is_daemons: false,
-        }
-    }
-
-    pub(crate) fn for_daemon() -> Self {
-        Self { is_daemons: true, ..Self::new(None) }
-    }
-
-    fn count_result(&self, permit: OwnedSemaphorePermit) {
-        permit.forget();
-        if self.results_left.fetch_sub(1, Ordering::SeqCst) == 1 {
-            self.drain.cancel();
-        }
-    }
-
-    fn permit(&self) -> Option<OwnedSemaphorePermit> {
-        self.wanted.clone().try_acquire_owned().ok()
     }
 }
 

@@ -143,7 +143,7 @@ fn handing_back_is_free_and_redelivery_is_bounded_and_a_stop_reaches_the_node() 
         .into_iter()
         .for_each(|job| drop(nats.berth(&["stop", job]).exits(0).prints("has ended: stopped")));
     nats.try_submit(&script("true"), &["-f"]).exits(0);
-    drop(working);
+    working.end(Signal::TERM).exits(0).says(r#""accepted":2,"failed":0"#);
     assert_eq!((nats.state(&queued)["attempt"].clone(), engine::remains_of(&running)), (json!(0), vec![]));
 }
 
