@@ -71,6 +71,16 @@ impl Order {
                 "give all its values to one --each",
             ));
         }
+        for (name, values) in each {
+            let mut seen = BTreeSet::new();
+            if let Some(value) = values.iter().find(|value| !seen.insert(*value)) {
+                let message = format!("--each has the value {} twice for {}", quote(value), quote(name));
+                return Err(Diagnostic::invalid(
+                    message,
+                    "give it once; to repeat a job, add one such as --each run=1,2",
+                ));
+            }
+        }
         // A file that cannot be read is refused with the first job.
         let document = file.bytes().ok().and_then(|bytes| Document::parse(&file.name, bytes).ok());
         let definition = document.map(|document| document.value).unwrap_or_default();

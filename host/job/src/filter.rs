@@ -83,7 +83,10 @@ impl JobFilter {
 /// Reads a moment as Unix milliseconds. It is written as an age such as `2h`, or as a date or a time in UTC.
 pub fn parse_since(text: &str) -> Result<i64, String> {
     let milliseconds = |time: std::time::Duration| i64::try_from(time.as_millis()).unwrap_or(i64::MAX);
-    if let Ok(Span(age)) = text.parse() {
+    // A bare number could be a year, a Unix time or an age in seconds.
+    if text.contains(char::is_alphabetic)
+        && let Ok(Span(age)) = text.parse()
+    {
         return Ok(now_ms().saturating_sub(milliseconds(age)).max(0));
     }
     let time = humantime::parse_rfc3339_weak(text).or_else(|_| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")));
@@ -104,6 +107,8 @@ mod tests {
         let before = now_ms();
         assert!((before..=parse_since("2h").unwrap() + 7_200_000).contains(&before));
         assert!(parse_since("2h").unwrap() <= now_ms() - 7_200_000);
-        assert!(parse_since("yesterday").unwrap_err().contains("such as 2h"));
+        for text in ["yesterday", "2026", "1798801846"] {
+            assert!(parse_since(text).unwrap_err().contains("such as 2h"), "{text}");
+        }
     }
 }

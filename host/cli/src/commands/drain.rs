@@ -144,9 +144,10 @@ pub async fn drain(global: &Global, options: &Drain) -> Result<Exit, Diagnostic>
 async fn act(global: &Global, options: &Drain, node: Drained<'_>) -> Result<Exit, Diagnostic> {
     let subject = node.subject();
     if options.cancel {
+        let was_working = node.look().await?.is_some_and(|(is_draining, _)| !is_draining);
         node.cancel().await?;
-        return report(global.json, &json!({"draining": false}), &format!("{subject} starts jobs again"))
-            .map(|()| Exit::Success);
+        let news = if was_working { "was not draining" } else { "starts jobs again" };
+        return report(global.json, &json!({"draining": false}), &format!("{subject} {news}")).map(|()| Exit::Success);
     }
     let started_at = node.look().await?.and_then(|(_, since)| since);
     let running = node.begin(options.deadline.map(|Span(time)| time)).await?;

@@ -35,7 +35,7 @@ fn count(gpus: usize) -> String {
 pub fn allowed_gpus(settings: &GpuSettings, inventory: &Inventory) -> Result<Vec<Gpu>> {
     if inventory.gpus.is_empty() {
         let why: String = inventory.problems.iter().map(|problem| format!(" ({problem})")).collect();
-        let help = "run it on a node with an NVIDIA GPU, or try it on the CPU with --gpu none";
+        let help = "run it on a node with an NVIDIA GPU, or try it on your own CPU with `berth run --local --gpu none`";
         return Err(Diagnostic::invalid(format!("the job needs a GPU, and this node has none{why}"), help));
     }
     if let Some(name) = settings.allow.stray(&inventory.gpus) {

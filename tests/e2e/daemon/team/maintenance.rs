@@ -17,8 +17,9 @@ fn a_drain_can_be_cancelled_and_its_deadline_stops_what_still_runs() {
     let second = bob.try_submit(&script(HOLD), &[]).exits(0).says("the daemon is draining").stdout.trim().to_owned();
     assert_eq!(node.state(&second)["phase"], "queued");
     bob.berth(&["jobs"]).lists(&second, "waits for the end of a drain");
-    ada.berth(&["drain", "--cancel"]).exits(0);
+    ada.berth(&["drain", "--cancel"]).exits(0).prints("starts jobs again");
     draining.finish().exits(1).says("cancelled");
+    ada.berth(&["drain", "--cancel"]).exits(0).prints("was not draining");
     node.printed(&second, "holding");
     assert_eq!(node.release(&first)["outcome"], "succeeded");
 

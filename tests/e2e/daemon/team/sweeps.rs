@@ -41,6 +41,7 @@ fn a_sweep_is_a_named_job_for_each_value_and_wait_exits_as_they_did() {
     assert_eq!(outcomes[0], json!({"id": ids[0], "name": "train-0.1-1", "outcome": "succeeded", "failure": null}));
     alice.berth(&["submit", file, "--each", "SEED=1,2", "--name", "again", "-f"]).exits(0).prints("again-2  succeeded");
     alice.berth(&["submit", file, "--each", "lr=1,,2"]).exits(2).says("is empty");
+    alice.berth(&["submit", file, "--each", "lr=1,2,1"]).exits(2).says("the value `1` twice");
     alice.berth(&["submit", file, "--each", "lr=1", "--var", "lr=2"]).exits(2).says("given twice");
     alice.berth(&["wait", "--label", "sweep=b"]).exits(2).says("no such jobs");
 }
