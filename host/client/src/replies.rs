@@ -12,7 +12,7 @@ use berth_job::timeline::TimelineSpan;
 use berth_job::{Code, Diagnostic, JobFacts};
 use berth_runner::OpProgress;
 use berth_store::log::Chunk;
-use berth_store::{JobRecord, Store};
+use berth_store::{JobRecord, Store, blocking};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -100,7 +100,8 @@ impl JobSummary {
             let failure = flow.failure(&if went_badly { store.first_failed_op(&flow.id)? } else { Vec::new() });
             Ok(Self { flow, facts, failure, payment, placement: None })
         };
-        records.into_iter().map(summarise).collect()
+        // Each read would otherwise hand this thread's tasks to another, which costs more than the read.
+        blocking(|| records.into_iter().map(summarise).collect())
     }
 }
 
