@@ -60,11 +60,13 @@ test("a pasted token leads to the page that was asked for, and signing out forge
   assert.equal(await page.evaluate(() => sessionStorage.length), 0);
 });
 
-test("a token that is no longer taken leads back to signing in", async () => {
-  const page = await open("#/", { expected: /401/ });
+test("a token that is no longer taken leads back to signing in, and its draft is forgotten", async () => {
+  const page = await open("#/submit", { expected: /401/ });
+  await page.getByLabel("Job definition").fill("password: secret");
   await page.evaluate(() => sessionStorage.setItem("berth.token", "stale"));
   await page.reload();
   await shows(page.getByRole("main"), "Sign in to Berth", "no longer takes");
+  assert.equal(await page.evaluate(() => sessionStorage.getItem("berth.draft")), null);
 });
 
 test("the dashboard is neither at a job's URL nor on the ingress", async () => {

@@ -152,6 +152,14 @@ fn an_op_is_told_of_a_refused_connection_and_of_the_line_that_allows_it() {
     told(&|file| users.berth(&["run", "--json", file]), &users.node);
 
     node.configure("");
+    // A container that starts later must not wipe the record before it has been read.
+    let beside = |id, script: &str, after: &[&str]| {
+        shell(id, script, json!({"execution": {"group": "all", "depends_on": after}}))
+    };
+    let probe = beside("probe", &format!("nc -w 3 {address} {port} </dev/null; sleep 3"), &[]);
+    let ran = node.run(&job([probe, beside("first", "true", &[]), beside("later", "true", &["first"])])).exits(0);
+    assert_has(&ran.ops()[0]["warnings"].to_string(), &format!("refused a connection to {address}:{port}"));
+
     let mut service =
         node.start(&script(&format!("while :; do nc -w 1 {address} {port} </dev/null; sleep 0.5; done")), &[]);
     service.wait_to_hear("network.allow");

@@ -108,12 +108,20 @@ function show(trouble = "") {
 
 async function arrive() {
   const code = takeCode();
-  if (code !== undefined) viewer = undefined;
-  show(code === undefined ? "" : await redeem(code));
+  if (code === undefined) return show();
+  viewer = undefined;
+  forgetDraft();
+  show(await redeem(code));
+}
+
+/** Whoever signs in next may be someone else, and a draft may hold passwords. */
+function loseSignIn() {
+  forgetDraft();
+  show("The node no longer takes this tab's token.");
 }
 
 addEventListener("hashchange", arrive);
 connection.addEventListener("reach", drawShell);
-connection.addEventListener("refused", () => show("The node no longer takes this tab's token."));
+connection.addEventListener("refused", loseSignIn);
 systemIsDark.addEventListener("change", drawShell);
 await arrive();

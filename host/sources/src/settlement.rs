@@ -5,6 +5,8 @@ use berth_job::state::{FlowState, OpState, Outcome};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Settlement {
     Accepted,
+    /// The source has the result of a job that someone stopped, which says nothing of this node.
+    Stopped,
     /// The source has the failure as the work's result.
     FailedForGood(String),
     /// The source may hand the work out again.
@@ -23,9 +25,10 @@ pub enum Settlement {
 impl Settlement {
     /// The settlement of a job whose result the source has taken, whatever it was.
     pub(crate) fn of_result(flow: &FlowState, ops: &[OpState]) -> Self {
-        // Someone has asked for a stop, so it says nothing against this node.
-        if matches!(flow.outcome, Some(Outcome::Succeeded | Outcome::Stopped)) {
-            return Self::Accepted;
+        match flow.outcome {
+            Some(Outcome::Succeeded) => return Self::Accepted,
+            Some(Outcome::Stopped) => return Self::Stopped,
+            _ => {}
         }
         let failed = ops.iter().find(|op| op.is_failure()).map(|op| match op.errors.first() {
             Some(error) => format!("op {}: {}", op.operation_id, error.message),
@@ -37,6 +40,6 @@ impl Settlement {
 
     /// Whether no node will get the work again.
     pub fn is_final(&self) -> bool {
-        matches!(self, Self::Accepted | Self::FailedForGood(_))
+        matches!(self, Self::Accepted | Self::Stopped | Self::FailedForGood(_))
     }
 }

@@ -99,7 +99,7 @@ impl WorkStatus {
         let task = label.as_str();
         let seconds = since.elapsed().as_millis() as f64 / 1000.0;
         match settlement {
-            Settlement::Accepted => tracing::info!(task, attempt, job, seconds, "accepted"),
+            Settlement::Accepted | Settlement::Stopped => tracing::info!(task, attempt, job, seconds, "accepted"),
             Settlement::FailedForGood(reason) | Settlement::Failed(reason) => {
                 tracing::warn!(task, attempt, job, seconds, reason, "failed")
             }
@@ -112,7 +112,7 @@ impl WorkStatus {
             }
         }
         *match settlement {
-            Settlement::Accepted => &mut self.accepted,
+            Settlement::Accepted | Settlement::Stopped => &mut self.accepted,
             Settlement::FailedForGood(_) | Settlement::Failed(_) | Settlement::Declined(_) => &mut self.failed,
             Settlement::Reported => return,
             Settlement::Lost(_) => &mut self.lost,
@@ -150,7 +150,8 @@ mod tests {
             ("a", &failed),
             ("b", &Settlement::Lost("")),
             ("b", &failed),
-            ("c", &Settlement::Accepted),
+            ("c", &Settlement::Stopped),
+            ("d", &Settlement::Accepted),
         ];
         let seen = endings.map(|(label, settlement)| {
             status.running.insert(
@@ -160,6 +161,6 @@ mod tests {
             status.count("job", settlement);
             (status.streak, status.rest.as_ref().unwrap().length.as_millis())
         });
-        assert_eq!(seen, [(1, 1500), (2, 3000), (2, 3000), (3, 1500), (0, 1500)]);
+        assert_eq!(seen, [(1, 1500), (2, 3000), (2, 3000), (3, 1500), (3, 1500), (0, 1500)]);
     }
 }

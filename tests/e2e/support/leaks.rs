@@ -1,6 +1,7 @@
 //! Looks for text that must be nowhere.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
 fn holds(path: &Path, text: &str) -> bool {
@@ -10,8 +11,13 @@ fn holds(path: &Path, text: &str) -> bool {
 /// The files, anywhere in `folder`, that hold `text`.
 pub fn files_holding(folder: &Path, text: &str) -> Vec<String> {
     let mut found = Vec::new();
-    for entry in fs::read_dir(folder).unwrap().flatten() {
-        let kind = entry.file_type().unwrap();
+    // A job's clean-up may remove a folder meanwhile.
+    let entries = match fs::read_dir(folder) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return found,
+        other => other.unwrap(),
+    };
+    for entry in entries.flatten() {
+        let Ok(kind) = entry.file_type() else { continue };
         if kind.is_dir() {
             found.extend(files_holding(&entry.path(), text));
         } else if kind.is_file() && holds(&entry.path(), text) {

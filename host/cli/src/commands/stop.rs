@@ -23,23 +23,22 @@ async fn stop_one(client: &dyn NodeClient, job: &str, kill: bool) -> Result<(Val
     Ok((json!({"id": job, "outcome": outcome}), text))
 }
 
-/// The jobs to stop. Those that have not started come first, or they would start as the others end.
-async fn in_order(client: &dyn NodeClient, selection: &Selection) -> Result<Vec<String>, Diagnostic> {
-    let mut ids = Vec::new();
+/// The jobs to stop: those that have not started, and the others. The first must go first, or they would start as the others end.
+async fn in_order(client: &dyn NodeClient, selection: &Selection) -> Result<[Vec<String>; 2], Diagnostic> {
+    let mut unstarted = Vec::new();
+    let mut started = Vec::new();
     if selection.ids.is_empty() {
-        ids = selection.matching(client, Some(StateFilter::Queued)).await?;
-        let mut running = selection.matching(client, Some(StateFilter::Running)).await?;
-        running.retain(|id| !ids.contains(id));
-        ids.extend(running);
-        if ids.is_empty() && selection.matching(client, None).await?.is_empty() {
+        unstarted = selection.matching(client, Some(StateFilter::Queued)).await?;
+        started = selection.matching(client, Some(StateFilter::Running)).await?;
+        started.retain(|id| !unstarted.contains(id));
+        if unstarted.is_empty() && started.is_empty() && selection.matching(client, None).await?.is_empty() {
             return Err(Selection::none_matches(client));
         }
     }
-    let mut started = Vec::new();
     for id in selection.named(client).await? {
-        if client.flow(&id).await?.is_unstarted() { ids.push(id) } else { started.push(id) }
+        if client.flow(&id).await?.is_unstarted() { unstarted.push(id) } else { started.push(id) }
     }
-    Ok([ids, started].concat())
+    Ok([unstarted, started])
 }
 
 pub async fn stop(global: &Global, options: &Stop) -> Result<Exit, Diagnostic> {
@@ -49,11 +48,12 @@ pub async fn stop(global: &Global, options: &Stop) -> Result<Exit, Diagnostic> {
         let (document, text) = stop_one(client, &client.find(only).await?, options.kill).await?;
         return report(global.json, &document, &text).map(|()| Exit::Success);
     }
-    let ids = in_order(client, &options.jobs).await?;
-    if ids.is_empty() {
+    let rounds = in_order(client, &options.jobs).await?;
+    if rounds.iter().all(Vec::is_empty) {
         print_error_stream("all of those jobs have ended");
     }
-    let mut outcomes = stream::iter(&ids).map(|job| stop_one(client, job, options.kill)).buffered(MAX_AT_ONCE);
+    let mut outcomes = stream::iter(&rounds)
+        .flat_map(|jobs| stream::iter(jobs).map(|job| stop_one(client, job, options.kill)).buffered(MAX_AT_ONCE));
     let mut documents = Vec::new();
     let mut exit = Exit::Success;
     while let Some(outcome) = outcomes.next().await {

@@ -29,11 +29,18 @@ pub enum Guarded<'a> {
     Job(&'a str),
     /// A container that is about to start, where [`Engine::guards_each_start`].
     Container(&'a str),
+    /// Such a container of a job that has had its rules set before. The job's record of refusals is kept.
+    LaterContainer(&'a str),
 }
 
 /// Sets a bridge's rules, and gives the record of their refusals if they keep one.
-async fn apply(place: Place<'_>, bridge: &str, chains: &Chains) -> Result<Option<RefusalRecord>, FirewallError> {
-    match nftables::apply(place, bridge, chains).await {
+async fn set_rules(
+    place: Place<'_>,
+    bridge: &str,
+    chains: &Chains,
+    keeps_record: bool,
+) -> Result<Option<RefusalRecord>, FirewallError> {
+    match nftables::apply(place, bridge, chains, keeps_record).await {
         Ok(()) => Ok(site_of(place).map(|site| RefusalRecord { bridge: bridge.into(), site })),
         Err(FirewallError::NoTool) => iptables::apply(place, bridge, chains).await.map(|()| None),
         // A kernel may lack nftables and still have the older tables.
@@ -80,24 +87,26 @@ impl Engine {
         settings: &NetworkSettings,
         guarded: Guarded<'_>,
     ) -> Result<Option<RefusalRecord>, FirewallError> {
-        let chains = |machine| rules::chains(network, settings, &machine);
+        let keeps_record = matches!(guarded, Guarded::LaterContainer(_));
+        let apply = |place, machine: HostNetwork| async move {
+            set_rules(place, &network.name, &rules::chains(network, settings, &machine), keeps_record).await
+        };
         let helper = match guarded {
             Guarded::Job(job) => Place::Helper { engine: self, job },
-            Guarded::Container(id) => {
+            Guarded::Container(id) | Guarded::LaterContainer(id) => {
                 let place = self.rootless_place(&network.name, id).await?;
-                return apply(place, &network.name, &chains(HostNetwork::outside(&rules::resolver_files()))).await;
+                return apply(place, HostNetwork::outside(&rules::resolver_files())).await;
             }
         };
         if self.shares_our_interfaces(network) {
-            let chains = chains(HostNetwork::shared());
-            return match apply(Place::Here, &network.name, &chains).await {
+            return match apply(Place::Here, HostNetwork::shared()).await {
                 Ok(record) => Ok(record),
-                Err(_) => apply(helper, &network.name, &chains).await,
+                Err(_) => apply(helper, HostNetwork::shared()).await,
             };
         }
         let read = format!("cat {} {}{}; true", rules::RESOLV_CONF, crate::helper::MACHINE, rules::SYSTEMD_RESOLV_CONF);
         let resolver_files = helper.run("sh", &["-c", &read], "").await?;
-        apply(helper, &network.name, &chains(HostNetwork::outside(&resolver_files))).await
+        apply(helper, HostNetwork::outside(&resolver_files)).await
     }
 
     /// Takes the rules of a network away, which may be gone already. Rules that are not there are no error.
@@ -110,7 +119,7 @@ impl Engine {
                     remove(Place::Helper { engine: self, job }, name).await;
                 }
             }
-            Guarded::Container(id) => {
+            Guarded::Container(id) | Guarded::LaterContainer(id) => {
                 if let Ok(place) = self.rootless_place(name, id).await {
                     remove(place, name).await;
                 }

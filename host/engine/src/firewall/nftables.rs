@@ -8,12 +8,18 @@ use super::place::Place;
 use super::refusals::{ENTRY_LIFETIME, MAX_ENTRIES, SET};
 use super::rules::{Chains, Hook, Rule};
 
-pub(super) async fn apply(place: Place<'_>, bridge: &str, chains: &Chains) -> Result<(), FirewallError> {
+pub(super) async fn apply(
+    place: Place<'_>,
+    bridge: &str,
+    chains: &Chains,
+    keeps_record: bool,
+) -> Result<(), FirewallError> {
     // Listing is several times quicker than changing, and the rules are nearly always there.
     let stamp = hex::encode(Sha256::digest(table(bridge, chains, "")));
     let listing = place.run("nft", &["list", "table", "inet", bridge], "").await;
-    // A record of refusals is the last job's, which the next must not be told of.
-    if listing.is_ok_and(|listing| listing.matches(&stamp).count() == chains.len() && !listing.contains("elements")) {
+    // A record of refusals that a job finds is the last job's, which it must not be told of.
+    let has_stale_record = |listing: &str| !keeps_record && listing.contains("elements");
+    if listing.is_ok_and(|listing| listing.matches(&stamp).count() == chains.len() && !has_stale_record(&listing)) {
         return Ok(());
     }
     place.run("nft", &["-f", "-"], &(deletion(bridge) + &table(bridge, chains, &stamp))).await.map(drop)

@@ -124,6 +124,15 @@ impl<C: Iterator<Item = Chunk>> Overlap<C> {
         self.held_until.is_zero() || matches!(self.state, State::Beyond)
     }
 
+    /// Whether the op's log has `next` next, and has ended the line there with no newline, as at the end of a run.
+    pub fn ends_line_after(&mut self, next: &[u8]) -> bool {
+        match self.state {
+            State::InHeldPart { bytes, is_open } => !is_open && bytes == next.len(),
+            State::AtLineStart => self.held.peek().is_some_and(|line| !line.is_open && line.start == next),
+            State::InHeldLine | State::Beyond => false,
+        }
+    }
+
     /// Takes each entry of the engine's log in turn. An entry is a line or a part of one.
     pub fn new_part<'a>(&mut self, time: Duration, entry: &'a [u8]) -> NewPart<'a> {
         let mut starts_line = false;

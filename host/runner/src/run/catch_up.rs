@@ -5,6 +5,7 @@
 use std::time::{Duration, Instant};
 
 use berth_engine::{ContainerRecord, Engine, EngineError, Kind, Life, Logged};
+use berth_job::mask::Masker;
 use berth_job::state::Stream;
 use berth_job::units::since_epoch;
 use berth_store::log::Chunk;
@@ -30,6 +31,17 @@ struct StreamReader {
     overlap: Overlap<Box<dyn Iterator<Item = Chunk> + Send + Sync>>,
     /// The end of the last entry, if it may be the start of a secret. Podman makes an entry of each piece of a line.
     unsettled: Vec<u8>,
+}
+
+impl StreamReader {
+    /// Passes over the unsettled bytes if a run of the container ended on them. The next entry is then the next run's.
+    fn settle_at_end_of_run(&mut self, masker: &Masker, time: Duration) {
+        let masked = masker.mask(&self.unsettled);
+        if !masked.is_empty() && self.overlap.ends_line_after(&masked) {
+            self.overlap.new_part(time, &masked);
+            self.unsettled.clear();
+        }
+    }
 }
 
 /// Copies a container's output from the engine's log to the op's. Times are by the node's clock, since the Unix epoch.
@@ -176,7 +188,11 @@ impl<'a, 'b> CatchUp<'a, 'b> {
             let entries = Vec::from_iter(batch.iter().map_while(|entries| entries.as_ref().ok()).flatten());
             if let Some(first) = entries.first().filter(|_| std::mem::take(&mut is_first)) {
                 match self.has_overflowed(first, read_until).await {
-                    Some(true) => self.mark(OVERFLOWED),
+                    Some(true) => {
+                        // The rest of a secret that had begun is lost, and its start must not join another line.
+                        readers.iter_mut().for_each(|reader| reader.unsettled.clear());
+                        self.mark(OVERFLOWED);
+                    }
                     Some(false) => {}
                     None => room = Some(self.relay.host.run.launcher.engine_log_bytes()),
                 }
@@ -236,7 +252,9 @@ impl<'a, 'b> CatchUp<'a, 'b> {
             }
             let time = self.time_of(entry);
             // The op's log is masked, so what is compared with it must be too.
-            let masked = self.relay.host.run.masker.mask_piece(&mut reader.unsettled, &entry.bytes);
+            let masker = &self.relay.host.run.masker;
+            reader.settle_at_end_of_run(masker, time);
+            let masked = masker.mask_piece(&mut reader.unsettled, &entry.bytes);
             if masked.is_empty() {
                 continue;
             }

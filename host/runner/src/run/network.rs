@@ -79,8 +79,10 @@ impl JobNetwork {
         let JobScope { node, retry, events, .. } = &self.scope;
         self.guard_job().await?;
         let Some(network) = self.get().await?.filter(|_| node.engine.guards_each_start()) else { return Ok(()) };
-        let guarded = retry.call(|| node.networks.guard(&network, Guarded::Container(container), events)).await;
-        guarded.map(|record| self.keep(record)).map_err(failed)
+        let is_first = self.refusals.lock().is_none();
+        let guarded = if is_first { Guarded::Container(container) } else { Guarded::LaterContainer(container) };
+        let record = retry.call(|| node.networks.guard(&network, guarded, events)).await;
+        record.map(|record| self.keep(record)).map_err(failed)
     }
 
     fn keep(&self, record: Option<RefusalRecord>) {

@@ -1,7 +1,7 @@
 //! A drain's deadline, and taking a drain back.
 
 use crate::daemon::{Daemon, HOLD, node};
-use crate::support::{Process, assert_has, script};
+use crate::support::{Process, assert_has, eventually, script};
 
 #[test]
 #[ignore = "needs an engine"]
@@ -23,7 +23,10 @@ fn a_drain_can_be_cancelled_and_its_deadline_stops_what_still_runs() {
     node.printed(&second, "holding");
     assert_eq!(node.release(&first)["outcome"], "succeeded");
 
-    ada.berth(&["drain", "--no-wait"]).exits(0).prints("waits for 1 job");
+    // The first job counts until its container is gone.
+    eventually("the first job's clean-up", || {
+        ada.berth(&["drain", "--no-wait"]).exits(0).stdout.contains("waits for 1 job").then_some(())
+    });
     let third = bob.submit(&script("true"), &[]);
     let waiting = Process::spawn(&mut bob.command(&["wait", &second]));
     node.berth(&["drain", "--deadline", "3"]).exits(0).prints("has exited");

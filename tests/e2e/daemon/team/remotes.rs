@@ -66,10 +66,12 @@ fn a_second_unix_user_with_a_url_and_a_token_submits_follows_execs_and_stops_ove
 #[ignore = "needs an engine and openssl"]
 fn a_remote_is_pinned_and_its_token_goes_to_no_other_certificate() {
     let node = node("");
-    let daemon = beyond_loopback(&node, &[]);
+    // The kernel hands no port this low to another test while the daemon is down.
+    let port = 15001;
+    let start = || Daemon::of(&node, &mut node.command(&["serve", "--listen", &format!("0.0.0.0:{port}")]));
+    let daemon = start();
     let url = daemon.url();
     let fingerprint = daemon.field("fingerprint").to_owned();
-    let port = url.rsplit(':').next().unwrap();
     let seen = sh(&format!(
         "openssl s_client -connect 127.0.0.1:{port} </dev/null | openssl x509 -noout -fingerprint -sha256"
     ));
@@ -105,12 +107,11 @@ fn a_remote_is_pinned_and_its_token_goes_to_no_other_certificate() {
     alice.laptop.berth(&["jobs", "--remote", "box"]).exits(0);
 
     daemon.end(Signal::TERM);
-    let restart = || Daemon::of(&node, &mut node.command(&["serve", "--listen", &format!("0.0.0.0:{port}")]));
-    let daemon = restart();
+    let daemon = start();
     laptop.berth(&["jobs"]).prints(&id);
     daemon.end(Signal::TERM);
     std::fs::remove_file(node.home().join("api-tls.pem")).unwrap();
-    let _impostor = restart();
+    let _impostor = start();
     laptop.berth(&["jobs"]).exits(2).says("not the one that is pinned");
     alice.berth(&["jobs", "--remote", "box"]).exits(2).says("not the one that is pinned");
     Person { laptop: Node::cold(), ..alice }.berth(&["jobs"]).exits(2).says("nothing vouches");

@@ -9,7 +9,9 @@ use crate::images::reading;
 use crate::support::engine::docker;
 use crate::support::registry::{PASSWORD, Registry};
 use crate::support::server::{Reply, Server};
-use crate::support::{IMAGE, Node, Ran, assert_has, error_of, files_holding, job, log_of, processes_holding, shell};
+use crate::support::{
+    IMAGE, Node, Ran, assert_has, error_of, eventually, files_holding, job, log_of, processes_holding, shell,
+};
 
 const MARKER: &str = "m4rker-7f3a9c1e-never-to-be-seen";
 
@@ -70,6 +72,26 @@ fn a_secret_reaches_its_job_and_is_in_no_file_reply_log_or_argument() {
         [""; 0]
     );
     assert_ne!(files_holding(&node.home(), &shouted), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_run_that_ends_on_the_start_of_a_secret_costs_the_next_run_no_line() {
+    let node = node("");
+    node.berth_with_input(&["secret", "set", "KEY"], MARKER).exits(0);
+    let daemon = Daemon::start(&node);
+    let mut definition = using_key(
+        "[ -e /tmp/first ] || { touch /tmp/first; printf 'loss 3m'; exit 1; }; \
+         touch /tmp/second; until [ -e /tmp/go ]; do sleep 0.1; done; echo hello",
+    );
+    definition["ops"][0]["args"]["restart_policy"] = "on-failure".into();
+    let id = node.submit(&definition, &["--secret", "KEY"]);
+    eventually("the second run", || (node.berth(&["exec", &id, "ls", "/tmp/second"]).code == 0).then_some(()));
+    daemon.end(Signal::KILL);
+    node.berth(&["exec", &id, "touch", "/tmp/go"]);
+    let _daemon = Daemon::start(&node);
+    node.ended(&id);
+    assert_eq!(node.berth(&["logs", &id]).stdout, "loss 3mhello\n");
 }
 
 #[test]
