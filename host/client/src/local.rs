@@ -111,6 +111,14 @@ impl NodeClient for LocalClient {
         }
     }
 
+    async fn standstill(&self, job: &str) -> Option<String> {
+        let has_daemon = !matches!(HttpClient::to_daemon(&self.home).await, Ok(None));
+        let (_, record) = self.record(job).ok()?;
+        let needs_daemon = record.recovery == Recovery::Resume && record.flow.outcome.is_none();
+        (needs_daemon && !has_daemon)
+            .then(|| format!("no daemon runs, so job {job} cannot end until `berth serve` starts"))
+    }
+
     async fn list(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>> {
         let Some(store) = self.store()? else { return Ok(Vec::new()) };
         JobSummary::all(store, store.find_jobs(filter, None, limit)?)

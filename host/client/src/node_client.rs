@@ -84,6 +84,10 @@ pub trait NodeClient: Send + Sync {
     async fn list(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>>;
     /// What a queued job waits for, if it gives no reason of its own.
     async fn usual_wait(&self) -> &'static str;
+    /// Why a job cannot end until someone acts, where calls succeed all the same.
+    async fn standstill(&self, _job: &str) -> Option<String> {
+        None
+    }
     /// What markets have paid, for each network.
     async fn earnings(&self) -> Result<Vec<Earnings>>;
     /// Some of the ids that start with `prefix`: at least two if there are several, and the one that is equal to it.

@@ -80,7 +80,7 @@ impl JobFilter {
     }
 }
 
-/// Reads a moment as Unix milliseconds. It is written as an age such as `2h`, or as a date or a time in UTC.
+/// Reads a moment as Unix milliseconds. It is written as an age such as `2h`, or as a date or a time, which is in UTC unless it has an offset.
 pub fn parse_since(text: &str) -> Result<i64, String> {
     let milliseconds = |time: std::time::Duration| i64::try_from(time.as_millis()).unwrap_or(i64::MAX);
     // A bare number could be a year, a Unix time or an age in seconds.
@@ -89,9 +89,9 @@ pub fn parse_since(text: &str) -> Result<i64, String> {
     {
         return Ok(now_ms().saturating_sub(milliseconds(age)).max(0));
     }
-    let time = humantime::parse_rfc3339_weak(text).or_else(|_| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")));
-    let since_epoch = time.ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-    since_epoch.map(milliseconds).ok_or_else(|| {
+    let completed = ["", "Z", ":00Z", "T00:00:00Z"].map(|rest| format!("{text}{rest}"));
+    let time = completed.iter().find_map(|whole| chrono::DateTime::parse_from_rfc3339(whole).ok());
+    time.map(|time| time.timestamp_millis()).ok_or_else(|| {
         format!("{} is not a time; write one such as 2h, 2030-01-31 or 2030-01-31T12:00:00Z", quote(text))
     })
 }
@@ -104,6 +104,9 @@ mod tests {
     fn a_moment_is_an_age_a_date_or_a_time() {
         assert_eq!(parse_since("1970-01-02"), Ok(86_400_000));
         assert_eq!(parse_since("1970-01-01T00:00:01.500Z"), Ok(1500));
+        for text in ["1970-01-01T01:00", "1970-01-01 01:00:00", "1970-01-01T03:00:00+02:00"] {
+            assert_eq!(parse_since(text), Ok(3_600_000), "{text}");
+        }
         let before = now_ms();
         assert!((before..=parse_since("2h").unwrap() + 7_200_000).contains(&before));
         assert!(parse_since("2h").unwrap() <= now_ms() - 7_200_000);

@@ -1,6 +1,6 @@
 //! Makes the request that runs a stored job again, with all of its terms.
 
-use berth_job::{Code, Diagnostic, JobId, JobTerms};
+use berth_job::{Code, Diagnostic, JobId, JobTerms, is_address};
 use berth_runner::check_stored;
 use berth_store::{JobOrigin, Keyring};
 
@@ -23,11 +23,17 @@ impl JobManager {
         if stored.logistics.send.is_some() {
             return Err(refuse("it is confidential, so its definition must come from its owner", "submit its file"));
         }
+        let owner = record.owner.filter(|_| !record.is_operators);
+        if let Some(name) = owner.as_deref().filter(|owner| !is_address(owner))
+            && node.store.user(name)?.is_none()
+        {
+            return Err(refuse("its user has been removed", "submit its file"));
+        }
         let checked = check_stored(&stored.definition, &node.plugins).await;
         let checked = checked.map_err(|errors| refuse(&errors.join("; "), "mend its file, and submit that"))?;
         let terms = JobTerms {
             source: record.source,
-            owner: record.owner.filter(|_| !record.is_operators),
+            owner,
             timeout: record.timeout,
             fail_fast: stored.fail_fast,
             priority: record.priority,

@@ -37,7 +37,7 @@ pub(crate) struct Search {
     running: Option<bool>,
     /// Only jobs that failed or ran out of time
     failed: Option<bool>,
-    /// Only jobs submitted since: an age such as `2h`, a date, or a time in RFC 3339 and UTC
+    /// Only jobs submitted since: an age such as `2h`, a date, or a time in RFC 3339
     since: Option<String>,
     /// A user's name, an address, or `operator`
     owner: Option<String>,

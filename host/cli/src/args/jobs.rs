@@ -105,7 +105,7 @@ pub struct Rerun {
     #[arg(short, long)]
     pub follow: bool,
     /// Pass a secret to a fleet's job again, since a fleet keeps none; may be repeated
-    #[arg(long, value_name = "NAME", requires = "nats")]
+    #[arg(long, value_name = "NAME")]
     pub secret: Vec<String>,
     #[command(flatten)]
     pub place: Place,
@@ -128,7 +128,7 @@ pub struct Jobs {
     /// Only jobs that failed or ran out of time
     #[arg(long, group = "state")]
     pub failed: bool,
-    /// Only jobs submitted since: an age such as 2h, or a date or time in UTC
+    /// Only jobs submitted since: an age such as 2h, or a date or time, in UTC unless it has an offset
     #[arg(long, value_name = "TIME", value_parser = parse_since)]
     pub since: Option<i64>,
     /// Only the jobs of a user, an address, or `operator`

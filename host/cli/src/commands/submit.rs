@@ -136,6 +136,11 @@ pub async fn rerun(global: &Global, options: &Rerun) -> Result<Exit, Diagnostic>
     let mut target = client::choose(global, &options.place, subject).await?;
     if let client::Target::Fleet(fleet) = &mut target {
         fleet.passed_secrets.clone_from(&options.secret);
+    } else if !options.secret.is_empty() {
+        return Err(Diagnostic::invalid(
+            "a node gives a job its secrets again by itself, so --secret is only for a fleet",
+            "leave it out; to pass another value from your environment, submit the file again",
+        ));
     }
     let client = target.client();
     let id = random_job_id()?;

@@ -5,6 +5,7 @@ use berth_job::Diagnostic;
 use berth_job::units::Size;
 use berth_manager::{IssuedToken, RemovedUser, UserRegistry};
 use berth_store::{Store, User, UserLimits, UserRights};
+use secrecy::ExposeSecret;
 
 use crate::args::{self, Global, Limits};
 use crate::client::{self, Subject};
@@ -87,7 +88,11 @@ async fn renew_on_node(global: &Global, node: &HttpClient, name: &str) -> Result
     let issued = node.renew_token(name).await?;
     if is_own && let Some(remote) = node.remote_name() {
         let stored = Remotes::change(&setup::home(global)?, |all| {
-            all.remotes.entry(remote.into()).and_modify(|it| it.token = issued.token.clone().into());
+            // One node may be stored under several names.
+            let old = all.remotes.get(remote).map(|it| it.token.expose_secret().to_owned());
+            for stored in all.remotes.values_mut().filter(|it| Some(it.token.expose_secret()) == old.as_deref()) {
+                stored.token = issued.token.clone().into();
+            }
             Ok(())
         });
         // The old token has ended, so the new one must be shown whatever happens here.
@@ -99,10 +104,11 @@ async fn renew_on_node(global: &Global, node: &HttpClient, name: &str) -> Result
     Ok(issued)
 }
 
-fn show_removal(global: &Global, removed: &RemovedUser) -> Result<(), Diagnostic> {
+fn show_removal(global: &Global, users: &Users, removed: &RemovedUser) -> Result<(), Diagnostic> {
     let RemovedUser { name, jobs, stopped } = removed;
     if !stopped.is_empty() {
-        print_error_stream(&format!("stopped {} that had not started", counted(stopped.len(), "job")));
+        let later = if matches!(users, Users::InFolder(_)) { "; that shows once `berth serve` starts" } else { "" };
+        print_error_stream(&format!("stopped {} that had not started{later}", counted(stopped.len(), "job")));
     }
     let left = format!("; `berth stop --owner {name}` stops the {} that they leave", counted(jobs.len(), "job"));
     report(global.json, removed, &format!("removed the user {name}{}", if jobs.is_empty() { "" } else { &left }))
@@ -141,7 +147,8 @@ pub async fn user(global: &Global, command: &args::User) -> Result<Exit, Diagnos
             show_token(global, &issued.await?)
         }
         args::User::Remove { name } => {
-            show_removal(global, &users.with(async |node| node.remove_user(name).await, |it| it.remove(name)).await?)
+            let removed = users.with(async |node| node.remove_user(name).await, |it| it.remove(name)).await?;
+            show_removal(global, &users, &removed)
         }
     }
     .map(|()| Exit::Success)

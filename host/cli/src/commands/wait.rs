@@ -20,6 +20,7 @@ const MAX_ABSENCE: Duration = Duration::from_secs(300);
 pub async fn until_ended(client: &dyn NodeClient, job: &str) -> Result<(), Diagnostic> {
     let mut pause = FIRST_PAUSE;
     let mut away_since = None::<Instant>;
+    let mut has_told_of_standstill = false;
     loop {
         match client.flow(job).await {
             Ok(flow) if flow.outcome.is_some() => return Ok(()),
@@ -31,6 +32,10 @@ pub async fn until_ended(client: &dyn NodeClient, job: &str) -> Result<(), Diagn
                 warn(&format!("{}; trying again", error.message));
                 away_since = Some(Instant::now());
             }
+        }
+        if !has_told_of_standstill && let Some(cause) = client.standstill(job).await {
+            warn(&cause);
+            has_told_of_standstill = true;
         }
         tokio::time::sleep(pause).await;
         pause = MAX_PAUSE.min(pause + FIRST_PAUSE / 4);

@@ -40,7 +40,7 @@ async fn hear<E>(
                 let message = format!("{} closed the connection: {}", peer.subject(), frame.reason);
                 break Diagnostic::invalid(message, "see `berth jobs`; a node of release 0.1 cannot run this remotely");
             }
-            Some(Message::Close(None)) | None => break peer.no_answer("the connection was lost"),
+            Some(Message::Close(None)) | None => break peer.lost(),
             Some(_) => {}
         }
     };

@@ -203,9 +203,13 @@ impl HttpClient {
 
     fn token_refused(&self) -> Diagnostic {
         let error = Diagnostic::new(Code::Unauthorized, format!("{} does not take this token", self.subject()));
-        error.with_help(
-            "an admin can give you one with `berth user add NAME`, or a new one with `berth user token NAME`",
-        )
+        let help = "an admin can give you one with `berth user add NAME`, or a new one with `berth user token NAME`";
+        match &self.peer {
+            Peer::Remote(name) => {
+                error.with_help(format!("{help}; to store it, `berth remote remove {name}` and add it again"))
+            }
+            _ => error.with_help(help),
+        }
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {

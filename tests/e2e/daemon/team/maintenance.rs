@@ -37,4 +37,12 @@ fn a_drain_can_be_cancelled_and_its_deadline_stops_what_still_runs() {
     assert_eq!(stopped["outcome"], "stopped");
     assert_has(&stopped["errors"].to_string(), "deadline");
     assert_eq!(node.state(&third)["phase"], "queued");
+
+    let mut waiting = Process::spawn(&mut node.command(&["wait", &third]));
+    waiting.wait_to_hear("no daemon runs");
+    node.berth(&["user", "remove", "bob"]).exits(0).says("that shows once `berth serve` starts");
+    let _next = Daemon::start(&node);
+    waiting.finish().exits(130);
+    node.berth(&["rerun", &third]).exits(2).says("its user has been removed");
+    node.berth(&["rerun", &first, "--secret", "KEY"]).exits(2).says("only for a fleet");
 }

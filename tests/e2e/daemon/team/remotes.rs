@@ -103,8 +103,10 @@ fn a_remote_is_pinned_and_its_token_goes_to_no_other_certificate() {
     assert_eq!(laptop.berth(&["remote", "list", "--json"]).json(), expected);
     let alice = daemon.add_user("alice", &[]);
     fed(&mut alice.laptop.command(&["remote", "add", "box", &url]), alice.token.clone()).exits(0).says("confirms");
+    fed(&mut alice.laptop.command(&["remote", "add", "twin", &url]), alice.token.clone()).exits(0);
     alice.laptop.berth(&["user", "token", "alice", "--remote", "box"]).exits(0).says("now has your new token");
     alice.laptop.berth(&["jobs", "--remote", "box"]).exits(0);
+    alice.laptop.berth(&["jobs", "--remote", "twin"]).exits(0);
 
     daemon.end(Signal::TERM);
     let daemon = start();
