@@ -1,7 +1,7 @@
 //! A cgroup in which the kernel kills a program that takes too much memory.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use super::Node;
@@ -15,8 +15,8 @@ impl MemoryCap {
             Some((_, path)) => (format!("/sys/fs/cgroup/memory{path}"), "memory.limit_in_bytes"),
             None => ("/sys/fs/cgroup".into(), "memory.max"),
         };
-        let folder = Path::new(&parent).join(format!("berth-{name}-{}", std::process::id()));
-        fs::create_dir(&folder).unwrap();
+        // The name is random, since a run that is killed leaves its cgroup, and the next run has the same process id.
+        let folder = tempfile::TempDir::with_prefix_in(format!("berth-{name}-"), parent).unwrap().keep();
         fs::write(folder.join(limit), (mebibytes << 20).to_string()).unwrap();
         Self(folder)
     }
