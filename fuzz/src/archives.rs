@@ -28,7 +28,8 @@ impl FileSource for Inline {
     }
 
     async fn page(&self, _: Option<&str>) -> Result<ListingPage> {
-        let file = RemoteFile { path: "in".into(), content: Content::Inline(self.1.clone()), archive: Some(self.0) };
+        let file =
+            RemoteFile { path: "in".into(), content: Content::Inline(self.1.clone()), archive: Some(self.0), strip: 0 };
         Ok(ListingPage { files: vec![file], ..ListingPage::default() })
     }
 

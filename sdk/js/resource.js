@@ -23,14 +23,16 @@ export const usual = {
  * @param {string} [known.sha256]
  * @param {string} [known.etag]
  * @param {"zip" | "tar" | "tar-gzip" | "tar-zstd" | "gzip" | "zstd"} [known.archive]
+ * @param {number} [known.strip] How many leading folders to drop from the archive's paths.
  * @returns {File}
  */
-export function remote(path, request, { size, sha256, etag, archive } = {}) {
+export function remote(path, request, { size, sha256, etag, archive, strip } = {}) {
   const file = File.remote(path, request);
   if (size !== undefined) file.setSize(BigInt(size));
   if (sha256 !== undefined) file.setDigest({ tag: "sha256", val: sha256 });
   if (etag !== undefined) file.setEtag(etag);
   if (archive !== undefined) file.setArchive({ tag: archive });
+  if (strip !== undefined) file.setStrip(strip);
   return file;
 }
 

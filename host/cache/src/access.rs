@@ -9,7 +9,7 @@ use berth_store::{Blob, BlobClaim};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::download::RangeRequester;
-use crate::{Cache, Content, FileSource, Remote, RemoteFile, Result, fingerprint};
+use crate::{Cache, Content, FetchErrorKind, FileSource, Remote, RemoteFile, Result, fingerprint};
 
 /// The access scope of public resources, which anyone may have.
 pub(crate) const PUBLIC: &str = "";
@@ -59,6 +59,20 @@ impl Access {
             PUBLIC => (blob, Standing::Public),
             _ => (blob, Standing::Own),
         }))
+    }
+
+    /// Leaves out the files that their source calls missing, at the cost of a byte of each. Any other failure is one.
+    pub async fn present_files(&self, files: Vec<RemoteFile>) -> Result<Vec<RemoteFile>> {
+        let if_present = |file: RemoteFile| async move {
+            let Content::Remote(remote) = &file.content else { return Ok(Some(file)) };
+            match self.requester(remote).prove_access().await {
+                Ok(()) => Ok(Some(file)),
+                Err(error) if error.kind == FetchErrorKind::Missing => Ok(None),
+                Err(error) => Err(error.about(&file.path)),
+            }
+        };
+        let checked = stream::iter(files).map(if_present).buffered(self.cache.settings.connections_in_all());
+        Ok(checked.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
     /// For each file, the blob that it is known to be. The blob may have been evicted since.

@@ -51,7 +51,7 @@ impl Build {
                 None => self.staging.place_file(&file.path)?,
                 Some(_) => self.staging.scratch(position),
             };
-            archives.extend(file.archive.map(|format| (place.clone(), format, file.path.clone())));
+            archives.extend(file.archive.map(|format| (place.clone(), format, file.strip, file.path.clone())));
             match &file.content {
                 Content::Inline(bytes) => self.staging.write(&place, &mut bytes.as_slice(), &mut |_| Ok(()))?,
                 Content::Remote(_) if blob.as_ref().is_some_and(|blob| self.staging.link(blob, &place)) => {}
@@ -65,11 +65,14 @@ impl Build {
         // Store the files that did arrive even after a failure, so they need not be downloaded again.
         self.staging.settle().and(downloaded)?;
         let id = tree_id(files, &blobs).ok_or_else(|| FetchError::refused("a bug in Berth left a file out"))?;
+        for (_, blob) in files.iter().zip(&blobs).filter(|(file, _)| file.archive.is_some()) {
+            blob.iter().try_for_each(|blob| self.staging.note_archive(blob))?;
+        }
         let abandoned = CancellationToken::new();
         let _when_dropped = abandoned.clone().drop_guard();
         tokio::task::spawn_blocking(move || {
-            for (place, format, path) in archives {
-                unpack::unpack_to_tree(&self.staging, &place, format, &path, &abandoned)
+            for (place, format, strip, path) in archives {
+                unpack::unpack_to_tree(&self.staging, &place, format, strip, &path, &abandoned)
                     .map_err(|error| error.about(&path))?;
             }
             self.staging.publish(&id, self.owner.job())
@@ -137,7 +140,7 @@ impl Build {
         };
         let _turn = WorkLock::wait(partial.with_extension("lock"), &self.progress).await?;
         // Another download may have finished it since the resource was looked up.
-        let again = [RemoteFile { path: name.clone(), content: Content::Remote(remote.clone()), archive: None }];
+        let again = [RemoteFile::plain(name.clone(), Content::Remote(remote.clone()))];
         if let Some(blob) =
             self.access.known_blobs(&again).await?.pop().flatten().filter(|blob| self.staging.link(blob, place))
         {
@@ -188,7 +191,8 @@ impl Cache {
 /// The id of the tree of these files, or `None` if a blob is unknown. The same files get the same id from any source.
 pub(crate) fn tree_id(files: &[RemoteFile], blobs: &[Option<Blob>]) -> Option<String> {
     let line = |(file, blob): (&RemoteFile, &Option<Blob>)| {
-        Some(format!("{} {:?} {}", blob.as_ref()?.sha256, file.archive, file.path))
+        let strip = if file.strip == 0 { String::new() } else { format!("-{}", file.strip) };
+        Some(format!("{} {:?}{strip} {}", blob.as_ref()?.sha256, file.archive, file.path))
     };
     blobs.iter().all(Option::is_some).then(|| fingerprint(files.iter().zip(blobs).filter_map(line)))
 }

@@ -16,6 +16,8 @@ pub enum FetchErrorKind {
     Corrupt,
     /// The source will not give it to this caller.
     Forbidden,
+    /// The source says that nothing is there.
+    Missing,
     Refused,
 }
 

@@ -42,6 +42,13 @@ pub struct Fetched {
     pub warning: Option<String>,
 }
 
+/// All pages of a resource. A flag is set if every page has it.
+struct Listing {
+    files: Vec<RemoteFile>,
+    is_public: bool,
+    is_present: bool,
+}
+
 struct Fetch {
     cache: Arc<Cache>,
     want: FetchRequest,
@@ -92,6 +99,9 @@ impl Fetch {
             }
         }
         let (tree, warning) = match outcome {
+            Ok(tree) if tree.files == 0 && self.want.source.is_optional() => {
+                (tree, Some(format!("nothing is at the optional {}, so its folder is empty", self.want.name)))
+            }
             Ok(tree) => (tree, None),
             Err(error) => match self.stand_in(&error)? {
                 Some(tree) => {
@@ -99,7 +109,8 @@ impl Fetch {
                 }
                 None => {
                     // What has been withdrawn must not come back when its source is down.
-                    let withdrawn = self.earlier.clone().filter(|_| error.kind == FetchErrorKind::Forbidden);
+                    let is_withdrawn = matches!(error.kind, FetchErrorKind::Forbidden | FetchErrorKind::Missing);
+                    let withdrawn = self.earlier.clone().filter(|_| is_withdrawn);
                     withdrawn
                         .map(|it| self.cache.store.save_resource(&CachedResource { is_public: false, ..it }))
                         .transpose()?;
@@ -112,22 +123,32 @@ impl Fetch {
 
     /// The cached copy to use in spite of `error`, if the resource is public and its source is down.
     fn stand_in(&self, error: &FetchError) -> Result<Option<Tree>> {
+        // An optional resource is expected to change. A job would take an old checkpoint, or none, for the latest.
+        if self.want.source.is_optional() {
+            return Ok(None);
+        }
         let public = self.earlier.as_ref().filter(|earlier| earlier.is_public && error.kind == FetchErrorKind::Down);
         public.map_or(Ok(None), |earlier| self.cache.use_tree(&earlier.tree, self.owner.job()))
     }
 
     async fn refresh(&self) -> Result<Tree> {
-        let (files, is_public) = self.list().await?;
+        let Listing { mut files, is_public, is_present } = self.list().await?;
         let FetchRequest { key, type_name, name, source } = self.want.clone();
         let scope = if is_public { PUBLIC.into() } else { key.clone() };
-        let tree = self.find_or_build(Access { cache: self.cache.clone(), source, scope }, files).await?;
+        let access = Access { cache: self.cache.clone(), source, scope };
+        if access.source.is_optional() && !is_present {
+            files = access.present_files(files).await?;
+        }
+        let tree = self.find_or_build(access, files).await?;
         self.cache.store.save_resource(&CachedResource { key, type_name, name, is_public, tree: tree.id.clone() })?;
         Ok(tree)
     }
 
-    async fn list(&self) -> Result<(Vec<RemoteFile>, bool)> {
+    async fn list(&self) -> Result<Listing> {
+        let is_optional = self.want.source.is_optional();
         let mut files = Vec::new();
         let mut is_public = true;
+        let mut is_present = true;
         let mut bytes = 0;
         let mut cursor = None::<String>;
         let mut seen = HashSet::new();
@@ -136,6 +157,9 @@ impl Fetch {
         loop {
             let page = match self.want.source.page(cursor.as_deref()).await {
                 Ok(page) => page,
+                Err(error) if is_optional && cursor.is_none() && error.kind == FetchErrorKind::Missing => {
+                    return Ok(Listing { files, is_public: false, is_present });
+                }
                 // A job should not wait for a source that it can do without.
                 Err(error) if self.stand_in(&error)?.is_some() => return Err(error),
                 Err(error) => {
@@ -152,14 +176,17 @@ impl Fetch {
                 }
             }
             is_public = is_public && page.is_public;
+            is_present = is_present && page.is_present;
             bytes += page.bytes;
             files.extend(page.files);
             cursor = page.next;
             let fault = match &cursor {
                 _ if bytes > MAX_LISTING_BYTES => "its listing passes 512 MiB",
                 _ if files.len() > paths::MAX_ENTRIES => return Err(paths::too_many()),
-                None if files.is_empty() => "it has no files",
-                None => return Ok((without_folder_markers(files, &mut paths)?, is_public)),
+                None if files.is_empty() && !is_optional => "it has no files",
+                None => {
+                    return Ok(Listing { files: without_folder_markers(files, &mut paths)?, is_public, is_present });
+                }
                 Some(next) if !seen.insert(fingerprint([next])) => "its listing repeats a page",
                 Some(_) if seen.len() >= MAX_PAGES => "its listing passes 100,000 pages",
                 Some(_) => continue,
@@ -251,7 +278,7 @@ mod tests {
 
         async fn page(&self, cursor: Option<&str>) -> Result<ListingPage> {
             let number = cursor.map_or(1, |it| it.parse().unwrap());
-            let file = |name| RemoteFile { path: format!("{name}"), content: Content::Inline(vec![]), archive: None };
+            let file = |name| RemoteFile::plain(format!("{name}"), Content::Inline(vec![]));
             let files = (0..if number == 1 { self.files } else { 0 }).map(file).collect();
             let next = (number < self.pages).then(|| (number + 1).to_string());
             Ok(ListingPage { files, next, bytes: self.bytes_per_page, ..ListingPage::default() })
@@ -290,7 +317,7 @@ mod tests {
             let owner = Arc::new(Paged { files, pages, bytes_per_page });
             let want = FetchRequest { key: "k".into(), type_name: "t".into(), name: "n".into(), source: owner.clone() };
             let fetch = Fetch { cache: cache.clone(), want, owner, progress: Arc::default(), earlier: None };
-            fetch.list().await.map(|(files, _)| files.len()).map_err(|error| error.message)
+            fetch.list().await.map(|listing| listing.files.len()).map_err(|error| error.message)
         };
         assert_eq!(list(500_000, 100_000, 0).await, Ok(500_000));
         assert!(list(500_001, 1, 0).await.unwrap_err().contains("more than 500000 files"));

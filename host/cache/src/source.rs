@@ -14,6 +14,15 @@ pub struct RemoteFile {
     pub path: String,
     pub content: Content,
     pub archive: Option<Archive>,
+    /// How many leading parts to drop from each path in an archive of many files.
+    pub strip: u32,
+}
+
+impl RemoteFile {
+    /// A file that is not unpacked.
+    pub fn plain(path: String, content: Content) -> Self {
+        Self { path, content, archive: None, strip: 0 }
+    }
 }
 
 pub enum Content {
@@ -46,6 +55,8 @@ pub enum Archive {
     Tar,
     TarGzip,
     TarZstd,
+    TarXz,
+    TarBzip2,
     Gzip,
     Zstd,
 }
@@ -55,6 +66,8 @@ pub struct ListingPage {
     pub files: Vec<RemoteFile>,
     pub next: Option<String>,
     pub is_public: bool,
+    /// Whether the source has just shown these files to be there.
+    pub is_present: bool,
     /// About what the page takes in memory.
     pub bytes: usize,
 }
@@ -63,6 +76,10 @@ pub struct ListingPage {
 pub trait FileSource: Send + Sync {
     /// The plugin's name, which keeps its claims apart from those of other plugins.
     fn plugin(&self) -> &str;
+    /// Whether files that are not there are left out, even if that leaves none.
+    fn is_optional(&self) -> bool {
+        false
+    }
     async fn page(&self, cursor: Option<&str>) -> Result<ListingPage>;
     async fn authorize(&self, context: &str, request: Request) -> Result<Request>;
     /// Turns a server's refusal into an error.

@@ -73,6 +73,13 @@ impl Staging {
         self.files.with_file_name(name.to_string())
     }
 
+    /// Notes that the tree is unpacked from this blob, as an empty file of its name. The blob's claims then last as long
+    /// as the tree, so the archive can be evicted without being downloaded again.
+    pub fn note_archive(&self, blob: &Blob) -> Result<()> {
+        let note = self.scratch(&blob.sha256);
+        File::create(&note).map(drop).map_err(FetchError::io(&note))
+    }
+
     pub fn create(&self, place: &Path) -> Result<File> {
         OpenOptions::new()
             .read(true)

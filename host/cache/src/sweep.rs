@@ -146,7 +146,12 @@ impl<'a> Sweep<'a> {
         if self.is_dry_run {
             return Ok(());
         }
-        let retained = self.cache.store.retain_claims(|sha256| self.cache.folders.blobs.join(sha256).exists());
+        let folders = &self.cache.folders;
+        // Each tree's folder names the archives that it was unpacked from.
+        let notes = own_entries(&folders.trees, 32).flat_map(|(tree, _)| Vec::from_iter(own_entries(&tree, 64)));
+        let unpacked: HashSet<String> = notes.map(|(note, _)| stem(&note)).collect();
+        let is_needed = |sha256: &str| unpacked.contains(sha256) || folders.blobs.join(sha256).exists();
+        let retained = self.cache.store.retain_claims(is_needed);
         Ok(retained.or_else(StoreError::unless_full)?)
     }
 }

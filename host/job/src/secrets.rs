@@ -51,7 +51,10 @@ fn may_hold_a_secret(pointer: &str) -> bool {
         ["global", "env", _] => true,
         ["ops", _, "args", ref rest @ ..] => matches!(
             rest,
-            ["env", _] | ["authentication", "docker", _] | ["resources", _, "IAM", _] | ["resources", _, "accessToken"]
+            ["env", _]
+                | ["authentication", "docker", _]
+                | ["resources", _, "IAM" | "headers", _]
+                | ["resources", _, "accessToken"]
         ),
         _ => false,
     }
@@ -61,7 +64,9 @@ fn may_hold_a_secret(pointer: &str) -> bool {
 pub fn problems_of_places(definition: &Value) -> Vec<Problem> {
     let misplaced = mentions(definition).into_iter().filter(|mention| !may_hold_a_secret(&mention.at));
     let problem = |Mention { name, at }| {
-        let message = format!("the secret {name} may stand only in `env`, a registry login, `IAM` or `accessToken`");
+        let message = format!(
+            "the secret {name} may stand only in `env`, a registry login, or a resource's `IAM`, `accessToken` or `headers`"
+        );
         Problem::error(at, message, "put it in `env`, and have the command read that variable")
     };
     misplaced.map(problem).collect()
@@ -171,7 +176,8 @@ mod tests {
 
     #[test]
     fn a_secret_stands_only_where_it_stays_secret() {
-        let resource = json!({"IAM": {"SECRET_ACCESS_KEY": KEY}, "accessToken": KEY, "url": KEY});
+        let resource =
+            json!({"IAM": {"SECRET_ACCESS_KEY": KEY}, "accessToken": KEY, "headers": {"X-Key": KEY}, "url": KEY});
         let args = json!({
             "cmd": ["echo", KEY], "env": {"A": KEY, "__spread__": KEY}, "resources": [resource],
             "authentication": {"docker": {"password": KEY}},

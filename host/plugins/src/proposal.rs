@@ -50,6 +50,7 @@ impl Proposal {
             return Err(changed_meanwhile());
         }
         let entry = plugins.entries().iter().find(|entry| entry.name == name);
+        let entry = entry.filter(|entry| !entry.gives_way() || before.plugins.contains_key(&name));
         let old = match entry {
             // The pin says that this is the installed component, even if the node's copy is missing or damaged.
             Some(entry) if entry.config.digest.as_ref() == Some(&digest) => Some(plugin.clone()),
@@ -172,7 +173,8 @@ fn rivals(
     may_replace: bool,
     is_upgrade: bool,
 ) -> Result<Vec<String>, Diagnostic> {
-    let others = plugins.enabled().filter(|other| other.name != name);
+    let gives_way = |name: &str| plugins.entries().iter().any(|entry| entry.name == name && entry.gives_way());
+    let others = plugins.enabled().filter(|other| other.name != name && !gives_way(&other.name));
     let rivals: Vec<_> = others.filter_map(|other| Some((other, other.shared_type(new)?))).collect();
     if let Some((other, shared)) = rivals.first().filter(|_| !may_replace) {
         let flags = if is_upgrade { "--upgrade --replace" } else { "--replace" };

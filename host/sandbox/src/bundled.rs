@@ -5,6 +5,8 @@ pub(crate) struct Bundled {
     pub name: &'static str,
     pub component: &'static [u8],
     pub defaults: &'static str,
+    /// Whether it gives way to an added plugin with its type. One that 0.1 lacked must, since that type was free then.
+    pub gives_way: bool,
 }
 
 macro_rules! bundled {
@@ -13,6 +15,7 @@ macro_rules! bundled {
             name: $name,
             component: include_bytes!(concat!("../../../plugins/dist/", $name, ".wasm")),
             defaults: $defaults,
+            gives_way: false,
         }
     };
 }
@@ -25,6 +28,7 @@ pub(crate) const BUNDLED: &[Bundled] = &[
     bundled!("runpod", include_str!("../../../plugins/runpod/defaults.toml")),
     bundled!("s3", include_str!("../../../plugins/s3/defaults.toml")),
     bundled!("tcp", ""),
+    Bundled { gives_way: true, ..bundled!("url", include_str!("../../../plugins/url/defaults.toml")) },
     bundled!("vast", include_str!("../../../plugins/vast/defaults.toml")),
     bundled!("verda", include_str!("../../../plugins/verda/defaults.toml")),
     bundled!("volume", ""),

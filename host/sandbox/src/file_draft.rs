@@ -8,5 +8,6 @@ pub struct FileDraft {
     pub(crate) inline: Option<Vec<u8>>,
     pub(crate) remote: Remote,
     pub(crate) archive: Option<Archive>,
+    pub(crate) strip: u32,
     pub(crate) fault: Option<&'static str>,
 }

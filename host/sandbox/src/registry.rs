@@ -45,6 +45,11 @@ impl Entry {
     pub fn is_bundled(&self) -> bool {
         self.config.source.is_none()
     }
+
+    /// Whether this is a bundled plugin that is off while an added one provides its type.
+    pub fn gives_way(&self) -> bool {
+        self.is_bundled() && bundled::find(&self.name).is_some_and(|bundled| bundled.gives_way)
+    }
 }
 
 impl Plugins {
@@ -67,6 +72,7 @@ impl Plugins {
         });
         let entries = futures_util::future::try_join_all(Vec::from_iter(loading)).await?;
         plugins.entries = entries;
+        give_way(&mut plugins.entries);
         Ok(plugins)
     }
 
@@ -128,8 +134,14 @@ impl Plugins {
         self.entries.iter().filter_map(Entry::plugin)
     }
 
+    /// The enabled plugins of a kind: first the added ones, then the bundled.
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Arc<Plugin>> {
-        self.enabled().filter(move |plugin| plugin.manifest.names(kind).next().is_some())
+        let (bundled, added): (Vec<_>, Vec<_>) = self.entries.iter().partition(|entry| entry.is_bundled());
+        added
+            .into_iter()
+            .chain(bundled)
+            .filter_map(Entry::plugin)
+            .filter(move |plugin| plugin.manifest.names(kind).next().is_some())
     }
 
     /// The provider of `name`, or the message and help for a job that names none.
@@ -209,6 +221,16 @@ pub(crate) fn with_defaults(name: &str, config: PluginConfig) -> PluginConfig {
 fn conflict(one: &Plugin, other: &Plugin, name: &str) -> Failure {
     Failure::new(FailureKind::Fault, format!("{one} and {other} both provide {}", quote(name)))
         .with_help(format!("set `enabled = false` under [plugins.{}] or [plugins.{}]", one.name, other.name))
+}
+
+/// Turns off each bundled plugin that gives way, if an added one provides its type.
+fn give_way(entries: &mut [Entry]) {
+    let added: Vec<_> = entries.iter().filter(|it| !it.is_bundled()).filter_map(Entry::plugin).cloned().collect();
+    for entry in entries.iter_mut().filter(|entry| entry.gives_way()) {
+        if let Some(rival) = entry.plugin().and_then(|own| added.iter().find(|it| it.shared_type(own).is_some())) {
+            entry.state = State::Off(format!("{} provides its type", quote(&rival.name)));
+        }
+    }
 }
 
 fn why_off(name: &str, configs: &BTreeMap<String, PluginConfig>) -> Option<String> {

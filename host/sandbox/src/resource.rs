@@ -21,6 +21,7 @@ pub struct ResourceSource {
     /// What the cache knows the plugin by, so that no other plugin of its name gets or spoils its files.
     identity: String,
     input: Arc<SpecInput>,
+    is_optional: bool,
     /// A fingerprint of the spec with its credentials, and of the plugin with its settings.
     pub key: String,
 }
@@ -50,17 +51,24 @@ impl Plugin {
         let settings = serde_json::to_string(&self.config.settings).unwrap_or_default();
         let identity = self.config.identity(&self.name);
         let key = berth_cache::fingerprint([&identity, &settings, &input.type_name, &input.fields]);
-        ResourceSource { plugin: self.clone(), identity, input: Arc::new(input), key }
+        ResourceSource { plugin: self.clone(), identity, input: Arc::new(input), is_optional: false, key }
     }
 }
 
 impl ResourceSource {
+    /// Makes the resource optional or not. An optional one has a key of its own, since it may lack files.
+    pub fn optional(self, is_optional: bool) -> Self {
+        let key = if is_optional { berth_cache::fingerprint([&self.key, "optional"]) } else { self.key };
+        Self { is_optional, key, ..self }
+    }
+
     fn store(&self, access: Access) -> Store<Call> {
         let mut store = self.plugin.store(access);
         let findings = Default::default();
         let page = Default::default();
         let fault = Default::default();
-        store.data_mut().spec = Some(SpecScope { input: self.input.clone(), findings, page, fault });
+        store.data_mut().spec =
+            Some(SpecScope { input: self.input.clone(), is_optional: self.is_optional, findings, page, fault });
         store.data_mut().memo_scope.clone_from(&self.key);
         store
     }
@@ -76,7 +84,14 @@ impl ResourceSource {
         let mut store = self.store(Access::Grants);
         let resolved =
             call!(self.plugin, store, call_resolve(Resource::new_borrow(0), cursor, Resource::new_borrow(0)));
-        let next = store.data().conclude(resolved)?;
+        let has_files = store.data().spec.as_ref().is_some_and(|spec| !spec.page.files.is_empty());
+        let next = match store.data().conclude(resolved) {
+            // An empty folder would hide the files that are there.
+            Err(failure) if self.is_optional && has_files && failure.kind == FailureKind::NotFound => {
+                return Err(Failure { kind: FailureKind::Invalid, ..failure });
+            }
+            outcome => outcome?,
+        };
         let bytes = store.data().held_bytes;
         match store.into_data().spec {
             Some(SpecScope { fault: Some(fault), .. }) => {
@@ -107,7 +122,8 @@ impl From<Failure> for FetchError {
     fn from(Failure { kind, message, help, retry_after }: Failure) -> Self {
         let kind = match kind {
             FailureKind::Unavailable | FailureKind::RateLimited => FetchErrorKind::Down,
-            FailureKind::Unauthorized | FailureKind::NotFound => FetchErrorKind::Forbidden,
+            FailureKind::Unauthorized => FetchErrorKind::Forbidden,
+            FailureKind::NotFound => FetchErrorKind::Missing,
             _ => FetchErrorKind::Refused,
         };
         let mut error = Self::new(kind, message);
@@ -121,6 +137,10 @@ impl From<Failure> for FetchError {
 impl FileSource for ResourceSource {
     fn plugin(&self) -> &str {
         &self.identity
+    }
+
+    fn is_optional(&self) -> bool {
+        self.is_optional
     }
 
     async fn page(&self, cursor: Option<&str>) -> Result<ListingPage, FetchError> {

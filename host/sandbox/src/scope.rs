@@ -45,6 +45,7 @@ pub struct Findings {
 /// What the handles `spec`, `findings` and `listing` stand for.
 pub(crate) struct SpecScope {
     pub input: Arc<SpecInput>,
+    pub is_optional: bool,
     pub findings: Findings,
     pub page: ListingPage,
     /// The first mistake in a file.

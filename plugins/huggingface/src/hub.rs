@@ -30,7 +30,14 @@ impl Hub {
     }
 
     pub fn get(&self, url: &str) -> Result<Response> {
-        let reply = self.with_token(Request::get(url)).send()?;
+        self.accept(self.send(url)?)
+    }
+
+    pub fn send(&self, url: &str) -> Result<Response> {
+        self.with_token(Request::get(url)).send()
+    }
+
+    pub fn accept(&self, reply: Response) -> Result<Response> {
         if reply.is_success() { Ok(reply) } else { Err(self.refusal(&reply)) }
     }
 

@@ -53,36 +53,8 @@ impl Resource for HuggingFace {
     }
 
     fn resolve(spec: &Spec, cursor: Option<String>, listing: &Listing) -> Result<Option<String>> {
-        let spec = spec.read_fields(HubSpec::read)?;
-        let hub = Hub::new(&spec);
-        let mut cursor = match cursor.and_then(|cursor| serde_json::from_str(&cursor).ok()) {
-            Some((commit, is_public, page_url, unmatched)) => Cursor { commit, is_public, page_url, unmatched },
-            None => pin(&spec, &hub, listing)?,
-        };
-        if cursor.is_public {
-            listing.mark_public();
-        }
-        let page = hub.get(&cursor.page_url)?;
-        let entries = page.json()?;
-        let entries = entries
-            .as_array()
-            .ok_or_else(|| Error::new(ErrorKind::Unavailable, "the Hub's list of files is broken"))?;
-        for entry in entries.iter().filter(|entry| entry.get("type").is_some_and(|kind| kind == "file")) {
-            let path = entry.get("path").and_then(Value::as_str).unwrap_or_default();
-            cursor.unmatched.retain(|position| !spec.files.get(*position).is_some_and(|wanted| wanted.matches(path)));
-            if spec.files.is_empty() || spec.files.iter().any(|wanted| wanted.matches(path)) {
-                listing.add(file(&spec, &hub, &cursor.commit, path, entry));
-            }
-        }
-        match (hub.next_page(&page)?, cursor.unmatched.first().and_then(|position| spec.files.get(*position))) {
-            (Some(next), _) => Ok(Some(json!([cursor.commit, cursor.is_public, next, cursor.unmatched]).to_string())),
-            (None, Some(wanted)) => {
-                Err(Error::new(ErrorKind::NotFound, format!("no file matches {}", quote(&wanted.text))).with_help(
-                    "an entry of `files` is a path from the top of the repository, a folder, or a pattern with `*`",
-                ))
-            }
-            (None, None) => Ok(None),
-        }
+        list_page(&spec.read_fields(HubSpec::read)?, spec.is_optional(), cursor, listing)
+            .map_err(|error| spec.must_fail(error))
     }
 
     fn explain(spec: &Spec, _: &str, response: &Response) -> Error {
@@ -90,22 +62,66 @@ impl Resource for HuggingFace {
     }
 }
 
-fn pin(spec: &HubSpec, hub: &Hub, listing: &Listing) -> Result<Cursor> {
+fn list_page(spec: &HubSpec, is_optional: bool, cursor: Option<String>, listing: &Listing) -> Result<Option<String>> {
+    let hub = Hub::new(spec);
+    let mut cursor = match cursor.and_then(|cursor| serde_json::from_str(&cursor).ok()) {
+        Some((commit, is_public, page_url, unmatched)) => Cursor { commit, is_public, page_url, unmatched },
+        None => match pin(spec, &hub, is_optional)? {
+            Some(cursor) => cursor,
+            None => return Ok(None),
+        },
+    };
+    listing.mark_present();
+    if cursor.is_public {
+        listing.mark_public();
+    }
+    let page = hub.get(&cursor.page_url)?;
+    let entries = page.json()?;
+    let entries =
+        entries.as_array().ok_or_else(|| Error::new(ErrorKind::Unavailable, "the Hub's list of files is broken"))?;
+    for entry in entries.iter().filter(|entry| entry.get("type").is_some_and(|kind| kind == "file")) {
+        let path = entry.get("path").and_then(Value::as_str).unwrap_or_default();
+        cursor.unmatched.retain(|position| !spec.files.get(*position).is_some_and(|wanted| wanted.matches(path)));
+        if spec.files.is_empty() || spec.files.iter().any(|wanted| wanted.matches(path)) {
+            listing.add(file(spec, &hub, &cursor.commit, path, entry));
+        }
+    }
+    match (hub.next_page(&page)?, cursor.unmatched.first().and_then(|position| spec.files.get(*position))) {
+        (Some(next), _) => Ok(Some(json!([cursor.commit, cursor.is_public, next, cursor.unmatched]).to_string())),
+        (None, Some(wanted)) if !is_optional => {
+            Err(Error::new(ErrorKind::NotFound, format!("no file matches {}", quote(&wanted.text))).with_help(
+                "an entry of `files` is a path from the top of the repository, a folder, or a pattern with `*`",
+            ))
+        }
+        (None, _) => {
+            let has_files = spec.files.is_empty() || cursor.unmatched.len() < spec.files.len();
+            if has_files && spec.is_hub_layout && spec.revision != cursor.commit {
+                let path = format!("{}/refs/{}", spec.cache_folder(), spec.revision);
+                listing.add(File::inline(&path, cursor.commit.as_bytes()));
+            }
+            Ok(None)
+        }
+    }
+}
+
+/// Finds the revision's commit. Returns `None` if an optional resource's revision is not there.
+fn pin(spec: &HubSpec, hub: &Hub, is_optional: bool) -> Result<Option<Cursor>> {
     let api = format!("{}/api/{}/{}", hub.endpoint, spec.kind, spec.repo);
-    let about = hub.get(&format!("{api}/revision/{}", encode(&spec.revision)))?.json()?;
+    let reply = hub.send(&format!("{api}/revision/{}", encode(&spec.revision)))?;
+    if is_optional && reply.header("x-error-code") == Some("RevisionNotFound") {
+        return Ok(None);
+    }
+    let about = hub.accept(reply)?.json()?;
     let commit = about.get("sha").and_then(Value::as_str).filter(|sha| is_hex(sha, &[40, 64]));
     let commit = commit.ok_or_else(|| Error::new(ErrorKind::Unavailable, "the Hub's reply names no commit"))?;
-    if spec.is_hub_layout && spec.revision != commit {
-        listing.add(File::inline(&format!("{}/refs/{}", spec.cache_folder(), spec.revision), commit.as_bytes()));
-    }
     // A mirror may leave these out. What it shows without a token is public.
     let is_unset = |key| about.get(key).map_or(hub.token.is_none(), |flag| flag == false);
-    Ok(Cursor {
+    Ok(Some(Cursor {
         commit: commit.into(),
         is_public: is_unset("private") && is_unset("gated"),
         page_url: format!("{api}/tree/{commit}?recursive=true&expand=false"),
         unmatched: (0..spec.files.len()).collect(),
-    })
+    }))
 }
 
 fn is_hex(text: &str, lengths: &[usize]) -> bool {

@@ -47,9 +47,11 @@ impl Resource for Ollama {
     fn resolve(spec: &Spec, _: Option<String>, listing: &Listing) -> Result<Option<String>> {
         let (_, name) = spec.read_fields(model)?;
         let lower = name.in_lower_case();
-        let (served_as, manifest) = match fetch_manifest(&name) {
+        let (served_as, manifest) = match fetch_manifest(spec, &name) {
             Err(error) if error.kind == ErrorKind::NotFound && lower != name => {
-                (&lower, fetch_manifest(&lower).map_err(|_| error)?)
+                // The model may be there in lower case, so an optional one is missing only if that is too.
+                let reported = |second: Error| if spec.is_optional() { second } else { error };
+                (&lower, fetch_manifest(spec, &lower).map_err(reported)?)
             }
             other => (&name, other?),
         };
@@ -68,6 +70,7 @@ impl Resource for Ollama {
         // Byte for byte, since the model's id is the hash of this file.
         listing.add(File::inline(&name.manifest_path(), &manifest.body));
         listing.mark_public();
+        listing.mark_present();
         Ok(None)
     }
 
@@ -84,10 +87,10 @@ impl Resource for Ollama {
     }
 }
 
-fn fetch_manifest(name: &Name) -> Result<Response> {
+fn fetch_manifest(spec: &Spec, name: &Name) -> Result<Response> {
     let ask = || token::attach(Request::get(name.manifest_url()).header("accept", MANIFEST_TYPE)).send();
     let mut reply = ask()?;
-    if token::answer_challenge(&reply)? {
+    if token::answer_challenge(&reply).map_err(|error| spec.must_fail(error))? {
         reply = ask()?;
     }
     match reply.status {

@@ -28,6 +28,11 @@ pub fn refusal(response: &Response) -> Error {
     }
 }
 
+/// Whether the reply to a `GET` says that the object is missing. A missing bucket has the same status.
+fn is_missing_object(response: &Response) -> bool {
+    response.status == 404 && error_field(&response.body, "Code").is_none_or(|code| code == "NoSuchKey")
+}
+
 /// The size in a reply to `HEAD`, or to a `GET` of the first byte.
 fn size(response: &Response) -> Option<u64> {
     match response.status {
@@ -51,8 +56,11 @@ fn first_byte(url: &str) -> Request {
 }
 
 /// The signature is for `GET` alone.
-pub fn add_presigned(url: &str, name: &str, listing: &Listing) -> Result<()> {
+pub fn add_presigned(url: &str, name: &str, is_optional: bool, listing: &Listing) -> Result<()> {
     let reply = first_byte(url).send()?;
+    if is_optional && is_missing_object(&reply) {
+        return Ok(());
+    }
     if !reply.is_success() && reply.status != 416 {
         return Err(refusal(&reply));
     }
@@ -129,12 +137,22 @@ impl Bucket {
         Ok((added.count(), page.token))
     }
 
-    pub fn add_object(&mut self, key: &str, path: &str, login: Option<&Credentials>, listing: &Listing) -> Result<()> {
+    pub fn add_object(
+        &mut self,
+        key: &str,
+        path: &str,
+        login: Option<&Credentials>,
+        is_optional: bool,
+        listing: &Listing,
+    ) -> Result<()> {
         let mut reply =
             self.send(login, |root| Request::new("HEAD", Self::url(root, key)).header("accept-encoding", "identity"))?;
         if !reply.is_success() {
             // Only a GET's refusal has a body to say why.
             reply = self.send(login, |root| first_byte(&Self::url(root, key)))?;
+        }
+        if is_optional && is_missing_object(&reply) {
+            return Ok(());
         }
         if !reply.is_success() && reply.status != 416 {
             let error = refusal(&reply);

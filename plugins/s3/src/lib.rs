@@ -69,8 +69,8 @@ impl Resource for S3 {
         Ok(())
     }
 
-    fn resolve(spec: &Spec, cursor: Option<String>, listing: &Listing) -> Result<Option<String>> {
-        let spec = spec.read_fields(S3Spec::read)?;
+    fn resolve(given: &Spec, cursor: Option<String>, listing: &Listing) -> Result<Option<String>> {
+        let spec = given.read_fields(S3Spec::read)?;
         let cursor = cursor.as_deref().and_then(Cursor::parse).unwrap_or_default();
         let position = cursor.part;
         let login = spec.credentials.as_ref();
@@ -78,7 +78,9 @@ impl Resource for S3 {
         if login.is_none() && matches!(part.address, Address::Buckets(_)) {
             listing.mark_public();
         }
-        let next = page(part, login, cursor, listing)
+        listing.mark_present();
+        let next = page(part, login, given.is_optional(), cursor, listing)
+            .map_err(|error| given.must_fail(error))
             .map_err(|error| if spec.parts.len() > 1 { error.about(&part.name) } else { error })?;
         let next_part =
             || (position + 1 < spec.parts.len()).then(|| Cursor { part: position + 1, ..Cursor::default() });
@@ -96,16 +98,24 @@ impl Resource for S3 {
     }
 }
 
-fn page(part: &Part, login: Option<&Credentials>, cursor: Cursor, listing: &Listing) -> Result<Option<Cursor>> {
+fn page(
+    part: &Part,
+    login: Option<&Credentials>,
+    is_optional: bool,
+    cursor: Cursor,
+    listing: &Listing,
+) -> Result<Option<Cursor>> {
     let readings = match &part.address {
-        Address::Presigned { url, file_name } => return bucket::add_presigned(url, file_name, listing).map(|()| None),
+        Address::Presigned { url, file_name } => {
+            return bucket::add_presigned(url, file_name, is_optional, listing).map(|()| None);
+        }
         Address::Buckets(readings) => cursor.found.clone().map_or_else(|| readings.clone(), |found| vec![found]),
     };
     let Some((mut first, key)) = readings.first().cloned() else { return Ok(None) };
     if !part.files.is_empty() {
         for name in part.files.iter().skip(cursor.named_files_done).take(NAMED_FILES_PER_PAGE) {
             first
-                .add_object(&(as_prefix(&key) + name), name, login, listing)
+                .add_object(&(as_prefix(&key) + name), name, login, is_optional, listing)
                 .map_err(|error| error.about(quote(name)))?;
         }
         let named_files_done = cursor.named_files_done + NAMED_FILES_PER_PAGE;
@@ -116,22 +126,34 @@ fn page(part: &Part, login: Option<&Credentials>, cursor: Cursor, listing: &List
         }));
     }
     let mut unlisted: Option<Error> = None;
+    let mut is_empty_prefix = false;
     for (mut bucket, key) in readings {
         match bucket.list(&as_prefix(&key), cursor.token.as_deref(), login, listing) {
             Ok((count, token)) if count > 0 || token.is_some() || cursor.token.is_some() => {
                 return Ok(token.map(|token| Cursor { found: Some((bucket, key)), token: Some(token), ..cursor }));
             }
-            Ok(_) => unlisted = Some(Error::new(ErrorKind::NotFound, "nothing is stored under that prefix")),
+            Ok(_) => {
+                is_empty_prefix = true;
+                unlisted = Some(Error::new(ErrorKind::NotFound, "nothing is stored under that prefix"));
+            }
             Err(error) if cursor.token.is_some() || is_final(&error) => return Err(error),
             Err(error) => unlisted = unlisted.or(Some(error)),
         }
     }
+    // A prefix that could not be listed may well have files.
+    let may_be_empty = is_optional && is_empty_prefix;
     let as_object = match key.rsplit('/').next().filter(|name| !name.is_empty()) {
-        Some(name) => first.add_object(&key, name, login, listing),
+        Some(name) => first.add_object(&key, name, login, may_be_empty, listing),
+        None if may_be_empty => Ok(()),
         None => Err(Error::invalid("the URL names no object")),
     };
     match (as_object, unlisted) {
-        (Err(error), Some(unlisted)) if !is_final(&error) && unlisted.kind == ErrorKind::NotFound => Err(unlisted),
+        (Err(error), _) if may_be_empty && !is_final(&error) => {
+            Err(error.with_help("check `IAM`; if `url` is a prefix and not an object, end it with `/`"))
+        }
+        (Err(error), Some(unlisted)) if !is_final(&error) && !is_optional && unlisted.kind == ErrorKind::NotFound => {
+            Err(unlisted)
+        }
         (Err(error), Some(unlisted)) if !is_final(&error) => Err(Error {
             message: format!("cannot list it ({}) or read it as one object ({})", unlisted.message, error.message),
             help: unlisted

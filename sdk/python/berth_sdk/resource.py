@@ -29,6 +29,7 @@ def remote(
     sha256: str | None = None,
     etag: str | None = None,
     archive: str | None = None,
+    strip: int | None = None,
 ) -> File:
     """A file for the host to fetch. With a size and a digest or ETag, it is fetched in parallel and cached."""
     file = File.remote(path, request)
@@ -40,6 +41,8 @@ def remote(
         file.set_etag(etag)
     if archive is not None:
         file.set_archive(ARCHIVES[archive]())
+    if strip is not None:
+        file.set_strip(strip)
     return file
 
 

@@ -1,7 +1,7 @@
 //! Resource plugins: what the `type` of an entry in `resources` means.
 
 use crate::http::{Request, Response};
-use crate::{Error, Field, Manifest, Result, Value, input};
+use crate::{Error, ErrorKind, Field, Manifest, Result, Value, input};
 
 #[doc(hidden)]
 pub mod bindings {
@@ -50,6 +50,17 @@ pub trait Resource {
 }
 
 input::spec_readers!();
+
+impl Spec {
+    /// Keeps a `not-found` that does not mean "nothing there", such as a missing bucket, from giving an optional
+    /// resource an empty folder.
+    pub fn must_fail(&self, error: Error) -> Error {
+        if error.kind == ErrorKind::NotFound && self.is_optional() {
+            return Error { kind: ErrorKind::Invalid, ..error };
+        }
+        error
+    }
+}
 
 /// Exports a type that implements [`Resource`].
 #[macro_export]

@@ -16,14 +16,14 @@ use std::fs;
 use crate::support::{Node, Ran, repository};
 
 /// The path of a bundled or test plugin's component.
-fn component(name: &str) -> String {
+pub fn component(name: &str) -> String {
     let mut paths = ["plugins", "tests/plugins"].map(|family| repository().join(format!("{family}/dist/{name}.wasm")));
     paths.sort_by_key(|path| !path.exists());
     paths[0].display().to_string()
 }
 
 /// A component with every `from` replaced by `to`, which must be as long.
-fn patched(name: &str, from: &str, to: &str) -> Vec<u8> {
+pub fn patched(name: &str, from: &str, to: &str) -> Vec<u8> {
     let mut bytes = fs::read(component(name)).unwrap();
     assert!(replace_all(&mut bytes, from.as_bytes(), to.as_bytes()) > 0);
     // The compiler may also write a word of eight bytes into the code, as a number in LEB128.

@@ -12,7 +12,7 @@ use crate::support::server::Server;
 use crate::support::{Node, Ran};
 
 /// Each entry is a name, a kind, and the content or the link's target. Names are written as given, however bad.
-fn tar(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
+pub fn tar(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, kind, text) in entries {
         let mut header = tar::Header::new_gnu();
@@ -27,14 +27,14 @@ fn tar(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
     archive.into_inner().unwrap()
 }
 
-fn zip(name: &str, content: &str) -> Vec<u8> {
+pub fn zip(name: &str, content: &str) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     archive.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
     archive.write_all(content.as_bytes()).unwrap();
     archive.finish().unwrap().into_inner()
 }
 
-fn gzip(content: &[u8]) -> Vec<u8> {
+pub fn gzip(content: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(content).unwrap();
     encoder.finish().unwrap()

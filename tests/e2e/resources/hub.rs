@@ -160,3 +160,16 @@ fn a_job_mounts_a_real_model() {
     let printed = log_of(&Ran::of(&mut berth).exits(0).ops()[0]);
     assert_eq!(printed, "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db  /model/model.safetensors\n");
 }
+
+#[test]
+fn an_optional_repository_may_lack_files_or_the_revision_but_must_be_readable() {
+    let server = Server::start(|request| hub(request, None));
+    let node = Node::offline();
+    let pull = |repo, more| pull(&node, &server, repo, super::optional(more));
+    assert_eq!(pull("me/open", json!({"files": ["*.pt", "config.json"]})).texts(), ["config.json=hello\n"]);
+    for more in [json!({"files": ["*.pt"]}), json!({"files": ["*.pt"], "layout": "hub"}), json!({"revision": "v9"})] {
+        assert_eq!(pull("me/open", more).texts(), [""; 0]);
+    }
+    pull("me/absent", json!({})).exits(1).says("missing or private");
+    pull("me/open", json!({"accessToken": "bad"})).exits(1).says("the token is not valid");
+}

@@ -8,8 +8,10 @@ mod eviction;
 mod hub;
 mod mounts;
 mod ollama;
+mod optional;
 mod s3;
 mod served;
+mod url;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -60,6 +62,10 @@ pub fn inline(path: &str, content: &str) -> Value {
 fn merged(mut base: Value, more: Value) -> Value {
     base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     base
+}
+
+fn optional(spec: Value) -> Value {
+    merged(spec, json!({"optional": true}))
 }
 
 fn pull_args(spec: &Value) -> String {

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::{MIB, files_in, merged, noise};
+use super::{MIB, files_in, merged, noise, optional};
 use crate::support::engine::sh;
 use crate::support::registry::Registry;
 use crate::support::{Node, Process, Ran, assert_has, eventually, free_address};
@@ -152,6 +152,41 @@ fn minio_anonymous_unlistable_merged_and_refreshed() {
     minio.put("open/m/a", "9");
     let ran = node.pull(&both);
     assert_eq!((ran.texts(), ran.downloaded()), (["a=9", "b=2", "c=3"].map(String::from).into(), 1));
+}
+
+#[test]
+#[ignore = "needs MinIO and s5cmd"]
+fn minio_gives_an_optional_resource_an_empty_folder_only_for_nothing_there() {
+    let minio = Minio::start();
+    minio.bucket("runs", &[], texts(&[("old/a", "1")]));
+    minio.bucket("blind", &["s3:GetObject"], texts(&[("m/c", "3")]));
+    let node = minio.node();
+    let pull = |url: &str, more: Value| node.pull(&optional(merged(signed(url, SECRET), more)));
+    let by_web = format!("{}/runs/new", minio.origin);
+    for url in ["s3://runs/new", "s3://runs/new/", "s3://runs/old/b", &by_web] {
+        assert_eq!(pull(url, json!({})).texts(), [""; 0], "{url}");
+    }
+    assert_eq!(pull("s3://runs/old", json!({"files": ["0", "a", "z"]})).texts(), ["a=1"]);
+    assert_eq!(pull("s3://runs/old", json!({"files": ["z"]})).texts(), [""; 0]);
+    let parts = json!({"url": null, "buckets": [{"url": "s3://runs/new"}, {"url": "s3://runs/old"}]});
+    assert_eq!(pull("", parts).texts(), ["a=1"]);
+
+    for url in ["s3://absent/new", "s3://absent/new/", "s3://absent", &format!("{}/absent/new", minio.origin)] {
+        pull(url, json!({})).exits(1).says("NoSuchBucket");
+    }
+    pull("s3://absent/new", json!({"files": ["a"]})).exits(1).says("NoSuchBucket");
+    node.pull(&optional(signed("s3://runs/new", "wrong"))).exits(1).says("SignatureDoesNotMatch");
+    node.pull(&optional(json!({"type": "S3", "url": "s3://runs/new"}))).exits(1).says("AccessDenied");
+    node.pull(&optional(json!({"type": "S3", "url": "s3://blind/m"}))).exits(1).says("name its `files`");
+
+    minio.put("runs/new/step", "7");
+    let presigned = minio.s5cmd(&["presign", "s3://runs/new/step"]).exits(0).stdout;
+    let presigned = optional(json!({"type": "S3", "url": presigned.trim()}));
+    assert_eq!(pull("s3://runs/new", json!({})).texts(), ["step=7"]);
+    assert_eq!(node.pull(&presigned).texts(), ["step=7"]);
+    minio.s5cmd(&["rm", "s3://runs/new/step"]).exits(0);
+    assert_eq!(pull("s3://runs/new", json!({})).texts(), [""; 0]);
+    assert_eq!(node.pull(&presigned).texts(), [""; 0]);
 }
 
 struct Ollama {

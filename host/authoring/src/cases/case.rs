@@ -45,6 +45,9 @@ pub struct Case {
     pub global: Map<String, Value>,
     #[serde(default)]
     pub(super) unresolved: Vec<String>,
+    /// Whether the resource is optional.
+    #[serde(default)]
+    pub(super) optional: bool,
     /// The text that a `from-short-form` call is given.
     #[serde(default)]
     pub(super) text: String,

@@ -18,7 +18,7 @@ fn of_outcome(call: Call) -> &'static str {
              default-target status-path"
         }
         Call::Run => "exit-code stdout stderr",
-        Call::Resolve => "public files",
+        Call::Resolve => "public present files",
         Call::Authorize => REQUEST,
         Call::Explain => "",
         Call::FromShortForm => "spec",
@@ -54,7 +54,7 @@ fn below(key: &str) -> Option<&'static str> {
         "error" => Some("kind message help retry-after-ms"),
         "problems" => Some("severity at message help"),
         "files" => {
-            Some("path archive size sha256 git-blob etag source context method url headers body json body-base64")
+            Some("path archive strip size sha256 git-blob etag source context method url headers body json body-base64")
         }
         "offers" => Some("id gpu gpu-count gpu-memory-gb region price stopped-price"),
         "items" => Some(ITEM),

@@ -32,7 +32,7 @@ pub(super) async fn perform_with(
     let outcome = match kind {
         Kind::Operation => operation(plugin, case, input, script).await,
         Kind::Health => health(&Probe::new(plugin, input), case, port).await,
-        Kind::Resource => resource(plugin, &plugin.source(input), case).await?,
+        Kind::Resource => resource(plugin, &plugin.source(input).optional(case.optional), case).await?,
         Kind::Provider => super::provider::perform(plugin, case).await?,
     };
     Ok(outcome.unwrap_or_else(|failure| shapes::failure(&failure)))
@@ -100,14 +100,16 @@ async fn resolve(source: &ResourceSource, case: &Case) -> Result<Value, Failure>
     }
     let mut files = Vec::new();
     let mut is_public = true;
+    let mut is_present = true;
     let mut cursor = None::<String>;
     for _ in 0..MAX_PAGES {
         let page = source.resolve(cursor.as_deref()).await?;
         files.extend(page.files.iter().map(shapes::file));
         is_public = is_public && page.is_public;
+        is_present = is_present && page.is_present;
         cursor = page.next;
         if cursor.is_none() {
-            return Ok(json!({"public": is_public, "files": files}));
+            return Ok(json!({"public": is_public, "present": is_present.then_some(true), "files": files}));
         }
     }
     Err(Failure::new(FailureKind::Fault, format!("the listing had not ended after {MAX_PAGES} pages")))

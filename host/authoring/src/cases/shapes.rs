@@ -128,12 +128,14 @@ pub(super) fn container(spec: &ContainerSpec) -> Value {
     })
 }
 
-pub(super) fn file(RemoteFile { path, content, archive }: &RemoteFile) -> Value {
+pub(super) fn file(RemoteFile { path, content, archive, strip }: &RemoteFile) -> Value {
     let archive = archive.map(|archive| match archive {
         Archive::Zip => "zip",
         Archive::Tar => "tar",
         Archive::TarGzip => "tar-gzip",
         Archive::TarZstd => "tar-zstd",
+        Archive::TarXz => "tar-xz",
+        Archive::TarBzip2 => "tar-bzip2",
         Archive::Gzip => "gzip",
         Archive::Zstd => "zstd",
     });
@@ -150,7 +152,7 @@ pub(super) fn file(RemoteFile { path, content, archive }: &RemoteFile) -> Value 
             joined(described, body(&it.body))
         }
     };
-    joined(json!({"path": path, "archive": archive}), rest)
+    joined(json!({"path": path, "archive": archive, "strip": (*strip > 0).then_some(strip)}), rest)
 }
 
 /// Prepares a value for TOML, which has no `null`: drops what is empty, and keeps a body in one form only.

@@ -37,7 +37,7 @@ pub fn unpack_to_folder(archive: &Path, staging: &Path, to: &Path, limits: &Unpa
     };
     fs::create_dir(staging)?;
     let mut folder = PlainFolder { root: staging, limits, paths: PathSet::default(), folders: 0 };
-    unpack(archive, format, limits, &mut folder, &mut |_| Ok(()))?;
+    unpack(archive, format, 0, limits, &mut folder, &mut |_| Ok(()))?;
     let top = Vec::from_iter(fs::read_dir(staging)?.flatten().take(2).map(|entry| entry.path()));
     match &top[..] {
         [only] if only.is_dir() => fs::rename(only, to).and_then(|()| fs::remove_dir(staging))?,

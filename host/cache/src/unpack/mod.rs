@@ -59,16 +59,17 @@ impl Compression {
     }
 }
 
-/// Unpacks `archive` into `destination`, within `limits`. Blocks.
+/// Unpacks `archive` into `destination`, within `limits`, and drops `strip` leading parts from each path. Blocks.
 fn unpack(
     archive: &Path,
     format: Format<'_>,
+    strip: u32,
     limits: &UnpackLimits,
     destination: &mut dyn Destination,
     take_space: Spend<'_>,
 ) -> Result<()> {
     let open = || File::open(archive).map(BufReader::new).map_err(FetchError::io(archive));
-    let mut unpacker = Unpacker { destination, limits, take_space, bytes: 0, entries: 0 };
+    let mut unpacker = Unpacker { destination, limits, take_space, strip, bytes: 0, entries: 0, has_files: false };
     match format {
         Format::Zip => zip::read(open()?, open()?, &mut unpacker),
         Format::Tar(compression) => {
@@ -81,5 +82,10 @@ fn unpack(
                 is_program: false,
             },
         ),
+    }?;
+    if strip > 0 && !unpacker.has_files {
+        let message = format!("dropping {strip} leading folders leaves no file of the archive");
+        return Err(FetchError::refused(message).with_help("lower `strip`"));
     }
+    Ok(())
 }

@@ -114,8 +114,15 @@ impl Destination for OnlyFolders {
 fn refusal_of(stream: impl Read) -> (String, u64) {
     let read = Cell::new(0);
     let limits = limits(MIB);
-    let mut unpacker =
-        Unpacker { destination: &mut OnlyFolders, limits: &limits, take_space: &mut |_| Ok(()), bytes: 0, entries: 0 };
+    let mut unpacker = Unpacker {
+        destination: &mut OnlyFolders,
+        limits: &limits,
+        take_space: &mut |_| Ok(()),
+        strip: 0,
+        bytes: 0,
+        entries: 0,
+        has_files: false,
+    };
     let message = super::tar::read(Counted(stream, &read), &mut unpacker).unwrap_err().message;
     (message, read.get())
 }

@@ -26,6 +26,7 @@ pub(crate) fn unpack_to_tree(
     staging: &Staging,
     archive: &Path,
     kind: Archive,
+    strip: u32,
     path: &str,
     abandoned: &CancellationToken,
 ) -> Result<()> {
@@ -34,6 +35,8 @@ pub(crate) fn unpack_to_tree(
         Archive::Tar => (Format::Tar(Compression::None), path),
         Archive::TarGzip => (Format::Tar(Compression::Gzip), path),
         Archive::TarZstd => (Format::Tar(Compression::Zstd), path),
+        Archive::TarXz => (Format::Tar(Compression::Xz), path),
+        Archive::TarBzip2 => (Format::Tar(Compression::Bzip2), path),
         Archive::Gzip => (Format::Single(Compression::Gzip, path), ""),
         Archive::Zstd => (Format::Single(Compression::Zstd, path), ""),
     };
@@ -52,7 +55,7 @@ pub(crate) fn unpack_to_tree(
         }
         Ok(())
     };
-    unpack(archive, format, &limits, &mut TreeFolder { staging, folder }, &mut take_space)?;
+    unpack(archive, format, strip, &limits, &mut TreeFolder { staging, folder }, &mut take_space)?;
     fs::remove_file(archive).map_err(FetchError::io(archive))
 }
 

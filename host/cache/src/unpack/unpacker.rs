@@ -1,6 +1,6 @@
 //! Checks each entry of an archive against the limits, and hands it to a [`Destination`].
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use crate::{FetchError, Result, paths};
 
@@ -48,8 +48,11 @@ pub(super) struct Unpacker<'a> {
     pub limits: &'a UnpackLimits,
     /// The callback for all disk space that is about to be taken.
     pub take_space: Spend<'a>,
+    /// How many leading parts are dropped from each path.
+    pub strip: u32,
     pub bytes: u64,
     pub entries: usize,
+    pub has_files: bool,
 }
 
 pub(crate) fn damaged(cause: impl std::fmt::Display) -> FetchError {
@@ -60,13 +63,15 @@ pub(super) fn too_many(limits: &UnpackLimits) -> FetchError {
     FetchError::refused(format!("the archive has more than {} files and folders", limits.max_entries))
 }
 
-/// The checked path of an entry. `None` for the archive's own top folder.
-fn path_of(name: &[u8]) -> Result<Option<String>> {
+/// The checked path of an entry, without its first `strip` parts. `None` if no part is left, as of the top folder.
+fn path_of(name: &[u8], strip: u32) -> Result<Option<String>> {
     let name = str::from_utf8(name).map_err(|_| damaged("an entry's name is not UTF-8"))?;
-    if name.starts_with('/') {
+    if name.starts_with('/') || name.split('/').any(|part| part == "..") {
         paths::check(name)?;
     }
-    let path = Vec::from_iter(name.split('/').filter(|part| !matches!(*part, "" | "."))).join("/");
+    // A `.` counts as a part to strip, as it does to tar.
+    let kept = name.split('/').filter(|part| !part.is_empty()).skip(strip as usize);
+    let path = Vec::from_iter(kept.filter(|part| *part != ".")).join("/");
     if path.is_empty() {
         return Ok(None);
     }
@@ -83,12 +88,22 @@ impl Unpacker<'_> {
         (self.take_space)(ENTRY_BYTES)
     }
 
+    /// Reads past an entry that is left out. Its content counts towards the limit, since it is decompressed all the same.
+    fn skip(&mut self, entry: Entry<'_>) -> Result<()> {
+        let Entry::File { content, .. } = entry else { return Ok(()) };
+        let allowed = self.limits.max_bytes.saturating_sub(self.bytes);
+        let skipped = io::copy(&mut content.take(allowed.saturating_add(1)), &mut io::sink()).map_err(damaged)?;
+        self.bytes = self.bytes.saturating_add(skipped);
+        if skipped > allowed { Err(self.limits.too_large.clone()) } else { Ok(()) }
+    }
+
     pub fn add(&mut self, name: &[u8], entry: Entry<'_>) -> Result<()> {
         self.count_entry()?;
-        let Some(path) = path_of(name)? else { return Ok(()) };
+        let Some(path) = path_of(name, self.strip)? else { return self.skip(entry) };
         match entry {
             Entry::Folder => self.destination.add_folder(&path),
             Entry::File { content, is_program } => {
+                self.has_files = true;
                 let mut spend = |bytes: u64| {
                     self.bytes = self.bytes.saturating_add(bytes);
                     if self.bytes > self.limits.max_bytes {
@@ -103,7 +118,8 @@ impl Unpacker<'_> {
                 self.destination.add_symlink(&path, target)
             }
             Entry::HardLink { target } => {
-                let earlier = path_of(target)?.ok_or_else(|| damaged("a hard link names the top folder"))?;
+                let earlier = path_of(target, self.strip)?
+                    .ok_or_else(|| damaged("a hard link names the top folder, or a file that is stripped"))?;
                 self.destination.add_hard_link(&path, &earlier)
             }
             Entry::Special => {

@@ -181,8 +181,9 @@ impl Command {
 pub enum Resource {
     /// Fetch a resource into the cache, and print its folder; needs no engine
     Pull {
-        /// hf://OWNER/REPO[@REVISION], s3://BUCKET/PREFIX, ollama://MODEL, or a resource's JSON; `-` reads that from
-        /// standard input, which keeps credentials off the command line [default: all that berth.toml requires]
+        /// hf://OWNER/REPO[@REVISION], s3://BUCKET/PREFIX, ollama://MODEL, url+https://HOST/FILE, or a resource's JSON;
+        /// `-` reads that from standard input, which keeps credentials off the command line [default: all that
+        /// berth.toml requires]
         spec: Option<String>,
     },
     /// List the cached resources

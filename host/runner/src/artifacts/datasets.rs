@@ -129,11 +129,8 @@ impl FileSource for Listing {
     }
 
     async fn page(&self, _: Option<&str>) -> berth_cache::Result<ListingPage> {
-        let file = |(path, remote): &(String, Arc<Remote>)| RemoteFile {
-            path: path.clone(),
-            content: Content::Remote(remote.clone()),
-            archive: None,
-        };
+        let file =
+            |(path, remote): &(String, Arc<Remote>)| RemoteFile::plain(path.clone(), Content::Remote(remote.clone()));
         let is_public = self.files.iter().all(|(_, remote)| remote.source.as_deref() == Some(&remote.url));
         Ok(ListingPage { files: self.files.iter().map(file).collect(), is_public, ..ListingPage::default() })
     }

@@ -1,4 +1,4 @@
-//! Reads a resource's envelope (`type`, `target`, `allowWrite`), and has its plugin check the rest.
+//! Reads a resource's envelope (`type`, `target`, `allowWrite`, `optional`), and has its plugin check the rest.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use berth_job::{Diagnostic, Problem, json_path, quote};
 use berth_sandbox::{Failure, Findings, Kind, Plugins, SpecInput};
 use serde_json::Value;
 
-const ENVELOPE: [&str; 3] = ["type", "target", "allowWrite"];
+const ENVELOPE: [&str; 4] = ["type", "target", "allowWrite", "optional"];
 
 #[derive(Clone)]
 pub struct PlannedResource {
@@ -28,7 +28,9 @@ pub async fn plan(
 ) -> (Option<PlannedResource>, Vec<Problem>) {
     let mut spec: Value = serde_json::from_str(json).unwrap_or_default();
     let (envelope, mut problems) = read_envelope(&spec, &unresolved);
-    let Some(Envelope { type_name, target, may_have_target, is_writable }) = envelope else { return (None, problems) };
+    let Some(Envelope { type_name, target, may_have_target, is_writable, is_optional }) = envelope else {
+        return (None, problems);
+    };
     let plugin = match plugins.require(Kind::Resource, &type_name) {
         Ok(plugin) => plugin,
         Err((message, help)) => return (None, [problems, vec![Problem::error("/type", message, help)]].concat()),
@@ -38,6 +40,7 @@ pub async fn plan(
         .for_each(|fields| fields.retain(|key, value| !ENVELOPE.contains(&&**key) && !value.is_null()));
     spec.sort_all_objects();
     let source = plugin.source(SpecInput { type_name: type_name.clone(), fields: spec.to_string(), unresolved });
+    let source = source.optional(is_optional);
     let findings = source.check().await.unwrap_or_else(|Failure { message, help, .. }| Findings {
         problems: vec![Problem { help, ..Problem::error("", plugin.attribute(message), "") }],
         ..Findings::default()
@@ -65,6 +68,7 @@ struct Envelope {
     target: Option<String>,
     may_have_target: bool,
     is_writable: bool,
+    is_optional: bool,
 }
 
 fn read_envelope(spec: &Value, unresolved: &[String]) -> (Option<Envelope>, Vec<Problem>) {
@@ -77,7 +81,14 @@ fn read_envelope(spec: &Value, unresolved: &[String]) -> (Option<Envelope>, Vec<
         });
         let may_have_target = spec.may_have("target");
         let is_writable = spec.flag("allowWrite");
-        Some(Envelope { type_name: spec.require("type")?.text()?.into(), target, may_have_target, is_writable })
+        let is_optional = spec.flag("optional");
+        Some(Envelope {
+            type_name: spec.require("type")?.text()?.into(),
+            target,
+            may_have_target,
+            is_writable,
+            is_optional,
+        })
     });
     (envelope, reader.take_problems())
 }
@@ -87,16 +98,28 @@ fn tidy(path: &str) -> Option<String> {
     (is_mount_path(path) && !parts.is_empty() && !parts.contains(&"..")).then(|| format!("/{}", parts.join("/")))
 }
 
-/// Plans a resource from a spec that the operator wrote, as JSON or in a short form.
-pub async fn plan_from_text(plugins: &Plugins, text: &str) -> Result<PlannedResource, Diagnostic> {
-    let mut json = text.trim_start().starts_with('{').then(|| text.to_owned());
+/// The spec that a short form stands for. An added plugin is asked before the bundled ones.
+async fn expand(plugins: &Plugins, text: &str) -> Result<Option<String>, Failure> {
+    let mut first_failure = None;
     for plugin in plugins.of_kind(Kind::Resource) {
-        if json.is_none() {
-            json = plugin.expand_short_form(text).await?;
+        match plugin.expand_short_form(text).await {
+            Ok(Some(json)) => return Ok(Some(json)),
+            Ok(None) => {}
+            // A plugin that crashes must not take the others' short forms with it.
+            Err(failure) => {
+                tracing::warn!("{}", failure.message.escape_debug());
+                first_failure.get_or_insert(failure);
+            }
         }
     }
-    let forms =
-        "write a resource's JSON, or a short form such as hf://OWNER/REPO, s3://BUCKET/PREFIX or ollama://MODEL";
+    first_failure.map_or(Ok(None), Err)
+}
+
+/// Plans a resource from a spec that the operator wrote, as JSON or in a short form.
+pub async fn plan_from_text(plugins: &Plugins, text: &str) -> Result<PlannedResource, Diagnostic> {
+    let json = if text.trim_start().starts_with('{') { Some(text.to_owned()) } else { expand(plugins, text).await? };
+    let forms = "write a resource's JSON, or a short form such as hf://OWNER/REPO, s3://BUCKET/PREFIX, ollama://MODEL \
+        or url+https://HOST/FILE";
     let json = json.ok_or_else(|| Diagnostic::invalid("no enabled plugin knows that form of resource", forms))?;
     let spec: Value = serde_json::from_str(&json)
         .map_err(|cause| Diagnostic::invalid(format!("the resource is not JSON: {cause}"), forms))?;

@@ -70,6 +70,8 @@ impl Runner {
         let of_op = async |(index, op): (usize, &CheckedOp)| {
             let images = join_all(op.images.iter().map(|(image, login)| run.images.get(index, image, login.as_ref())));
             let resources = op.resources.iter().chain(&run.launcher.host_resources);
+            // An optional resource may appear or change before its op starts.
+            let resources = resources.filter(|resource| !resource.want.source.is_optional());
             tokio::join!(images, join_all(resources.map(|resource| run.resources.get(index, resource))));
         };
         let has_runtime = run.node.config.containers.trusted_execution_runtime.is_some();

@@ -1,4 +1,4 @@
-//! A running job's resources: fetched once for the whole job, and mounted at their targets.
+//! A running job's resources: fetched once for the whole job unless they are optional, and mounted at their targets.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -33,7 +33,11 @@ impl JobResources {
 
     pub async fn get(&self, op: usize, PlannedResource { want, .. }: &PlannedResource) -> Result<Fetched, OpError> {
         let JobScope { node, events, .. } = &self.scope;
-        let cell = self.fetched.lock().entry(want.key.clone()).or_default().clone();
+        // Each op looks afresh for an optional resource, which an earlier op may have stored.
+        let cell = match want.source.is_optional() {
+            true => Arc::default(),
+            false => self.fetched.lock().entry(want.key.clone()).or_default().clone(),
+        };
         let fetch = || async {
             events.mark(Some(op), HistoryKind::Fetching, &want.name);
             let fetched = node.artifacts.cache.fetch(want.clone(), self.owner(op)).await?;

@@ -53,6 +53,10 @@ impl wit::HostSpec for Call {
         Ok(self.spec_scope()?.input.unresolved.clone())
     }
 
+    fn is_optional(&mut self, _: Resource<wit::Spec>) -> Result<bool> {
+        Ok(self.spec_scope()?.is_optional)
+    }
+
     fn drop(&mut self, _: Resource<wit::Spec>) -> Result<()> {
         Ok(())
     }
@@ -136,10 +140,16 @@ impl wit::HostFile for Call {
             wit::Archive::TarZstd => Some(Archive::TarZstd),
             wit::Archive::Gzip => Some(Archive::Gzip),
             wit::Archive::Zstd => Some(Archive::Zstd),
+            wit::Archive::Other(name) if name == "tar-xz" => Some(Archive::TarXz),
+            wit::Archive::Other(name) if name == "tar-bzip2" => Some(Archive::TarBzip2),
             wit::Archive::Other(_) => None,
         };
         file.fault = file.fault.or(file.archive.is_none().then_some("an unknown kind of archive"));
         Ok(())
+    }
+
+    fn set_strip(&mut self, file: Handle, parts: u32) -> Result<()> {
+        self.draft(&file, []).map(|file| file.strip = parts)
     }
 
     fn drop(&mut self, file: Handle) -> Result<()> {
@@ -149,16 +159,23 @@ impl wit::HostFile for Call {
 
 impl wit::HostListing for Call {
     fn add(&mut self, _: Resource<wit::Listing>, file: Handle) -> Result<()> {
-        let FileDraft { path, inline, remote, archive, fault } = self.table.delete(file)?;
+        let FileDraft { path, inline, remote, archive, strip, fault } = self.table.delete(file)?;
+        let is_one_file = matches!(archive, None | Some(Archive::Gzip | Archive::Zstd));
+        let fault =
+            fault.or((strip > 0 && is_one_file).then_some("folders to strip, though it is no zip or tar archive"));
         let spec = self.spec_scope()?;
         spec.fault = spec.fault.take().or(fault.map(|fault| format!("{} with {fault}", quote(&path))));
         let content = inline.map_or_else(|| Content::Remote(Arc::new(remote)), Content::Inline);
-        spec.page.files.push(RemoteFile { path, content, archive });
+        spec.page.files.push(RemoteFile { path, content, archive, strip });
         Ok(())
     }
 
     fn mark_public(&mut self, _: Resource<wit::Listing>) -> Result<()> {
         self.spec_scope().map(|spec| spec.page.is_public = true)
+    }
+
+    fn mark_present(&mut self, _: Resource<wit::Listing>) -> Result<()> {
+        self.spec_scope().map(|spec| spec.page.is_present = true)
     }
 
     fn drop(&mut self, _: Resource<wit::Listing>) -> Result<()> {
