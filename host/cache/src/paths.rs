@@ -6,9 +6,6 @@ use crate::error::quote_path;
 use crate::{FetchError, Result};
 
 pub(crate) const MAX_ENTRIES: usize = 500_000;
-const MAX_PATH_BYTES: usize = 2048;
-const MAX_SEGMENT_BYTES: usize = 255;
-const MAX_DEPTH: usize = 64;
 /// The most bytes in all of a tree's paths together.
 const MAX_BYTES: usize = 128 << 20;
 
@@ -21,30 +18,15 @@ pub(crate) fn too_many() -> FetchError {
 }
 
 pub fn check(path: &str) -> Result<()> {
-    match path {
-        _ if path.starts_with('/') => refuse(path, "is absolute"),
-        _ if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) => {
-            refuse(path, "has an empty, `.` or `..` part")
-        }
-        _ if path.contains('\0') => refuse(path, "holds a NUL character"),
-        _ if path.split('/').any(|segment| segment.len() > MAX_SEGMENT_BYTES) => {
-            refuse(path, "has a part of over 255 bytes")
-        }
-        _ if path.len() > MAX_PATH_BYTES || path.split('/').count() > MAX_DEPTH => {
-            refuse(path, "passes 2,048 bytes or 64 levels")
-        }
-        _ => Ok(()),
-    }
+    berth_files::path_fault(path).map_or(Ok(()), |fault| refuse(path, fault))
 }
 
-/// Checks that a symbolic link stays inside the tree. Its target may have `..` only at the start, since a later one
-/// could climb out of another link.
+/// Checks that a symbolic link stays inside the tree.
 pub fn check_link(path: &str, target: &str) -> Result<()> {
-    let segments = || target.split('/').filter(|segment| !matches!(*segment, "" | "."));
-    let climbs = segments().take_while(|segment| *segment == "..").count();
-    let stays =
-        !target.starts_with('/') && climbs <= path.matches('/').count() && segments().skip(climbs).all(|it| it != "..");
-    if stays && !target.is_empty() { Ok(()) } else { refuse(path, "is a link that may lead out of the resource") }
+    if berth_files::stays_inside(path, target) {
+        return Ok(());
+    }
+    refuse(path, "is a link that may lead out of the resource")
 }
 
 /// The paths of one tree. No file or link is ever another's folder, so nothing is written through a link.

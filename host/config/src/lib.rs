@@ -1,5 +1,6 @@
 //! `berth.toml`. A node with no such file runs on the defaults.
 
+mod data;
 mod exposure;
 mod gpus;
 mod health;
@@ -24,6 +25,7 @@ use berth_store::Home;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use self::data::DataSettings;
 pub use self::exposure::{IngressSettings, TunnelSettings, listen_address};
 pub use self::gpus::{Assign, GpuSelection, GpuSettings};
 pub use self::health::HealthSettings;
@@ -63,6 +65,7 @@ pub struct Config {
     pub network: NetworkSettings,
     pub images: ImageSettings,
     pub cache: CacheSettings,
+    pub data: DataSettings,
     pub required: RequiredSettings,
     pub gpus: GpuSettings,
     pub health: HealthSettings,
@@ -121,7 +124,7 @@ impl Config {
             let place = format!("{}{position}", home.config().display());
             Diagnostic::invalid(error.message, error.suggestion.unwrap_or(KEYS_HELP.into())).context(place)
         })?;
-        let Self { http, ingress, serve, nats, flashml, .. } = &mut config;
+        let Self { http, ingress, serve, nats, flashml, data, .. } = &mut config;
         let paths =
             [&mut http.ca_file, &mut ingress.certificate, &mut ingress.key, &mut serve.certificate, &mut serve.key];
         let of_nats = [&mut nats.credentials, &mut nats.ca_file, &mut nats.certificate, &mut nats.key];
@@ -130,6 +133,7 @@ impl Config {
             .chain(of_nats)
             .flatten()
             .chain(flashml.local_data.values_mut())
+.chain(data.folders.values_mut())
             .for_each(|path| *path = home.path().join(&path));
         config.take_proxy_from_environment();
         if let Some(key) = config.health.zero() {
@@ -185,7 +189,7 @@ impl Config {
             Some(("`ingress.token` would not guard the tunnel's URLs", "remove `ingress.token` or `[tunnel]`"))
         } else {
             let of_work = work::fault(&self.work, &self.flashml, &self.nats);
-            self.serve.fault().or(of_work).or(self.market.fault()).or(self.workers.fault())
+            self.serve.fault().or(of_work).or(self.market.fault()).or(self.workers.fault()).or(self.data.fault())
         }
     }
 }

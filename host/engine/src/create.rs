@@ -111,7 +111,12 @@ impl Engine {
         Ok(false)
     }
 
-    pub(crate) async fn create_with(&self, launch: &Launch<'_>, startup: Startup<'_>) -> Result<String> {
+    /// Creates a container with nothing before its command.
+    pub(crate) async fn create_unstarted(&self, launch: &Launch<'_>) -> Result<String> {
+        self.create_with(launch, Startup::default()).await
+    }
+
+    async fn create_with(&self, launch: &Launch<'_>, startup: Startup<'_>) -> Result<String> {
         if self.kind == Kind::Docker {
             let options = CreateContainerOptions { name: Some(launch.name.into()), ..Default::default() };
             let created = self.docker.create_container(Some(options), launch.for_docker(self, startup)).await;

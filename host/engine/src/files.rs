@@ -13,9 +13,9 @@ use crate::{Engine, EngineError, Result, User, query};
 /// Room for a tar entry's headers.
 const HEADER_BYTES: usize = 8 << 10;
 /// The bit of a mode that marks a folder. The engines give modes as Go writes them.
-const FOLDER_BIT: u64 = 1 << 31;
-const SYMLINK_BIT: u64 = 1 << 27;
-const ROOT: User = User { id: 0, group: 0 };
+pub(crate) const FOLDER_BIT: u64 = 1 << 31;
+pub(crate) const SYMLINK_BIT: u64 = 1 << 27;
+pub(crate) const ROOT: User = User { id: 0, group: 0 };
 
 /// A file or a folder, as the first entry of its archive shows it.
 pub(crate) struct FileEntry {
@@ -40,7 +40,7 @@ pub(crate) struct NewFile<'a> {
 }
 
 /// Turns the engine's refusal into `None`. An engine refuses a missing path, and also one that leads through a file.
-fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
+pub(crate) fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(EngineError::Refused { .. }) => Ok(None),
         other => other.map(Some),
@@ -87,7 +87,7 @@ fn archive_of_files(within: &str, files: &[NewFile<'_>]) -> std::io::Result<Vec<
 }
 
 impl Engine {
-    async fn stat(&self, id: &str, path: &str) -> Result<PathStatResponse> {
+    pub(crate) async fn stat(&self, id: &str, path: &str) -> Result<PathStatResponse> {
         let options = ContainerArchiveInfoOptions { path: path.into() };
         self.docker.get_container_archive_info(id, Some(options)).await.map_err(|cause| self.error(cause))
     }

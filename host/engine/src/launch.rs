@@ -1,5 +1,6 @@
 //! A plugin's spec with all that the host adds to it, in Docker's words and in Podman's.
 
+use std::sync::LazyLock;
 use std::collections::BTreeMap;
 
 use berth_job::container::ContainerSpec;
@@ -19,7 +20,8 @@ const LOOPBACK: &str = "127.0.0.1";
 #[derive(Clone, Copy)]
 pub struct Launch<'a> {
     pub name: &'a str,
-    pub job: &'a str,
+    /// The job whose label it gets. One without is left alone by every sweep.
+    pub job: Option<&'a str>,
     /// The id of the image that was checked, since its name may now stand for another.
     pub image_id: &'a str,
     /// The network to join. With `None` the container has only loopback.
@@ -80,7 +82,29 @@ impl Mount {
     }
 }
 
-impl Launch<'_> {
+impl<'a> Launch<'a> {
+    /// A container that is never started, through which an image's or a volume's files are reached.
+    /// With an empty name, the engine chooses one.
+    pub(crate) fn bare(name: &'a str, job: Option<&'a str>, image_id: &'a str, mounts: &'a [Mount]) -> Self {
+        static SPEC: LazyLock<ContainerSpec> =
+            LazyLock::new(|| ContainerSpec { command: Some(vec!["true".into()]), ..Default::default() });
+        static POLICY: LazyLock<ContainerPolicy> = LazyLock::new(ContainerPolicy::default);
+        Self {
+            name,
+            job,
+            image_id,
+            network: None,
+            mounts,
+            spec: &SPEC,
+            policy: &POLICY,
+            published: &[],
+            gpus: None,
+            runtime: None,
+            engine_log: None,
+            wants_gate: false,
+        }
+    }
+
     fn env(&self) -> BTreeMap<String, String> {
         let mut env = self.spec.env.clone();
         // Where NVIDIA's runtime is the default, this variable alone would hand over GPUs.
@@ -115,7 +139,7 @@ impl Launch<'_> {
             typ: Some(MountType::VOLUME),
             target: Some(gate::FOLDER.into()),
             volume_options: Some(MountVolumeOptions {
-                labels: Some(engine.labels(Some(self.job))),
+                labels: Some(engine.labels(self.job)),
                 ..Default::default()
             }),
             ..Default::default()
@@ -130,7 +154,7 @@ impl Launch<'_> {
             open_stdin: Some(startup.gated.is_some()),
             env: Some(self.env().iter().map(|(name, value)| format!("{name}={value}")).collect()),
             working_dir: spec.work_dir.clone(),
-            labels: Some(engine.labels(Some(self.job))),
+            labels: Some(engine.labels(self.job)),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
             exposed_ports: Some(ports().collect()),
@@ -188,7 +212,7 @@ impl Launch<'_> {
             "httpproxy": false,
             "work_dir": spec.work_dir,
             "create_working_dir": true,
-            "labels": engine.labels(Some(self.job)),
+            "labels": engine.labels(self.job),
             "netns": {"nsmode": if self.network.is_some() { "bridge" } else { "none" }},
             "Networks": self.network.map(|network| json!({network: {"aliases": spec.aliases}})),
             "user": user.map(|user| user.to_string()),

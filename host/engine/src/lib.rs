@@ -4,6 +4,7 @@
 //! the node's label, and nothing without it is removed.
 
 mod address;
+mod archive;
 mod connect;
 mod container;
 mod create;
@@ -15,6 +16,7 @@ pub mod firewall;
 mod gate;
 pub mod gpu;
 mod helper;
+mod home;
 mod image;
 mod launch;
 mod layers;
@@ -34,6 +36,7 @@ mod volume;
 use std::collections::HashMap;
 
 pub use address::{Address, Kind};
+pub use archive::{FileRules, Located};
 pub use container::{ContainerRecord, Exit, Life, Output, OwnedContainer};
 pub use exec::{Exec, Process, TerminalSize, hang_up};
 pub use gate::Gate;
@@ -49,6 +52,7 @@ pub use restarts::LostExit;
 pub use space::{Footprint, JobFootprint};
 pub use start_failure::StartFailure;
 pub use usage::Usage;
+pub use volume::HELD_AT;
 
 pub use self::error::{EngineError, Result};
 

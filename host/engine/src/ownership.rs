@@ -22,7 +22,7 @@ const OWNER_WRITES: u32 = 0o755;
 const ALL_WRITE: u32 = 0o777;
 
 /// The fields of the line of `/etc/passwd` or `/etc/group` that has this name or number.
-fn account<'a>(table: &'a str, wanted: &str) -> Option<Vec<&'a str>> {
+pub(crate) fn account<'a>(table: &'a str, wanted: &str) -> Option<Vec<&'a str>> {
     let mut accounts = table.lines().map(|line| line.split(':').collect::<Vec<_>>());
     accounts.find(|fields| fields.first() == Some(&wanted) || fields.get(2) == Some(&wanted))
 }
@@ -94,26 +94,13 @@ impl Engine {
         let volumes = launch.mounts.iter().enumerate().filter(|(_, mount)| is_writable_volume(mount));
         let mounts =
             Vec::from_iter(volumes.map(|(at, mount)| Mount { target: format!("{VOLUMES}/{at}"), ..mount.clone() }));
-        let bare = Launch {
-            name: &format!("{}-folders-{id:.12}", launch.name),
-            network: None,
-            mounts: &mounts,
-            spec: &ContainerSpec { command: Some(vec!["true".into()]), ..Default::default() },
-            policy: &ContainerPolicy::default(),
-            published: &[],
-            gpus: None,
-            runtime: None,
-            engine_log: None,
-            ..*launch
-        };
-        self.create_with(&bare, Startup::default()).await
+        let name = format!("{}-folders-{id:.12}", launch.name);
+        self.create_unstarted(&Launch::bare(&name, launch.job, launch.image_id, &mounts)).await
     }
 
     async fn give_folders(&self, id: &str, bare: &str, launch: &Launch<'_>, user: &str) -> Result<()> {
-        let passwd = self.read_accounts(bare, "/etc/passwd").await?;
-        let groups = self.read_accounts(bare, "/etc/group").await?;
         // The engine reports a user that the image lacks.
-        let Some(user) = resolve(user, &passwd, &groups).filter(|user| user.id != 0) else { return Ok(()) };
+        let Some(user) = self.resolve_user(bare, user).await?.filter(|user| user.id != 0) else { return Ok(()) };
         let mut of_root = Vec::new();
         for folder in needed_folders(launch) {
             let path = folder.to_string_lossy();
@@ -130,7 +117,14 @@ impl Engine {
         self.make_folders(id, "/", &of_root).await
     }
 
-    async fn read_accounts(&self, bare: &str, path: &str) -> Result<String> {
+    /// The numbers that `user` stands for in a container.
+    pub(crate) async fn resolve_user(&self, id: &str, user: &str) -> Result<Option<User>> {
+        let passwd = self.read_accounts(id, "/etc/passwd").await?;
+        let groups = self.read_accounts(id, "/etc/group").await?;
+        Ok(resolve(user, &passwd, &groups))
+    }
+
+    pub(crate) async fn read_accounts(&self, bare: &str, path: &str) -> Result<String> {
         let file = self.read_entry(bare, path, MAX_ACCOUNTS_BYTES).await?;
         Ok(file.map(|file| String::from_utf8_lossy(&file.content).into_owned()).unwrap_or_default())
     }

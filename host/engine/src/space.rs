@@ -61,6 +61,10 @@ impl Footprint {
         total
     }
 
+    pub fn minus(self, other: Self) -> Self {
+        Self { bytes: self.bytes.saturating_sub(other.bytes), inodes: self.inodes.saturating_sub(other.inodes) }
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self { bytes: self.bytes.saturating_add(other.bytes), inodes: self.inodes.saturating_add(other.inodes) }
     }
@@ -80,8 +84,8 @@ impl Engine {
 
     /// What a job takes on the engine's disk: its containers' own files, its volumes, the engine's logs of it, and
     /// files that it has deleted and not closed. `volumes` are those that no container may have mounted now, and
-    /// `devices` are those of the node's own folders.
-    pub async fn footprint_of(&self, job: &str, volumes: &[String], devices: &[u64]) -> Result<JobFootprint> {
+    /// `skipped` are those that do not count. `devices` are those of the node's own folders.
+    pub async fn footprint_of(&self, job: &str, volumes: &[String], skipped: &[String], devices: &[u64]) -> Result<JobFootprint> {
         let list = self.list_containers(Some(job), false).await?;
         let containers =
             Vec::from_iter(items(&list, "").filter_map(|container| text(container, "/Id")).map(String::from));
@@ -98,9 +102,8 @@ impl Engine {
             items(&list, "").flat_map(|container| items(container, "/Mounts")).filter_map(|mount| text(mount, "/Name"));
         let names: BTreeSet<&str> =
             mounted.chain(volumes.iter().map(String::as_str)).filter(|name| !name.is_empty()).collect();
-        for name in names {
-            let volume = found(self.call(Method::GET, &format!("/volumes/{name}"), None).await)?.unwrap_or_default();
-            folders.extend(text(&volume, "/Mountpoint").map(PathBuf::from));
+        for name in names.into_iter().filter(|name| !skipped.iter().any(|other| other == name)) {
+            folders.extend(self.volume_folder(name).await?);
         }
         // A storage driver that keeps no folder of a container's changes can only be asked.
         let mut in_layers = Footprint::default();
@@ -115,6 +118,12 @@ impl Engine {
         folders.extend(layers);
         let measured = self.measure(job, folders, containers, devices.into()).await;
         Ok(JobFootprint { stored: measured.stored.plus(in_layers), ..measured })
+    }
+
+    /// What a volume takes. `job` is the label for a helper container, if one is needed.
+    pub async fn volume_footprint(&self, job: &str, volume: &str) -> Result<Footprint> {
+        let folders = Vec::from_iter(self.volume_folder(volume).await?);
+        Ok(self.measure(job, folders, Vec::new(), Vec::new()).await.stored)
     }
 
     /// Measures `folders`, and the deleted files that `containers` hold. Only root can see all of that.

@@ -1,8 +1,11 @@
-//! A job's named volumes.
+//! Named volumes: those of a job, and those that outlive jobs.
+
+use std::path::PathBuf;
 
 use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters::RemoveVolumeOptions;
 
+use crate::{Launch, Mount};
 use crate::connect::{items, text};
 use crate::error::found;
 use crate::{Engine, JOB_LABEL, NODE_LABEL, Result};
@@ -10,11 +13,18 @@ use crate::{Engine, JOB_LABEL, NODE_LABEL, Result};
 /// How many times the usual timeout the removal of a volume gets, since a volume may hold millions of files.
 const SLOWER_FOR_FILES: u32 = 10;
 
+/// Where a volume's holder has it.
+pub const HELD_AT: &str = "/volume";
+
+fn holder_of(volume: &str) -> String {
+    format!("{volume}-holder")
+}
+
 impl Engine {
-    /// Creates a job's volume. It is no error if the volume exists already.
-    pub async fn create_volume(&self, name: &str, job: &str) -> Result<()> {
+    /// Creates a volume. It is no error if the volume exists already. One of no job is left alone by every sweep.
+    pub async fn create_volume(&self, name: &str, job: Option<&str>) -> Result<()> {
         let request =
-            VolumeCreateRequest { name: Some(name.into()), labels: Some(self.labels(Some(job))), ..Default::default() };
+            VolumeCreateRequest { name: Some(name.into()), labels: Some(self.labels(job)), ..Default::default() };
         match self.docker.create_volume(request).await.map_err(|cause| self.error(cause)) {
             // A request that was given up may reach the engine beside its repeat, and Podman refuses the slower one.
             Err(error) if error.is_volume_there() => Ok(()),
@@ -22,7 +32,37 @@ impl Engine {
         }
     }
 
-    /// This node's volumes: each one's name and job.
+    /// The folder of a volume on the engine's machine. `None` if there is no such volume.
+    pub async fn volume_folder(&self, name: &str) -> Result<Option<PathBuf>> {
+        let volume = found(self.call(http::Method::GET, &format!("/volumes/{name}"), None).await)?;
+        Ok(volume.map(|volume| text(&volume, "/Mountpoint").unwrap_or_default().into()))
+    }
+
+    /// Makes sure that a volume has its holder, and gives that container's name. The holder never starts. The volume's
+    /// files are reached through it, and it keeps `docker volume prune` from taking the volume for unused.
+    pub async fn hold_volume(&self, volume: &str) -> Result<String> {
+        let name = holder_of(volume);
+        if self.find_container(&name).await?.is_some() {
+            return Ok(name);
+        }
+        let image = format!("localhost/berth-empty:{}", self.node);
+        if found(self.inspect_image(&image).await)?.is_none() {
+            self.import(&image, vec![0; 1024]).await?;
+        }
+        let mounts = [Mount { source: volume.into(), target: HELD_AT.into(), read_only: false }];
+        match self.create_unstarted(&Launch::bare(&name, None, &image, &mounts)).await {
+            Err(error) if !error.is_name_taken() => Err(error),
+            _ => Ok(name),
+        }
+    }
+
+    /// Removes a volume with its holder, if it has one.
+    pub async fn remove_held_volume(&self, volume: &str) -> Result<()> {
+        self.remove_container(&holder_of(volume)).await?;
+        self.remove_volume(volume).await
+    }
+
+    /// The volumes of this node's jobs: each one's name and job.
     pub async fn owned_volumes(&self) -> Result<Vec<(String, String)>> {
         let query = self.label_query(None);
         let list = self.call(http::Method::GET, &format!("/volumes?{query}"), None).await?;

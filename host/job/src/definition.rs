@@ -38,6 +38,8 @@ pub struct Op {
     pub declared_group: Option<String>,
     pub depends_on: Vec<Dependency>,
     pub stop_if_dependent_stops: bool,
+    /// Whether the op runs after a failure, a stop or a timeout too.
+    pub always: bool,
     pub timeout: Option<Duration>,
 }
 
@@ -97,7 +99,7 @@ fn read_op(field: &Field<'_>) -> Option<Op> {
     let args = op.require("args").and_then(|args| args.open_object().and(args.value().as_object()));
     let execution = op
         .get("execution")
-        .and_then(|field| field.object(&["group", "depends_on", "stop_if_dependent_stops", "timeout"]));
+        .and_then(|field| field.object(&["group", "depends_on", "stop_if_dependent_stops", "always", "timeout"]));
     let setting = |key| execution.as_ref()?.get(key);
     let dependency = |field: &Field<'_>| Some(Dependency { at: field.at().into(), id: name(field)? });
     Some(Op {
@@ -110,6 +112,7 @@ fn read_op(field: &Field<'_>) -> Option<Op> {
         declared_group: setting("group").and_then(|group| name(&group)).filter(|group| !group.is_empty()),
         depends_on: setting("depends_on").iter().flat_map(Field::items).filter_map(|item| dependency(&item)).collect(),
         stop_if_dependent_stops: setting("stop_if_dependent_stops").and_then(|flag| flag.boolean()).unwrap_or(false),
+        always: setting("always").and_then(|flag| flag.boolean()).unwrap_or(false),
         timeout: setting("timeout").and_then(|seconds| timeout(&seconds)),
     })
 }

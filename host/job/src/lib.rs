@@ -24,6 +24,7 @@ pub mod logistics;
 pub mod mask;
 pub mod money;
 mod path;
+pub mod output;
 pub mod plan;
 pub mod report;
 pub mod requirements;

@@ -19,6 +19,7 @@ pub struct Planned {
     pub stage: usize,
     pub depends_on: Vec<usize>,
     pub stops_with_dependencies: bool,
+    pub always: bool,
 }
 
 impl Plan {
@@ -36,6 +37,7 @@ impl Plan {
                 stage: *stages.entry(op.group()).or_insert(index),
                 depends_on: dependencies(definition, op, &mut problems),
                 stops_with_dependencies: op.stop_if_dependent_stops,
+                always: op.always,
             });
         }
         match plan.dependencies_first() {

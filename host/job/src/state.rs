@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
+use crate::output::{OutputState, OutputStatus};
 use crate::Diagnostic;
 use crate::definition::Op;
 use crate::endpoint::Endpoint;
@@ -68,7 +69,7 @@ pub enum JobPhase {
     /// The job has started, and none of its containers has yet.
     Preparing,
     Running,
-    /// The job has its outcome, and its result is being sent.
+    /// The job's ops have ended, and its outputs or its result are being sent. It has its outcome after the outputs.
     Delivering,
     Ended,
 }
@@ -179,6 +180,9 @@ pub struct OpState {
     /// What each of the op's `results` patterns matched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub results: Option<BTreeMap<String, Extracted>>,
+    /// The files that the op leaves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<OutputState>,
     /// Why the op failed.
     pub errors: Vec<OpError>,
     /// What went wrong without failing the op.
@@ -307,6 +311,11 @@ impl FlowState {
         matches!(self.phase, Some(JobPhase::Queued | JobPhase::Waiting))
     }
 
+    /// Whether the job's ops have ended, and its outputs have yet to be delivered.
+    pub fn is_publishing(&self) -> bool {
+        self.phase == Some(JobPhase::Delivering) && self.outcome.is_none()
+    }
+
     pub fn awaits_definition(&self) -> bool {
         self.status == Status::WaitingForJobDefinition
     }
@@ -315,6 +324,9 @@ impl FlowState {
     pub fn end_early(&mut self, ops: &mut [OpState], cause: EarlyEnd, now: i64) {
         for op in ops.iter_mut().filter(|op| op.outcome.is_none()) {
             op.cut_short(cause, now);
+        }
+        for output in ops.iter_mut().flat_map(|op| &mut op.outputs).filter(|it| it.status == OutputStatus::Sending) {
+            output.fail("the job ended before it was delivered; its files stay on the node".into());
         }
         self.finish(ops, Some(cause), now);
     }
@@ -339,6 +351,11 @@ impl FlowState {
     }
 
     pub fn finish(&mut self, ops: &[OpState], early: Option<EarlyEnd>, now: i64) {
+        for failure in ops.iter().flat_map(|op| &op.outputs).filter_map(OutputState::failure) {
+            if !self.errors.contains(&failure) {
+                self.errors.push(failure);
+            }
+        }
         let went_well = self.errors.is_empty() && !ops.iter().any(OpState::is_failure);
         self.status = early.map_or(Status::Success, EarlyEnd::status);
         self.outcome =
@@ -367,6 +384,7 @@ impl OpState {
             image_digest: None,
             gpus: None,
             results: None,
+            outputs: Vec::new(),
             errors: Vec::new(),
             warnings: Vec::new(),
             diagnostics: Diagnostics::default(),
@@ -388,6 +406,10 @@ impl OpState {
             None => self.exit_code.map_or("see its log".into(), |code| format!("exit code {code}")),
         };
         Some(format!("{}: {cause}", self.operation_id))
+    }
+
+    pub fn has_output(&self, status: OutputStatus) -> bool {
+        self.outputs.iter().any(|output| output.status == status)
     }
 
     pub fn was_oom_killed(&self) -> bool {

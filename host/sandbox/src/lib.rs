@@ -45,7 +45,7 @@ pub use failure::{Failure, FailureKind};
 pub use health::{Probe, Probed};
 pub use job_host::{Container, JobHost, Started};
 pub use manifest::{Kind, Manifest, is_plugin_name};
-pub use needs::{Declared, Exposed, Gpus, HealthCheck, Image, Needs};
+pub use needs::{Declared, Exposed, FolderMount, Gpus, HealthCheck, Image, Needs};
 pub use plugin::{CallCounts, Plugin, Sandbox};
 pub use port::{Port, Target};
 pub use registry::{Entry, Plugins, State, completed};

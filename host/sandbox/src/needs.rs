@@ -41,6 +41,11 @@ pub struct Needs {
     pub problems: Vec<Problem>,
     pub images: Vec<Declared<Image>>,
     pub volumes: Vec<Declared<String>>,
+    /// Those of the volumes that outlive the job.
+    pub kept_volumes: Vec<Declared<String>>,
+    pub folders: Vec<Declared<FolderMount>>,
+    /// The outputs' specs, as JSON.
+    pub outputs: Vec<Declared<String>>,
     pub gpus: Option<Declared<Gpus>>,
     /// The GPU memory, in MiB.
     pub gpu_memory: Option<Declared<u64>>,
@@ -55,6 +60,13 @@ pub struct Needs {
     /// The resources' specs, as JSON.
     pub resources: Vec<Declared<String>>,
     pub trusted_execution: Option<Declared<String>>,
+}
+
+/// One of the operator's named folders, and where an op wants it.
+#[derive(Debug, Clone)]
+pub struct FolderMount {
+    pub name: String,
+    pub path: String,
 }
 
 impl Needs {

@@ -61,6 +61,11 @@ impl Home {
         self.job(job).join(format!("{op}.results.json"))
     }
 
+    /// The folder of a job's outputs.
+    pub fn outputs(&self, job: &str) -> PathBuf {
+        self.0.join("outputs").join(job)
+    }
+
     pub fn history(&self, job: &str) -> PathBuf {
         self.job(job).join("history.jsonl")
     }

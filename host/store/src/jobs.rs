@@ -137,6 +137,11 @@ impl JobRecord {
         }
     }
 
+    /// Whose kept volumes and warm caches the job gets. The operator's do not depend on the node's key.
+    pub fn data_owner(&self) -> &str {
+        self.owner.as_deref().filter(|_| !self.is_operators).unwrap_or(berth_job::OPERATOR)
+    }
+
     /// Whether the job goes on, or will when a daemon next starts.
     pub fn awaits_daemon(&self) -> bool {
         self.recovery == Recovery::Resume && self.flow.outcome.is_none()
@@ -248,7 +253,7 @@ impl Store {
     pub fn mark_cleaned(&self, job: &str) -> Result<()> {
         self.write(|db| {
             db.execute("UPDATE networks SET job = NULL WHERE job = ?", [job])?;
-            for table in ["pins", "gpu_leases", "routes", "ssh_keys"] {
+            for table in ["pins", "gpu_leases", "routes", "ssh_keys", "volume_users"] {
                 db.execute(&format!("DELETE FROM {table} WHERE job = ?"), [job])?;
             }
             let sql = "UPDATE jobs SET cleaned = 1,

@@ -288,7 +288,8 @@ impl Store {
 
     /// The digests of the plugins of jobs that may be resumed.
     pub fn pinned_digests(&self) -> Result<Vec<String>> {
-        let sql = "SELECT DISTINCT digest FROM job_plugins WHERE job IN (SELECT id FROM jobs WHERE NOT cleaned)";
+        let sql = "SELECT DISTINCT digest FROM job_plugins WHERE job IN (SELECT id FROM jobs WHERE NOT cleaned
+            UNION SELECT id FROM jobs WHERE recovery = 'resume' AND finished_at IS NULL)";
         self.rows(sql, [], |row| row.get(0))
     }
 }

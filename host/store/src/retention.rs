@@ -5,7 +5,7 @@ use rusqlite::params;
 use crate::{JobOrigin, Result, Store};
 
 /// The SQL condition for a job that is finished and cleaned up, and whose source has its result.
-const REMOVABLE: &str = "finished_at IS NOT NULL AND cleaned
+pub(crate) const REMOVABLE: &str = "finished_at IS NOT NULL AND cleaned AND outcome IS NOT NULL
     AND id NOT IN (SELECT job FROM assignments WHERE settled_at IS NULL)";
 
 /// How long the finished jobs of one origin are kept. Times are Unix milliseconds.

@@ -62,8 +62,10 @@ impl Store {
         self.write_durably(|db| {
             let sql = "INSERT OR IGNORE INTO users VALUES (?, ?, ?, ?)";
             let is_added = db.execute(sql, params![name, hash(token), to_json(&rights)?, now_ms()])? > 0;
-            // The name may have been someone else's, whose jobs the newcomer must not get.
+            // The name may have been someone else's, whose jobs and volumes the newcomer must not get.
             db.execute("UPDATE jobs SET owner = owner || ' (former)' WHERE owner = ? AND ?", params![name, is_added])?;
+            let sql = "UPDATE kept_volumes SET owner = owner || ' (former ' || ?3 || ')' WHERE owner = ?1 AND ?2";
+            db.execute(sql, params![name, is_added, now_ms()])?;
             Ok(is_added)
         })
     }

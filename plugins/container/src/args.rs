@@ -1,10 +1,11 @@
 //! The `args` of `container/run`, with the job's `global` merged in.
 
 use berth_sdk::operation::{RegistryLogin, Restart};
-use berth_sdk::{Field, Object, Value, quote};
+use berth_sdk::{Field, Object, Value, json, quote};
 
 use crate::expose::{self, Exposed};
-use crate::process::{Process, absolute_path};
+use crate::mounts::Mounts;
+use crate::process::Process;
 use crate::size;
 
 const KEYS: &[&str] = &[
@@ -23,6 +24,8 @@ const KEYS: &[&str] = &[
     "aliases",
     "required_vram",
     "output",
+    "outputs",
+    "folders",
     "trusted_execution_env",
     "shm_size",
     "cpus",
@@ -38,7 +41,8 @@ pub struct Args {
     pub process: Process,
     pub gpus: Gpus,
     pub gpu_memory: Option<u64>,
-    pub volumes: Vec<VolumeMount>,
+    pub mounts: Mounts,
+    pub outputs: Vec<Nested>,
     pub exposed: Vec<Exposed>,
     pub private: bool,
     pub resources: Vec<Nested>,
@@ -56,12 +60,6 @@ pub enum Gpus {
     None,
     All,
     Count(u32),
-}
-
-pub struct VolumeMount {
-    pub name: String,
-    pub name_at: String,
-    pub dest: String,
 }
 
 /// A spec that another plugin checks.
@@ -82,12 +80,6 @@ impl Args {
     pub fn read(args: &Field<'_>, global: &Value, expanded: bool) -> Option<Self> {
         let args = args.object(KEYS)?;
         let gpus = gpus(&args, global);
-        if let Some(output) = args.get("output").filter(|output| output.text().is_some()) {
-            output.warn(
-                "`output` has no effect, as on a Nosana node",
-                "print what you need, and pick it up in `results`",
-            );
-        }
         if let Some(memory) = args.get("required_vram").filter(|_| gpus == Gpus::None && !args.may_have("gpu")) {
             memory.warn("`required_vram` has no effect, since the op asks for no GPU", "add `gpu: true`");
         }
@@ -97,7 +89,8 @@ impl Args {
             process: Process::read(&args, global, expanded),
             gpus,
             gpu_memory: args.get("required_vram").and_then(|field| gpu_memory(&field)),
-            volumes: volumes(&args),
+            mounts: Mounts::read(&args),
+            outputs: outputs(&args),
             exposed: args.get("expose").map(|field| expose::read(&field)).unwrap_or_default(),
             private: args.flag("private"),
             resources: args.items("resources").iter().filter_map(Nested::read).collect(),
@@ -158,32 +151,13 @@ fn millicpus(field: &Field<'_>) -> Option<u32> {
     Some((cpus * 1000.0).round() as u32)
 }
 
-fn volumes(args: &Object<'_>) -> Vec<VolumeMount> {
-    let mut mounts: Vec<VolumeMount> = Vec::new();
-    let mut read = |field: &Field<'_>| {
-        let volume = field.object(&["name", "dest"])?;
-        let name_field = volume.require("name");
-        let dest_field = volume.require("dest");
-        let name = name_field.as_ref().and_then(Field::text);
-        let dest_field = dest_field?;
-        let dest = absolute_path(&dest_field)?.trim_end_matches('/');
-        if dest.is_empty() {
-            return dest_field.fail("a volume cannot be mounted at `/`", "name a folder, such as `/data`");
-        }
-        if dest.contains([',', ':', '"']) {
-            return dest_field
-                .fail("engines misread a mount point with `,`, `:` or `\"` in it", "choose a plainer path");
-        }
-        if mounts.iter().any(|mount| mount.dest == dest) {
-            return dest_field.fail(format!("two volumes are mounted at {}", quote(dest)), "give each its own `dest`");
-        }
-        mounts.push(VolumeMount { name: name?.into(), name_at: name_field?.at().into(), dest: dest.into() });
-        Some(())
-    };
-    for field in args.items("volumes") {
-        read(&field);
-    }
-    mounts
+/// The entries of `outputs`, and Nosana's `output`, which is one with only a path.
+fn outputs(args: &Object<'_>) -> Vec<Nested> {
+    let of_nosana = args.get("output").and_then(|field| {
+        let path = field.text().filter(|path| !path.is_empty())?;
+        Some(Nested { at: field.at().into(), json: json!({"path": path}).to_string() })
+    });
+    args.items("outputs").iter().filter_map(Nested::read).chain(of_nosana).collect()
 }
 
 fn restart(field: &Field<'_>) -> Option<Restart> {

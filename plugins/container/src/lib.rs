@@ -2,6 +2,7 @@
 
 mod args;
 mod expose;
+mod mounts;
 mod process;
 mod size;
 
@@ -39,8 +40,18 @@ fn declare(args: &Args, needs: &Needs) {
     if let Some(image) = &args.image {
         needs.image("/image", image, args.login.as_ref());
     }
-    for volume in &args.volumes {
-        needs.volume(&volume.name_at, &volume.name);
+    for volume in &args.mounts.volumes {
+        if volume.is_kept {
+            needs.kept_volume(&volume.name_at, &volume.name);
+        } else {
+            needs.volume(&volume.name_at, &volume.name);
+        }
+    }
+    for folder in &args.mounts.folders {
+        needs.folder(&folder.name_at, &folder.name, &folder.dest);
+    }
+    for output in &args.outputs {
+        needs.output(&output.at, &output.json);
     }
     match args.gpus {
         Gpus::None => {}
@@ -88,7 +99,7 @@ fn describe(args: &Args) -> Result<ContainerSpec> {
     for (name, value) in &process.env {
         spec.set_env(name, value);
     }
-    for volume in &args.volumes {
+    for volume in &args.mounts.volumes {
         spec.mount_volume(&volume.name, &volume.dest, false);
     }
     spec.mount_resources();

@@ -103,6 +103,9 @@ pub(super) fn needs(needs: &Needs) -> Value {
             needs.health_checks.iter().map(|it| json!({"port": it.need.port, "spec": parsed(&it.need.spec)}))
         ),
         "resources": Value::from_iter(needs.resources.iter().map(|resource| parsed(&resource.need))),
+        "kept-volumes": Value::from_iter(needs.kept_volumes.iter().map(|volume| volume.need.as_str())),
+        "folders": Value::from_iter(needs.folders.iter().map(|it| json!({"name": it.need.name, "path": it.need.path}))),
+        "outputs": Value::from_iter(needs.outputs.iter().map(|output| parsed(&output.need))),
         "trusted-execution": needs.trusted_execution.as_ref().map(|kind| &kind.need),
     })
 }

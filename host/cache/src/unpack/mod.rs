@@ -4,7 +4,6 @@
 //! size that an archive states is believed, so memory stays within fixed bounds.
 
 mod folder;
-mod rationed;
 mod tar;
 #[cfg(test)]
 mod tests;

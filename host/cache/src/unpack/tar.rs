@@ -5,9 +5,9 @@
 
 use std::io::{self, Read};
 
+use berth_files::{Ration, Rationed};
 use tar::EntryType;
 
-use super::rationed::{Ration, Rationed};
 use super::unpacker::{Entry, Unpacker, damaged};
 use crate::error::quote_path;
 use crate::{FetchError, Result};

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
+use berth_files::{Ration, Rationed};
 use sha2::{Digest, Sha256};
 use zip::ZipReadOptions;
 use zip::read::Config;
 use zip::result::ZipError;
 use zip::unstable::read::ZipIterable;
 
-use super::rationed::{Ration, Rationed};
 use super::unpacker::{Entry, Unpacker, damaged, too_many};
 use crate::{FetchError, Result};
 

@@ -1,7 +1,7 @@
 //! Decides, from what ops report and what the job's owner orders, which to start and stop.
 //!
 //! Invariants: unless it is restarted, every op is started or skipped exactly once; it starts only when the latest run
-//! of each dependency has been up; ops of different stages never run together; all state is in the turns, which can be stored.
+//! of each dependency has been up, or has ended if the op always runs; ops of different stages never run together; all state is in the turns, which can be stored.
 
 #[cfg(test)]
 mod tests;
@@ -78,12 +78,14 @@ pub struct Schedule {
     slots: Vec<Slot>,
     fail_fast: bool,
     halt: Option<Skipped>,
+    /// Whether the halt holds for the ops that always run, too.
+    is_final: bool,
 }
 
 impl Schedule {
     pub fn new(plan: &Plan, fail_fast: bool) -> Self {
         let slot = |planned: &Planned| Slot { planned: planned.clone(), turn: Turn::default(), told: Turn::default() };
-        Self { slots: plan.ops.iter().map(slot).collect(), fail_fast, halt: None }
+        Self { slots: plan.ops.iter().map(slot).collect(), fail_fast, halt: None, is_final: false }
     }
 
     pub fn restore(&mut self, op: usize, turn: Turn) {
@@ -124,8 +126,9 @@ impl Schedule {
         });
         let stops_with_it =
             |slot: &&mut Slot| slot.planned.stops_with_dependencies && slot.planned.depends_on.contains(&op);
-        for Slot { turn, .. } in self.slots.iter_mut().filter(stops_with_it) {
-            turn.has_lost_dependency |= matches!(turn.phase, TurnPhase::Waiting | TurnPhase::Running);
+        for Slot { turn, planned, .. } in self.slots.iter_mut().filter(stops_with_it) {
+            let is_waiting = turn.phase == TurnPhase::Waiting && !planned.always;
+            turn.has_lost_dependency |= is_waiting || turn.phase == TurnPhase::Running;
         }
         if failed && !again {
             self.failed(op);
@@ -165,7 +168,13 @@ impl Schedule {
         }
     }
 
-    /// Skips all that waits. The caller stops what runs.
+    /// Skips all that waits, with the ops that always run. The caller stops what runs.
+    pub fn halt_for_good(&mut self) {
+        self.halt();
+        self.is_final = true;
+    }
+
+    /// Skips all that waits, but for the ops that always run. The caller stops the others that run.
     pub fn halt(&mut self) {
         self.halt.get_or_insert(Skipped::Halted);
     }
@@ -228,7 +237,12 @@ impl Schedule {
                 || self.slots.get(**other).is_some_and(|slot| slot.planned.stage == planned.stage)
         };
         let dependencies = || planned.depends_on.iter().filter(is_awaited).map(|other| (*other, self.turn(*other)));
-        match (turn.phase, self.halt) {
+        let is_spared = planned.always && !self.is_final;
+        let is_waiting = matches!(turn.phase, TurnPhase::Waiting | TurnPhase::Due);
+        let is_winding_down = || self.slots.iter().any(|slot| !slot.planned.always && slot.turn.is_in_flight());
+        match (turn.phase, self.halt.filter(|_| !is_spared)) {
+            // After a halt, an op that always runs finds the others' files as they have left them.
+            _ if is_spared && is_waiting && self.halt.is_some() && is_winding_down() => None,
             (TurnPhase::Running, Some(Skipped::FailedFast(_))) => Some(Step::Stop(op)),
             (TurnPhase::Running, None) => (turn.is_asked_to_stop || turn.has_lost_dependency).then_some(Step::Stop(op)),
             (TurnPhase::Waiting | TurnPhase::Due, Some(cause)) => Some(Step::Skip(op, cause)),
@@ -237,7 +251,10 @@ impl Schedule {
             }
             (TurnPhase::Due, None) if is_restarting => None,
             (TurnPhase::Waiting | TurnPhase::Due, None) if planned.stage == stage => {
-                if let Some((other, _)) = dependencies().find(|(_, it)| it.phase == TurnPhase::Over && !it.was_up) {
+                if planned.always {
+                    let is_settled = |it: Turn| it.phase == TurnPhase::Over || (it.was_up && !it.again);
+                    dependencies().all(|(_, it)| is_settled(it)).then_some(Step::Start(op))
+                } else if let Some((other, _)) = dependencies().find(|(_, it)| it.phase == TurnPhase::Over && !it.was_up) {
                     Some(Step::Skip(op, Skipped::NeverUp(other)))
                 } else if turn.has_lost_dependency {
                     Some(Step::Skip(op, Skipped::DependencyEnded))

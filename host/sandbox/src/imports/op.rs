@@ -4,6 +4,7 @@ use berth_job::container::{PortRange, RegistryLogin};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
+use crate::needs::FolderMount;
 use crate::bindings::berth::plugin::{ops, types};
 use crate::call::Call;
 use crate::scope::OpScope;
@@ -79,6 +80,22 @@ impl ops::HostNeeds for Call {
 
     fn volume(&mut self, _: Handle, at: String, name: String) -> Result<()> {
         self.needs([&at, &name]).map(|needs| needs.volumes.push(Declared { at, need: name }))
+    }
+
+    fn kept_volume(&mut self, _: Handle, at: String, name: String) -> Result<()> {
+        let needs = self.needs([&at, &name, &at, &name])?;
+        let volume = Declared { at, need: name };
+        needs.kept_volumes.push(volume.clone());
+        needs.volumes.push(volume);
+        Ok(())
+    }
+
+    fn folder(&mut self, _: Handle, at: String, name: String, path: String) -> Result<()> {
+        self.needs([&at, &name, &path]).map(|needs| needs.folders.push(Declared { at, need: FolderMount { name, path } }))
+    }
+
+    fn output(&mut self, _: Handle, at: String, spec: String) -> Result<()> {
+        self.needs([&at, &spec]).map(|needs| needs.outputs.push(Declared { at, need: spec }))
     }
 
     fn gpus(&mut self, _: Handle, at: String, count: Option<u32>) -> Result<()> {

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use berth_files::{Folder, is_file};
 use berth_job::units::Size;
 use http::Method;
 use serde::Deserialize;
@@ -13,7 +14,6 @@ use serde_json::json;
 
 use super::client::Part;
 use super::coordinator::Coordinator;
-use super::folder::{Folder, is_file};
 use super::lease::{Lease, Relayed, Version};
 use crate::SourceError;
 use crate::error::Result;
@@ -161,7 +161,7 @@ impl Version {
 /// The newest whole checkpoint with its name, unless that is `sent` or older.
 fn newest_after(sent: Option<Version>, folder: &Folder, writer: Writer) -> Result<Option<(Version, String, File)>> {
     for (position, (step, name)) in steps(folder)?.into_iter().enumerate() {
-        let Some(mut file) = folder.open(&format!("{FOLDER}/{name}"))? else { continue };
+        let Some(mut file) = folder.open(format!("{FOLDER}/{name}"))? else { continue };
         let version = Version::of(step, &file)?;
         if sent.is_some_and(|sent| sent == version || sent.step > step) {
             break;

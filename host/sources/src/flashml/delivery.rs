@@ -3,13 +3,14 @@
 use std::io::Cursor;
 use std::sync::atomic::Ordering;
 
+use berth_files::Folder;
 use berth_runner::Node;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::checkpoints::Writer;
 use super::coordinator::{Coordinator, with_retries};
-use super::folder::Folder;
+use super::folder::{outputs, work_folder};
 use super::lease::{Lease, refuse};
 use super::logs;
 use super::task::Outcome;
@@ -51,7 +52,7 @@ impl Coordinator {
     pub(super) async fn fail(&self, lease: &Lease, reason: &str, attempt: &Attempt) -> Result<()> {
         let remains = async {
             self.renew(lease).await?;
-            let relayed = self.relay_checkpoint(lease, &Folder::of(&attempt.node, lease), Writer::Gone).await;
+            let relayed = self.relay_checkpoint(lease, &work_folder(&attempt.node, lease), Writer::Gone).await;
             relayed.and(self.send_logs(lease, &attempt.node).await)
         };
         match attempt.lost.run_until_cancelled(remains).await.unwrap_or(Err(SourceError::Lost)) {
@@ -80,8 +81,8 @@ impl Coordinator {
     async fn send_outputs(&self, lease: &Lease, node: &Node) -> Result<()> {
         // An open coordinator takes an upload from anyone, and all attempts of a task have the same keys.
         self.renew(lease).await?;
-        let folder = &Folder::of(node, lease);
-        let mut paths = tokio::task::block_in_place(|| folder.outputs(node.config.flashml.max_output))?;
+        let folder = &work_folder(node, lease);
+        let mut paths = tokio::task::block_in_place(|| outputs(folder, node.config.flashml.max_output))?;
         paths.retain(|path| {
             !logs::NAMES
                 .iter()
@@ -105,7 +106,7 @@ impl Coordinator {
 
     async fn send_file(&self, lease: &Lease, folder: &Folder, path: String) -> Result<()> {
         let send = || async {
-            let Some(file) = folder.open(&format!("out/{path}"))? else { return refuse("it has gone") };
+            let Some(file) = folder.open(format!("out/{path}"))? else { return refuse("it has gone") };
             let size = file.metadata()?.len();
             self.api.upload(&format!("{}{path}", lease.prefix), tokio::fs::File::from(file), size).await.map(drop)
         };

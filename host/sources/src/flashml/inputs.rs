@@ -14,7 +14,7 @@ use berth_store::create_private_dir;
 use serde_json::json;
 
 use super::coordinator::Coordinator;
-use super::folder::Folder;
+use super::folder::work_folder;
 use super::lease::{Lease, Payload, WORK, refuse};
 use crate::SourceError;
 use crate::error::Result;
@@ -86,7 +86,7 @@ fn mount(source: &Path, target: String, read_only: bool) -> Result<Mount> {
 impl Coordinator {
     /// Fills the task's work folder, and returns the task's mounts.
     pub(super) async fn fill_folder(&self, node: &Node, lease: &Lease, payload: &Payload) -> Result<Vec<Mount>> {
-        let folder = Folder::of(node, lease);
+        let folder = work_folder(node, lease);
         let settings = &node.config.flashml;
         let mut places = places(payload)?;
         let work = &folder.0;
@@ -157,7 +157,7 @@ impl Coordinator {
             )?;
         }
         let user = User::unprivileged();
-        tokio::task::block_in_place(|| folder.walk("", |path, _| Ok(user.give(&work.join(path))?)))?;
+        tokio::task::block_in_place(|| folder.walk("", |path, _| user.give(&work.join(path))))?;
         Ok(user.give(work).map(|()| mounts)?)
     }
 }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::io::Read;
 use std::time::{Duration, Instant};
 
+use berth_files::Folder;
 use berth_job::JobTerms;
 use berth_job::state::{EarlyEnd, FlowState, OpState, Outcome as JobOutcome};
 use berth_manager::{ActiveJob, JobRequest};
@@ -16,7 +17,7 @@ use sha2::{Digest, Sha256};
 use super::checkpoints::Writer;
 use super::coordinator::{Coordinator, OPERATION};
 use super::evidence::{self, Evidence};
-use super::folder::Folder;
+use super::folder::{outputs, work_folder};
 use super::lease::{Lease, refuse};
 use super::logs;
 use crate::SourceError;
@@ -69,7 +70,7 @@ impl Coordinator {
     /// Relays the running task's checkpoints, measures it, and stops it if it passes a limit.
     pub(super) async fn watch(&self, lease: &Lease, job: &ActiveJob, attempt: &Attempt) -> Infallible {
         let node = &attempt.node;
-        let folder = Folder::of(node, lease);
+        let folder = work_folder(node, lease);
         let while_running = async {
             job.container_started().await;
             let start = evidence::container_start(node, job);
@@ -108,7 +109,7 @@ async fn until_over_limit(node: &Node, start: i64, folder: &Folder) -> (EarlyEnd
             let began = Instant::now();
             let folder = folder.clone();
             let max_output = settings.max_output;
-            if let Ok(Err(fault)) = tokio::task::spawn_blocking(move || folder.outputs(max_output)).await {
+            if let Ok(Err(fault)) = tokio::task::spawn_blocking(move || outputs(&folder, max_output)).await {
                 return fault.to_string();
             }
             // Many files must not keep a core busy with counting them.
@@ -126,10 +127,10 @@ async fn until_over_limit(node: &Node, start: i64, folder: &Folder) -> (EarlyEnd
 
 /// Reads the outcome of a task whose job has ended.
 pub(super) fn conclude(lease: &Lease, JobSnapshot { flow, ops }: &JobSnapshot, node: &Node) -> Result<Outcome> {
-    let folder = Folder::of(node, lease);
+    let folder = work_folder(node, lease);
     tokio::task::block_in_place(|| match ops.first() {
         Some(op) if flow.outcome == Some(JobOutcome::Succeeded) => {
-            folder.outputs(node.config.flashml.max_output)?;
+            outputs(&folder, node.config.flashml.max_output)?;
             let image_id = berth_runner::image_id_of(&node.store, &flow.id, 0)?.unwrap_or_default();
             let evidence = lease.evidence.lock().clone().completed(image_id, op);
             Ok(Outcome::Done { metrics_sha256: hash_metrics(&folder)?, evidence })

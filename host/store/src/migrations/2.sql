@@ -155,3 +155,39 @@ CREATE TRIGGER job_removed AFTER DELETE ON jobs BEGIN
     DELETE FROM job_labels WHERE job = old.rowid AND label IN (SELECT key || '=' || value FROM json_each(old.labels));
     INSERT INTO job_search (job_search, rowid, words) VALUES ('delete', old.rowid, old.words);
 END;
+
+-- The volumes that outlive jobs: those with `keep`, and warm caches. `volume` is the name on the engine.
+CREATE TABLE kept_volumes (
+    volume TEXT PRIMARY KEY,
+    engine TEXT NOT NULL,
+    -- `operator`, a user's name or an address. Null once the volume's removal has begun.
+    owner TEXT,
+    name TEXT NOT NULL,
+    is_cache INTEGER NOT NULL,
+    -- What it took when it was last measured.
+    bytes INTEGER NOT NULL DEFAULT 0,
+    inodes INTEGER NOT NULL DEFAULT 0,
+    used_at INTEGER NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX kept_volumes_by_name ON kept_volumes (owner, name, iif(is_cache, engine, ''));
+
+-- The jobs that have such a volume, until they are cleaned up.
+CREATE TABLE volume_users (
+    volume TEXT NOT NULL REFERENCES kept_volumes ON DELETE CASCADE,
+    job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    UNIQUE (job, volume)
+) STRICT;
+CREATE INDEX volume_users_by_volume ON volume_users (volume);
+
+-- As JSON, where an image's containers get warm caches. `key` is made of the image's id, the home and the setting.
+CREATE TABLE warm_paths (key TEXT PRIMARY KEY, paths TEXT NOT NULL) STRICT;
+
+-- The outputs whose files are on the node.
+CREATE TABLE outputs (
+    job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    op INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    is_published INTEGER NOT NULL,
+    PRIMARY KEY (job, op, position)
+) STRICT;

@@ -5,13 +5,13 @@ use std::io::{self, Read};
 
 /// How much a [`Rationed`] may still read. Its owner sets it anew while a library holds the reader.
 #[derive(Default)]
-pub(super) struct Ration {
+pub struct Ration {
     pub left: Cell<u64>,
     /// Set once a read was refused, whatever the library then made of the error.
     pub is_exceeded: Cell<bool>,
 }
 
-pub(super) struct Rationed<'a, R> {
+pub struct Rationed<'a, R> {
     pub input: R,
     pub ration: &'a Ration,
 }

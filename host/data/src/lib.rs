@@ -1,0 +1,25 @@
+//! What outlives a job: its outputs, kept volumes and warm caches; and copies into and out of those and of containers.
+//!
+//! Invariants: only the engine resolves a path that a job controls; what it sends is written through `berth_files`;
+//! an owner's volumes and caches are never another's.
+
+mod collect;
+mod copy;
+mod outputs;
+mod room;
+mod volumes;
+mod warm;
+
+pub use self::collect::{Collector, Collected};
+pub use self::copy::{Copier, FileHolder, FileLocation};
+pub use self::outputs::{ListedOutput, Listing, OutputFolder, list_outputs, remove_output, remove_outputs_of};
+pub use self::room::Room;
+pub use self::volumes::{ListedVolume, Volumes, disk_limit_of, list_volumes, remove_volume};
+
+type Result<T, E = berth_job::Diagnostic> = std::result::Result<T, E>;
+
+/// Connects to the engine that a job or a volume is on.
+async fn engine_at(store: &berth_store::Store, address: &str) -> Result<berth_engine::Engine> {
+    let address = address.parse().map_err(|cause| berth_job::Diagnostic::invalid(cause, "the record is damaged"))?;
+    Ok(berth_engine::Engine::connect(address, store.node_id()).await?)
+}

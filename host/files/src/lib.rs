@@ -1,0 +1,25 @@
+//! Reads and writes files that someone untrusted controls: a job's folder, and archives from an engine or a node.
+//!
+//! A tree of files travels as a series of [`Entry`] values, from a reader to a [`Sink`].
+//!
+//! Invariants: every entry passes the screen before a sink sees it; no link is followed, in reading or in writing.
+
+mod archive;
+mod entry;
+mod folder;
+mod paths;
+mod rationed;
+mod screen;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use self::archive::{ArchiveWriter, read_archive};
+pub use self::entry::{Entry, EntryKind, Sink};
+pub use self::folder::{Folder, is_file, read_path};
+pub use self::paths::{path_fault, stays_inside};
+pub use self::rationed::{Ration, Rationed};
+pub use self::screen::{MAX_ENTRIES, Summary};
+pub use self::stream::{ByteStream, consume, produce};
+pub use self::writer::{FolderWriter, WrittenFile};

@@ -1,0 +1,80 @@
+//! The outputs whose files are on the node, and what each owner keeps there.
+
+use rusqlite::{Row, params};
+
+use crate::retention::REMOVABLE;
+use crate::{Result, Store};
+
+/// A job's owner, as kept data names it.
+const OWNER: &str = "iif(is_operators, 'operator', coalesce(owner, ''))";
+
+/// Names one output: the position of its op in the job, and its own in the op.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct OutputId {
+    pub job: String,
+    pub op: usize,
+    pub position: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct StoredOutput {
+    pub id: OutputId,
+    pub bytes: u64,
+    /// Whether its destination has it, so that the node's files are only a copy.
+    pub is_published: bool,
+    /// When its job finished, or 0.
+    pub finished_at: i64,
+}
+
+fn output(row: &Row<'_>) -> rusqlite::Result<StoredOutput> {
+    let (job, op, position, bytes, is_published, finished_at) = row.try_into()?;
+    Ok(StoredOutput { id: OutputId { job, op, position }, bytes, is_published, finished_at })
+}
+
+fn select(condition: &str) -> String {
+    format!(
+        "SELECT job, op, position, bytes, is_published, coalesce(finished_at, 0)
+        FROM outputs CROSS JOIN jobs ON id = job WHERE {condition} ORDER BY finished_at, job, op, position"
+    )
+}
+
+impl Store {
+    pub fn save_output(&self, id: &OutputId, bytes: u64, is_published: bool) -> Result<()> {
+        let sql = "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?)";
+        self.change(sql, params![id.job, id.op, id.position, bytes, is_published])
+    }
+
+    pub fn forget_output(&self, id: &OutputId) -> Result<()> {
+        let sql = "DELETE FROM outputs WHERE job = ? AND op = ? AND position = ?";
+        self.change(sql, params![id.job, id.op, id.position])
+    }
+
+    pub fn outputs_of_job(&self, job: &str) -> Result<Vec<StoredOutput>> {
+        self.rows(&select("job = ?"), [job], output)
+    }
+
+    /// The outputs of one owner, or of all, that the node has the only copy of.
+    pub fn kept_outputs(&self, owner: Option<&str>) -> Result<Vec<StoredOutput>> {
+        self.rows(&select(&format!("NOT is_published AND (?1 IS NULL OR {OWNER} = ?1)")), [owner], output)
+    }
+
+    /// The outputs of finished jobs that may be evicted: those that are published, and those of strangers.
+    pub fn evictable_outputs(&self) -> Result<Vec<StoredOutput>> {
+        let is_strangers = "NOT is_operators AND length(owner) >= 32 AND owner NOT LIKE '% (former)'
+            AND owner NOT IN (SELECT name FROM users)";
+        self.rows(&select(&format!("{REMOVABLE} AND (is_published OR {is_strangers})")), [], output)
+    }
+
+    /// The bytes that an owner keeps on the node: kept volumes as they were last measured, and ended jobs' outputs.
+    pub fn kept_bytes(&self, owner: &str) -> Result<u64> {
+        let volumes = self.kept_volumes(Some(owner))?.into_iter().filter(|volume| !volume.is_cache);
+        let outputs = self.kept_outputs(Some(owner))?.into_iter().filter(|output| output.finished_at > 0);
+        Ok(volumes.map(|it| it.bytes).chain(outputs.map(|it| it.bytes)).fold(0, u64::saturating_add))
+    }
+
+    /// The jobs that are not resumed, and that had outputs to deliver when they were last heard of.
+    pub fn foreground_jobs_in_delivery(&self) -> Result<Vec<String>> {
+        let sql = "SELECT id FROM jobs WHERE outcome IS NULL AND recovery = 'abandon' AND cleaned";
+        self.rows(sql, [], |row| row.get(0))
+    }
+}
