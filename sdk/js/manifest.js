@@ -12,6 +12,7 @@
  * @param {string[]} [plugin.resources]
  * @param {string[]} [plugin.healthChecks]
  * @param {string[]} [plugin.providers]
+ * @param {string[]} [plugin.publishers]
  * @param {string[]} [plugin.http] The origins that it asks to reach.
  * @param {string[]} [plugin.secrets] The secrets that it asks to read.
  * @param {Record<string, string>} [plugin.settings] Each with its description.
@@ -21,6 +22,8 @@ export function describe(plugin) {
   const { name, version, summary, operations, resources, healthChecks, providers, http, secrets, settings } = plugin;
   /** @type {(tag: "operation" | "resource" | "health" | "provider", names?: string[]) => Provided[]} */
   const provided = (tag, names = []) => names.map((each) => ({ kind: { tag }, name: each }));
+  /** @type {(val: string, names?: string[]) => Provided[]} */
+  const providedAsOther = (val, names = []) => names.map((each) => ({ kind: { tag: "other", val }, name: each }));
   /** @type {(tag: "http" | "secret", values?: string[]) => Grant[]} */
   const asked = (tag, values = []) => values.map((val) => ({ tag, val }));
   return {
@@ -33,6 +36,7 @@ export function describe(plugin) {
         ...provided("resource", resources),
         ...provided("health", healthChecks),
         ...provided("provider", providers),
+        ...providedAsOther("publisher", plugin.publishers),
       ],
       grants: [...asked("http", http), ...asked("secret", secrets)],
       settings: Object.entries(settings ?? {}).map(([key, description]) => ({ name: key, description })),

@@ -23,6 +23,7 @@ mod logs;
 mod market;
 mod plugins;
 mod published;
+mod publishers;
 mod released;
 mod resources;
 mod sandbox;

@@ -10,7 +10,7 @@ use crate::engine::{self, Kind};
 use crate::shell::{Run, build, cargo, command, root, say, target_folder, tools_folder};
 use crate::{image, plugins, tools};
 
-const EXAMPLES: [&str; 3] = ["container-map", "file-browser", "json-status"];
+const EXAMPLES: [&str; 4] = ["container-map", "file-browser", "json-status", "webdav"];
 const TUTORIALS: [&str; 3] = ["rust", "python", "javascript"];
 /// The pinned compiler has its target already, and may not be rustup's.
 const LEFT_OUT: &str = "rustup target add";
@@ -57,7 +57,9 @@ impl Workshop {
         self.command("ruff", &["check", "--no-cache"]).run()?;
         self.command("ruff", &["format", "--check", "--no-cache"]).run()?;
         self.command("oxlint", &["--deny-warnings"]).run()?;
-        self.command("mypy", &["--cache-dir=build/mypy", "plugin.py"]).current_dir(example("file-browser")).run()?;
+        for name in ["file-browser", "webdav"] {
+            self.command("mypy", &["--cache-dir=build/mypy", "plugin.py"]).current_dir(example(name)).run()?;
+        }
         let mut mypy = self.command("mypy", &["--strict", "--cache-dir=target/tmp/mypy", "--ignore-missing-imports"]);
         mypy.args(["tests/clouds", "tests/schemas"]).run()?;
         let mut mypy = self.command("mypy", &["--strict", "--cache-dir=target/tmp/mypy", "--ignore-missing-imports"]);
@@ -69,7 +71,7 @@ impl Workshop {
         self.command("tsc", &["-p", "tests/browser/jsconfig.json"]).run()?;
         self.command("npm", &["run", "--silent", "check"]).current_dir(example("json-status")).run()?;
         let templates =
-            ["operation", "resource", "health", "provider"].map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));
+            ["operation", "resource", "health", "provider", "publisher"].map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));
         command("rustfmt", &["--check", "--edition=2024", "examples/plugins/container-map/src/lib.rs"])
             .args(templates)
             .run()?;

@@ -15,7 +15,7 @@ use crate::{dist, plugins, tools};
 /// These need the example plugins, which are built meanwhile.
 const EXAMPLES: &str = "plugins::examples::";
 /// Which engine runs is nothing to these, and many use none.
-const ON_ONE_ENGINE: [&str; 32] = [
+const ON_ONE_ENGINE: [&str; 33] = [
     "::a_hung_engine",
     "daemon::access",
     "daemon::openapi",
@@ -40,6 +40,7 @@ const ON_ONE_ENGINE: [&str; 32] = [
     "market::results",
     "market::rounds",
     "plugins::",
+    "publishers::",
     "resources::hub::the_shipped",
     "resources::ollama",
     "resources::s3",

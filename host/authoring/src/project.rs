@@ -1,5 +1,6 @@
 //! A plugin's folder: its language, and where things are in it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -7,10 +8,12 @@ use berth_job::Diagnostic;
 use berth_sandbox::Kind;
 use serde_json::Value;
 
-use crate::files::{Result, read_text, unusable};
+use crate::files::{Result, read_text, unusable, write_file};
 
 /// What `build` writes, and `test` reads.
 pub const COMPONENT: &str = "plugin.wasm";
+/// The world of a plugin of several kinds.
+const COMBINED_WORLD: &str = "combined-plugin";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Language {
@@ -58,17 +61,31 @@ impl Project {
         parsed.map_err(|cause| Diagnostic::invalid(format!("{}: {cause}", path.display()), "correct the file"))
     }
 
-    /// The WIT world that a Python or JavaScript plugin is built for.
-    pub(crate) fn world(&self) -> Result<String> {
+    /// The WIT world that a Python or JavaScript plugin is built for. One of several kinds is first written to `wit/`.
+    pub(crate) fn prepare_world(&self) -> Result<String> {
+        let kinds = self.kinds()?;
+        if let [kind] = Vec::from_iter(&kinds).as_slice() {
+            return Ok(format!("{kind}-plugin"));
+        }
+        let includes = String::from_iter(kinds.iter().map(|kind| format!("    include {kind}-plugin;\n")));
+        let text = format!("// Written by `berth plugin build`.\nworld {COMBINED_WORLD} {{\n{includes}}}\n");
+        write_file(&self.folder.join(format!("wit/{COMBINED_WORLD}.wit")), text)?;
+        Ok(COMBINED_WORLD.into())
+    }
+
+    /// The kind, or the list of kinds, that the project's file names.
+    fn kinds(&self) -> Result<BTreeSet<Kind>> {
         let (pointer, help) = match self.language {
             Language::JavaScript => {
                 ("/berth/kind", "add `\"berth\": {\"kind\": \"resource\"}`, or the kind that it is")
             }
             _ => ("/tool/berth/kind", "add `kind = \"resource\"`, or the kind that it is, under [tool.berth]"),
         };
-        let kind = self.settings()?.pointer(pointer).and_then(|kind| serde_json::from_value::<Kind>(kind.clone()).ok());
+        let named = self.settings()?.pointer(pointer).cloned().unwrap_or_default();
+        let list = if named.is_array() { named } else { Value::from([named]) };
+        let kinds = serde_json::from_value::<BTreeSet<Kind>>(list).ok();
         let lacking = || Diagnostic::invalid(format!("{} names no kind of plugin", self.language.project_file()), help);
-        kind.map(|kind| format!("{kind}-plugin")).ok_or_else(lacking)
+        kinds.filter(|kinds| !kinds.is_empty()).ok_or_else(lacking)
     }
 
     /// A source file that was changed after the component was built.

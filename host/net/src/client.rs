@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use http::{HeaderMap, Method, StatusCode, header};
 use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
@@ -30,6 +31,12 @@ pub struct Request {
     pub headers: HeaderMap,
     pub body: Bytes,
     pub timeout: Timeout,
+}
+
+/// A request's body that is read as it is sent.
+pub struct BodyStream {
+    pub length: u64,
+    pub pieces: BoxStream<'static, std::io::Result<Bytes>>,
 }
 
 /// How long a request may take, beyond the limit that connecting always has.
@@ -244,7 +251,10 @@ impl Client {
         {
             headers.remove(name);
         }
-        headers.extend(stream.as_ref().map(|(length, _)| (header::CONTENT_LENGTH, (*length).into())));
+        // Some servers answer 411 to an empty POST or PUT that does not state its length.
+        let empty_length = (body.is_empty() && matches!(method, Method::POST | Method::PUT)).then_some(0);
+        let length = stream.as_ref().map(|(length, _)| *length).or(empty_length);
+        headers.extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
         let body = stream.map_or(body.into(), |(_, body)| body);
         let pool = self.pool(self.route(policy, &url).await?, url.scheme() == "https")?;
         let mut request = pool.request(method, url.clone()).headers(headers).body(body);

@@ -14,7 +14,7 @@ mod settings;
 
 pub use bytes::Bytes;
 pub use client::{
-    Client, MAX_REDIRECTS, Request, Response, Timeout, follow_redirects, install_tls_provider, tls_error,
+    BodyStream, Client, MAX_REDIRECTS, Request, Response, Timeout, follow_redirects, install_tls_provider, tls_error,
 };
 pub use oci::{Artifact, Login, is_oci_reference};
 pub use pin::{Fingerprint, Pin};

@@ -15,7 +15,7 @@ pub use self::choices::Choices;
 use async_trait::async_trait;
 use berth_config::{Config, in_config_file};
 use berth_job::Diagnostic;
-use berth_net::{Client, NetError, Policy, Request, Response};
+use berth_net::{BodyStream, Client, NetError, Policy, Request, Response};
 use berth_sandbox::{HostServices, Plugins, Sandbox};
 use berth_store::{Home, Store, StoreError, secret_in_environment};
 use secrecy::{ExposeSecret, SecretString};
@@ -65,6 +65,10 @@ impl NodeServices {
 impl HostServices for NodeServices {
     async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError> {
         self.client.send_once(policy, request).await
+    }
+
+    async fn upload(&self, policy: &Policy, request: Request, body: BodyStream) -> Result<Response, NetError> {
+        self.client.upload(policy, request, body.length, body.pieces).await
     }
 
     fn secret(&self, name: &str) -> Result<Option<String>, String> {

@@ -15,7 +15,7 @@ pub struct PluginReport {
     pub name: String,
     /// `on`, `off`, `broken`, or `conflict` while another plugin claims one of its types.
     pub state: &'static str,
-    /// Why it is not on.
+    /// Why it is not on, or which of its kinds are skipped.
     pub reason: Option<String>,
     /// How to fix that.
     pub help: Option<String>,
@@ -51,7 +51,7 @@ pub struct PluginReport {
 /// A type that a plugin provides.
 #[derive(Serialize, ToSchema)]
 pub struct Provided {
-    /// `operation`, `resource`, `health` or `provider`.
+    /// `operation`, `resource`, `health`, `provider` or `publisher`.
     #[schema(value_type = String)]
     pub kind: Kind,
     /// The name that a job or a profile uses.
@@ -104,11 +104,12 @@ impl PluginReport {
         let setting =
             |(name, description): (String, _)| Setting { set: config.settings.contains_key(&name), name, description };
         let secrets = grants("secret", &manifest.wants_secrets, config.grants.secrets());
+        let notice = manifest.notice();
         Self {
             name: name.into(),
             state: if plugin.is_some() { "on" } else { "broken" },
-            reason: failure.map(|failure| failure.message.clone()),
-            help: failure.and_then(|failure| failure.help.clone()),
+            help: failure.map_or_else(|| notice.as_ref().map(|_| "upgrade Berth to use them".into()), |it| it.help.clone()),
+            reason: failure.map(|failure| failure.message.clone()).or(notice),
             source: config.source.as_ref().map_or("bundled".into(), shown),
             version: plugin.map(|_| manifest.version),
             summary: plugin.map(|_| manifest.summary),

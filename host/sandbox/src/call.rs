@@ -14,11 +14,25 @@ use crate::context::Access;
 use crate::failure::Breach;
 use crate::log::PluginLog;
 use crate::outlet::Outlet;
-use crate::scope::{OpScope, ProbeScope, SpecScope};
+use crate::scope::{OpScope, ProbeScope, SpecScope, UploadScope};
 use crate::{Failure, FailureKind, PluginContext};
 
 /// What the host spends on keeping any item, beside its bytes.
 const ITEM_BYTES: usize = 64;
+
+/// Calls one export of a fresh instance. The caller has its interface's `Guest` and `GuestIndices` in scope.
+macro_rules! call {
+    ($plugin:expr, $store:ident, $export:ident($($argument:expr),*)) => {{
+        let linked = $plugin.linked().await?;
+        let calling = async {
+            let instance = linked.instantiate_async(&mut $store).await?;
+            let guest: Guest = GuestIndices::new(linked)?.load(&mut $store, &instance)?;
+            guest.$export(&mut $store, $($argument),*).await
+        };
+        $plugin.bounded(true, calling).await
+    }};
+}
+pub(crate) use call;
 
 pub(crate) struct Call {
     pub plugin: Arc<PluginContext>,
@@ -29,6 +43,7 @@ pub(crate) struct Call {
     pub op: Option<OpScope>,
     pub spec: Option<SpecScope>,
     pub probe: Option<ProbeScope>,
+    pub upload: Option<UploadScope>,
     /// Whose entries of the memo the call sees.
     pub memo_scope: String,
     pub held_bytes: usize,
@@ -56,6 +71,7 @@ impl Call {
             op: None,
             spec: None,
             probe: None,
+            upload: None,
             memo_scope: String::new(),
             memory: MemoryBudget(limits.memory.as_usize()),
             held_bytes: 0,

@@ -8,7 +8,7 @@ use crate::failure::Unloadable;
 
 /// The version of `berth:plugin` that this Berth offers.
 pub(crate) const WIT_VERSION: &str = "0.1.0";
-const PACKAGE: &str = "berth:plugin/";
+pub(crate) const PACKAGE: &str = "berth:plugin/";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Contract {

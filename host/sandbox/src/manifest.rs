@@ -3,29 +3,10 @@
 use berth_fields::quote;
 use serde::{Deserialize, Serialize};
 
+use crate::Kind;
 use crate::bindings::exports::berth::plugin::manifest as wit;
 
 const MAX_BYTES: usize = 64 << 10;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    Operation,
-    Resource,
-    Health,
-    Provider,
-}
-
-impl std::fmt::Display for Kind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::Operation => "operation",
-            Self::Resource => "resource",
-            Self::Health => "health",
-            Self::Provider => "provider",
-        })
-    }
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -33,6 +14,9 @@ pub struct Manifest {
     pub version: String,
     pub summary: String,
     pub provides: Vec<(Kind, String)>,
+    /// The kinds that it names and this Berth lacks. Their types are left out of `provides`.
+    #[serde(default)]
+    pub unknown_kinds: Vec<String>,
     pub wants_http: Vec<String>,
     pub wants_secrets: Vec<String>,
     /// The settings' names, each with its description.
@@ -55,17 +39,13 @@ impl TryFrom<wit::Description> for Manifest {
         let settings = settings.into_iter().map(|setting| (setting.name, setting.description)).collect();
         let mut manifest = Self { name, version, summary, settings, ..Self::default() };
         for wit::Provided { kind, name } in provides {
-            let kind = match kind {
-                wit::Kind::Operation => Kind::Operation,
-                wit::Kind::Resource => Kind::Resource,
-                wit::Kind::Health => Kind::Health,
-                wit::Kind::Provider => Kind::Provider,
-                wit::Kind::Other(kind) => {
-                    return Err(format!("it is of a kind that this Berth lacks, {}", quote(&kind)));
-                }
-            };
-            manifest.provides.push((kind, name));
+            match Kind::from_wit(kind) {
+                Ok(kind) => manifest.provides.push((kind, name)),
+                Err(unknown) => manifest.unknown_kinds.push(unknown),
+            }
         }
+        manifest.unknown_kinds.sort();
+        manifest.unknown_kinds.dedup();
         for grant in grants {
             match grant {
                 wit::Grant::Http(pattern) => manifest.wants_http.push(pattern),
@@ -84,7 +64,7 @@ fn malformed_grant(grant: &String) -> Option<(&String, String)> {
 
 impl Manifest {
     fn fault(&self) -> Option<String> {
-        let mut words = self.provides.iter().map(|(_, name)| name).chain([&self.version]);
+        let mut words = self.provides.iter().map(|(_, name)| name).chain(&self.unknown_kinds).chain([&self.version]);
         if !is_plugin_name(&self.name) {
             Some(format!("its name, {}, is not 1 to 64 lower-case letters, digits and `-`", quote(&self.name)))
         } else if let Some(word) = words.find(|word| !is_word(word)) {
@@ -94,11 +74,20 @@ impl Manifest {
         } else if let Some(name) = self.wants_secrets.iter().find(|name| !berth_job::is_secret_name(name)) {
             Some(format!("it asks for a secret called {}, and not by letters, digits and `_-.`", quote(name)))
         } else if self.provides.is_empty() {
-            Some("its manifest provides nothing".into())
+            Some(match self.unknown_kinds.first() {
+                Some(kind) => format!("it is of a kind that this Berth lacks, {}", quote(kind)),
+                None => "its manifest provides nothing".into(),
+            })
         } else {
             let size = serde_json::to_vec(self).map_or(usize::MAX, |json| json.len());
             (size > MAX_BYTES).then(|| format!("its manifest is larger than {} KiB", MAX_BYTES >> 10))
         }
+    }
+
+    /// The notice for the operator, if some of the plugin's kinds are skipped.
+    pub fn notice(&self) -> Option<String> {
+        let kinds = Vec::from_iter(self.unknown_kinds.iter().map(|kind| quote(kind))).join(", ");
+        (!kinds.is_empty()).then(|| format!("its types of the kind {kinds} are skipped, since this Berth lacks that kind"))
     }
 
     pub fn names(&self, kind: Kind) -> impl Iterator<Item = &str> {

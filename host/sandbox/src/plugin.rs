@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 use wasmtime::Store;
 use wasmtime::component::{Component, InstancePre};
 
-use crate::bindings::exports::berth::plugin::{health, manifest, operation, provider, resolver};
+use crate::bindings::exports::berth::plugin::manifest;
 use crate::call::Call;
 use crate::compiled::{Cache, Indexed};
 use crate::context::{Access, PluginContext};
@@ -120,7 +120,9 @@ impl Sandbox {
             linked: Arc::default(),
         };
         let key = plugin.source.index_key().map_err(|cause| plugin.unloadable(cause))?;
-        if let Some(Indexed { digest, manifest, contract }) = self.cache.indexed(&key) {
+        // An older Berth may have indexed it, and skipped a kind that this one has.
+        let is_current = |it: &Indexed| it.manifest.unknown_kinds.iter().all(|kind| Kind::named(kind).is_none());
+        if let Some(Indexed { digest, manifest, contract }) = self.cache.indexed(&key).filter(is_current) {
             plugin.check_pin(&digest)?;
             return Ok(Arc::new(Plugin { digest, contract, ..plugin.with_manifest(manifest) }));
         }
@@ -152,7 +154,8 @@ impl Sandbox {
         };
         let contract = Contract::of(&component);
         contract.check_version()?;
-        self.runtime.linker.instantiate_pre(&component).map_err(|cause| contract.unlinkable(&cause))
+        let linker = crate::unknown_kinds::linker_for(&self.runtime.linker, &component);
+        linker.and_then(|linker| linker.instantiate_pre(&component)).map_err(|cause| contract.unlinkable(&cause))
     }
 }
 
@@ -236,12 +239,8 @@ impl Plugin {
 
     async fn check_exports(&self, manifest: &Manifest) -> Result<(), Failure> {
         let linked = self.linked().await?;
-        manifest.provides.iter().try_for_each(|(kind, _)| match kind {
-            Kind::Operation => operation::GuestIndices::new(linked).map(drop).map_err(|_| self.lacks("operation")),
-            Kind::Resource => resolver::GuestIndices::new(linked).map(drop).map_err(|_| self.lacks("resolver")),
-            Kind::Health => health::GuestIndices::new(linked).map(drop).map_err(|_| self.lacks("health")),
-            Kind::Provider => provider::GuestIndices::new(linked).map(drop).map_err(|_| self.lacks("provider")),
-        })
+        let lacking = manifest.provides.iter().find(|(kind, _)| !kind.is_exported_by(linked));
+        lacking.map_or(Ok(()), |(kind, _)| Err(self.lacks(kind.export())))
     }
 
     pub(crate) async fn linked(&self) -> Result<&InstancePre<Call>, Failure> {

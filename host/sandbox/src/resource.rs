@@ -10,7 +10,7 @@ use wasmtime::Store;
 use wasmtime::component::Resource;
 
 use crate::bindings::exports::berth::plugin::resolver::{Guest, GuestIndices};
-use crate::call::Call;
+use crate::call::{Call, call};
 use crate::context::Access;
 use crate::scope::{Findings, SpecInput, SpecScope};
 use crate::wit_http::{wit_request, wit_response};
@@ -24,19 +24,6 @@ pub struct ResourceSource {
     is_optional: bool,
     /// A fingerprint of the spec with its credentials, and of the plugin with its settings.
     pub key: String,
-}
-
-/// Calls one export of a fresh instance.
-macro_rules! call {
-    ($plugin:expr, $store:ident, $export:ident($($argument:expr),*)) => {{
-        let linked = $plugin.linked().await?;
-        let calling = async {
-            let instance = linked.instantiate_async(&mut $store).await?;
-            let guest: Guest = GuestIndices::new(linked)?.load(&mut $store, &instance)?;
-            guest.$export(&mut $store, $($argument),*).await
-        };
-        $plugin.bounded(true, calling).await
-    }};
 }
 
 impl Plugin {

@@ -6,6 +6,7 @@ use berth_cache::ListingPage;
 use berth_job::Problem;
 
 use crate::job_host::JobHost;
+use crate::upload::{Part, Upload, UploadPlan};
 use crate::{Needs, Port};
 
 /// One op, as its plugin sees it.
@@ -27,7 +28,7 @@ pub(crate) struct OpScope {
     pub job: Option<Arc<dyn JobHost>>,
 }
 
-/// One resource or health check, as its plugin sees it.
+/// One resource, health check or destination, as its plugin sees it.
 pub struct SpecInput {
     pub type_name: String,
     /// The spec's fields, as JSON.
@@ -64,4 +65,15 @@ pub(crate) struct ProbeScope {
     pub findings: CheckFindings,
     pub line: Option<Box<dyn Port>>,
     pub dials: usize,
+}
+
+/// What a publisher's handles `spec`, `findings`, `upload`, `plan` and `part` stand for.
+pub(crate) struct UploadScope {
+    pub input: Arc<SpecInput>,
+    pub findings: Findings,
+    pub upload: Option<Upload>,
+    pub plan: UploadPlan,
+    /// Whether the plan names an algorithm that the host lacks.
+    pub has_unknown_checksum: bool,
+    pub part: Option<Part>,
 }

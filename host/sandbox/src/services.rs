@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use berth_net::{NetError, Policy, Request, Response};
+use berth_net::{BodyStream, NetError, Policy, Request, Response};
 
 use crate::JobHost;
 
@@ -12,6 +12,11 @@ use crate::JobHost;
 pub trait HostServices: Send + Sync {
     /// Sends a request for one hop, if `policy` admits it.
     async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError>;
+
+    /// Sends a request for one hop with `body` streamed in place of its own, if `policy` admits it.
+    async fn upload(&self, _policy: &Policy, _request: Request, _body: BodyStream) -> Result<Response, NetError> {
+        Err(NetError::Invalid("this host sends no files".into()))
+    }
 
     /// Reads a secret. It is asked only for one that is granted. The error is for the operator to read.
     fn secret(&self, name: &str) -> Result<Option<String>, String>;

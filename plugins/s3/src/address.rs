@@ -5,7 +5,7 @@ use berth_sdk::http::{decode, encode};
 use crate::bucket::Bucket;
 
 /// Nosana's own bucket, which its nodes read through this CDN.
-const NOSANA_MODELS: (&str, &str) = ("nos-ai-models-qllsn32u", "https://models.nosana.io");
+pub const NOSANA_MODELS: (&str, &str) = ("nos-ai-models-qllsn32u", "https://models.nosana.io");
 const DEFAULT_REGION: &str = "us-east-1";
 
 #[derive(Default)]

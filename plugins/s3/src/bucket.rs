@@ -6,7 +6,7 @@ use berth_sdk::{Error, Result};
 
 use crate::address::{AwsHost, is_region};
 use crate::key::{file_path, is_folder_marker, url_path};
-use crate::listing::{self, error_field};
+use crate::listing::{self, top_field};
 use crate::sign::Credentials;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -17,7 +17,7 @@ pub struct Bucket {
 }
 
 pub fn refusal(response: &Response) -> Error {
-    let [code, message] = ["Code", "Message"].map(|name| error_field(&response.body, name));
+    let [code, message] = ["Code", "Message"].map(|name| top_field(&response.body, name));
     let reason = code.as_ref().map(|code| format!("{code}: {}", message.unwrap_or_default()));
     let error = response.error(reason.as_deref());
     match code.as_deref() {
@@ -30,7 +30,13 @@ pub fn refusal(response: &Response) -> Error {
 
 /// Whether the reply to a `GET` says that the object is missing. A missing bucket has the same status.
 fn is_missing_object(response: &Response) -> bool {
-    response.status == 404 && error_field(&response.body, "Code").is_none_or(|code| code == "NoSuchKey")
+    response.status == 404 && top_field(&response.body, "Code").is_none_or(|code| code == "NoSuchKey")
+}
+
+/// Whether a request was refused for the region that it was sent to or signed for.
+pub fn is_wrong_region(response: &Response) -> bool {
+    let code = top_field(&response.body, "Code");
+    matches!(code.as_deref(), Some("AuthorizationHeaderMalformed" | "PermanentRedirect"))
 }
 
 /// The size in a reply to `HEAD`, or to a `GET` of the first byte.
@@ -71,41 +77,52 @@ pub fn add_presigned(url: &str, name: &str, is_optional: bool, listing: &Listing
 impl Bucket {
     /// Sends what `request` makes of the root, and once more if the bucket turns out to be in another region.
     fn send(&mut self, login: Option<&Credentials>, request: impl Fn(&str) -> Request) -> Result<Response> {
-        let send = |bucket: &Self| match login {
-            Some(login) => login.sign(request(&bucket.root), &bucket.region, berth_sdk::clock::now_ms()).send(),
-            None => request(&bucket.root).send(),
-        };
+        let send = |bucket: &Self| bucket.sign(login, request(&bucket.root)).send();
         let reply = send(self)?;
-        match self.real_region(&reply).filter(|region| *region != self.region && is_region(region)) {
-            Some(region) => {
-                let host = self.root.split('/').nth(2).unwrap_or_default();
-                if let Some(aws) = AwsHost::parse(host) {
-                    self.root = self.root.replacen(host, &aws.in_region(&region), 1);
-                }
-                self.region = region;
-                send(self)
-            }
-            None => Ok(reply),
+        if self.real_region(&reply).is_some_and(|region| self.move_to(region)) { send(self) } else { Ok(reply) }
+    }
+
+    pub fn sign(&self, login: Option<&Credentials>, request: Request) -> Request {
+        match login {
+            Some(login) => login.sign(request, &self.region, berth_sdk::clock::now_ms()),
+            None => request,
         }
     }
 
-    fn real_region(&self, reply: &Response) -> Option<String> {
+    pub fn is_on_aws(&self) -> bool {
+        self.root.split('/').nth(2).and_then(AwsHost::parse).is_some()
+    }
+
+    /// Takes the bucket to be in `region` from now on, and tells whether that is a change.
+    pub fn move_to(&mut self, region: String) -> bool {
+        if region == self.region || !is_region(&region) {
+            return false;
+        }
+        let host = self.root.split('/').nth(2).unwrap_or_default();
+        if let Some(aws) = AwsHost::parse(host) {
+            self.root = self.root.replacen(host, &aws.in_region(&region), 1);
+        }
+        self.region = region;
+        true
+    }
+
+    /// The bucket's region, if a refusal shows it.
+    pub fn real_region(&self, reply: &Response) -> Option<String> {
         let in_header = |reply: &Response| reply.header("x-amz-bucket-region").map(String::from);
         let of_bucket = || {
-            let is_aws = self.root.split('/').nth(2).and_then(AwsHost::parse).is_some();
             let was_redirected = !reply.url.starts_with(&self.root);
-            let asked = (is_aws && (matches!(reply.status, 301 | 400) || was_redirected))
+            let asked = (self.is_on_aws() && (matches!(reply.status, 301 | 400) || was_redirected))
                 .then(|| Request::new("HEAD", &self.root).send());
             in_header(&asked?.ok()?)
         };
         if reply.is_success() {
             None
         } else {
-            in_header(reply).or_else(|| error_field(&reply.body, "Region")).or_else(of_bucket)
+            in_header(reply).or_else(|| top_field(&reply.body, "Region")).or_else(of_bucket)
         }
     }
 
-    fn url(root: &str, key: &str) -> String {
+    pub fn url(root: &str, key: &str) -> String {
         format!("{root}/{}", url_path(key))
     }
 

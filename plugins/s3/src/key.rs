@@ -34,6 +34,11 @@ pub fn url_path(key: &str) -> String {
     if key.split('/').any(|part| matches!(part, "." | "..")) { encode(key) } else { encode_path(key) }
 }
 
+/// With its slash, or `model` would also find `model-old`.
+pub fn as_prefix(key: &str) -> String {
+    if key.is_empty() || key.ends_with('/') { key.into() } else { format!("{key}/") }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,9 +1,12 @@
-//! `S3`: an object, a prefix or named files, from S3 or anything that speaks like it.
+//! `S3`: an object, a prefix or named files, from S3 or anything that speaks like it. It is a publisher too.
 
 mod address;
 mod bucket;
+mod destination;
 mod key;
 mod listing;
+mod multipart;
+mod publisher;
 mod sign;
 mod spec;
 
@@ -13,6 +16,7 @@ use berth_sdk::{Error, ErrorKind, Manifest, Result, Value, json, quote, serde_js
 
 use crate::address::Address;
 use crate::bucket::Bucket;
+use crate::key::as_prefix;
 use crate::sign::Credentials;
 use crate::spec::{Part, S3Spec};
 
@@ -170,9 +174,4 @@ fn is_final(error: &Error) -> bool {
     matches!(error.kind, ErrorKind::Denied | ErrorKind::Unavailable | ErrorKind::RateLimited)
 }
 
-/// With its slash, or `model` would also find `model-old`.
-fn as_prefix(key: &str) -> String {
-    if key.is_empty() || key.ends_with('/') { key.into() } else { format!("{key}/") }
-}
-
-berth_sdk::resource_plugin!(S3);
+berth_sdk::plugin!(S3: resource, publisher);

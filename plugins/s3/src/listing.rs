@@ -20,8 +20,8 @@ fn text<'a>(node: Node<'a, '_>, name: &str) -> Option<&'a str> {
     node.children().find(|child| child.has_tag_name(name)).map(|child| child.text().unwrap_or_default())
 }
 
-/// A field of an `<Error>`.
-pub fn error_field(body: &[u8], name: &str) -> Option<String> {
+/// A field at the top of a reply, such as the `Code` of an `<Error>`.
+pub fn top_field(body: &[u8], name: &str) -> Option<String> {
     text(Document::parse(str::from_utf8(body).ok()?).ok()?.root_element(), name).map(String::from)
 }
 

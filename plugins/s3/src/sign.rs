@@ -1,10 +1,13 @@
-//! AWS Signature Version 4, for requests with no body whose URLs this plugin has encoded.
+//! AWS Signature Version 4, for requests whose URLs this plugin has encoded.
 
 use std::time::{Duration, UNIX_EPOCH};
 
 use berth_sdk::http::Request;
 use berth_sdk::{json, serde_json};
 use hmac_sha256::{HMAC, Hash};
+
+/// The header with the hash of the body. A request whose body the host adds must come with it.
+pub const PAYLOAD_HASH: &str = "x-amz-content-sha256";
 
 pub struct Credentials {
     pub id: String,
@@ -35,8 +38,9 @@ impl Credentials {
             .to_string()
             .replace(['-', ':'], "");
         let date = time.split('T').next().unwrap_or_default();
-        let no_body = hex(Hash::hash(b""));
-        request = request.header("x-amz-content-sha256", &no_body).header("x-amz-date", &time);
+        let stated = request.headers.extract_if(.., |(name, _)| name == PAYLOAD_HASH).last();
+        let payload = stated.map_or_else(|| hex(Hash::hash(&request.body)), |(_, hash)| hash);
+        request = request.header(PAYLOAD_HASH, &payload).header("x-amz-date", &time);
         request.headers.extend(self.session_token.clone().map(|token| ("x-amz-security-token".into(), token)));
 
         let address = request.url.split_once("://").map_or("", |(_, address)| address);
@@ -51,7 +55,7 @@ impl Credentials {
         headers.sort_unstable();
         let lines: String = headers.iter().flat_map(|(name, value)| [name, ":", value, "\n"]).collect();
         let names = headers.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(";");
-        let canonical = format!("{}\n/{path}\n{}\n{lines}\n{names}\n{no_body}", request.method, query.join("&"));
+        let canonical = format!("{}\n/{path}\n{}\n{lines}\n{names}\n{payload}", request.method, query.join("&"));
 
         let scope = [date, region, "s3", "aws4_request"];
         let key =

@@ -18,9 +18,8 @@ pub struct Part {
     pub files: Vec<String>,
 }
 
-impl S3Spec {
-    pub fn read(field: Field<'_>) -> Option<Self> {
-        let spec = field.object(&["url", "files", "bucket", "buckets", "IAM"])?;
+/// Reads `IAM` and `bucket`, which a resource and a destination both have.
+pub fn read_access<'a>(spec: &Object<'a>) -> Option<(Hints<'a>, Option<Credentials>)> {
         let iam = spec
             .get("IAM")
             .and_then(|iam| iam.object(&["REGION", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"]));
@@ -42,6 +41,13 @@ impl S3Spec {
             endpoint,
             is_signed: credentials.is_some(),
         };
+Some((hints, credentials))
+}
+
+impl S3Spec {
+    pub fn read(field: Field<'_>) -> Option<Self> {
+        let spec = field.object(&["url", "files", "bucket", "buckets", "IAM"])?;
+        let (hints, credentials) = read_access(&spec)?;
         let parts: Vec<Option<Part>> = if spec.may_have("url") || !spec.may_have("buckets") {
             vec![Part::read(&spec, &hints)]
         } else {

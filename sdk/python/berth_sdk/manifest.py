@@ -15,6 +15,7 @@ def manifest(
     resources: Sequence[str] = (),
     health_checks: Sequence[str] = (),
     providers: Sequence[str] = (),
+    publishers: Sequence[str] = (),
     http: Sequence[str] = (),
     secrets: Sequence[str] = (),
     settings: Mapping[str, str] | None = None,
@@ -25,6 +26,7 @@ def manifest(
         *(wit.Provided(wit.Kind_Resource(), each) for each in resources),
         *(wit.Provided(wit.Kind_Health(), each) for each in health_checks),
         *(wit.Provided(wit.Kind_Provider(), each) for each in providers),
+        *(wit.Provided(wit.Kind_Other("publisher"), each) for each in publishers),
     ]
     grants: list[wit.Grant] = [*map(wit.Grant_Http, http), *map(wit.Grant_Secret, secrets)]
     declared = [wit.Setting(key, description) for key, description in (settings or {}).items()]

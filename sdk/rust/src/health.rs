@@ -38,12 +38,10 @@ input::spec_readers!();
 /// Exports a type that implements [`Health`].
 #[macro_export]
 macro_rules! health_plugin {
-    ($plugin:ty) => {
-        #[doc(hidden)]
-        pub struct BerthExports;
-
-        $crate::export_manifest!(BerthExports, <$plugin as $crate::health::Health>::manifest());
-
+    (@manifest $plugin:ty) => {
+        <$plugin as $crate::health::Health>::manifest()
+    };
+    (@exports $plugin:ty) => {
         impl $crate::health::bindings::exports::berth::plugin::health::Guest for BerthExports {
             fn check(spec: &$crate::health::Spec, findings: &$crate::health::Findings) -> $crate::Result<()> {
                 $crate::log_panics();
@@ -59,4 +57,9 @@ macro_rules! health_plugin {
         #[cfg(target_family = "wasm")]
         $crate::health::bindings::export_health!(BerthExports with_types_in $crate::health::bindings);
     };
+    ($plugin:ty) => {
+        $crate::plugin!($plugin: health);
+    };
 }
+#[doc(hidden)]
+pub use crate::health_plugin as kind;

@@ -1,4 +1,4 @@
-//! Write Berth plugins in Rust: implement the trait of your kind and call its macro.
+//! Write Berth plugins in Rust: implement the trait of your kind and call its macro, or [`plugin!`] for several.
 //!
 //! ```no_run
 //! use berth_sdk::operation::{ContainerSpec, Job, Needs, Op, Operation};
@@ -39,6 +39,7 @@ mod input;
 mod manifest;
 pub mod operation;
 pub mod provider;
+pub mod publisher;
 pub mod resource;
 
 #[doc(hidden)]
@@ -85,20 +86,27 @@ pub fn log_panics() {
     std::panic::set_hook(Box::new(|panic| log::write(log::Level::Error, &panic.to_string())));
 }
 
-/// Exports the manifest; each kind's macro calls it.
-#[doc(hidden)]
+/// Exports a type that implements the traits of several kinds, as in `plugin!(Store: resource, publisher)`.
+///
+/// The plugin has the name, version and summary of the first kind's manifest, and the types, grants and settings of all.
 #[macro_export]
-macro_rules! export_manifest {
-    ($exported:ident, $manifest:expr) => {
-        impl $crate::bindings::exports::berth::plugin::manifest::Guest for $exported {
+macro_rules! plugin {
+    ($plugin:ty: $first:ident $(, $other:ident)*) => {
+        #[doc(hidden)]
+        pub struct BerthExports;
+
+        impl $crate::bindings::exports::berth::plugin::manifest::Guest for BerthExports {
             fn describe() -> $crate::Manifest {
                 $crate::log_panics();
-                $manifest
+                $crate::$first::kind!(@manifest $plugin)$(.merge($crate::$other::kind!(@manifest $plugin)))*
             }
         }
 
         // A native linker rejects the names of component exports, and `cargo test` builds for the host.
         #[cfg(target_family = "wasm")]
-        $crate::bindings::export_base!($exported with_types_in $crate::bindings);
+        $crate::bindings::export_base!(BerthExports with_types_in $crate::bindings);
+
+        $crate::$first::kind!(@exports $plugin);
+        $($crate::$other::kind!(@exports $plugin);)*
     };
 }

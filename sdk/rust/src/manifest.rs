@@ -40,6 +40,11 @@ impl Manifest {
         self.provide(Kind::Provider, name)
     }
 
+    /// Provides a type of destination for a job's outputs.
+    pub fn publisher(self, name: &str) -> Self {
+        self.provide(Kind::Other("publisher".into()), name)
+    }
+
     /// Asks to reach an origin, a `*.` suffix or `public`.
     pub fn wants_http(mut self, pattern: &str) -> Self {
         self.grants.push(Grant::Http(pattern.into()));
@@ -58,8 +63,21 @@ impl Manifest {
         self
     }
 
+    /// Adds the types, grants and settings of `other` that it lacks.
+    pub fn merge(mut self, other: Self) -> Self {
+        add_missing(&mut self.provides, other.provides);
+        add_missing(&mut self.grants, other.grants);
+        add_missing(&mut self.settings, other.settings);
+        self
+    }
+
     fn provide(mut self, kind: Kind, name: &str) -> Self {
         self.provides.push(Provided { kind, name: name.into() });
         self
     }
+}
+
+fn add_missing<T: PartialEq>(items: &mut Vec<T>, mut more: Vec<T>) {
+    more.retain(|item| !items.contains(item));
+    items.append(&mut more);
 }

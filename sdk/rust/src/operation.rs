@@ -58,12 +58,10 @@ impl Op {
 /// Exports a type that implements [`Operation`].
 #[macro_export]
 macro_rules! operation_plugin {
-    ($plugin:ty) => {
-        #[doc(hidden)]
-        pub struct BerthExports;
-
-        $crate::export_manifest!(BerthExports, <$plugin as $crate::operation::Operation>::manifest());
-
+    (@manifest $plugin:ty) => {
+        <$plugin as $crate::operation::Operation>::manifest()
+    };
+    (@exports $plugin:ty) => {
         impl $crate::operation::bindings::exports::berth::plugin::operation::Guest for BerthExports {
             fn check(op: &$crate::operation::Op, needs: &$crate::operation::Needs) -> $crate::Result<()> {
                 $crate::log_panics();
@@ -79,4 +77,9 @@ macro_rules! operation_plugin {
         #[cfg(target_family = "wasm")]
         $crate::operation::bindings::export_operation!(BerthExports with_types_in $crate::operation::bindings);
     };
+    ($plugin:ty) => {
+        $crate::plugin!($plugin: operation);
+    };
 }
+#[doc(hidden)]
+pub use crate::operation_plugin as kind;

@@ -103,12 +103,10 @@ impl Error {
 /// Exports a type that implements [`Provider`].
 #[macro_export]
 macro_rules! provider_plugin {
-    ($plugin:ty) => {
-        #[doc(hidden)]
-        pub struct BerthExports;
-
-        $crate::export_manifest!(BerthExports, <$plugin as $crate::provider::Provider>::manifest());
-
+    (@manifest $plugin:ty) => {
+        <$plugin as $crate::provider::Provider>::manifest()
+    };
+    (@exports $plugin:ty) => {
         const _: () = {
             use $crate::provider::{Handle, Item, Offer, Order, Page, Provider, Query};
 
@@ -153,4 +151,9 @@ macro_rules! provider_plugin {
         #[cfg(target_family = "wasm")]
         $crate::provider::bindings::export_provider!(BerthExports with_types_in $crate::provider::bindings);
     };
+    ($plugin:ty) => {
+        $crate::plugin!($plugin: provider);
+    };
 }
+#[doc(hidden)]
+pub use crate::provider_plugin as kind;

@@ -65,12 +65,10 @@ impl Spec {
 /// Exports a type that implements [`Resource`].
 #[macro_export]
 macro_rules! resource_plugin {
-    ($plugin:ty) => {
-        #[doc(hidden)]
-        pub struct BerthExports;
-
-        $crate::export_manifest!(BerthExports, <$plugin as $crate::resource::Resource>::manifest());
-
+    (@manifest $plugin:ty) => {
+        <$plugin as $crate::resource::Resource>::manifest()
+    };
+    (@exports $plugin:ty) => {
         const _: () = {
             use $crate::http::{Request, Response};
             use $crate::resource::{Findings, Listing, Resource, Spec};
@@ -106,4 +104,9 @@ macro_rules! resource_plugin {
         #[cfg(target_family = "wasm")]
         $crate::resource::bindings::export_resolver!(BerthExports with_types_in $crate::resource::bindings);
     };
+    ($plugin:ty) => {
+        $crate::plugin!($plugin: resource);
+    };
 }
+#[doc(hidden)]
+pub use crate::resource_plugin as kind;

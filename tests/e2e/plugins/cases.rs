@@ -93,6 +93,6 @@ fn the_generic_checks_find_what_the_cases_do_not_try() {
     ran.prints("crashed: wasm trap").prints("it asks for grants, which a health check can never use");
 
     fs::remove_file(node.path("cases/a.toml")).unwrap();
-    let summary = "Fetches objects and prefixes from S3 and compatible stores";
+    let summary = "Fetches from and publishes to S3 and compatible stores";
     test(node.write("mute.wasm", patched("s3", summary, &" ".repeat(summary.len())))).prints("it has no summary");
 }

@@ -1,12 +1,16 @@
 //! The example plugins, each in a real job. `cargo xtask test` builds them first.
 
 use std::fs;
+use std::net::TcpStream;
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::publishers::Sender;
+use crate::resources::{MIB, files_in, noise};
 use crate::support::server::{Reply, Request, Server};
-use crate::support::{IMAGE, Node, assert_has, job, log_of, repository, shell};
+use crate::support::{IMAGE, Node, Process, assert_has, eventually, free_address, job, log_of, repository, shell};
 
 fn node_with(example: &str, options: &[&str]) -> Node {
     let node = Node::new().with("containers.stop-grace = 0\n");
@@ -53,6 +57,43 @@ fn the_python_resource_logs_in_and_mounts_an_archive() {
     node.berth_with_input(&["secret", "set", "FILE_BROWSER_PASSWORD"], "p\"ss").exits(0);
     assert_eq!(log_of(&node.run(&job).exits(0).ops()[0]), "meow\n");
     assert_eq!(server.requests().iter().filter(|request| request.method == "POST").count(), 1);
+}
+
+/// nginx as a WebDAV server for the folder `files` in `folder`, with one account.
+fn webdav_server(folder: &Path, address: &str) -> Process {
+    fs::create_dir(folder.join("files")).unwrap();
+    fs::write(folder.join("accounts"), "node:{PLAIN}pass word\n").unwrap();
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
+    let config = format!(
+        "daemon off; master_process off; pid pid; events {{}}
+         http {{ access_log off; {} server {{
+             listen {address}; root .; client_max_body_size 0; dav_methods PUT DELETE MKCOL MOVE;
+             auth_basic files; auth_basic_user_file accounts;
+         }} }}",
+        temporary.concat()
+    );
+    fs::write(folder.join("nginx.conf"), config).unwrap();
+    let nginx = Process::spawn(Command::new("nginx").args(["-e", "errors", "-c", "nginx.conf", "-p"]).arg(folder));
+    eventually("nginx", || TcpStream::connect(address).ok());
+    nginx
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nginx"]
+async fn the_python_publisher_stores_and_replaces_files_on_webdav() {
+    let folder = tempfile::tempdir().unwrap();
+    let address = free_address();
+    let _nginx = webdav_server(folder.path(), &address);
+    let node = node_with("webdav", &["--set", &format!("endpoint=http://{address}/files"), "--set", "username=node"]);
+    node.berth_with_input(&["secret", "set", "WEBDAV_PASSWORD"], "pass word").exits(0);
+    let sender = Sender::on(node).await;
+    let to = sender.destination(&json!("webdav://runs/1")).await;
+    let contents = [("a b/é?#%.txt", b"odd".to_vec()), ("empty", Vec::new()), ("model", noise(1, 3 * MIB))];
+    sender.publish(&to, &[sender.file("model", "older")]).await.unwrap();
+    sender.publish(&to, &contents.each_ref().map(|(path, content)| sender.file(path, content))).await.unwrap();
+    assert_eq!(to.stored_size("model").await.unwrap(), Some(3 << 20));
+    let stored = files_in(&folder.path().join("files/runs/1"), "");
+    assert!(stored == contents.map(|(path, bytes)| (path.to_owned(), bytes)).into());
 }
 
 #[test]

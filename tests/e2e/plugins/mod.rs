@@ -37,7 +37,7 @@ pub fn patched(name: &str, from: &str, to: &str) -> Vec<u8> {
 }
 
 /// Gives the number of places that it changed.
-fn replace_all(bytes: &mut [u8], from: &[u8], to: &[u8]) -> usize {
+pub fn replace_all(bytes: &mut [u8], from: &[u8], to: &[u8]) -> usize {
     let starts: Vec<usize> = (0..bytes.len()).filter(|start| bytes[*start..].starts_with(from)).collect();
     starts.iter().for_each(|&start| bytes[start..start + from.len()].copy_from_slice(to));
     starts.len()

@@ -45,6 +45,15 @@ impl Started {
         self
     }
 
+    /// Makes the publisher a health check too, whose probe always passes, and tries both kinds.
+    fn works_as_health_check_too(&self, source: &str, code: &str) -> &Self {
+        let path = self.0.path("my-plugin").join(source);
+        fs::write(&path, fs::read_to_string(&path).unwrap() + code).unwrap();
+        self.0.write("my-plugin/cases/probes.toml", "call = \"probe\"\nexpect = { healthy = true }");
+        self.edit("cases/refuses-a-url-with-a-password.toml", "input =", "kind = \"publisher\"\ninput =");
+        self.builds_and_passes()
+    }
+
     /// The plugin has been made to crash on this input.
     fn crash(&self) -> Ran {
         self.0.write("my-plugin/crash.toml", "call = \"check\"\ninput.contains = \"crash\"\nexpect = {}");
@@ -82,6 +91,7 @@ fn a_new_plugin_overwrites_nothing() {
 fn the_rust_templates_work() {
     Started::new("resource", "rust").builds_and_passes();
     Started::new("provider", "rust").builds_and_passes();
+    Started::new("publisher", "rust").builds_and_passes();
     let health = Started::new("health", "rust");
     health.builds_and_passes().edit("src/lib.rs", "spec.check_fields", "spec.misspelt");
     health.berth(&["plugin", "build"]).exits(1).says("misspelt").says("cargo failed");
@@ -115,4 +125,30 @@ fn the_javascript_templates_work_and_show_stacks() {
     );
     health.builds_and_passes().run("npm", &["run", "check"]).exits(0);
     health.crash().prints("crashed: SyntaxError").prints("check@plugin.js");
+}
+
+#[test]
+#[ignore = "needs componentize-py"]
+fn the_python_publisher_works_beside_a_second_kind() {
+    let plugin = Started::new("publisher", "python");
+    plugin.edit("pyproject.toml", "\"publisher\"", "[\"publisher\", \"health\"]");
+    plugin.edit("plugin.py", "    publishers=", "    health_checks=[\"always\"],\n    publishers=");
+    plugin.edit("plugin.py", "import Fields, http", "import Fields, health, http");
+    let code = "
+class Health(health.HealthPlugin):
+    def check(self, spec: health.Spec, findings: health.Findings) -> None: ...
+    def probe(self, spec: health.Spec, port: health.Port) -> None: ...
+";
+    plugin.works_as_health_check_too("plugin.py", code).run("mypy", &["plugin.py"]).exits(0);
+}
+
+#[test]
+#[ignore = "needs jco"]
+fn the_javascript_publisher_works_beside_a_second_kind() {
+    let plugin = Started::new("publisher", "js");
+    plugin.edit("package.json", "\"publisher\"", "[\"publisher\", \"health\"]");
+    plugin.edit("package.json", "publisher-plugin", "combined-plugin");
+    plugin.edit("plugin.js", "  publishers:", "  healthChecks: [\"always\"],\n  publishers:");
+    let code = "export const health = exported({ check() {}, probe() {} });";
+    plugin.works_as_health_check_too("plugin.js", code).run("npm", &["run", "check"]).exits(0);
 }

@@ -23,10 +23,10 @@ use sha2::{Digest, Sha256};
 use crate::support::server::Server;
 use crate::support::{Node, Ran, repository};
 
-const MIB: usize = 1 << 20;
+pub const MIB: usize = 1 << 20;
 
 /// The same for the same seed, with no two blocks alike.
-fn noise(seed: u64, length: usize) -> Vec<u8> {
+pub fn noise(seed: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     for (block, position) in bytes.chunks_mut(1024).zip(0_u64..) {
         let word = (seed << 32 | position).wrapping_mul(0x9E37_79B9_7F4A_7C15).to_le_bytes();
@@ -109,7 +109,7 @@ impl Ran {
     }
 }
 
-fn files_in(folder: &Path, prefix: &str) -> BTreeMap<String, Vec<u8>> {
+pub fn files_in(folder: &Path, prefix: &str) -> BTreeMap<String, Vec<u8>> {
     let of_entry = |entry: fs::DirEntry| {
         let name = format!("{prefix}{}", entry.file_name().to_str().unwrap());
         if entry.path().is_dir() {

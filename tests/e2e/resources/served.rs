@@ -8,86 +8,9 @@ use serde_json::{Value, json};
 
 use super::{MIB, files_in, merged, noise, optional};
 use crate::support::engine::sh;
+use crate::support::minio::{Minio, SECRET, signed};
 use crate::support::registry::Registry;
 use crate::support::{Node, Process, Ran, assert_has, eventually, free_address};
-
-const KEY: &str = "testkey";
-const SECRET: &str = "test/secret+123";
-
-struct Minio {
-    origin: String,
-    folder: tempfile::TempDir,
-    _process: Process,
-}
-
-impl Minio {
-    fn start() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let address = free_address();
-        let mut minio = Command::new("minio");
-        minio.envs([
-            ("MINIO_ROOT_USER", KEY),
-            ("MINIO_ROOT_PASSWORD", SECRET),
-            ("MINIO_UPDATE", "off"),
-            ("MINIO_BROWSER", "off"),
-        ]);
-        minio
-            .env("HOME", folder.path())
-            .args(["server", "--quiet", "--address", &address])
-            .arg(folder.path().join("data"));
-        let minio =
-            Self { origin: format!("http://{address}"), _process: Process::spawn(minio.stderr(Stdio::null())), folder };
-        eventually("MinIO", || (minio.s5cmd(&["ls"]).code == 0).then_some(()));
-        minio
-    }
-
-    fn s5cmd(&self, args: &[&str]) -> Ran {
-        let mut s5cmd = Command::new("s5cmd");
-        s5cmd.envs([
-            ("AWS_ACCESS_KEY_ID", KEY),
-            ("AWS_SECRET_ACCESS_KEY", SECRET),
-            ("AWS_REGION", "us-east-1"),
-            ("AWS_EC2_METADATA_DISABLED", "true"),
-        ]);
-        Ran::of(s5cmd.args(["--numworkers", "8", "--endpoint-url", &self.origin]).args(args))
-    }
-
-    /// `public` are the actions that anyone may take.
-    fn bucket(&self, name: &str, public: &[&str], objects: impl IntoIterator<Item = (String, Vec<u8>)>) {
-        let local = self.folder.path().join(name);
-        for (key, content) in objects {
-            fs::create_dir_all(local.join(&key).parent().unwrap()).unwrap();
-            fs::write(local.join(key), content).unwrap();
-        }
-        self.s5cmd(&["mb", &format!("s3://{name}")]).exits(0);
-        self.s5cmd(&["cp", &format!("{}/", local.display()), &format!("s3://{name}/")]).exits(0);
-        let resource =
-            |action: &str| format!("arn:aws:s3:::{name}{}", if action == "s3:GetObject" { "/*" } else { "" });
-        let statements = public
-            .iter()
-            .map(|action| json!({"Effect": "Allow", "Principal": "*", "Action": action, "Resource": resource(action)}));
-        if !public.is_empty() {
-            self.put(
-                &format!("{name}?policy="),
-                &json!({"Version": "2012-10-17", "Statement": Vec::from_iter(statements)}).to_string(),
-            );
-        }
-    }
-
-    fn put(&self, path: &str, body: &str) {
-        let signed =
-            format!("--aws-sigv4 aws:amz:us-east-1:s3 -u {KEY}:{SECRET} -H x-amz-content-sha256:UNSIGNED-PAYLOAD");
-        sh(&format!("curl -fsS --noproxy '*' {signed} -X PUT -d '{body}' '{}/{path}'", self.origin));
-    }
-
-    fn node(&self) -> Node {
-        Node::offline().with(format!("plugins.s3.settings.endpoint = {:?}", self.origin))
-    }
-}
-
-fn signed(url: &str, secret: &str) -> Value {
-    json!({"type": "S3", "url": url, "IAM": {"REGION": "us-east-1", "ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": secret}})
-}
 
 fn texts(objects: &[(&str, &str)]) -> Vec<(String, Vec<u8>)> {
     objects.iter().map(|(key, content)| ((*key).into(), content.as_bytes().into())).collect()

@@ -5,6 +5,7 @@ mod dice;
 pub mod engine;
 mod leaks;
 mod memory_cap;
+pub mod minio;
 pub mod registry;
 pub mod server;
 pub mod tls;

@@ -23,7 +23,7 @@ pub fn build(project: &Project, output: &Path) -> Result<()> {
 
 fn build_javascript(project: &Project, output: &Path) -> Result<()> {
     let mut jco = Tool::find(project, "jco", "node_modules/.bin", "run `npm install` here; that takes Node.js 20");
-    jco.command.args(["componentize", "plugin.js", "--wit", "wit", "--world-name", &project.world()?]);
+    jco.command.args(["componentize", "plugin.js", "--wit", "wit", "--world-name", &project.prepare_world()?]);
     jco.command.args(["--bundle", "--bundle-config", "sdk/js/bundler.js"]);
     jco.command.args(["--disable", "fetch-event", "--out"]).arg(output);
     jco.read().map(drop)

@@ -14,7 +14,7 @@ const PACKAGES: &str = "build/packages";
 const HOW_TO_GET: &str = "run `python3 -m venv .venv && .venv/bin/pip install componentize-py` here";
 
 pub fn build(project: &Project, output: &Path) -> Result<()> {
-    let world = project.world()?;
+    let world = project.prepare_world()?;
     let componentize = |args: &[&str]| {
         let mut tool = Tool::find(project, "componentize-py", VENV, HOW_TO_GET);
         tool.command.args(["--quiet", "--wit-path", "wit", "--world", &world]).args(args);

@@ -29,6 +29,9 @@ pub enum Call {
     Stop,
     Resume,
     Terminate,
+    Publish,
+    Abort,
+    StoredSize,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -37,6 +40,8 @@ pub struct Case {
     #[serde(skip)]
     pub name: String,
     pub call: Call,
+    /// Chooses between the kinds of a plugin that all have the call.
+    pub(super) kind: Option<Kind>,
     #[serde(rename = "type")]
     pub(super) type_name: Option<String>,
     #[serde(default, deserialize_with = "object")]
@@ -53,6 +58,11 @@ pub struct Case {
     pub(super) text: String,
     #[serde(default)]
     pub(super) context: String,
+    /// The file that a publisher's call is about.
+    #[serde(default)]
+    pub(super) file: CaseFile,
+    /// The state of the upload that an `abort` call is given.
+    pub(super) state: Option<String>,
     pub(super) request: Option<Message>,
     pub(super) response: Option<Message>,
     #[serde(default)]
@@ -69,6 +79,21 @@ pub struct Case {
     pub(super) expect: Option<Map<String, Value>>,
     #[serde(default)]
     pub(super) host: Vec<Step>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct CaseFile {
+    pub path: String,
+    pub body: String,
+    /// The size to which `body` is padded with zeros, so that a large file needs no large case.
+    pub size: Option<usize>,
+}
+
+impl Default for CaseFile {
+    fn default() -> Self {
+        Self { path: "file".into(), body: String::new(), size: None }
+    }
 }
 
 #[derive(Clone, Deserialize)]
@@ -150,13 +175,21 @@ fn times<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Duration>, D:
 }
 
 impl Case {
+    /// A check of one type, with an empty input.
+    pub(super) fn about(kind: Kind, type_name: &str) -> Self {
+        Self { kind: Some(kind), type_name: Some(type_name.into()), ..Self::default() }
+    }
+
     /// The kind and name of the plugin's type that the case tests.
     pub fn subject(&self, manifest: &Manifest) -> Result<(Kind, String), String> {
-        let fitting = manifest.provides.iter().filter(|(kind, _)| match self.call {
+        let of_kind = manifest.provides.iter().filter(|(kind, _)| self.kind.is_none_or(|wanted| wanted == *kind));
+        let fitting = of_kind.filter(|(kind, _)| match self.call {
             Call::Check => *kind != Kind::Provider,
             Call::Run => *kind == Kind::Operation,
             Call::Probe => *kind == Kind::Health,
-            Call::Resolve | Call::Authorize | Call::Explain | Call::FromShortForm => *kind == Kind::Resource,
+            Call::Resolve | Call::Authorize | Call::Explain => *kind == Kind::Resource,
+            Call::FromShortForm => matches!(kind, Kind::Resource | Kind::Publisher),
+            Call::Publish | Call::Abort | Call::StoredSize => *kind == Kind::Publisher,
             _ => *kind == Kind::Provider,
         });
         let names: Vec<&String> = fitting.clone().map(|(_, name)| name).collect();

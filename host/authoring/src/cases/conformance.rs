@@ -17,18 +17,21 @@ const CLIMBING: [&str; 3] = ["../up", "/etc/passwd", "a/../../up"];
 
 pub async fn conform(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> {
     let mut verdicts = vec![Verdict::new("a sound manifest", manifest_faults(plugin).await, Vec::new())];
-    if plugin.manifest.provides.iter().any(|(kind, _)| *kind != Kind::Provider) {
+    if plugin.manifest.provides.iter().any(|(kind, _)| !matches!(kind, Kind::Provider | Kind::Publisher)) {
         verdicts.extend(conform_for_jobs(plugin, cases).await);
     }
     if plugin.manifest.names(Kind::Provider).next().is_some() {
         verdicts.extend(super::provider_conformance::conform(plugin, cases).await);
+    }
+    if plugin.manifest.names(Kind::Publisher).next().is_some() {
+        verdicts.extend(super::publisher_conformance::conform(plugin, cases).await);
     }
     verdicts
 }
 
 async fn conform_for_jobs(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> {
     let seeds = seeds(plugin, cases);
-    let bad_input = [spoilt(&seeds, &odd_values()), unresolved(&seeds), odd_short_forms(plugin)].concat();
+    let bad_input = [spoilt(&seeds, &odd_values()), unresolved(&seeds), odd_short_forms(plugin, Kind::Resource)].concat();
     let climbing = spoilt(&seeds, &CLIMBING.map(Value::from));
     let crash_or_path = |outcome: &Value| crash(outcome).or_else(|| unsafe_path(outcome));
     let refused = |outcome: &Value| crash(outcome).or_else(|| refusal(plugin, outcome));
@@ -71,8 +74,7 @@ async fn manifest_faults(plugin: &Arc<Plugin>) -> Vec<String> {
 /// The cases that trials start from: an empty input for each type, and each distinct input of `cases`. Each gets the
 /// call that runs the most of the plugin.
 fn seeds(plugin: &Plugin, cases: &[Case]) -> Vec<Case> {
-    let empty =
-        plugin.manifest.provides.iter().map(|(_, name)| Case { type_name: Some(name.clone()), ..Case::default() });
+    let empty = plugin.manifest.provides.iter().map(|(kind, name)| Case::about(*kind, name));
     let mut seen = HashSet::new();
     let deepen = |case: Case| {
         let (kind, name) = case.subject(&plugin.manifest).ok().filter(|_| case.config(&plugin.manifest).is_ok())?;
@@ -80,7 +82,7 @@ fn seeds(plugin: &Plugin, cases: &[Case]) -> Vec<Case> {
             Kind::Operation => Call::Run,
             Kind::Health => Call::Probe,
             Kind::Resource => Call::Resolve,
-            Kind::Provider => return None,
+            Kind::Provider | Kind::Publisher => return None,
         };
         // Tighter limits than a node's are for the case that sets them.
         let deepened = Case { call, unresolved: Vec::new(), limits: Default::default(), ..case };
@@ -91,22 +93,22 @@ fn seeds(plugin: &Plugin, cases: &[Case]) -> Vec<Case> {
     ordered.into_iter().cloned().chain(empty).filter_map(deepen).collect()
 }
 
-fn expects_crash(case: &Case) -> bool {
+pub(super) fn expects_crash(case: &Case) -> bool {
     case.expect.as_ref().is_some_and(|expected| crash(&expected.clone().into()).is_some())
 }
 
 /// Trials in which one input value is an unresolved literal, as it may be while a job is validated.
-fn unresolved(seeds: &[Case]) -> Vec<Trial> {
+pub(super) fn unresolved(seeds: &[Case]) -> Vec<Trial> {
     let changed = seeds.iter().flat_map(|seed| with_each(seed, &json!("%%ops.other.results.value%%")));
     changed.map(|(case, at)| (Case { call: Call::Check, unresolved: vec![at], ..case }, Message::default())).collect()
 }
 
-fn odd_short_forms(plugin: &Plugin) -> Vec<Trial> {
+pub(super) fn odd_short_forms(plugin: &Plugin, kind: Kind) -> Vec<Trial> {
     let name = &plugin.manifest.name;
-    let is_resource = plugin.manifest.names(Kind::Resource).next().is_some();
+    let has_kind = plugin.manifest.names(kind).next().is_some();
     let texts = [String::new(), "://".into(), format!("{name}://"), format!("{name}://é/@:%")];
-    let trial = |text| (Case { call: Call::FromShortForm, text, ..Case::default() }, Message::default());
-    texts.into_iter().filter(|_| is_resource).map(trial).collect()
+    let trial = |text| (Case { call: Call::FromShortForm, kind: Some(kind), text, ..Case::default() }, Message::default());
+    texts.into_iter().filter(|_| has_kind).map(trial).collect()
 }
 
 /// The error message, if an operation whose `check` passed asked for a container that the host refuses.

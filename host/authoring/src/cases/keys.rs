@@ -27,13 +27,16 @@ fn of_outcome(call: Call) -> &'static str {
         Call::Create | Call::Resume => "id",
         Call::Read => ITEM,
         Call::List => "items",
-        Call::Stop | Call::Terminate => "done",
+        Call::Stop | Call::Terminate | Call::Abort => "done",
+        Call::Publish => "stored state receipts",
+        Call::StoredSize => "size",
     }
 }
 
 /// Each call to the host, with the keys of its `expect` and of its `reply`.
-const HOST_CALLS: [(&str, &str, &str); 10] = [
+const HOST_CALLS: [(&str, &str, &str); 11] = [
     ("http.send", REQUEST, RESPONSE),
+    ("http.upload", "method url headers length", RESPONSE),
     ("port.send", REQUEST, RESPONSE),
     ("port.connect", "", ""),
     ("connection.write", BYTES, ""),

@@ -7,6 +7,8 @@ mod keys;
 mod perform;
 mod provider;
 mod provider_conformance;
+mod publisher;
+mod publisher_conformance;
 mod read;
 mod record;
 mod script;

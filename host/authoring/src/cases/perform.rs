@@ -33,13 +33,14 @@ pub(super) async fn perform_with(
         Kind::Operation => operation(plugin, case, input, script).await,
         Kind::Health => health(&Probe::new(plugin, input), case, port).await,
         Kind::Resource => resource(plugin, &plugin.source(input).optional(case.optional), case).await?,
+        Kind::Publisher => super::publisher::perform(plugin, case, input).await?,
         Kind::Provider => super::provider::perform(plugin, case).await?,
     };
     Ok(outcome.unwrap_or_else(|failure| shapes::failure(&failure)))
 }
 
 /// Whether the case ends at its check. A node goes no further than a check that finds an error.
-fn ends_here(case: &Case, problems: &[Problem]) -> bool {
+pub(super) fn ends_here(case: &Case, problems: &[Problem]) -> bool {
     case.call == Call::Check || problems.iter().any(Problem::is_error)
 }
 
@@ -70,10 +71,7 @@ async fn resource(
     case: &Case,
 ) -> Result<Result<Value, Failure>, String> {
     Ok(match case.call {
-        Call::FromShortForm => plugin
-            .expand_short_form(&case.text)
-            .await
-            .map(|json| json!({"spec": json.map(|json| serde_json::from_str(&json).unwrap_or(json!(json)))})),
+        Call::FromShortForm => plugin.expand_short_form(&case.text).await.map(shapes::short_form),
         Call::Authorize => {
             let given = case.request.as_ref().ok_or("`authorize` needs a `request`")?;
             let method = given.method.as_deref().unwrap_or("GET");

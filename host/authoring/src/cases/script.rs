@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use berth_job::container::ContainerSpec;
 use berth_job::state::Stream;
-use berth_net::{NetError, Policy, Request, Response, Url};
+use berth_net::{BodyStream, NetError, Policy, Request, Response, Url};
 use berth_sandbox::{Container, Failure, FailureKind, HostServices, JobHost, Port, PortRequest, PortResponse, Started};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
@@ -87,6 +87,14 @@ impl Script {
         reply.error.clone().map_or(Ok(reply), |message| Err(Failure::new(FailureKind::Unavailable, message)))
     }
 
+    /// Answers an HTTP request to `url`.
+    fn respond(&self, name: &str, details: Value, url: Url) -> Result<Response, NetError> {
+        match self.answer(name, details) {
+            Ok(reply) => reply.response(url),
+            Err(failure) => Err(NetError::Unreachable { origin: berth_net::origin(&url), cause: failure.message }),
+        }
+    }
+
     pub(super) fn wrong_call(&self) -> Option<String> {
         self.state().wrong_call.clone()
     }
@@ -129,12 +137,12 @@ impl Message {
 impl HostServices for Script {
     async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError> {
         policy.admit_offline(&request.url)?;
-        match self.answer("http.send", shapes::request(&request)) {
-            Ok(reply) => reply.response(request.url),
-            Err(failure) => {
-                Err(NetError::Unreachable { origin: berth_net::origin(&request.url), cause: failure.message })
-            }
-        }
+        self.respond("http.send", shapes::request(&request), request.url)
+    }
+
+    async fn upload(&self, policy: &Policy, request: Request, body: BodyStream) -> Result<Response, NetError> {
+        policy.admit_offline(&request.url)?;
+        self.respond("http.upload", joined(shapes::request(&request), json!({"length": body.length})), request.url)
     }
 
     fn secret(&self, name: &str) -> Result<Option<String>, String> {

@@ -80,6 +80,10 @@ pub(super) fn problems(problems: &[Problem]) -> Value {
     problems.iter().map(shape).collect()
 }
 
+pub(super) fn short_form(spec: Option<String>) -> Value {
+    json!({"spec": spec.map(|json| serde_json::from_str(&json).unwrap_or(json!(json)))})
+}
+
 pub(super) fn needs(needs: &Needs) -> Value {
     let parsed = |json: &str| serde_json::from_str(json).unwrap_or(json!(json));
     let logins = needs.images.iter().filter_map(|image| image.need.login.as_ref());

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use berth_job::container::ContainerSpec;
 use berth_job::state::Stream;
-use berth_net::{NetError, Policy, Request, Response};
+use berth_net::{BodyStream, NetError, Policy, Request, Response};
 use berth_sandbox::{Container, Failure, HostServices, JobHost, Port, PortRequest, PortResponse, Started};
 use parking_lot::{Mutex, MutexGuard};
 
@@ -68,21 +68,23 @@ impl Tap {
     pub fn port(&self, real: Box<dyn Port>) -> Box<dyn Port> {
         Box::new(Tapped(self.clone(), real))
     }
-}
 
-#[async_trait]
-impl HostServices for Tap {
-    async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError> {
+    /// Sends a request for real, with `stream` as its body if there is one, and notes the reply.
+    async fn exchange(&self, policy: &Policy, request: Request, stream: Option<BodyStream>) -> Result<Response, NetError> {
+        let call = if stream.is_some() { "http.upload" } else { "http.send" };
         policy.admit_offline(&request.url)?;
         // Requests that overlap are noted in the order in which they began.
         let place = {
             let mut notes = self.notes();
             notes.sent_headers.extend(shapes::header_list(&request.headers));
-            notes.answers.push(("http.send", Message::failure("no whole reply came")));
+            notes.answers.push((call, Message::failure("no whole reply came")));
             notes.answers.len() - 1
         };
         let exchange = async {
-            let mut response = self.real.send_once(policy, request).await?;
+            let mut response = match stream {
+                Some(stream) => self.real.upload(policy, request, stream).await?,
+                None => self.real.send_once(policy, request).await?,
+            };
             response.body(self.case.limits.reply.as_usize()).await.map(|body| (response, body))
         };
         let outcome = exchange.await;
@@ -95,6 +97,17 @@ impl HostServices for Tap {
             *history_entry = answer;
         }
         outcome.map(|(it, body)| Response::new(it.url().clone(), it.status(), it.headers().clone(), body))
+    }
+}
+
+#[async_trait]
+impl HostServices for Tap {
+    async fn send_once(&self, policy: &Policy, request: Request) -> Result<Response, NetError> {
+        self.exchange(policy, request, None).await
+    }
+
+    async fn upload(&self, policy: &Policy, request: Request, body: BodyStream) -> Result<Response, NetError> {
+        self.exchange(policy, request, Some(body)).await
     }
 
     /// Reads a secret only if the case names it, so that recording a stranger's plugin hands it nothing by surprise.

@@ -96,10 +96,21 @@ pub(super) async fn try_all(
     trials: Vec<Trial>,
     judge: impl Fn(&Value) -> Option<String>,
 ) -> Verdict {
+    try_all_with_calls(plugin, name, trials, |outcome, _| judge(outcome)).await
+}
+
+/// Runs trials whose judge is given the calls to the host as well as the outcome.
+pub(super) async fn try_all_with_calls(
+    plugin: &Plugin,
+    name: &str,
+    trials: Vec<Trial>,
+    judge: impl Fn(&Value, &[Value]) -> Option<String>,
+) -> Verdict {
     let stride = trials.len().div_ceil(MAX_TRIALS).max(1);
     for (case, fallback) in trials.into_iter().step_by(stride) {
         let script = Script::lenient(&case, fallback.clone());
-        if let Some(fault) = perform(plugin, &case, &script).await.map_or_else(Some, |outcome| judge(&outcome)) {
+        let outcome = perform(plugin, &case, &script).await;
+        if let Some(fault) = outcome.map_or_else(Some, |outcome| judge(&outcome, &script.calls())) {
             let input = if case.call == Call::FromShortForm { json!(case.text) } else { case.input.into() };
             let mut failure = format!("{fault}\nin the call {} with the input {input}", json!(case.call));
             if !case.unresolved.is_empty() {

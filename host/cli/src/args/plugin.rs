@@ -85,6 +85,8 @@ pub enum Kind {
     Health,
     /// A cloud to rent machines from
     Provider,
+    /// A store to send a job's outputs to
+    Publisher,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -137,6 +139,7 @@ impl From<Kind> for berth_sandbox::Kind {
             Kind::Resource => Self::Resource,
             Kind::Health => Self::Health,
             Kind::Provider => Self::Provider,
+            Kind::Publisher => Self::Publisher,
         }
     }
 }

@@ -7,6 +7,7 @@ mod op;
 mod probes;
 mod resources;
 mod secrets;
+mod uploads;
 
 use std::time::Duration;
 

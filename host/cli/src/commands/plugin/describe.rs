@@ -126,6 +126,7 @@ pub(super) fn offer(it: &PluginReport, proposal: &Proposal) -> String {
     let fields = [
         ("digest", Vec::from_iter(it.digest.clone())),
         ("types", vec![types(it)]),
+        ("note", Vec::from_iter(it.reason.clone())),
         ("upgrades", Vec::from_iter(upgraded)),
         ("replaces", former.into_iter().chain(it.replaces.iter().map(|name| quote(name))).collect()),
         ("settings", settings(it)),
