@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::string_slice)]
 
 mod configuration;
+mod container_files;
 mod containment;
 mod daemon;
 mod dashboard;

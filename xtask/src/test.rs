@@ -53,8 +53,9 @@ const ON_ONE_ENGINE: [&str; 32] = [
 const ROOTLESS_ONLY: &str = "::rootless_";
 /// These are about what only Docker does.
 const DOCKER_ONLY: &str = "_docker_";
-/// What differs without root is how ports are reached and how jobs are isolated. Limits do not exist there.
-const ON_ROOTLESS: [&str; 3] = ["services::", "isolation::", "image_users::ops_of_several"];
+/// What differs without root is how ports and files are reached and how jobs are isolated. Limits do not exist there.
+const ON_ROOTLESS: [&str; 4] =
+    ["services::", "isolation::", "container_files::any_user", "image_users::ops_of_several"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -84,8 +85,8 @@ pub fn run(options: &Options) -> Result<()> {
 fn everything(stages: &Stages) -> Result<()> {
     stages.run("rustfmt", || {
         lint_tool("fmt", "rustfmt", &["--all", "--check"])?;
-        // A build script compiles the gate, so Cargo does not know its files.
-        command("rustfmt", &["--check", "--edition=2024", "host/engine/gate/main.rs"]).run()
+        // A build script compiles the gate and the SFTP server, so Cargo does not know their files.
+        command("rustfmt", &["--check", "--edition=2024", "host/engine/gate/main.rs", "host/engine/sftp/main.rs"]).run()
     })?;
     let tests = EngineTests::prepare(stages, &Kind::ALL)?;
     let unit_tests = || cargo(&["test", "--workspace", "--locked", "--", &test_threads()]).run();

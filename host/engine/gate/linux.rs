@@ -1,15 +1,14 @@
-//! The gate's entry point and its system calls, for x86-64 and ARM64.
+//! The gate's system calls, for x86-64 and ARM64.
 
-use core::arch::{asm, global_asm};
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
+
+use crate::syscall::{self, AT_FDCWD, EINTR, bytes_of};
+pub use crate::syscall::{Start, exit};
 
 pub const SIGCHLD: usize = 17;
 pub const ENOEXEC: usize = 8;
 pub const EACCES: usize = 13;
-const EINTR: usize = 4;
-/// Stands for the working folder.
-const AT_FDCWD: usize = (-100_isize).cast_unsigned();
 const SIGNAL_SET_BYTES: usize = 8;
 
 #[cfg(target_arch = "x86_64")]
@@ -24,7 +23,6 @@ mod number {
     pub const KILL: usize = 62;
     pub const SETPGID: usize = 109;
     pub const RT_SIGTIMEDWAIT: usize = 128;
-    pub const EXIT_GROUP: usize = 231;
     pub const OPENAT: usize = 257;
     pub const FACCESSAT: usize = 269;
 }
@@ -36,7 +34,6 @@ mod number {
     pub const CLOSE: usize = 57;
     pub const READ: usize = 63;
     pub const WRITE: usize = 64;
-    pub const EXIT_GROUP: usize = 94;
     pub const KILL: usize = 129;
     pub const RT_SIGPROCMASK: usize = 135;
     pub const RT_SIGTIMEDWAIT: usize = 137;
@@ -46,63 +43,11 @@ mod number {
     pub const WAIT4: usize = 260;
 }
 
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-compile_error!("Berth runs on x86-64 and ARM64");
-
-#[cfg(target_arch = "x86_64")]
-global_asm!(".globl _start", "_start:", "mov rdi, rsp", "call {}", sym enter);
-#[cfg(target_arch = "aarch64")]
-global_asm!(".globl _start", "_start:", "mov x0, sp", "bl {}", sym enter);
-
-/// The kernel's first stack holds the number of arguments, and then two lists of strings that each end with null.
-unsafe extern "C" fn enter(stack: *mut usize) -> ! {
-    // SAFETY: both lists lie where the kernel has put them.
-    let start = unsafe { Start { arguments: stack.add(1).cast(), variables: stack.add(*stack + 2).cast() } };
-    crate::main(start)
-}
-
-/// Gives the call's result, or its error number.
-///
 /// # Safety
-/// An argument that the call takes for an address must be valid for what the call does there.
+/// As for [`syscall::call`].
 unsafe fn call(number: usize, first: usize, second: usize, third: usize, fourth: usize) -> Result<usize, usize> {
-    let result: isize;
-    // SAFETY: these are the registers that the kernel reads and changes. The caller answers for the memory.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        asm!(
-            "syscall",
-            inlateout("rax") number => result,
-            in("rdi") first, in("rsi") second, in("rdx") third, in("r10") fourth,
-            lateout("rcx") _, lateout("r11") _,
-        );
-        #[cfg(target_arch = "aarch64")]
-        asm!("svc 0", in("x8") number, inlateout("x0") first => result, in("x1") second, in("x2") third, in("x3") fourth);
-    }
-    usize::try_from(result).map_err(|_| result.unsigned_abs())
-}
-
-/// The gate's command line and variables.
-pub struct Start {
-    /// The first is the gate's own name, or the last argument that was taken.
-    arguments: *mut *const u8,
-    variables: *const *const u8,
-}
-
-/// # Safety
-/// `string` must be null, or one of the strings on the first stack.
-unsafe fn bytes_of(string: *const u8) -> &'static [u8] {
-    if string.is_null() {
-        return b"";
-    }
-    let mut length = 0;
-    // SAFETY: each of those strings ends with a zero, and is never changed.
-    unsafe {
-        while *string.add(length) != 0 {
-            length += 1;
-        }
-        core::slice::from_raw_parts(string, length)
-    }
+    // SAFETY: the caller answers for the memory.
+    unsafe { syscall::call(number, [first, second, third, fourth, 0]) }
 }
 
 impl Start {
@@ -118,17 +63,6 @@ impl Start {
             self.arguments = self.arguments.wrapping_add(1);
         }
         argument
-    }
-
-    /// The rest of the variable that begins with `prefix`.
-    pub fn variable(&self, prefix: &[u8]) -> Option<&'static [u8]> {
-        // SAFETY: nothing after the list's null is read.
-        let strings = (0..).map(|index| unsafe { *self.variables.add(index) }).take_while(|string| !string.is_null());
-        // SAFETY: they are on the first stack.
-        strings.map(|string| unsafe { bytes_of(string) }).find_map(|variable| {
-            let (name, value) = variable.split_at_checked(prefix.len())?;
-            name.iter().zip(prefix).all(|(found, wanted)| found == wanted).then_some(value)
-        })
     }
 
     /// Becomes the program at `path`, or gives the error's number.
@@ -282,11 +216,4 @@ pub fn reap() -> Option<Ended> {
     let process = unsafe { call(number::WAIT4, ANY_CHILD, &raw mut status as usize, WNOHANG, 0) }.ok()?;
     let [signal, code, ..] = status.to_le_bytes();
     (process != 0).then_some(Ended { process, code: if signal == 0 { code } else { signal | 128 } })
-}
-
-pub fn exit(code: u8) -> ! {
-    loop {
-        // SAFETY: it takes no address.
-        unsafe { call(number::EXIT_GROUP, code.into(), 0, 0, 0) }.ok();
-    }
 }

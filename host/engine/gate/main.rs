@@ -12,6 +12,7 @@ mod linux;
 mod program;
 #[path = "../src/gate/protocol.rs"]
 mod protocol;
+mod syscall;
 
 use linux::{Signal, Signals, Start};
 

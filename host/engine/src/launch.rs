@@ -96,10 +96,10 @@ impl Launch<'_> {
         HostConfigLogConfig { typ: Some(driver.into()), config: self.engine_log.map(limits) }
     }
 
-    /// Whether the gate needs a volume, since it cannot write to a read-only root. The volume has no name, so it goes
-    /// with its container.
+    /// Whether the gate or the SFTP server needs a volume, since neither can be written to a read-only root. A hardened
+    /// task gets no SFTP server. The volume has no name, so it goes with its container.
     fn needs_gate_volume(&self, startup: Startup<'_>) -> bool {
-        startup.gated.is_some() && self.policy.read_only_root
+        self.policy.read_only_root && (startup.gated.is_some() || self.policy.hardened_as.is_none())
     }
 
     pub(crate) fn for_docker(&self, engine: &Engine, startup: Startup<'_>) -> ContainerCreateBody {

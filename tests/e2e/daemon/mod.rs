@@ -7,6 +7,7 @@ mod openapi;
 mod queue;
 mod recovery;
 mod routes;
+mod sftp;
 mod shares;
 mod shells;
 mod sockets;

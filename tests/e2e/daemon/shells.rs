@@ -23,20 +23,15 @@ pub(super) fn login(job: &str) -> String {
 }
 
 impl Daemon<'_> {
-    /// The host's key is remembered at the first call, and must then stay.
     pub(super) fn ssh(&self, key: &str, args: &[&str]) -> Command {
+        self.openssh("ssh", key, args)
+    }
+
+    /// One of OpenSSH's clients. The host's key is remembered at the first call, and must then stay.
+    pub(super) fn openssh(&self, program: &str, key: &str, args: &[&str]) -> Command {
+        let port = format!("Port={}", self.field("ssh").rsplit(':').next().unwrap());
         let mut ssh = self.node.program("timeout");
-        ssh.args([
-            "--foreground",
-            "80",
-            "ssh",
-            "-F",
-            "none",
-            "-i",
-            key,
-            "-p",
-            self.field("ssh").rsplit(':').next().unwrap(),
-        ]);
+        ssh.args(["--foreground", "80", program, "-F", "none", "-i", key, "-o", &port]);
         let options = "BatchMode=yes IdentitiesOnly=yes LogLevel=error HostKeyAlias=node UserKnownHostsFile=known StrictHostKeyChecking=accept-new";
         ssh.args(options.split(' ').flat_map(|option| ["-o", option])).args(args);
         ssh

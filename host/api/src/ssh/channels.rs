@@ -1,4 +1,4 @@
-//! One channel of an SSH connection: a shell or command in a container, or a line to one of the job's ports.
+//! One channel of an SSH connection: a shell, a command or SFTP in a container, or a line to one of the job's ports.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use berth_manager::JobManager;
 use berth_runner::RunHandle;
 use futures_util::StreamExt;
 use russh::server::{ChannelOpenHandle, Msg};
-use russh::{Channel, ChannelMsg, ChannelOpenFailure, ChannelWriteHalf};
+use russh::{Channel, ChannelMsg, ChannelOpenFailure, ChannelReadHalf, ChannelWriteHalf};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -20,6 +20,14 @@ use berth_ingress::dial;
 /// The exit code to report when a process has none. `ssh` itself exits with this when it fails.
 const NO_EXIT_CODE: u32 = 255;
 const STANDARD_ERROR: u32 = 1;
+/// The name of the only subsystem.
+pub(super) const SFTP: &str = "sftp";
+
+/// What a session runs in the container.
+enum Program {
+    Shell(Exec),
+    Sftp,
+}
 
 pub(super) struct SshChannel {
     pub manager: Arc<JobManager>,
@@ -66,29 +74,14 @@ impl SshChannel {
         said.close().await.ok();
     }
 
-    pub async fn run_shell(self, channel: Channel<Msg>, reply: ChannelOpenHandle) {
+    pub async fn run_session(self, channel: Channel<Msg>, reply: ChannelOpenHandle) {
         reply.accept().await;
         let (mut heard, said) = channel.split();
-        let mut terminal = None;
-        let script = loop {
-            match heard.wait().await {
-                Some(ChannelMsg::RequestPty { term, col_width, row_height, .. }) => {
-                    terminal = Some((TerminalSize::asked(col_width, row_height), term))
-                }
-                Some(ChannelMsg::RequestShell { .. }) => break None,
-                Some(ChannelMsg::Exec { command, .. }) => break Some(String::from_utf8_lossy(&command).into_owned()),
-                Some(ChannelMsg::Close) | None => return,
-                Some(_) => {}
-            }
-        };
+        let Some(program) = requested_program(&mut heard).await else { return };
+        let has_terminal = matches!(&program, Program::Shell(exec) if exec.terminal.is_some());
         let engine = self.manager.node().engine.clone();
-        let exec = Exec::shell(script, terminal.as_ref().map(|(size, kind)| (*size, kind.as_str())));
-        let started = async {
-            let (_, container) = self.container(None).await?;
-            engine.exec(&container, exec).await.map_err(|_| String::from("no shell can be started in the container"))
-        };
-        let code = match started.await {
-            Ok(process) => converse(&engine, process, terminal.is_some(), self.backlog.take_from(heard), &said).await,
+        let code = match self.start(&engine, program).await {
+            Ok(process) => converse(&engine, process, has_terminal, self.backlog.take_from(heard), &said).await,
             Err(reason) => {
                 drop(heard);
                 said.extended_data_bytes(STANDARD_ERROR, format!("berth: {reason}\r\n")).await.ok().and(None)
@@ -97,6 +90,38 @@ impl SshChannel {
         said.exit_status(code.and_then(|code| code.try_into().ok()).unwrap_or(NO_EXIT_CODE)).await.ok();
         said.eof().await.and(said.close().await).ok();
     }
+
+    /// The error is worded for the job's owner, so it has nothing of the engine's own.
+    async fn start(&self, engine: &Engine, program: Program) -> Result<Process, String> {
+        let (_, container) = self.container(None).await?;
+        match program {
+            Program::Shell(exec) => {
+                engine.exec(&container, exec).await.map_err(|_| "no shell can be started in the container".into())
+            }
+            Program::Sftp => engine.start_sftp(&container).await.map_err(|cause| {
+                tracing::warn!(job = self.target.job, "cannot serve SFTP: {cause}");
+                "no SFTP server can be started in the container; it needs a free process, and `/.berth` as Berth made it".into()
+            }),
+        }
+    }
+}
+
+/// Waits until the client says what to run. `None` if it closes the channel first.
+async fn requested_program(heard: &mut ChannelReadHalf) -> Option<Program> {
+    let mut terminal = None;
+    let script = loop {
+        match heard.wait().await? {
+            ChannelMsg::RequestPty { term, col_width, row_height, .. } => {
+                terminal = Some((TerminalSize::asked(col_width, row_height), term))
+            }
+            ChannelMsg::RequestShell { .. } => break None,
+            ChannelMsg::Exec { command, .. } => break Some(String::from_utf8_lossy(&command).into_owned()),
+            ChannelMsg::RequestSubsystem { name, .. } if name == SFTP => return Some(Program::Sftp),
+            ChannelMsg::Close => return None,
+            _ => {}
+        }
+    };
+    Some(Program::Shell(Exec::shell(script, terminal.as_ref().map(|(size, kind)| (*size, kind.as_str())))))
 }
 
 async fn converse(

@@ -16,7 +16,7 @@ use russh::{Channel, ChannelId, Disconnect, Error, Pty};
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::backlog::Backlog;
-use super::channels::SshChannel;
+use super::channels::{SFTP, SshChannel};
 use super::target::SshTarget;
 
 const MAX_CHANNELS: usize = 64;
@@ -171,7 +171,7 @@ impl Handler for SshSession {
         reply: ChannelOpenHandle,
         _: &mut Session,
     ) -> Result<(), Error> {
-        self.open_channel().map(|open_channel| tokio::spawn(open_channel.run_shell(channel, reply)));
+        self.open_channel().map(|open_channel| tokio::spawn(open_channel.run_session(channel, reply)));
         Ok(())
     }
 
@@ -216,8 +216,8 @@ impl Handler for SshSession {
         session.channel_success(id)
     }
 
-    async fn subsystem_request(&mut self, id: ChannelId, _: &str, session: &mut Session) -> Result<(), Error> {
-        session.channel_failure(id)
+    async fn subsystem_request(&mut self, id: ChannelId, name: &str, session: &mut Session) -> Result<(), Error> {
+        if name == SFTP { session.channel_success(id) } else { session.channel_failure(id) }
     }
 
     async fn x11_request(

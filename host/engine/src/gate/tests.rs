@@ -14,7 +14,7 @@ use crate::StartFailure;
 
 /// Writes an executable through another process. A file that this one had open could be open in another test's child,
 /// and so be busy.
-fn write_program(path: &Path, content: &[u8]) {
+pub(crate) fn write_program(path: &Path, content: &[u8]) {
     let mut writer = Command::new("tee").arg(path).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
     writer.stdin.take().unwrap().write_all(content).unwrap();
     assert!(writer.wait().unwrap().success());
