@@ -69,6 +69,13 @@ impl OutputFolder {
         self.0.join("snapshots")
     }
 
+    /// Makes the folder for those copies, with nothing in it. Blocks.
+    pub fn empty_snapshots(&self) -> io::Result<()> {
+        self.create()?;
+        remove(&self.snapshots())?;
+        std::fs::create_dir(self.snapshots())
+    }
+
     pub(crate) fn listing_file(&self) -> PathBuf {
         self.0.join("listing.json")
     }

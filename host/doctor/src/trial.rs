@@ -151,7 +151,7 @@ impl<'a> Trial<'a> {
     fn launch<'b>(&'b self, kit: &'b Kit, name: &'b str, policy: &'b ContainerPolicy) -> Launch<'b> {
         Launch {
             name,
-            job: &self.job,
+            job: Some(&self.job),
             image_id: &kit.image_id,
             network: None,
             mounts: &[],

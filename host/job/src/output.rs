@@ -74,6 +74,13 @@ impl OutputState {
         self.error = Some(error);
     }
 
+    /// Fails an output that is still to be sent, when its job has ended.
+    pub fn give_up(&mut self) {
+        if self.status == OutputStatus::Sending {
+            self.fail("the job ended before it was delivered; its files stay on the node".into());
+        }
+    }
+
     /// A sentence about this output, if it has failed.
     pub fn failure(&self) -> Option<String> {
         let error = self.error.as_ref().filter(|_| self.status == OutputStatus::Failed)?;

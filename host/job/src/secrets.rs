@@ -49,6 +49,8 @@ fn may_hold_a_secret(pointer: &str) -> bool {
         // A marker would take the value apart, and its parts would not be masked.
         [.., last] if MERGE_MARKERS.contains(&last) => false,
         ["global", "env", _] => true,
+        // A publisher names its own credentials. Its type and its URL are shown.
+        ["ops", _, "args", "outputs", _, "to", key, ..] => !matches!(key, "type" | "url"),
         ["ops", _, "args", ref rest @ ..] => matches!(
             rest,
             ["env", _]
@@ -65,7 +67,8 @@ pub fn problems_of_places(definition: &Value) -> Vec<Problem> {
     let misplaced = mentions(definition).into_iter().filter(|mention| !may_hold_a_secret(&mention.at));
     let problem = |Mention { name, at }| {
         let message = format!(
-            "the secret {name} may stand only in `env`, a registry login, or a resource's `IAM`, `accessToken` or `headers`"
+            "the secret {name} may stand only in `env`, a registry login, a resource's `IAM`, `accessToken` or `headers`, \
+             or the credentials in an output's `to`"
         );
         Problem::error(at, message, "put it in `env`, and have the command read that variable")
     };

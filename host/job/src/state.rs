@@ -325,9 +325,7 @@ impl FlowState {
         for op in ops.iter_mut().filter(|op| op.outcome.is_none()) {
             op.cut_short(cause, now);
         }
-        for output in ops.iter_mut().flat_map(|op| &mut op.outputs).filter(|it| it.status == OutputStatus::Sending) {
-            output.fail("the job ended before it was delivered; its files stay on the node".into());
-        }
+        ops.iter_mut().flat_map(|op| &mut op.outputs).for_each(OutputState::give_up);
         self.finish(ops, Some(cause), now);
     }
 

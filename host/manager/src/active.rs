@@ -26,6 +26,8 @@ pub(crate) enum Stage {
     InLine,
     /// The job has its slot and its reservation.
     Admitted,
+    /// The job's ops have ended and it holds nothing. Its outputs are on their way.
+    Publishing,
     /// The job has its outcome, and still holds what it had.
     CleaningUp,
     Delivering,
@@ -110,6 +112,11 @@ impl ActiveJob {
     /// Whether the job has started, and has not been cleaned up after.
     pub fn is_running(&self) -> bool {
         matches!(self.stage(), Stage::Admitted | Stage::CleaningUp)
+    }
+
+    /// Whether the job's ops have ended, and its outputs are on their way.
+    pub fn is_publishing(&self) -> bool {
+        self.stage() == Stage::Publishing
     }
 
     /// Whether the job has yet to get its GPUs and its reservation.

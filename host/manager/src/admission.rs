@@ -27,6 +27,17 @@ pub(crate) async fn check_limits(node: &Node, needs: &JobNeeds, limits: UserLimi
     Ok(())
 }
 
+/// Refuses the job of an owner whose kept volumes and outputs have passed their limit, since it would be stopped at once.
+pub(crate) fn check_kept_data(node: &Node, owner: &str) -> Result<()> {
+    let Some(limit) = berth_data::disk_limit_of(&node.store, &node.config.data, owner)? else { return Ok(()) };
+    let kept = node.store.kept_bytes(owner)?;
+    if kept <= limit {
+        return Ok(());
+    }
+    let message = format!("{owner} keeps {} in volumes and outputs, and may have {} of disk", Size(kept), Size(limit));
+    Err(Diagnostic::invalid(message, "free some with `berth volume remove` or `berth output remove`"))
+}
+
 /// Checks the job's GPUs, CPUs and memory against the machine and the operator's limits.
 pub(crate) async fn check_machine(node: &Node, needs: &JobNeeds) -> Result<()> {
     node.gpus.claim(&needs.gpus).await?;

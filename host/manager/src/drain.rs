@@ -55,7 +55,8 @@ async fn enforce(roster: Arc<Roster>, deadline: Instant) {
     }
     tracing::warn!("the drain's deadline has passed; stopping what still runs");
     roster.notify();
-    for job in roster.running().iter().filter(|job| job.origin == JobOrigin::Api) {
+    for job in roster.unfinished().iter().filter(|job| job.origin == JobOrigin::Api) {
+        job.control.hurry();
         job.control.end_for(EarlyEnd::Stopped, OVERDUE.into());
     }
 }
@@ -122,7 +123,7 @@ impl JobManager {
     /// How many jobs a drain waits for: those that run, and those whose sources have yet to get their results.
     pub fn count_unfinished(&self) -> Result<usize> {
         let mut jobs = BTreeSet::from_iter(self.node().store.unsettled_jobs()?);
-        jobs.extend(self.roster.running().iter().map(|job| job.id.clone()));
+        jobs.extend(self.roster.unfinished().iter().map(|job| job.id.clone()));
         Ok(jobs.len())
     }
 

@@ -8,9 +8,9 @@ use berth_job::event::Event;
 use berth_job::history::HistoryKind;
 use berth_job::state::{EarlyEnd, FlowState, JobPhase, Outcome, Status};
 use berth_job::units::now_ms;
-use berth_job::{Code, Diagnostic};
+use berth_job::{Code, Diagnostic, is_address};
 use berth_runner::{
-    EngineRetry, Events, Job, JobNeeds, JobSnapshot, Node, Published, RunOptions, Runner, check_stored,
+    DeliveryTerms, EngineRetry, Events, Job, JobNeeds, JobSnapshot, Node, Published, RunOptions, Runner, check_stored,
 };
 use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoreError};
 
@@ -23,6 +23,8 @@ use crate::{Result, admission, stop_pipe};
 /// How often a job's lock is tried again. Other processes take it for a moment, to see whether the job lives.
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const DISK_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// The longest that the outputs of a stranger, or of `berth run`, are tried again.
+const BRIEF_DELIVERY: Duration = Duration::from_secs(600);
 
 /// What a driver is given beside the job's row. It reads or makes whatever is missing.
 #[derive(Default)]
@@ -55,6 +57,7 @@ pub(crate) fn spawn(roster: &Arc<Roster>, record: JobRecord, mut handover: Hando
     let flow = &record.flow;
     let stage = match () {
         () if flow.outcome.is_some() => Stage::CleaningUp,
+        () if flow.is_publishing() => Stage::Publishing,
         () if flow.awaits_definition() => Stage::AwaitingDefinition,
         () if flow.is_unstarted() => Stage::InLine,
         () => Stage::Admitted,
@@ -231,6 +234,8 @@ impl Driver {
         let options = RunOptions {
             has_operators_rights: is_admin || owner == node.key.address(),
             owner,
+            data_owner: self.record.data_owner().into(),
+            delivery: self.delivery_terms(&node),
             secrets: request.secrets.values,
             timeout: self.record.timeout,
             fail_fast: request.fail_fast,
@@ -247,6 +252,17 @@ impl Driver {
             },
         };
         Ok(Runner::new(node, job, self.flow()?, options, self.active.control.clone(), self.events.clone())?)
+    }
+
+    /// Only the queue's jobs of people known here are tried for long. A terminal, a lease or a market waits for the others.
+    fn delivery_terms(&self, node: &Node) -> DeliveryTerms {
+        let is_strangers = is_address(self.record.data_owner());
+        let retry_for = node.config.data.retry_for.0;
+        let is_brief = is_strangers || self.record.origin == JobOrigin::Run;
+        DeliveryTerms {
+            retry_for: if is_brief { retry_for.min(BRIEF_DELIVERY) } else { retry_for },
+            retries_refusals: !is_strangers && self.record.origin == JobOrigin::Api,
+        }
     }
 
     /// The node with the plugins that the job began with.
@@ -287,14 +303,20 @@ impl Driver {
         }
     }
 
-    /// Cleans up after a job that its runner has ended.
+    /// Cleans up after a job whose ops have ended, and delivers its outputs.
     async fn finish(&self, runner: Runner) -> Result<()> {
         let node = &self.node;
-        let is_recorded = self.flow().is_ok_and(|flow| flow.outcome.is_some());
-        if is_recorded {
+        let has_outcome = || self.flow().is_ok_and(|flow| flow.outcome.is_some());
+        if has_outcome() {
             self.active.advance(Stage::CleaningUp);
         }
-        let state = runner.clean_up().await;
+        let mut state = runner.clean_up().await;
+        if runner.is_publishing() {
+            self.active.advance(Stage::Publishing);
+            self.roster.notify();
+            state = runner.deliver().await;
+        }
+        let is_recorded = has_outcome();
         let state = self.active.last_state.get_or_init(|| state);
         if let Err(cause) = node.artifacts.tidy(Some(&node.engine), None).await {
             self.events.warn(None, format!("cannot evict old resources and images: {cause}"));

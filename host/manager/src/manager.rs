@@ -271,7 +271,7 @@ impl JobManager {
 
     /// Records that this daemon ends in good order, so that no job is charged with a crash. Blocks.
     pub fn prepare_to_exit(&self) {
-        for job in self.roster.running() {
+        for job in self.roster.unfinished() {
             if job.node.store.job(&job.id).is_ok_and(|record| record.is_some_and(|record| record.crashes > 0)) {
                 job.node.store.set_crashes(&job.id, 0).ok();
             }

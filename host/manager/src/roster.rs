@@ -70,6 +70,11 @@ impl Roster {
         self.active.lock().values().filter(|job| job.is_running()).cloned().collect()
     }
 
+    /// The jobs that run, or whose outputs are on their way.
+    pub fn unfinished(&self) -> Vec<Arc<ActiveJob>> {
+        self.active.lock().values().filter(|job| job.is_running() || job.is_publishing()).cloned().collect()
+    }
+
     pub fn notify(&self) {
         self.changed.send_replace(());
     }

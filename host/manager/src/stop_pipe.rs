@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_job::state::EarlyEnd;
 use backon::{ConstantBuilder, Retryable};
 use berth_job::{Code, Diagnostic};
 use berth_runner::Control;
@@ -25,10 +26,7 @@ pub(crate) fn listen(home: &Home, job: &str, control: Control) -> Option<AbortOn
     let mut pipe = OpenOptions::new().read_write(true).open_receiver(path).ok()?;
     Some(AbortOnDropHandle::new(tokio::spawn(async move {
         while let Ok(order) = pipe.read_u8().await {
-            control.stop.cancel();
-            if order == KILL {
-                control.kill.cancel();
-            }
+            if order == KILL { control.end_now(EarlyEnd::Stopped) } else { control.end(EarlyEnd::Stopped) }
         }
     })))
 }

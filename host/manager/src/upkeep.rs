@@ -96,10 +96,11 @@ fn remove_old_jobs(roster: &Roster, node: &Node) -> Result<()> {
     Ok(())
 }
 
-/// Removes a job's folder, and returns whether it is gone.
-/// It goes before the row, so that no folder is left without one.
+/// Removes a job's folders, and returns whether they are gone.
+/// They go before the row, so that no folder is left without one.
 fn remove_folder(node: &Node, job: &str) -> bool {
-    std::fs::remove_dir_all(node.home.job(job)).err().is_none_or(|cause| cause.kind() == ErrorKind::NotFound)
+    let remove = |folder| std::fs::remove_dir_all(folder).err().is_none_or(|cause| cause.kind() == ErrorKind::NotFound);
+    remove(node.home.outputs(job)) && remove(node.home.job(job))
 }
 
 /// Removes the kept components that no job needs. A young one is spared, since a reload may just have made it. Blocks.

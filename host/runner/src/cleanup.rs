@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use berth_data::Volumes;
 use berth_cache::Keep;
 use berth_engine::Engine;
 use berth_job::{Code, Diagnostic};
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::artifacts::Evicted;
-use crate::{ArtifactStore, EvictionGoal, NetworkPool};
+use crate::{ArtifactStore, EvictionGoal, NetworkPool, salvage};
 
 /// What a prune removed, or would.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -52,6 +53,10 @@ impl Cleaner {
         Self { home: store.home().clone(), store, artifacts, networks, engine }
     }
 
+    fn volumes(&self) -> Volumes<'_> {
+        Volumes { store: &self.store, engine: &self.engine }
+    }
+
     /// Removes all that is left of a job that has ended. The caller holds the job's lock.
     pub async fn remove_all(&self, job: &str) -> Result<(), Diagnostic> {
         self.remove_containers(job).await?;
@@ -59,6 +64,7 @@ impl Cleaner {
     }
 
     pub(crate) async fn remove_containers(&self, job: &str) -> Result<(), Diagnostic> {
+        salvage::collect_outputs(&self.artifacts, &self.engine, job).await?;
         let containers = self.engine.owned_containers(Some(job)).await?;
         try_join_all(containers.iter().map(|container| self.engine.remove_container(&container.id))).await?;
         Ok(())
@@ -68,6 +74,9 @@ impl Cleaner {
     pub(crate) async fn release(&self, job: &str) -> Result<(), Diagnostic> {
         let volumes = self.store.journalled_volumes(job)?;
         try_join_all(volumes.iter().map(|volume| self.engine.remove_volume(volume))).await?;
+        if let Err(cause) = self.volumes().measure_after(job).await {
+            tracing::warn!(job, "cannot measure its kept volumes: {cause}");
+        }
         // Files that cannot be removed must not keep the network leased.
         let removed = self.remove_writable_copies(job).await;
         self.store.mark_cleaned(job)?;
@@ -88,6 +97,7 @@ impl Cleaner {
     /// Sweeps every job that may have left something on the engine. Returns the ids of those whose process had died.
     pub async fn sweep(&self) -> Result<Vec<String>, Diagnostic> {
         let mut suspects: BTreeSet<String> = self.store.uncleaned_jobs(&self.engine.key())?.into_iter().collect();
+        suspects.extend(self.store.foreground_jobs_in_delivery()?);
         // The engine may finish a create after the process that asked for it has died and been swept.
         suspects.extend(self.engine.owned_containers(None).await?.into_iter().map(|container| container.job));
         let mut swept = Vec::new();
@@ -101,7 +111,7 @@ impl Cleaner {
         first_error.map_or(Ok(swept), Err)
     }
 
-    /// Removes the volumes of jobs that are cleaned up or unknown.
+    /// Removes the volumes of jobs that are cleaned up or unknown, and kept ones whose removal was cut short.
     pub async fn sweep_volumes(&self) -> Result<(), Diagnostic> {
         // The volumes are listed first, since a job is recorded before its volume is made.
         let volumes = self.engine.owned_volumes().await?;
@@ -109,7 +119,7 @@ impl Cleaner {
         for (volume, _) in volumes.iter().filter(|(_, job)| !busy.contains(job)) {
             self.engine.remove_volume(volume).await?;
         }
-        Ok(())
+        self.volumes().sweep().await
     }
 
     /// Removes what is left of a job, unless it goes on. Gives whether its process had died.
@@ -144,9 +154,9 @@ impl Cleaner {
         if self.store.uncleaned_jobs(&self.engine.key())?.iter().any(|other| other == job) {
             self.sweep_job(job).await?;
         }
-        let removed = berth_cache::remove_tree(&self.home.job(job));
+        let removed = [self.home.outputs(job), self.home.job(job)].iter().try_for_each(|it| berth_cache::remove_tree(it));
         removed
-            .map_err(|cause| Diagnostic::new(Code::Storage, format!("cannot remove the logs of job {job}: {cause}")))?;
+            .map_err(|cause| Diagnostic::new(Code::Storage, format!("cannot remove the files of job {job}: {cause}")))?;
         Ok(self.store.forget_jobs(&[job.into()])?)
     }
 

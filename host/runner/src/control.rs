@@ -14,6 +14,12 @@ pub struct Control {
     pub kill: CancellationToken,
     /// Ends the containers' grace, while the job still waits for an engine that is away. `kill` implies it.
     no_grace: CancellationToken,
+    /// Lets each output that is not delivered have one more try.
+    pub(crate) last_try: CancellationToken,
+    /// Ends the delivery of outputs at once.
+    pub(crate) no_delivery: CancellationToken,
+    /// Cancelled once the job's ops have ended, after which an order is about the delivery.
+    pub(crate) is_delivering: CancellationToken,
     cause: Arc<OnceLock<(EarlyEnd, Option<String>)>>,
 }
 
@@ -21,6 +27,9 @@ impl Control {
     /// Stops the job, and gives its containers their grace. The first cause stands.
     pub fn end(&self, cause: EarlyEnd) {
         self.cause.get_or_init(|| (cause, None));
+        if self.is_delivering.is_cancelled() {
+            self.hurry();
+        }
         self.stop.cancel();
     }
 
@@ -30,8 +39,24 @@ impl Control {
         self.stop.cancel();
     }
 
-    /// Stops the job at once.
+    /// Keeps the job from waiting for a store that does not take its outputs.
+    pub fn hurry(&self) {
+        self.last_try.cancel();
+    }
+
+    /// Kills a job that is no longer this node's, and publishes nothing more. Its next attempt may be writing there.
+    pub fn disown(&self, cause: EarlyEnd, error: String) {
+        self.no_delivery.cancel();
+        self.fail(cause, error);
+        self.kill.cancel();
+    }
+
+    /// Stops the job at once. Its outputs get one try, unless they are all that it was waiting for.
     pub fn end_now(&self, cause: EarlyEnd) {
+        if self.is_delivering.is_cancelled() {
+            self.no_delivery.cancel();
+        }
+        self.hurry();
         self.no_grace.cancel();
         self.end(cause);
         self.kill.cancel();

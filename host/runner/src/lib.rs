@@ -6,6 +6,7 @@
 mod artifacts;
 mod cleanup;
 mod control;
+mod data_needs;
 mod deadline;
 mod engine_retry;
 mod events;
@@ -18,11 +19,13 @@ mod logs;
 mod networks;
 mod node;
 mod op_needs;
+mod output_plan;
 mod overrides;
 mod prefetch;
 pub mod results;
 mod routes;
 mod run;
+mod salvage;
 mod tunnel;
 mod validate;
 
@@ -44,7 +47,7 @@ pub use overrides::Overrides;
 pub use prefetch::{prefetch_for_market, prefetch_required};
 pub use routes::{Destination, Routes};
 pub use run::{
-    JobSnapshot, OpProgress, Operations, Published, RunHandle, RunOptions, Runner, RunningOp, Steer, SteerError,
+    DeliveryTerms, JobSnapshot, OpProgress, Operations, Published, RunHandle, RunOptions, Runner, RunningOp, Steer, SteerError,
     image_id_of,
 };
 pub use tunnel::ApiTunnel;

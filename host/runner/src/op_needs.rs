@@ -1,16 +1,19 @@
 //! The host's own checks of what a plugin says that an op needs. Places are relative to the op's `args`.
 
-use berth_job::container::{PortRange, is_plain_name};
+use berth_job::container::{PortRange, is_mount_path, is_plain_name};
 use berth_job::image::ImageRef;
 use berth_job::{Capacity, Problem, quote};
 use berth_sandbox::{Declared, Exposed, HealthCheck, Needs, Plugins};
 
+use crate::output_plan::{self, PlannedOutput};
 use crate::artifacts::{PlannedResource, plan};
 use crate::health::{self, PlannedCheck};
 
 const MAX_VOLUME_NAME_BYTES: usize = 200;
 const MIN_DISK_BYTES: u64 = 1 << 20;
 const MAX_RESOURCES: usize = 256;
+const MAX_OUTPUTS: usize = 16;
+const MAX_FOLDERS: usize = 64;
 const MAX_EXPOSED: usize = 256;
 const MAX_HEALTH_CHECKS: usize = 256;
 
@@ -19,6 +22,7 @@ pub(crate) struct Examined {
     /// The op's resources that are sound, and that no literal can change.
     pub resources: Vec<PlannedResource>,
     pub checks: Vec<PlannedCheck>,
+    pub outputs: Vec<PlannedOutput>,
     pub problems: Vec<Problem>,
 }
 
@@ -33,6 +37,8 @@ pub(crate) async fn examine(plugins: &Plugins, needs: &Needs, unresolved: &[Stri
     };
     let surpluses = [
         surplus(&needs.resources, MAX_RESOURCES, "resources", "name a prefix, or several `files`"),
+        surplus(&needs.outputs, MAX_OUTPUTS, "outputs", "name a folder that holds several"),
+        surplus(&needs.folders, MAX_FOLDERS, "folders", "mount fewer"),
         surplus(&needs.exposed, MAX_EXPOSED, "exposed entries", "expose a range"),
         surplus(&needs.health_checks, MAX_HEALTH_CHECKS, "health checks", "check less"),
     ];
@@ -51,6 +57,11 @@ pub(crate) async fn examine(plugins: &Plugins, needs: &Needs, unresolved: &[Stri
         examined.checks.extend(check);
         examined.problems.extend(found.into_iter().map(|problem| problem.under(at)));
     }
+    for Declared { at, need: json } in needs.outputs.iter().take(MAX_OUTPUTS) {
+        let (output, found) = output_plan::plan(plugins, json, within(at)).await;
+        examined.outputs.extend(output);
+        examined.problems.extend(found.into_iter().map(|problem| problem.under(at)));
+    }
     examined
 }
 
@@ -65,7 +76,11 @@ fn problems(needs: &Needs) -> Vec<Problem> {
             format!("use 1 to {MAX_VOLUME_NAME_BYTES} letters, digits, `_`, `.` and `-`; it is a name, not a path");
         Problem::error(&volume.at, format!("{} cannot name a volume", quote(&volume.need)), help)
     });
-    needs.problems.iter().cloned().chain(images).chain(volumes).collect()
+    let folders = needs.folders.iter().filter(|folder| !is_mount_path(&folder.need.path)).map(|folder| {
+        let message = format!("a folder cannot be mounted at {}", quote(&folder.need.path));
+        Problem::error(&folder.at, message, "write an absolute path such as `/data`")
+    });
+    needs.problems.iter().cloned().chain(images).chain(volumes).chain(folders).collect()
 }
 
 fn capacity_problems(needs: &Needs) -> Vec<Problem> {

@@ -14,6 +14,7 @@ use berth_job::{Capacity, Problem, Severity, expand, lint, secrets};
 use berth_sandbox::{Exposed, Failure, FailureKind, Kind, Needs, OpInput, Plugin, Plugins};
 use serde_json::Value;
 
+use crate::data_needs::DataNeeds;
 use crate::PlannedResource;
 use crate::gpus::GpuDemand;
 use crate::op_needs::{self, Examined};
@@ -45,7 +46,7 @@ impl Job {
         self.ops.get(op).is_some_and(|op| op.has_literals || op.exposed.iter().any(covers))
     }
 
-    /// The types of the job's ops, resources and health checks.
+    /// The types of the job's ops, resources, health checks and publishers.
     pub fn types(&self) -> impl Iterator<Item = &(Kind, String)> {
         self.ops.iter().flat_map(|op| &op.types)
     }
@@ -66,7 +67,7 @@ impl Job {
 
 pub(crate) struct CheckedOp {
     pub plugin: Arc<Plugin>,
-    /// The op's own type, and those of its resources and health checks.
+    /// The op's own type, and those of its resources, health checks and publishers.
     pub types: Vec<(Kind, String)>,
     /// The ports written out in the definition.
     pub exposed: Vec<Exposed>,
@@ -78,6 +79,7 @@ pub(crate) struct CheckedOp {
     /// The images that no literal can change, and so can be fetched ahead.
     pub images: Vec<(ImageRef, Option<RegistryLogin>)>,
     pub resources: Vec<PlannedResource>,
+    pub data: DataNeeds,
 }
 
 impl CheckedOp {
@@ -205,15 +207,17 @@ impl Checker<'_> {
             Some(&MAX_FAULTS) => Needs::default(),
             _ => plugin.check_op(Arc::new(input)).await.unwrap_or_else(|failure| self.needs_after(&plugin, failure)),
         };
-        let Examined { resources, checks, problems } = op_needs::examine(self.plugins, &needs, &unresolved).await;
+        let Examined { resources, checks, outputs, problems } = op_needs::examine(self.plugins, &needs, &unresolved).await;
         self.problems.extend(problems.into_iter().map(|problem| problem.under(&at)));
         let exposed = needs.exposed.iter().map(|exposed| exposed.need).collect();
         let known = needs.images.iter().filter(|image| image.need.login.is_none() || unresolved.is_empty());
         let images = known.filter_map(|it| Some((it.need.reference.parse().ok()?, it.need.login.clone()))).collect();
         let of_resources = resources.iter().map(|it| (Kind::Resource, it.want.type_name.clone()));
         let of_checks = checks.into_iter().map(|it| (Kind::Health, it.type_name));
+        let of_outputs = outputs.into_iter().filter_map(|it| Some((Kind::Publisher, it.to?.type_name().into())));
         Some(CheckedOp {
-            types: of_resources.chain(of_checks).chain([(Kind::Operation, type_name.clone())]).collect(),
+            types: of_resources.chain(of_checks).chain(of_outputs).chain([(Kind::Operation, type_name.clone())]).collect(),
+            data: DataNeeds::of(&needs),
             plugin,
             exposed,
             has_image: !needs.images.is_empty(),

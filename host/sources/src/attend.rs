@@ -117,8 +117,7 @@ impl<S: JobSource> Attendant<S> {
             let killing = async {
                 self.given_up().await;
                 let reason = if self.attempt.lost.is_cancelled() { S::LOST } else { S::HANDED_BACK };
-                job.control.fail(EarlyEnd::Stopped, reason.into());
-                job.control.kill.cancel();
+                job.control.disown(EarlyEnd::Stopped, reason.into());
                 std::future::pending().await
             };
             tokio::select! {

@@ -309,7 +309,7 @@ impl WorkLoop {
             }
             // After a panic nothing renews the job's lease, so it must not run on.
             if let Some(job) = this.manager.active(&job).filter(|_| attended.is_err()) {
-                job.control.end_now(EarlyEnd::Quit);
+                job.control.disown(EarlyEnd::Quit, "a bug in Berth left nothing to renew its lease".into());
             }
             let settlement = attended.ok().and_then(Result::ok).unwrap_or(Settlement::Kept);
             this.status.lock().count(&job, &settlement);

@@ -8,6 +8,10 @@ use crate::{Result, Store};
 /// A job's owner, as kept data names it.
 const OWNER: &str = "iif(is_operators, 'operator', coalesce(owner, ''))";
 
+/// The SQL condition for a job of a stranger.
+pub(crate) const IS_STRANGERS: &str = "(NOT is_operators AND length(owner) >= 32 AND owner NOT LIKE '% (former)'
+    AND owner NOT IN (SELECT name FROM users))";
+
 /// Names one output: the position of its op in the job, and its own in the op.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OutputId {
@@ -60,9 +64,7 @@ impl Store {
 
     /// The outputs of finished jobs that may be evicted: those that are published, and those of strangers.
     pub fn evictable_outputs(&self) -> Result<Vec<StoredOutput>> {
-        let is_strangers = "NOT is_operators AND length(owner) >= 32 AND owner NOT LIKE '% (former)'
-            AND owner NOT IN (SELECT name FROM users)";
-        self.rows(&select(&format!("{REMOVABLE} AND (is_published OR {is_strangers})")), [], output)
+        self.rows(&select(&format!("{REMOVABLE} AND (is_published OR {IS_STRANGERS})")), [], output)
     }
 
     /// The bytes that an owner keeps on the node: kept volumes as they were last measured, and ended jobs' outputs.

@@ -2,6 +2,7 @@
 
 use rusqlite::params;
 
+use crate::outputs::IS_STRANGERS;
 use crate::{JobOrigin, Result, Store};
 
 /// The SQL condition for a job that is finished and cleaned up, and whose source has its result.
@@ -20,10 +21,13 @@ pub struct Retention {
 }
 
 impl Store {
-    /// Up to 200 of the jobs that `retention` no longer keeps.
+    /// Up to 200 of the jobs that `retention` no longer keeps. A job of the operator or a user stays while the node has
+    /// the only copy of one of its outputs.
     pub fn expired_jobs(&self, retention: &Retention) -> Result<Vec<String>> {
         let sql = format!(
             "SELECT id FROM jobs WHERE origin = ?1 AND {REMOVABLE} AND (NOT is_offered OR finished_at < ?2)
+             AND (origin = 'source' OR {IS_STRANGERS}
+                 OR NOT EXISTS (SELECT 1 FROM outputs WHERE job = id AND NOT is_published))
              AND finished_at < max(?2, min(?4, coalesce((
                  SELECT finished_at + 1 FROM jobs WHERE origin = ?1 AND finished_at IS NOT NULL AND ?3 IS NOT NULL
                  ORDER BY finished_at DESC LIMIT 1 OFFSET coalesce(?3, 0)), 0)))

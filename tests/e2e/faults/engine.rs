@@ -171,7 +171,7 @@ async fn a_volume_that_is_asked_for_twice_at_once_is_made_once() {
     let client = Engine::connect(engine::socket().parse().unwrap(), "twice-at-once").await.unwrap();
     for round in 0..10 {
         let name = format!("twice-at-once-{round}");
-        let replies = join_all([(); 4].map(|()| client.create_volume(&name, "job"))).await;
+        let replies = join_all([(); 4].map(|()| client.create_volume(&name, Some("job")))).await;
         let made = client.owned_volumes().await.unwrap();
         client.remove_volume(&name).await.unwrap();
         assert!(replies.iter().all(Result::is_ok), "{replies:?}");

@@ -110,7 +110,7 @@ async fn obey(mut interrupts: Interrupts, control: oneshot::Receiver<Control>, e
     events.warn(None, "stopping the job; press Ctrl-C again to kill it");
     control.end(EarlyEnd::Stopped);
     interrupts.next().await;
-    control.kill.cancel();
+    control.end_now(EarlyEnd::Stopped);
     // One more interrupt exits at once, in case the engine hangs. The next `berth run` sweeps what is left.
     interrupts.next().await;
     std::process::exit(Exit::Interrupted as i32);

@@ -7,6 +7,7 @@ fn plan(ops: &[(usize, &[usize], bool)]) -> Plan {
         stage,
         depends_on: on.into(),
         stops_with_dependencies: stops,
+        always: false,
     };
     Plan { ops: ops.iter().map(planned).collect() }
 }
@@ -55,6 +56,7 @@ proptest! {
             stage,
             depends_on: (0..op).filter(|other| mask >> other & 1 == 1 && ops[*other].0 <= stage).collect(),
             stops_with_dependencies: stops,
+            always: false,
         });
         let plan = Plan { ops: planned.collect() };
         let mut schedule = Schedule::new(&plan, fail_fast);
@@ -169,6 +171,7 @@ proptest! {
             stage,
             depends_on: (0..op).rev().filter(|other| stages[*other] <= stage).take(1).collect(),
             stops_with_dependencies: op % 2 == 1,
+            always: false,
         };
         let plan = Plan { ops: stages.iter().enumerate().map(planned).collect() };
 let mut schedule = Schedule::new(&plan, false);

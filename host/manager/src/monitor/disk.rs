@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use berth_job::is_address;
 use berth_cache::Keep;
 use berth_engine::Footprint;
 use berth_job::state::EarlyEnd;
@@ -72,7 +73,7 @@ async fn evict(node: &Node, disk: &Path, blame: &mut Blame) -> Result<()> {
     // Nothing tells how many inodes an item has, so they go one at a time.
     while shortfall().inodes > 0 {
         let evicted = node.artifacts.evict(engine, &EvictionGoal::room(disk, 1), &Keep::default()).await?;
-        if evicted.resources.is_empty() && evicted.images.is_empty() {
+        if evicted.is_empty() {
             break;
         }
     }
@@ -91,7 +92,7 @@ async fn users_of(node: &Node, disk: &Path) -> Result<Vec<DiskUser>> {
     }
     // Such a job cannot be stopped, but no other may be stopped in its place. Its logs are evicted once they are sent.
     for job in node.store.jobs_in_delivery()?.into_iter().filter(|_| device_of(disk) == device_of(node.home.path())) {
-        let used = footprint::of_folders(vec![node.home.job(&job)]).await;
+        let used = footprint::of_folders(vec![node.home.job(&job), node.home.outputs(&job)]).await;
         users.push(DiskUser { job, used, stated: 0 });
     }
     Ok(users)
@@ -124,23 +125,26 @@ fn size(used: Footprint) -> u64 {
     used.bytes.max(used.inodes.saturating_mul(BYTES_PER_INODE))
 }
 
-/// Stops the largest job of each user whose running jobs have together written more than that user's limit.
+/// Stops the largest job of each owner whose running jobs, kept volumes and outputs together pass that owner's limit.
 pub(super) async fn enforce_user_limits(roster: &Roster) -> Result<()> {
     let mut running = roster.running();
     // A job that is stopping is about to give its space back.
-    running.retain(|job| job.origin == JobOrigin::Api && !job.control.stop.is_cancelled());
+    running.retain(|job| !job.control.stop.is_cancelled());
+    running.retain(|job| job.origin == JobOrigin::Api || job.owner.as_deref().is_some_and(is_address));
     running.sort_by(|a, b| a.owner.cmp(&b.owner));
     let node = roster.node();
     for jobs in running.chunk_by(|a, b| a.owner == b.owner) {
         let Some(owner) = jobs.first().and_then(|job| job.owner.as_ref()) else { continue };
-        let Some(limit) = node.store.limits_of(owner)?.disk else { continue };
+        let Some(limit) = berth_data::disk_limit_of(&node.store, &node.config.data, owner)? else { continue };
         let mut sizes = Vec::new();
         for job in jobs {
             sizes.push(size(footprint::of_job(&job.node, &job.id, None).await?));
         }
-        let total = Size(sizes.iter().copied().fold(0, u64::saturating_add));
+        let kept = node.store.kept_bytes(owner)?;
+        let total = Size(sizes.iter().copied().fold(kept, u64::saturating_add));
         if let Some((largest, _)) = jobs.iter().zip(sizes).max_by_key(|(_, size)| *size).filter(|_| total.0 > limit) {
-            let cause = format!("the jobs of {owner} have written {total}, and that user's limit is {}", Size(limit));
+            let of_kept = if kept > 0 { " with what is kept" } else { "" };
+            let cause = format!("the jobs of {owner} have written {total}{of_kept}, and that user's limit is {}", Size(limit));
             largest.control.fail(EarlyEnd::OutOfSpace, format!("the job was stopped: {cause}"));
         }
     }
@@ -154,7 +158,7 @@ pub(super) async fn enforce_limits(roster: &Roster) -> Result<()> {
         let error = match active.disk_limit.get().copied() {
             None => continue,
             Some(DiskLimit::Stated(limit)) => {
-                let used = size(footprint::of_job(node, &active.id, None).await?);
+                let used = size(footprint::of_job_alone(node, &active.id).await?);
                 (used > limit).then(|| {
                     format!(
                         "the job was stopped: it has written {}, and its ops state a `disk` of {}",

@@ -1,15 +1,17 @@
-//! Removes resources and images, least recently used first.
+//! Removes resources, images, warm caches and spare outputs, least recently used first.
 //!
 //! Invariant: never what a job has pinned, what `berth.toml` requires, or what Berth did not fetch.
 
+use std::sync::Arc;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use berth_data::{Room, Volumes};
 use berth_cache::{Keep, Sweep, free_bytes};
 use berth_engine::Engine;
 use berth_job::Diagnostic;
-use berth_store::{IdleImage, StoreError, Tree};
+use berth_store::{IdleImage, KeptVolume, StoreError, StoredOutput, Tree};
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 use utoipa::ToSchema;
@@ -18,6 +20,8 @@ use super::ArtifactStore;
 
 /// How often to look for what failed downloads left. Each look reads the whole cache folder.
 const TIDY_INTERVAL: Duration = Duration::from_secs(3600);
+/// The most warm caches that no job has. Each owner and image adds some, and an engine slows down with very many volumes.
+const MAX_IDLE_CACHES: usize = 512;
 
 #[derive(Default)]
 pub struct EvictionGoal {
@@ -38,11 +42,14 @@ pub struct Evicted {
     pub resources: Vec<EvictedItem>,
     /// The images.
     pub images: Vec<EvictedItem>,
+    /// The warm caches and the outputs.
+    #[serde(default)]
+    pub data: Vec<EvictedItem>,
     /// The bytes that were freed, with those of unfinished downloads.
     pub freed_bytes: u64,
 }
 
-/// A resource or an image that was removed.
+/// One thing that was removed.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct EvictedItem {
     /// Its name.
@@ -55,6 +62,19 @@ enum Candidate<'a> {
     Tree(Tree),
     /// An idle image, with its size.
     Image(&'a Engine, IdleImage, u64),
+    WarmCache(&'a Engine, KeptVolume),
+    Output(StoredOutput),
+}
+
+impl Candidate<'_> {
+    /// The copy of what a store has goes first, and what cannot be had again goes last.
+    fn rank(&self) -> u8 {
+        match self {
+            Self::Output(output) if output.is_published => 0,
+            Self::Output(_) => 2,
+            _ => 1,
+        }
+    }
 }
 
 /// The device id of the disk that holds `path`, or would hold it.
@@ -63,10 +83,15 @@ pub fn device_of(path: &Path) -> Option<u64> {
 }
 
 impl Evicted {
+    pub fn is_empty(&self) -> bool {
+        self.resources.is_empty() && self.images.is_empty() && self.data.is_empty()
+    }
+
     /// Adds the items and the bytes of `more` to these.
     pub(crate) fn and(mut self, more: Self) -> Self {
         self.resources.extend(more.resources);
         self.images.extend(more.images);
+        self.data.extend(more.data);
         self.freed_bytes += more.freed_bytes;
         self
     }
@@ -84,13 +109,17 @@ impl EvictionGoal {
 }
 
 impl ArtifactStore {
-    /// Applies `cache.max-age` and `cache.max-size`. It costs three queries when there is nothing to do.
+    /// Applies `cache.max-age` and `cache.max-size`. It costs four queries when there is nothing to do.
     pub async fn tidy(&self, engine: Option<&Engine>, spared: Option<&str>) -> Result<(), Diagnostic> {
         let used_before = self.store.clock()?.time_ago(self.settings.max_age.0);
         let images = engine.map(|engine| self.store.idle_images(&engine.key())).transpose()?;
         let trees = self.store.trees()?.into_iter().filter(|(_, is_pinned)| !is_pinned).map(|(tree, _)| tree.used_at);
-        let has_old =
-            trees.chain(images.iter().flatten().map(|image| image.used_at)).any(|used_at| used_at < used_before);
+        let caches = match engine {
+            Some(engine) => self.remove_surplus_caches(engine).await?,
+            None => Vec::new(),
+        };
+        let trees = trees.chain(caches.iter().map(|cache| cache.used_at));
+        let has_old =             trees.chain(images.iter().flatten().map(|image| image.used_at)).any(|used_at| used_at < used_before);
         let stamp = self.cache.root().join("tidied");
         let age = stamp.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
         let is_due = self.cache.root().exists() && age.is_none_or(|age| age > TIDY_INTERVAL);
@@ -106,6 +135,29 @@ impl ArtifactStore {
         Ok(())
     }
 
+    /// Removes the idle warm caches beyond the limit, the empty ones first. Gives those that are left.
+    async fn remove_surplus_caches(&self, engine: &Engine) -> Result<Vec<KeptVolume>, Diagnostic> {
+        let mut caches = self.store.idle_caches(&engine.key())?;
+        caches.sort_by_key(|cache| cache.inodes > 1);
+        let left = caches.split_off(caches.len().saturating_sub(MAX_IDLE_CACHES));
+        for cache in caches {
+            Volumes { store: &self.store, engine }.remove(&cache.volume).await?;
+        }
+        Ok(left)
+    }
+
+    /// The room for collected outputs. They may go below `cache.min-free`, since they cannot be had again.
+    pub(crate) fn room_for_outputs(self: &Arc<Self>) -> Room {
+        let artifacts = self.clone();
+        let runtime = tokio::runtime::Handle::current();
+        // The engine is left out, since it is busy with the archive that needs the room.
+        let evict = move |bytes| {
+            let made = runtime.block_on(artifacts.make_room(None, artifacts.store.home().path(), bytes, &Keep::default()));
+            made.unwrap_or_else(|cause| tracing::warn!("cannot make room for an output: {cause}"));
+        };
+        Room { folder: self.store.home().path().into(), floor: self.settings.min_free.0 / 2, evict: Some(Arc::new(evict)) }
+    }
+
     /// Evicts until the disk that holds `path` has `bytes` more free, or nothing is left to evict.
     pub async fn make_room(
         &self,
@@ -119,7 +171,7 @@ impl ArtifactStore {
         // Removing something may free less than its size: images share layers, and a file may be open.
         while shortfall > 0 {
             let evicted = self.evict(engine, &EvictionGoal::room(path, shortfall), keep).await?;
-            if evicted.resources.is_empty() && evicted.images.is_empty() {
+            if evicted.is_empty() {
                 break;
             }
             shortfall = free_bytes(path).map_or(0, |free| wanted_free.saturating_sub(free));
@@ -150,6 +202,18 @@ impl ArtifactStore {
                 size += bytes;
                 candidates.push((image.used_at, Candidate::Image(engine, image, bytes)));
             }
+            for cache in self.store.idle_caches(&engine.key())? {
+                size += cache.bytes;
+                candidates.push((cache.used_at, Candidate::WarmCache(engine, cache)));
+            }
+        }
+        if is_on_disk(Some(self.store.home().path())) {
+            // A stranger's only copy goes for a full disk, and for nothing less.
+            let outputs = self.store.evictable_outputs()?.into_iter().filter(|it| it.is_published || goal.room.is_some());
+            for output in outputs {
+                size += output.bytes;
+                candidates.push((output.finished_at, Candidate::Output(output)));
+            }
         }
         let wanted =
             goal.room.map_or(0, |(bytes, _)| bytes).max(size.saturating_sub(goal.max_bytes.unwrap_or(u64::MAX)));
@@ -159,10 +223,10 @@ impl ArtifactStore {
         };
         evicted.freed_bytes += remove_leftovers(&mut sweep, goal.used_before)?;
         let names = self.store.resources()?;
-        candidates.sort_by_key(|(used_at, _)| *used_at);
+        candidates.sort_by_key(|(used_at, candidate)| (candidate.rank(), *used_at));
         for (used_at, candidate) in candidates {
             if used_at >= goal.used_before && evicted.freed_bytes >= wanted {
-                break;
+                continue;
             }
             match candidate {
                 Candidate::Tree(tree) => {
@@ -180,7 +244,21 @@ impl ArtifactStore {
                     evicted.images.push(EvictedItem { name: image.reference, bytes });
                     evicted.freed_bytes += bytes;
                 }
-                Candidate::Image(..) => {}
+                Candidate::WarmCache(engine, cache)
+                    if goal.is_dry_run || (Volumes { store: &self.store, engine }).remove(&cache.volume).await? =>
+                {
+                    let item = EvictedItem { name: format!("{} of {}", cache.name, cache.owner), bytes: cache.bytes };
+                    evicted.data.extend((cache.inodes > 1).then_some(item));
+                    evicted.freed_bytes += cache.bytes;
+                }
+                Candidate::Output(StoredOutput { id, bytes, .. }) => {
+                    if !goal.is_dry_run {
+                        block_in_place(|| berth_data::remove_output(&self.store, &id))?;
+                    }
+                    evicted.data.push(EvictedItem { name: format!("an output of job {}", id.job), bytes });
+                    evicted.freed_bytes += bytes;
+                }
+                Candidate::Image(..) | Candidate::WarmCache(..) => {}
             }
         }
         // Partial downloads go last, since one that was interrupted just now is likely to be wanted again.

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use berth_engine::Launch;
 use async_trait::async_trait;
 use berth_job::container::ContainerSpec;
 use berth_job::state::Stream;
@@ -69,7 +70,7 @@ impl Run {
         let is_published = self.options.published.iter().any(|published| published.op == index);
         // An engine fills an empty volume from the image when it creates a container, so that must not come early.
         let is_plain =
-            needs.volumes.is_empty() && needs.exposed.is_empty() && needs.resources.is_empty() && !is_published;
+            needs.volumes.is_empty() && needs.folders.is_empty() && needs.exposed.is_empty() && needs.resources.is_empty() && !is_published;
         if !is_plain
             || needs.gpus.is_some()
             || needs.trusted_execution.is_some()
@@ -91,7 +92,8 @@ impl Run {
         let network = self.network.get().await.ok()?;
         let name = self.host_name(op);
         let policy = self.policy(op);
-        let launch = self.launcher.launch(&name, image_id, network.as_ref(), spec, &policy);
+        let mounts = self.volumes.warm_mounts(op, image_id, spec, &[]).await;
+        let launch = Launch { mounts: &mounts, ..self.launcher.launch(&name, image_id, network.as_ref(), spec, &policy) };
         self.node.engine.create_container(&launch).await.ok()
     }
 

@@ -94,8 +94,10 @@ impl Supervised {
                 Ok(mut created) => (task.supervise(&entry, &mut created, &spec, &image).await, created.id),
                 Err(error) => (Err(error), entry.container),
             };
-            // The next op need not wait for the removal.
-            task.host.run.background.spawn(task.host.run.launcher.remove(&name));
+            // The next op need not wait for the removal. A container with outputs goes once they are collected.
+            if !(task.is_first && task.host.awaits_collection()) {
+                task.host.run.background.spawn(task.host.run.launcher.remove(&name));
+            }
             task.life.send_replace(Life::Over(outcome));
         });
         Ok(this)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use berth_engine::ContainerPolicy;
@@ -13,11 +13,12 @@ use berth_job::endpoint::Site;
 use berth_job::mask::Masker;
 use berth_job::schedule::Schedule;
 use berth_job::secrets::Secrets;
-use berth_job::state::{FlowState, JobPhase};
+use berth_job::state::{EarlyEnd, FlowState, JobPhase};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::delivery::{Deliveries, DeliveryTerms};
 use super::background::{Background, Pending};
 use super::images::JobImages;
 use super::launcher::Launcher;
@@ -36,6 +37,9 @@ pub struct RunOptions {
     pub owner: String,
     /// Whether the owner has the operator's rights, and so may use the images that are only on the engine.
     pub has_operators_rights: bool,
+    /// Whose kept volumes and warm caches the job gets.
+    pub data_owner: String,
+    pub delivery: DeliveryTerms,
     pub secrets: Secrets,
     pub timeout: Option<Duration>,
     pub fail_fast: bool,
@@ -77,6 +81,9 @@ pub(super) struct Run {
     pub volumes: JobVolumes,
     pub resources: JobResources,
     pub results: ResultBudget,
+    pub deliveries: Deliveries,
+    /// How the schedule ended, for a job that has outputs to deliver after that.
+    pub early_end: OnceLock<Option<EarlyEnd>>,
     /// The job's GPUs, smallest first.
     pub gpus: OnceCell<Vec<Gpu>>,
     /// The containers that are made before their ops' turns, by op.
@@ -123,7 +130,9 @@ impl Run {
             launcher: Launcher::new(scope.clone(), options.overrides.as_ref(), options.is_resumable)?,
             network: JobNetwork::new(scope.clone(), options.overrides.is_none()),
             images: JobImages::new(scope.clone(), requester),
-            volumes: JobVolumes::new(scope.clone()),
+            volumes: JobVolumes::new(scope.clone(), &job, &options),
+            deliveries: Deliveries::default(),
+            early_end: OnceLock::new(),
             resources: JobResources::new(scope.clone()),
             gpus: OnceCell::new(),
             ahead: Mutex::default(),

@@ -73,7 +73,7 @@ impl Creator<'_> {
         let is_plain = ports.is_empty()
             && run.launcher.host_mounts.is_empty()
             && resources.is_empty()
-            && provisions.is_none_or(|provisions| provisions.gpus.is_none() && provisions.runtime.is_none());
+            && provisions.is_none_or(|provisions| provisions.gpus.is_none() && provisions.runtime.is_none() && provisions.folders.is_empty());
         if self.is_first
             && let Some(id) = run.take_ahead(self.host.index, is_plain.then_some((spec, &image.id))).await
         {
@@ -81,10 +81,12 @@ impl Creator<'_> {
         }
         let mut mounts = run.volumes.mounts(spec).await?;
         mounts.extend(run.launcher.host_mounts.clone());
+        mounts.extend(provisions.into_iter().flat_map(|provisions| provisions.folders.clone()));
         if spec.mounts_resources || !run.launcher.host_resources.is_empty() {
             let mounting = self.stop.run_until_cancelled(run.resources.mounts(self.host.index, &resources, &mounts));
             mounts.extend(mounting.await.unwrap_or_else(|| Err(stopped_early()))?);
         }
+        mounts.extend(run.volumes.warm_mounts(self.host.index, &image.id, spec, &mounts).await);
         let network = run.network.get().await?;
         let reach = self.reach_ports().await?;
         let policy = run.policy(self.host.index);

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::report::OpReport;
 use berth_cache::Fetched;
-use berth_engine::LocalImage;
+use berth_engine::{LocalImage, Mount};
 use berth_engine::gpu::GpuRequest;
 use berth_job::event::Event;
 use berth_job::image::ImageRef;
@@ -31,6 +31,8 @@ pub(super) struct Provisions {
     pub service: Arc<Service>,
     pub gpus: Option<GpuRequest>,
     pub runtime: Option<String>,
+    /// The operator's folders.
+    pub folders: Vec<Mount>,
 }
 
 pub(super) struct OpHost {

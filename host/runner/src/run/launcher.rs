@@ -76,7 +76,7 @@ impl Launcher {
     ) -> Launch<'a> {
         Launch {
             name,
-            job: &self.scope.id,
+            job: Some(&self.scope.id),
             image_id,
             network: network.map(|network| &*network.name),
             mounts: &[],

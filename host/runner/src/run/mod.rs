@@ -7,6 +7,7 @@ mod catch_up;
 mod container;
 mod context;
 mod create;
+mod delivery;
 mod gpus;
 mod handle;
 mod host;
@@ -16,12 +17,15 @@ mod literals;
 mod network;
 mod op;
 mod op_containers;
+mod open_files;
+mod outputs;
 mod refusals;
 mod relay;
 mod report;
 mod resources;
 mod scope;
 mod service;
+mod snapshots;
 mod start;
 mod state;
 mod tunnel;
@@ -31,12 +35,13 @@ mod volumes;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use berth_job::state::FlowState;
+use berth_job::state::{FlowState, JobPhase};
 use berth_job::units::now_ms;
 use futures_util::future::join_all;
 
 use self::context::Run;
 pub use self::context::{Published, RunOptions};
+pub use self::delivery::DeliveryTerms;
 pub use self::handle::{OpProgress, Operations, RunHandle, RunningOp, Steer, SteerError};
 pub use self::state::{JobSnapshot, image_id_of};
 use crate::limits::DefaultLimits;
@@ -96,24 +101,46 @@ impl Runner {
         if run.options.is_resumed {
             run.launcher.note_strays();
         }
-        if run.job.ops.iter().any(|op| op.has_image) {
+        if run.job.ops.iter().any(|op| op.has_image) && !self.is_publishing() {
             run.network.prepare();
         }
         Ok(())
     }
 
-    /// Runs the ops of a job that has begun, and stores its outcome.
+    /// Runs the ops of a job that has begun. It stores the job's outcome, unless outputs are still on their way.
     pub async fn run(&self) {
         let run = &self.0;
+        run.resume_deliveries();
         let early = turns::run_schedule(run).await;
+        if run.deliveries.is_busy() {
+            run.early_end.get_or_init(|| early);
+            run.control.is_delivering.cancel();
+            return run.state.update_flow(|flow| {
+                flow.enter(JobPhase::Delivering);
+                flow.secrets.clear();
+            });
+        }
         // Ops may have ended long before, while the daemon or the engine was down.
         let last_end = run.state.lock().ops.iter().filter_map(|op| op.end_time).max();
         let end_time = last_end.filter(|_| run.options.is_resumable && early.is_none()).unwrap_or_else(now_ms);
         run.state.finish(early, end_time, run.options.next_phase);
     }
 
-    /// Removes what the job has made on the engine, and gives its last state.
-    pub async fn clean_up(self) -> JobSnapshot {
+    /// Whether the job's ops have ended, and it gets its outcome only from [`Self::deliver`].
+    pub fn is_publishing(&self) -> bool {
+        self.0.state.lock().flow.is_publishing()
+    }
+
+    /// Waits until each output is published or given up, and stores the job's outcome. Gives its last state.
+    pub async fn deliver(&self) -> JobSnapshot {
+        let run = &self.0;
+        run.deliveries.finish().await;
+        run.state.finish(run.early_end.get().copied().flatten(), now_ms(), run.options.next_phase);
+        run.state.snapshot()
+    }
+
+    /// Removes what the job has made on the engine, and gives its state.
+    pub async fn clean_up(&self) -> JobSnapshot {
         let run = &self.0;
         let cleaner = &run.node.cleaner;
         run.background.finish().await;

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use crate::data_needs::DataNeeds;
+use super::{open_files, snapshots};
 use super::report::OpReport;
 use berth_job::definition::Op;
 use berth_job::event::{Event, Phase};
@@ -64,7 +66,7 @@ enum Ending {
 }
 
 /// When the op's last container ended, in Unix milliseconds.
-fn container_end(state: &OpState) -> Option<i64> {
+pub(super) fn container_end(state: &OpState) -> Option<i64> {
     let exit = berth_engine::Exit { code: 0, state: state.diagnostics.state.clone()? };
     exit.time()?.as_millis().try_into().ok()
 }
@@ -75,7 +77,7 @@ fn missed_deadline(run: &Run, index: usize, op: &Op, start: i64) -> Option<StopC
     if deadline_of(run, op, start).was_missed_at(end) {
         return Some(StopCause::TimedOut(op.timeout.unwrap_or_default()));
     }
-    run.deadline().was_missed_at(end).then_some(StopCause::Job(EarlyEnd::Expired))
+    (!op.always && run.deadline().was_missed_at(end)).then_some(StopCause::Job(EarlyEnd::Expired))
 }
 
 fn deadline_of<'a>(run: &'a Run, op: &Op, start: i64) -> Deadline<'a> {
@@ -127,6 +129,7 @@ pub(super) fn spawn(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unb
 
 async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::UnboundedSender<OpReport>) {
     let Some((op, checked)) = run.job.definition.ops.get(index).zip(run.job.ops.get(index)) else { return };
+    run.deliveries.cancel(index).await;
     let earlier = run.state.op(index).and_then(|state| state.start_time);
     let start = earlier.unwrap_or_else(now_ms);
     if earlier.is_none() {
@@ -155,15 +158,16 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
         if matches!(ending, Ending::Stopped(_)) {
             run.events.send(Event::Phase { op: index, phase: Phase::Stopping });
         }
-        containers.stop_all().await;
+        let open_files = open_files::watch_during(&host, containers.stop_all()).await;
         if run.state.op(index).is_some_and(|state| state.diagnostics.state.is_some()) {
             let has_failed =
                 !matches!(ending, Ending::Exited(0) | Ending::Stopped(StopCause::Asked | StopCause::Job(_)));
             run.report_refusals(index, began, has_failed).await;
         }
-        (ending, host.close_log())
+        let log_verdict = host.close_log();
+        (ending, log_verdict, host.collect_outputs(&open_files).await)
     };
-    let ((ending, log_verdict), warnings) = tokio::join!(running, extract_results(&host, op, &stop, log_size));
+    let ((ending, log_verdict, collected), warnings) = tokio::join!(running, extract_results(&host, op, &stop, log_size));
     if let (Some(service), Ending::Exited(0)) = (host.service(), &ending) {
         service.report_up_if_healthy();
     }
@@ -177,11 +181,15 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
         if let Err(lost) = log_verdict {
             conclude(state, Ending::Failed(OpError::new(ErrorEvent::Operation, lost)));
         }
+        if let Err(error) = collected {
+            conclude(state, Ending::Failed(error));
+        }
         let was_collected = earlier.is_some() || host.has_missed_an_exit.load(Ordering::SeqCst);
         if let Some(end) = container_end(state).filter(|end| was_collected && *end >= start) {
             state.end_time = state.end_time.min(Some(end));
         }
     });
+    run.deliver_outputs_of(index).await;
 }
 
 async fn work(
@@ -200,8 +208,10 @@ async fn work(
         }
     };
     let needs = plugin.check_op(input.clone()).await.map_err(|failure| host.blame(plugin, failure))?;
-    let Examined { resources, checks, problems } = op_needs::examine(&run.node.plugins, &needs, &[]).await;
+    let Examined { resources, checks, outputs, problems } = op_needs::examine(&run.node.plugins, &needs, &[]).await;
     check_expanded(checked, &needs, problems, &args).map_err(|error| OpError::of(ErrorEvent::Operation, error))?;
+    let folders = run.volumes.grant(DataNeeds::of(&needs))?;
+    host.declare_outputs(&outputs);
     let runtime = needs.trusted_execution.as_ref().map(|kind| trusted_runtime(run, &kind.need)).transpose()?;
     let demand = GpuDemand::of(&needs);
     let claim = run.claim_gpus(host.index, demand).await?;
@@ -215,7 +225,7 @@ async fn work(
         Some((demand, claim)) => Some(run.lease_gpus(host.index, demand, &claim).await?),
         None => None,
     };
-    host.provisions.get_or_init(|| Provisions { service: service.clone(), gpus, runtime });
+    host.provisions.get_or_init(|| Provisions { service: service.clone(), gpus, runtime, folders });
     if let Some(image) = tunnel_image {
         host.open_tunnel(&service, image);
     }
@@ -224,6 +234,7 @@ async fn work(
             ran.map(Ending::Exited).map_err(|failure| host.blame(plugin, failure))
         }
         error = service.failure() => Err(error),
+        never = snapshots::keep_publishing(host, &outputs) => match never {},
     }
 }
 

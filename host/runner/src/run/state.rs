@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use berth_job::output::OutputStatus;
 use berth_engine::LocalImage;
 use berth_job::event::Event;
 use berth_job::history::HistoryKind;
@@ -208,6 +209,9 @@ impl JobState {
     pub fn finish(&self, early: Option<EarlyEnd>, end_time: i64, next_phase: JobPhase) {
         self.in_order(|| {
             let JobSnapshot { mut flow, ops } = self.snapshot();
+            if ops.iter().any(|op| op.has_output(OutputStatus::Sending)) {
+                flow.errors.push("a bug in Berth ended the delivery of an output; its files stay on the node".into());
+            }
             flow.finish(&ops, early, end_time);
             flow.enter(next_phase);
             // This comes first, so that one who finds the job ended has all of its history.

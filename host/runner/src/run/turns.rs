@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::report::OpReport;
+use tokio::time::Instant;
 use berth_job::quote;
 use berth_job::schedule::{Skipped, Step, TurnPhase};
 use berth_job::state::{EarlyEnd, ErrorEvent, JobPhase, OpError, OpState, Outcome, Status};
@@ -28,11 +29,13 @@ pub(super) async fn run_schedule(run: &Arc<Run>) -> Option<EarlyEnd> {
     }
     for (index, is_stopping) in left_in_flight(run) {
         let stop = running.entry(index).or_default();
-        if let Some(cause) = early.map(StopCause::Job).or(is_stopping.then_some(StopCause::Asked)) {
+        let of_job = early.filter(|_| !is_spared(run, index)).map(StopCause::Job);
+        if let Some(cause) = of_job.or(is_stopping.then_some(StopCause::Asked)) {
             stop.request(cause);
         }
         op::spawn(run.clone(), index, stop.clone(), reporter.clone());
     }
+    let mut grace = AlwaysGrace::NotBegun;
     loop {
         // A resumed job has a moment past its deadline, to collect ops but not to start any.
         let overdue = (run.options.is_resumed && run.deadline().is_overdue()).then_some(EarlyEnd::Expired);
@@ -59,12 +62,21 @@ pub(super) async fn run_schedule(run: &Arc<Run>) -> Option<EarlyEnd> {
                 return early.or(overdue.filter(|_| data.ops.iter().any(is_cut_short)));
             }
         }
+        if early.is_some() && running.keys().any(|index| is_spared(run, *index)) {
+            grace.begin(run);
+        }
         tokio::select! {
             biased;
             cause = &mut early_end, if early.is_none() => {
                 early = Some(cause);
-                running.values().for_each(|stop| stop.request(StopCause::Job(cause)));
+                let stopped = running.iter().filter(|(index, _)| !is_spared(run, **index));
+                stopped.for_each(|(_, stop)| stop.request(StopCause::Job(cause)));
                 halt(run);
+            }
+            () = grace.ended(run), if early.is_some() => {
+                grace = AlwaysGrace::Over;
+                run.state.lock().schedule.halt_for_good();
+                running.values().for_each(|stop| stop.request(StopCause::Job(early.unwrap_or(EarlyEnd::Stopped))));
             }
             Some(report) = reports.recv() => match report {
                 OpReport::Started => note_start(run),
@@ -79,9 +91,42 @@ pub(super) async fn run_schedule(run: &Arc<Run>) -> Option<EarlyEnd> {
     }
 }
 
-/// Starts no more ops, and records the node's reason for that, if it gave one.
+/// The time that the ops with `execution.always` have together, once their job has been told to end.
+enum AlwaysGrace {
+    /// None of them has run since.
+    NotBegun,
+    Until(Instant),
+    Over,
+}
+
+impl AlwaysGrace {
+    fn begin(&mut self, run: &Run) {
+        if matches!(self, Self::NotBegun) {
+            *self = Self::Until(Instant::now() + run.node.config.data.always_grace.0);
+        }
+    }
+
+    /// Waits until the time is up, or the job is killed.
+    async fn ended(&self, run: &Run) {
+        match self {
+            Self::NotBegun => run.control.grace_ended().await,
+            Self::Until(end) => drop(tokio::time::timeout_at(*end, run.control.grace_ended()).await),
+            Self::Over => std::future::pending().await,
+        }
+    }
+}
+
+/// Whether an op goes on, or still starts, when its job is told to end.
+fn is_spared(run: &Run, op: usize) -> bool {
+    !run.control.has_no_grace() && run.job.plan.ops.get(op).is_some_and(|op| op.always)
+}
+
+/// Starts no more ops but those that always run, and records the node's reason for that, if it gave one.
 fn halt(run: &Run) {
-    run.state.lock().schedule.halt();
+    match run.control.has_no_grace() {
+        true => run.state.lock().schedule.halt_for_good(),
+        false => run.state.lock().schedule.halt(),
+    }
     if let Some(error) = run.control.error() {
         run.state.update_flow(|flow| flow.errors.push(error));
     }

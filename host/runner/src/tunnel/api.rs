@@ -89,7 +89,7 @@ impl ApiTunnel {
         let limits = DefaultLimits::new(engine.machine().await.ok().map(MachineLimits), None, 1);
         let launch = Launch {
             name: &self.container(name),
-            job: &self.job,
+            job: Some(&self.job),
             image_id: &image.id,
             network: Some(&network.name),
             mounts: &[],

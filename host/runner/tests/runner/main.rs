@@ -70,6 +70,8 @@ async fn run(
     let mut options = RunOptions {
         owner: node.key.address(),
         has_operators_rights: true,
+        data_owner: berth_job::OPERATOR.into(),
+        delivery: Default::default(),
         secrets: Default::default(),
         timeout: None,
         fail_fast: false,

@@ -1,0 +1,276 @@
+//! Publishes the collected outputs of ended ops, and tries again until a store has them.
+//!
+//! It needs nothing of the engine, so it goes on after the job has given back its GPUs and its slot.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use berth_data::{Listing, OutputFolder};
+use berth_job::event::{Event, Transfer};
+use berth_job::output::{OutputState, OutputStatus};
+use berth_job::schedule::TurnPhase;
+use berth_job::units::now_ms;
+use berth_job::{Code, Diagnostic, quote};
+use berth_publish::{Destination, LocalFile, PublishError, PublishErrorKind, PublishProgress};
+use berth_store::{OutputId, StoreError};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::task::{JoinHandle, block_in_place};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::context::Run;
+use super::op::container_end;
+use super::open_files::may_be_signalled;
+use crate::output_plan::{self, PlannedOutput};
+use crate::{Deadline, Result};
+
+const RETRY_DELAYS: ExponentialBuilder = ExponentialBuilder::new().with_max_delay(Duration::from_secs(60)).without_max_times();
+const ABORT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A file may have been cut short by a signal if it was written this many seconds before that, or fewer.
+const LAST_SECONDS: u64 = 5;
+/// How many of those files are compared with what the store has.
+const MAX_COMPARED: usize = 16;
+const PARTIAL: &str = ".partial";
+
+/// How hard a job tries to deliver its outputs.
+#[derive(Clone, Copy, Default)]
+pub struct DeliveryTerms {
+    /// How long after its op's end an output is tried again.
+    pub retry_for: Duration,
+    /// Whether a store's refusal is tried again too, since someone may make the bucket or grant the right meanwhile.
+    pub retries_refusals: bool,
+}
+
+/// The tasks that deliver a job's outputs, by op.
+#[derive(Default)]
+pub(super) struct Deliveries(Mutex<HashMap<usize, JoinHandle<()>>>);
+
+impl Deliveries {
+    pub fn is_busy(&self) -> bool {
+        self.0.lock().values().any(|task| !task.is_finished())
+    }
+
+    /// Ends the delivery of an op's last attempt, whose files the next one replaces.
+    pub async fn cancel(&self, op: usize) {
+        let task = self.0.lock().remove(&op);
+        if let Some(task) = task {
+            task.abort();
+            task.await.ok();
+        }
+    }
+
+    pub async fn finish(&self) {
+        let tasks = std::mem::take(&mut *self.0.lock());
+        join_all(tasks.into_values()).await;
+    }
+}
+
+/// A file's path below the destination. A folder's content goes there, and a lone file goes there under its name.
+pub(super) fn place_of(root: &str, path: &str) -> String {
+    if path.is_empty() { root.rsplit('/').next().unwrap_or(root) } else { path }.into()
+}
+
+impl Run {
+    /// Takes up the deliveries that the last process left.
+    pub(super) fn resume_deliveries(self: &Arc<Self>) {
+        for (op, state) in self.state.snapshot().ops.iter().enumerate() {
+            if state.outcome.is_some() && state.has_output(OutputStatus::Sending) {
+                self.begin_delivery(op);
+            }
+        }
+    }
+
+    /// Begins to deliver an ended op's outputs. If an op is still to run, this waits for the first try, since that op
+    /// may read what is published.
+    pub(super) async fn deliver_outputs_of(self: &Arc<Self>, op: usize) {
+        if !self.outputs_of(op).iter().any(|(_, output)| output.has_destination()) {
+            return;
+        }
+        let tried = self.begin_delivery(op);
+        let has_successor = {
+            let schedule = &self.state.lock().schedule;
+            schedule.turn(op).again || (0..self.job.ops.len()).any(|it| schedule.turn(it).phase == TurnPhase::Waiting)
+        };
+        if has_successor {
+            tokio::select! {
+                () = tried.cancelled() => {}
+                () = self.control.stop.cancelled() => {}
+                () = self.deadline().passed(false) => {}
+            }
+        }
+    }
+
+    /// Gives a token that is cancelled once each output has had a try.
+    fn begin_delivery(self: &Arc<Self>, op: usize) -> CancellationToken {
+        let tried = CancellationToken::new();
+        let first_try = Arc::new(tried.clone().drop_guard());
+        let run = self.clone();
+        let task = tokio::spawn(async move {
+            let outputs = run.outputs_of(op).into_iter().filter(|(_, output)| output.has_destination());
+            let destinations = run.destinations_of(op).await;
+            let deliveries = Vec::from_iter(outputs.map(|(position, output)| {
+                let id = run.output_id(op, position);
+                let to = destinations.clone().and_then(|all| all.into_iter().nth(position).flatten().ok_or_else(changed));
+                run.deliver(id, output, to, first_try.clone())
+            }));
+            drop(first_try);
+            join_all(deliveries).await;
+        });
+        self.deliveries.0.lock().insert(op, task);
+        tried
+    }
+
+    /// Each output's destination. They hold credentials and so are not stored, and a resumed job asks the plugins again.
+    async fn destinations_of(&self, index: usize) -> Result<Vec<Option<Destination>>> {
+        let (op, checked) = self.job.definition.ops.get(index).zip(self.job.ops.get(index)).ok_or_else(changed)?;
+        let (input, _) = self.input_of(op).map_err(|cause| Diagnostic::new(Code::Failed, cause))?;
+        let needs = checked.plugin.check_op(input).await;
+        let needs = needs.map_err(|failure| Diagnostic::new(Code::Failed, checked.plugin.attribute(failure.message)))?;
+        let mut destinations = Vec::new();
+        for output in &needs.outputs {
+            let (planned, _) = output_plan::plan(&self.node.plugins, &output.need, Vec::new()).await;
+            destinations.push(planned.and_then(|PlannedOutput { to, .. }| to));
+        }
+        Ok(destinations)
+    }
+
+    async fn deliver(&self, id: OutputId, output: OutputState, to: Result<Destination>, first_try: Arc<DropGuard>) {
+        let is_sending = output.status == OutputStatus::Sending;
+        let outcome = match to {
+            Err(error) => Err(error),
+            Ok(to) => {
+                let sender = Sender { run: self, folder: OutputFolder::of(&self.node.home, &id), id: &id, to };
+                let outcome = if is_sending { sender.keep_trying(&output, first_try).await } else { Ok(()) };
+                sender.abort_open_uploads().await;
+                outcome
+            }
+        };
+        match outcome {
+            _ if !is_sending => {}
+            Ok(()) => {
+                let saved = self.node.store.save_output(&id, output.size, true).or_else(StoreError::unless_full);
+                saved.unwrap_or_else(|cause| tracing::warn!("an output's copy stays on the node: {cause}"));
+                self.update_output(&id, |state| state.status = OutputStatus::Published);
+            }
+            Err(error) => {
+                let fetch = format!("its files stay on the node, and `berth cp {}:{} .` fetches them", self.id, output.path);
+                let help = error.help.as_ref().map_or(fetch.clone(), |help| format!("{help}; {fetch}"));
+                self.update_output(&id, |state| state.fail(error.with_help(help).to_string()));
+            }
+        }
+    }
+}
+
+fn changed() -> Diagnostic {
+    Diagnostic::new(Code::Failed, "its destination is no longer one that a plugin of this node accepts")
+}
+
+/// Sends one output.
+struct Sender<'a> {
+    run: &'a Run,
+    id: &'a OutputId,
+    folder: OutputFolder,
+    to: Destination,
+}
+
+impl Sender<'_> {
+    async fn keep_trying(&self, output: &OutputState, first_try: Arc<DropGuard>) -> Result<()> {
+        let run = self.run;
+        let listing = block_in_place(|| self.folder.listing());
+        let listing = listing.map_err(|cause| Diagnostic::new(Code::Storage, format!("its files are gone: {cause}")))?;
+        let terms = run.options.delivery;
+        let start = run.state.op(self.id.op).and_then(|state| state.end_time).unwrap_or_else(now_ms);
+        // An op may have ended long before its daemon came back, so each process tries once whatever the deadline.
+        let deadline = Deadline { store: &run.node.store, timeout: Some(terms.retry_for), start };
+        let given_up = || Diagnostic::new(Code::Failed, "the job was killed before it was delivered");
+        let mut first_try = Some(first_try);
+        for delay in RETRY_DELAYS.build() {
+            let is_last = run.control.last_try.is_cancelled();
+            let tried = run.control.no_delivery.run_until_cancelled(self.try_once(output, &listing)).await;
+            let Err(error) = tried.ok_or_else(given_up)? else { return Ok(()) };
+            let may_pass = error.is_transient() || (terms.retries_refusals && error.kind != PublishErrorKind::BadFile);
+            if is_last || !may_pass || deadline.is_overdue() {
+                return Err(error.into());
+            }
+            if first_try.take().is_some() {
+                let warning = format!("the output {} is kept, and will be tried again: {error}", output.path);
+                run.events.warn(Some(self.id.op), warning);
+            }
+            run.update_output(self.id, |state| state.error = Some(error.to_string()));
+            let pause = run.control.last_try.run_until_cancelled(tokio::time::sleep(delay));
+            run.control.no_delivery.run_until_cancelled(pause).await;
+        }
+        Err(given_up())
+    }
+
+    async fn try_once(&self, output: &OutputState, listing: &Listing) -> Result<(), PublishError> {
+        let files = self.local_files(listing, &self.cut_short(listing).await?);
+        let report = |PublishProgress { bytes_done, bytes_total, .. }, finished| {
+            let transfer = Transfer {
+                name: format!("{} to {}", output.path, output.place),
+                activity: "Publishing".into(),
+                done_bytes: bytes_done,
+                total_bytes: Some(bytes_total),
+                finished,
+                ..Transfer::default()
+            };
+            self.run.events.send(Event::Transfer { op: Some(self.id.op), transfer });
+        };
+        let done = self.to.publish(files, &self.folder.journal(), |progress| report(progress, false)).await?;
+        report(done, true);
+        Ok(())
+    }
+
+    /// The files that a signal has cut short. Beside those that were seen open, they are the ones that were written in
+    /// the last moments and are shorter than their earlier version in the store.
+    async fn cut_short(&self, listing: &Listing) -> Result<BTreeSet<String>, PublishError> {
+        let mut cut_short = listing.unfinished.clone();
+        let state = self.run.state.op(self.id.op).filter(|state| may_be_signalled(state.exit_code));
+        let Some(end) = state.and_then(|state| container_end(&state)) else { return Ok(cut_short) };
+        let since = (end.unsigned_abs() / 1000).saturating_sub(LAST_SECONDS);
+        let mut recent = Vec::from_iter(listing.files.iter().filter(|file| file.modified >= since));
+        recent.sort_by_key(|file| std::cmp::Reverse(file.modified));
+        for file in recent.into_iter().take(MAX_COMPARED) {
+            if self.to.stored_size(&place_of(&listing.path, &file.path)).await?.is_some_and(|size| size > file.size) {
+                cut_short.insert(file.path.clone());
+            }
+        }
+        Ok(cut_short)
+    }
+
+    /// The files with their places. One that was cut short gets another name, so that it replaces nothing whole.
+    fn local_files(&self, listing: &Listing, cut_short: &BTreeSet<String>) -> Vec<LocalFile> {
+        let is_taken = |place: &str| listing.files.binary_search_by(|file| file.path.as_str().cmp(place)).is_ok();
+        let mut files = Vec::new();
+        let mut renamed = Vec::new();
+        for file in &listing.files {
+            let mut path = place_of(&listing.path, &file.path);
+            if cut_short.contains(&file.path) {
+                renamed.push(quote(&path));
+                path.push_str(PARTIAL);
+                while is_taken(&path) {
+                    path.push_str(PARTIAL);
+                }
+            }
+            files.push(LocalFile { source: self.folder.file(&file.path), path, size: file.size, sha256: file.sha256.clone() });
+        }
+        if let Some(first) = renamed.first() {
+            let rest = if renamed.len() > 1 { format!(" and {} more", renamed.len() - 1) } else { String::new() };
+            let warning = format!("a signal ended it as it wrote {first}{rest}; such a file is published as NAME{PARTIAL}");
+            self.run.state.warn(self.id.op, warning);
+        }
+        files
+    }
+
+    /// Aborts the uploads that were begun and will not be finished, since a store charges for their parts.
+    async fn abort_open_uploads(&self) {
+        let cause = match tokio::time::timeout(ABORT_TIMEOUT, self.to.abort(&self.folder.journal())).await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "the store does not answer".into(),
+        };
+        self.run.state.warn(self.id.op, format!("an unfinished upload is left at {}: {cause}", self.to.name()));
+    }
+}

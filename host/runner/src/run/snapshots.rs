@@ -1,0 +1,155 @@
+//! Publishes an output's changed files while its op runs, as `every` asks.
+//!
+//! Invariant: a file is sent from a copy on the node, and only if nothing wrote to it while that was made.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::io;
+use std::path::Path;
+
+use berth_data::OutputFolder;
+use berth_engine::{ContainerFiles, FileFacts, Life};
+use berth_files::MAX_ENTRIES;
+use berth_job::{Code, Diagnostic, quote};
+use berth_publish::{Destination, LocalFile};
+use berth_store::OutputId;
+use futures_util::future::join_all;
+use sha2::{Digest, Sha256};
+use tokio::task::block_in_place;
+use tokio_util::io::InspectWriter;
+
+use super::delivery::place_of;
+use super::host::OpHost;
+use crate::Result;
+use crate::output_plan::PlannedOutput;
+
+/// The copies of one batch are on the node together, so a batch ends at either of these.
+const BATCH_FILES: usize = 256;
+const BATCH_BYTES: u64 = 256 << 20;
+
+struct Rounds<'a> {
+    host: &'a OpHost,
+    id: OutputId,
+    path: &'a str,
+    to: &'a Destination,
+    folder: OutputFolder,
+    /// The size and the ctime with which each file was last sent.
+    sent: HashMap<String, (u64, u64)>,
+}
+
+/// Publishes each output that has `every`, again and again.
+pub(super) async fn keep_publishing(host: &OpHost, outputs: &[PlannedOutput]) -> Infallible {
+    let run = &host.run;
+    let of_output = async |(position, output): (usize, &PlannedOutput)| {
+        let Some((to, every)) = output.to.as_ref().zip(output.every) else { return };
+        let id = run.output_id(host.index, position);
+        let folder = OutputFolder::of(&run.node.home, &id);
+        let mut rounds = Rounds { host, id, path: &output.path, to, folder, sent: HashMap::new() };
+        let mut was_failing = false;
+        loop {
+            tokio::time::sleep(every).await;
+            let error = rounds.run_one().await.err().map(|error| error.to_string());
+            if let Some(error) = error.as_ref().filter(|_| !was_failing) {
+                run.events.warn(Some(host.index), format!("the output {} is not up to date: {error}", output.path));
+            }
+            if std::mem::replace(&mut was_failing, error.is_some()) || error.is_some() {
+                run.update_output(&rounds.id, |state| state.error = error);
+            }
+        }
+    };
+    run.control.no_delivery.run_until_cancelled(join_all(outputs.iter().enumerate().map(of_output))).await;
+    std::future::pending().await
+}
+
+fn not_copied(cause: io::Error) -> Diagnostic {
+    Diagnostic::new(Code::Storage, format!("cannot copy it to the node: {cause}"))
+}
+
+impl Rounds<'_> {
+    async fn run_one(&mut self) -> Result<()> {
+        let container = self.host.run.host_name(self.host.index);
+        if !self.is_running(&container).await? {
+            return Ok(());
+        }
+        match self.send_changes(&container).await {
+            // The container has ended meanwhile, and its last files are collected next.
+            Err(_) if !self.is_running(&container).await? => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    async fn is_running(&self, container: &str) -> Result<bool> {
+        Ok(self.host.run.node.engine.find_container(container).await?.is_some_and(|it| it.life == Life::Running))
+    }
+
+    async fn send_changes(&mut self, container: &str) -> Result<()> {
+        let engine = &self.host.run.node.engine;
+        let root = engine.file_rules(container).await?.absolute(self.path);
+        let mut files = ContainerFiles::open(engine, container).await?;
+        let mut changed = files.survey(&root, MAX_ENTRIES as usize).await?.unwrap_or_default();
+        let mut sent_before = std::mem::take(&mut self.sent);
+        self.sent = changed.iter().filter_map(|file| sent_before.remove_entry(&file.path)).collect();
+        changed.retain(|file| !file.open_for_write && self.sent.get(&file.path) != Some(&(file.size, file.changed)));
+        // A file that names the latest checkpoint is written after it, and should not arrive long before it.
+        changed.sort_by_key(|file| file.changed);
+
+        let mut first_error = None;
+        let mut waiting = changed.into_iter().peekable();
+        while waiting.peek().is_some() {
+            block_in_place(|| self.folder.empty_snapshots()).map_err(not_copied)?;
+            let mut batch = Vec::new();
+            let mut bytes = 0_u64;
+            while batch.len() < BATCH_FILES
+                && bytes < BATCH_BYTES
+                && let Some(file) = waiting.next()
+            {
+                let copy = self.folder.snapshots().join(batch.len().to_string());
+                match self.snapshot(&mut files, &root, &file, &copy).await {
+                    Ok(None) => {}
+                    Ok(Some(local)) => {
+                        bytes += local.size;
+                        batch.push((file, local));
+                    }
+                    Err(error) if matches!(error.code, Code::Forbidden | Code::Failed | Code::Storage) => {
+                        first_error.get_or_insert(error.context(quote(&file.path)));
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+            self.send_batch(batch).await?;
+        }
+        first_error.map_or(Ok(()), Err)
+    }
+
+    async fn send_batch(&mut self, batch: Vec<(FileFacts, LocalFile)>) -> Result<()> {
+        let (facts, copies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        let published = self.to.publish(copies, &self.folder.journal(), |_| ()).await;
+        block_in_place(|| self.folder.empty_snapshots()).map_err(not_copied)?;
+        published?;
+        self.sent.extend(facts.into_iter().map(|file| (file.path, (file.size, file.changed))));
+        Ok(())
+    }
+
+    /// Copies a file to the node. `None` if it has gone or changed since the survey.
+    async fn snapshot(
+        &self,
+        files: &mut ContainerFiles,
+        root: &str,
+        file: &FileFacts,
+        copy: &Path,
+    ) -> Result<Option<LocalFile>> {
+        let room = self.host.run.node.artifacts.room_for_outputs();
+        block_in_place(|| room.check(file.size)).map_err(not_copied)?;
+        let mut hash = Sha256::new();
+        let output = tokio::fs::File::create(copy).await.map_err(not_copied)?;
+        let mut output = InspectWriter::new(output, |bytes| hash.update(bytes));
+        let path = if file.path.is_empty() { root.into() } else { format!("{root}/{}", file.path) };
+        let read = match files.read(&path, file.size, &mut output).await.map_err(Diagnostic::from) {
+            Err(error) if matches!(error.code, Code::NotFound | Code::Invalid) => return Ok(None),
+            read => read?,
+        };
+        let sha256 = hex::encode(hash.finalize());
+        let local = LocalFile { source: copy.into(), path: place_of(root, &file.path), size: read.size, sha256 };
+        Ok((!read.open_for_write).then_some(local))
+    }
+}
