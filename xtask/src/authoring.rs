@@ -70,8 +70,8 @@ impl Workshop {
             .run()?;
         self.command("tsc", &["-p", "tests/browser/jsconfig.json"]).run()?;
         self.command("npm", &["run", "--silent", "check"]).current_dir(example("json-status")).run()?;
-        let templates =
-            ["operation", "resource", "health", "provider", "publisher"].map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));
+        let templates = ["operation", "resource", "health", "provider", "publisher"]
+            .map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));
         command("rustfmt", &["--check", "--edition=2024", "examples/plugins/container-map/src/lib.rs"])
             .args(templates)
             .run()?;

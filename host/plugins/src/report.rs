@@ -108,7 +108,8 @@ impl PluginReport {
         Self {
             name: name.into(),
             state: if plugin.is_some() { "on" } else { "broken" },
-            help: failure.map_or_else(|| notice.as_ref().map(|_| "upgrade Berth to use them".into()), |it| it.help.clone()),
+            help: failure
+                .map_or_else(|| notice.as_ref().map(|_| "upgrade Berth to use them".into()), |it| it.help.clone()),
             reason: failure.map(|failure| failure.message.clone()).or(notice),
             source: config.source.as_ref().map_or("bundled".into(), shown),
             version: plugin.map(|_| manifest.version),

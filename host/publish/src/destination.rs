@@ -72,7 +72,8 @@ impl Destination {
                 && let Some(file) = waiting.next()
             {
                 let storing = transfer.store(file, open.get(&file.path));
-                running.push(async move { storing.await.map_err(|error| error.about("store", &file.path, &self.name)) });
+                running
+                    .push(async move { storing.await.map_err(|error| error.about("store", &file.path, &self.name)) });
             }
             match running.next().await {
                 None => return failure.map_or(Ok(counter.current()), Err),

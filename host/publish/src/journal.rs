@@ -95,7 +95,9 @@ impl Journal {
 
     /// The uploads that have been begun, and neither finished nor aborted.
     pub fn open_uploads(&self) -> Result<Vec<Upload>> {
-        self.transact(|db| db.prepare("SELECT path, size, sha256, plan FROM uploads")?.query_map([], upload_of)?.collect())
+        self.transact(|db| {
+            db.prepare("SELECT path, size, sha256, plan FROM uploads")?.query_map([], upload_of)?.collect()
+        })
     }
 
     /// The receipts of an open upload, by the part's number.

@@ -106,7 +106,8 @@ impl<'a> Transfer<'a> {
             *counted_bytes += bytes;
             self.progress.update(|progress| progress.bytes_done = progress.bytes_done.saturating_add(bytes));
         };
-        let (sent, unsent): (Vec<Part>, Vec<Part>) = upload.parts().partition(|part| receipts.contains_key(&part.number));
+        let (sent, unsent): (Vec<Part>, Vec<Part>) =
+            upload.parts().partition(|part| receipts.contains_key(&part.number));
         if !sent.is_empty() {
             count(sent.iter().map(|part| part.length).sum());
         }

@@ -87,7 +87,8 @@ impl Manifest {
     /// The notice for the operator, if some of the plugin's kinds are skipped.
     pub fn notice(&self) -> Option<String> {
         let kinds = Vec::from_iter(self.unknown_kinds.iter().map(|kind| quote(kind))).join(", ");
-        (!kinds.is_empty()).then(|| format!("its types of the kind {kinds} are skipped, since this Berth lacks that kind"))
+        (!kinds.is_empty())
+            .then(|| format!("its types of the kind {kinds} are skipped, since this Berth lacks that kind"))
     }
 
     pub fn names(&self, kind: Kind) -> impl Iterator<Item = &str> {

@@ -122,7 +122,13 @@ impl Publisher {
             .map_err(|error| self.plugin.explain(&error))
     }
 
-    async fn accept(&self, upload: &Upload, part: &Part, response: &Response, body: Vec<u8>) -> Result<String, Failure> {
+    async fn accept(
+        &self,
+        upload: &Upload,
+        part: &Part,
+        response: &Response,
+        body: Vec<u8>,
+    ) -> Result<String, Failure> {
         let _turn = self.calls.acquire().await;
         let mut store = self.store(Access::Grants, Some(upload), Some(part));
         let response = wit_response(response, body);

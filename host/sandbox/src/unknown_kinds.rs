@@ -26,7 +26,10 @@ fn is_unknown(name: &str) -> bool {
 }
 
 /// The linker for `component`: `usual`, unless the component exports the interface of an unknown kind.
-pub(crate) fn linker_for<'a>(usual: &'a Linker<Call>, component: &Component) -> wasmtime::Result<Cow<'a, Linker<Call>>> {
+pub(crate) fn linker_for<'a>(
+    usual: &'a Linker<Call>,
+    component: &Component,
+) -> wasmtime::Result<Cow<'a, Linker<Call>>> {
     let engine = component.engine();
     let shape = component.component_type();
     if !shape.exports(engine).any(|(name, _)| is_unknown(name)) {

@@ -43,7 +43,8 @@ pub fn complete(destination: &mut Destination, upload: &Upload, etags: &[String]
     }
     body += "</CompleteMultipartUpload>";
     let id = id_parameter(upload)?;
-    let request = |url| Request::new("POST", format!("{url}?{id}")).header("content-type", "application/xml").body(&*body);
+    let request =
+        |url| Request::new("POST", format!("{url}?{id}")).header("content-type", "application/xml").body(&*body);
     let mut reply = destination.send(&upload.path(), request)?;
     // The server sends 200 and then white space while it works, so only the body tells how it ended.
     reply.body = reply.body.trim_ascii_start().into();

@@ -66,7 +66,8 @@ impl Publisher for S3 {
     fn accept(spec: &Spec, _: &Upload, _: &Part, response: Response) -> Result<String> {
         if response.is_success() {
             let etag = response.header("etag").map(String::from);
-            let lacking = || Error::invalid("the server's reply has no ETag").with_help("check that `url` names a store");
+            let lacking =
+                || Error::invalid("the server's reply has no ETag").with_help("check that `url` names a store");
             return etag.ok_or_else(lacking);
         }
         let mut destination = Destination::open(spec)?;

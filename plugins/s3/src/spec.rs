@@ -20,28 +20,27 @@ pub struct Part {
 
 /// Reads `IAM` and `bucket`, which a resource and a destination both have.
 pub fn read_access<'a>(spec: &Object<'a>) -> Option<(Hints<'a>, Option<Credentials>)> {
-        let iam = spec
-            .get("IAM")
-            .and_then(|iam| iam.object(&["REGION", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"]));
-        let of_iam = |key| iam.as_ref()?.text(key).filter(|text| !text.is_empty()).map(String::from);
-        let region = of_iam("REGION");
-        if region.as_deref().is_some_and(|region| !crate::address::is_region(region)) {
-            iam.as_ref()?
-                .get("REGION")?
-                .error("that is not a region's name", "write one such as `us-east-1`, or leave it empty");
-        }
-        let credentials = match (of_iam("ACCESS_KEY_ID"), of_iam("SECRET_ACCESS_KEY")) {
-            (Some(id), Some(secret)) => Some(Credentials { id, secret, session_token: of_iam("SESSION_TOKEN") }),
-            _ => None,
-        };
-        let endpoint = berth_sdk::setting("endpoint").and_then(|endpoint| endpoint.as_str().map(String::from));
-        let hints = Hints {
-            bucket: spec.text("bucket").filter(|name| !name.is_empty()),
-            region,
-            endpoint,
-            is_signed: credentials.is_some(),
-        };
-Some((hints, credentials))
+    let iam =
+        spec.get("IAM").and_then(|iam| iam.object(&["REGION", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"]));
+    let of_iam = |key| iam.as_ref()?.text(key).filter(|text| !text.is_empty()).map(String::from);
+    let region = of_iam("REGION");
+    if region.as_deref().is_some_and(|region| !crate::address::is_region(region)) {
+        iam.as_ref()?
+            .get("REGION")?
+            .error("that is not a region's name", "write one such as `us-east-1`, or leave it empty");
+    }
+    let credentials = match (of_iam("ACCESS_KEY_ID"), of_iam("SECRET_ACCESS_KEY")) {
+        (Some(id), Some(secret)) => Some(Credentials { id, secret, session_token: of_iam("SESSION_TOKEN") }),
+        _ => None,
+    };
+    let endpoint = berth_sdk::setting("endpoint").and_then(|endpoint| endpoint.as_str().map(String::from));
+    let hints = Hints {
+        bucket: spec.text("bucket").filter(|name| !name.is_empty()),
+        region,
+        endpoint,
+        is_signed: credentials.is_some(),
+    };
+    Some((hints, credentials))
 }
 
 impl S3Spec {

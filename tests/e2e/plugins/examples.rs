@@ -63,7 +63,8 @@ fn the_python_resource_logs_in_and_mounts_an_archive() {
 fn webdav_server(folder: &Path, address: &str) -> Process {
     fs::create_dir(folder.join("files")).unwrap();
     fs::write(folder.join("accounts"), "node:{PLAIN}pass word\n").unwrap();
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
+    let temporary =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
     let config = format!(
         "daemon off; master_process off; pid pid; events {{}}
          http {{ access_log off; {} server {{

@@ -39,7 +39,9 @@ async fn a_wrong_destination_is_placed() {
         assert_has(&problems[0].message, said);
     }
     let literal = "%%ops.first.results.place%%";
-    for (to, at) in [(json!(literal), ""), (json!({"type": literal}), "/type"), (json!({"type": "S3", "url": literal}), "/url")] {
+    for (to, at) in
+        [(json!(literal), ""), (json!({"type": literal}), "/type"), (json!({"type": "S3", "url": literal}), "/url")]
+    {
         assert_eq!(plan(&sender.plugins, &to, vec![at.into()]).await.1, [], "{to}");
     }
     let destination = sender.destination(&json!("s3://bucket/prefix/")).await;

@@ -89,7 +89,8 @@ impl Store {
 #[ignore = "needs MinIO and s5cmd"]
 async fn files_of_any_name_and_size_arrive_and_only_changes_are_sent_again() {
     let store = Store::start().await;
-    let odd = ["a b+c%20", "what?#&=", "é/模型/~'(x)!", "<tag>&amp;", "semi;colon,comma:$@", "line\nbreak", "back\\slash"];
+    let odd =
+        ["a b+c%20", "what?#&=", "é/模型/~'(x)!", "<tag>&amp;", "semi;colon,comma:$@", "line\nbreak", "back\\slash"];
     let mut contents = Vec::from_iter(odd.map(|path| (path.to_owned(), path.as_bytes().to_vec())));
     contents.extend((0..200).map(|number| (format!("many/{number}"), format!("{number}").into())));
     contents.push(("empty".into(), Vec::new()));

@@ -31,7 +31,8 @@ pub async fn conform(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> {
 
 async fn conform_for_jobs(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> {
     let seeds = seeds(plugin, cases);
-    let bad_input = [spoilt(&seeds, &odd_values()), unresolved(&seeds), odd_short_forms(plugin, Kind::Resource)].concat();
+    let bad_input =
+        [spoilt(&seeds, &odd_values()), unresolved(&seeds), odd_short_forms(plugin, Kind::Resource)].concat();
     let climbing = spoilt(&seeds, &CLIMBING.map(Value::from));
     let crash_or_path = |outcome: &Value| crash(outcome).or_else(|| unsafe_path(outcome));
     let refused = |outcome: &Value| crash(outcome).or_else(|| refusal(plugin, outcome));
@@ -107,7 +108,8 @@ pub(super) fn odd_short_forms(plugin: &Plugin, kind: Kind) -> Vec<Trial> {
     let name = &plugin.manifest.name;
     let has_kind = plugin.manifest.names(kind).next().is_some();
     let texts = [String::new(), "://".into(), format!("{name}://"), format!("{name}://é/@:%")];
-    let trial = |text| (Case { call: Call::FromShortForm, kind: Some(kind), text, ..Case::default() }, Message::default());
+    let trial =
+        |text| (Case { call: Call::FromShortForm, kind: Some(kind), text, ..Case::default() }, Message::default());
     texts.into_iter().filter(|_| has_kind).map(trial).collect()
 }
 

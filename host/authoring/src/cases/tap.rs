@@ -70,7 +70,12 @@ impl Tap {
     }
 
     /// Sends a request for real, with `stream` as its body if there is one, and notes the reply.
-    async fn exchange(&self, policy: &Policy, request: Request, stream: Option<BodyStream>) -> Result<Response, NetError> {
+    async fn exchange(
+        &self,
+        policy: &Policy,
+        request: Request,
+        stream: Option<BodyStream>,
+    ) -> Result<Response, NetError> {
         let call = if stream.is_some() { "http.upload" } else { "http.send" };
         policy.admit_offline(&request.url)?;
         // Requests that overlap are noted in the order in which they began.
