@@ -1,8 +1,7 @@
 //! The real servers: MinIO, a registry and Ollama.
 
-use std::fs;
 use std::net::TcpStream;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
