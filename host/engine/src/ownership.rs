@@ -6,12 +6,9 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use berth_job::container::ContainerSpec;
-
 use crate::files::{FileEntry, Folder};
 use crate::image::ImageConfig;
-use crate::launch::Startup;
-use crate::{ContainerPolicy, Engine, Kind, Launch, Mount, Result, User};
+use crate::{Engine, Kind, Launch, Mount, Result, User};
 
 /// Where the bare container has the volumes, each under its position among the mounts.
 const VOLUMES: &str = "/.berth-volumes";

@@ -61,7 +61,7 @@ fn steps(folder: &Folder) -> Result<Vec<(u64, String)>> {
         newest.extend(step.map(|step| (step, name.to_owned())));
         newest.sort_unstable_by(|a, b| b.cmp(a));
         newest.truncate(MAX_LOOKED_AT);
-        Ok(())
+        Ok::<_, std::io::Error>(())
     })?;
     Ok(newest)
 }
