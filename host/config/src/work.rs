@@ -80,6 +80,8 @@ pub struct NatsSettings {
     pub key: Option<PathBuf>,
     /// Of all logs, beyond which the oldest go.
     pub max_logs: Size,
+    /// Of all files that pass through the servers, such as uploads, beyond which more are refused.
+    pub max_blobs: Size,
     /// Of the streams, when they are made.
     pub replicas: NonZeroUsize,
     /// How long the streams keep records and logs; at least 2 minutes.
@@ -140,6 +142,7 @@ impl Default for NatsSettings {
             certificate,
             key,
             max_logs: Size::mebibytes(4096),
+            max_blobs: Size::mebibytes(16 << 10),
             replicas: NonZeroUsize::MIN,
             keep: WEEK,
             lease: Span::seconds(30),

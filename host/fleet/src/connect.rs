@@ -101,7 +101,11 @@ fn options(settings: &NatsSettings, store: Option<&Store>, login: Option<Login>)
 impl Fleet {
     /// Makes the streams again, for a server that has come back without its store.
     pub async fn reopen(&self, settings: &NatsSettings) -> bool {
-        streams::open(&self.context, settings).await.is_ok()
+        let is_open = streams::open(&self.context, settings).await.is_ok();
+        if self.blobs.initialized() {
+            streams::open_blobs(&self.context, settings).await.ok();
+        }
+        is_open
     }
 
     /// Connects to a fleet's servers. Once connected, the client reconnects by itself whenever it must.
@@ -145,7 +149,8 @@ impl Fleet {
         let [queue, jobs, logs, nodes] = streams::open(&context, settings).await.map_err(|cause| {
             Diagnostic::new(Code::Unreachable, format!("cannot open the streams on {name}: {cause}"))
         })?;
-        Ok(Self { name, client, context, queue, jobs, logs, nodes, refusal })
+        let blobs = Default::default();
+        Ok(Self { name, client, context, queue, jobs, logs, nodes, blobs, settings: settings.clone(), refusal })
     }
 }
 

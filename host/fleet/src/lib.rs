@@ -3,6 +3,7 @@
 //! Invariants: a job's record changes only by compare-and-swap, and names the one attempt that may write to it; a record
 //! with an outcome never changes; a job leaves the queue only after its record has an outcome.
 
+mod blobs;
 mod classes;
 mod connect;
 mod logs;
@@ -24,6 +25,7 @@ use async_nats::jetstream::{self, Context, ErrorCode};
 use berth_job::{Code, Diagnostic};
 use parking_lot::Mutex;
 
+pub use self::blobs::FleetBlob;
 pub use self::classes::{BusyClass, JobClass};
 pub use self::connect::server_names;
 pub use self::mirror::Mirror;
@@ -47,6 +49,8 @@ pub struct Fleet {
     jobs: Stream,
     logs: Stream,
     nodes: Stream,
+    blobs: tokio::sync::OnceCell<Stream>,
+    settings: berth_config::NatsSettings,
     /// The last error since the client connected. It is kept because a refused client's calls only time out.
     refusal: Arc<Mutex<Option<String>>>,
 }
