@@ -44,7 +44,8 @@ impl DataSettings {
             is_mount_path(&format!("/{folder}")) && !folder.split('/').any(|part| matches!(part, "" | "." | ".." | "~"))
         };
         if self.warm.len() > MAX_WARM_CACHES || !self.warm.iter().all(is_below_home) {
-            let help = "list up to 16 paths from the home, such as \".cache/pip\", with no `~` and no `/` at either end";
+            let help =
+                "list up to 16 paths from the home, such as \".cache/pip\", with no `~` and no `/` at either end";
             Some(("`data.warm` is not a list of folders under the home", help))
         } else if !self.folders.keys().all(|name| is_plain_name(name, 200)) {
             Some(("a key of `data.folders` cannot name a folder", "use letters, digits, `_`, `.` and `-`"))

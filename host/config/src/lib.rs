@@ -133,7 +133,7 @@ impl Config {
             .chain(of_nats)
             .flatten()
             .chain(flashml.local_data.values_mut())
-.chain(data.folders.values_mut())
+            .chain(data.folders.values_mut())
             .for_each(|path| *path = home.path().join(&path));
         config.take_proxy_from_environment();
         if let Some(key) = config.health.zero() {

@@ -52,7 +52,12 @@ fn unpack(archive: &mut dyn Read, folder: &OutputFolder, room: &Room, mut listin
 impl Collector<'_> {
     /// Collects one output. `unfinished` are its files that a killed process had open for writing.
     /// It fails only if the engine cannot be reached, and may then be called again.
-    pub async fn collect(&self, id: &OutputId, output: &OutputState, unfinished: &BTreeSet<String>) -> Result<Collected> {
+    pub async fn collect(
+        &self,
+        id: &OutputId,
+        output: &OutputState,
+        unfinished: &BTreeSet<String>,
+    ) -> Result<Collected> {
         let mut collected = Collected { output: output.clone(), warnings: Vec::new() };
         collected.output.error = None;
         match self.copy(id, unfinished, &mut collected).await {
@@ -74,7 +79,10 @@ impl Collector<'_> {
             return Ok(());
         };
         if located.path == "/" {
-            return Err(Diagnostic::invalid("it is the container's root", "write the files in a folder, and name that"));
+            return Err(Diagnostic::invalid(
+                "it is the container's root",
+                "write the files in a folder, and name that",
+            ));
         }
         let archive = self.engine.download(container, &located.path).await?;
         let folder = OutputFolder::of(self.store.home(), id);
@@ -100,7 +108,8 @@ impl Collector<'_> {
 fn explain(cause: io::Error) -> Diagnostic {
     match cause.kind() {
         ErrorKind::ConnectionAborted => {
-            EngineError::Unreachable { address: "its socket".into(), cause: cause.to_string(), is_forbidden: false }.into()
+            EngineError::Unreachable { address: "its socket".into(), cause: cause.to_string(), is_forbidden: false }
+                .into()
         }
         ErrorKind::StorageFull => Diagnostic::failed(cause, "write large files to a volume with `keep: true`"),
         _ => Diagnostic::new(Code::Failed, cause),

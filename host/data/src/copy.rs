@@ -176,9 +176,13 @@ impl Copier<'_> {
                 let Some(within) = tops.iter().find_map(|top| wanted.strip_prefix(top).ok()) else { continue };
                 let top = Path::new(TOP).join(within);
                 // The links of an output lead nowhere outside of it, so one may be followed here.
-                let Ok(real) = folder.0.join(top).components().collect::<std::path::PathBuf>().canonicalize() else { continue };
+                let Ok(real) = folder.0.join(top).components().collect::<std::path::PathBuf>().canonicalize() else {
+                    continue;
+                };
                 let root = folder.0.canonicalize().map_err(not_copied)?;
-                let Some(start) = real.strip_prefix(&root).ok().filter(|start| start.starts_with(TOP)) else { continue };
+                let Some(start) = real.strip_prefix(&root).ok().filter(|start| start.starts_with(TOP)) else {
+                    continue;
+                };
                 let start = start.to_owned();
                 return Ok(Some(produce(move |output| {
                     let mut archive = ArchiveWriter::new(output, TOP);

@@ -10,7 +10,7 @@ mod room;
 mod volumes;
 mod warm;
 
-pub use self::collect::{Collector, Collected};
+pub use self::collect::{Collected, Collector};
 pub use self::copy::{Copier, FileHolder, FileLocation};
 pub use self::outputs::{ListedOutput, Listing, OutputFolder, list_outputs, remove_output, remove_outputs_of};
 pub use self::room::Room;

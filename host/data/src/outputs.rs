@@ -99,7 +99,8 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
 pub fn remove_output(store: &Store, id: &OutputId) -> Result<()> {
     let folder = OutputFolder::of(store.home(), id);
     let removed = remove(&folder.listing_file()).and_then(|()| remove(&folder.0));
-    removed.map_err(|cause| Diagnostic::new(Code::Storage, format!("cannot remove {}: {cause}", folder.0.display())))?;
+    removed
+        .map_err(|cause| Diagnostic::new(Code::Storage, format!("cannot remove {}: {cause}", folder.0.display())))?;
     if let Some(mut op) = store.op(&id.job, id.op)?
         && let Some(output) = op.outputs.get_mut(id.position).filter(|output| output.status == OutputStatus::Kept)
     {

@@ -1,7 +1,7 @@
 //! A plugin's spec with all that the host adds to it, in Docker's words and in Podman's.
 
-use std::sync::LazyLock;
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use berth_job::container::ContainerSpec;
 use bollard::models::{
@@ -138,10 +138,7 @@ impl<'a> Launch<'a> {
         let gate_volume = self.needs_gate_volume(startup).then(|| models::Mount {
             typ: Some(MountType::VOLUME),
             target: Some(gate::FOLDER.into()),
-            volume_options: Some(MountVolumeOptions {
-                labels: Some(engine.labels(self.job)),
-                ..Default::default()
-            }),
+            volume_options: Some(MountVolumeOptions { labels: Some(engine.labels(self.job)), ..Default::default() }),
             ..Default::default()
         });
         let endpoint = EndpointSettings { aliases: Some(spec.aliases.clone()), ..Default::default() };

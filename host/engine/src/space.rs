@@ -85,7 +85,13 @@ impl Engine {
     /// What a job takes on the engine's disk: its containers' own files, its volumes, the engine's logs of it, and
     /// files that it has deleted and not closed. `volumes` are those that no container may have mounted now, and
     /// `skipped` are those that do not count. `devices` are those of the node's own folders.
-    pub async fn footprint_of(&self, job: &str, volumes: &[String], skipped: &[String], devices: &[u64]) -> Result<JobFootprint> {
+    pub async fn footprint_of(
+        &self,
+        job: &str,
+        volumes: &[String],
+        skipped: &[String],
+        devices: &[u64],
+    ) -> Result<JobFootprint> {
         let list = self.list_containers(Some(job), false).await?;
         let containers =
             Vec::from_iter(items(&list, "").filter_map(|container| text(container, "/Id")).map(String::from));

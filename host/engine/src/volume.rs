@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters::RemoveVolumeOptions;
 
-use crate::{Launch, Mount};
 use crate::connect::{items, text};
 use crate::error::found;
 use crate::{Engine, JOB_LABEL, NODE_LABEL, Result};
+use crate::{Launch, Mount};
 
 /// How many times the usual timeout the removal of a volume gets, since a volume may hold millions of files.
 const SLOWER_FOR_FILES: u32 = 10;

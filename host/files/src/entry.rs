@@ -15,10 +15,17 @@ pub struct Entry<'a> {
 pub enum EntryKind<'a> {
     Folder,
     /// A regular file. `content` has exactly `size` bytes, or fails.
-    File { size: u64, content: &'a mut dyn Read },
-    SymbolicLink { target: &'a str },
+    File {
+        size: u64,
+        content: &'a mut dyn Read,
+    },
+    SymbolicLink {
+        target: &'a str,
+    },
     /// Another name for the earlier file whose path is `target`.
-    HardLink { target: &'a str },
+    HardLink {
+        target: &'a str,
+    },
 }
 
 /// Takes a tree's entries. Each comes after its folder, and no path comes twice.

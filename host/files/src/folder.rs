@@ -77,7 +77,11 @@ impl Folder {
     }
 
     /// Does something with the open folder that holds `path`, and with the name in it.
-    fn beside<T>(&self, path: &Path, act: impl FnOnce(OwnedFd, &OsStr) -> rustix::io::Result<T>) -> io::Result<Option<T>> {
+    fn beside<T>(
+        &self,
+        path: &Path,
+        act: impl FnOnce(OwnedFd, &OsStr) -> rustix::io::Result<T>,
+    ) -> io::Result<Option<T>> {
         let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(None) };
         unless_gone(self.descend(parent).and_then(|folder| act(folder, name)))
     }

@@ -77,7 +77,9 @@ impl<'a> Screen<'a> {
         self.entries += 1;
         self.name_bytes += path.len();
         if self.entries > MAX_ENTRIES || self.name_bytes > MAX_NAME_BYTES {
-            return Err(io::Error::other("it has more than 200,000 files and folders, or 32 MiB of names; pack them in an archive"));
+            return Err(io::Error::other(
+                "it has more than 200,000 files and folders, or 32 MiB of names; pack them in an archive",
+            ));
         }
         Ok(())
     }

@@ -151,7 +151,9 @@ impl Sink for FolderWriter {
                 }
                 Ok(())
             }
-            EntryKind::SymbolicLink { target } => self.replace(path, |folder, name| Ok(symlinkat(target, folder, name)?)),
+            EntryKind::SymbolicLink { target } => {
+                self.replace(path, |folder, name| Ok(symlinkat(target, folder, name)?))
+            }
             EntryKind::HardLink { target } => self.add_hard_link(path, target),
         }
     }

@@ -27,7 +27,8 @@ pub(crate) async fn open(context: &Context, settings: &NatsSettings) -> Result<[
     Ok([
         context.get_or_create_stream(queue).await?,
         context.get_or_create_stream(config("BERTH_JOBS", "berth.job.*", settings.keep.0, 1)).await?,
-        open_bounded(context, Config { max_bytes, ..config("BERTH_LOGS", "berth.log.*.*", settings.keep.0, -1) }).await?,
+        open_bounded(context, Config { max_bytes, ..config("BERTH_LOGS", "berth.log.*.*", settings.keep.0, -1) })
+            .await?,
         context.get_or_create_stream(config("BERTH_NODES", "berth.node.*", PRESENCE, 1)).await?,
     ])
 }

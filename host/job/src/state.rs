@@ -9,10 +9,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use crate::output::{OutputState, OutputStatus};
 use crate::Diagnostic;
 use crate::definition::Op;
 use crate::endpoint::Endpoint;
+use crate::output::{OutputState, OutputStatus};
 use crate::results::Extracted;
 
 /// The exit code of an op that failed without a container's own code.

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use berth_job::state::EarlyEnd;
 use backon::{ConstantBuilder, Retryable};
+use berth_job::state::EarlyEnd;
 use berth_job::{Code, Diagnostic};
 use berth_runner::Control;
 use berth_store::Home;

@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_data::Volumes;
 use berth_cache::Keep;
+use berth_data::Volumes;
 use berth_engine::Engine;
 use berth_job::{Code, Diagnostic};
 use berth_store::{Home, Recovery, Store};
@@ -154,9 +154,11 @@ impl Cleaner {
         if self.store.uncleaned_jobs(&self.engine.key())?.iter().any(|other| other == job) {
             self.sweep_job(job).await?;
         }
-        let removed = [self.home.outputs(job), self.home.job(job)].iter().try_for_each(|it| berth_cache::remove_tree(it));
-        removed
-            .map_err(|cause| Diagnostic::new(Code::Storage, format!("cannot remove the files of job {job}: {cause}")))?;
+        let removed =
+            [self.home.outputs(job), self.home.job(job)].iter().try_for_each(|it| berth_cache::remove_tree(it));
+        removed.map_err(|cause| {
+            Diagnostic::new(Code::Storage, format!("cannot remove the files of job {job}: {cause}"))
+        })?;
         Ok(self.store.forget_jobs(&[job.into()])?)
     }
 

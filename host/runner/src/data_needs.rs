@@ -27,7 +27,8 @@ impl DataNeeds {
     pub fn grant(&self, settings: &DataSettings, owner: &str) -> Result<Vec<Mount>> {
         let may_keep = !is_address(owner) || settings.strangers_keep.is_some();
         if let Some(name) = self.kept_volumes.first().filter(|_| !may_keep) {
-            let message = format!("the volume {} has `keep`, and this node keeps no volumes for strangers", quote(name));
+            let message =
+                format!("the volume {} has `keep`, and this node keeps no volumes for strangers", quote(name));
             return Err(Diagnostic::invalid(message, "use `outputs`, or have the operator set `data.strangers-keep`"));
         }
         self.folders.iter().map(|folder| mount(settings, folder)).collect()

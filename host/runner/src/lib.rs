@@ -47,8 +47,8 @@ pub use overrides::Overrides;
 pub use prefetch::{prefetch_for_market, prefetch_required};
 pub use routes::{Destination, Routes};
 pub use run::{
-    DeliveryTerms, JobSnapshot, OpProgress, Operations, Published, RunHandle, RunOptions, Runner, RunningOp, Steer, SteerError,
-    image_id_of,
+    DeliveryTerms, JobSnapshot, OpProgress, Operations, Published, RunHandle, RunOptions, Runner, RunningOp, Steer,
+    SteerError, image_id_of,
 };
 pub use tunnel::ApiTunnel;
 pub use validate::{Job, Purpose, check_definition, check_stored, check_submission};

@@ -5,9 +5,9 @@ use berth_job::image::ImageRef;
 use berth_job::{Capacity, Problem, quote};
 use berth_sandbox::{Declared, Exposed, HealthCheck, Needs, Plugins};
 
-use crate::output_plan::{self, PlannedOutput};
 use crate::artifacts::{PlannedResource, plan};
 use crate::health::{self, PlannedCheck};
+use crate::output_plan::{self, PlannedOutput};
 
 const MAX_VOLUME_NAME_BYTES: usize = 200;
 const MIN_DISK_BYTES: u64 = 1 << 20;

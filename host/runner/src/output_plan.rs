@@ -34,7 +34,11 @@ impl PlannedOutput {
 }
 
 /// Checks an output's spec. There is no plan if a problem is an error, or if a literal hides a part that it needs.
-pub(crate) async fn plan(plugins: &Plugins, json: &str, unresolved: Vec<String>) -> (Option<PlannedOutput>, Vec<Problem>) {
+pub(crate) async fn plan(
+    plugins: &Plugins,
+    json: &str,
+    unresolved: Vec<String>,
+) -> (Option<PlannedOutput>, Vec<Problem>) {
     let spec: Value = serde_json::from_str(json).unwrap_or_default();
     let (mut planned, mut problems) = read(&spec, &unresolved);
     if let Some(to) = spec.get("to").filter(|to| !to.is_null()) {

@@ -30,7 +30,8 @@ pub(crate) async fn collect_outputs(artifacts: &Arc<ArtifactStore>, engine: &Eng
         for (position, output) in state.outputs.iter_mut().enumerate() {
             if output.status == OutputStatus::Waiting {
                 let id = OutputId { job: job.into(), op, position };
-                let Collected { output: collected, warnings } = collector.collect(&id, output, &BTreeSet::new()).await?;
+                let Collected { output: collected, warnings } =
+                    collector.collect(&id, output, &BTreeSet::new()).await?;
                 *output = collected;
                 output.give_up();
                 state.warnings.extend(warnings);

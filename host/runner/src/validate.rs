@@ -14,8 +14,8 @@ use berth_job::{Capacity, Problem, Severity, expand, lint, secrets};
 use berth_sandbox::{Exposed, Failure, FailureKind, Kind, Needs, OpInput, Plugin, Plugins};
 use serde_json::Value;
 
-use crate::data_needs::DataNeeds;
 use crate::PlannedResource;
+use crate::data_needs::DataNeeds;
 use crate::gpus::GpuDemand;
 use crate::op_needs::{self, Examined};
 
@@ -207,7 +207,8 @@ impl Checker<'_> {
             Some(&MAX_FAULTS) => Needs::default(),
             _ => plugin.check_op(Arc::new(input)).await.unwrap_or_else(|failure| self.needs_after(&plugin, failure)),
         };
-        let Examined { resources, checks, outputs, problems } = op_needs::examine(self.plugins, &needs, &unresolved).await;
+        let Examined { resources, checks, outputs, problems } =
+            op_needs::examine(self.plugins, &needs, &unresolved).await;
         self.problems.extend(problems.into_iter().map(|problem| problem.under(&at)));
         let exposed = needs.exposed.iter().map(|exposed| exposed.need).collect();
         let known = needs.images.iter().filter(|image| image.need.login.is_none() || unresolved.is_empty());
@@ -216,7 +217,11 @@ impl Checker<'_> {
         let of_checks = checks.into_iter().map(|it| (Kind::Health, it.type_name));
         let of_outputs = outputs.into_iter().filter_map(|it| Some((Kind::Publisher, it.to?.type_name().into())));
         Some(CheckedOp {
-            types: of_resources.chain(of_checks).chain(of_outputs).chain([(Kind::Operation, type_name.clone())]).collect(),
+            types: of_resources
+                .chain(of_checks)
+                .chain(of_outputs)
+                .chain([(Kind::Operation, type_name.clone())])
+                .collect(),
             data: DataNeeds::of(&needs),
             plugin,
             exposed,

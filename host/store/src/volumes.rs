@@ -41,7 +41,8 @@ impl Store {
     /// Gives a job the volume that has the owner and the name of `new`, which is added if there is none.
     pub fn use_volume(&self, job: &str, new: &KeptVolume) -> Result<KeptVolume> {
         let change = |db: &rusqlite::Connection| {
-            let sql = "INSERT INTO kept_volumes (volume, engine, owner, name, is_cache, used_at) VALUES (?, ?, ?, ?, ?, ?)
+            let sql =
+                "INSERT INTO kept_volumes (volume, engine, owner, name, is_cache, used_at) VALUES (?, ?, ?, ?, ?, ?)
                 ON CONFLICT DO UPDATE SET used_at = excluded.used_at RETURNING volume";
             let values = params![new.volume, new.engine, new.owner, new.name, new.is_cache, now_ms()];
             let name: String = db.query_one(sql, values, |row| row.get(0))?;

@@ -254,7 +254,9 @@ impl Schedule {
                 if planned.always {
                     let is_settled = |it: Turn| it.phase == TurnPhase::Over || (it.was_up && !it.again);
                     dependencies().all(|(_, it)| is_settled(it)).then_some(Step::Start(op))
-                } else if let Some((other, _)) = dependencies().find(|(_, it)| it.phase == TurnPhase::Over && !it.was_up) {
+                } else if let Some((other, _)) =
+                    dependencies().find(|(_, it)| it.phase == TurnPhase::Over && !it.was_up)
+                {
                     Some(Step::Skip(op, Skipped::NeverUp(other)))
                 } else if turn.has_lost_dependency {
                     Some(Step::Skip(op, Skipped::DependencyEnded))

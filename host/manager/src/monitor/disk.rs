@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use berth_job::is_address;
 use berth_cache::Keep;
 use berth_engine::Footprint;
+use berth_job::is_address;
 use berth_job::state::EarlyEnd;
 use berth_job::units::Size;
 use berth_runner::{EvictionGoal, Node, device_of};
@@ -144,7 +144,8 @@ pub(super) async fn enforce_user_limits(roster: &Roster) -> Result<()> {
         let total = Size(sizes.iter().copied().fold(kept, u64::saturating_add));
         if let Some((largest, _)) = jobs.iter().zip(sizes).max_by_key(|(_, size)| *size).filter(|_| total.0 > limit) {
             let of_kept = if kept > 0 { " with what is kept" } else { "" };
-            let cause = format!("the jobs of {owner} have written {total}{of_kept}, and that user's limit is {}", Size(limit));
+            let cause =
+                format!("the jobs of {owner} have written {total}{of_kept}, and that user's limit is {}", Size(limit));
             largest.control.fail(EarlyEnd::OutOfSpace, format!("the job was stopped: {cause}"));
         }
     }

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use berth_store::KeptVolume;
 use berth_engine::Footprint;
 use berth_runner::{Node, device_of};
+use berth_store::KeptVolume;
 
 use crate::Result;
 

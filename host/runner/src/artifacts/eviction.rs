@@ -2,13 +2,13 @@
 //!
 //! Invariant: never what a job has pinned, what `berth.toml` requires, or what Berth did not fetch.
 
-use std::sync::Arc;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use berth_data::{Room, Volumes};
 use berth_cache::{Keep, Sweep, free_bytes};
+use berth_data::{Room, Volumes};
 use berth_engine::Engine;
 use berth_job::Diagnostic;
 use berth_store::{IdleImage, KeptVolume, StoreError, StoredOutput, Tree};
@@ -119,7 +119,8 @@ impl ArtifactStore {
             None => Vec::new(),
         };
         let trees = trees.chain(caches.iter().map(|cache| cache.used_at));
-        let has_old =             trees.chain(images.iter().flatten().map(|image| image.used_at)).any(|used_at| used_at < used_before);
+        let has_old =
+            trees.chain(images.iter().flatten().map(|image| image.used_at)).any(|used_at| used_at < used_before);
         let stamp = self.cache.root().join("tidied");
         let age = stamp.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
         let is_due = self.cache.root().exists() && age.is_none_or(|age| age > TIDY_INTERVAL);
@@ -152,10 +153,15 @@ impl ArtifactStore {
         let runtime = tokio::runtime::Handle::current();
         // The engine is left out, since it is busy with the archive that needs the room.
         let evict = move |bytes| {
-            let made = runtime.block_on(artifacts.make_room(None, artifacts.store.home().path(), bytes, &Keep::default()));
+            let made =
+                runtime.block_on(artifacts.make_room(None, artifacts.store.home().path(), bytes, &Keep::default()));
             made.unwrap_or_else(|cause| tracing::warn!("cannot make room for an output: {cause}"));
         };
-        Room { folder: self.store.home().path().into(), floor: self.settings.min_free.0 / 2, evict: Some(Arc::new(evict)) }
+        Room {
+            folder: self.store.home().path().into(),
+            floor: self.settings.min_free.0 / 2,
+            evict: Some(Arc::new(evict)),
+        }
     }
 
     /// Evicts until the disk that holds `path` has `bytes` more free, or nothing is left to evict.
@@ -209,7 +215,8 @@ impl ArtifactStore {
         }
         if is_on_disk(Some(self.store.home().path())) {
             // A stranger's only copy goes for a full disk, and for nothing less.
-            let outputs = self.store.evictable_outputs()?.into_iter().filter(|it| it.is_published || goal.room.is_some());
+            let outputs =
+                self.store.evictable_outputs()?.into_iter().filter(|it| it.is_published || goal.room.is_some());
             for output in outputs {
                 size += output.bytes;
                 candidates.push((output.finished_at, Candidate::Output(output)));

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use berth_engine::Launch;
 use async_trait::async_trait;
+use berth_engine::Launch;
 use berth_job::container::ContainerSpec;
 use berth_job::state::Stream;
 use berth_sandbox::{Container, Failure, FailureKind, JobHost};
@@ -69,8 +69,11 @@ impl Run {
         let needs = checked.plugin.check_op(input.clone()).await.ok()?;
         let is_published = self.options.published.iter().any(|published| published.op == index);
         // An engine fills an empty volume from the image when it creates a container, so that must not come early.
-        let is_plain =
-            needs.volumes.is_empty() && needs.folders.is_empty() && needs.exposed.is_empty() && needs.resources.is_empty() && !is_published;
+        let is_plain = needs.volumes.is_empty()
+            && needs.folders.is_empty()
+            && needs.exposed.is_empty()
+            && needs.resources.is_empty()
+            && !is_published;
         if !is_plain
             || needs.gpus.is_some()
             || needs.trusted_execution.is_some()
@@ -93,7 +96,8 @@ impl Run {
         let name = self.host_name(op);
         let policy = self.policy(op);
         let mounts = self.volumes.warm_mounts(op, image_id, spec, &[]).await;
-        let launch = Launch { mounts: &mounts, ..self.launcher.launch(&name, image_id, network.as_ref(), spec, &policy) };
+        let launch =
+            Launch { mounts: &mounts, ..self.launcher.launch(&name, image_id, network.as_ref(), spec, &policy) };
         self.node.engine.create_container(&launch).await.ok()
     }
 

@@ -18,8 +18,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::delivery::{Deliveries, DeliveryTerms};
 use super::background::{Background, Pending};
+use super::delivery::{Deliveries, DeliveryTerms};
 use super::images::JobImages;
 use super::launcher::Launcher;
 use super::network::JobNetwork;

@@ -73,7 +73,9 @@ impl Creator<'_> {
         let is_plain = ports.is_empty()
             && run.launcher.host_mounts.is_empty()
             && resources.is_empty()
-            && provisions.is_none_or(|provisions| provisions.gpus.is_none() && provisions.runtime.is_none() && provisions.folders.is_empty());
+            && provisions.is_none_or(|provisions| {
+                provisions.gpus.is_none() && provisions.runtime.is_none() && provisions.folders.is_empty()
+            });
         if self.is_first
             && let Some(id) = run.take_ahead(self.host.index, is_plain.then_some((spec, &image.id))).await
         {

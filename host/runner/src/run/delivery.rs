@@ -26,7 +26,8 @@ use super::open_files::may_be_signalled;
 use crate::output_plan::{self, PlannedOutput};
 use crate::{Deadline, Result};
 
-const RETRY_DELAYS: ExponentialBuilder = ExponentialBuilder::new().with_max_delay(Duration::from_secs(60)).without_max_times();
+const RETRY_DELAYS: ExponentialBuilder =
+    ExponentialBuilder::new().with_max_delay(Duration::from_secs(60)).without_max_times();
 const ABORT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A file may have been cut short by a signal if it was written this many seconds before that, or fewer.
 const LAST_SECONDS: u64 = 5;
@@ -112,7 +113,8 @@ impl Run {
             let destinations = run.destinations_of(op).await;
             let deliveries = Vec::from_iter(outputs.map(|(position, output)| {
                 let id = run.output_id(op, position);
-                let to = destinations.clone().and_then(|all| all.into_iter().nth(position).flatten().ok_or_else(changed));
+                let to =
+                    destinations.clone().and_then(|all| all.into_iter().nth(position).flatten().ok_or_else(changed));
                 run.deliver(id, output, to, first_try.clone())
             }));
             drop(first_try);
@@ -127,7 +129,8 @@ impl Run {
         let (op, checked) = self.job.definition.ops.get(index).zip(self.job.ops.get(index)).ok_or_else(changed)?;
         let (input, _) = self.input_of(op).map_err(|cause| Diagnostic::new(Code::Failed, cause))?;
         let needs = checked.plugin.check_op(input).await;
-        let needs = needs.map_err(|failure| Diagnostic::new(Code::Failed, checked.plugin.attribute(failure.message)))?;
+        let needs =
+            needs.map_err(|failure| Diagnostic::new(Code::Failed, checked.plugin.attribute(failure.message)))?;
         let mut destinations = Vec::new();
         for output in &needs.outputs {
             let (planned, _) = output_plan::plan(&self.node.plugins, &output.need, Vec::new()).await;
@@ -155,7 +158,8 @@ impl Run {
                 self.update_output(&id, |state| state.status = OutputStatus::Published);
             }
             Err(error) => {
-                let fetch = format!("its files stay on the node, and `berth cp {}:{} .` fetches them", self.id, output.path);
+                let fetch =
+                    format!("its files stay on the node, and `berth cp {}:{} .` fetches them", self.id, output.path);
                 let help = error.help.as_ref().map_or(fetch.clone(), |help| format!("{help}; {fetch}"));
                 self.update_output(&id, |state| state.fail(error.with_help(help).to_string()));
             }
@@ -179,7 +183,8 @@ impl Sender<'_> {
     async fn keep_trying(&self, output: &OutputState, first_try: Arc<DropGuard>) -> Result<()> {
         let run = self.run;
         let listing = block_in_place(|| self.folder.listing());
-        let listing = listing.map_err(|cause| Diagnostic::new(Code::Storage, format!("its files are gone: {cause}")))?;
+        let listing =
+            listing.map_err(|cause| Diagnostic::new(Code::Storage, format!("its files are gone: {cause}")))?;
         let terms = run.options.delivery;
         let start = run.state.op(self.id.op).and_then(|state| state.end_time).unwrap_or_else(now_ms);
         // An op may have ended long before its daemon came back, so each process tries once whatever the deadline.
@@ -254,11 +259,17 @@ impl Sender<'_> {
                     path.push_str(PARTIAL);
                 }
             }
-            files.push(LocalFile { source: self.folder.file(&file.path), path, size: file.size, sha256: file.sha256.clone() });
+            files.push(LocalFile {
+                source: self.folder.file(&file.path),
+                path,
+                size: file.size,
+                sha256: file.sha256.clone(),
+            });
         }
         if let Some(first) = renamed.first() {
             let rest = if renamed.len() > 1 { format!(" and {} more", renamed.len() - 1) } else { String::new() };
-            let warning = format!("a signal ended it as it wrote {first}{rest}; such a file is published as NAME{PARTIAL}");
+            let warning =
+                format!("a signal ended it as it wrote {first}{rest}; such a file is published as NAME{PARTIAL}");
             self.run.state.warn(self.id.op, warning);
         }
         files

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use super::report::OpReport;
 use berth_cache::Fetched;
-use berth_engine::{LocalImage, Mount};
 use berth_engine::gpu::GpuRequest;
+use berth_engine::{LocalImage, Mount};
 use berth_job::event::Event;
 use berth_job::image::ImageRef;
 use berth_job::state::{ErrorEvent, OpError, Stream};

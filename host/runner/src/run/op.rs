@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use crate::data_needs::DataNeeds;
-use super::{open_files, snapshots};
 use super::report::OpReport;
+use super::{open_files, snapshots};
+use crate::data_needs::DataNeeds;
 use berth_job::definition::Op;
 use berth_job::event::{Event, Phase};
 use berth_job::state::{EarlyEnd, ErrorEvent, NODE_FAILURE_CODE, OpError, OpState, Outcome, Status};
@@ -167,7 +167,8 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
         let log_verdict = host.close_log();
         (ending, log_verdict, host.collect_outputs(&open_files).await)
     };
-    let ((ending, log_verdict, collected), warnings) = tokio::join!(running, extract_results(&host, op, &stop, log_size));
+    let ((ending, log_verdict, collected), warnings) =
+        tokio::join!(running, extract_results(&host, op, &stop, log_size));
     if let (Some(service), Ending::Exited(0)) = (host.service(), &ending) {
         service.report_up_if_healthy();
     }

@@ -5,11 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use berth_job::output::OutputStatus;
 use berth_engine::LocalImage;
 use berth_job::event::Event;
 use berth_job::history::HistoryKind;
 use berth_job::mask::Masker;
+use berth_job::output::OutputStatus;
 use berth_job::schedule::Schedule;
 use berth_job::state::{EarlyEnd, FlowState, JobPhase, OpState, Outcome};
 use berth_job::units::now_ms;

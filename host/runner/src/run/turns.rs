@@ -6,13 +6,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::report::OpReport;
-use tokio::time::Instant;
 use berth_job::quote;
 use berth_job::schedule::{Skipped, Step, TurnPhase};
 use berth_job::state::{EarlyEnd, ErrorEvent, JobPhase, OpError, OpState, Outcome, Status};
 use berth_job::units::now_ms;
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::context::Run;
 use super::op::{self, Stop, StopCause};

@@ -4,9 +4,9 @@ use berth_job::container::{PortRange, RegistryLogin};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use crate::needs::FolderMount;
 use crate::bindings::berth::plugin::{ops, types};
 use crate::call::Call;
+use crate::needs::FolderMount;
 use crate::scope::OpScope;
 use crate::{Declared, Exposed, Gpus, HealthCheck, Image, Needs, OpInput};
 
@@ -91,7 +91,8 @@ impl ops::HostNeeds for Call {
     }
 
     fn folder(&mut self, _: Handle, at: String, name: String, path: String) -> Result<()> {
-        self.needs([&at, &name, &path]).map(|needs| needs.folders.push(Declared { at, need: FolderMount { name, path } }))
+        self.needs([&at, &name, &path])
+            .map(|needs| needs.folders.push(Declared { at, need: FolderMount { name, path } }))
     }
 
     fn output(&mut self, _: Handle, at: String, spec: String) -> Result<()> {
