@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use berth_client::{FleetClient, HttpClient, Identity, LocalClient, NodeClient, Remote, Remotes, node_url};
+use berth_client::{DataClient, FleetClient, HttpClient, Identity, LocalClient, NodeClient, Remote, Remotes, node_url};
 use berth_job::{Code, Diagnostic, quote, suggest};
 use berth_store::{Home, Store, secret_in_environment};
 use berth_workers::{Worker, WorkerRegistry};
@@ -36,6 +36,14 @@ pub enum Target {
 
 impl Target {
     pub fn client(&self) -> &dyn NodeClient {
+        match self {
+            Self::Fleet(client) => &**client,
+            Self::Remote(client) => &**client,
+            Self::Local(client) => client,
+        }
+    }
+
+    pub fn data(&self) -> &dyn DataClient {
         match self {
             Self::Fleet(client) => &**client,
             Self::Remote(client) => &**client,

@@ -60,13 +60,13 @@ impl FleetClient {
         self.fleet.get_or_try_init(connect).await
     }
 
-    async fn record(&self, job: &str) -> Result<FleetRecord> {
+    pub(crate) async fn record(&self, job: &str) -> Result<FleetRecord> {
         let removed =
             || Diagnostic::new(Code::NotFound, format!("job {job} has just been removed")).with_help("see `nats.keep`");
         self.fleet().await?.record(job).await?.ok_or_else(removed)
     }
 
-    async fn mirror(&self, job: &str, attempt: Option<u32>) -> Result<Mirror> {
+    pub(crate) async fn mirror(&self, job: &str, attempt: Option<u32>) -> Result<Mirror> {
         let record = self.record(job).await?;
         check_attempt(job, attempt, record.attempt)?;
         let mut mirror = Mirror::new(self.fleet().await?.clone(), record, attempt)?;

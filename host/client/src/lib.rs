@@ -1,11 +1,14 @@
 //! The one way in which commands reach jobs, wherever those are: in this machine's folder, on a node that is reached
 //! over HTTP, or in a fleet. It also has the replies that the API and its clients share.
 
+mod data_client;
 mod document;
 mod fleet;
+mod fleet_data;
 mod gpus;
 mod http;
 mod local;
+mod local_data;
 mod logs;
 mod node_client;
 mod pull;
@@ -17,6 +20,7 @@ mod shell;
 
 use berth_job::Diagnostic;
 
+pub use self::data_client::DataClient;
 pub use self::document::JobDocument;
 pub use self::fleet::FleetClient;
 pub use self::gpus::{GpuReport, ListedGpu};

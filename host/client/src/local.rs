@@ -25,7 +25,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const DISK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct LocalClient {
-    home: Home,
+    pub(crate) home: Home,
     /// The database. It is opened when it is first needed, and is absent if no job has ever run here.
     store: std::sync::OnceLock<Option<Arc<Store>>>,
 }
@@ -35,7 +35,7 @@ impl LocalClient {
         Self { home, store: Default::default() }
     }
 
-    fn store(&self) -> Result<Option<&Arc<Store>>> {
+    pub(crate) fn store(&self) -> Result<Option<&Arc<Store>>> {
         if self.store.get().is_none() {
             self.store.set(Store::open_existing(&self.home)?.map(Arc::new)).ok();
         }

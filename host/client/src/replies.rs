@@ -264,3 +264,13 @@ pub struct EngineStatus {
     /// The engine's socket.
     pub address: String,
 }
+
+/// The outputs of a job, once they are removed.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RemovedOutputs {
+    /// The job's id.
+    pub id: String,
+    /// The size that they had.
+    pub freed_bytes: u64,
+}

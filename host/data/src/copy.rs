@@ -9,16 +9,15 @@ use std::path::Path;
 
 use berth_config::Config;
 use berth_engine::{Engine, EngineError, HELD_AT, Life, Located};
-use berth_files::{ArchiveWriter, ByteStream, Entry, EntryKind, Folder, Sink, consume, produce, read_archive};
+use berth_files::{ArchiveWriter, ByteStream, Entry, EntryKind, Sink, consume, produce, read_archive};
 use berth_job::output::OutputStatus;
 use berth_job::state::OpState;
 use berth_job::units::Size;
 use berth_job::{Code, Diagnostic, quote};
 use berth_store::{KeptVolume, OutputId, Store};
 
-use crate::outputs::TOP;
 use crate::volumes::find_volume;
-use crate::{OutputFolder, Result, Room, Volumes, disk_limit_of, engine_at};
+use crate::{OutputFolder, Result, Room, Volumes, disk_limit_of, engine_at, path_within};
 
 /// What has the files.
 #[derive(Debug, Clone)]
@@ -58,6 +57,11 @@ fn refused(error: EngineError) -> Diagnostic {
 
 fn not_copied(cause: io::Error) -> Diagnostic {
     Diagnostic::new(Code::Invalid, format!("cannot copy it: {cause}"))
+}
+
+fn not_running() -> Diagnostic {
+    let error = Diagnostic::new(Code::Conflict, "the job has no running container to copy into");
+    error.with_help("give a job its files with --upload, or copy them into a kept volume")
 }
 
 fn nothing_at(path: &str) -> Diagnostic {
@@ -141,7 +145,7 @@ impl Copier<'_> {
         }
         let FileHolder::Job { id, op } = holder else { return Err(nothing_at(path)) };
         let ops = self.ops(id, op.as_deref())?;
-        match tokio::task::block_in_place(|| self.read_output(id, &ops, path))? {
+        match tokio::task::block_in_place(|| self.read_output(id, &ops, path)) {
             Some(archive) => Ok(archive),
             None if access.is_some() => Err(nothing_at(path)),
             None => Err(no_such_output(id, &ops, path)),
@@ -165,52 +169,40 @@ impl Copier<'_> {
     }
 
     /// An archive of `path`, from the last op that has it among its outputs. Blocks.
-    fn read_output(&self, job: &str, ops: &[(usize, OpState)], path: &str) -> Result<Option<ByteStream>> {
-        let without_dots = |path: &str| Path::new("/").join(path).components().collect::<std::path::PathBuf>();
-        let wanted = without_dots(path);
-        for (op, state) in ops.iter().rev() {
-            for (position, output) in state.outputs.iter().enumerate() {
+    fn read_output(&self, job: &str, ops: &[(usize, OpState)], path: &str) -> Option<ByteStream> {
+        let of_op = |(op, state): &(usize, OpState)| {
+            state.outputs.iter().enumerate().find_map(|(position, output)| {
                 let folder = OutputFolder::of(self.store.home(), &OutputId { job: job.into(), op: *op, position });
-                let Ok(listing) = folder.listing() else { continue };
-                let tops = [without_dots(&listing.path), without_dots(&output.path)];
-                let Some(within) = tops.iter().find_map(|top| wanted.strip_prefix(top).ok()) else { continue };
-                let top = Path::new(TOP).join(within);
-                // The links of an output lead nowhere outside of it, so one may be followed here.
-                let Ok(real) = folder.0.join(top).components().collect::<std::path::PathBuf>().canonicalize() else {
-                    continue;
-                };
-                let root = folder.0.canonicalize().map_err(not_copied)?;
-                let Some(start) = real.strip_prefix(&root).ok().filter(|start| start.starts_with(TOP)) else {
-                    continue;
-                };
-                let start = start.to_owned();
-                return Ok(Some(produce(move |output| {
-                    let mut archive = ArchiveWriter::new(output, TOP);
-                    Folder(root).read(&start, &mut archive)?;
-                    archive.finish()
-                })));
-            }
+                let absolute = folder.listing().ok()?.path;
+                folder.archive(&path_within(&absolute, path).or_else(|| path_within(&output.path, path))?)
+            })
+        };
+        ops.iter().rev().find_map(of_op)
+    }
+
+    /// Fails where [`Self::write`] would before it reads anything.
+    pub async fn check_write(&self, location: &FileLocation, name: &str) -> Result<()> {
+        self.prepare_write(location, name).await.map(drop)
+    }
+
+    /// The container to write to, the folder in it, and the name that the archive's top gets there.
+    async fn prepare_write(&self, location: &FileLocation, name: &str) -> Result<(Access, String, String)> {
+        let access = self.access(&location.holder).await?.ok_or_else(not_running)?;
+        let (folder, name) = place_for(&access, &location.path, name).await?;
+        if access.engine.file_rules(&access.container).await?.is_read_only(&folder) {
+            return Err(Diagnostic::invalid(format!("{} is read-only", quote(&folder)), "copy it to another folder"));
         }
-        Ok(None)
+        Ok((access, folder, name))
     }
 
     /// Unpacks an archive at a location. If a folder is there, the archive's top goes into it as `name`, or with an empty
     /// name is merged with it.
     pub async fn write(&self, location: &FileLocation, name: &str, archive: ByteStream) -> Result<()> {
-        let not_running = || {
-            let error = Diagnostic::new(Code::Conflict, "the job has no running container to copy into");
-            error.with_help("give a job its files with --upload, or copy them into a kept volume")
-        };
-        let access = self.access(&location.holder).await?.ok_or_else(not_running)?;
+        let (access, folder, name) = self.prepare_write(location, name).await?;
         let Access { engine, container, volume } = &access;
-        let (folder, name) = place_for(&access, &location.path, name).await?;
-        let rules = engine.file_rules(container).await?;
-        if rules.is_read_only(&folder) {
-            return Err(Diagnostic::invalid(format!("{} is read-only", quote(&folder)), "copy it to another folder"));
-        }
         let owner = match volume {
             Some(_) => engine.owner_of(container, &folder).await?,
-            None => engine.user_of(container, &rules).await?,
+            None => engine.user_of(container, &engine.file_rules(container).await?).await?,
         };
 
         let limit = self.spool_limit()?.min(self.owners_room(volume.as_ref())?);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use berth_files::WrittenFile;
+use berth_files::{ArchiveWriter, ByteStream, Folder, WrittenFile, produce};
 use berth_job::output::OutputStatus;
 use berth_job::{Code, Diagnostic};
 use berth_store::{Home, OutputId, Store, StoreError};
@@ -57,6 +57,20 @@ impl OutputFolder {
     pub fn file(&self, path: &str) -> PathBuf {
         let top = self.0.join(TOP);
         if path.is_empty() { top } else { top.join(path) }
+    }
+
+    /// An archive of the collected file or folder at `path`, which is empty for the output itself. `None` if nothing
+    /// is there. Blocks.
+    pub fn archive(&self, path: &Path) -> Option<ByteStream> {
+        let root = self.0.canonicalize().ok()?;
+        // The links of an output lead nowhere outside of it, so one may be followed here.
+        let real = PathBuf::from_iter(root.join(TOP).join(path).components()).canonicalize().ok()?;
+        let start = real.strip_prefix(&root).ok().filter(|start| start.starts_with(TOP))?.to_owned();
+        Some(produce(move |output| {
+            let mut archive = ArchiveWriter::new(output, TOP);
+            Folder(root).read(&start, &mut archive)?;
+            archive.finish()
+        }))
     }
 
     /// The record of what has been sent.
@@ -144,4 +158,10 @@ pub fn list_outputs(store: &Store, owner: Option<&str>) -> Result<Vec<ListedOutp
         listed.push(ListedOutput { job: stored.id.job, op: op.operation_id, path, bytes: stored.bytes });
     }
     Ok(listed)
+}
+
+/// Where `path` is within the output at `top`, if it is. Both are as a job or its user wrote them.
+pub fn path_within(top: &str, path: &str) -> Option<PathBuf> {
+    let tidy = |path: &str| PathBuf::from_iter(Path::new("/").join(path).components());
+    tidy(path).strip_prefix(tidy(top)).ok().map(Path::to_owned)
 }

@@ -42,6 +42,12 @@ pub struct ListedVolume {
     pub jobs: Vec<String>,
 }
 
+impl From<KeptVolume> for ListedVolume {
+    fn from(KeptVolume { name, owner, is_cache, bytes, used_at, jobs, .. }: KeptVolume) -> Self {
+        Self { name, owner, cache: is_cache, bytes, last_used: used_at, jobs }
+    }
+}
+
 /// The most that an owner may have on the node's disks, if there is a limit.
 pub fn disk_limit_of(store: &Store, settings: &DataSettings, owner: &str) -> Result<Option<u64>> {
     if !is_address(owner) {
@@ -143,6 +149,11 @@ pub(crate) fn find_volume(store: &Store, owner: &str, name: &str) -> Result<Kept
     })
 }
 
+/// One volume, with the size that it had when a job last left it.
+pub fn show_volume(store: &Store, owner: &str, name: &str) -> Result<ListedVolume> {
+    find_volume(store, owner, name).map(ListedVolume::from)
+}
+
 /// The kept volumes of one owner or of all, and their warm caches that hold anything.
 pub async fn list_volumes(store: &Store, owner: Option<&str>) -> Result<Vec<ListedVolume>> {
     let mut listed = Vec::new();
@@ -152,10 +163,9 @@ pub async fn list_volumes(store: &Store, owner: Option<&str>) -> Result<Vec<List
             let engine = engine_at(store, &kept.engine).await?;
             kept = Volumes { store, engine: &engine }.measured(NO_JOB, kept).await?;
         }
-        let KeptVolume { name, owner, is_cache, bytes, inodes, used_at, jobs, .. } = kept;
         // A helper counts the volume's own folder too.
-        if !is_cache || inodes > u64::from(!rustix::process::geteuid().is_root()) {
-            listed.push(ListedVolume { name, owner, cache: is_cache, bytes, last_used: used_at, jobs });
+        if !kept.is_cache || kept.inodes > u64::from(!rustix::process::geteuid().is_root()) {
+            listed.push(kept.into());
         }
     }
     Ok(listed)

@@ -7,6 +7,7 @@
 mod archive;
 mod entry;
 mod folder;
+mod part;
 mod paths;
 mod rationed;
 mod screen;
@@ -18,6 +19,7 @@ mod writer;
 pub use self::archive::{ArchiveWriter, read_archive};
 pub use self::entry::{Entry, EntryKind, Sink};
 pub use self::folder::{Folder, is_file, read_path};
+pub use self::part::part_of;
 pub use self::paths::{path_fault, stays_inside};
 pub use self::rationed::{Ration, Rationed};
 pub use self::screen::{MAX_ENTRIES, Summary};

@@ -214,12 +214,12 @@ impl Client {
         self.exchange(policy, request, None).await
     }
 
-    /// Sends `length` bytes from `pieces` in place of the request's body. Follows no redirect.
+    /// Sends `pieces` in place of the request's body: `length` bytes, or in chunks if that is `None`. Follows no redirect.
     pub async fn upload(
         &self,
         policy: &Policy,
         request: Request,
-        length: u64,
+        length: Option<u64>,
         pieces: impl futures_util::Stream<Item = std::io::Result<Bytes>> + Send + 'static,
     ) -> Result<Response, NetError> {
         let Timeout::Stall(limit) = request.timeout else {
@@ -242,7 +242,7 @@ impl Client {
         &self,
         policy: &Policy,
         request: Request,
-        stream: Option<(u64, reqwest::Body)>,
+        stream: Option<(Option<u64>, reqwest::Body)>,
     ) -> Result<Response, NetError> {
         let Request { method, url, mut headers, body, timeout } = request;
         // These would let a request name another host than the one checked, or hide a second request in its body.
@@ -253,7 +253,7 @@ impl Client {
         }
         // Some servers answer 411 to an empty POST or PUT that does not state its length.
         let empty_length = (body.is_empty() && matches!(method, Method::POST | Method::PUT)).then_some(0);
-        let length = stream.as_ref().map(|(length, _)| *length).or(empty_length);
+        let length = stream.as_ref().map_or(empty_length, |(length, _)| *length);
         headers.extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
         let body = stream.map_or(body.into(), |(_, body)| body);
         let pool = self.pool(self.route(policy, &url).await?, url.scheme() == "https")?;

@@ -68,7 +68,7 @@ impl HostServices for NodeServices {
     }
 
     async fn upload(&self, policy: &Policy, request: Request, body: BodyStream) -> Result<Response, NetError> {
-        self.client.upload(policy, request, body.length, body.pieces).await
+        self.client.upload(policy, request, Some(body.length), body.pieces).await
     }
 
     fn secret(&self, name: &str) -> Result<Option<String>, String> {

@@ -26,8 +26,7 @@ impl Store {
     pub fn expired_jobs(&self, retention: &Retention) -> Result<Vec<String>> {
         let sql = format!(
             "SELECT id FROM jobs WHERE origin = ?1 AND {REMOVABLE} AND (NOT is_offered OR finished_at < ?2)
-             AND (origin = 'source' OR {IS_STRANGERS}
-                 OR NOT EXISTS (SELECT 1 FROM outputs WHERE job = id AND NOT is_published))
+             AND ({IS_STRANGERS} OR NOT EXISTS (SELECT 1 FROM outputs WHERE job = id AND NOT is_published))
              AND finished_at < max(?2, min(?4, coalesce((
                  SELECT finished_at + 1 FROM jobs WHERE origin = ?1 AND finished_at IS NOT NULL AND ?3 IS NOT NULL
                  ORDER BY finished_at DESC LIMIT 1 OFFSET coalesce(?3, 0)), 0)))

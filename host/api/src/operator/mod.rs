@@ -3,7 +3,9 @@
 pub(crate) mod dashboard;
 pub(crate) mod drain;
 pub(crate) mod exec;
+pub(crate) mod files;
 pub(crate) mod jobs;
+pub(crate) mod kept;
 pub(crate) mod overview;
 pub(crate) mod progress;
 pub(crate) mod secrets;

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod daemon;
+mod data;
 mod jobs;
 mod market;
 mod optional_value;
@@ -15,6 +16,7 @@ use berth_config::GpuSelection;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use self::daemon::{Drain, Serve};
+pub use self::data::{Cp, Output, Volume, Whose};
 pub use self::jobs::{Exec, Jobs, Logs, NewJob, Place, Rerun, Run, Selection, Stop, Submit};
 pub use self::market::{Chain, Market, Wallet, WalletCommand};
 pub use self::optional_value::parse;
@@ -134,12 +136,20 @@ pub enum Command {
     Stop(Stop),
     /// Run a command, or a shell, in a job's container
     Exec(Exec),
+    /// Copy a file or a folder out of a job or a kept volume, or into one
+    Cp(Cp),
+    /// List and remove the volumes that outlive jobs
+    #[command(subcommand)]
+    Volume(Volume),
+    /// List and remove the outputs that jobs have left on the node
+    #[command(subcommand)]
+    Output(Output),
     /// List the GPUs, and the jobs that hold them
     Gpus,
     /// Fetch and list cached resources
     #[command(subcommand)]
     Resource(Resource),
-    /// Remove all that Berth fetched or made and nothing uses: resources, images, networks, dead jobs' remains
+    /// Remove all that Berth fetched or made and nothing uses: resources, images, warm caches, networks, dead jobs' remains
     Prune {
         /// Only say what would go
         #[arg(long)]
@@ -173,7 +183,7 @@ impl Command {
             self,
             Run(_) | Submit(_) | Rerun(_) | Wait(_) | Jobs(_) | Logs(_) | Stop(_) | Exec(_) | Validate { .. }
         ) || matches!(self, Dashboard | Drain(_) | User(_) | Secret(_) | Doctor(_) | Gpus | Resource(_) | Prune { .. })
-            || matches!(self, Plugin(plugin::Plugin::List))
+            || matches!(self, Cp(_) | Volume(_) | Output(_) | Plugin(plugin::Plugin::List))
     }
 }
 

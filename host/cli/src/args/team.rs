@@ -76,7 +76,7 @@ pub struct Limits {
     /// How many GPUs their jobs may hold, or `none`
     #[arg(long, value_name = "N")]
     pub max_gpus: Option<Limit<u32>>,
-    /// How much their running jobs may write in all, such as 200GiB, or `none`
+    /// How much their running jobs, kept volumes and outputs may take in all, such as 200GiB, or `none`
     #[arg(long, value_name = "SIZE")]
     pub max_disk: Option<Limit<Size>>,
 }

@@ -1,5 +1,6 @@
 //! A module for each command.
 
+mod cp;
 mod daemon;
 mod doctor;
 mod drain;
@@ -7,6 +8,7 @@ mod exec;
 mod gpus;
 mod interrupts;
 mod jobs;
+mod kept;
 mod login;
 mod logs;
 mod manual;
@@ -28,12 +30,14 @@ mod wallet;
 mod work;
 mod worker;
 
+pub use self::cp::cp;
 pub use self::doctor::doctor;
 pub use self::drain::drain;
 pub use self::exec::exec;
 pub use self::gpus::gpus;
 use self::interrupts::Interrupts;
 pub use self::jobs::jobs;
+pub use self::kept::{output, volume};
 pub use self::login::{login, logout};
 pub use self::logs::logs;
 pub use self::manual::{completions, manual};

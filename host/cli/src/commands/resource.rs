@@ -116,7 +116,7 @@ pub async fn prune(global: &Global, is_dry_run: bool) -> Result<Exit, Diagnostic
         return print_json(&pruned).map(|()| Exit::Success);
     }
     let evicted = &pruned.evicted;
-    for item in evicted.resources.iter().chain(&evicted.images) {
+    for item in evicted.resources.iter().chain(&evicted.images).chain(&evicted.data) {
         print_line(&format!("{:>10}  {}", Size(item.bytes), printable(&item.name)))?;
     }
     let counts = [
@@ -125,7 +125,8 @@ pub async fn prune(global: &Global, is_dry_run: bool) -> Result<Exit, Diagnostic
         (pruned.networks.len(), "idle network"),
     ];
     let (verb, freeing) = if is_dry_run { ("would remove", "free") } else { ("removed", "freed") };
-    let counts = counts.map(|(count, noun)| counted(count, noun)).join(", ");
+    let data = (!evicted.data.is_empty()).then_some((evicted.data.len(), "cached folder"));
+    let counts = Vec::from_iter(counts.into_iter().chain(data).map(|(count, noun)| counted(count, noun))).join(", ");
     let jobs = counted(pruned.jobs.len(), "dead job");
     print_line(&format!("{verb} {counts} and the remains of {jobs}, and {freeing} {}", Size(evicted.freed_bytes)))
         .map(|()| Exit::Success)

@@ -1,5 +1,8 @@
 //! `berth stop`.
 
+use std::time::Duration;
+use std::convert::Infallible;
+
 use berth_client::NodeClient;
 use berth_job::Diagnostic;
 use berth_job::filter::StateFilter;
@@ -11,11 +14,30 @@ use crate::display::{Level, notice, print_error_stream, print_json, print_line, 
 use crate::exit::Exit;
 
 const MAX_AT_ONCE: usize = 16;
+const DELIVERY_POLL_INTERVAL: Duration = Duration::from_secs(3);
+
+/// Says so if a stopped job does not end because a store does not take its outputs.
+async fn explain_delivery(client: &dyn NodeClient, job: &str) -> Infallible {
+    loop {
+        tokio::time::sleep(DELIVERY_POLL_INTERVAL).await;
+        if client.flow(job).await.is_ok_and(|flow| flow.is_publishing()) {
+            let options = client.options();
+            print_error_stream(&format!(
+                "job {job} is delivering its outputs; `berth jobs{options} {job}` shows how far, and \
+                 `berth stop{options} --kill {job}` leaves them on the node"
+            ));
+            return std::future::pending().await;
+        }
+    }
+}
 
 /// Stops a job, and gives what to say of that as JSON and as text.
 async fn stop_one(client: &dyn NodeClient, job: &str, kill: bool) -> Result<(Value, String), Diagnostic> {
     let tense = if client.flow(job).await?.outcome.is_some() { "had" } else { "has" };
-    let outcome = client.stop(job, kill).await?;
+    let outcome = tokio::select! {
+        outcome = client.stop(job, kill) => outcome?,
+        never = explain_delivery(client, job) => match never {},
+    };
     let text = match outcome {
         Some(outcome) => format!("job {job} {tense} ended: {}", outcome.name()),
         None => format!("job {job} is stopping; the disk is full, so its end is recorded once there is room"),

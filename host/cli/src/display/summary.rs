@@ -1,14 +1,15 @@
 //! The table of a job's ops that closes `berth run`, and that `berth jobs ID` shows.
 
+use berth_job::output::{OutputState, OutputStatus};
 use berth_job::endpoint::{Endpoint, EndpointStatus};
 use berth_job::results::Extracted;
 use berth_job::state::{FlowState, JobPhase, OpState, Outcome, Status};
-use berth_job::units::now_ms;
+use berth_job::units::{Size, now_ms};
 use console::{StyledObject, truncate_str};
 use serde_json::Value;
 
 use super::streams::Stream;
-use super::text::{indented, printable};
+use super::text::{counted, indented, printable};
 
 const MAX_RESULT_WIDTH: usize = 100;
 const MAX_PADDING: usize = 32;
@@ -17,6 +18,7 @@ const MAX_SHOWN_MATCHES: usize = 20;
 pub fn job_outcome(flow: &FlowState, stream: Stream) -> StyledObject<&'static str> {
     let otherwise = match flow.status {
         _ if flow.phase == Some(JobPhase::Waiting) || flow.awaits_definition() => "waiting",
+        _ if flow.is_publishing() => "delivering",
         Status::Init => "queued",
         _ => "running",
     };
@@ -79,6 +81,23 @@ fn result(name: &str, extracted: &Extracted) -> String {
     format!("{name} = {}{count}", truncate_str(&value, MAX_RESULT_WIDTH, "…"))
 }
 
+fn output_line(output: &OutputState) -> String {
+    let OutputState { path, place, .. } = output;
+    let amount = format!("{}, {}", counted(output.files as usize, "file"), Size(output.size));
+    let state = match output.status {
+        OutputStatus::Waiting if output.has_destination() => format!("goes to {place}"),
+        OutputStatus::Waiting => "stays on the node".into(),
+        OutputStatus::Kept => format!("{amount}, kept on the {place}"),
+        OutputStatus::Sending => format!("{amount}, on its way to {place}"),
+        OutputStatus::Published => format!("{amount}, published to {place}"),
+        OutputStatus::Failed => format!("{amount}, failed"),
+        other => other.name().into(),
+    };
+    // The job's own errors tell why an output has failed.
+    let error = output.error.as_ref().filter(|_| output.status != OutputStatus::Failed);
+    format!("output {path}: {state}{}", error.map(|error| format!("; the last try failed: {error}")).unwrap_or_default())
+}
+
 pub fn summary(flow: &FlowState, ops: &[OpState], stream: Stream) -> String {
     let word = job_outcome(flow, stream);
     let took = elapsed(flow.start_time, flow.end_time);
@@ -96,7 +115,7 @@ pub fn summary(flow: &FlowState, ops: &[OpState], stream: Stream) -> String {
         let warnings = op.warnings.iter().map(|warning| format!("warning: {warning}"));
         let results = op.results.iter().flatten().map(|(name, extracted)| result(name, extracted));
         lines.extend(
-            gpus.chain(errors).chain(warnings).chain(results).map(|note| format!("    {}", indented(&note, "    "))),
+            gpus.chain(errors).chain(warnings).chain(results).chain(op.outputs.iter().map(output_line)).map(|note| format!("    {}", indented(&note, "    "))),
         );
     }
     lines.join("\n")

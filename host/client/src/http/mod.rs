@@ -1,5 +1,6 @@
 //! A node that is reached through its API: this machine's daemon on its socket, or another node over TLS.
 
+mod data;
 mod exec;
 mod jobs;
 mod logs;

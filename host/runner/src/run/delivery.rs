@@ -215,7 +215,7 @@ impl Sender<'_> {
         let report = |PublishProgress { bytes_done, bytes_total, .. }, finished| {
             let transfer = Transfer {
                 name: format!("{} to {}", output.path, output.place),
-                activity: "Publishing".into(),
+                activity: if finished { "Published" } else { "Publishing" }.into(),
                 done_bytes: bytes_done,
                 total_bytes: Some(bytes_total),
                 finished,

@@ -181,7 +181,7 @@ impl Api {
         let of_sent = hash.clone();
         let pieces = ReaderStream::with_capacity(content.take(size_bytes), PIECE_BYTES);
         let pieces = pieces.inspect_ok(move |piece| of_sent.lock().update(piece));
-        let response = self.client.upload(&self.policy, request, size_bytes, pieces).await.map_err(failed)?;
+        let response = self.client.upload(&self.policy, request, Some(size_bytes), pieces).await.map_err(failed)?;
         let stored = self.read(response).await?.under_lease()?;
         let sha256 = hex::encode(hash.lock().clone().finalize());
         if stored.get("sha256").and_then(Value::as_str).is_some_and(|theirs| theirs != sha256) {

@@ -1,6 +1,7 @@
 //! A node's side of the queue: takes jobs, holds their leases, and answers for them.
 
 mod delivery;
+mod outputs;
 mod report;
 mod requests;
 mod source;

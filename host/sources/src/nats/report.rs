@@ -161,6 +161,7 @@ impl FleetSource {
             }
             Err(other) => return Err(other),
         }
+        super::outputs::send(fleet, delivery, node, &mut ops).await?;
         let is_abridged = !self.load_results_if_small(delivery, node, &mut ops).await?;
         if is_abridged {
             let whole = ops
