@@ -1,9 +1,11 @@
 //! The data of a fleet: the outputs of its ended jobs. All else is on its nodes.
 
+use std::path::PathBuf;
+
 use async_trait::async_trait;
 use berth_data::{FileHolder, FileLocation, ListedOutput, ListedVolume, path_within};
 use berth_files::ByteStream;
-use berth_fleet::{FleetOutput, id_on_node};
+use berth_fleet::{FleetOutput, FleetRecord, id_on_node};
 use berth_job::output::{OutputState, OutputStatus};
 use berth_job::{Code, Diagnostic, quote};
 
@@ -11,6 +13,16 @@ use crate::{DataClient, FleetClient, Result};
 
 fn only_on_nodes<T>(what: &str) -> Result<T> {
     Err(Diagnostic::invalid(format!("a fleet's queue cannot {what}"), "run this on a node, or with that as a remote"))
+}
+
+/// The last op's output that holds `path`, with the path within it.
+fn output_holding<'a>(record: &'a FleetRecord, op_id: Option<&str>, path: &str) -> Option<(FleetOutput<'a>, PathBuf)> {
+    let ops = record.ops.iter().enumerate().rev().filter(|(_, op)| op_id.is_none_or(|id| id == op.operation_id));
+    let mut outputs = ops.flat_map(|(op, state)| state.outputs.iter().enumerate().map(move |output| (op, output)));
+    outputs.find_map(|(op, (position, state))| {
+        let output = FleetOutput { job: &record.flow.id, attempt: record.attempt, op, position, state };
+        Some((output, path_within(&state.path, path).filter(|_| state.status != OutputStatus::Missing)?))
+    })
 }
 
 #[async_trait]
@@ -29,15 +41,8 @@ impl DataClient for FleetClient {
             let help = format!("wait for it with `berth wait --nats {id}`, or {}", on_node());
             return Err(Diagnostic::invalid(format!("job {id} has not ended, so the fleet has no files of it"), help));
         }
-        let ops = record.ops.iter().enumerate().rev();
-        let ops = ops.filter(|(_, op)| op_id.as_ref().is_none_or(|id| *id == op.operation_id));
-        let mut outputs = ops.flat_map(|(op, state)| state.outputs.iter().enumerate().map(move |output| (op, output)));
-        let holding = outputs.find_map(|(op, (position, state))| {
-            let output = FleetOutput { job: id, attempt: record.attempt, op, position, state };
-            Some((output, path_within(&state.path, path).filter(|_| state.status != OutputStatus::Missing)?))
-        });
         let not_found = |message, help| Diagnostic { help: Some(help), ..Diagnostic::new(Code::NotFound, message) };
-        let Some((output, within)) = holding else {
+        let Some((output, within)) = output_holding(&record, op_id.as_deref(), path) else {
             let help = format!("`berth jobs --nats {id}` shows its outputs");
             return Err(not_found(format!("job {id} has no output at {}", quote(path)), help));
         };
