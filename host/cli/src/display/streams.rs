@@ -26,7 +26,7 @@ impl Stream {
     }
 
     /// Whether it may have colour and cursor movement.
-    pub(super) fn is_fancy(self) -> bool {
+    pub fn is_fancy(self) -> bool {
         let is_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
         self.is_terminal() && !is_plain
