@@ -8,6 +8,7 @@ mod container_files;
 mod containment;
 mod daemon;
 mod dashboard;
+mod data;
 mod drift;
 mod execution;
 mod faults;

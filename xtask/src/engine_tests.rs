@@ -73,7 +73,7 @@ impl EngineTests {
             image::static_busybox()?;
             if !packages::install_servers()? {
                 leave_out("the tests of MinIO, s5cmd and Ollama, since those are missing, and so is micromamba")?;
-                left_out.push("served::");
+                left_out.extend(["served::", "::served_"]);
             }
             if !tools::install_market_rig()? {
                 leave_out("the tests of markets, since kubo is missing, and so is micromamba")?;

@@ -15,7 +15,7 @@ use crate::{dist, plugins, tools};
 /// These need the example plugins, which are built meanwhile.
 const EXAMPLES: &str = "plugins::examples::";
 /// Which engine runs is nothing to these, and many use none.
-const ON_ONE_ENGINE: [&str; 33] = [
+const ON_ONE_ENGINE: [&str; 36] = [
     "::a_hung_engine",
     "daemon::access",
     "daemon::openapi",
@@ -28,6 +28,9 @@ const ON_ONE_ENGINE: [&str; 33] = [
     "daemon::team::sweeps",
     "daemon::team::users",
     "dashboard::",
+    "data::always",
+    "data::outputs::a_job_stays",
+    "data::served::a_",
     "drift::",
     "faults::clock",
     "faults::disk",
@@ -55,8 +58,8 @@ const ROOTLESS_ONLY: &str = "::rootless_";
 /// These are about what only Docker does.
 const DOCKER_ONLY: &str = "_docker_";
 /// What differs without root is how ports and files are reached and how jobs are isolated. Limits do not exist there.
-const ON_ROOTLESS: [&str; 4] =
-    ["services::", "isolation::", "container_files::any_user", "image_users::ops_of_several"];
+const ON_ROOTLESS: [&str; 7] =
+    ["services::", "isolation::", "container_files::any_user", "image_users::ops_of_several", "data::copies", "data::volumes::a_kept", "data::warm::a_cache"];
 
 #[derive(clap::Args)]
 pub struct Options {

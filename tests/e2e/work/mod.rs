@@ -5,6 +5,7 @@ mod doctor;
 mod doors;
 mod fleet;
 mod fleet_access;
+mod fleet_data;
 mod fleet_input;
 mod fleet_team;
 mod leases;

@@ -108,7 +108,10 @@ impl Creator<'_> {
         if !cause.is_about_a_path_of(mounts) {
             return explain(self.host, DOING, cause);
         }
-        let help = "if the engine sees other paths than Berth does, set `cache.engine-folder` in berth.toml";
+        let help = match self.host.provisions.get().is_some_and(|it| cause.is_about_a_path_of(&it.folders)) {
+            true => "the operator should check that folder's path under `[data.folders]` in berth.toml",
+            false => "if the engine sees other paths than Berth does, set `cache.engine-folder` in berth.toml",
+        };
         OpError::during(ErrorEvent::ContainerRuntime, DOING, Diagnostic::from(cause).with_help(help))
     }
 }

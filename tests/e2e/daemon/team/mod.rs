@@ -1,5 +1,6 @@
 //! A node that several people use, each from a machine of their own.
 
+mod data;
 mod finding;
 mod limits;
 mod maintenance;
