@@ -58,8 +58,15 @@ const ROOTLESS_ONLY: &str = "::rootless_";
 /// These are about what only Docker does.
 const DOCKER_ONLY: &str = "_docker_";
 /// What differs without root is how ports and files are reached and how jobs are isolated. Limits do not exist there.
-const ON_ROOTLESS: [&str; 7] =
-    ["services::", "isolation::", "container_files::any_user", "image_users::ops_of_several", "data::copies", "data::volumes::a_kept", "data::warm::a_cache"];
+const ON_ROOTLESS: [&str; 7] = [
+    "services::",
+    "isolation::",
+    "container_files::any_user",
+    "image_users::ops_of_several",
+    "data::copies",
+    "data::volumes::a_kept",
+    "data::warm::a_cache",
+];
 
 #[derive(clap::Args)]
 pub struct Options {

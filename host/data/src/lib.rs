@@ -12,7 +12,9 @@ mod warm;
 
 pub use self::collect::{Collected, Collector};
 pub use self::copy::{Copier, FileHolder, FileLocation};
-pub use self::outputs::{ListedOutput, Listing, OutputFolder, list_outputs, path_within, remove_output, remove_outputs_of};
+pub use self::outputs::{
+    ListedOutput, Listing, OutputFolder, list_outputs, path_within, remove_output, remove_outputs_of,
+};
 pub use self::room::Room;
 pub use self::volumes::{ListedVolume, Volumes, disk_limit_of, list_volumes, remove_volume, show_volume};
 

@@ -154,7 +154,9 @@ async fn call(node: &Node, job: &str, endpoint: &str, body: Option<&File>) -> Re
             Some(mut file) => {
                 let opened = file.rewind().and_then(|()| Ok((file.metadata()?.len(), file.try_clone()?)));
                 let (length, file) = opened.map_err(|cause| NetError::Invalid(cause.to_string()))?;
-                node.client.upload(&policy, request, Some(length), ReaderStream::new(tokio::fs::File::from(file))).await?
+                node.client
+                    .upload(&policy, request, Some(length), ReaderStream::new(tokio::fs::File::from(file)))
+                    .await?
             }
         };
         if !response.status().is_success() {

@@ -14,7 +14,8 @@ use crate::support::engine::make_image_with;
 fn files_go_both_ways_and_belong_to_the_containers_user() {
     make_image_with("local/copies:1", &["USER 1000:1000"], |_| {});
     let node = node("");
-    let running = node.start(&one_op(HOLD, json!({"image": "local/copies:1", "work_dir": "/work"})), &["--name", "lab"]);
+    let running =
+        node.start(&one_op(HOLD, json!({"image": "local/copies:1", "work_dir": "/work"})), &["--name", "lab"]);
     let id = node.job_that_printed("holding");
     let inside = |text: &str| node.berth(&["exec", &id, "sh", "-c", text]).exits(0).stdout;
     fs::create_dir_all(node.path("code/deep")).unwrap();
@@ -23,7 +24,10 @@ fn files_go_both_ways_and_belong_to_the_containers_user() {
     node.berth(&["cp", "code", "lab:"]).exits(0).says("`outward` is a link that leads outside");
     node.berth(&["cp", "code/.", "lab:/tmp"]).exits(0);
     node.berth(&["cp", "code/deep/a b", "lab:renamed"]).exits(0);
-    assert_eq!(inside("echo two >> 'code/deep/a b'; ls code; cat /tmp/deep/* renamed; stat -c %u renamed"), "deep\none\none\n1000\n");
+    assert_eq!(
+        inside("echo two >> 'code/deep/a b'; ls code; cat /tmp/deep/* renamed; stat -c %u renamed"),
+        "deep\none\none\n1000\n"
+    );
 
     node.berth(&["cp", "lab:code", "back"]).exits(0);
     node.berth(&["cp", "lab:/work/code/.", "merged/"]).exits(0);
@@ -45,7 +49,8 @@ fn a_copy_writes_through_no_link_on_either_side() {
     let node = node("");
     ["shared", "elsewhere", "here"].iter().for_each(|name| fs::create_dir(node.path(name)).unwrap());
     node.configure(format!("containers.stop-grace = 0\ndata.folders.corpus = {:?}", node.path("shared")));
-    let text = format!("mkdir -p /out/sub; echo planted > /out/sub/a; ln -s /data /tmp/link; ln -s /data /out/way; {HOLD}");
+    let text =
+        format!("mkdir -p /out/sub; echo planted > /out/sub/a; ln -s /data /tmp/link; ln -s /data /out/way; {HOLD}");
     let running = node.start(&one_op(&text, json!({"folders": [{"name": "corpus", "dest": "/data"}]})), &[]);
     let id = node.job_that_printed("holding");
     symlink(node.path("elsewhere"), node.path("here/sub")).unwrap();

@@ -102,7 +102,8 @@ fn nothing_in_an_output_leads_the_host_elsewhere() {
         secret.display()
     );
     let outputs = json!([{"path": "/out"}, {"path": "/host-link"}, {"path": "/root-link"}]);
-    let state = node.run(&one_op(&text, json!({"outputs": outputs}))).exits(1).says("it is the container's root").json();
+    let state =
+        node.run(&one_op(&text, json!({"outputs": outputs}))).exits(1).says("it is the container's root").json();
     assert_eq!(state["opStates"][0]["outputs"][1]["status"], "missing");
     assert_has(&state["opStates"][0]["warnings"].to_string(), "`absolute` is a link that leads outside");
     node.berth(&["cp", &format!("{}:/out", id_of(&state)), "copy"]).exits(0);

@@ -86,7 +86,8 @@ fn a_delivery_that_is_given_up_fails_the_job_and_keeps_the_files() {
         assert_has(state["errors"][0].as_str().unwrap(), cause);
         assert_eq!(node.fetch(&format!("{id}:/out/a")), "made\n");
     };
-    let at_terminal = node.run(&publishes("mkdir /out; echo made > /out/a", "s3://absent/run")).exits(1).says("berth cp");
+    let at_terminal =
+        node.run(&publishes("mkdir /out; echo made > /out/a", "s3://absent/run")).exits(1).says("berth cp");
     is_given_up(id_of(&at_terminal.json()), "bucket");
 
     let daemon = Daemon::start(&node);
@@ -111,7 +112,8 @@ fn every_sends_only_whole_files_and_a_kill_replaces_none_with_a_part() {
         exec 3> /out/model; printf 'a longer half' >&3; echo later > /out/note; sleep 99";
     let output = json!({"path": "/out", "to": signed("s3://results/run", SECRET), "every": "1s"});
     let id = node.submit(&one_op(text, json!({"outputs": [output]})), &[]);
-    let object = |name: &str| Some(minio.s5cmd(&["cat", &format!("s3://results/run/{name}")])).filter(|it| it.code == 0);
+    let object =
+        |name: &str| Some(minio.s5cmd(&["cat", &format!("s3://results/run/{name}")])).filter(|it| it.code == 0);
     assert_eq!(eventually("the first round", || object("model")).stdout, "whole\n");
     node.berth(&["exec", &id, "touch", "/tmp/go"]).exits(0);
     eventually("a later round", || object("note"));

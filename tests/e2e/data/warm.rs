@@ -52,7 +52,8 @@ fn a_cache_is_kept_for_each_owner_and_repository_and_hides_nothing() {
 #[test]
 #[ignore = "needs an engine"]
 fn the_list_is_a_setting_and_a_cache_is_evicted_like_any_other() {
-    let counts = one_op("mkdir -p ~/.pip; echo run >> ~/.pip/runs; wc -l < ~/.pip/runs", json!({"env": {"HOME": "/tmp"}}));
+    let counts =
+        one_op("mkdir -p ~/.pip; echo run >> ~/.pip/runs; wc -l < ~/.pip/runs", json!({"env": {"HOME": "/tmp"}}));
     let second_run = |settings: &str| {
         let node = node(settings);
         node.run(&counts).exits(0);

@@ -46,11 +46,15 @@ fn served_the_next_attempt_finds_what_every_has_published() {
     place["target"] = "/last".into();
     place["optional"] = true.into();
     let text = format!("cat /last/step && exit; mkdir /out; echo 7 > /out/step; {HOLD}");
-    let id = nats.submit(&job([shell("main", &text, json!({"args": {"outputs": outputs, "resources": [place]}}))]), &[]);
+    let id =
+        nats.submit(&job([shell("main", &text, json!({"args": {"outputs": outputs, "resources": [place]}}))]), &[]);
     let working = nats.worker(&dying, &[]);
     eventually("the checkpoint", || (minio.s5cmd(&["cat", "s3://results/run/step"]).code == 0).then_some(()));
     working.end(Signal::KILL);
     nats.worker(&next, &["--max-tasks", "1"]).finish().exits(0);
     let state = nats.ended(&id);
-    assert_eq!(json!([state["attempt"], state["outcome"], log_of(&state["opStates"][0])]), json!([2, "succeeded", "7\n"]));
+    assert_eq!(
+        json!([state["attempt"], state["outcome"], log_of(&state["opStates"][0])]),
+        json!([2, "succeeded", "7\n"])
+    );
 }

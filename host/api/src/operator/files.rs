@@ -67,7 +67,12 @@ fn stream_of(body: Body) -> ByteStream {
     stream::try_unfold(body.into_data_stream(), next).boxed()
 }
 
-async fn write(manager: &JobManager, location: FileLocation, options: WriteOptions, body: Body) -> ApiResult<Json<WriteReply>> {
+async fn write(
+    manager: &JobManager,
+    location: FileLocation,
+    options: WriteOptions,
+    body: Body,
+) -> ApiResult<Json<WriteReply>> {
     let node = manager.node();
     let copier = Copier { store: &node.store, config: &node.config };
     match options.dry_run {

@@ -22,7 +22,10 @@ use crate::exit::Exit;
 
 /// Splits `NAME:PATH`. `None` for a path on this machine, which has no `:` or has a `/` before it.
 fn split(argument: &OsStr) -> Option<(&str, &str)> {
-    argument.to_str()?.split_once(':').filter(|(name, _)| !name.is_empty() && !name.contains('/') && !name.starts_with('.'))
+    argument
+        .to_str()?
+        .split_once(':')
+        .filter(|(name, _)| !name.is_empty() && !name.contains('/') && !name.starts_with('.'))
 }
 
 /// The name that a copy gets within a folder. It is empty for `FOLDER/.`, whose content is merged with that folder.
@@ -64,7 +67,9 @@ async fn find_holder(target: &Target, name: &str, options: &Cp) -> Result<FileHo
     let is_surely_job = options.op.is_some() || job.as_ref().is_ok_and(|id| id == name);
     if is_surely_job || !target.data().has_volume(None, name).await? {
         return job.map(|id| FileHolder::Job { id, op: options.op.clone() }).map_err(|error| match error.code {
-            Code::NotFound => Diagnostic { message: format!("{}, and no such volume of yours", error.message), ..error },
+            Code::NotFound => {
+                Diagnostic { message: format!("{}, and no such volume of yours", error.message), ..error }
+            }
             _ => error,
         });
     }
@@ -133,7 +138,8 @@ async fn download(target: &Target, mut location: FileLocation, destination: &Pat
     let mut writer = opened.map_err(|cause| {
         Diagnostic::invalid(format!("cannot write to {}: {cause}", destination.display()), "check the folder")
     })?;
-    let written = berth_files::consume(with_progress(archive), move |archive| berth_files::read_archive(archive, &mut writer));
+    let written =
+        berth_files::consume(with_progress(archive), move |archive| berth_files::read_archive(archive, &mut writer));
     written.await.map_err(|cause| {
         let message = format!("cannot copy {} to {}: {cause}", quote(&location.path), destination.display());
         Diagnostic::failed(message, "the files that had arrived are whole")
@@ -141,7 +147,8 @@ async fn download(target: &Target, mut location: FileLocation, destination: &Pat
 }
 
 async fn upload(target: &Target, location: &FileLocation, source: &Path) -> Result<Summary, Diagnostic> {
-    let unreadable = |cause: io::Error| Diagnostic::invalid(format!("cannot read {}: {cause}", source.display()), "check the path");
+    let unreadable =
+        |cause: io::Error| Diagnostic::invalid(format!("cannot read {}: {cause}", source.display()), "check the path");
     source.metadata().map_err(unreadable)?;
     let name = last_name(source.as_os_str().as_bytes()).to_string_lossy();
     let (sender, outcome) = oneshot::channel();

@@ -35,7 +35,11 @@ pub async fn volume(global: &Global, command: &Volume) -> Result<Exit, Diagnosti
         Volume::List(Whose { owner }) => {
             let row = |it: ListedVolume| {
                 let kind = if it.cache { "warm cache" } else { "kept" };
-                let used = if it.jobs.is_empty() { display::time(it.last_used) } else { format!("now, by {}", it.jobs.join(", ")) };
+                let used = if it.jobs.is_empty() {
+                    display::time(it.last_used)
+                } else {
+                    format!("now, by {}", it.jobs.join(", "))
+                };
                 [it.name, kind.into(), it.owner, Size(it.bytes).to_string(), used]
             };
             let volumes = target.data().volumes(owner.as_deref()).await?;

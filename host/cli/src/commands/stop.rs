@@ -1,7 +1,7 @@
 //! `berth stop`.
 
-use std::time::Duration;
 use std::convert::Infallible;
+use std::time::Duration;
 
 use berth_client::NodeClient;
 use berth_job::Diagnostic;

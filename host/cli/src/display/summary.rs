@@ -1,7 +1,7 @@
 //! The table of a job's ops that closes `berth run`, and that `berth jobs ID` shows.
 
-use berth_job::output::{OutputState, OutputStatus};
 use berth_job::endpoint::{Endpoint, EndpointStatus};
+use berth_job::output::{OutputState, OutputStatus};
 use berth_job::results::Extracted;
 use berth_job::state::{FlowState, JobPhase, OpState, Outcome, Status};
 use berth_job::units::{Size, now_ms};
@@ -95,7 +95,10 @@ fn output_line(output: &OutputState) -> String {
     };
     // The job's own errors tell why an output has failed.
     let error = output.error.as_ref().filter(|_| output.status != OutputStatus::Failed);
-    format!("output {path}: {state}{}", error.map(|error| format!("; the last try failed: {error}")).unwrap_or_default())
+    format!(
+        "output {path}: {state}{}",
+        error.map(|error| format!("; the last try failed: {error}")).unwrap_or_default()
+    )
 }
 
 pub fn summary(flow: &FlowState, ops: &[OpState], stream: Stream) -> String {
@@ -115,7 +118,11 @@ pub fn summary(flow: &FlowState, ops: &[OpState], stream: Stream) -> String {
         let warnings = op.warnings.iter().map(|warning| format!("warning: {warning}"));
         let results = op.results.iter().flatten().map(|(name, extracted)| result(name, extracted));
         lines.extend(
-            gpus.chain(errors).chain(warnings).chain(results).chain(op.outputs.iter().map(output_line)).map(|note| format!("    {}", indented(&note, "    "))),
+            gpus.chain(errors)
+                .chain(warnings)
+                .chain(results)
+                .chain(op.outputs.iter().map(output_line))
+                .map(|note| format!("    {}", indented(&note, "    "))),
         );
     }
     lines.join("\n")

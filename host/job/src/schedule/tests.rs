@@ -89,6 +89,47 @@ let mut up = Vec::new();
         decided.sort_unstable();
         prop_assert_eq!(decided, (0..ops.len()).collect::<Vec<_>>());
     }
+
+    #[test]
+    fn an_op_that_always_runs_is_started_once_whatever_fails_or_halts(
+        ops in prop::collection::vec((0..3_usize, any::<u8>(), any::<bool>(), any::<bool>()), 1..8),
+        events in prop::collection::vec((any::<usize>(), 0..5), 32),
+        fail_fast: bool,
+    ) {
+        let planned = ops.iter().enumerate().map(|(op, &(stage, mask, stops, always))| Planned {
+            stage,
+            depends_on: (0..op).filter(|other| mask >> other & 1 == 1 && ops[*other].0 <= stage).collect(),
+            stops_with_dependencies: stops,
+            always,
+        });
+        let plan = Plan { ops: planned.collect() };
+        let mut schedule = Schedule::new(&plan, fail_fast);
+        let mut started = Vec::new();
+        let mut running = Vec::<usize>::new();
+        for (pick, event) in events.into_iter().chain([(0, 2); 9]) {
+            for step in steps(&mut schedule) {
+                let Step::Start(op) = step else { continue };
+                if schedule.is_halted() {
+                    prop_assert!(running.iter().chain([&op]).all(|op| plan.ops[*op].always));
+                }
+                running.push(op);
+                started.push(op);
+            }
+            let Some(&op) = running.get(pick % running.len().max(1)) else { break };
+            match event {
+                0 | 1 => schedule.up(op),
+                4 => schedule.halt(),
+                _ => {
+                    schedule.ended(op, event == 3);
+                    running.retain(|other| *other != op);
+                }
+            }
+        }
+        prop_assert!(schedule.is_done());
+        started.retain(|op| plan.ops[*op].always);
+        started.sort_unstable();
+        prop_assert_eq!(started, Vec::from_iter((0..ops.len()).filter(|op| plan.ops[*op].always)));
+    }
 }
 
 #[test]

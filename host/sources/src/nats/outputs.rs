@@ -14,7 +14,12 @@ use super::delivery::Delivery;
 
 /// Sends each output that was kept or not delivered, and notes in `ops` where it is. One that the servers refuse stays
 /// on the node, which then keeps its job. This fails only if the servers cannot be reached.
-pub(super) async fn send(fleet: &Fleet, delivery: &Delivery, node: &Node, ops: &mut [OpState]) -> Result<(), Diagnostic> {
+pub(super) async fn send(
+    fleet: &Fleet,
+    delivery: &Delivery,
+    node: &Node,
+    ops: &mut [OpState],
+) -> Result<(), Diagnostic> {
     for (op, OpState { outputs, warnings, .. }) in ops.iter_mut().enumerate() {
         for (position, state) in outputs.iter_mut().enumerate() {
             let id = OutputId { job: delivery.job.clone(), op, position };

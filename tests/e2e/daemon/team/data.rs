@@ -14,7 +14,8 @@ fn a_user_reaches_their_own_data_from_afar_and_no_one_elses() {
     let daemon = Daemon::start(&node);
     let alice = daemon.add_user("alice", &[]);
     let bob = daemon.add_user("bob", &[]);
-    let args = json!({"volumes": [{"name": "notes", "dest": "/notes", "keep": true}], "outputs": [{"path": "/tmp/in"}]});
+    let args =
+        json!({"volumes": [{"name": "notes", "dest": "/notes", "keep": true}], "outputs": [{"path": "/tmp/in"}]});
     let id = alice.submit(&job([shell("main", HOLD, json!({"args": args}))]), &[]);
     node.printed(&id, "holding");
     let content = crate::resources::noise(1, 5 << 20);
@@ -42,10 +43,14 @@ fn a_user_reaches_their_own_data_from_afar_and_no_one_elses() {
     assert_eq!(["volume", "output"].map(|kind| bob.berth(&[kind, "list", "--json"]).json()), [json!([]), json!([])]);
 
     // Each of the two is within the limit, and together they are not.
-    eventually("the clean-up", || (alice.berth(&["volume", "list", "--json"]).json()[0]["jobs"] == json!([])).then_some(()));
+    eventually("the clean-up", || {
+        (alice.berth(&["volume", "list", "--json"]).json()[0]["jobs"] == json!([])).then_some(())
+    });
     node.berth(&["user", "set", "alice", "--max-disk", "8MiB"]).exits(0);
     let nothing = job([shell("main", "true", json!({}))]);
-    eventually("her job to finish", || (alice.try_submit(&nothing, &[]).stderr.contains("alice keeps 10")).then_some(()));
+    eventually("her job to finish", || {
+        (alice.try_submit(&nothing, &[]).stderr.contains("alice keeps 10")).then_some(())
+    });
     alice.berth(&["output", "remove", &id]).exits(0);
     alice.try_submit(&nothing, &["-f"]).exits(0);
     alice.berth(&["volume", "remove", "notes"]).exits(0);
