@@ -16,7 +16,7 @@ pub use self::outputs::{
     ListedOutput, Listing, OutputFolder, list_outputs, path_within, remove_output, remove_outputs_of,
 };
 pub use self::room::Room;
-pub use self::volumes::{ListedVolume, Volumes, disk_limit_of, list_volumes, remove_volume, show_volume};
+pub use self::volumes::{ListedVolume, Volumes, disk_limit_of, has_files, list_volumes, remove_volume, show_volume};
 
 type Result<T, E = berth_job::Diagnostic> = std::result::Result<T, E>;
 

@@ -48,6 +48,12 @@ impl From<KeptVolume> for ListedVolume {
     }
 }
 
+/// Whether a volume held anything when it was last measured.
+pub fn has_files(kept: &KeptVolume) -> bool {
+    // A helper counts the volume's own folder too.
+    kept.inodes > u64::from(!rustix::process::geteuid().is_root())
+}
+
 /// The most that an owner may have on the node's disks, if there is a limit.
 pub fn disk_limit_of(store: &Store, settings: &DataSettings, owner: &str) -> Result<Option<u64>> {
     if !is_address(owner) {
@@ -92,7 +98,7 @@ impl Volumes<'_> {
             self.store.save_volume(&KeptVolume { bytes: 0, inodes: 0, ..kept.clone() })?;
         }
         self.engine.hold_volume(&kept.volume).await?;
-        Ok((kept.volume, !is_there && kept.inodes > 0))
+        Ok((kept.volume.clone(), !is_there && has_files(&kept)))
     }
 
     pub(crate) async fn measured(&self, job: &str, kept: KeptVolume) -> Result<KeptVolume> {
@@ -163,8 +169,7 @@ pub async fn list_volumes(store: &Store, owner: Option<&str>) -> Result<Vec<List
             let engine = engine_at(store, &kept.engine).await?;
             kept = Volumes { store, engine: &engine }.measured(NO_JOB, kept).await?;
         }
-        // A helper counts the volume's own folder too.
-        if !kept.is_cache || kept.inodes > u64::from(!rustix::process::geteuid().is_root()) {
+        if !kept.is_cache || has_files(&kept) {
             listed.push(kept.into());
         }
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_cache::{Keep, Sweep, free_bytes};
-use berth_data::{Room, Volumes};
+use berth_data::{Room, Volumes, has_files};
 use berth_engine::Engine;
 use berth_job::Diagnostic;
 use berth_store::{IdleImage, KeptVolume, StoreError, StoredOutput, Tree};
@@ -139,7 +139,7 @@ impl ArtifactStore {
     /// Removes the idle warm caches beyond the limit, the empty ones first. Gives those that are left.
     async fn remove_surplus_caches(&self, engine: &Engine) -> Result<Vec<KeptVolume>, Diagnostic> {
         let mut caches = self.store.idle_caches(&engine.key())?;
-        caches.sort_by_key(|cache| cache.inodes > 1);
+        caches.sort_by_key(has_files);
         let left = caches.split_off(caches.len().saturating_sub(MAX_IDLE_CACHES));
         for cache in caches {
             Volumes { store: &self.store, engine }.remove(&cache.volume).await?;
@@ -255,7 +255,7 @@ impl ArtifactStore {
                     if goal.is_dry_run || (Volumes { store: &self.store, engine }).remove(&cache.volume).await? =>
                 {
                     let item = EvictedItem { name: format!("{} of {}", cache.name, cache.owner), bytes: cache.bytes };
-                    evicted.data.extend((cache.inodes > 1).then_some(item));
+                    evicted.data.extend(has_files(&cache).then_some(item));
                     evicted.freed_bytes += cache.bytes;
                 }
                 Candidate::Output(StoredOutput { id, bytes, .. }) => {
