@@ -106,7 +106,7 @@ async fn any_user_is_served_with_its_own_rights_even_on_a_read_only_root() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs an engine"]
 async fn the_server_is_installed_by_many_at_once_mended_and_never_left_running() {
     let running = Running::start("", IMAGE, "truncate -s 64M /large");

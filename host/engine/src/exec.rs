@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, WriteHalf};
 use tokio_util::io::ReaderStream;
 
 use crate::connect::text;
+use crate::exec_output::relay;
 use crate::{Engine, EngineError, Output, Result};
 
 const MAX_FRAME_BYTES: u32 = 16 << 20;
@@ -22,6 +23,8 @@ const MAX_FRAME_BYTES: u32 = 16 << 20;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_CELLS: u16 = 1000;
 const MAX_LOOKS: usize = 250;
+/// How long the engine may take to say whether a process runs.
+const INSPECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy)]
 pub struct TerminalSize {
@@ -112,7 +115,18 @@ impl Engine {
         if let Some(size) = terminal {
             self.resize_exec(&id, size).await;
         }
-        Ok(Process { id, input, output: frames.map_err(move |cause| address.unreachable(&cause)).boxed() })
+        let frames = frames.map_err(move |cause| address.unreachable(&cause)).boxed();
+        let engine = self.clone();
+        let process = id.clone();
+        let output = relay(frames, move || engine.clone().has_exec_ended(process.clone()));
+        Ok(Process { id, input, output })
+    }
+
+    /// No answer counts as an end, since an engine may hold the record's lock while it waits to write the last output.
+    async fn has_exec_ended(self, id: String) -> bool {
+        let path = format!("/exec/{id}/json");
+        let record = tokio::time::timeout(INSPECT_TIMEOUT, self.call(Method::GET, &path, None)).await;
+        !matches!(record, Ok(Ok(record)) if record.get("Running") == Some(&Value::Bool(true)))
     }
 
     /// Resizes a process's terminal. Errors are ignored, since this fails for a process that has ended.

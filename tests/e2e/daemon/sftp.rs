@@ -56,7 +56,8 @@ fn scp_copies_a_large_file_and_a_tree_with_odd_names_both_ways() {
     assert_eq!(fs::metadata(node.path("back")).unwrap().mtime(), 1_000_000_000);
 
     daemon.scp(&["-r", "tree", &remote("~/copy")]).exits(0);
-    daemon.run("key", &id, "cat ~/'copy/a/b/a b'").exits(0).prints("a b");
+    // `scp` drops a leading `~/` itself, and so it stands for the working folder.
+    daemon.run("key", &id, "cat '/work/copy/a/b/a b'").exits(0).prints("a b");
     daemon.scp(&["-r", &remote("~/copy"), "tree-back"]).exits(0);
     here("diff -r tree tree-back");
     daemon.scp(&[&remote("/missing"), "."]).exits(1).says("No such file");
@@ -82,7 +83,7 @@ fn sftp_manages_files_for_a_key_that_the_job_lists() {
 
     // A link leads to the container's own file, and the node has one of that name.
     let token = daemon.field("token_file");
-    daemon.sftp(&id, &format!("ln -s {token} outward\nget outward\n")).exits(1).says("not found");
+    daemon.sftp(&id, &format!("ln -s {token} outward\nget outward\n")).exits(1).says("No such file");
     Ran::of(&mut daemon.ssh("key", &["-s", &login(&id), "other"])).exits(255).says("subsystem request failed");
     let other = node.hold();
     daemon.sftp(&other, "ls\n").exits(255).says("Permission denied");

@@ -149,7 +149,8 @@ async fn converse(
         }
     };
     let showing = async {
-        while let Some(Ok((stream, bytes))) = output.next().await {
+        while let Some(frame) = output.next().await {
+            let (stream, bytes) = frame.ok()?;
             match stream {
                 Stream::Stdout => said.data_bytes(bytes).await.ok()?,
                 _ => said.extended_data_bytes(STANDARD_ERROR, bytes).await.ok()?,
