@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, sink};
 
 use crate::daemon::{HOLD, SETTINGS};
-use crate::support::engine::{self, docker, make_image_with, remains_of};
+use crate::support::engine::{self, NO_CAPABILITIES, docker, make_image_with, remains_of};
 use crate::support::{IMAGE, Node, Process, eventually, job, shell};
 
 /// A job of `berth run` that holds, after it has run a script.
@@ -95,7 +95,7 @@ async fn any_user_is_served_with_its_own_rights_even_on_a_read_only_root() {
     make_image_with("local/files-user:1", &["USER 1234"], |_| ());
     let script = "cd /tmp; mkdir -p out/shut; touch out/a out/b out/shut/c; chmod 0 out/b out/shut; exec 3>> out/a";
     for settings in ["", "containers.read-only-root = true"] {
-        let running = Running::start(settings, "local/files-user:1", script);
+        let running = Running::start(&format!("{NO_CAPABILITIES}\n{settings}"), "local/files-user:1", script);
         let mut files = running.files().await;
         assert_eq!(survey(&mut files, "/tmp/out").await, [("a".into(), true), ("b".into(), false)]);
         assert_eq!(code(files.read("/tmp/out/b", 9, &mut sink()).await), Some(Code::Forbidden));
@@ -109,15 +109,15 @@ async fn any_user_is_served_with_its_own_rights_even_on_a_read_only_root() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs an engine"]
 async fn the_server_is_installed_by_many_at_once_mended_and_never_left_running() {
-    let running = Running::start("", IMAGE, "truncate -s 64M /large");
+    let running = Running::start("", IMAGE, "truncate -s 64M /large; truncate -s 4096G /endless");
     let mut all = futures_util::future::join_all((0..6).map(|_| running.files())).await;
     let mut files = all.pop().unwrap();
     drop(all);
 
-    // The read is dropped while the server has most of the file still to send.
+    // The read is dropped while the server has hours of the file still to send.
     let (mut writer, mut reader) = tokio::io::duplex(1024);
     tokio::select! {
-        outcome = files.read("/large", u64::MAX, &mut writer) => panic!("{outcome:?}"),
+        outcome = files.read("/endless", u64::MAX, &mut writer) => panic!("{outcome:?}"),
         byte = reader.read_u8() => assert_eq!(byte.unwrap(), 0),
     }
     running.until_no_server_runs();

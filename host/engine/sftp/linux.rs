@@ -31,6 +31,7 @@ const LINKAT: usize = by_processor(265, 37);
 const SYMLINKAT: usize = by_processor(266, 36);
 const READLINKAT: usize = by_processor(267, 78);
 const FCHMODAT: usize = by_processor(268, 53);
+const PPOLL: usize = by_processor(271, 73);
 const UTIMENSAT: usize = by_processor(280, 88);
 const RENAMEAT2: usize = by_processor(316, 276);
 const STATX: usize = by_processor(332, 291);
@@ -371,6 +372,22 @@ pub fn read_input(mut bytes: &mut [u8]) -> bool {
         bytes = bytes.get_mut(count..).unwrap_or_default();
     }
     true
+}
+
+/// Whether the other end of standard input has been closed.
+pub fn has_input_ended() -> bool {
+    const POLLRDHUP: i16 = 0x2000;
+    /// The kernel's `struct pollfd`.
+    #[repr(C)]
+    struct Watch {
+        descriptor: i32,
+        wanted: i16,
+        seen: i16,
+    }
+    let mut watch = Watch { descriptor: 0, wanted: POLLRDHUP, seen: 0 };
+    let mut no_wait = [0_i64; 2];
+    // SAFETY: `watch` is one `struct pollfd`, and `no_wait` is a `struct timespec`.
+    unsafe { call(PPOLL, [&raw mut watch as usize, 1, &raw mut no_wait as usize, 0, 0]) }.is_ok_and(|count| count > 0)
 }
 
 pub fn write_output(mut bytes: &[u8]) -> Result {

@@ -5,7 +5,9 @@
 
 use crate::Server;
 use crate::error::{EACCES, ELOOP, ENOENT, ENOTDIR, Error, Result};
-use crate::linux::{CWD, File, Links, O_DIRECTORY, O_NOFOLLOW, O_RDONLY, Path, PathBuffer, S_IFDIR, S_IFREG, Stat};
+use crate::linux::{
+    CWD, File, Links, O_DIRECTORY, O_NOFOLLOW, O_RDONLY, Path, PathBuffer, S_IFDIR, S_IFREG, Stat, has_input_ended,
+};
 use crate::protocol::{EXTENDED_REPLY, Fields, MAX_DEPTH, MAX_PATH_BYTES};
 use crate::reply::Reply;
 
@@ -82,7 +84,8 @@ impl Server {
         let (before, was_written) = self.look_at(&file)?;
         let length = if before.size <= max_bytes { before.size } else { 0 };
         let mut sent = 0;
-        while sent < length {
+        // An engine goes on taking the output when the host has gone, and the rest of the file may be gigabytes.
+        while sent < length && !has_input_ended() {
             match self.reply.data(&file, sent, length - sent) {
                 Err(Error::EndOfFile) => break,
                 count => sent += count?,

@@ -8,14 +8,13 @@ use berth_job::state::Stream;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use http::{Method, Request, StatusCode};
-use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, WriteHalf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio_util::io::ReaderStream;
 
 use crate::connect::text;
-use crate::exec_output::relay;
+use crate::exec_relay::relay;
 use crate::{Engine, EngineError, Output, Result};
 
 const MAX_FRAME_BYTES: u32 = 16 << 20;
@@ -52,7 +51,7 @@ pub struct Exec {
 pub struct Process {
     pub id: String,
     /// The process's standard input. Shut it down to end the input.
-    pub input: WriteHalf<TokioIo<Upgraded>>,
+    pub input: DuplexStream,
     pub output: Output,
 }
 
@@ -118,7 +117,7 @@ impl Engine {
         let frames = frames.map_err(move |cause| address.unreachable(&cause)).boxed();
         let engine = self.clone();
         let process = id.clone();
-        let output = relay(frames, move || engine.clone().has_exec_ended(process.clone()));
+        let (input, output) = relay(input, frames, move || engine.clone().has_exec_ended(process.clone()));
         Ok(Process { id, input, output })
     }
 

@@ -10,7 +10,7 @@ mod create;
 mod deleted_files;
 mod error;
 mod exec;
-mod exec_output;
+mod exec_relay;
 mod files;
 pub mod firewall;
 mod gate;

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::shells::{login, make_key, with_key};
 use super::{Daemon, HOLD, node};
-use crate::support::engine::{make_image_with, sh};
+use crate::support::engine::{NO_CAPABILITIES, make_image_with, sh};
 use crate::support::{IMAGE, Node, Ran, eventually, fed, job, shell};
 
 /// Starts a job that the node's `key` opens.
@@ -98,7 +98,7 @@ fn sftp_has_the_rights_of_the_containers_user() {
     make_image_with("local/sftp-user:1", &["USER 1234:55"], |root| {
         sh(&format!("cd {}; echo secret > secret; chmod 600 secret", root.display()));
     });
-    let node = node("");
+    let node = node(NO_CAPABILITIES);
     let daemon = Daemon::start(&node);
     let id = hold(&node, "local/sftp-user:1");
     node.write("file", "content");

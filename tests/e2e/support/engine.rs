@@ -8,6 +8,9 @@ use rustix::process::Signal;
 
 use super::{IMAGE, Ran, eventually};
 
+/// The setting that leaves an image's user only its own rights. Podman would give it the container's capabilities.
+pub const NO_CAPABILITIES: &str = "containers.capabilities = []";
+
 fn variable(name: &str) -> String {
     std::env::var(name).expect("run this test with `cargo xtask test`, which starts an engine for it")
 }

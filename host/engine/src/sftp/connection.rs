@@ -7,9 +7,7 @@ use std::time::Duration;
 use berth_job::state::Stream;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::TryStreamExt;
-use hyper::upgrade::Upgraded;
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncWrite, AsyncWriteExt, WriteHalf};
+use tokio::io::{AsyncWrite, AsyncWriteExt, DuplexStream};
 
 use super::error::SftpError;
 use super::protocol::{self, Fields, MAX_PACKET_BYTES, MAX_PATH_BYTES, PROTOCOL_VERSION};
@@ -20,7 +18,7 @@ const LENGTH_BYTES: usize = 4;
 /// The type and the id.
 const HEAD_BYTES: usize = 5;
 
-pub(super) struct Connection<I = WriteHalf<TokioIo<Upgraded>>> {
+pub(super) struct Connection<I = DuplexStream> {
     input: I,
     output: Output,
     /// What has come, and is not a whole packet yet.

@@ -1,8 +1,11 @@
-//! Passes a process's output on at its reader's pace, without letting a reader that has stalled hold up the container.
+//! Stands between a process's streams and its client, so that a client that stalls or goes harms no container.
 //!
 //! Docker handles a container's events in order, and is not done with a process's exit while it waits to write that
 //! process's output. Until then the container's own exit goes unseen, and it cannot be stopped or removed. So what an
 //! ended process has left is read at once, and kept here.
+//!
+//! Podman never ends a process's input if the connection is closed with output unread. So the input of a client that has
+//! gone is ended first, and the output is read for a while longer.
 
 use std::time::Duration;
 
@@ -10,6 +13,7 @@ use berth_job::state::Stream;
 use berth_job::{Code, Diagnostic};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use tokio::io::{AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::sync::mpsc::{self, Sender, UnboundedSender};
 
 use crate::{EngineError, Output, Result};
@@ -20,26 +24,48 @@ const MAX_KEPT_BYTES: usize = 2 << 20;
 const FRAME_BYTES: usize = 128;
 /// How often to ask whether the process has ended, while its reader takes nothing.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// How long output that nobody wants is still read.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+const INPUT_BUFFER_BYTES: usize = 32 << 10;
 
 type Frame = Result<(Stream, Bytes)>;
 
-/// Reads `frames` in a task of its own, which ends when the result is dropped.
-pub(crate) fn relay<F>(mut frames: Output, has_ended: impl Fn() -> F + Send + 'static) -> Output
+/// Gives the client's ends of a process's streams. A task of their own serves them until the output ends or is dropped.
+pub(crate) fn relay<F>(
+    input: impl AsyncWrite + Unpin + Send + 'static,
+    frames: Output,
+    has_ended: impl Fn() -> F + Send + 'static,
+) -> (DuplexStream, Output)
 where
     F: Future<Output = bool> + Send,
 {
+    let mut frames = frames.fuse().boxed();
+    let (client_input, typed) = tokio::io::duplex(INPUT_BUFFER_BYTES);
     let (paced, mut paced_frames) = mpsc::channel(1);
     let (kept, mut kept_frames) = mpsc::unbounded_channel();
-    tokio::spawn(async move {
+    let showing = async move {
         let relaying = async {
             pass_on(&mut frames, paced, has_ended).await;
-            keep_rest(frames, &kept).await;
+            keep_rest(&mut frames, &kept).await;
         };
         tokio::select! { () = relaying => {}, () = kept.closed() => {} }
+        drop(kept);
+        tokio::time::timeout(DRAIN_TIMEOUT, frames.for_each(async |_| ())).await.ok();
+    };
+    tokio::spawn(async move {
+        tokio::select! { () = showing => {}, () = feed(typed, input) => {} }
     });
     let paced_frames = stream::poll_fn(move |context| paced_frames.poll_recv(context));
     let kept_frames = stream::poll_fn(move |context| kept_frames.poll_recv(context));
-    paced_frames.chain(kept_frames).boxed()
+    (client_input, paced_frames.chain(kept_frames).boxed())
+}
+
+/// Passes the client's input on, and then its end. It never returns, since the output outlasts the input.
+async fn feed(mut typed: DuplexStream, mut input: impl AsyncWrite + Unpin) {
+    tokio::io::copy(&mut typed, &mut input).await.ok();
+    drop(typed);
+    input.shutdown().await.ok();
+    std::future::pending().await
 }
 
 /// Passes frames on until there are no more, or until the process has ended while the reader takes none.
@@ -57,14 +83,14 @@ async fn pass_on<F: Future<Output = bool>>(frames: &mut Output, reader: Sender<F
     }
 }
 
-/// Reads the frames to their end. Those beyond the limit are dropped, and the reader gets an error in their place.
-async fn keep_rest(mut frames: Output, reader: &UnboundedSender<Frame>) {
+/// Keeps the frames that are left. The reader gets an error in place of those beyond the limit.
+async fn keep_rest(frames: &mut Output, reader: &UnboundedSender<Frame>) {
     let mut kept_bytes = 0;
     while let Some(frame) = frames.next().await {
         kept_bytes += FRAME_BYTES + frame.as_ref().map_or(0, |(_, bytes)| bytes.len());
         if kept_bytes > MAX_KEPT_BYTES {
             reader.send(Err(cut_short())).ok();
-            return frames.for_each(async |_| ()).await;
+            return;
         }
         reader.send(frame).ok();
     }
@@ -86,7 +112,7 @@ mod tests {
         let (all_read, was_all_read) = oneshot::channel();
         let frames = stream::iter(0..count).map(|number| Ok((Stream::Stdout, vec![number; 64 << 10].into())));
         let end = stream::once(async { all_read.send(()).unwrap() }).filter_map(async |()| None);
-        let output = relay(frames.chain(end).boxed(), async || true);
+        let (_input, output) = relay(tokio::io::sink(), frames.chain(end).boxed(), async || true);
         was_all_read.await.unwrap();
         output.collect().await
     }
