@@ -77,6 +77,12 @@ pub async fn hang_up(input: &mut (impl AsyncWrite + Unpin)) {
     }
 }
 
+fn is_zombie(pid: u64) -> bool {
+    // The state follows the program's name, which is in brackets and need not be UTF-8.
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit(|byte| *byte == b')').next().is_some_and(|fields| fields.starts_with(b" Z"))
+}
+
 async fn next_frame(reader: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Option<(Stream, Bytes)>> {
     let mut head = [0; 4];
     if reader.read_exact(&mut head).await.is_err() {
@@ -125,7 +131,10 @@ impl Engine {
     async fn has_exec_ended(self, id: String) -> bool {
         let path = format!("/exec/{id}/json");
         let record = tokio::time::timeout(INSPECT_TIMEOUT, self.call(Method::GET, &path, None)).await;
-        !matches!(record, Ok(Ok(record)) if record.get("Running") == Some(&Value::Bool(true)))
+        let Ok(Ok(record)) = record else { return true };
+        // Podman learns of an exit only after the output has been written. Until then the process is a zombie.
+        let local_pid = record.get("Pid").and_then(Value::as_u64).filter(|_| self.is_local());
+        record.get("Running") != Some(&Value::Bool(true)) || local_pid.is_some_and(is_zombie)
     }
 
     /// Resizes a process's terminal. Errors are ignored, since this fails for a process that has ended.

@@ -1,8 +1,8 @@
 //! Stands between a process's streams and its client, so that a client that stalls or goes harms no container.
 //!
 //! Docker handles a container's events in order, and is not done with a process's exit while it waits to write that
-//! process's output. Until then the container's own exit goes unseen, and it cannot be stopped or removed. So what an
-//! ended process has left is read at once, and kept here.
+//! process's output. Until then the container's own exit goes unseen, and it cannot be stopped or removed. Podman
+//! does not reap the process meanwhile, to the same effect. So what an ended process has left is read at once, and kept.
 //!
 //! Podman never ends a process's input if the connection is closed with output unread. So the input of a client that has
 //! gone is ended first, and the output is read for a while longer.
