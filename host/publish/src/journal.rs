@@ -1,6 +1,6 @@
 //! What one destination has been sent: the files that are stored, and the uploads that are open, with their receipts.
 //!
-//! It is a SQLite file, so that it takes no memory however many files there are. Every write outlasts this process.
+//! It is a SQLite file, so that it takes no memory however many files there are.
 //!
 //! Invariant: the journal never claims more than the store has, even after a power cut. So a file is struck off before
 //! it is replaced, and that write is synced. A record of progress is not synced, since losing it only repeats work.
@@ -35,8 +35,14 @@ const SETUP: &str = "
     ) WITHOUT ROWID;
 ";
 
+/// Small files are recorded as stored this many at a time, since a write for each would be a large part of their cost.
+const BATCH_FILES: usize = 64;
+const MAX_BATCHED_FILE_BYTES: u64 = 1 << 20;
+
 pub(crate) struct Journal {
     connection: Mutex<Connection>,
+    /// The uploads that are stored, and not yet recorded as that.
+    batch: Mutex<Vec<Upload>>,
     path: PathBuf,
 }
 
@@ -50,7 +56,7 @@ impl Journal {
             connection.execute_batch(SETUP).map_err(|cause| failed(path, &cause))?;
             Ok::<_, PublishError>(connection)
         })?;
-        let journal = Self { connection: Mutex::new(connection), path: path.into() };
+        let journal = Self { connection: Mutex::new(connection), batch: Mutex::default(), path: path.into() };
         let owner: String = journal.transact(|db| {
             db.execute("INSERT INTO destination SELECT ?1 WHERE NOT EXISTS (SELECT 1 FROM destination)", [name])?;
             db.query_one("SELECT name FROM destination", [], |row| row.get(0))
@@ -125,17 +131,38 @@ impl Journal {
         })
     }
 
+    /// The record of a small file with no state may wait for those of others, or until the journal is dropped.
     pub fn record_stored(&self, upload: &Upload) -> Result<()> {
-        self.transact(|db| {
-            let mut insert = db.prepare_cached("INSERT OR REPLACE INTO stored VALUES (?1, ?2)")?;
-            insert.execute([&upload.path, &hex::encode(upload.sha256)])?;
-            forget_upload(db, &upload.path)
-        })
+        let mut batch = self.batch.lock();
+        batch.push(upload.clone());
+        let may_wait = upload.plan.state.is_none() && upload.size <= MAX_BATCHED_FILE_BYTES;
+        if may_wait && batch.len() < BATCH_FILES {
+            return Ok(());
+        }
+        self.transact(|db| insert_stored(db, &std::mem::take(&mut *batch)))
     }
 
     pub fn record_aborted(&self, path: &str) -> Result<()> {
         self.transact(|db| forget_upload(db, path))
     }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        let batch = self.batch.get_mut();
+        if let Err(cause) = in_transaction(self.connection.get_mut(), |db| insert_stored(db, batch)) {
+            tracing::debug!("{} stored files are not in {}: {cause}", batch.len(), self.path.display());
+        }
+    }
+}
+
+fn insert_stored(db: &Connection, uploads: &[Upload]) -> rusqlite::Result<()> {
+    let mut insert = db.prepare_cached("INSERT OR REPLACE INTO stored VALUES (?1, ?2)")?;
+    for upload in uploads {
+        insert.execute([&upload.path, &hex::encode(upload.sha256)])?;
+        forget_upload(db, &upload.path)?;
+    }
+    Ok(())
 }
 
 fn create_private_file(path: &Path) -> std::io::Result<()> {
@@ -195,8 +222,9 @@ mod tests {
     #[test]
     fn a_version_is_sent_again_once_another_may_have_replaced_it() {
         let folder = tempfile::tempdir().unwrap();
-        let journal = Journal::open(&folder.path().join("new/journal"), "there").unwrap();
-        journal.record_stored(&version("a").upload().unwrap()).unwrap();
+        let open = || Journal::open(&folder.path().join("new/journal"), "there").unwrap();
+        open().record_stored(&version("a").upload().unwrap()).unwrap();
+        let journal = open();
         assert_eq!(journal.select_unstored(vec![version("A")]).unwrap(), []);
         assert_eq!(journal.select_unstored(vec![version("b")]).unwrap(), [version("b")]);
         assert_eq!(journal.select_unstored(vec![version("a")]).unwrap(), [version("a")]);

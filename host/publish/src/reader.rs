@@ -19,6 +19,8 @@ use crate::error::{PublishError, PublishErrorKind, Result};
 
 /// How much is read at once.
 pub(crate) const PIECE_BYTES: u64 = 256 << 10;
+/// A file of up to this size is read as it is opened, which spares it two more turns on a blocking thread.
+const MAX_HELD_BYTES: u64 = 64 << 10;
 /// How much is hashed in one turn on a blocking thread. A dropped call leaves at most that much work running.
 const HASH_TURN_BYTES: u64 = 16 << 20;
 
@@ -26,6 +28,8 @@ pub(crate) struct FileReader {
     file: Arc<File>,
     size: u64,
     modified: SystemTime,
+    /// The whole of a small file.
+    content: Option<Bytes>,
 }
 
 enum Hasher {
@@ -41,13 +45,16 @@ impl Hasher {
         }
     }
 
+    fn update(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Md5(hasher) => hasher.update(bytes),
+            Self::Sha256(hasher) => hasher.update(bytes),
+        }
+    }
+
     fn read(mut self, file: &File, range: Range<u64>) -> io::Result<Self> {
         for piece in split(range, PIECE_BYTES) {
-            let bytes = read_piece(file, piece)?;
-            match &mut self {
-                Self::Md5(hasher) => hasher.update(bytes),
-                Self::Sha256(hasher) => hasher.update(bytes),
-            }
+            self.update(&read_piece(file, piece)?);
         }
         Ok(self)
     }
@@ -71,7 +78,9 @@ impl FileReader {
             if !metadata.is_file() {
                 return Err(io::Error::other("it is not a regular file"));
             }
-            Ok(Self { file: Arc::new(file), size: metadata.len(), modified: metadata.modified()? })
+            let size = metadata.len();
+            let content = (size <= MAX_HELD_BYTES).then(|| read_piece(&file, 0..size).map(Bytes::from)).transpose()?;
+            Ok(Self { file: Arc::new(file), size, modified: metadata.modified()?, content })
         });
         let reader = opening.await.map_err(unreadable)?;
         if reader.size == local.size { Ok(reader) } else { Err(changed()) }
@@ -84,8 +93,17 @@ impl FileReader {
         if is_same { Ok(()) } else { Err(changed()) }
     }
 
+    /// The part's bytes, if it is the whole of a small file.
+    fn held(&self, part: &Part) -> Option<Bytes> {
+        self.content.clone().filter(|_| part.length == self.size)
+    }
+
     pub async fn checksum(&self, part: &Part, algorithm: Algorithm) -> Result<Vec<u8>> {
         let mut hasher = Hasher::new(algorithm);
+        if let Some(bytes) = self.held(part) {
+            hasher.update(&bytes);
+            return Ok(hasher.finish());
+        }
         for turn in split(range_of(part), HASH_TURN_BYTES) {
             let file = self.file.clone();
             hasher = off_runtime(move || hasher.read(&file, turn)).await.map_err(unreadable)?;
@@ -94,6 +112,9 @@ impl FileReader {
     }
 
     pub fn body(&self, part: &Part) -> BodyStream {
+        if let Some(bytes) = self.held(part).filter(|bytes| !bytes.is_empty()) {
+            return BodyStream { length: part.length, pieces: stream::iter([Ok(bytes)]).boxed() };
+        }
         let file = self.file.clone();
         let pieces = stream::iter(split(range_of(part), PIECE_BYTES)).then(move |piece| {
             let file = file.clone();
