@@ -8,13 +8,13 @@ use berth_job::state::Stream;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use http::{Method, Request, StatusCode};
-use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, WriteHalf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio_util::io::ReaderStream;
 
 use crate::connect::text;
+use crate::exec_relay::relay;
 use crate::{Engine, EngineError, Output, Result};
 
 const MAX_FRAME_BYTES: u32 = 16 << 20;
@@ -22,6 +22,8 @@ const MAX_FRAME_BYTES: u32 = 16 << 20;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_CELLS: u16 = 1000;
 const MAX_LOOKS: usize = 250;
+/// How long the engine may take to say whether a process runs.
+const INSPECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy)]
 pub struct TerminalSize {
@@ -49,7 +51,7 @@ pub struct Exec {
 pub struct Process {
     pub id: String,
     /// The process's standard input. Shut it down to end the input.
-    pub input: WriteHalf<TokioIo<Upgraded>>,
+    pub input: DuplexStream,
     pub output: Output,
 }
 
@@ -73,6 +75,12 @@ pub async fn hang_up(input: &mut (impl AsyncWrite + Unpin)) {
     for key in [b"\x03", b"\x04"] {
         tokio::join!(tokio::time::timeout(pause, input.write_all(key)), tokio::time::sleep(pause)).0.ok();
     }
+}
+
+fn is_zombie(pid: u64) -> bool {
+    // The state follows the program's name, which is in brackets and need not be UTF-8.
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit(|byte| *byte == b')').next().is_some_and(|fields| fields.starts_with(b" Z"))
 }
 
 async fn next_frame(reader: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Option<(Stream, Bytes)>> {
@@ -112,7 +120,21 @@ impl Engine {
         if let Some(size) = terminal {
             self.resize_exec(&id, size).await;
         }
-        Ok(Process { id, input, output: frames.map_err(move |cause| address.unreachable(&cause)).boxed() })
+        let frames = frames.map_err(move |cause| address.unreachable(&cause)).boxed();
+        let engine = self.clone();
+        let process = id.clone();
+        let (input, output) = relay(input, frames, move || engine.clone().has_exec_ended(process.clone()));
+        Ok(Process { id, input, output })
+    }
+
+    /// No answer counts as an end, since an engine may hold the record's lock while it waits to write the last output.
+    async fn has_exec_ended(self, id: String) -> bool {
+        let path = format!("/exec/{id}/json");
+        let record = tokio::time::timeout(INSPECT_TIMEOUT, self.call(Method::GET, &path, None)).await;
+        let Ok(Ok(record)) = record else { return true };
+        // Podman learns of an exit only after the output has been written. Until then the process is a zombie.
+        let local_pid = record.get("Pid").and_then(Value::as_u64).filter(|_| self.is_local());
+        record.get("Running") != Some(&Value::Bool(true)) || local_pid.is_some_and(is_zombie)
     }
 
     /// Resizes a process's terminal. Errors are ignored, since this fails for a process that has ended.
