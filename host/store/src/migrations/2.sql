@@ -191,3 +191,10 @@ CREATE TABLE outputs (
     is_published INTEGER NOT NULL,
     PRIMARY KEY (job, op, position)
 ) STRICT;
+
+-- What a job was given with `--upload`: the name of its owner's store, and the digest of the manifest there.
+CREATE TABLE job_uploads (
+    job TEXT PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+    store TEXT NOT NULL,
+    upload TEXT NOT NULL
+) STRICT;
