@@ -11,14 +11,15 @@ use utoipa_axum::routes;
 
 use crate::nosana::sockets::SOCKETS;
 use crate::nosana::{info, keys, machine, state, stats, steer};
-use crate::operator::{dashboard, drain, jobs, overview, progress, secrets, submit, users, workers};
+use crate::operator::{dashboard, drain, jobs, overview, progress, secrets, submit, uploads, users, workers};
 
 /// The routes that the OpenAPI document shows as open to anyone. A handler's own arguments decide who may call it.
 const PUBLIC: [&str; 4] = ["/", "/node/info", "/openapi.json", "/sign-in"];
 
 /// The starts of the routes that a user's token opens, for that user's own things. The rest are for admins.
-const FOR_USERS: [&str; 8] = [
+const FOR_USERS: [&str; 9] = [
     "/jobs",
+    "/uploads",
     "/secrets",
     "/validate",
     "/node/status",
@@ -62,6 +63,8 @@ pub(crate) fn routes() -> OpenApiRouter<Arc<JobManager>> {
         .routes(routes!(jobs::logs))
         .routes(routes!(jobs::stop))
         .routes(routes!(submit::rerun))
+        .routes(routes!(uploads::offer))
+        .routes(routes!(uploads::receive))
         .routes(routes!(drain::begin, drain::cancel))
         .routes(routes!(overview::metrics))
         .routes(routes!(progress::show))

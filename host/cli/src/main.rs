@@ -12,6 +12,7 @@ mod new_job;
 mod prompt;
 mod publish;
 mod setup;
+mod upload;
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -51,6 +51,7 @@ impl Order {
             priority: 0,
             name: options.name.clone(),
             labels: labels::parse(&options.label)?,
+            upload: None,
         };
         Ok(Self { terms, inputs })
     }

@@ -14,6 +14,7 @@ mod remotes;
 pub mod replies;
 mod secrets;
 mod shell;
+mod uploads;
 
 use berth_job::Diagnostic;
 
@@ -29,5 +30,6 @@ pub use self::remote::{Identity, Remote, node_url};
 pub use self::remotes::Remotes;
 pub use self::secrets::ListedSecret;
 pub use self::shell::{Shell, ShellInput, ShellOutput, ShellRequest, Terminal, container_for};
+pub use self::uploads::{FilesReply, OfferReply, OutgoingUpload, UploadClient};
 
 type Result<T, E = Diagnostic> = std::result::Result<T, E>;

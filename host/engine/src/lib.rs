@@ -12,6 +12,7 @@ mod deleted_files;
 mod error;
 mod exec;
 mod files;
+mod fill;
 pub mod firewall;
 mod gate;
 pub mod gpu;

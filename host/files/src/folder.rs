@@ -45,7 +45,8 @@ pub fn is_file(found: &Stat) -> bool {
     FileType::from_raw_mode(found.st_mode) == FileType::RegularFile
 }
 
-type Visit<'a, E> = &'a mut dyn FnMut(&Path, &Stat) -> Result<(), E>;
+/// Looks at an entry, and gives whether the walk is to go into it.
+type Visit<'a, E> = &'a mut dyn FnMut(&Path, &Stat) -> Result<bool, E>;
 
 fn walk_from<E: From<io::Error>>(folder: &OwnedFd, path: &Path, visit: Visit<'_, E>) -> Result<(), E> {
     if path.components().count() > MAX_DEPTH {
@@ -59,8 +60,7 @@ fn walk_from<E: From<io::Error>>(folder: &OwnedFd, path: &Path, visit: Visit<'_,
         }
         let Some(found) = unless_gone(statat(folder, name, AtFlags::SYMLINK_NOFOLLOW))? else { continue };
         let path = path.join(OsStr::from_bytes(name.to_bytes()));
-        visit(&path, &found)?;
-        if FileType::from_raw_mode(found.st_mode) != FileType::Directory {
+        if !visit(&path, &found)? || FileType::from_raw_mode(found.st_mode) != FileType::Directory {
             continue;
         }
         let inner = unless_gone(step(folder, name, OFlags::DIRECTORY));
@@ -94,21 +94,42 @@ impl Folder {
         start: impl AsRef<Path>,
         mut visit: impl FnMut(&Path, &Stat) -> Result<(), E>,
     ) -> Result<(), E> {
-        let folder = unless_gone(self.descend(start.as_ref()))?;
-        folder.map_or(Ok(()), |folder| walk_from(&folder, Path::new(""), &mut visit))
+        self.walk_chosen(start.as_ref(), &mut |path, found| visit(path, found).map(|()| true))
+    }
+
+    fn walk_chosen<E: From<io::Error>>(&self, start: &Path, visit: Visit<'_, E>) -> Result<(), E> {
+        let folder = unless_gone(self.descend(start))?;
+        folder.map_or(Ok(()), |folder| walk_from(&folder, Path::new(""), visit))
     }
 
     /// Passes the file or folder at `start` to `sink`. `None` if nothing is there. Blocks.
     pub fn read(&self, start: &Path, sink: &mut dyn Sink) -> io::Result<Option<Summary>> {
+        self.read_chosen(start, &mut |_, _| Ok(true), sink)
+    }
+
+    /// The same, for only what `choose` agrees to. It is asked right before each entry, with its path in this folder.
+    pub fn read_chosen(
+        &self,
+        start: &Path,
+        choose: Visit<'_, io::Error>,
+        sink: &mut dyn Sink,
+    ) -> io::Result<Option<Summary>> {
         let top = match start.as_os_str().is_empty() {
             true => unless_gone(self.descend(start).and_then(rustix::fs::fstat))?,
             false => self.beside(start, |folder, name| statat(folder, name, AtFlags::SYMLINK_NOFOLLOW))?,
         };
         let Some(top) = top else { return Ok(None) };
+        if !choose(start, &top)? {
+            return Ok(None);
+        }
         let mut screen = Screen::new(sink);
         self.add(&mut screen, start, "", &top)?;
-        self.walk(start, |path, found| {
-            self.add(&mut screen, &start.join(path), &name_as_text(path.as_os_str().as_bytes()), found)
+        self.walk_chosen(start, &mut |path, found| {
+            let place = start.join(path);
+            if !choose(&place, found)? {
+                return Ok(false);
+            }
+            self.add(&mut screen, &place, &name_as_text(path.as_os_str().as_bytes()), found).map(|()| true)
         })?;
         Ok(Some(screen.summary))
     }

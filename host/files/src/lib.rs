@@ -20,6 +20,6 @@ pub use self::entry::{Entry, EntryKind, Sink};
 pub use self::folder::{Folder, is_file, read_path};
 pub use self::paths::{path_fault, stays_inside};
 pub use self::rationed::{Ration, Rationed};
-pub use self::screen::{MAX_ENTRIES, Summary};
+pub use self::screen::{MAX_ENTRIES, Screen, Summary};
 pub use self::stream::{ByteStream, consume, produce};
 pub use self::writer::{FolderWriter, WrittenFile};

@@ -60,7 +60,8 @@ impl Read for Exact<'_> {
     }
 }
 
-pub(crate) struct Screen<'a> {
+/// Stands between a reader and its sink.
+pub struct Screen<'a> {
     sink: &'a mut dyn Sink,
     seen: HashMap<Box<str>, Seen>,
     entries: u64,

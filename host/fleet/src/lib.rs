@@ -15,6 +15,7 @@ mod requests;
 mod sealed;
 mod streams;
 mod unmet;
+mod uploads;
 mod wants;
 
 use std::error::Error;

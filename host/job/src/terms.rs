@@ -36,6 +36,9 @@ pub struct JobTerms {
     pub name: Option<String>,
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
+    /// The id of the files that its containers get, in its owner's store of uploads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upload: Option<String>,
 }
 
 /// Whether `text` is an Ed25519 public key in base58. The length comes first, since decoding takes quadratic time.

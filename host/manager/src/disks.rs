@@ -50,6 +50,7 @@ pub(crate) async fn room_for_jobs(node: &Node) -> Result<u64> {
     let mut evictable = 0;
     if device_of(&disk) == device_of(node.artifacts.cache.root()) {
         evictable = node.store.trees()?.iter().filter(|(_, is_pinned)| !is_pinned).map(|(tree, _)| tree.bytes).sum();
+        evictable += berth_store::blocking(|| node.artifacts.uploads().idle_bytes())?;
     }
     let state = DiskState::read(node, &disk);
     Ok(state.free.bytes.saturating_add(evictable).saturating_sub(state.floor.bytes))

@@ -39,6 +39,7 @@ impl JobManager {
             priority: record.priority,
             name: Some(record.name),
             labels: record.labels,
+            upload: node.store.upload_of(job)?.map(|upload| upload.id),
         };
         terms.check()?;
         let secrets = stored.secrets.refreshed(Keyring { store: &node.store, user }, is_admin)?;

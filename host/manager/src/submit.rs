@@ -115,7 +115,9 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
         timeout: terms.timeout.filter(|timeout| !timeout.is_zero()),
         ..JobRecord::new(flow, *origin, &terms.source, &engine)
     };
+    let claim = terms.upload.as_deref().map(|upload| node.claim_upload(terms.owner.as_deref(), upload)).transpose()?;
     let definition = StoredDefinition {
+        upload: claim.as_ref().map(|claim| &claim.upload),
         ops: &ops,
         needs: Some(serde_json::json!(needs)),
         request: is_resumable.then(|| stored.to_json()).transpose()?,
@@ -152,6 +154,7 @@ pub(crate) async fn define(roster: &Roster, id: &str, definition: &[u8]) -> Resu
         needs: Some(serde_json::json!(needs)),
         request: Some(request.to_json()?),
         ssh_keys: &job.definition.ssh_keys,
+        upload: None,
     };
     if !node.store.define_job(id, &definition)? {
         return Err(DefineError::NotAwaited);

@@ -27,6 +27,7 @@ mod routes;
 mod run;
 mod salvage;
 mod tunnel;
+mod uploads;
 mod validate;
 
 pub use artifacts::{

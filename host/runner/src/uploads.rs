@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_cache::Keep;
 use berth_data::Room;
 use berth_job::OPERATOR;
-use berth_uploads::{Allowance, OwnerStore, UploadStore};
+use berth_uploads::{Allowance, Claim, OwnerStore, UploadStore};
 use tokio::runtime::Handle;
 
 use crate::{ArtifactStore, Node, Result};
@@ -28,6 +28,11 @@ impl Node {
     /// The store for the jobs of `owner`. `None` is the operator.
     pub fn uploads_of(&self, owner: Option<&str>) -> Result<OwnerStore> {
         self.artifacts.uploads().of_owner(self.data_owner(owner))
+    }
+
+    /// Keeps an upload of that store whole, while its job is being stored.
+    pub fn claim_upload(&self, owner: Option<&str>, id: &str) -> Result<Claim> {
+        berth_store::blocking(|| self.uploads_of(owner)?.claim(id.parse()?))
     }
 
     /// What that store may take.

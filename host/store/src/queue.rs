@@ -14,7 +14,8 @@ use crate::gpus::insert_leases;
 use crate::jobs::{RECORD, read_flow, record, update_flow};
 use crate::seal::Seal;
 use crate::ssh_keys::insert_keys;
-use crate::{GpuGrant, JobRecord, Result, Store};
+use crate::uploads::insert_upload;
+use crate::{GpuGrant, JobRecord, JobUpload, Result, Store};
 
 /// The longest timeout that is stored: a number that SQLite and JavaScript both hold exactly.
 const MAX_TIMEOUT_MS: u128 = 1 << 52;
@@ -29,6 +30,7 @@ pub struct StoredDefinition<'a> {
     /// What it takes to start or resume the job. It is stored encrypted, and only for a job that outlives its process.
     pub request: Option<String>,
     pub ssh_keys: &'a [SshKey],
+    pub upload: Option<&'a JobUpload>,
 }
 
 /// A job that has its definition and has not started.
@@ -99,6 +101,7 @@ fn insert_definition(
     if let Some(sealed) = sealed {
         db.execute("INSERT OR REPLACE INTO requests VALUES (?, ?)", params![job, sealed])?;
     }
+    definition.upload.map_or(Ok(()), |upload| insert_upload(db, job, upload))?;
     insert_keys(db, job, definition.ssh_keys)
 }
 

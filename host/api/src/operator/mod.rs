@@ -8,5 +8,6 @@ pub(crate) mod overview;
 pub(crate) mod progress;
 pub(crate) mod secrets;
 pub(crate) mod submit;
+pub(crate) mod uploads;
 pub(crate) mod users;
 pub(crate) mod workers;

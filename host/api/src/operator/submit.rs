@@ -50,6 +50,8 @@ pub(crate) struct Terms {
     fail_fast: Option<bool>,
     /// Jobs with a higher number start first; 0 by default. Only an admin may give more
     priority: Option<i32>,
+    /// The id that `POST /uploads` gave for the files that its containers get
+    upload: Option<String>,
 }
 
 impl Terms {
@@ -63,6 +65,7 @@ impl Terms {
             priority: self.priority.unwrap_or(0),
             name: self.name,
             labels: labels::parse(&self.label)?,
+            upload: self.upload,
         };
         if caller.confined_to().is_some_and(|own| terms.owner.as_deref() != Some(own)) {
             return Err(ApiError::only_for_admins("submitting a job for another owner"));

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use berth_job::filter::parse_since;
 use berth_job::units::Span;
+use berth_uploads::UploadSpec;
 use clap::Args;
 
 use super::Fleet;
@@ -43,6 +44,9 @@ pub struct NewJob {
     /// Let the job read %%secrets.NAME%%, from your environment or else your stored secrets; may be repeated
     #[arg(long, value_name = "NAME")]
     pub secret: Vec<String>,
+    /// Give each container a writable copy of a file or folder of this machine, as in ./src:/app; may be repeated
+    #[arg(long, value_name = "LOCAL:TARGET")]
+    pub upload: Vec<UploadSpec>,
     /// Stop the job this long after it starts: seconds, or a time such as 90m; 0 is no limit
     #[arg(long, value_name = "TIME")]
     pub timeout: Option<Span>,

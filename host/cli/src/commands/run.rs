@@ -51,6 +51,7 @@ pub async fn run_file(
     let secrets = PassedSecrets::resolve(&inputs.secrets, Keyring { store: &artifacts.store, user: None })?;
     let node = Arc::new(setup.node(global, plugins, artifacts).await?);
     crate::setup::allow_all_files();
+    let upload = crate::upload::send(&options.job, &setup.home, &*node).await?;
 
     let events = Events::default();
     let (stored, has_been_stored) = oneshot::channel();
@@ -63,7 +64,7 @@ pub async fn run_file(
         None => node.config.ingress.site(),
     };
     let published = options.publish.iter().map(|publish| publish.open(&job, &listeners)).collect::<Result<_, _>>()?;
-    let terms = JobTerms { source: file.name, ..terms };
+    let terms = JobTerms { source: file.name, upload, ..terms };
     let request = JobRequest {
         secrets,
         published,

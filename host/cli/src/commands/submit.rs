@@ -16,6 +16,7 @@ use crate::exit::Exit;
 use crate::job_file::JobFile;
 use crate::new_job::Order;
 use crate::setup::Setup;
+use crate::upload;
 
 /// Gives a job for a rented node the secrets that are stored here, since that node is new and has none.
 fn lend_stored_secrets(setup: &Setup, client: &HttpClient, order: &mut Order) -> Result<(), Diagnostic> {
@@ -88,6 +89,9 @@ pub async fn submit(global: &Global, options: &Submit) -> Result<Exit, Diagnosti
     order.terms.priority = options.priority;
     if let Target::Remote(client) = &target {
         lend_stored_secrets(&setup, client, &mut order)?;
+    }
+    if file.bytes().is_ok() {
+        order.terms.upload = upload::send_to(&options.job, &setup.home, &target).await?;
     }
     if !options.each.is_empty() {
         return submit_sweep(global, options, target.client(), &file, &order.sweep(&options.each, &file)?).await;
@@ -162,6 +166,9 @@ pub async fn run_remotely(global: &Global, options: &Run, client: &HttpClient) -
     let file = JobFile::named(&setup.client, options.job.file.as_deref(), options.job.url.as_deref()).await;
     let mut order = Order::new(&options.job, &file)?;
     lend_stored_secrets(&setup, client, &mut order)?;
+    if file.bytes().is_ok() {
+        order.terms.upload = upload::send(&options.job, &setup.home, client).await?;
+    }
     let mut interrupts = Interrupts::listen()?;
     let (id, receipt) = send(client, &file, &order, None).await?;
     if !show_receipt(&receipt, global.json)? {

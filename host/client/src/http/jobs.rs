@@ -28,6 +28,7 @@ fn query_of_terms(terms: JobTerms) -> Vec<(&'static str, String)> {
     query.extend(terms.timeout.map(|timeout| ("timeout", timeout.as_secs_f64().to_string())));
     query.extend((terms.priority != 0).then(|| ("priority", terms.priority.to_string())));
     query.extend(terms.name.map(|name| ("name", name)));
+    query.extend(terms.upload.map(|upload| ("upload", upload)));
     query.extend(labels::written(&terms.labels).map(|label| ("label", label)));
     query
 }

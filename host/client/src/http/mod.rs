@@ -4,6 +4,7 @@ mod exec;
 mod jobs;
 mod logs;
 mod node;
+mod uploads;
 
 use std::fs::File;
 use std::io::ErrorKind;

@@ -12,6 +12,7 @@ use berth_cache::{Keep, Sweep, free_bytes};
 use berth_engine::Engine;
 use berth_job::Diagnostic;
 use berth_store::{IdleImage, KeptVolume, StoreError, StoredOutput, Tree};
+use berth_uploads::IdleBlobs;
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 use utoipa::ToSchema;
@@ -60,6 +61,7 @@ pub struct EvictedItem {
 
 enum Candidate<'a> {
     Tree(Tree),
+    Uploaded(IdleBlobs),
     /// An idle image, with its size.
     Image(&'a Engine, IdleImage, u64),
     WarmCache(&'a Engine, KeptVolume),
@@ -195,6 +197,10 @@ impl ArtifactStore {
             candidates.extend(self.idle_trees(keep)?.into_iter().map(|tree| (tree.used_at, Candidate::Tree(tree))));
         }
         let mut size = sweep.stored_bytes();
+        for blobs in if has_trees { block_in_place(|| self.uploads().idle_blobs())? } else { Vec::new() } {
+            size += blobs.bytes();
+            candidates.push((blobs.used_at(), Candidate::Uploaded(blobs)));
+        }
         if let Some(engine) = engine
             && (goal.room.is_none() || is_on_disk(engine.storage_root().await))
         {
@@ -236,6 +242,11 @@ impl ArtifactStore {
                     evicted
                         .resources
                         .push(EvictedItem { name: name.unwrap_or_else(|| "an older or merged copy".into()), bytes });
+                    evicted.freed_bytes += bytes;
+                }
+                Candidate::Uploaded(blobs) => {
+                    let bytes = if goal.is_dry_run { blobs.bytes() } else { block_in_place(|| blobs.remove())? };
+                    evicted.resources.push(EvictedItem { name: blobs.name(), bytes });
                     evicted.freed_bytes += bytes;
                 }
                 Candidate::Image(engine, image, bytes)

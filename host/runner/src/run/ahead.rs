@@ -72,6 +72,7 @@ impl Run {
         let is_plain =
             needs.volumes.is_empty() && needs.folders.is_empty() && needs.exposed.is_empty() && needs.resources.is_empty() && !is_published;
         if !is_plain
+            || !self.launcher.uploads.is_empty()
             || needs.gpus.is_some()
             || needs.trusted_execution.is_some()
             || needs.problems.iter().any(|it| it.is_error())

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::host::OpHost;
 use super::service::Service;
 use super::start::{explain, failed, stopped_early};
+use super::uploads::Recipient;
 
 /// A container that exists on the engine.
 pub(super) struct Created {
@@ -72,6 +73,7 @@ impl Creator<'_> {
         let resources = self.host.resources.lock().clone();
         let is_plain = ports.is_empty()
             && run.launcher.host_mounts.is_empty()
+            && run.launcher.uploads.is_empty()
             && resources.is_empty()
             && provisions.is_none_or(|provisions| provisions.gpus.is_none() && provisions.runtime.is_none() && provisions.folders.is_empty());
         if self.is_first
@@ -81,6 +83,8 @@ impl Creator<'_> {
         }
         let mut mounts = run.volumes.mounts(spec).await?;
         mounts.extend(run.launcher.host_mounts.clone());
+        let recipient = Recipient { name, image_id: &image.id, stop: self.stop };
+        mounts.extend(run.launcher.uploads.mounts(&recipient, &mounts).await?);
         mounts.extend(provisions.into_iter().flat_map(|provisions| provisions.folders.clone()));
         if spec.mounts_resources || !run.launcher.host_resources.is_empty() {
             let mounting = self.stop.run_until_cancelled(run.resources.mounts(self.host.index, &resources, &mounts));

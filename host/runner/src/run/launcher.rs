@@ -11,6 +11,7 @@ use berth_job::container::ContainerSpec;
 use berth_job::units::Size;
 
 use super::scope::JobScope;
+use super::uploads::JobUploads;
 use crate::limits::DefaultLimits;
 use crate::{Dataset, Overrides, PlannedResource, Result};
 
@@ -32,6 +33,7 @@ pub(super) struct Launcher {
     /// The mounts and resources that the host gives each container.
     pub host_mounts: Vec<Mount>,
     pub host_resources: Vec<PlannedResource>,
+    pub uploads: JobUploads,
     /// Whether a container may be left on the engine that the job does not know by its id.
     has_strays: Arc<AtomicBool>,
 }
@@ -50,6 +52,7 @@ impl Launcher {
             forced_spec: overrides.map(|overrides| overrides.spec.clone()),
             host_mounts: overrides.map(|overrides| overrides.mounts.clone()).unwrap_or_default(),
             host_resources: Dataset::plan_all(datasets, &node.config.flashml, &node.client)?,
+            uploads: JobUploads::new(scope.clone())?,
             has_strays: Arc::default(),
             scope,
         })
@@ -103,18 +106,21 @@ impl Launcher {
             }
             created
         };
-        self.scope.retry.call(|| create.retry(NAME_CLASH_RETRY).when(EngineError::is_name_taken)).await
+        let created = self.scope.retry.call(|| create.retry(NAME_CLASH_RETRY).when(EngineError::is_name_taken)).await;
+        created.inspect(|id| self.uploads.note_id(launch.name, id))
     }
 
     /// Removes a container by its id or its name. If that fails, the job's clean-up looks for it.
     pub fn remove(&self, name: &str) -> impl Future<Output = ()> + use<> {
         let engine = self.scope.node.engine.clone();
+        let removing_copies = self.uploads.remove_copies(name);
         let name = name.to_owned();
         let has_strays = self.has_strays.clone();
         async move {
             if engine.remove_container(&name).await.is_err() {
                 has_strays.store(true, Ordering::SeqCst);
             }
+            removing_copies.await;
         }
     }
 

@@ -30,6 +30,7 @@ mod start;
 mod state;
 mod tunnel;
 mod turns;
+mod uploads;
 mod volumes;
 
 use std::convert::Infallible;

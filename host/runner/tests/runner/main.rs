@@ -66,7 +66,7 @@ async fn run(
     let _lock = node.home.lock_job(&flow.id).unwrap();
     let ops = Vec::from_iter(job.definition.ops.iter().map(OpState::waiting));
     let record = JobRecord::new(flow.clone(), JobOrigin::Run, "a test", &node.engine.key());
-    node.store.add_job(&record, &StoredDefinition { ops: &ops, needs: None, request: None, ssh_keys: &[] }).unwrap();
+    node.store.add_job(&record, &StoredDefinition { ops: &ops, ..StoredDefinition::default() }).unwrap();
     let mut options = RunOptions {
         owner: node.key.address(),
         has_operators_rights: true,

@@ -4,6 +4,7 @@ mod delivery;
 mod report;
 mod requests;
 mod source;
+mod upload;
 
 use std::convert::Infallible;
 
@@ -120,7 +121,8 @@ impl JobSource for FleetSource {
     }
 
     async fn request(&self, delivery: &Delivery, attempt: &Attempt) -> Result<JobRequest, Outcome> {
-        report::request(delivery, &attempt.node).await
+        let request = report::request(delivery, &attempt.node).await?;
+        self.fetch_upload(delivery, &attempt.node).await.map(|()| request)
     }
 
     async fn report(&self, delivery: &Delivery, job: &ActiveJob, attempt: &Attempt) -> Infallible {

@@ -72,6 +72,11 @@ impl IdleBlobs {
 }
 
 impl UploadStore {
+    /// The size of all that may be evicted. Blocks.
+    pub fn idle_bytes(&self) -> Result<u64> {
+        Ok(self.idle_blobs()?.iter().map(IdleBlobs::bytes).sum())
+    }
+
     /// All that may be evicted. Blocks.
     pub fn idle_blobs(&self) -> Result<Vec<IdleBlobs>> {
         let mut idle = Vec::new();
