@@ -33,6 +33,7 @@ mod signals;
 mod store;
 mod support;
 mod terminal;
+mod uploads;
 mod validation;
 mod work;
 mod workers;

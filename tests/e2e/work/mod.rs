@@ -7,6 +7,7 @@ mod fleet;
 mod fleet_access;
 mod fleet_input;
 mod fleet_team;
+mod fleet_uploads;
 mod leases;
 pub mod nats_server;
 mod task_files;

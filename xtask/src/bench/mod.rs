@@ -9,6 +9,7 @@ mod plugins;
 mod resources;
 mod services;
 mod stored;
+mod uploads;
 mod work;
 
 use std::ffi::OsString;
@@ -94,6 +95,7 @@ pub fn measure(options: &Options) -> Result<()> {
     jobs::measure(options, berth)
         .and_then(|()| cold::measure(options, berth))
         .and_then(|()| resources::measure(options, berth))
+        .and_then(|()| uploads::measure(options, berth))
         .and_then(|()| services::measure(options, berth))
         .and_then(|()| plugins::measure(options, berth))
         .and_then(|()| daemon::measure(options, berth))

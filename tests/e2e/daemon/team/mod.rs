@@ -6,6 +6,7 @@ mod maintenance;
 mod remotes;
 mod secrets;
 mod sweeps;
+mod uploads;
 mod users;
 
 use std::process::Command;
