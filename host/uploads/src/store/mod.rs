@@ -98,7 +98,7 @@ impl UploadStore {
 impl Allowance {
     fn refusal(&self, what: &str, bytes: u64) -> Diagnostic {
         let message = format!("{what} {}, and this owner may store {} on the node", Size(bytes), Size(self.limit));
-        Diagnostic::invalid(message, "leave files out with a .berthignore, or have an admin raise the user's `disk`")
+        Diagnostic::invalid(message, "leave files out with a .berthignore, or have an admin raise the user's `--max-disk`")
     }
 }
 

@@ -48,7 +48,7 @@ fn a_user_sends_what_the_node_lacks_of_their_own_and_learns_nothing_of_others() 
 fn uploads_count_against_a_users_disk() {
     let node = node("");
     let daemon = Daemon::start(&node);
-    let alice = daemon.add_user("alice", &["--disk", "8MiB"]);
+    let alice = daemon.add_user("alice", &["--max-disk", "8MiB"]);
     write_project(&alice.laptop);
     let submit = |byte: u8, mebibytes: usize| {
         alice.laptop.write("project/weights", vec![byte; mebibytes << 20]);
