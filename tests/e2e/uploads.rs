@@ -29,7 +29,8 @@ fn each_op_gets_a_copy_of_its_own_and_only_changes_are_sent() {
     write_project(&node);
     symlink("lib/data", node.path("project/inner")).unwrap();
     symlink(node.home(), node.path("project/outer")).unwrap();
-    let changing = shell("a", "cd /app; ./run.sh; ls -A | xargs; echo spoilt > inner; rm run.sh; cat lib/data", json!({}));
+    let changing =
+        shell("a", "cd /app; ./run.sh; ls -A | xargs; echo spoilt > inner; rm run.sh; cat lib/data", json!({}));
     let both = job([changing, shell("b", "/app/run.sh", json!({}))]);
     let ran = node.start(&both, &PROJECT).finish().exits(0).says("`outer` is a link that leads outside");
     let ran = ran.says("2 ignored; sent 2 files");
@@ -72,7 +73,8 @@ fn a_copy_goes_with_its_container() {
     write_project(&node);
     let running = node.start(&job([shell("a", "true", json!({})), shell("b", HOLD, json!({}))]), &PROJECT);
     let id = node.job_that_printed("holding");
-    let copies = || docker(&["volume", "ls", "-q"]).lines().filter(|it| it.starts_with(&format!("{id}-upload"))).count();
+    let copies =
+        || docker(&["volume", "ls", "-q"]).lines().filter(|it| it.starts_with(&format!("{id}-upload"))).count();
     eventually("the first op's copy to go", || (copies() == 1).then_some(()));
     node.release(&id);
     running.finish().exits(0);

@@ -52,7 +52,8 @@ impl Fleet {
     pub async fn offer_upload(&self, owner: Option<&str>, upload: &LocalUpload) -> Result<Vec<Blob>> {
         let look = |blob: Blob| async move { Ok((!self.has_fresh_blob(owner, blob.sha256).await?).then_some(blob)) };
         let looks = stream::iter(Vec::from_iter(upload.blobs())).map(look).buffered(LOOKS_IN_FLIGHT);
-        let missing: Result<Vec<Blob>> = looks.filter_map(|it: Result<_>| std::future::ready(it.transpose())).try_collect().await;
+        let missing: Result<Vec<Blob>> =
+            looks.filter_map(|it: Result<_>| std::future::ready(it.transpose())).try_collect().await;
         let missing = missing?;
         self.check_room_for_blobs(missing.iter().map(|blob| blob.size).sum()).await?;
         let id = upload.id();

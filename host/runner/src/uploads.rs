@@ -42,7 +42,8 @@ impl Node {
         let runtime = Handle::current();
         let evict = move |bytes: u64| {
             let keep = Keep::default();
-            let making = artifacts.make_room(Some(&engine), artifacts.cache.root(), bytes.max(MIN_EVICTION_BYTES), &keep);
+            let making =
+                artifacts.make_room(Some(&engine), artifacts.cache.root(), bytes.max(MIN_EVICTION_BYTES), &keep);
             runtime.block_on(making).unwrap_or_else(|cause| tracing::warn!("cannot make room for an upload: {cause}"));
         };
         let floor = self.config.cache.min_free.0;

@@ -107,8 +107,9 @@ pub(crate) fn read_tree<R: Read>(
 
 /// Fails unless `mount` can be made beside `others`.
 fn check_mount(mount: &UploadMount, others: &[UploadMount]) -> io::Result<()> {
-    let lies_in_file =
-        |inner: &UploadMount, outer: &UploadMount| !outer.is_folder && Path::new(&inner.target).starts_with(&outer.target);
+    let lies_in_file = |inner: &UploadMount, outer: &UploadMount| {
+        !outer.is_folder && Path::new(&inner.target).starts_with(&outer.target)
+    };
     let fault = if others.len() >= MAX_MOUNTS {
         Some("is one too many, since a job may have 16")
     } else if others.iter().any(|other| other.target == mount.target) {

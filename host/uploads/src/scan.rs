@@ -58,8 +58,9 @@ impl LocalUpload {
                 Diagnostic::invalid(format!("cannot upload {}: {cause}", spec.local.display()), LEAVE_OUT_HELP)
             })?;
         }
-        manifest::check(&upload.manifest[..])
-            .map_err(|cause| Diagnostic::invalid(format!("cannot upload this: {cause}"), "change the --upload options"))?;
+        manifest::check(&upload.manifest[..]).map_err(|cause| {
+            Diagnostic::invalid(format!("cannot upload this: {cause}"), "change the --upload options")
+        })?;
         Ok(upload)
     }
 

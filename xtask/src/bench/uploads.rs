@@ -32,7 +32,7 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     if !options.wants("resources", CASE) {
         return Ok(());
     }
-    let folder = tempfile::tempdir_in(target_folder()?)?;
+    let folder = tempfile::tempdir_in(target_folder())?;
     let home = folder.path().join("home");
     let data = folder.path().join("data");
     let file = folder.path().join("job.json");
@@ -64,7 +64,9 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     let again = median(times);
     println!("\n| {CASE} in {FILES} files | Measured | Target |\n|---|---|---|");
     let memory = verdict(peak < MAX_MEBIBYTES);
-    println!("| the first | {first:.2} s and {peak} MiB; its job ends after {until_done:.1} s | {MAX_MEBIBYTES} MiB, {memory} |");
+    println!(
+        "| the first | {first:.2} s and {peak} MiB; its job ends after {until_done:.1} s | {MAX_MEBIBYTES} MiB, {memory} |"
+    );
     let speed = verdict(sends_nothing && again < MAX_SECONDS);
     println!("| again, unchanged | {again:.2} s | no file sent and {MAX_SECONDS} s, {speed} |");
     Ok(())

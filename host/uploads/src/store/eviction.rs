@@ -138,7 +138,8 @@ impl OwnerStore {
         }
         let mut needed = self.needed(&transfers)?;
         needed.extend(spared.iter().map(|blob| blob.sha256));
-        let (kept, mut idle): (Vec<_>, Vec<_>) = stored.into_iter().partition(|(_, blob)| needed.contains(&blob.sha256));
+        let (kept, mut idle): (Vec<_>, Vec<_>) =
+            stored.into_iter().partition(|(_, blob)| needed.contains(&blob.sha256));
         let mut load = incoming.with_all(kept.iter().map(|(_, blob)| blob));
         if load.blobs > MAX_BLOBS_OF_OWNER {
             let message = "with those of the owner's jobs that have not ended, the uploads have over 500,000 files";

@@ -98,7 +98,10 @@ impl UploadStore {
 impl Allowance {
     fn refusal(&self, what: &str, bytes: u64) -> Diagnostic {
         let message = format!("{what} {}, and this owner may store {} on the node", Size(bytes), Size(self.limit));
-        Diagnostic::invalid(message, "leave files out with a .berthignore, or have an admin raise the user's `--max-disk`")
+        Diagnostic::invalid(
+            message,
+            "leave files out with a .berthignore, or have an admin raise the user's `--max-disk`",
+        )
     }
 }
 
