@@ -96,7 +96,7 @@ fn mistakes_are_named() {
 
     node.configure("cache.min-free = \"1000TiB\"");
     node.write("project/lib/data", "more");
-    with(&PROJECT).says("this owner may store");
+    with(&PROJECT).says("the node's disk has room for 0 B");
 }
 
 #[test]
