@@ -6,7 +6,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::daemon::{Daemon, HOLD, SETTINGS};
+use crate::daemon::{Daemon, HOLD, OWNER, SETTINGS};
+use crate::faults::disk::SmallDisk;
 use crate::support::engine::{docker, make_image_with, remains_of};
 use crate::support::{Node, assert_has, error_of, eventually, job, log_of, script, shell};
 
@@ -92,7 +93,7 @@ fn mistakes_are_named() {
     with(&[PROJECT, PROJECT].concat()).says("`/app` is given twice");
     let clashing = job([shell("main", "true", json!({"args": {"volumes": [{"name": "v", "dest": "/app"}]}}))]);
     let ops = node.start(&clashing, &PROJECT).finish().exits(1).ops();
-    assert_has(error_of(&ops[0]), "a volume is mounted there");
+    assert_has(error_of(&ops[0]), "something else is mounted there");
 
     node.configure("cache.min-free = \"1000TiB\"");
     node.write("project/lib/data", "more");
@@ -121,4 +122,26 @@ fn a_queued_job_keeps_its_upload_through_a_prune_and_a_crash() {
     let blobs_left = || crate::support::files_holding(&node.home().join("cache/uploads"), "second").len();
     eventually("the upload to be pruned", || (node.berth(&["prune"]).code == 0 && blobs_left() == 0).then_some(()));
     node.berth(&["rerun", &queued]).exits(2).says("submit the job again with --upload");
+}
+
+#[test]
+#[ignore = "needs an engine, and a mount namespace of its own"]
+fn a_low_disk_evicts_the_uploads_that_no_job_needs() {
+    let node = Node::new().with(format!("{SETTINGS}cache.min-free = \"4MiB\""));
+    let _disk = SmallDisk::at(node.home().join("cache"), 48);
+    write_project(&node);
+    let _daemon = Daemon::start(&node);
+    let submit = |byte: u8, text: &str, owner: &[&str]| {
+        node.write("project/weights", vec![byte; 10 << 20]);
+        node.try_submit(&script(text), &[&PROJECT[..], owner].concat()).exits(0)
+    };
+    let stranger = ["--owner", OWNER];
+    let held = submit(1, HOLD, &[]).stdout;
+    submit(2, "true", &[&stranger[..], &["-f"]].concat());
+    for byte in 3..6 {
+        submit(byte, "true", &["-f"]);
+    }
+    submit(1, "true", &["-f"]).says("sent 0 files");
+    submit(2, "true", &[&stranger[..], &["-f"]].concat()).says("sent 3 files");
+    assert_eq!(node.release(held.trim())["outcome"], "succeeded");
 }

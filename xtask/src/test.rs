@@ -55,8 +55,8 @@ const ROOTLESS_ONLY: &str = "::rootless_";
 /// These are about what only Docker does.
 const DOCKER_ONLY: &str = "_docker_";
 /// What differs without root is how ports and files are reached and how jobs are isolated. Limits do not exist there.
-const ON_ROOTLESS: [&str; 4] =
-    ["services::", "isolation::", "container_files::any_user", "image_users::ops_of_several"];
+const ON_ROOTLESS: [&str; 5] =
+    ["services::", "isolation::", "container_files::any_user", "image_users::ops_of_several", "uploads::a_folder_and"];
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -85,9 +85,9 @@ impl Creator<'_> {
         }
         let mut mounts = run.volumes.mounts(spec).await?;
         mounts.extend(run.launcher.host_mounts.clone());
+        mounts.extend(provisions.into_iter().flat_map(|provisions| provisions.folders.clone()));
         let recipient = Recipient { name, image_id: &image.id, stop: self.stop };
         mounts.extend(run.launcher.uploads.mounts(&recipient, &mounts).await?);
-        mounts.extend(provisions.into_iter().flat_map(|provisions| provisions.folders.clone()));
         if spec.mounts_resources || !run.launcher.host_resources.is_empty() {
             let mounting = self.stop.run_until_cancelled(run.resources.mounts(self.host.index, &resources, &mounts));
             mounts.extend(mounting.await.unwrap_or_else(|| Err(stopped_early()))?);

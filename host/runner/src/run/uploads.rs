@@ -60,7 +60,7 @@ impl JobUploads {
         let mut mounts = Vec::new();
         for (position, mount) in listed.into_iter().enumerate() {
             let copied = match beside.iter().any(|other| Path::new(&other.target) == Path::new(&mount.target)) {
-                true => Err(Diagnostic::invalid("a volume is mounted there", "give --upload another target")),
+                true => Err(Diagnostic::invalid("something else is mounted there", "give --upload another target")),
                 false => self.scope.retry.call(|| self.copy(upload, position, &mount, recipient)).await,
             };
             if recipient.stop.is_cancelled() {
