@@ -22,6 +22,7 @@ fn filled(template: &str, job: &str, user: &str, secret: &str) -> String {
         ("{user}", user),
         ("{secret}", secret),
         ("{name}", "w"),
+        ("{upload}", "0"),
     ];
     let path = values.iter().fold(template.to_owned(), |path, (name, value)| path.replace(name, value));
     assert!(!path.contains('{'), "say whose thing a parameter of {template} names");
