@@ -23,6 +23,7 @@ fn filled(template: &str, job: &str, user: &str, secret: &str) -> String {
         ("{secret}", secret),
         ("{name}", "w"),
         ("{upload}", "0"),
+        ("{volume}", "v"),
     ];
     let path = values.iter().fold(template.to_owned(), |path, (name, value)| path.replace(name, value));
     assert!(!path.contains('{'), "say whose thing a parameter of {template} names");
