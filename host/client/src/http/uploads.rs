@@ -49,7 +49,8 @@ impl UploadClient for HttpClient {
             noted.get_or_init(|| diagnostic_of(cause));
             io::Error::from(io::ErrorKind::InvalidData)
         });
-        let sent = self.client.upload(&Policy::anywhere(), request.with_timeout(STALL_TIMEOUT), length, archive).await;
+        let sent =
+            self.client.upload(&Policy::anywhere(), request.with_timeout(STALL_TIMEOUT), Some(length), archive).await;
         if let Some(cause) = unreadable.get() {
             return Err(cause.clone());
         }
