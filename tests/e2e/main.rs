@@ -34,6 +34,7 @@ mod signals;
 mod store;
 mod support;
 mod terminal;
+mod uploads;
 mod validation;
 mod work;
 mod workers;

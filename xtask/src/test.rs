@@ -58,7 +58,7 @@ const ROOTLESS_ONLY: &str = "::rootless_";
 /// These are about what only Docker does.
 const DOCKER_ONLY: &str = "_docker_";
 /// What differs without root is how ports and files are reached and how jobs are isolated. Limits do not exist there.
-const ON_ROOTLESS: [&str; 7] = [
+const ON_ROOTLESS: [&str; 8] = [
     "services::",
     "isolation::",
     "container_files::any_user",
@@ -66,6 +66,7 @@ const ON_ROOTLESS: [&str; 7] = [
     "data::copies",
     "data::volumes::a_kept",
     "data::warm::a_cache",
+    "uploads::a_folder_and",
 ];
 
 #[derive(clap::Args)]

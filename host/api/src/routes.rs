@@ -11,14 +11,17 @@ use utoipa_axum::routes;
 
 use crate::nosana::sockets::SOCKETS;
 use crate::nosana::{info, keys, machine, state, stats, steer};
-use crate::operator::{dashboard, drain, files, jobs, kept, overview, progress, secrets, submit, users, workers};
+use crate::operator::{
+    dashboard, drain, files, jobs, kept, overview, progress, secrets, submit, uploads, users, workers,
+};
 
 /// The routes that the OpenAPI document shows as open to anyone. A handler's own arguments decide who may call it.
 const PUBLIC: [&str; 4] = ["/", "/node/info", "/openapi.json", "/sign-in"];
 
 /// The starts of the routes that a user's token opens, for that user's own things. The rest are for admins.
-const FOR_USERS: [&str; 10] = [
+const FOR_USERS: [&str; 11] = [
     "/jobs",
+    "/uploads",
     "/volumes",
     "/outputs",
     "/secrets",
@@ -64,6 +67,8 @@ pub(crate) fn routes() -> OpenApiRouter<Arc<JobManager>> {
         .routes(routes!(jobs::logs))
         .routes(routes!(jobs::stop))
         .routes(routes!(submit::rerun))
+        .routes(routes!(uploads::offer))
+        .routes(routes!(uploads::receive))
         .routes(routes!(files::read_job, files::write_job))
         .routes(routes!(files::read_volume, files::write_volume))
         .routes(routes!(kept::volumes))

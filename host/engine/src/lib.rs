@@ -13,6 +13,7 @@ mod error;
 mod exec;
 mod exec_relay;
 mod files;
+mod fill;
 pub mod firewall;
 mod gate;
 pub mod gpu;

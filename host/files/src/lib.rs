@@ -22,6 +22,6 @@ pub use self::folder::{Folder, is_file, read_path};
 pub use self::part::part_of;
 pub use self::paths::{path_fault, stays_inside};
 pub use self::rationed::{Ration, Rationed};
-pub use self::screen::{MAX_ENTRIES, Summary};
+pub use self::screen::{MAX_ENTRIES, Screen, Summary};
 pub use self::stream::{ByteStream, consume, produce};
 pub use self::writer::{FolderWriter, WrittenFile};

@@ -8,6 +8,7 @@ mod fleet_access;
 mod fleet_data;
 mod fleet_input;
 mod fleet_team;
+mod fleet_uploads;
 mod leases;
 pub mod nats_server;
 mod task_files;

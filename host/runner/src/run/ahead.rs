@@ -75,6 +75,7 @@ impl Run {
             && needs.resources.is_empty()
             && !is_published;
         if !is_plain
+            || !self.launcher.uploads.is_empty()
             || needs.gpus.is_some()
             || needs.trusted_execution.is_some()
             || needs.problems.iter().any(|it| it.is_error())
