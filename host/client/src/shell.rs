@@ -119,8 +119,16 @@ async fn converse(engine: &Engine, process: Process, mut client: FarEnd, has_ter
         std::future::pending().await
     };
     let showing = async {
-        while let Some(Ok((stream, bytes))) = output.next().await {
-            client.output.send(ShellOutput::Data { stream, bytes }).await.ok()?;
+        while let Some(frame) = output.next().await {
+            match frame {
+                Ok((stream, bytes)) => client.output.send(ShellOutput::Data { stream, bytes }).await.ok()?,
+                // Output is missing, so the command's own exit code must not vouch for it.
+                Err(cause) => {
+                    let bytes = format!("berth: {cause}\n").into();
+                    client.output.send(ShellOutput::Data { stream: Stream::Stderr, bytes }).await.ok()?;
+                    return client.output.send(ShellOutput::Exit { code: None }).await.ok();
+                }
+            }
         }
         client.output.send(ShellOutput::Exit { code: engine.exec_exit_code(&id).await }).await.ok()
     };

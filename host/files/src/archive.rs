@@ -64,11 +64,12 @@ fn add(screen: &mut Screen<'_>, top: &str, path: &str, entry: &mut tar::Entry<'_
     let mode = entry.header().mode()?;
     let modified = entry.header().mtime().unwrap_or(0);
     let link = entry.link_name_bytes().unwrap_or_default().into_owned();
+    let original = tidy(&link);
     let kind = match entry.header().entry_type() {
         EntryType::Directory => EntryKind::Folder,
         EntryType::Regular => EntryKind::File { size: entry.size(), content: entry },
         EntryType::Symlink => EntryKind::SymbolicLink { target: &name_as_text(&link) },
-        EntryType::Link => EntryKind::HardLink { target: &below(top, &tidy(&link)).unwrap_or("/").to_owned() },
+        EntryType::Link => EntryKind::HardLink { target: below(top, &original).unwrap_or("/") },
         // Its holes would take no time to send, and years to read.
         EntryType::GNUSparse => return Err(io::Error::other("the archive has a sparse entry")),
         _ => return screen.leave_out(path, "is a device, a pipe or a socket"),

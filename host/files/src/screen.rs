@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Entry, EntryKind, Sink, path_fault, stays_inside};
 
-pub const MAX_ENTRIES: u64 = 200_000;
+pub const MAX_ENTRIES: usize = 200_000;
 /// The most bytes in all of a tree's paths together, which are held in memory.
 const MAX_NAME_BYTES: usize = 32 << 20;
 /// How many of the entries that were left out are named.
@@ -64,7 +64,7 @@ impl Read for Exact<'_> {
 pub struct Screen<'a> {
     sink: &'a mut dyn Sink,
     seen: HashMap<Box<str>, Seen>,
-    entries: u64,
+    entries: usize,
     name_bytes: usize,
     pub summary: Summary,
 }

@@ -52,7 +52,7 @@ pub async fn cp(global: &Global, options: &Cp) -> Result<Exit, Diagnostic> {
     if let Some(warning) = summary.warning() {
         print_error_stream(&notice(Level::Warning, &warning));
     }
-    let text = format!("copied {} ({})", counted(summary.files as usize, "file"), Size(summary.bytes));
+    let text = format!("copied {} ({})", counted(summary.files, "file"), Size(summary.bytes));
     let document = serde_json::json!({"files": summary.files, "bytes": summary.bytes, "leftOut": summary.left_out});
     display::report(global.json, &document, &text).map(|()| Exit::Success)
 }

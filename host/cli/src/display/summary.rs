@@ -83,7 +83,7 @@ fn result(name: &str, extracted: &Extracted) -> String {
 
 fn output_line(output: &OutputState) -> String {
     let OutputState { path, place, .. } = output;
-    let amount = format!("{}, {}", counted(output.files as usize, "file"), Size(output.size));
+    let amount = format!("{}, {}", counted(output.files, "file"), Size(output.size));
     let state = match output.status {
         OutputStatus::Waiting if output.has_destination() => format!("goes to {place}"),
         OutputStatus::Waiting => "stays on the node".into(),

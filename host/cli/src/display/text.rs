@@ -1,5 +1,7 @@
 //! Makes plain text of values, and lays it out.
 
+use std::fmt::Display;
+
 use berth_job::event::Transfer;
 use berth_job::units::{Size, Span, printable_time};
 
@@ -44,6 +46,6 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     rows.iter().map(|row| line(row).trim_end().into()).collect()
 }
 
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+pub fn counted<T: Display + PartialEq + From<u8>>(count: T, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == T::from(1) { "" } else { "s" })
 }

@@ -69,7 +69,7 @@ impl Observer {
     async fn look(&mut self) -> Result<Look> {
         let mut look = Look::new();
         for (position, root) in &self.roots {
-            let files = self.files.survey(root, MAX_ENTRIES as usize).await?.unwrap_or_default();
+            let files = self.files.survey(root, MAX_ENTRIES).await?.unwrap_or_default();
             look.insert(*position, files.into_iter().filter(|it| it.open_for_write).map(|it| it.path).collect());
         }
         Ok(look)

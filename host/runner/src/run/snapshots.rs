@@ -86,7 +86,7 @@ impl Rounds<'_> {
         let engine = &self.host.run.node.engine;
         let root = engine.file_rules(container).await?.absolute(self.path);
         let mut files = ContainerFiles::open(engine, container).await?;
-        let mut changed = files.survey(&root, MAX_ENTRIES as usize).await?.unwrap_or_default();
+        let mut changed = files.survey(&root, MAX_ENTRIES).await?.unwrap_or_default();
         let mut sent_before = std::mem::take(&mut self.sent);
         self.sent = changed.iter().filter_map(|file| sent_before.remove_entry(&file.path)).collect();
         changed.retain(|file| !file.open_for_write && self.sent.get(&file.path) != Some(&(file.size, file.changed)));
