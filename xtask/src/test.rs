@@ -15,7 +15,7 @@ use crate::{dist, plugins, tools};
 /// These need the example plugins, which are built meanwhile.
 const EXAMPLES: &str = "plugins::examples::";
 /// Which engine runs is nothing to these, and many use none.
-const ON_ONE_ENGINE: [&str; 36] = [
+const ON_ONE_ENGINE: [&str; 38] = [
     "::a_hung_engine",
     "daemon::access",
     "daemon::openapi",
@@ -29,8 +29,10 @@ const ON_ONE_ENGINE: [&str; 36] = [
     "daemon::team::users",
     "dashboard::",
     "data::always",
+    "data::hub_client",
     "data::outputs::a_job_stays",
     "data::served::a_",
+    "data::trainer",
     "drift::",
     "faults::clock",
     "faults::disk",

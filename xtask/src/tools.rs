@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use crate::packages;
-use crate::shell::{Run, command, find, say, search_path, tools_folder};
+use crate::shell::{Run, command, find, root, say, search_path, tools_folder};
 
 const PYTHON: [&str; 3] = ["componentize-py==0.25.1", "mypy==2.5.0", "ruff==0.17.8"];
 const JAVASCRIPT: [&str; 3] = ["@bytecodealliance/jco@1.42.0", "oxlint@1.99.0", "typescript@7.0.2"];
@@ -62,6 +62,7 @@ pub fn install() -> Result<String> {
 pub fn install_clients() -> Result<PathBuf> {
     with_pip("schemathesis", &["schemathesis==4.32.5"])?;
     with_pip("flashml", &FLASHML)?;
+    with_pip("hub", &["huggingface_hub==2.9.0"])?;
     with_pip("clouds", &CLOUD_SDKS)?;
     keep("clouds/vast", &[VAST_SDK], |_| {
         let pip = tools_folder().join("clouds/bin/pip");
@@ -69,6 +70,13 @@ pub fn install_clients() -> Result<PathBuf> {
     })?;
     with_npm("browser", &["playwright-core@1.64.1"])?;
     with_npm("nosana", &["@nosana/authorization@2.1.8", "tweetnacl@1.0.3"]).map(|()| tools_folder())
+}
+
+/// Installs what `examples/train` imports. Gives the folder of that environment.
+pub fn install_trainer() -> Result<PathBuf> {
+    let requirements = fs::read_to_string(root().join("examples/train/requirements.txt"))?;
+    with_pip("trainer", &Vec::from_iter(requirements.lines()))?;
+    Ok(tools_folder().join("trainer"))
 }
 
 /// Installs the market's rig. `false` if kubo is missing and there is no micromamba to get it.

@@ -2,8 +2,10 @@
 
 mod always;
 mod copies;
+mod hub_client;
 mod outputs;
 mod served;
+mod trainer;
 mod volumes;
 mod warm;
 

@@ -10,7 +10,6 @@ use tokio::sync::Notify;
 use super::{Fate, Sender};
 use crate::resources::{MIB, files_in, noise};
 use crate::support::assert_has;
-use crate::support::engine::sh;
 use crate::support::minio::{KEY, Minio, SECRET, signed};
 
 const PART_BYTES: usize = 16 * MIB;
@@ -44,16 +43,9 @@ impl Store {
         fs::read(copy).unwrap()
     }
 
-    fn curl(&self, method: &str, target: &str) -> String {
-        let login = format!("--aws-sigv4 aws:amz:us-east-1:s3 -u {KEY}:{SECRET}");
-        let unsigned = "-H x-amz-content-sha256:UNSIGNED-PAYLOAD";
-        sh(&format!("curl -fsS --noproxy '*' {login} {unsigned} -X {method} '{}/results{target}'", self.minio.origin))
-    }
-
     /// The ids of the multipart uploads that are open for `model`.
     fn open_uploads(&self) -> Vec<String> {
-        let listing = self.curl("GET", "?prefix=run%2Fmodel&uploads=");
-        listing.split("<UploadId>").skip(1).map(|rest| rest.split('<').next().unwrap().into()).collect()
+        self.minio.open_uploads("results", "run/model")
     }
 
     /// Sends all of a large file but its second part, and leaves the journal as `kill -9` would at that moment.
@@ -167,7 +159,7 @@ async fn an_upload_that_the_store_has_lost_is_begun_again() {
     let content = noise(1, LARGE_BYTES);
     let file = store.sender.file("model", &content);
     store.interrupt(&file).await;
-    store.curl("DELETE", &format!("/run/model?uploadId={}", store.open_uploads()[0]));
+    store.minio.curl("-X DELETE", &format!("results/run/model?uploadId={}", store.open_uploads()[0]));
     assert_eq!(store.publish(&[file]).await.bytes_done, LARGE_BYTES as u64);
     assert!(store.object("model") == content);
 }

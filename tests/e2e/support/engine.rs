@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::{IMAGE, Ran, eventually};
+use super::{IMAGE, Ran, eventually, repository, tools};
 
 fn variable(name: &str) -> String {
     std::env::var(name).expect("run this test with `cargo xtask test`, which starts an engine for it")
@@ -96,4 +96,10 @@ pub fn add_program(root: &Path, name: &str) {
          for library in $(ldd $program | grep -o '/[^ ]*'); do cp -L --parents $library .; done",
         root.display()
     ));
+}
+
+/// Copies the Python of one of the tools' environments into an image's root folder, with these packages or else all.
+pub fn add_python(root: &Path, environment: &str, packages: &[&str]) {
+    let mut script = Command::new(repository().join("tests/add-python"));
+    Ran::of(script.arg(tools().join(environment)).arg(root).args(packages)).exits(0);
 }

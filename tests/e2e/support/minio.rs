@@ -71,10 +71,21 @@ impl Minio {
         }
     }
 
-    pub fn put(&self, path: &str, body: &str) {
+    /// Makes a signed request with these options of curl, and gives the reply.
+    pub fn curl(&self, options: &str, path: &str) -> String {
         let signed =
             format!("--aws-sigv4 aws:amz:us-east-1:s3 -u {KEY}:{SECRET} -H x-amz-content-sha256:UNSIGNED-PAYLOAD");
-        sh(&format!("curl -fsS --noproxy '*' {signed} -X PUT -d '{body}' '{}/{path}'", self.origin));
+        sh(&format!("curl -fsS --noproxy '*' {signed} {options} '{}/{path}'", self.origin))
+    }
+
+    pub fn put(&self, path: &str, body: &str) {
+        self.curl(&format!("-X PUT -d '{body}'"), path);
+    }
+
+    /// The ids of the multipart uploads that are open for one key.
+    pub fn open_uploads(&self, bucket: &str, key: &str) -> Vec<String> {
+        let listing = self.curl("", &format!("{bucket}?prefix={}&uploads=", key.replace('/', "%2F")));
+        listing.split("<UploadId>").skip(1).map(|rest| rest.split('<').next().unwrap().into()).collect()
     }
 
     pub fn node(&self) -> Node {

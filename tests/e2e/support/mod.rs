@@ -7,6 +7,7 @@ mod leaks;
 mod memory_cap;
 pub mod minio;
 pub mod registry;
+pub mod relay;
 pub mod server;
 pub mod tls;
 mod witness;

@@ -93,7 +93,12 @@ pub struct Server {
 
 impl Server {
     pub fn start(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::start_on("127.0.0.1", answer)
+    }
+
+    /// The same on another address of the loopback interface, such as one that a job can reach.
+    pub fn start_on(address: &str, answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind((address, 0)).unwrap();
         let server = Self { authority: listener.local_addr().unwrap().to_string(), record: Arc::default() };
         let record = server.record.clone();
         let answer = Arc::new(answer);

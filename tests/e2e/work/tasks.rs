@@ -9,7 +9,7 @@ use super::coordinator::{Coordinator, DONE, command};
 use super::{HOLD, Working, holder, release};
 use crate::gpus::with_gpus;
 use crate::support::server::{Reply, Server};
-use crate::support::{Node, Ran, assert_has, engine, eventually, repository, tools};
+use crate::support::{Node, assert_has, engine, eventually};
 
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
@@ -37,10 +37,7 @@ fn an_argv_task_runs_hardened_with_its_text_untouched() {
 #[test]
 #[ignore = "needs an engine and the FlashML coordinator"]
 fn a_module_task_that_is_killed_resumes_from_its_checkpoint() {
-    let add_python = repository().join("tests/add-python");
-    engine::make_image("local/python:1", |root| {
-        drop(Ran::of(std::process::Command::new(add_python).arg(tools().join("flashml")).arg(root)).exits(0))
-    });
+    engine::make_image("local/python:1", |root| engine::add_python(root, "flashml", &["flashml_workloads"]));
     let node = Node::new().with("flashml.modules = [\"flashml_workloads.sgd_trainer\"]");
     let coordinator = Coordinator::start(&[]);
     let inputs = json!({"dataset": coordinator.store("in/data.csv", "1,0,1\n0,1,0\n"), "another": coordinator.store("else/data.csv", "x")});

@@ -91,7 +91,7 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     let probe =
         command(flashml.join("bin/python"), &["-c", "import flashnode.doctor as it; print(it.PROBE_IMAGE)"]).read()?;
     image::import_with(Path::new(engine::SOCKET), probe.trim(), |to| {
-        command(root().join("tests/add-python"), &[]).arg(&flashml).arg(to).run()
+        command(root().join("tests/add-python"), &[]).arg(&flashml).arg(to).arg("flashml_workloads").run()
     })?;
     fs::create_dir_all(work.join("out"))
         .and_then(|()| fs::set_permissions(work.join("out"), fs::Permissions::from_mode(0o777)))?;
