@@ -9,6 +9,7 @@ mod engine_tests;
 mod image;
 mod inference;
 mod market;
+mod minio;
 mod packages;
 mod plugins;
 mod shell;
@@ -16,6 +17,7 @@ mod soak;
 mod stages;
 mod test;
 mod tools;
+mod train;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -32,6 +34,11 @@ enum Task {
     Demo,
     /// Serve a real language model as a job on a private engine, and ask it a question through the ingress
     Inference {
+        #[arg(long, default_value = "docker")]
+        engine: Kind,
+    },
+    /// Train a small model as a job on a private engine, stop it, and resume it from MinIO in a second job
+    Train {
         #[arg(long, default_value = "docker")]
         engine: Kind,
     },
@@ -77,6 +84,9 @@ enum Task {
     /// The half of `inference` that runs beside the engine
     #[command(hide = true)]
     Ask { berth: PathBuf, home: PathBuf, servers: PathBuf },
+    /// The half of `train` that runs beside the engine
+    #[command(hide = true)]
+    TrainTwice { berth: PathBuf, home: PathBuf, python: PathBuf },
     /// The half of `market` that runs beside the engine
     #[command(hide = true)]
     MarketRound { berth: PathBuf },
@@ -91,6 +101,8 @@ fn main() -> ExitCode {
         Task::Demo => demo::run(),
         Task::Inference { engine } => inference::run(engine),
         Task::Ask { berth, home, servers } => inference::ask(&berth, &home, &servers),
+        Task::Train { engine } => train::run(engine),
+        Task::TrainTwice { berth, home, python } => train::stop_and_resume(&berth, &home, &python),
         Task::Market { engine } => market::run(engine),
         Task::MarketRound { berth } => market::show_round(&berth),
         Task::Test(options) => test::run(&options),

@@ -5,6 +5,7 @@ mod daemon;
 mod jobs;
 mod market;
 mod object_server;
+mod outputs;
 mod plugins;
 mod resources;
 mod services;
@@ -22,7 +23,7 @@ use crate::engine::{self, Kind};
 use crate::packages;
 use crate::shell::{Run, command, release_binary, say};
 
-const KINDS: [&str; 7] = ["jobs", "resources", "services", "plugins", "daemon", "work", "market"];
+const KINDS: [&str; 8] = ["jobs", "resources", "outputs", "services", "plugins", "daemon", "work", "market"];
 const MAX_MEBIBYTES: u64 = 64;
 /// Berth gives each job a network of its own, which costs the engine more than its default one.
 const OWN_NETWORK: &str = "baseline";
@@ -34,7 +35,7 @@ pub struct Options {
     /// Rounds for each case, after one to warm up
     #[arg(long, default_value_t = 11)]
     rounds: usize,
-    /// Only the cases with this in their names; `jobs`, `resources`, `services`, `plugins`, `daemon`, `work` and `market` name all of a kind
+    /// Only the cases with this in their names; `jobs`, `resources`, `outputs`, `services`, `plugins`, `daemon`, `work` and `market` name all of a kind
     #[arg(default_value = "")]
     filter: String,
     /// Measure this binary instead of building one
@@ -95,6 +96,7 @@ pub fn measure(options: &Options) -> Result<()> {
         .and_then(|()| cold::measure(options, berth))
         .and_then(|()| resources::measure(options, berth))
         .and_then(|()| services::measure(options, berth))
+        .and_then(|()| outputs::measure(options, berth))
         .and_then(|()| plugins::measure(options, berth))
         .and_then(|()| daemon::measure(options, berth))
         .and_then(|()| work::measure(options, berth))

@@ -3,30 +3,19 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
 use super::{MAX_MEBIBYTES, Options, median, object_server, seconds, verdict, with_peak_mebibytes};
+use crate::minio::{ENDPOINT, KEY, Minio, s5cmd};
 use crate::shell::{Run, command, find, target_folder};
-
-/// Free in this private network namespace.
-const MINIO: &str = "127.0.0.1:19000";
-const KEY: &str = "benchmark";
 
 struct Bench<'a> {
     options: &'a Options,
     berth: &'a Path,
     folder: tempfile::TempDir,
-}
-
-fn s5cmd(args: &[&str]) -> Command {
-    let mut s5cmd = command("s5cmd", &["--log", "error", "--endpoint-url", &format!("http://{MINIO}")]);
-    s5cmd.envs([("AWS_ACCESS_KEY_ID", KEY), ("AWS_SECRET_ACCESS_KEY", KEY), ("AWS_REGION", "us-east-1")]);
-    s5cmd.env("AWS_EC2_METADATA_DISABLED", "true").args(args);
-    s5cmd
 }
 
 pub fn measure(options: &Options, berth: &Path) -> Result<()> {
@@ -36,21 +25,8 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     if find("minio").and(find("s5cmd")).is_none() || !["1 GiB", "2,000 files"].iter().any(|case| bench.wants(case)) {
         return Ok(());
     }
-    let mut minio = command("minio", &["server", "--quiet", "--address", MINIO]);
-    minio.envs([
-        ("MINIO_ROOT_USER", KEY),
-        ("MINIO_ROOT_PASSWORD", KEY),
-        ("MINIO_UPDATE", "off"),
-        ("MINIO_BROWSER", "off"),
-    ]);
-    let mut minio = minio.env("HOME", bench.folder.path()).arg(bench.path("minio")).stderr(Stdio::null()).spawn()?;
-    let is_up = (0..100).any(|_| {
-        s5cmd(&["mb", "s3://bucket"]).read().inspect_err(|_| std::thread::sleep(Duration::from_millis(200))).is_ok()
-    });
-    ensure!(is_up, "MinIO did not start");
-    let measured = bench.large_file().and_then(|()| bench.small_files());
-    minio.kill().and_then(|()| minio.wait())?;
-    measured
+    let _minio = Minio::start(&bench.path("minio"), "bucket")?;
+    bench.large_file().and_then(|()| bench.small_files())
 }
 
 impl Bench<'_> {
@@ -134,7 +110,7 @@ impl Bench<'_> {
             return Ok(());
         }
         self.upload("large", 1, 1 << 30)?;
-        let pull = || self.pull(&format!("http://{MINIO}"), "large");
+        let pull = || self.pull(ENDPOINT, "large");
         let [alone, verified, ours, cached] = self.compare(|| {
             let alone = self.cold([self.download("large")])?;
             let hash = command("openssl", &["dgst", "-sha256", &self.path("out/0").to_string_lossy()]);
@@ -158,7 +134,7 @@ impl Bench<'_> {
         if !self.wants("2,000 files") {
             return Ok(());
         }
-        let pull = |prefix| self.pull(&format!("http://{MINIO}"), prefix);
+        let pull = |prefix| self.pull(ENDPOINT, prefix);
         self.upload("few", 2000, 16 << 10)?;
         let [theirs, ours] = self.compare(|| Ok([self.cold([self.download("few")])?, self.cold([pull("few")?])?]))?;
         println!(
