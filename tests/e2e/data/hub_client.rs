@@ -1,5 +1,6 @@
 //! A job downloads a model by itself with the real `huggingface_hub`, from a hub that counts what it sends.
 
+use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -51,7 +52,11 @@ fn hub(request: &Request, weights: &[u8], sent_bytes: &AtomicUsize) -> Reply {
 #[test]
 #[ignore = "needs an engine, in a network namespace of its own, and huggingface_hub"]
 fn a_second_run_takes_no_weights_from_the_hub_and_another_owner_starts_cold() {
-    make_image(IMAGE, |root| add_python(root, "hub", &[]));
+    make_image(IMAGE, |root| {
+        add_python(root, "hub", &[]);
+        fs::create_dir(root.join("etc")).unwrap();
+        fs::write(root.join("etc/passwd"), "root:x:0:0::/root:/bin/sh\n").unwrap();
+    });
     sh(&format!("ip address replace {HUB_ADDRESS}/32 dev lo"));
     let weights = noise(1, WEIGHT_BYTES);
     let digest = hex::encode(Sha256::digest(&weights));

@@ -70,7 +70,7 @@ impl Training {
     fn stored_step(&self) -> usize {
         let copy = self.minio.folder.path().join("copy");
         let ran = self.minio.s5cmd(&["cp", "s3://runs/a/checkpoint", copy.to_str().unwrap()]);
-        if ran.code != 0 && ran.stderr.contains("not found") {
+        if ran.code != 0 && ran.stderr.contains("NoSuchKey") {
             return 0;
         }
         ran.exits(0);
