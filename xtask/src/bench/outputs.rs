@@ -15,6 +15,7 @@ use crate::shell::{Run, command, find, target_folder};
 
 const MAX_RATIO: f64 = 1.2;
 const MAX_ROUNDS: usize = 5;
+const BLOCK_BYTES: u64 = 16 << 10;
 const DESTINATION: &str = "s3://bucket/out/";
 const TIMED: [Case; 2] = [
     Case { name: "publish 1 GiB", files: 1, file_bytes: 1 << 30 },
@@ -31,11 +32,9 @@ struct Case {
 impl Case {
     /// Fills `/out` with random files, and leaves none of that for the disk to write while a side is timed.
     fn script(&self) -> String {
-        let Self { files, file_bytes, .. } = self;
-        let blocks = files * file_bytes / 16384;
-        let random = format!("dd if=/dev/urandom bs=16384 count={blocks} iflag=fullblock");
-        let write = if *files == 1 { "of=large".into() } else { format!("| split -a 3 -b {file_bytes}") };
-        format!("mkdir /out && cd /out && {random} {write} && sync")
+        let blocks = self.file_bytes / BLOCK_BYTES;
+        let write = format!("dd if=/dev/urandom of=/out/$name bs={BLOCK_BYTES} count={blocks} 2> /dev/null");
+        format!("set -e; mkdir /out; for name in $(seq {}); do {write}; done; sync", self.files)
     }
 }
 
