@@ -113,10 +113,18 @@ impl Training {
     }
 }
 
-/// Runs a command in the trainer's container, whether or not a daemon runs.
-fn tell(id: &str, command: [&str; 2]) {
-    // The container may end before the command is seen to.
-    engine::try_docker(&["exec", &format!("{id}-0"), command[0], command[1]]);
+/// A file in the trainer's `/tmp`. It is reached through `/proc`, since Podman runs nothing in a container that stops.
+fn flag(id: &str, name: &str) -> String {
+    let process = engine::docker(&["inspect", "--format", "{{.State.Pid}}", &format!("{id}-0")]);
+    format!("/proc/{process}/root/tmp/{name}")
+}
+
+fn set_flag(id: &str, name: &str) {
+    fs::write(flag(id, name), "").unwrap();
+}
+
+fn clear_flag(id: &str, name: &str) {
+    fs::remove_file(flag(id, name)).unwrap();
 }
 
 #[test]
@@ -125,17 +133,17 @@ fn served_a_stop_in_the_middle_of_an_upload_and_a_timeout_each_leave_the_last_st
     let training = Training::new();
     let _daemon = Daemon::start(&training.node);
     let stopped = training.resume(0, OFTEN, &[]);
-    tell(&stopped, ["touch", "/tmp/step"]);
+    set_flag(&stopped, "step");
     training.wait_until_stored(1);
     training.relay.hold(IN_THE_SECOND_PART);
-    tell(&stopped, ["touch", "/tmp/step"]);
+    set_flag(&stopped, "step");
     training.relay.wait_until_holding();
     assert_eq!([training.stored_step(), training.open_uploads()], [1, 1]);
-    tell(&stopped, ["touch", "/tmp/linger"]);
+    set_flag(&stopped, "linger");
     let stop = Process::spawn(&mut training.node.command(&["stop", &stopped]));
     training.node.printed(&stopped, "finishing");
     training.relay.cut();
-    tell(&stopped, ["rm", "/tmp/linger"]);
+    clear_flag(&stopped, "linger");
     stop.finish().exits(0);
     training.assert_ends(&stopped, "stopped", 3);
 
@@ -143,7 +151,7 @@ fn served_a_stop_in_the_middle_of_an_upload_and_a_timeout_each_leave_the_last_st
     training.assert_ends(&expired, "expired", 4);
 
     let last = training.resume(4, OFTEN, &[]);
-    tell(&last, ["touch", "/tmp/finish"]);
+    set_flag(&last, "finish");
     training.assert_ends(&last, "succeeded", 5);
 }
 
@@ -154,23 +162,23 @@ fn served_the_daemon_is_killed_while_a_job_runs_stops_and_prepares() {
     let node = &training.node;
     let daemon = Daemon::start(node);
     let first = training.resume(0, OFTEN, &[]);
-    tell(&first, ["touch", "/tmp/step"]);
+    set_flag(&first, "step");
     training.wait_until_stored(1);
     training.relay.hold(IN_THE_SECOND_PART);
-    tell(&first, ["touch", "/tmp/step"]);
+    set_flag(&first, "step");
     training.kill_when_held(daemon, 1);
     assert_eq!(training.open_uploads(), 1);
     let daemon = Daemon::start(node);
     training.wait_until_stored(2);
 
-    tell(&first, ["touch", "/tmp/linger"]);
+    set_flag(&first, "linger");
     let stop = Process::spawn(&mut node.command(&["stop", &first]));
     node.printed(&first, "finishing");
     daemon.end(Signal::KILL);
     drop(stop);
     assert_eq!(training.stored_step(), 2);
     let daemon = Daemon::start(node);
-    tell(&first, ["rm", "/tmp/linger"]);
+    clear_flag(&first, "linger");
     training.assert_ends(&first, "stopped", 3);
 
     training.relay.hold(IN_THE_DOWNLOAD);
@@ -179,7 +187,7 @@ fn served_the_daemon_is_killed_while_a_job_runs_stops_and_prepares() {
     assert_eq!(node.state(&second)["phase"], "preparing");
     let _daemon = Daemon::start(node);
     node.printed(&second, "resumed at 3\n");
-    tell(&second, ["touch", "/tmp/finish"]);
+    set_flag(&second, "finish");
     training.assert_ends(&second, "succeeded", 4);
 }
 
@@ -191,7 +199,7 @@ fn served_the_daemon_is_killed_while_a_job_is_collected_and_delivered() {
     let daemon = Daemon::start(node);
     let collected = training.resume(0, NEVER, &[]);
     training.relay.hold(IN_THE_COLLECTION);
-    tell(&collected, ["touch", "/tmp/finish"]);
+    set_flag(&collected, "finish");
     training.kill_when_held(daemon, 0);
     assert_eq!(first_output(&node.state(&collected))["status"], "waiting");
     let daemon = Daemon::start(node);
@@ -199,7 +207,7 @@ fn served_the_daemon_is_killed_while_a_job_is_collected_and_delivered() {
 
     let delivered = training.resume(1, NEVER, &[]);
     training.relay.hold(IN_THE_SECOND_PART);
-    tell(&delivered, ["touch", "/tmp/finish"]);
+    set_flag(&delivered, "finish");
     eventually("the delivery", || (node.state(&delivered)["phase"] == "delivering").then_some(()));
     training.kill_when_held(daemon, 1);
     assert_eq!(training.open_uploads(), 1);
