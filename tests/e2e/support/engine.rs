@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::{IMAGE, Ran, eventually};
+use super::{IMAGE, Ran, eventually, repository, tools};
 
 /// The setting that leaves an image's user only its own rights. Podman would give it the container's capabilities.
 pub const NO_CAPABILITIES: &str = "containers.capabilities = []";
@@ -99,4 +99,10 @@ pub fn add_program(root: &Path, name: &str) {
          for library in $(ldd $program | grep -o '/[^ ]*'); do cp -L --parents $library .; done",
         root.display()
     ));
+}
+
+/// Copies the Python of one of the tools' environments into an image's root folder, with these packages or else all.
+pub fn add_python(root: &Path, environment: &str, packages: &[&str]) {
+    let mut script = Command::new(repository().join("tests/add-python"));
+    Ran::of(script.arg(tools().join(environment)).arg(root).args(packages)).exits(0);
 }
