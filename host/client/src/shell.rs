@@ -123,11 +123,7 @@ async fn converse(engine: &Engine, process: Process, mut client: FarEnd, has_ter
             match frame {
                 Ok((stream, bytes)) => client.output.send(ShellOutput::Data { stream, bytes }).await.ok()?,
                 // Output is missing, so the command's own exit code must not vouch for it.
-                Err(cause) => {
-                    let bytes = format!("berth: {cause}\n").into();
-                    client.output.send(ShellOutput::Data { stream: Stream::Stderr, bytes }).await.ok()?;
-                    return client.output.send(ShellOutput::Exit { code: None }).await.ok();
-                }
+                Err(cause) => return client.output.send(ShellOutput::Error(Diagnostic::from(cause).into())).await.ok(),
             }
         }
         client.output.send(ShellOutput::Exit { code: engine.exec_exit_code(&id).await }).await.ok()

@@ -70,7 +70,7 @@ pub(crate) fn entries(mut manifest: impl BufRead) -> impl Iterator<Item = io::Re
         line.clear();
         let entry = match (&mut manifest).take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {
             Ok(0) => return None,
-            Ok(_) if number > MAX_ENTRIES => Err(invalid("it has more than 200,000 files and folders")),
+            Ok(_) if number > MAX_ENTRIES as u64 => Err(invalid("it has more than 200,000 files and folders")),
             Ok(_) if !line.ends_with(b"\n") => Err(invalid(format!("line {number} is too long, or has no end"))),
             Ok(_) => serde_json::from_slice(&line).map_err(|cause| invalid(format!("line {number}: {cause:.200}"))),
             Err(cause) => Err(cause),
