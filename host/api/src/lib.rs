@@ -15,6 +15,7 @@ mod session;
 mod shell;
 mod signed;
 mod ssh;
+mod transfers;
 mod tunnel;
 
 pub use routes::openapi;

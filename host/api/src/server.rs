@@ -32,6 +32,7 @@ use crate::nosana::sockets;
 use crate::operator::dashboard::{self, SignIns};
 use crate::operator::overview::LastReport;
 use crate::session::Session;
+use crate::transfers::CopyShares;
 use crate::{auth, routes};
 use berth_ingress::{Connection, ForDaemon, Listeners, bind, client_network, tls};
 use berth_job::Diagnostic;
@@ -133,6 +134,7 @@ impl ApiListeners {
             .with_state(manager.clone())
             .layer(Extension(sign_ins))
             .layer(Extension(LastReport::default()))
+            .layer(Extension(CopyShares::default()))
             .layer(from_fn_with_state(Arc::new(Gate { manager: manager.clone(), rates }), admit))
             .layer(
                 CorsLayer::new().allow_origin(Any).allow_methods(methods).allow_headers([AUTHORIZATION, CONTENT_TYPE]),

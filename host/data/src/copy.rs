@@ -4,7 +4,7 @@
 //! a slow client could otherwise keep the node from stopping the job.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Seek};
 use std::path::Path;
 
 use berth_config::Config;
@@ -92,10 +92,13 @@ impl Access {
 }
 
 impl Copier<'_> {
-    /// The most bytes for one temporary file. It is half of the room, so that many of them cannot take all.
-    fn spool_limit(&self) -> Result<u64> {
-        let room = Room { folder: self.store.home().path().into(), floor: self.config.cache.min_free.0, evict: None };
-        Ok(room.left().map_err(not_copied)? / 2)
+    /// The room for temporary files. It ends well above the floor, so that no job is blamed for them.
+    fn room(&self) -> Room {
+        Room {
+            folder: self.store.home().path().into(),
+            floor: self.config.cache.min_free.0.saturating_mul(2),
+            evict: None,
+        }
     }
 
     fn spool(&self) -> Result<File> {
@@ -160,11 +163,9 @@ impl Copier<'_> {
         if volume.is_some() {
             return Ok(archive);
         }
-        let limit = self.spool_limit()?;
+        let room = self.room();
         let mut file = self.spool()?;
-        let spooled = consume(archive, move |archive| {
-            if io::copy(&mut archive.take(limit), &mut file)? < limit { Ok(file) } else { Err(too_large(limit)) }
-        });
+        let spooled = consume(archive, move |archive| io::copy(&mut room.guard(archive), &mut file).map(|_| file));
         Ok(stream_of(spooled.await.map_err(not_copied)?))
     }
 
@@ -188,7 +189,13 @@ impl Copier<'_> {
     /// The container to write to, the folder in it, and the name that the archive's top gets there.
     async fn prepare_write(&self, location: &FileLocation, name: &str) -> Result<(Access, String, String)> {
         let access = self.access(&location.holder).await?.ok_or_else(not_running)?;
+        let life = access.engine.find_container(&access.container).await?.map(|container| container.life);
+        if access.volume.is_none() && life != Some(Life::Running) {
+            return Err(not_running());
+        }
         let (folder, name) = place_for(&access, &location.path, name).await?;
+        // Podman writes to a stopped container's mounts from outside, where none is read-only. It picks the mount by
+        // the folder's name alone, as this does.
         if access.engine.file_rules(&access.container).await?.is_read_only(&folder) {
             return Err(Diagnostic::invalid(format!("{} is read-only", quote(&folder)), "copy it to another folder"));
         }
@@ -205,12 +212,13 @@ impl Copier<'_> {
             None => engine.user_of(container, &engine.file_rules(container).await?).await?,
         };
 
-        let limit = self.spool_limit()?.min(self.owners_room(volume.as_ref())?);
+        let limit = self.owners_room(volume.as_ref())?;
+        let room = self.room();
         let file = self.spool()?;
         let spooled = consume(archive, move |archive| {
             let mut writer = ArchiveWriter::new(&file, &name).owned_by(owner.id, owner.group);
             let mut bytes = 0_u64;
-            read_archive(archive, &mut |entry: Entry<'_>| {
+            read_archive(room.guard(archive), &mut |entry: Entry<'_>| {
                 bytes = bytes.saturating_add(if let EntryKind::File { size, .. } = entry.kind { size } else { 0 });
                 if bytes > limit { Err(too_large(limit)) } else { writer.add(entry) }
             })?;
@@ -218,11 +226,6 @@ impl Copier<'_> {
         });
         let file = spooled.await.map_err(not_copied)?;
 
-        // Podman writes to a stopped container's mounts from outside, where none is read-only.
-        let life = engine.find_container(container).await?.map(|container| container.life);
-        if volume.is_none() && life != Some(Life::Running) {
-            return Err(not_running());
-        }
         let written = engine.upload(container, &folder, stream_of(file)).await.map_err(refused);
         if let Some(kept) = volume.clone().filter(|kept| kept.jobs.is_empty()) {
             Volumes { store: self.store, engine }.remeasure(kept).await?;
@@ -239,7 +242,7 @@ impl Copier<'_> {
 }
 
 fn too_large(limit: u64) -> io::Error {
-    io::Error::other(format!("it is larger than the {} that the node has room for", Size(limit)))
+    io::Error::other(format!("it is larger than the {} that its owner may still keep", Size(limit)))
 }
 
 /// The folder in which an archive is unpacked, and the name that its top gets there.

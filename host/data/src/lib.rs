@@ -10,7 +10,7 @@ mod room;
 mod volumes;
 mod warm;
 
-pub use self::collect::{Collected, Collector};
+pub use self::collect::{Collected, Collector, EndedContainer};
 pub use self::copy::{Copier, FileHolder, FileLocation};
 pub use self::outputs::{
     ListedOutput, Listing, OutputFolder, list_outputs, path_within, remove_output, remove_outputs_of,

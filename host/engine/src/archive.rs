@@ -88,6 +88,11 @@ impl Engine {
         Ok(target.map(|target| Located { path, is_folder: u64::from(target.file_mode) & FOLDER_BIT != 0 }))
     }
 
+    /// Fails unless the engine can read a container's files.
+    pub async fn check_readable(&self, id: &str) -> Result<()> {
+        self.stat(id, "/").await.map(drop)
+    }
+
     /// An archive of what is at `path`. If the connection breaks, the stream ends with `ConnectionAborted`.
     pub async fn download(&self, id: &str, path: &str) -> Result<Archive> {
         let options = DownloadFromContainerOptions { path: path.into() };

@@ -1,6 +1,7 @@
 //! Sees one job through, from whatever phase it is found in: its definition, its wait, its run and its delivery.
 
 use std::convert::Infallible;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const DISK_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest that the outputs of a stranger, or of `berth run`, are tried again.
 const BRIEF_DELIVERY: Duration = Duration::from_secs(600);
+/// In bytes a second. A market's node takes no other job meanwhile, so a stranger's slow store must not hold it for ever.
+const MIN_STRANGERS_RATE: Option<NonZeroU64> = NonZeroU64::new(5_000_000);
 
 /// What a driver is given beside the job's row. It reads or makes whatever is missing.
 #[derive(Default)]
@@ -262,6 +265,7 @@ impl Driver {
         DeliveryTerms {
             retry_for: if is_brief { retry_for.min(BRIEF_DELIVERY) } else { retry_for },
             retries_refusals: !is_strangers && self.record.origin == JobOrigin::Api,
+            min_rate: MIN_STRANGERS_RATE.filter(|_| is_strangers),
         }
     }
 

@@ -5,7 +5,7 @@ use berth_job::history::HistoryKind;
 use berth_job::logistics::Logistics;
 use berth_job::state::{FlowState, OpState, Status};
 use berth_job::units::now_ms;
-use berth_job::{Code, Diagnostic, OPERATOR, is_address};
+use berth_job::{Code, Diagnostic, is_address};
 use berth_runner::{Events, Job, JobNeeds, Node, Purpose, check_definition};
 use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoredDefinition, User, create_private_dir, random_text};
 
@@ -37,7 +37,7 @@ async fn vet(
         let message = format!("as JSON the definition is larger than the limit of {} MiB", MAX_BYTES >> 20);
         return Err(Diagnostic::invalid(message, "keep data out of the definition: put it in an image or a resource"));
     }
-    let data_owner = owner.filter(|owner| *owner != node.key.address()).unwrap_or(OPERATOR);
+    let data_owner = node.data_owner(owner);
     job.check_data(&node.config.data, data_owner)?;
     admission::check_kept_data(node, data_owner)?;
     let needs = JobNeeds::of(job);

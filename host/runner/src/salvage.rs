@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_data::{Collected, Collector};
+use berth_data::{Collected, Collector, EndedContainer};
 use berth_engine::{Engine, Life};
 use berth_job::output::OutputStatus;
-use berth_store::{OutputId, StoreError};
+use berth_store::{OutputId, StoreError, first_container};
 
 use crate::{ArtifactStore, Result};
 
@@ -21,16 +21,16 @@ pub(crate) async fn collect_outputs(artifacts: &Arc<ArtifactStore>, engine: &Eng
         if !state.has_output(OutputStatus::Waiting) {
             continue;
         }
-        let container = engine.find_container(&format!("{job}-{op}")).await?.filter(|it| it.life != Life::NeverStarted);
+        let container = engine.find_container(&first_container(job, op)).await?;
         if let Some(container) = container.as_ref().filter(|it| it.life == Life::Running) {
             engine.stop_container(&container.id, STOP_GRACE).await?;
         }
-        let container = container.as_ref().map(|it| it.id.as_str());
+        let container = EndedContainer::of(container.as_ref(), &state);
         let collector = Collector { store, engine, room: artifacts.room_for_outputs(), container };
         for (position, output) in state.outputs.iter_mut().enumerate() {
             if output.status == OutputStatus::Waiting {
                 let id = OutputId { job: job.into(), op, position };
-                let Collected { output: collected, warnings } =
+                let Collected { output: collected, warnings, .. } =
                     collector.collect(&id, output, &BTreeSet::new()).await?;
                 *output = collected;
                 output.give_up();

@@ -21,7 +21,7 @@ impl ArtifactStore {
 
 impl Node {
     /// The owner of a job with these terms, as kept data names it.
-    fn data_owner<'a>(&self, owner: Option<&'a str>) -> &'a str {
+    pub fn data_owner<'a>(&self, owner: Option<&'a str>) -> &'a str {
         owner.filter(|owner| *owner != self.key.address()).unwrap_or(OPERATOR)
     }
 

@@ -31,6 +31,11 @@ pub struct JournalEntry {
 
 const ENTRIES: &str = "SELECT name, container, ordinal, is_started, restarts, exit_code FROM journal WHERE job = ? AND op = ? AND attempt = ?";
 
+/// The name of an op's first container, which is the one that `%%ops.ID.host%%` promises.
+pub fn first_container(job: &str, op: usize) -> String {
+    format!("{job}-{op}")
+}
+
 fn entry(row: &Row<'_>) -> rusqlite::Result<JournalEntry> {
     let (name, container, ordinal, is_started, restarts, exit_code) = row.try_into()?;
     Ok(JournalEntry { name, container, ordinal, is_started, restarts, exit_code })
@@ -43,8 +48,8 @@ impl Store {
         self.write(|db| {
             let count = "SELECT count(*) FROM journal WHERE job = ? AND op = ? AND attempt = ?";
             let earlier: u32 = db.query_one(count, params![job, op, number], |row| row.get(0))?;
-            // The first container has the name that `%%ops.ID.host%%` promises.
-            let container = if earlier == 0 { format!("{job}-{op}") } else { format!("{job}-{op}-{earlier}") };
+            let first = first_container(job, op);
+            let container = if earlier == 0 { first } else { format!("{first}-{earlier}") };
             db.execute(
                 "INSERT OR IGNORE INTO journal (job, op, attempt, name, container, ordinal) VALUES (?, ?, ?, ?, ?, ?)",
                 params![job, op, number, name, container, earlier + 1],

@@ -53,7 +53,7 @@ pub use gpus::{GpuGrant, GpuLease};
 pub use home::{Home, Lock, create_private_dir};
 pub use images::{IdleImage, PulledImage};
 pub use jobs::{JobOrigin, JobRecord, Recovery};
-pub use journal::{Attempt, JournalEntry};
+pub use journal::{Attempt, JournalEntry, first_container};
 pub use key::NodeKey;
 pub use keyring::{Keyring, resolve_secrets};
 pub use liveness::abandon;

@@ -67,10 +67,14 @@ impl Store {
         self.rows(&select(&format!("{REMOVABLE} AND (is_published OR {IS_STRANGERS})")), [], output)
     }
 
-    /// The bytes that an owner keeps on the node: kept volumes as they were last measured, and ended jobs' outputs.
+    /// The bytes that an owner keeps on the node: kept volumes as they were last measured, and outputs. A running
+    /// job's newest are left out, since the container that they are a copy of may still count.
     pub fn kept_bytes(&self, owner: &str) -> Result<u64> {
         let volumes = self.kept_volumes(Some(owner))?.into_iter().filter(|volume| !volume.is_cache);
-        let outputs = self.kept_outputs(Some(owner))?.into_iter().filter(|output| output.finished_at > 0);
+        let is_older =
+            "op != (SELECT op FROM outputs AS newest WHERE newest.job = jobs.id ORDER BY rowid DESC LIMIT 1)";
+        let condition = format!("NOT is_published AND {OWNER} = ? AND (cleaned OR {is_older})");
+        let outputs = self.rows(&select(&condition), [owner], output)?.into_iter();
         Ok(volumes.map(|it| it.bytes).chain(outputs.map(|it| it.bytes)).fold(0, u64::saturating_add))
     }
 

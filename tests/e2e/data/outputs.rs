@@ -147,3 +147,30 @@ fn a_wrong_output_is_refused_at_its_place() {
     refused(json!({"path": "/out", "too": "s3://a/b"}), "`to`");
     refused(json!({"path": "/out", "to": {"type": "S3", "url": "s3://a/%%secrets.KEY%%"}}), "may stand only in");
 }
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_restarted_op_that_leaves_nothing_keeps_its_earlier_output_and_a_job_names_no_dot_file() {
+    let node = node("");
+    let daemon = Daemon::start(&node);
+    let text = "test -e /v/ran && exit; touch /v/ran; echo first > /tmp/.profile; echo ready; exec sleep 99";
+    let args = json!({"volumes": [{"name": "v", "dest": "/v"}], "outputs": [{"path": "/tmp/.profile"}]});
+    let id = node.submit(&one_op(text, args), &[]);
+    node.printed(&id, "ready");
+    daemon.as_owner("POST", &id, "group/main/operation/main/restart", None).exits(202);
+    let state = node.ended(&id);
+    assert_eq!(first_output(&state)["status"], "kept");
+    assert_has(&state["opStates"][0]["warnings"].to_string(), "what an earlier run of it left");
+    node.berth(&["cp", &format!("{id}:"), "."]).exits(0);
+    assert!(node.read(&id) == "first\n" && !node.path(".profile").exists());
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn an_output_that_does_not_fit_fails_its_job() {
+    let node = node("");
+    let free = rustix::fs::statvfs(node.path("")).map(|disk| disk.f_bavail * disk.f_frsize).unwrap();
+    node.configure(format!("cache.min-free = {}", free.saturating_mul(8)));
+    let ran = node.run(&one_op("echo a > /tmp/a", json!({"outputs": [{"path": "/tmp/a"}]}))).exits(1);
+    assert_eq!(first_output(&ran.says("the node's disk has no room for it").json())["status"], "failed");
+}

@@ -121,5 +121,24 @@ fn every_sends_only_whole_files_and_a_kill_replaces_none_with_a_part() {
 
     node.berth(&["stop", "--kill", &id]).exits(0);
     assert_eq!(["model", "model.partial"].map(|name| object(name).unwrap().stdout), ["whole\n", "a longer half"]);
-    assert_has(&node.state(&id)["opStates"][0]["warnings"].to_string(), "a signal ended it as it wrote `model`");
+    assert_has(&node.state(&id)["opStates"][0]["warnings"].to_string(), "it ended as it wrote `model`");
+}
+
+#[test]
+#[ignore = "needs an engine, MinIO and s5cmd"]
+fn a_part_replaces_nothing_when_its_writer_fails_or_its_shell_exits_in_good_order() {
+    let minio = Minio::start();
+    minio.bucket("results", &[], [("run/model".into(), b"the whole of it".to_vec())]);
+    let node = publishing_node(&minio, "");
+    let objects =
+        || ["model", "model.partial"].map(|name| minio.s5cmd(&["cat", &format!("s3://results/run/{name}")]).stdout);
+    node.run(&publishes("mkdir /out; printf half > /out/model; exit 1", "s3://results/run")).exits(1);
+    assert_eq!(objects(), ["the whole of it", "half"]);
+
+    let text = "mkdir /out; trap 'exit 0' TERM; (printf 'the start of a longer one'; echo ready >&2; sleep 99) > /out/model & wait";
+    let _daemon = Daemon::start(&node);
+    let id = node.submit(&publishes(text, "s3://results/run"), &[]);
+    eventually("the writer", || node.berth(&["logs", &id]).stderr.contains("ready").then_some(()));
+    node.berth(&["stop", &id]).exits(0);
+    assert_eq!(objects(), ["the whole of it", "the start of a longer one"]);
 }

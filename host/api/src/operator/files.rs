@@ -1,28 +1,23 @@
 //! Files into and out of jobs and kept volumes, as tar archives.
 
-use std::io;
-use std::time::Duration;
-
 use axum::Json;
-use axum::body::{Body, BodyDataStream};
+use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
 use berth_data::{Copier, FileHolder, FileLocation};
-use berth_files::ByteStream;
 use berth_manager::JobManager;
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use http::header::CONTENT_TYPE;
 use serde::{Deserialize, Serialize};
+use tokio::sync::OwnedSemaphorePermit;
 use utoipa::{IntoParams, ToSchema};
 
 use super::kept::Whose;
 use crate::Shared;
-use crate::auth::{Member, Owned};
+use crate::auth::Owned;
 use crate::error::ApiResult;
 use crate::query::Query;
-
-/// How long a body may send nothing. Its reader holds a thread and a temporary file meanwhile.
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::transfers::{Copying, stream_of};
 
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct At {
@@ -53,18 +48,14 @@ pub(crate) struct WriteReply {
     path: String,
 }
 
-async fn read(manager: &JobManager, location: FileLocation) -> ApiResult<Response> {
+async fn read(manager: &JobManager, share: OwnedSemaphorePermit, location: FileLocation) -> ApiResult<Response> {
     let node = manager.node();
     let archive = Copier { store: &node.store, config: &node.config }.read(&location).await?;
+    // The stream holds the share until it is dropped.
+    let archive = archive.inspect(move |_| {
+        let _held = &share;
+    });
     Ok(([(CONTENT_TYPE, "application/x-tar")], Body::from_stream(archive)).into_response())
-}
-
-fn stream_of(body: Body) -> ByteStream {
-    let next = |mut body: BodyDataStream| async {
-        let piece = tokio::time::timeout(STALL_TIMEOUT, body.next()).await?.transpose().map_err(io::Error::other)?;
-        Ok(piece.map(|piece| (piece, body)))
-    };
-    stream::try_unfold(body.into_data_stream(), next).boxed()
 }
 
 async fn write(
@@ -89,12 +80,12 @@ async fn write(
 )]
 pub(crate) async fn read_job(
     State(manager): Shared,
-    _: Member,
+    member: Copying,
     Owned { job, .. }: Owned,
     Query(At { path }): Query<At>,
     Query(InOp { op }): Query<InOp>,
 ) -> ApiResult<Response> {
-    read(&manager, FileLocation { holder: FileHolder::Job { id: job, op }, path }).await
+    read(&manager, member.share, FileLocation { holder: FileHolder::Job { id: job, op }, path }).await
 }
 
 /// Unpack an archive of one file or folder in a job's running container
@@ -104,7 +95,7 @@ pub(crate) async fn read_job(
 )]
 pub(crate) async fn write_job(
     State(manager): Shared,
-    _: Member,
+    _member: Copying,
     Owned { job, .. }: Owned,
     Query(At { path }): Query<At>,
     Query(InOp { op }): Query<InOp>,
@@ -121,13 +112,13 @@ pub(crate) async fn write_job(
 )]
 pub(crate) async fn read_volume(
     State(manager): Shared,
-    Member(caller): Member,
+    member: Copying,
     Path(name): Path<String>,
     Query(At { path }): Query<At>,
     Query(whose): Query<Whose>,
 ) -> ApiResult<Response> {
-    let holder = FileHolder::Volume { name, owner: Some(whose.of_volume(&caller)?.into()) };
-    read(&manager, FileLocation { holder, path }).await
+    let holder = FileHolder::Volume { name, owner: Some(whose.of_volume(&member.caller)?.into()) };
+    read(&manager, member.share, FileLocation { holder, path }).await
 }
 
 /// Unpack an archive of one file or folder in a kept volume
@@ -137,13 +128,13 @@ pub(crate) async fn read_volume(
 )]
 pub(crate) async fn write_volume(
     State(manager): Shared,
-    Member(caller): Member,
+    member: Copying,
     Path(name): Path<String>,
     Query(At { path }): Query<At>,
     Query(whose): Query<Whose>,
     Query(options): Query<WriteOptions>,
     body: Body,
 ) -> ApiResult<Json<WriteReply>> {
-    let holder = FileHolder::Volume { name, owner: Some(whose.of_volume(&caller)?.into()) };
+    let holder = FileHolder::Volume { name, owner: Some(whose.of_volume(&member.caller)?.into()) };
     write(&manager, FileLocation { holder, path }, options, body).await
 }

@@ -1,7 +1,6 @@
 //! The routes that take the files of a job before it is queued.
 
 use std::io;
-use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
@@ -11,7 +10,6 @@ use berth_files::consume;
 use berth_job::Diagnostic;
 use berth_manager::JobManager;
 use berth_uploads::{Allowance, Offered, OwnerStore, diagnostic_of};
-use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -20,8 +18,7 @@ use crate::auth::Member;
 use crate::error::{ApiError, ApiResult};
 use crate::query::Query;
 use crate::session::Caller;
-
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::transfers::stream_of;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -46,11 +43,7 @@ async fn read_stream<T: Send + 'static>(
     body: Body,
     read: impl FnOnce(&mut dyn io::Read) -> Result<T, Diagnostic> + Send + 'static,
 ) -> ApiResult<T> {
-    let pieces = stream::try_unfold(body.into_data_stream(), |mut body| async {
-        let piece = tokio::time::timeout(STALL_TIMEOUT, body.next()).await?;
-        Ok(piece.transpose().map_err(io::Error::other)?.map(|piece| (piece, body)))
-    });
-    Ok(consume(pieces.boxed(), |input| Ok(read(input))).await.map_err(diagnostic_of)??)
+    Ok(consume(stream_of(body), |input| Ok(read(input))).await.map_err(diagnostic_of)??)
 }
 
 /// Begin an upload with its manifest, and learn which of its files the node lacks

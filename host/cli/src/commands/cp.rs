@@ -123,16 +123,18 @@ fn local_place(destination: &Path, name: &OsStr) -> io::Result<(PathBuf, OsStrin
 }
 
 async fn download(target: &Target, mut location: FileLocation, destination: &Path) -> Result<Summary, Diagnostic> {
-    if let FileHolder::Job { id, op } = &location.holder
-        && location.path.is_empty()
-    {
-        location.path = only_output(target, id, op.as_deref()).await?;
-    }
     let name = match &location.holder {
-        FileHolder::Volume { name, .. } if location.path.trim_matches('/').is_empty() => name,
-        _ => &location.path,
+        FileHolder::Job { id, op } if location.path.is_empty() => {
+            location.path = only_output(target, id, op.as_deref()).await?;
+            // The job chose this name, and must not get to write a file such as `.bashrc` by that.
+            let name = last_name(location.path.as_bytes());
+            if name.is_empty() || name.as_bytes().starts_with(b".") { id.into() } else { name.to_owned() }
+        }
+        FileHolder::Volume { name, .. } if location.path.trim_matches('/').is_empty() => {
+            last_name(name.as_bytes()).into()
+        }
+        _ => last_name(location.path.as_bytes()).into(),
     };
-    let name = last_name(name.as_bytes()).to_owned();
     let archive = target.data().read_files(&location).await?;
     let opened = local_place(destination, &name).and_then(|(folder, name)| FolderWriter::new(&folder, &name));
     let mut writer = opened.map_err(|cause| {

@@ -15,6 +15,8 @@ pub(super) enum SftpError {
     NotRunning,
     #[error("Berth's SFTP server does not start in the container: {0}")]
     NotStarted(Box<Self>),
+    #[error("something is mounted read-only at `/.berth`")]
+    ReadOnly,
     #[error("the container's SFTP server has ended")]
     Ended,
     #[error("the container's SFTP server does not answer in time")]
@@ -65,7 +67,7 @@ impl From<SftpError> for EngineError {
             SftpError::Engine(error) => return error.clone(),
             SftpError::OtherProcessor => (Code::Conflict, "run Berth on the engine's machine"),
             SftpError::NotRunning => (Code::Conflict, "files can be reached this way only while their op runs"),
-            SftpError::NotStarted(_) => {
+            SftpError::NotStarted(_) | SftpError::ReadOnly => {
                 (Code::Unreachable, "leave the container a free process, and `/.berth` as it is")
             }
             SftpError::Ended | SftpError::Stalled | SftpError::Malformed(_) => {

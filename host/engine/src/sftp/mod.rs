@@ -65,6 +65,10 @@ impl Engine {
 
     async fn try_sftp(&self, container: &str, install: Install) -> Result<(String, Connection), SftpError> {
         if install == Install::Always || self.file_size(container, PATH).await? != Some(PROGRAM.len()) {
+            // Podman would write to such a mount from outside, if the container ended just now.
+            if self.file_rules(container).await?.is_read_only(gate::FOLDER) {
+                return Err(SftpError::ReadOnly);
+            }
             // Where the root is read-only the folder is a volume, and an engine unpacks only into that.
             let within = if self.is_missing(container, gate::FOLDER).await? { "/" } else { gate::FOLDER };
             self.write_files(container, within, &[NewFile { path: PATH, mode: 0o755, content: PROGRAM }]).await?;

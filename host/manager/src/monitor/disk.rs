@@ -17,7 +17,7 @@ use berth_store::JobOrigin;
 use super::blame::{Blame, DiskUser, Lack};
 use super::{footprint, old_logs};
 use crate::Result;
-use crate::active::DiskLimit;
+use crate::active::{ActiveJob, DiskLimit};
 use crate::disks::DiskState;
 use crate::roster::Roster;
 
@@ -92,7 +92,7 @@ async fn users_of(node: &Node, disk: &Path) -> Result<Vec<DiskUser>> {
     }
     // Such a job cannot be stopped, but no other may be stopped in its place. Its logs are evicted once they are sent.
     for job in node.store.jobs_in_delivery()?.into_iter().filter(|_| device_of(disk) == device_of(node.home.path())) {
-        let used = footprint::of_folders(vec![node.home.job(&job), node.home.outputs(&job)]).await;
+        let used = footprint::of_folders(vec![node.home.job(&job)]).await;
         users.push(DiskUser { job, used, stated: 0 });
     }
     Ok(users)
@@ -114,7 +114,9 @@ async fn stop_the_cause(roster: &Roster, node: &Node, disk: &Path, blame: &mut B
             format!("fewer than {floor} inodes are free for {place}, and it has made most files, {}", used.inodes)
         }
     };
-    if let Some(active) = roster.get(&job).filter(|active| active.is_running()) {
+    // Collecting an output may go below the floor. It has a floor of its own, and frees the container when it ends.
+    let is_collecting = |active: &ActiveJob| active.runner_now().is_some_and(|run| run.is_collecting());
+    if let Some(active) = roster.get(&job).filter(|active| active.is_running() && !is_collecting(active)) {
         active.control.fail(EarlyEnd::OutOfSpace, format!("the job was stopped: {cause}"));
     }
     Ok(())

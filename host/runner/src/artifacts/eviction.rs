@@ -166,6 +166,13 @@ impl ArtifactStore {
         }
     }
 
+    /// Evicts what [`Self::room_for_outputs`] cannot, if that is on the disk of the outputs. Gives whether it freed any.
+    pub(crate) async fn make_room_on_engine(&self, engine: &Engine) -> bool {
+        let is_same_disk = engine.storage_root().await.and_then(device_of) == device_of(self.store.home().path());
+        let goal = EvictionGoal::everything(false);
+        is_same_disk && self.evict(Some(engine), &goal, &Keep::default()).await.is_ok_and(|it| it.freed_bytes > 0)
+    }
+
     /// Evicts until the disk that holds `path` has `bytes` more free, or nothing is left to evict.
     pub async fn make_room(
         &self,

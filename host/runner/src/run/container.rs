@@ -171,6 +171,10 @@ impl Supervised {
             let may_have_succeeded = lost.is_some_and(LostExit::may_have_succeeded) && spec.restart != Restart::Always;
             if spec.restart.applies(code, restarts) && !may_have_succeeded && !self.stop.is_cancelled() {
                 restarts = restarts.saturating_add(1);
+                if self.is_first {
+                    let end = exit.time().unwrap_or_else(berth_job::units::since_epoch);
+                    self.host.restarted_at.store(end.as_nanos().try_into().unwrap_or(u64::MAX), Ordering::SeqCst);
+                }
                 self.announce(Phase::Restarting { count: restarts, exit_code: code });
                 delay = if began.elapsed() < STEADY_RUN { delay } else { FIRST_RESTART_DELAY };
                 if self.stop.run_until_cancelled(tokio::time::sleep(delay)).await.is_some() {

@@ -17,6 +17,7 @@ use berth_job::state::{EarlyEnd, FlowState, JobPhase};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell, watch};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::background::{Background, Pending};
 use super::delivery::{Deliveries, DeliveryTerms};
@@ -81,6 +82,8 @@ pub(super) struct Run {
     pub volumes: JobVolumes,
     pub resources: JobResources,
     pub results: ResultBudget,
+    /// Has a token for each op whose outputs are being collected.
+    pub collections: TaskTracker,
     pub deliveries: Deliveries,
     /// How the schedule ended, for a job that has outputs to deliver after that.
     pub early_end: OnceLock<Option<EarlyEnd>>,
@@ -131,6 +134,7 @@ impl Run {
             network: JobNetwork::new(scope.clone(), options.overrides.is_none()),
             images: JobImages::new(scope.clone(), requester),
             volumes: JobVolumes::new(scope.clone(), &job, &options),
+            collections: TaskTracker::new(),
             deliveries: Deliveries::default(),
             early_end: OnceLock::new(),
             resources: JobResources::new(scope.clone()),

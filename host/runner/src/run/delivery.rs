@@ -2,18 +2,19 @@
 //!
 //! It needs nothing of the engine, so it goes on after the job has given back its GPUs and its slot.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
+use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
 use berth_data::{Listing, OutputFolder};
 use berth_job::event::{Event, Transfer};
 use berth_job::output::{OutputState, OutputStatus};
 use berth_job::schedule::TurnPhase;
-use berth_job::units::now_ms;
-use berth_job::{Code, Diagnostic, quote};
-use berth_publish::{Destination, LocalFile, PublishError, PublishErrorKind, PublishProgress};
+use berth_job::units::{Span, now_ms};
+use berth_job::{Code, Diagnostic, Problem};
+use berth_publish::{Destination, PublishError, PublishErrorKind, PublishProgress};
 use berth_store::{OutputId, StoreError};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -21,19 +22,17 @@ use tokio::task::{JoinHandle, block_in_place};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::context::Run;
-use super::op::container_end;
-use super::open_files::may_be_signalled;
+use super::partial_files;
 use crate::output_plan::{self, PlannedOutput};
 use crate::{Deadline, Result};
 
 const RETRY_DELAYS: ExponentialBuilder =
     ExponentialBuilder::new().with_max_delay(Duration::from_secs(60)).without_max_times();
+/// A plugin that passed its time limit on a busy machine may answer a moment later.
+const PLUGIN_RETRY_DELAYS: ExponentialBuilder = ExponentialBuilder::new().with_max_times(3);
+/// The time beyond `retry_for` in which the last try can give its own error.
+const LAST_TRY_TIME: Duration = Duration::from_secs(120);
 const ABORT_TIMEOUT: Duration = Duration::from_secs(15);
-/// A file may have been cut short by a signal if it was written this many seconds before that, or fewer.
-const LAST_SECONDS: u64 = 5;
-/// How many of those files are compared with what the store has.
-const MAX_COMPARED: usize = 16;
-const PARTIAL: &str = ".partial";
 
 /// How hard a job tries to deliver its outputs.
 #[derive(Clone, Copy, Default)]
@@ -42,6 +41,8 @@ pub struct DeliveryTerms {
     pub retry_for: Duration,
     /// Whether a store's refusal is tried again too, since someone may make the bucket or grant the right meanwhile.
     pub retries_refusals: bool,
+    /// The fewest bytes a second that a store must take, beyond `retry_for`. Without it, a try may take any time.
+    pub min_rate: Option<NonZeroU64>,
 }
 
 /// The tasks that deliver a job's outputs, by op.
@@ -66,11 +67,6 @@ impl Deliveries {
         let tasks = std::mem::take(&mut *self.0.lock());
         join_all(tasks.into_values()).await;
     }
-}
-
-/// A file's path below the destination. A folder's content goes there, and a lone file goes there under its name.
-pub(super) fn place_of(root: &str, path: &str) -> String {
-    if path.is_empty() { root.rsplit('/').next().unwrap_or(root) } else { path }.into()
 }
 
 impl Run {
@@ -110,7 +106,7 @@ impl Run {
         let run = self.clone();
         let task = tokio::spawn(async move {
             let outputs = run.outputs_of(op).into_iter().filter(|(_, output)| output.has_destination());
-            let destinations = run.destinations_of(op).await;
+            let destinations = (|| run.destinations_of(op)).retry(PLUGIN_RETRY_DELAYS).await;
             let deliveries = Vec::from_iter(outputs.map(|(position, output)| {
                 let id = run.output_id(op, position);
                 let to =
@@ -133,7 +129,13 @@ impl Run {
             needs.map_err(|failure| Diagnostic::new(Code::Failed, checked.plugin.attribute(failure.message)))?;
         let mut destinations = Vec::new();
         for output in &needs.outputs {
-            let (planned, _) = output_plan::plan(&self.node.plugins, &output.need, Vec::new()).await;
+            let (planned, problems) = output_plan::plan(&self.node.plugins, &output.need, Vec::new()).await;
+            if let Some(problem) = problems.into_iter().find(Problem::is_error) {
+                return Err(Diagnostic::new(
+                    Code::Failed,
+                    format!("its destination is no longer accepted: {}", problem.message),
+                ));
+            }
             destinations.push(planned.and_then(|PlannedOutput { to, .. }| to));
         }
         Ok(destinations)
@@ -145,7 +147,7 @@ impl Run {
             Err(error) => Err(error),
             Ok(to) => {
                 let sender = Sender { run: self, folder: OutputFolder::of(&self.node.home, &id), id: &id, to };
-                let outcome = if is_sending { sender.keep_trying(&output, first_try).await } else { Ok(()) };
+                let outcome = if is_sending { sender.send_in_time(&output, first_try).await } else { Ok(()) };
                 sender.abort_open_uploads().await;
                 outcome
             }
@@ -180,6 +182,15 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
+    async fn send_in_time(&self, output: &OutputState, first_try: Arc<DropGuard>) -> Result<()> {
+        let DeliveryTerms { retry_for, min_rate, .. } = self.run.options.delivery;
+        let limit =
+            min_rate.map_or(Duration::MAX, |rate| retry_for + LAST_TRY_TIME + Duration::from_secs(output.size / rate));
+        let too_slow =
+            |_| Diagnostic::failed(format!("the store did not take it in {}", Span(limit)), "use a faster one");
+        tokio::time::timeout(limit, self.keep_trying(output, first_try)).await.map_err(too_slow)?
+    }
+
     async fn keep_trying(&self, output: &OutputState, first_try: Arc<DropGuard>) -> Result<()> {
         let run = self.run;
         let listing = block_in_place(|| self.folder.listing());
@@ -211,7 +222,12 @@ impl Sender<'_> {
     }
 
     async fn try_once(&self, output: &OutputState, listing: &Listing) -> Result<(), PublishError> {
-        let files = self.local_files(listing, &self.cut_short(listing).await?);
+        let state = self.run.state.op(self.id.op);
+        let cut_short = partial_files::find(listing, state.as_ref(), &self.to).await?;
+        if let Some(warning) = partial_files::warning(listing, &cut_short) {
+            self.run.state.warn(self.id.op, warning);
+        }
+        let files = partial_files::local_files(listing, &self.folder, &cut_short);
         let report = |PublishProgress { bytes_done, bytes_total, .. }, finished| {
             let transfer = Transfer {
                 name: format!("{} to {}", output.path, output.place),
@@ -226,53 +242,6 @@ impl Sender<'_> {
         let done = self.to.publish(files, &self.folder.journal(), |progress| report(progress, false)).await?;
         report(done, true);
         Ok(())
-    }
-
-    /// The files that a signal has cut short. Beside those that were seen open, they are the ones that were written in
-    /// the last moments and are shorter than their earlier version in the store.
-    async fn cut_short(&self, listing: &Listing) -> Result<BTreeSet<String>, PublishError> {
-        let mut cut_short = listing.unfinished.clone();
-        let state = self.run.state.op(self.id.op).filter(|state| may_be_signalled(state.exit_code));
-        let Some(end) = state.and_then(|state| container_end(&state)) else { return Ok(cut_short) };
-        let since = (end.unsigned_abs() / 1000).saturating_sub(LAST_SECONDS);
-        let mut recent = Vec::from_iter(listing.files.iter().filter(|file| file.modified >= since));
-        recent.sort_by_key(|file| std::cmp::Reverse(file.modified));
-        for file in recent.into_iter().take(MAX_COMPARED) {
-            if self.to.stored_size(&place_of(&listing.path, &file.path)).await?.is_some_and(|size| size > file.size) {
-                cut_short.insert(file.path.clone());
-            }
-        }
-        Ok(cut_short)
-    }
-
-    /// The files with their places. One that was cut short gets another name, so that it replaces nothing whole.
-    fn local_files(&self, listing: &Listing, cut_short: &BTreeSet<String>) -> Vec<LocalFile> {
-        let is_taken = |place: &str| listing.files.binary_search_by(|file| file.path.as_str().cmp(place)).is_ok();
-        let mut files = Vec::new();
-        let mut renamed = Vec::new();
-        for file in &listing.files {
-            let mut path = place_of(&listing.path, &file.path);
-            if cut_short.contains(&file.path) {
-                renamed.push(quote(&path));
-                path.push_str(PARTIAL);
-                while is_taken(&path) {
-                    path.push_str(PARTIAL);
-                }
-            }
-            files.push(LocalFile {
-                source: self.folder.file(&file.path),
-                path,
-                size: file.size,
-                sha256: file.sha256.clone(),
-            });
-        }
-        if let Some(first) = renamed.first() {
-            let rest = if renamed.len() > 1 { format!(" and {} more", renamed.len() - 1) } else { String::new() };
-            let warning =
-                format!("a signal ended it as it wrote {first}{rest}; such a file is published as NAME{PARTIAL}");
-            self.run.state.warn(self.id.op, warning);
-        }
-        files
     }
 
     /// Aborts the uploads that were begun and will not be finished, since a store charges for their parts.

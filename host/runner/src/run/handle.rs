@@ -168,6 +168,11 @@ impl RunHandle {
         Ok(())
     }
 
+    /// Whether an op's outputs are being copied to the node.
+    pub fn is_collecting(&self) -> bool {
+        !self.0.collections.is_empty()
+    }
+
     pub fn running_ops(&self) -> Vec<RunningOp> {
         let data = self.0.state.lock();
         let running = |(&op, containers): (&usize, &Vec<String>)| {

@@ -1,7 +1,7 @@
 //! What one attempt of an op shares among its containers: its log, images, resources and service.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use super::report::OpReport;
@@ -50,6 +50,8 @@ pub(super) struct OpHost {
     pub provisions: OnceLock<Provisions>,
     /// A container ended while the node was not watching it, and so perhaps long before the node learnt of that.
     pub has_missed_an_exit: AtomicBool,
+    /// When the first container last ended in order to be restarted, in nanoseconds since the Unix epoch.
+    pub restarted_at: AtomicU64,
     log: Mutex<OpLog>,
     /// Tells followers the log's size. It is dropped when the log is complete.
     log_size: Mutex<Option<watch::Sender<u64>>>,
@@ -84,6 +86,7 @@ impl OpHost {
             reporter,
             provisions: OnceLock::new(),
             has_missed_an_exit: AtomicBool::new(false),
+            restarted_at: AtomicU64::new(0),
             log: Mutex::new(log),
             log_size: Mutex::new(Some(size)),
             closed: CancellationToken::new(),

@@ -64,7 +64,7 @@ impl Run {
 
     /// The host name of the op's first container, on the job's network.
     pub(super) fn host_name(&self, op: usize) -> String {
-        format!("{}-{op}", self.id)
+        berth_store::first_container(&self.id, op)
     }
 
     pub(super) fn url_id(&self, op: usize, Exposed { ports, private }: Exposed) -> String {

@@ -19,6 +19,7 @@ mod op;
 mod op_containers;
 mod open_files;
 mod outputs;
+mod partial_files;
 mod refusals;
 mod relay;
 mod report;

@@ -14,7 +14,7 @@ use crate::Result;
 
 /// How long the stop of a container waits for the first look at its files.
 const FIRST_LOOK_TIMEOUT: Duration = Duration::from_secs(2);
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The exit code after SIGKILL.
 const KILLED: i32 = 137;
 
@@ -27,17 +27,13 @@ pub(super) struct OpenFiles {
     last: Look,
 }
 
-/// Whether a container with this exit code may have been ended by a signal.
-pub(super) fn may_be_signalled(exit_code: Option<i32>) -> bool {
-    exit_code.is_none_or(|code| code > 128)
-}
-
 impl OpenFiles {
     /// The files of one output that the container's end has cut short.
     pub fn unfinished(&self, position: usize, exit_code: Option<i32>) -> BTreeSet<String> {
-        let mut open = self.last.get(&position).filter(|_| may_be_signalled(exit_code)).cloned().unwrap_or_default();
+        let mut open = self.last.get(&position).cloned().unwrap_or_default();
         if exit_code != Some(KILLED) {
             // A process that began a file after it was asked to stop has heard the signal, and ended in its own time.
+            // An exit code says nothing of the older ones, since a shell may exit with 0 and take their writer with it.
             open.retain(|path| self.before_the_stop.get(&position).is_some_and(|before| before.contains(path)));
         }
         open
@@ -105,12 +101,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_signal_cuts_a_file_short() {
+    fn a_file_that_was_begun_after_the_stop_is_cut_short_only_by_a_kill() {
         let look = |paths: &[&str]| Look::from([(0, paths.iter().map(|path| path.to_string()).collect())]);
         let open = OpenFiles { before_the_stop: look(&["closed", "old"]), last: look(&["new", "old"]) };
         let unfinished = |code| Vec::from_iter(open.unfinished(0, Some(code)));
         assert_eq!(unfinished(137), ["new", "old"]);
         assert_eq!(unfinished(143), ["old"]);
-        assert!(unfinished(0).is_empty() && unfinished(1).is_empty());
+        assert_eq!(unfinished(0), ["old"]);
     }
 }

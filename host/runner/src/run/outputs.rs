@@ -2,8 +2,7 @@
 //!
 //! Invariant: the op's first container stays until no output is waiting, so a resumed job can still collect them.
 
-use berth_data::{Collected, Collector};
-use berth_engine::Life;
+use berth_data::{Collector, EndedContainer};
 use berth_job::output::{OutputState, OutputStatus};
 use berth_job::state::{ErrorEvent, OpError};
 use berth_store::OutputId;
@@ -57,6 +56,7 @@ impl OpHost {
         if !self.awaits_collection() {
             return Ok(());
         }
+        let _collecting = self.run.collections.token();
         self.run.retry.call(|| self.try_to_collect(open_files)).await.map_err(|cause| {
             self.run.launcher.note_strays();
             let cause = cause.with_help("the next `berth run` or `berth prune` collects them on the node");
@@ -68,21 +68,23 @@ impl OpHost {
         let run = &self.run;
         let node = &run.node;
         let container = node.engine.find_container(&run.host_name(self.index)).await?;
-        let exit_code = run.state.op(self.index).and_then(|state| state.exit_code);
+        let Some(state) = run.state.op(self.index) else { return Ok(()) };
         let collector = Collector {
             store: &node.store,
             engine: &node.engine,
             room: node.artifacts.room_for_outputs(),
-            container: container.as_ref().filter(|it| it.life != Life::NeverStarted).map(|it| it.id.as_str()),
+            container: EndedContainer::of(container.as_ref(), &state),
         };
-        for (position, output) in run.outputs_of(self.index) {
-            if output.status == OutputStatus::Waiting {
-                let id = run.output_id(self.index, position);
-                let unfinished = open_files.unfinished(position, exit_code);
-                let Collected { output, warnings } = collector.collect(&id, &output, &unfinished).await?;
-                warnings.into_iter().for_each(|warning| run.state.warn(self.index, warning));
-                run.update_output(&id, |state| *state = output);
+        for (position, output) in state.outputs.iter().enumerate().filter(|(_, it)| it.status == OutputStatus::Waiting)
+        {
+            let id = run.output_id(self.index, position);
+            let unfinished = open_files.unfinished(position, state.exit_code);
+            let mut collected = collector.collect(&id, output, &unfinished).await?;
+            if collected.lacks_room && node.artifacts.make_room_on_engine(&node.engine).await {
+                collected = collector.collect(&id, output, &unfinished).await?;
             }
+            collected.warnings.into_iter().for_each(|warning| run.state.warn(self.index, warning));
+            run.update_output(&id, |state| *state = collected.output);
         }
         if let Some(container) = container {
             run.background.spawn(run.launcher.remove(&container.id));

@@ -6,8 +6,9 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 
-use berth_data::OutputFolder;
+use berth_data::{OutputFolder, Room};
 use berth_engine::{ContainerFiles, FileFacts, Life};
 use berth_files::MAX_ENTRIES;
 use berth_job::{Code, Diagnostic, quote};
@@ -18,8 +19,8 @@ use sha2::{Digest, Sha256};
 use tokio::task::block_in_place;
 use tokio_util::io::InspectWriter;
 
-use super::delivery::place_of;
 use super::host::OpHost;
+use super::partial_files::place_of;
 use crate::Result;
 use crate::output_plan::PlannedOutput;
 
@@ -90,6 +91,10 @@ impl Rounds<'_> {
         let mut sent_before = std::mem::take(&mut self.sent);
         self.sent = changed.iter().filter_map(|file| sent_before.remove_entry(&file.path)).collect();
         changed.retain(|file| !file.open_for_write && self.sent.get(&file.path) != Some(&(file.size, file.changed)));
+        // A file that shrank before the container's last restart was probably cut short by the exit.
+        let restarted_at = self.host.restarted_at.load(Ordering::SeqCst);
+        let has_shrunk = |file: &FileFacts| self.sent.get(&file.path).is_some_and(|(size, _)| file.size < *size);
+        changed.retain(|file| file.changed > restarted_at || !has_shrunk(file));
         // A file that names the latest checkpoint is written after it, and should not arrive long before it.
         changed.sort_by_key(|file| file.changed);
 
@@ -138,7 +143,9 @@ impl Rounds<'_> {
         file: &FileFacts,
         copy: &Path,
     ) -> Result<Option<LocalFile>> {
-        let room = self.host.run.node.artifacts.room_for_outputs();
+        let node = &self.host.run.node;
+        // A round can be missed, so it takes no room that anything else needs.
+        let room = Room { folder: node.home.path().into(), floor: node.config.cache.min_free.0, evict: None };
         block_in_place(|| room.check(file.size)).map_err(not_copied)?;
         let mut hash = Sha256::new();
         let output = tokio::fs::File::create(copy).await.map_err(not_copied)?;
