@@ -75,7 +75,7 @@ def main() -> None:
     report("resumed" if step else "started")
     while step < options.steps and not signals:
         step += 1
-        # A batch depends on its step alone, so a resumed run learns what an unbroken one would.
+        # A batch depends on its step alone, so a resumed run sees the batches that an unbroken one would.
         model.learn(np.random.default_rng(step).choice(training, BATCH), step)
         if step % REPORT_EVERY == 0 and step < options.steps:
             save(model, step, options.save)
