@@ -72,7 +72,7 @@ pub(crate) fn routes() -> OpenApiRouter<Arc<JobManager>> {
         .routes(routes!(files::read_job, files::write_job))
         .routes(routes!(files::read_volume, files::write_volume))
         .routes(routes!(kept::volumes))
-        .routes(routes!(kept::volume, kept::remove_volume))
+        .routes(routes!(kept::remove_volume))
         .routes(routes!(kept::outputs))
         .routes(routes!(kept::remove_outputs))
         .routes(routes!(drain::begin, drain::cancel))

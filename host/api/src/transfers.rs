@@ -22,16 +22,32 @@ use crate::session::Caller;
 
 /// How long a body may send nothing. Its reader holds a thread meanwhile.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const LINGER_TIME: Duration = Duration::from_secs(5);
 /// Each copy holds a thread and a temporary file.
 const MAX_COPIES_OF_CALLER: usize = 8;
 
 /// A request's body. One that stalls ends in an error.
 pub(crate) fn stream_of(body: Body) -> ByteStream {
-    let next = |mut body: BodyDataStream| async {
+    let next = |mut unread: UnreadBody| async {
+        let Some(body) = &mut unread.0 else { return Ok(None) };
         let piece = tokio::time::timeout(STALL_TIMEOUT, body.next()).await?.transpose().map_err(io::Error::other)?;
-        Ok(piece.map(|piece| (piece, body)))
+        Ok(piece.map(|piece| (piece, unread)))
     };
-    stream::try_unfold(body.into_data_stream(), next).boxed()
+    stream::try_unfold(UnreadBody(Some(body.into_data_stream())), next).boxed()
+}
+
+/// What is left of a body. It is read on for a moment after a refusal, or the client would see only a broken pipe.
+struct UnreadBody(Option<BodyDataStream>);
+
+impl Drop for UnreadBody {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.0.take() {
+            tokio::spawn(tokio::time::timeout(
+                LINGER_TIME,
+                async move { while let Some(Ok(_)) = body.next().await {} },
+            ));
+        }
+    }
 }
 
 #[derive(Clone, Default)]

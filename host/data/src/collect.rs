@@ -1,26 +1,20 @@
 //! Copies an output from its ended container to the node.
 //!
-//! Invariants: the files are on the disk before the output counts as collected, since its container is then removed;
-//! what an earlier run of the op has left is replaced only by something whole.
+//! Invariant: the files are on the disk before the output counts as collected, since its container is then removed.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 
-use berth_engine::{ContainerRecord, Engine, EngineError, Life};
-use berth_files::{FolderWriter, Summary};
+use berth_engine::{ContainerRecord, Engine, EngineError, Kind, Life};
+use berth_files::Summary;
 use berth_job::output::{OutputState, OutputStatus};
 use berth_job::state::OpState;
-use berth_job::{Code, Diagnostic};
+use berth_job::{Code, Diagnostic, quote};
 use berth_store::{OutputId, Store, StoreError};
 use tokio::task::block_in_place;
 
-use crate::outputs::{TOP, remove};
-use crate::room::FreeBytesLimit;
-use crate::{Listing, OutputFolder, Result, Room};
-
-/// What the files are called until they take the place of the earlier ones.
-const ARRIVING: &str = "arriving";
+use crate::unpack::Unpacker;
+use crate::{InnerMounts, Listing, OutputFolder, Result, Room};
 
 /// An op's first container, once the op has ended.
 #[derive(Clone, Copy)]
@@ -56,28 +50,6 @@ impl<'a> EndedContainer<'a> {
             _ => Self::NeverStarted,
         }
     }
-}
-
-/// Unpacks an archive in an output's folder. Gives what it held, or else why it is not all there. Blocks.
-fn unpack(archive: &mut dyn Read, folder: &OutputFolder, room: &Room, mut listing: Listing) -> io::Result<Summary> {
-    let arriving = folder.0.join(ARRIVING);
-    folder.create()?;
-    remove(&arriving)?;
-    remove(&folder.snapshots())?;
-    let mut writer = FolderWriter::new(&folder.0, ARRIVING.as_ref())?.listing();
-    let summary = berth_files::read_archive(room.guard(archive), &mut FreeBytesLimit::new(&mut writer));
-    if summary.is_err() && (folder.listing().is_ok() || !arriving.exists()) {
-        return remove(&arriving).and(summary);
-    }
-    listing.files = writer.into_list();
-    remove(&folder.listing_file())?;
-    remove(&folder.0.join(TOP))?;
-    fs::rename(arriving, folder.0.join(TOP))?;
-    let mut file = BufWriter::new(File::create(folder.listing_file())?);
-    serde_json::to_writer(&mut file, &listing)?;
-    file.flush()?;
-    rustix::fs::syncfs(file.get_ref())?;
-    summary
 }
 
 impl Collector<'_> {
@@ -143,10 +115,16 @@ impl Collector<'_> {
                 return Err(Diagnostic::failed(message, "do not prune the engine's containers while Berth has jobs"));
             }
         };
-        let path = self.engine.file_rules(container).await?.absolute(path);
+        let rules = self.engine.file_rules(container).await?;
+        let path = rules.absolute(path);
         let Some(located) = self.engine.locate(container, &path).await? else {
             // An engine that cannot read the container at all refuses in the same way.
-            return self.engine.check_readable(container).await.map(|()| None).map_err(Diagnostic::from);
+            self.engine.check_readable(container).await?;
+            return if rules.mounts().iter().any(|mount| mount.path == path) {
+                Err(mounted_file(&path))
+            } else {
+                Ok(None)
+            };
         };
         if located.path == "/" {
             return Err(Diagnostic::invalid(
@@ -154,17 +132,45 @@ impl Collector<'_> {
                 "write the files in a folder, and name that",
             ));
         }
+        let mounts = InnerMounts::of(&rules, &located.path);
+        // Podman's archive of an ended container stops at each mount, and Docker's goes on into it.
+        let is_split = self.engine.kind() == Kind::Podman;
+        let mut parts = vec![String::new()];
+        let mut unreadable = Vec::new();
+        for mount in mounts.included().filter(|_| is_split) {
+            let found = self.engine.locate(container, &format!("{}/{mount}", located.path)).await?;
+            if found.is_some() { &mut parts } else { &mut unreadable }.push(mount.to_owned());
+        }
         self.store.save_output(id, 0, false).or_else(StoreError::unless_full)?;
-        let archive = self.engine.download(container, &located.path).await?;
-        let folder = OutputFolder::of(self.store.home(), id);
-        let room = self.room.clone();
+        let unpacker = Unpacker {
+            engine: self.engine.clone(),
+            container: container.into(),
+            root: located.path,
+            mounts,
+            is_split,
+            folder: OutputFolder::of(self.store.home(), id),
+            room: self.room.clone(),
+        };
         let listing = Listing { path, files: Vec::new(), unfinished: unfinished.clone() };
-        let unpacked = berth_files::consume(archive, move |archive| unpack(archive, &folder, &room, listing));
-        unpacked.await.map(Some).map_err(explain)
+        let unpacked = tokio::task::spawn_blocking(move || unpacker.unpack(&parts, listing)).await;
+        let mut summary = unpacked.map_err(|bug| Diagnostic::new(Code::Internal, bug))?.map_err(explain)?;
+        summary.left_out += unreadable.len() as u64;
+        summary.reasons.extend(unreadable.iter().map(|path| mounted_file(path).message));
+        Ok(Some(summary))
     }
 }
 
+fn mounted_file(path: &str) -> Diagnostic {
+    let message =
+        format!("{} is a single mounted file, which this engine cannot read once its container has ended", quote(path));
+    Diagnostic::failed(message, "upload its folder, or have the job copy it")
+}
+
 fn explain(cause: io::Error) -> Diagnostic {
+    let cause = match cause.downcast::<Diagnostic>() {
+        Ok(of_engine) => return of_engine,
+        Err(other) => other,
+    };
     match cause.kind() {
         ErrorKind::ConnectionAborted => {
             EngineError::Unreachable { address: "its socket".into(), cause: cause.to_string(), is_forbidden: false }

@@ -10,14 +10,17 @@ use std::path::Path;
 use berth_config::Config;
 use berth_engine::{Engine, EngineError, HELD_AT, Life, Located};
 use berth_files::{ArchiveWriter, ByteStream, Entry, EntryKind, Sink, consume, produce, read_archive};
+use berth_job::container::is_kernel_path;
 use berth_job::output::OutputStatus;
 use berth_job::state::OpState;
 use berth_job::units::Size;
 use berth_job::{Code, Diagnostic, quote};
 use berth_store::{KeptVolume, OutputId, Store};
 
-use crate::volumes::find_volume;
+use crate::volumes::{NO_JOB, find_volume};
 use crate::{OutputFolder, Result, Room, Volumes, disk_limit_of, engine_at, path_within};
+
+const MAX_PATH_BYTES: usize = 4096;
 
 /// What has the files.
 #[derive(Debug, Clone)]
@@ -78,7 +81,14 @@ fn stream_of(mut file: File) -> ByteStream {
 impl Access {
     /// A path as the container has it. A volume's paths start at the volume, and cannot climb out of it.
     async fn absolute(&self, path: &str) -> Result<String> {
+        if path.len() > MAX_PATH_BYTES || path.contains('\0') {
+            return Err(Diagnostic::invalid("the path is over 4,096 bytes long, or holds a NUL", "give another"));
+        }
         let rules = self.engine.file_rules(&self.container).await.map_err(refused)?;
+        if self.volume.is_none() && is_kernel_path(&rules.absolute(path)) {
+            let help = "use `scp` or `berth exec`, which work inside the container";
+            return Err(Diagnostic::invalid("an engine copies nothing in /dev, /proc or /sys", help));
+        }
         Ok(match self.volume {
             Some(_) => format!("{HELD_AT}{}", rules.absolute(&format!("/{path}"))).trim_end_matches('/').into(),
             None => rules.absolute(path),
@@ -146,7 +156,9 @@ impl Copier<'_> {
         {
             return self.read_container(access, &located.path).await;
         }
-        let FileHolder::Job { id, op } = holder else { return Err(nothing_at(path)) };
+        let FileHolder::Job { id, op } = holder else {
+            return Err(nothing_at(path).with_help("a path starts at the volume, and not where a job mounts it"));
+        };
         let ops = self.ops(id, op.as_deref())?;
         match tokio::task::block_in_place(|| self.read_output(id, &ops, path)) {
             Some(archive) => Ok(archive),
@@ -212,7 +224,7 @@ impl Copier<'_> {
             None => engine.user_of(container, &engine.file_rules(container).await?).await?,
         };
 
-        let limit = self.owners_room(volume.as_ref())?;
+        let limit = self.owners_room(engine, volume.as_ref()).await?;
         let room = self.room();
         let file = self.spool()?;
         let spooled = consume(archive, move |archive| {
@@ -234,15 +246,18 @@ impl Copier<'_> {
     }
 
     /// What the owner of a volume may still keep.
-    fn owners_room(&self, volume: Option<&KeptVolume>) -> Result<u64> {
-        let Some(KeptVolume { owner, .. }) = volume else { return Ok(u64::MAX) };
-        let limit = disk_limit_of(self.store, &self.config.data, owner)?.unwrap_or(u64::MAX);
-        Ok(limit.saturating_sub(self.store.kept_bytes(owner)?))
+    async fn owners_room(&self, engine: &Engine, volume: Option<&KeptVolume>) -> Result<u64> {
+        let Some(kept) = volume else { return Ok(u64::MAX) };
+        let Some(limit) = disk_limit_of(self.store, &self.config.data, &kept.owner)? else { return Ok(u64::MAX) };
+        // The record of a volume that a job has is from before that job.
+        let now = Volumes { store: self.store, engine }.measured(NO_JOB, kept.clone()).await?;
+        Ok(limit.saturating_sub(self.store.kept_bytes(&kept.owner)? + now.bytes.saturating_sub(kept.bytes)))
     }
 }
 
-fn too_large(limit: u64) -> io::Error {
-    io::Error::other(format!("it is larger than the {} that its owner may still keep", Size(limit)))
+fn too_large(room: u64) -> io::Error {
+    let cure = "free some with `berth volume remove` or `berth output remove`, or have an admin raise the limit";
+    io::Error::other(format!("the volume's owner has {} of their disk limit left; {cure}", Size(room)))
 }
 
 /// The folder in which an archive is unpacked, and the name that its top gets there.

@@ -6,7 +6,9 @@
 mod collect;
 mod copy;
 mod outputs;
+mod parts;
 mod room;
+mod unpack;
 mod volumes;
 mod warm;
 
@@ -15,6 +17,7 @@ pub use self::copy::{Copier, FileHolder, FileLocation};
 pub use self::outputs::{
     ListedOutput, Listing, OutputFolder, list_outputs, path_within, remove_output, remove_outputs_of,
 };
+pub use self::parts::InnerMounts;
 pub use self::room::Room;
 pub use self::volumes::{ListedVolume, Volumes, disk_limit_of, has_files, list_volumes, remove_volume, show_volume};
 

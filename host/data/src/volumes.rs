@@ -11,9 +11,12 @@ use utoipa::ToSchema;
 
 use crate::{Result, engine_at};
 
+/// What the names of warm caches and kept volumes start with on the engine.
+pub(crate) const CACHE_PREFIX: &str = "berth-cache-";
+const KEPT_PREFIX: &str = "berth-kept-";
 const MAX_VOLUMES_OF_OWNER: usize = 100;
 /// The label of a helper container that measures for no job.
-const NO_JOB: &str = "volumes";
+pub(crate) const NO_JOB: &str = "volumes";
 /// How long a job must have had a warm cache for that to be measured through a helper, which costs as much as a short job.
 const MIN_USE_TO_MEASURE_MS: i64 = 5000;
 
@@ -66,7 +69,7 @@ pub fn disk_limit_of(store: &Store, settings: &DataSettings, owner: &str) -> Res
 impl Volumes<'_> {
     pub(crate) fn record(&self, job: &str, owner: &str, name: &str, is_cache: bool) -> Result<KeptVolume> {
         let new = KeptVolume {
-            volume: format!("berth-{}-{}", if is_cache { "cache" } else { "kept" }, random_text(20, 36)?),
+            volume: format!("{}{}", if is_cache { CACHE_PREFIX } else { KEPT_PREFIX }, random_text(20, 36)?),
             engine: self.engine.key(),
             owner: owner.into(),
             name: name.into(),

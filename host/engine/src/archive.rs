@@ -28,8 +28,15 @@ pub struct Located {
 pub struct FileRules {
     work_dir: String,
     user: String,
-    /// Each mount point, with whether it is writable.
-    mounts: Vec<(String, bool)>,
+    mounts: Vec<MountPoint>,
+}
+
+/// One of a container's mounts, as the engine reports it.
+pub struct MountPoint {
+    pub path: String,
+    pub is_writable: bool,
+    /// The name of its volume, if it is one.
+    pub volume: Option<String>,
 }
 
 impl FileRules {
@@ -49,8 +56,12 @@ impl FileRules {
 
     /// Whether an absolute path lies in a read-only mount.
     pub fn is_read_only(&self, path: &str) -> bool {
-        let holding = self.mounts.iter().filter(|(point, _)| std::path::Path::new(path).starts_with(point));
-        holding.max_by_key(|(point, _)| point.len()).is_some_and(|(_, is_writable)| !is_writable)
+        let holding = self.mounts.iter().filter(|mount| std::path::Path::new(path).starts_with(&mount.path));
+        holding.max_by_key(|mount| mount.path.len()).is_some_and(|mount| !mount.is_writable)
+    }
+
+    pub fn mounts(&self) -> &[MountPoint] {
+        &self.mounts
     }
 }
 
@@ -58,7 +69,13 @@ impl Engine {
     pub async fn file_rules(&self, id: &str) -> Result<FileRules> {
         let record = self.call(Method::GET, &format!("/containers/{id}/json"), None).await?;
         let setting = |pointer| text(&record, pointer).unwrap_or_default().to_owned();
-        let mount = |mount: &Value| Some((text(mount, "/Destination")?.to_owned(), mount.get("RW")?.as_bool()?));
+        let mount = |mount: &Value| {
+            Some(MountPoint {
+                path: text(mount, "/Destination")?.into(),
+                is_writable: mount.get("RW")?.as_bool()?,
+                volume: text(mount, "/Name").map(String::from),
+            })
+        };
         Ok(FileRules {
             work_dir: setting("/Config/WorkingDir"),
             user: setting("/Config/User"),

@@ -39,7 +39,7 @@ mod volume;
 use std::collections::HashMap;
 
 pub use address::{Address, Kind};
-pub use archive::{FileRules, Located};
+pub use archive::{FileRules, Located, MountPoint};
 pub use container::{ContainerRecord, Exit, Life, Output, OwnedContainer};
 pub use exec::{Exec, Process, TerminalSize, hang_up};
 pub use gate::Gate;

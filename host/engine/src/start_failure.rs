@@ -95,7 +95,7 @@ impl StartFailure {
                  volumes and resources"
             }
             Self::MountPoint => {
-                "a volume's `dest` or a resource's `target` is a file in the image, or lies in a read-only volume; \
+                "a `dest` or a `target` is a file in the image, an uploaded file's is a folder there, or one lies in a read-only volume; \
                  choose another path"
             }
         }

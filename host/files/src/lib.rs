@@ -23,5 +23,5 @@ pub use self::part::part_of;
 pub use self::paths::{path_fault, stays_inside};
 pub use self::rationed::{Ration, Rationed};
 pub use self::screen::{MAX_ENTRIES, Screen, Summary};
-pub use self::stream::{ByteStream, consume, produce};
+pub use self::stream::{ByteStream, consume, produce, reader_of};
 pub use self::writer::{FolderWriter, WrittenFile};

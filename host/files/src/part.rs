@@ -3,9 +3,8 @@
 use std::io::{self, ErrorKind};
 
 use berth_job::quote;
-use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::{ArchiveWriter, ByteStream, Entry, EntryKind, Sink, produce, read_archive};
+use crate::{ArchiveWriter, ByteStream, Entry, EntryKind, Sink, produce, read_archive, reader_of};
 
 fn below<'a>(start: &str, path: &'a str) -> Option<&'a str> {
     let rest = path.strip_prefix(start)?;
@@ -17,7 +16,7 @@ pub fn part_of(archive: ByteStream, start: String) -> ByteStream {
     if start.is_empty() {
         return archive;
     }
-    let input = SyncIoBridge::new(StreamReader::new(archive));
+    let input = reader_of(archive);
     produce(move |output| {
         let mut writer = ArchiveWriter::new(output, "part");
         let mut is_found = false;

@@ -114,7 +114,7 @@ impl<'a> Screen<'a> {
             EntryKind::Folder => Ok(Seen::Folder),
             EntryKind::File { size, .. } => Ok(Seen::File { size: *size }),
             EntryKind::SymbolicLink { target } if !path.is_empty() && is_sound_link(path, target) => Ok(Seen::Link),
-            EntryKind::SymbolicLink { .. } => Err("is a link that leads outside"),
+            EntryKind::SymbolicLink { .. } => Err("is a link that leads outside, or is absolute"),
             EntryKind::HardLink { target } => match self.seen.get(*target) {
                 Some(file @ Seen::File { .. }) => Ok(*file),
                 _ => Err("is a hard link to no file"),

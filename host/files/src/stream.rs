@@ -51,6 +51,17 @@ pub fn produce(write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'st
     futures_util::stream::poll_fn(move |context| pieces.poll_recv(context)).boxed()
 }
 
+/// A reader of a stream, for a thread that may block. The stream is read ahead meanwhile.
+pub fn reader_of(mut stream: ByteStream) -> impl Read + Send {
+    let (sender, pieces) = mpsc::channel(PIECES);
+    tokio::spawn(async move {
+        while let Some(piece) = tokio::select! { piece = stream.next() => piece, () = sender.closed() => None }
+            && sender.send(piece).await.is_ok()
+        {}
+    });
+    ChannelReader { pieces, piece: Bytes::new() }
+}
+
 /// Has `read` read a stream, on a thread that may block.
 pub async fn consume<T: Send + 'static>(
     mut stream: ByteStream,

@@ -104,3 +104,8 @@ impl fmt::Display for PortRange {
 pub fn is_plain_name(name: &str, max_bytes: usize) -> bool {
     (1..=max_bytes).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
 }
+
+/// Whether an absolute path lies where the kernel makes a container's files. An engine's archives reach none of those.
+pub fn is_kernel_path(path: &str) -> bool {
+    ["/dev", "/proc", "/sys"].iter().any(|folder| std::path::Path::new(path).starts_with(folder))
+}

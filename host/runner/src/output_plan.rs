@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use berth_fields::{Field, Reader};
 use berth_job::Problem;
+use berth_job::container::is_kernel_path;
 use berth_job::output::{ON_NODE, OutputState};
 use berth_job::units::Span;
 use berth_publish::Destination;
@@ -72,6 +73,9 @@ fn path(field: &Field<'_>) -> Option<String> {
     if path.len() > MAX_PATH_BYTES || path.contains(char::is_control) {
         return field.fail("the path is over 2,048 bytes long, or holds a control character", help);
     }
+    if is_kernel_path(path) {
+        return field.fail("what is in /dev, /proc or /sys goes with the container's last process", help);
+    }
     if path.contains('*') || path.starts_with('~') {
         return field.fail("an output's path is taken as it is, so `*` and `~` would match nothing", help);
     }
@@ -106,6 +110,7 @@ mod tests {
     fn each_mistake_is_an_error_at_its_place() {
         let mistakes = [
             (json!({"path": "//"}), "/path"),
+            (json!({"path": "/dev/shm/a"}), "/path"),
             (json!({"path": "/out/*.pt"}), "/path"),
             (json!({"path": "a\0b"}), "/path"),
             (json!({"path": "/out", "every": "5m"}), "/every"),

@@ -25,6 +25,9 @@ pub(crate) struct IgnoreRules(Vec<Level>);
 fn read_rules(folder: &Path, file: &Path) -> io::Result<Gitignore> {
     let at = |place: String, cause: String| io::Error::other(format!("{}{place}: {cause}", file.display()));
     let bytes = berth_store::read_file(file, MAX_FILE_BYTES).map_err(|cause| at(String::new(), cause.to_string()))?;
+    if bytes.contains(&0) {
+        return Err(at(String::new(), "it has NUL bytes, as UTF-16 text does; save it as UTF-8".into()));
+    }
     let mut rules = GitignoreBuilder::new(folder);
     for (number, line) in (1..).zip(String::from_utf8_lossy(&bytes).trim_start_matches('\u{FEFF}').lines()) {
         rules.add_line(None, line).map_err(|cause| at(format!(":{number}"), cause.to_string()))?;

@@ -17,7 +17,7 @@ use crate::manifest::{self, MAX_MANIFEST_BYTES, ManifestEntry};
 use crate::{Blob, Digest, Result, UploadProgress, UploadSpec};
 
 const TAR_BLOCK_BYTES: u64 = 512;
-const LEAVE_OUT_HELP: &str = "check the path and its permissions, or leave files out with a .berthignore";
+const LEAVE_OUT_HELP: &str = "put right what is named there, or leave files out with a .berthignore";
 
 /// The files of this machine that one job is to get.
 #[derive(Default)]

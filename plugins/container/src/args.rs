@@ -157,7 +157,11 @@ fn outputs(args: &Object<'_>) -> Vec<Nested> {
         let path = field.text().filter(|path| !path.is_empty())?;
         Some(Nested { at: field.at().into(), json: json!({"path": path}).to_string() })
     });
-    args.items("outputs").iter().filter_map(Nested::read).chain(of_nosana).collect()
+    let read = |field: &Field<'_>| match field.value().is_string() && field.text().is_some() {
+        true => field.fail("an output is an object", "write it as `{path: PATH}`"),
+        false => Nested::read(field),
+    };
+    args.items("outputs").iter().filter_map(read).chain(of_nosana).collect()
 }
 
 fn restart(field: &Field<'_>) -> Option<Restart> {

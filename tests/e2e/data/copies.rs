@@ -34,6 +34,7 @@ fn files_go_both_ways_and_belong_to_the_containers_user() {
     assert_eq!([node.read("back/deep/a b"), node.read("merged/deep/a b")], ["one\ntwo\n"; 2]);
     node.berth(&["cp", "lab:/absent", "."]).exits(2).says("nothing is at `/absent`");
     node.berth(&["cp", "code", "lab:/absent/code"]).exits(2).says("there is no folder");
+    node.berth(&["cp", "-r", "code", "lab:/dev/shm"]).exits(2).says("use `scp`");
     node.berth(&["cp", "absent", "lab:"]).exits(2).says("cannot read absent");
     node.berth(&["cp", "code", "back"]).exits(2).says("exactly one side");
 

@@ -140,6 +140,7 @@ fn a_wrong_output_is_refused_at_its_place() {
         let ran = node.validate(&job([shell("a", "true", json!({"args": {"outputs": [output]}}))])).exits(2);
         assert_has(&(ran.stdout + &ran.stderr), cause);
     };
+    refused(json!("/out"), "{path: PATH}");
     refused(json!({"path": "/"}), "the container's root");
     refused(json!({"path": "/out", "every": "5m"}), "`every` needs a `to`");
     refused(json!({"path": "/out", "to": "ftp://host/a"}), "no enabled plugin knows that form");
@@ -173,4 +174,24 @@ fn an_output_that_does_not_fit_fails_its_job() {
     node.configure(format!("cache.min-free = {}", free.saturating_mul(8)));
     let ran = node.run(&one_op("echo a > /tmp/a", json!({"outputs": [{"path": "/tmp/a"}]}))).exits(1);
     assert_eq!(first_output(&ran.says("the node's disk has no room for it").json())["status"], "failed");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn an_output_has_the_volumes_within_it_and_no_warm_cache_or_read_only_folder() {
+    let node = Node::new();
+    fs::create_dir(node.path("shared")).unwrap();
+    node.write("shared/offered", "");
+    node.configure(format!("data.folders.corpus = {:?}", node.path("shared")));
+    let args = json!({
+        "env": {"HOME": "/tmp"},
+        "volumes": [{"name": "a", "dest": "/tmp/ckpt"}, {"name": "b", "dest": "/tmp/ckpt/deep/er"}],
+        "folders": [{"name": "corpus", "dest": "/tmp/data"}],
+        "outputs": [{"path": "/tmp"}],
+    });
+    let text = "cd /tmp; echo 1 > log; echo 2 > ckpt/a; ln ckpt/a ckpt/b; echo 3 > ckpt/deep/er/c; echo 4 > .cache/huggingface/token";
+    let state = node.run(&one_op(text, args)).exits(0).json();
+    node.berth(&["cp", &format!("{}:", id_of(&state)), "copy"]).exits(0);
+    let found = sh(&format!("cd {}; grep -r '' . | sort; ls", node.path("copy").display()));
+    assert_eq!(found, "./ckpt/a:2\n./ckpt/b:2\n./ckpt/deep/er/c:3\n./log:1\nckpt\nlog\n");
 }

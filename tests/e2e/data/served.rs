@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{first_output, id_of, node, one_op};
 use crate::daemon::Daemon;
 use crate::support::minio::{Minio, SECRET, signed};
-use crate::support::{Node, assert_has, eventually, files_holding, job, log_of, script, shell};
+use crate::support::{Node, Process, assert_has, eventually, files_holding, job, log_of, script, shell};
 
 fn publishing_node(minio: &Minio, more: &str) -> Node {
     node(&format!("plugins.s3.settings.endpoint = {:?}\n{more}", minio.origin))
@@ -62,6 +62,7 @@ fn a_job_succeeds_only_once_delivered_and_holds_no_slot_meanwhile() {
     let id = submit_undeliverable(&node, "s3://late/run");
     node.berth(&["jobs"]).lists(&id, "delivering");
     node.berth(&["jobs", &id]).prints("the last try failed");
+    Process::spawn(&mut node.command(&["wait", &id])).wait_to_hear("the output /out is kept, and is tried again");
     assert_eq!(node.ended(&node.submit(&script("true"), &[]))["outcome"], "succeeded");
     assert_eq!(node.fetch(&format!("{id}:/out/a")), "made\n");
     daemon.end(Signal::KILL);
@@ -89,6 +90,11 @@ fn a_delivery_that_is_given_up_fails_the_job_and_keeps_the_files() {
     let at_terminal =
         node.run(&publishes("mkdir /out; echo made > /out/a", "s3://absent/run")).exits(1).says("berth cp");
     is_given_up(id_of(&at_terminal.json()), "bucket");
+    minio.s5cmd(&["mb", "s3://results"]).exits(0);
+    let clashing = ["/a", "/b"].map(|path| json!({"path": path, "to": signed("s3://results/run", SECRET)}));
+    let clashing = one_op("mkdir /a /b; echo a > /a/f; echo b > /b/f", json!({"outputs": clashing}));
+    node.run(&clashing).exits(1).says("it has `f`, and so has the output /a");
+    assert_eq!(minio.s5cmd(&["cat", "s3://results/run/f"]).stdout, "a\n");
 
     let daemon = Daemon::start(&node);
     let [stopped, killed, drained] = [(); 3].map(|()| submit_undeliverable(&node, "s3://absent/run"));

@@ -20,6 +20,12 @@ pub(crate) struct Whose {
     owner: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+pub(crate) struct Named {
+    /// Only the volume of this name, which is the caller's unless `owner` is given, as it was last measured
+    name: Option<String>,
+}
+
 impl Whose {
     /// The owner of a list. `None` is everyone.
     fn of_list<'a>(&'a self, caller: &'a Caller) -> ApiResult<Option<&'a str>> {
@@ -36,24 +42,19 @@ impl Whose {
 }
 
 /// The kept volumes and the warm caches, with their sizes
-#[utoipa::path(get, path = "/volumes", params(Whose), responses((status = 200, body = Vec<ListedVolume>)))]
+#[utoipa::path(get, path = "/volumes", params(Whose, Named), responses((status = 200, body = Vec<ListedVolume>)))]
 pub(crate) async fn volumes(
     State(manager): Shared,
     Member(caller): Member,
     Query(whose): Query<Whose>,
+    Query(Named { name }): Query<Named>,
 ) -> ApiResult<Json<Vec<ListedVolume>>> {
-    Ok(Json(berth_data::list_volumes(&manager.node().store, whose.of_list(&caller)?).await?))
-}
-
-/// One volume, with the size that it had when a job last left it
-#[utoipa::path(get, path = "/volumes/{volume}", params(Whose), responses((status = 200, body = ListedVolume)))]
-pub(crate) async fn volume(
-    State(manager): Shared,
-    Member(caller): Member,
-    Path(name): Path<String>,
-    Query(whose): Query<Whose>,
-) -> ApiResult<Json<ListedVolume>> {
-    Ok(Json(berth_data::show_volume(&manager.node().store, whose.of_volume(&caller)?, &name)?))
+    let store = &manager.node().store;
+    if let Some(name) = name {
+        let volumes = store.kept_volumes(Some(whose.of_volume(&caller)?))?;
+        return Ok(Json(volumes.into_iter().filter(|volume| volume.name == name).map(ListedVolume::from).collect()));
+    }
+    Ok(Json(berth_data::list_volumes(store, whose.of_list(&caller)?).await?))
 }
 
 /// Remove a volume that no job has, with its files

@@ -4,7 +4,8 @@ use berth_job::JobId;
 
 pub(crate) const USER: &str = "nosana";
 
-const NAME_THE_JOB: &str = "berth: name your job in the user, as in `ssh nosana-JOB@NODE` or `ssh nosana-JOB-OP@NODE`";
+const NAME_THE_JOB: &str =
+    "berth: name your job in the user by its id, as in `ssh nosana-JOB@NODE` or `ssh nosana-JOB-OP@NODE`";
 
 const TWO_JOBS: &str = "berth: the user and the host name different jobs; log in as `nosana`";
 

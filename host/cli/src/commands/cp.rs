@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use berth_data::{FileHolder, FileLocation};
 use berth_files::{ArchiveWriter, ByteStream, FolderWriter, Summary};
+use berth_job::filter::JobFilter;
 use berth_job::output::OutputStatus;
 use berth_job::units::Size;
 use berth_job::{Code, Diagnostic, quote};
@@ -43,6 +44,10 @@ pub async fn cp(global: &Global, options: &Cp) -> Result<Exit, Diagnostic> {
             return Err(Diagnostic::invalid("exactly one side of a copy must be on this machine", help));
         }
     };
+    if options.source == "-" || options.destination == "-" {
+        let help = "name a file; `berth exec JOB cat PATH` prints one";
+        return Err(Diagnostic::invalid("a copy cannot come from standard input, or go to standard output", help));
+    }
     let target = client::choose(global, &options.place, Subject::Job(name)).await?;
     let location = FileLocation { holder: find_holder(&target, name, options).await?, path: path.into() };
     let summary = match is_download {
@@ -73,13 +78,14 @@ async fn find_holder(target: &Target, name: &str, options: &Cp) -> Result<FileHo
             _ => error,
         });
     }
-    match job {
-        // A volume's whole name wins over the start of an id.
-        Ok(id) if !id.starts_with(name) => Err(Diagnostic::invalid(
+    // A volume's whole name wins over the start of an id, and not over a job's name.
+    let named = target.client().list(&JobFilter { name: Some(name.into()), ..JobFilter::default() }, 1).await?;
+    match named.first() {
+        Some(job) => Err(Diagnostic::invalid(
             format!("{} is the name of a job and of a volume", quote(name)),
-            format!("add --volume, or give the job's id, {id}"),
+            format!("add --volume, or give the job's id, {}", job.flow.id),
         )),
-        _ => Ok(volume),
+        None => Ok(volume),
     }
 }
 

@@ -9,6 +9,7 @@ use berth_job::Diagnostic;
 use berth_store::lines::LineJoiner;
 use berth_store::log::Chunk;
 
+use super::wait::telling_of_deliveries;
 use crate::args::{Global, Logs};
 use crate::client::{self, Subject};
 use crate::display::{LogPrinter, output_failure, warn};
@@ -31,7 +32,7 @@ pub async fn logs(global: &Global, options: &Logs) -> Result<Exit, Diagnostic> {
     let mut logs = target.client().logs(&job, &query).await?;
     let text = LogFormat::Text { spares_stdout: false, shows_time: options.timestamps };
     let format = if global.json { LogFormat::Json } else { text };
-    print_logs(&mut *logs, format).await.map(|()| Exit::Success)
+    telling_of_deliveries(target.client(), &job, print_logs(&mut *logs, format)).await.map(|()| Exit::Success)
 }
 
 pub async fn print_logs(logs: &mut dyn LogStream, format: LogFormat) -> Result<(), Diagnostic> {

@@ -1,43 +1,22 @@
 //! `berth stop`.
 
-use std::convert::Infallible;
-use std::time::Duration;
-
 use berth_client::NodeClient;
 use berth_job::Diagnostic;
 use berth_job::filter::StateFilter;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
+use super::wait::telling_of_deliveries;
 use crate::args::{Global, Selection, Stop};
 use crate::display::{Level, notice, print_error_stream, print_json, print_line, report};
 use crate::exit::Exit;
 
 const MAX_AT_ONCE: usize = 16;
-const DELIVERY_POLL_INTERVAL: Duration = Duration::from_secs(3);
-
-/// Says so if a stopped job does not end because a store does not take its outputs.
-async fn explain_delivery(client: &dyn NodeClient, job: &str) -> Infallible {
-    loop {
-        tokio::time::sleep(DELIVERY_POLL_INTERVAL).await;
-        if client.flow(job).await.is_ok_and(|flow| flow.is_publishing()) {
-            let options = client.options();
-            print_error_stream(&format!(
-                "job {job} is delivering its outputs; `berth jobs{options} {job}` shows how far, and \
-                 `berth stop{options} --kill {job}` leaves them on the node"
-            ));
-            return std::future::pending().await;
-        }
-    }
-}
 
 /// Stops a job, and gives what to say of that as JSON and as text.
 async fn stop_one(client: &dyn NodeClient, job: &str, kill: bool) -> Result<(Value, String), Diagnostic> {
     let tense = if client.flow(job).await?.outcome.is_some() { "had" } else { "has" };
-    let outcome = tokio::select! {
-        outcome = client.stop(job, kill) => outcome?,
-        never = explain_delivery(client, job) => match never {},
-    };
+    let outcome = telling_of_deliveries(client, job, client.stop(job, kill)).await?;
     let text = match outcome {
         Some(outcome) => format!("job {job} {tense} ended: {}", outcome.name()),
         None => format!("job {job} is stopping; the disk is full, so its end is recorded once there is room"),

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Interrupts;
 use super::logs::{LogFormat, print_logs};
-use super::wait::{until_ended, wait_for_all};
+use super::wait::{telling_of_deliveries, until_ended, wait_for_all};
 use crate::args::{Global, Rerun, Run, Submit};
 use crate::client::{self, Subject, Target};
 use crate::display::{self, print_error_stream, print_json, print_line, print_problems, report, warn};
@@ -193,9 +193,12 @@ pub async fn run_remotely(global: &Global, options: &Run, client: &HttpClient) -
 /// Prints a job's output, and ends as `berth run` does.
 async fn follow(client: &dyn NodeClient, job: &str, as_json: bool) -> Result<Exit, Diagnostic> {
     let mut logs = client.logs(job, &LogQuery { follow: true, ..LogQuery::default() }).await?;
-    print_logs(&mut *logs, LogFormat::Text { spares_stdout: as_json, shows_time: false }).await?;
-    // The reader of the output may have left before the end.
-    until_ended(client, job).await?;
+    let to_the_end = async {
+        print_logs(&mut *logs, LogFormat::Text { spares_stdout: as_json, shows_time: false }).await?;
+        // The reader of the output may have left before the end.
+        until_ended(client, job).await
+    };
+    telling_of_deliveries(client, job, to_the_end).await?;
     let JobDetail { flow, ops, .. } = client.detail(job).await?;
     print_error_stream(&display::summary(&flow, &ops, display::Stream::Error));
     if as_json {

@@ -1,8 +1,10 @@
 //! `berth wait`.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use berth_client::{JobDetail, NodeClient};
+use berth_job::output::OutputStatus;
 use berth_job::{Code, Diagnostic};
 use serde_json::json;
 
@@ -13,6 +15,7 @@ use crate::exit::Exit;
 /// The first and the longest pause between looks at a job.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 pub const MAX_PAUSE: Duration = Duration::from_secs(1);
+const DELIVERY_POLL_INTERVAL: Duration = Duration::from_secs(3);
 /// How long a node may be away, as for a restart, before a wait gives up.
 const MAX_ABSENCE: Duration = Duration::from_secs(300);
 
@@ -42,12 +45,33 @@ pub async fn until_ended(client: &dyn NodeClient, job: &str) -> Result<(), Diagn
     }
 }
 
+/// Does `work`, and meanwhile warns of each output of the job that a store has not taken, since that may go on for hours.
+pub async fn telling_of_deliveries<T>(client: &dyn NodeClient, job: &str, work: impl Future<Output = T>) -> T {
+    let telling = async {
+        let mut told = BTreeSet::new();
+        loop {
+            tokio::time::sleep(DELIVERY_POLL_INTERVAL).await;
+            if !client.flow(job).await.is_ok_and(|flow| flow.is_publishing()) {
+                continue;
+            }
+            let ops = client.detail(job).await.map(|detail| detail.ops).unwrap_or_default();
+            for output in ops.into_iter().flat_map(|op| op.outputs).filter(|it| it.status == OutputStatus::Sending) {
+                if let Some(error) = output.error.filter(|_| told.insert(output.path.clone())) {
+                    let stop = format!("`berth stop{} --kill {job}` gives up", client.options());
+                    warn(&format!("the output {} is kept, and is tried again until {stop}: {error}", output.path));
+                }
+            }
+        }
+    };
+    tokio::select! { done = work => done, never = telling => never }
+}
+
 /// Waits for the jobs, and says how each has ended. A failure counts before a stop.
 pub async fn wait_for_all(client: &dyn NodeClient, jobs: &[String], as_json: bool) -> Result<Exit, Diagnostic> {
     let mut documents = Vec::new();
     let mut exits = Vec::new();
     for job in jobs {
-        until_ended(client, job).await?;
+        telling_of_deliveries(client, job, until_ended(client, job)).await?;
         let JobDetail { flow, facts, ops, .. } = client.detail(job).await?;
         let failure = flow.failure(&ops);
         if !as_json {

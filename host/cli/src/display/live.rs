@@ -13,6 +13,8 @@ use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetpgrp
 use super::text::{printable, transfer_figures};
 
 const REDRAW: Duration = Duration::from_millis(120);
+/// The status of an op that has only transfers to show: resources before its start, or outputs after its end.
+const TRANSFERRING: &str = "transferring";
 /// The most ops that get a line. More would not fit on a screen, and each has a thread to turn its spinner.
 const MAX_OPS: usize = 20;
 
@@ -49,7 +51,7 @@ impl Live {
     fn lines(&mut self, op: Option<usize>, id: &str) -> Option<&mut OpLines> {
         if !self.ops.contains_key(&op) && self.ops.len() < MAX_OPS {
             let status = bar("{spinner:.cyan} {prefix:.bold} {elapsed:.dim} {wide_msg}").with_prefix(id.to_owned());
-            let status = self.block.add(status.with_message("fetching"));
+            let status = self.block.add(status.with_message(TRANSFERRING));
             status.enable_steady_tick(REDRAW);
             self.ops.insert(op, OpLines { status, output: None, transfers: BTreeMap::new() });
         }
@@ -83,7 +85,7 @@ impl Live {
             if let Some(bar) = transfers.remove(&transfer.name) {
                 block.remove(&bar);
             }
-            if transfers.is_empty() && status.message() == "fetching" {
+            if transfers.is_empty() && status.message() == TRANSFERRING {
                 self.remove(op);
             }
             return;

@@ -5,7 +5,6 @@ use std::io;
 use async_trait::async_trait;
 use berth_data::{FileHolder, FileLocation, ListedOutput, ListedVolume};
 use berth_files::ByteStream;
-use berth_job::Code;
 use berth_net::{Policy, Request, Response, Timeout};
 use futures_util::{StreamExt, stream};
 use serde::de::IgnoredAny;
@@ -60,10 +59,9 @@ impl DataClient for HttpClient {
     }
 
     async fn has_volume(&self, owner: Option<&str>, name: &str) -> Result<bool> {
-        match self.call::<IgnoredAny>(self.request("GET", &["volumes", name], &query_of_owner(owner))?).await {
-            Err(error) if error.code == Code::NotFound => Ok(false),
-            other => other.map(|_| true),
-        }
+        let query = [query_of_owner(owner), vec![("name", name.into())]].concat();
+        let named: Vec<IgnoredAny> = self.call(self.request("GET", &["volumes"], &query)?).await?;
+        Ok(!named.is_empty())
     }
 
     async fn remove_volume(&self, owner: Option<&str>, name: &str) -> Result<()> {

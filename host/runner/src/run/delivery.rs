@@ -13,7 +13,7 @@ use berth_job::event::{Event, Transfer};
 use berth_job::output::{OutputState, OutputStatus};
 use berth_job::schedule::TurnPhase;
 use berth_job::units::{Span, now_ms};
-use berth_job::{Code, Diagnostic, Problem};
+use berth_job::{Code, Diagnostic, Problem, quote};
 use berth_publish::{Destination, PublishError, PublishErrorKind, PublishProgress};
 use berth_store::{OutputId, StoreError};
 use futures_util::future::join_all;
@@ -196,11 +196,20 @@ impl Sender<'_> {
         let listing = block_in_place(|| self.folder.listing());
         let listing =
             listing.map_err(|cause| Diagnostic::new(Code::Storage, format!("its files are gone: {cause}")))?;
+        block_in_place(|| self.check_no_clash(output, &listing))?;
         let terms = run.options.delivery;
         let start = run.state.op(self.id.op).and_then(|state| state.end_time).unwrap_or_else(now_ms);
         // An op may have ended long before its daemon came back, so each process tries once whatever the deadline.
         let deadline = Deadline { store: &run.node.store, timeout: Some(terms.retry_for), start };
-        let given_up = || Diagnostic::new(Code::Failed, "the job was killed before it was delivered");
+        let given_up = || {
+            let last =
+                run.outputs_of(self.id.op).into_iter().nth(self.id.position).and_then(|(_, output)| output.error);
+            let last = last.map(|error| format!("; the last try: {}", error.lines().next().unwrap_or_default()));
+            Diagnostic::new(
+                Code::Failed,
+                format!("the job was killed before it was delivered{}", last.unwrap_or_default()),
+            )
+        };
         let mut first_try = Some(first_try);
         for delay in RETRY_DELAYS.build() {
             let is_last = run.control.last_try.is_cancelled();
@@ -219,6 +228,23 @@ impl Sender<'_> {
             run.control.no_delivery.run_until_cancelled(pause).await;
         }
         Err(given_up())
+    }
+
+    /// Fails if one of the files would take the place of another that an earlier output of this op sends.
+    fn check_no_clash(&self, output: &OutputState, listing: &Listing) -> Result<()> {
+        let earlier = self.run.outputs_of(self.id.op).into_iter().take(self.id.position);
+        for (position, other) in earlier.filter(|(_, other)| other.place == output.place) {
+            let theirs = OutputFolder::of(&self.run.node.home, &self.run.output_id(self.id.op, position)).listing();
+            if let Some(place) = theirs.ok().and_then(|theirs| partial_files::clash(&theirs, listing)) {
+                let message = format!(
+                    "it has {}, and so has the output {}, which goes to the same place",
+                    quote(&place),
+                    other.path
+                );
+                return Err(Diagnostic::failed(message, "give each a `to` of its own"));
+            }
+        }
+        Ok(())
     }
 
     async fn try_once(&self, output: &OutputState, listing: &Listing) -> Result<(), PublishError> {

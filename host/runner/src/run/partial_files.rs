@@ -2,7 +2,7 @@
 //!
 //! Invariant: no file is left out. A doubtful one only does not replace what the store has.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use berth_data::{Listing, OutputFolder};
 use berth_files::WrittenFile;
@@ -25,6 +25,14 @@ const PARTIAL: &str = ".partial";
 /// A file's path below the destination. A folder's content goes there, and a lone file goes there under its name.
 pub(super) fn place_of(root: &str, path: &str) -> String {
     if path.is_empty() { root.rsplit('/').next().unwrap_or(root) } else { path }.into()
+}
+
+/// A place at which two outputs have different files.
+pub(super) fn clash(one: &Listing, other: &Listing) -> Option<String> {
+    let digests =
+        HashMap::<_, _>::from_iter(one.files.iter().map(|file| (place_of(&one.path, &file.path), &file.sha256)));
+    let mut places = other.files.iter().map(|file| (place_of(&other.path, &file.path), &file.sha256));
+    places.find(|(place, digest)| digests.get(place).is_some_and(|first| first != digest)).map(|(place, _)| place)
 }
 
 /// Whether a file's size shows that it was cut short, when the store has an earlier version with `stored` bytes.

@@ -8,7 +8,7 @@ use std::io;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use berth_data::{OutputFolder, Room};
+use berth_data::{InnerMounts, OutputFolder, Room};
 use berth_engine::{ContainerFiles, FileFacts, Life};
 use berth_files::MAX_ENTRIES;
 use berth_job::{Code, Diagnostic, quote};
@@ -85,9 +85,12 @@ impl Rounds<'_> {
 
     async fn send_changes(&mut self, container: &str) -> Result<()> {
         let engine = &self.host.run.node.engine;
-        let root = engine.file_rules(container).await?.absolute(self.path);
+        let rules = engine.file_rules(container).await?;
+        let root = rules.absolute(self.path);
+        let mounts = InnerMounts::of(&rules, &root);
         let mut files = ContainerFiles::open(engine, container).await?;
         let mut changed = files.survey(&root, MAX_ENTRIES).await?.unwrap_or_default();
+        changed.retain(|file| !mounts.excludes(&file.path));
         let mut sent_before = std::mem::take(&mut self.sent);
         self.sent = changed.iter().filter_map(|file| sent_before.remove_entry(&file.path)).collect();
         changed.retain(|file| !file.open_for_write && self.sent.get(&file.path) != Some(&(file.size, file.changed)));

@@ -24,6 +24,9 @@ fn a_berthignore_takes_the_place_of_every_gitignore() {
     rig.write("app/.berthignore", "fine\n{unclosed\n");
     let error = rig.try_scan("app", &UploadProgress::default()).err().unwrap();
     assert!(error.message.contains(".berthignore:2"), "{error}");
+    rig.write("app/.berthignore", ".\0e\0n\0v\0\n\0");
+    let error = rig.try_scan("app", &UploadProgress::default()).err().unwrap();
+    assert!(error.message.contains("save it as UTF-8"), "{error}");
 }
 
 #[test]
