@@ -97,7 +97,7 @@ fn mistakes_are_named() {
 
     node.configure("cache.min-free = \"1000TiB\"");
     node.write("project/lib/data", "more");
-    with(&PROJECT).says("the node's disk has room for 0 B");
+    with(&PROJECT).says("the node's disk has no room for it");
 }
 
 #[test]

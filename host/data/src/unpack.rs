@@ -81,15 +81,16 @@ impl Unpacker {
             |path: &str| !self.mounts.excludes(path) && (!self.is_split || self.mounts.holder_of(path) == part);
         read_archive(self.room.guard(archive), &mut |entry: Entry<'_>| {
             let path = joined(part, entry.path);
-            match entry.kind {
-                _ if !is_wanted(&path) => Ok(()),
-                EntryKind::HardLink { target } => sink.add(Entry {
-                    path: &path,
-                    kind: EntryKind::HardLink { target: &joined(part, target) },
-                    ..entry
-                }),
-                kind => sink.add(Entry { path: &path, kind, ..entry }),
+            if !is_wanted(&path) {
+                return Ok(());
             }
+            let kind = match entry.kind {
+                EntryKind::Folder => EntryKind::Folder,
+                EntryKind::File { size, content } => EntryKind::File { size, content },
+                EntryKind::SymbolicLink { target } => EntryKind::SymbolicLink { target },
+                EntryKind::HardLink { target } => EntryKind::HardLink { target: &joined(part, target) },
+            };
+            sink.add(Entry { path: &path, kind, ..entry })
         })
     }
 }

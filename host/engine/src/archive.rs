@@ -138,7 +138,8 @@ mod tests {
 
     #[test]
     fn a_path_is_judged_by_the_innermost_mount_that_it_leads_to() {
-        let mounts = vec![("/models".into(), false), ("/models/scratch".into(), true)];
+        let mount = |path: &str, is_writable| MountPoint { path: path.into(), is_writable, volume: None };
+        let mounts = vec![mount("/models", false), mount("/models/scratch", true)];
         let rules = FileRules { work_dir: "/app".into(), user: String::new(), mounts };
         assert_eq!(["out/", "", "../../x/./y"].map(|path| rules.absolute(path)), ["/app/out", "/app", "/x/y"]);
         let paths = ["../models/a", "/models/scratch/a", "/models2", "/models/scratch/.."];

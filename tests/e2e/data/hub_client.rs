@@ -15,7 +15,7 @@ use crate::support::log_of;
 use crate::support::server::{Reply, Request, Server};
 
 /// It is put on the loopback interface of the engine's own network namespace, since a job cannot reach 127.0.0.1.
-const HUB_ADDRESS: &str = "192.168.79.1";
+const HUB_ADDRESS: &str = "192.168.80.1";
 const IMAGE: &str = "local/hub-client:1";
 const COMMIT: &str = "2222222222222222222222222222222222222222";
 const WEIGHT_BYTES: usize = 4 * MIB;

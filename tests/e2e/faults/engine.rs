@@ -78,7 +78,9 @@ fn in_each_phase<T>(fault: Fault, begin: impl Fn(&Trial) -> T + Sync, end: impl 
         let script = format!("echo once >> /v/runs; echo begun; sleep {pause}; cat /v/runs");
         let volume = json!({"type": "container/create-volume", "id": "volume", "args": {"name": "v"}});
         let job = job([volume, shell("main", &script, json!({"args": args}))]);
-        let node = Node::offline().on_socket(line.socket()).with(&settings);
+        // The container that looks for an image's home would spring these traps before the op's own does.
+        let warm = if ["create", "remove"].contains(&phase) { "\ndata.warm = []" } else { "" };
+        let node = Node::offline().on_socket(line.socket()).with(format!("{settings}{warm}"));
         let trial = Trial { phase, line, node, job, fault_while_running: request.is_none().then_some(fault) };
         let held = turn.lock();
         let begun = begin(&trial);

@@ -91,7 +91,7 @@ pub(crate) async fn read_job(
 /// Unpack an archive of one file or folder in a job's running container
 #[utoipa::path(
     post, path = "/jobs/{job}/files", params(At, InOp, WriteOptions),
-    request_body(content = String, content_type = "application/x-tar"), responses((status = 200, body = WriteReply))
+    request_body(content = String, content_type = "application/octet-stream"), responses((status = 200, body = WriteReply))
 )]
 pub(crate) async fn write_job(
     State(manager): Shared,
@@ -124,7 +124,7 @@ pub(crate) async fn read_volume(
 /// Unpack an archive of one file or folder in a kept volume
 #[utoipa::path(
     post, path = "/volumes/{volume}/files", params(At, Whose, WriteOptions),
-    request_body(content = String, content_type = "application/x-tar"), responses((status = 200, body = WriteReply))
+    request_body(content = String, content_type = "application/octet-stream"), responses((status = 200, body = WriteReply))
 )]
 pub(crate) async fn write_volume(
     State(manager): Shared,

@@ -48,7 +48,7 @@ async fn read_stream<T: Send + 'static>(
 
 /// Begin an upload with its manifest, and learn which of its files the node lacks
 #[utoipa::path(
-    post, path = "/uploads", params(ForOwner), request_body(content = String, content_type = "application/jsonl"),
+    post, path = "/uploads", params(ForOwner), request_body(content = String, content_type = "text/plain"),
     responses((status = 200, body = OfferReply))
 )]
 pub(crate) async fn offer(
@@ -65,7 +65,7 @@ pub(crate) async fn offer(
 
 /// Send files of an upload, as a tar archive of one folder in which each is named by its SHA-256
 #[utoipa::path(
-    post, path = "/uploads/{upload}", params(ForOwner), request_body(content = String, content_type = "application/x-tar"),
+    post, path = "/uploads/{upload}", params(ForOwner), request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 200, body = FilesReply))
 )]
 pub(crate) async fn receive(
