@@ -169,10 +169,18 @@ async fn a_change_during_a_read_shows_in_its_facts() {
         let path = folder.path("file");
         fs::write(&path, vec![0; 8 << 20]).unwrap();
         let before = client.until_closed("file").await;
+        // The kernel's clock for files moves in ticks, and the change must fall in a later one.
+        let file_clock =
+            || fs::write(folder.path("clock"), "x").and_then(|()| folder.path("clock").metadata()?.modified());
+        while file_clock().unwrap() <= std::time::UNIX_EPOCH + Duration::from_nanos(before.changed) {
+            tokio::task::yield_now().await;
+        }
         let name = path.to_str().unwrap().to_owned();
         let mut meddler =
             Meddler(Some(Box::new(move || File::options().write(true).open(path).and_then(change).unwrap())));
         let after = client.connection.fetch(&name, u64::MAX, &mut meddler).await.unwrap();
-        assert!(after.open_for_write && after.changed > before.changed, "{before:?} {after:?}");
+        // A truncation shows its size before its time.
+        let has_changed = after.changed > before.changed || after.size != before.size;
+        assert!(after.open_for_write && has_changed, "{before:?} {after:?}");
     }
 }
