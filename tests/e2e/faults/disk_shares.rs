@@ -75,7 +75,10 @@ fn old_logs_go_before_any_job_is_stopped() {
     disk.leave(45);
     let modest = node.submit(&writing(&format!("dd if=/dev/zero of=/m/file bs=1M count=30; {HOLD}")), &[]);
     node.printed(&modest, "holding");
-    eventually("the eviction", || node.berth(&["logs", &old]).stderr.contains("this log was removed").then_some(()));
-    assert_eq!(node.release(&modest)["outcome"], "succeeded");
+    // The log is read only afterwards, since a slow reader would keep its space from coming back.
+    daemon.logged("removed ");
+    node.berth(&["logs", &old]).says("this log was removed");
+    let state = node.release(&modest);
+    assert_eq!(state["outcome"], "succeeded", "{}", state["errors"]);
     assert_eq!(node.state(&old)["outcome"], "succeeded");
 }
