@@ -27,7 +27,7 @@ pub struct Listing {
     pub path: String,
     /// Its regular files, in the order of their paths.
     pub files: Vec<WrittenFile>,
-    /// The paths of those that were open for writing when the container was killed.
+    /// The paths of those that were open for writing when the container ended.
     pub unfinished: BTreeSet<String>,
 }
 

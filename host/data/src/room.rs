@@ -12,7 +12,7 @@ const MIN_FREE_INODES: u64 = 1000;
 /// How much is read between two looks at the disk.
 const CHECK_INTERVAL_BYTES: u64 = 4 << 20;
 /// The most bytes in a tree's holes and in its further hard links. They cost a job nothing, and the node time.
-const MAX_FREE_BYTES: u64 = 64 << 30;
+const MAX_HOLE_AND_LINK_BYTES: u64 = 64 << 30;
 
 /// The room on one disk.
 #[derive(Clone)]
@@ -75,8 +75,8 @@ impl<R: Read> Read for Guarded<'_, R> {
     }
 }
 
-/// Passes entries on, and fails once too many of their bytes have cost the job no space.
-pub(crate) struct FreeBytesLimit<'a> {
+/// Passes entries on, and fails once too many of their bytes are in holes and in further hard links.
+pub(crate) struct HoleAndLinkLimit<'a> {
     sink: &'a mut dyn Sink,
     sizes: HashMap<String, u64>,
     left: u64,
@@ -88,7 +88,8 @@ struct CountingZeros<'a> {
 }
 
 fn spend(left: &mut u64, bytes: u64) -> io::Result<()> {
-    let too_many = || io::Error::other(format!("it has over {} in holes and hard links", Size(MAX_FREE_BYTES)));
+    let too_many =
+        || io::Error::other(format!("it has over {} in holes and hard links", Size(MAX_HOLE_AND_LINK_BYTES)));
     *left = left.checked_sub(bytes).ok_or_else(too_many)?;
     Ok(())
 }
@@ -103,13 +104,13 @@ impl Read for CountingZeros<'_> {
     }
 }
 
-impl<'a> FreeBytesLimit<'a> {
+impl<'a> HoleAndLinkLimit<'a> {
     pub fn new(sink: &'a mut dyn Sink) -> Self {
-        Self { sink, sizes: HashMap::new(), left: MAX_FREE_BYTES }
+        Self { sink, sizes: HashMap::new(), left: MAX_HOLE_AND_LINK_BYTES }
     }
 }
 
-impl Sink for FreeBytesLimit<'_> {
+impl Sink for HoleAndLinkLimit<'_> {
     fn add(&mut self, entry: Entry<'_>) -> io::Result<()> {
         match entry.kind {
             EntryKind::File { size, content } => {
@@ -135,12 +136,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn holes_and_hard_links_share_one_limit_and_other_bytes_are_free() {
+    fn holes_and_hard_links_share_one_limit_and_other_bytes_do_not_count() {
         let mut drain = |entry: Entry<'_>| match entry.kind {
             EntryKind::File { content, .. } => io::copy(content, &mut io::sink()).map(drop),
             _ => Ok(()),
         };
-        let mut limit = FreeBytesLimit { left: 250, ..FreeBytesLimit::new(&mut drain) };
+        let mut limit = HoleAndLinkLimit { left: 250, ..HoleAndLinkLimit::new(&mut drain) };
         let mut add = |path, kind: EntryKind<'_>| limit.add(Entry { path, kind, mode: 0o644, modified: 0 }).is_ok();
         assert!(add("large", EntryKind::File { size: 999, content: &mut &[1; 999][..] }));
         assert!(add("hole", EntryKind::File { size: 100, content: &mut &[0; 100][..] }));

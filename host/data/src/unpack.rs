@@ -11,7 +11,7 @@ use berth_job::Diagnostic;
 use tokio::runtime::Handle;
 
 use crate::outputs::{TOP, remove};
-use crate::room::FreeBytesLimit;
+use crate::room::HoleAndLinkLimit;
 use crate::{InnerMounts, Listing, OutputFolder, Room};
 
 /// What the files are called until they take the place of the earlier ones.
@@ -43,7 +43,7 @@ impl Unpacker {
         remove(&arriving)?;
         remove(&folder.snapshots())?;
         let mut writer = FolderWriter::new(&folder.0, ARRIVING.as_ref())?.listing();
-        let summary = self.read_parts(parts, &mut FreeBytesLimit::new(&mut writer));
+        let summary = self.read_parts(parts, &mut HoleAndLinkLimit::new(&mut writer));
         if summary.is_err() && (folder.listing().is_ok() || !arriving.exists()) {
             return remove(&arriving).and(summary);
         }

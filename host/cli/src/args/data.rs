@@ -22,7 +22,7 @@ pub struct Cp {
     /// Whose volume it is: a user or an address [default: yours]
     #[arg(long, value_name = "NAME")]
     pub owner: Option<String>,
-    /// Folders are always copied whole, and fingers that know `cp` type this all the same
+    /// Accepted as in `cp`, and without effect, since a folder is always copied whole
     #[arg(short = 'r', short_alias = 'R', hide = true)]
     recursive: bool,
     #[command(flatten)]

@@ -1,6 +1,6 @@
 //! Notes which files of an op's outputs are being written while its container is stopped.
 //!
-//! A signal can end a process in the middle of a checkpoint, and that half must not replace a whole one in the store.
+//! A stop can end a process in the middle of a checkpoint, and that half must not replace a whole one in the store.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
