@@ -65,10 +65,9 @@ impl Hasher {
         let found = self.git.map_or_else(|| sha256.clone(), |git| hex::encode(git.finalize()));
         match self.expected.filter(|expected| expected.hex != found) {
             None => Ok(berth_store::Blob { sha256, size: self.bytes }),
-            Some(Digest { hex, .. }) => Err(FetchError::new(
-                FetchErrorKind::Corrupt,
-                format!("its digest is {found}, but its source promised {hex}"),
-            )),
+            Some(Digest { hex, .. }) => {
+                Err(FetchError::new(FetchErrorKind::Corrupt, format!("its digest is {found}, and should be {hex}")))
+            }
         }
     }
 }

@@ -46,6 +46,6 @@ impl DataClient for LocalClient {
     }
 
     async fn remove_outputs(&self, job: &str) -> Result<u64> {
-        block_in_place(|| berth_data::remove_outputs_of(self.used_store()?, job))
+        berth_data::remove_outputs_of(self.used_store()?, job).await
     }
 }

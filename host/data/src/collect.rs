@@ -1,20 +1,20 @@
-//! Copies an output from its ended container to the node.
+//! Copies an output from its ended container to the node. One that cannot be copied is held: it stays in the container.
 //!
-//! Invariant: the files are on the disk before the output counts as collected, since its container is then removed.
+//! Invariant: the files are on the disk, or the container is on record, before the output counts as collected.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 
-use berth_engine::{ContainerRecord, Engine, EngineError, Kind, Life};
+use berth_engine::{ContainerRecord, Engine, EngineError, Life};
 use berth_files::Summary;
 use berth_job::output::{OutputState, OutputStatus};
 use berth_job::state::OpState;
-use berth_job::{Code, Diagnostic, quote};
+use berth_job::{Code, Diagnostic};
 use berth_store::{OutputId, Store, StoreError};
 use tokio::task::block_in_place;
 
 use crate::unpack::Unpacker;
-use crate::{InnerMounts, Listing, OutputFolder, Result, Room};
+use crate::{ContainerTree, Listing, OutputFolder, Result, Room};
 
 /// An op's first container, once the op has ended.
 #[derive(Clone, Copy)]
@@ -37,8 +37,6 @@ pub struct Collector<'a> {
 pub struct Collected {
     pub output: OutputState,
     pub warnings: Vec<String>,
-    /// Whether it has failed for lack of space.
-    pub lacks_room: bool,
 }
 
 impl<'a> EndedContainer<'a> {
@@ -69,21 +67,31 @@ impl Collector<'_> {
             copied => copied,
         };
         output.status = OutputStatus::Missing;
+        let mut is_held = false;
         if let Ok(listing) = block_in_place(|| folder.listing()) {
+            is_held = listing.container.is_some();
             output.files = listing.files.len() as u64;
             output.size = listing.files.iter().map(|file| file.size).fold(0, u64::saturating_add);
             output.digest = copied.is_ok().then(|| listing.digest());
             output.status = if output.has_destination() { OutputStatus::Sending } else { OutputStatus::Kept };
-            self.store.save_output(id, output.size, false).or_else(StoreError::unless_full)?;
+            self.store.save_output(id, output.size, listing.container.as_deref()).or_else(StoreError::unless_full)?;
         } else {
             self.store.forget_output(id).or_else(StoreError::unless_full)?;
         }
-        let warnings = self.warnings(&output, copied.as_ref().ok());
-        let lacks_room = copied.as_ref().is_err_and(|error| error.code == Code::DiskFull);
-        if let Err(error) = copied {
-            output.fail(error.context("cannot collect it").to_string());
+        let mut warnings = self.warnings(&output, copied.as_ref().ok());
+        let path = &output.path;
+        match copied {
+            Err(error) if is_held => {
+                let help = format!("its container stays, and `berth cp {}:{path}/PART .` fetches a part of it", id.job);
+                output.fail(error.context("cannot collect it").with_help(help).to_string());
+            }
+            Err(error) => output.fail(error.context("cannot collect it").to_string()),
+            Ok(Some(_)) if is_held && !output.has_destination() => warnings.push(format!(
+                "the node's disk has no room for a copy of the output {path}, so its container stays until `berth output remove`"
+            )),
+            Ok(_) => {}
         }
-        Ok(Collected { output, warnings, lacks_room })
+        Ok(Collected { output, warnings })
     }
 
     fn warnings(&self, output: &OutputState, copied: Option<&Option<Summary>>) -> Vec<String> {
@@ -117,53 +125,20 @@ impl Collector<'_> {
         };
         let rules = self.engine.file_rules(container).await?;
         let path = rules.absolute(path);
-        let Some(located) = self.engine.locate(container, &path).await? else {
-            // An engine that cannot read the container at all refuses in the same way.
-            self.engine.check_readable(container).await?;
-            return if rules.mounts().iter().any(|mount| mount.path == path) {
-                Err(mounted_file(&path))
-            } else {
-                Ok(None)
-            };
+        let Some(tree) = ContainerTree::find(self.engine, &id.job, container, &rules, &path).await? else {
+            return Ok(None);
         };
-        if located.path == "/" {
-            return Err(Diagnostic::invalid(
-                "it is the container's root",
-                "write the files in a folder, and name that",
-            ));
+        // A listing and a row must fit even if the job has filled the disk.
+        self.store.home().draw_on_reserve();
+        let folder = OutputFolder::of(self.store.home(), id);
+        if !folder.listing_file().exists() {
+            self.store.save_output(id, 0, None).or_else(StoreError::unless_full)?;
         }
-        let mounts = InnerMounts::of(&rules, &located.path);
-        // Podman's archive of an ended container stops at each mount, and Docker's goes on into it.
-        let is_split = self.engine.kind() == Kind::Podman;
-        let mut parts = vec![String::new()];
-        let mut unreadable = Vec::new();
-        for mount in mounts.included().filter(|_| is_split) {
-            let found = self.engine.locate(container, &format!("{}/{mount}", located.path)).await?;
-            if found.is_some() { &mut parts } else { &mut unreadable }.push(mount.to_owned());
-        }
-        self.store.save_output(id, 0, false).or_else(StoreError::unless_full)?;
-        let unpacker = Unpacker {
-            engine: self.engine.clone(),
-            container: container.into(),
-            root: located.path,
-            mounts,
-            is_split,
-            folder: OutputFolder::of(self.store.home(), id),
-            room: self.room.clone(),
-        };
-        let listing = Listing { path, files: Vec::new(), unfinished: unfinished.clone() };
-        let unpacked = tokio::task::spawn_blocking(move || unpacker.unpack(&parts, listing)).await;
-        let mut summary = unpacked.map_err(|bug| Diagnostic::new(Code::Internal, bug))?.map_err(explain)?;
-        summary.left_out += unreadable.len() as u64;
-        summary.reasons.extend(unreadable.iter().map(|path| mounted_file(path).message));
-        Ok(Some(summary))
+        let unpacker = Unpacker { tree, folder, room: self.room.clone() };
+        let listing = Listing { path, unfinished: unfinished.clone(), ..Listing::default() };
+        let unpacked = tokio::task::spawn_blocking(move || unpacker.unpack(listing)).await;
+        unpacked.map_err(|bug| Diagnostic::new(Code::Internal, bug))?.map(Some).map_err(explain)
     }
-}
-
-fn mounted_file(path: &str) -> Diagnostic {
-    let message =
-        format!("{} is a single mounted file, which this engine cannot read once its container has ended", quote(path));
-    Diagnostic::failed(message, "upload its folder, or have the job copy it")
 }
 
 fn explain(cause: io::Error) -> Diagnostic {
@@ -176,9 +151,7 @@ fn explain(cause: io::Error) -> Diagnostic {
             EngineError::Unreachable { address: "its socket".into(), cause: cause.to_string(), is_forbidden: false }
                 .into()
         }
-        ErrorKind::StorageFull => {
-            Diagnostic::new(Code::DiskFull, cause).with_help("write large files to a volume with `keep: true`")
-        }
+        ErrorKind::StorageFull => Diagnostic::new(Code::DiskFull, cause),
         _ => Diagnostic::new(Code::Failed, cause),
     }
 }

@@ -18,7 +18,7 @@ use berth_job::{Code, Diagnostic, quote};
 use berth_store::{KeptVolume, OutputId, Store};
 
 use crate::volumes::{NO_JOB, find_volume};
-use crate::{OutputFolder, Result, Room, Volumes, disk_limit_of, engine_at, path_within};
+use crate::{OutputFolder, Result, Room, Volumes, archive_of_output, disk_limit_of, engine_at, path_within};
 
 const MAX_PATH_BYTES: usize = 4096;
 
@@ -160,7 +160,7 @@ impl Copier<'_> {
             return Err(nothing_at(path).with_help("a path starts at the volume, and not where a job mounts it"));
         };
         let ops = self.ops(id, op.as_deref())?;
-        match tokio::task::block_in_place(|| self.read_output(id, &ops, path)) {
+        match self.read_output(id, &ops, path).await? {
             Some(archive) => Ok(archive),
             None if access.is_some() => Err(nothing_at(path)),
             None => Err(no_such_output(id, &ops, path)),
@@ -181,16 +181,22 @@ impl Copier<'_> {
         Ok(stream_of(spooled.await.map_err(not_copied)?))
     }
 
-    /// An archive of `path`, from the last op that has it among its outputs. Blocks.
-    fn read_output(&self, job: &str, ops: &[(usize, OpState)], path: &str) -> Option<ByteStream> {
-        let of_op = |(op, state): &(usize, OpState)| {
-            state.outputs.iter().enumerate().find_map(|(position, output)| {
-                let folder = OutputFolder::of(self.store.home(), &OutputId { job: job.into(), op: *op, position });
-                let absolute = folder.listing().ok()?.path;
-                folder.archive(&path_within(&absolute, path).or_else(|| path_within(&output.path, path))?)
-            })
-        };
-        ops.iter().rev().find_map(of_op)
+    /// An archive of `path`, from the last op that has it among its outputs.
+    async fn read_output(&self, job: &str, ops: &[(usize, OpState)], path: &str) -> Result<Option<ByteStream>> {
+        for (op, state) in ops.iter().rev() {
+            for (position, output) in state.outputs.iter().enumerate() {
+                let id = OutputId { job: job.into(), op: *op, position };
+                let listing = tokio::task::block_in_place(|| OutputFolder::of(self.store.home(), &id).listing());
+                let within =
+                    listing.ok().and_then(|it| path_within(&it.path, path).or(path_within(&output.path, path)));
+                if let Some(within) = within
+                    && let Some(archive) = archive_of_output(self.store, &id, &within).await?
+                {
+                    return Ok(Some(archive));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Fails where [`Self::write`] would before it reads anything.

@@ -5,20 +5,24 @@
 
 mod collect;
 mod copy;
+mod kept_outputs;
 mod outputs;
 mod parts;
 mod room;
+mod tree;
 mod unpack;
 mod volumes;
 mod warm;
 
 pub use self::collect::{Collected, Collector, EndedContainer};
 pub use self::copy::{Copier, FileHolder, FileLocation};
-pub use self::outputs::{
-    ListedOutput, Listing, OutputFolder, list_outputs, path_within, remove_output, remove_outputs_of,
+pub use self::kept_outputs::{
+    ListedOutput, archive_of_output, held_tree, list_outputs, note_delivered, remove_output, remove_outputs_of,
 };
+pub use self::outputs::{Listing, OutputFolder, path_within};
 pub use self::parts::InnerMounts;
 pub use self::room::Room;
+pub use self::tree::ContainerTree;
 pub use self::volumes::{ListedVolume, Volumes, disk_limit_of, has_files, list_volumes, remove_volume, show_volume};
 
 type Result<T, E = berth_job::Diagnostic> = std::result::Result<T, E>;

@@ -7,6 +7,7 @@ use berth_engine::{FileRules, MountPoint};
 use crate::volumes::CACHE_PREFIX;
 
 /// The mounts strictly below an output's absolute path, each by its path within the output.
+#[derive(Clone)]
 pub struct InnerMounts(Vec<(String, bool)>);
 
 fn is_within(folder: &str, path: &str) -> bool {

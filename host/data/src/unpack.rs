@@ -1,56 +1,56 @@
-//! Writes the engine's archives of one output into its folder on the node.
+//! Writes one output into its folder on the node: a copy of its files, or else only their listing.
 //!
 //! Invariant: what an earlier run of the op has left is replaced only by something whole.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 
-use berth_engine::Engine;
-use berth_files::{Entry, EntryKind, FolderWriter, MAX_ENTRIES, Sink, Summary, read_archive, reader_of};
-use berth_job::Diagnostic;
-use tokio::runtime::Handle;
+use berth_files::{Entry, EntryKind, FolderWriter, Summary, WrittenFile};
+use sha2::{Digest, Sha256};
 
 use crate::outputs::{TOP, remove};
-use crate::room::HoleAndLinkLimit;
-use crate::{InnerMounts, Listing, OutputFolder, Room};
+use crate::{ContainerTree, Listing, OutputFolder, Room};
 
 /// What the files are called until they take the place of the earlier ones.
 const ARRIVING: &str = "arriving";
+const PIECE_BYTES: usize = 256 << 10;
 
 pub(crate) struct Unpacker {
-    pub engine: Engine,
-    pub container: String,
-    /// The output's absolute path.
-    pub root: String,
-    pub mounts: InnerMounts,
-    /// Whether each mount comes in an archive of its own.
-    pub is_split: bool,
+    pub tree: ContainerTree,
     pub folder: OutputFolder,
     pub room: Room,
 }
 
-fn joined(folder: &str, path: &str) -> String {
-    format!("{folder}/{path}").trim_matches('/').into()
-}
-
 impl Unpacker {
-    /// Unpacks an archive of each of `parts`, which are paths within the output. Gives what they held, or else why it
-    /// is not all there. Blocks.
-    pub fn unpack(&self, parts: &[String], mut listing: Listing) -> io::Result<Summary> {
+    /// Copies the tree. If it cannot be copied, its listing names the container, which must then stay.
+    /// Gives what the tree held, or else why it could not be read to its end. Blocks.
+    pub fn unpack(&self, mut listing: Listing) -> io::Result<Summary> {
         let folder = &self.folder;
         let arriving = folder.0.join(ARRIVING);
         folder.create()?;
         remove(&arriving)?;
         remove(&folder.snapshots())?;
-        let mut writer = FolderWriter::new(&folder.0, ARRIVING.as_ref())?.listing();
-        let summary = self.read_parts(parts, &mut HoleAndLinkLimit::new(&mut writer));
-        if summary.is_err() && (folder.listing().is_ok() || !arriving.exists()) {
-            return remove(&arriving).and(summary);
+        let mut read = self.copy();
+        if let Err(cause) = &read {
+            remove(&arriving)?;
+            listing.container = Some(self.tree.container.clone());
+            if cause.kind() == ErrorKind::StorageFull {
+                read = self.list();
+            }
         }
-        listing.files = writer.into_list();
+        let summary = read.map(|(summary, files)| {
+            listing.files = files;
+            summary
+        });
+        if summary.is_err() && folder.listing().is_ok() {
+            return summary;
+        }
         remove(&folder.listing_file())?;
         remove(&folder.0.join(TOP))?;
-        fs::rename(arriving, folder.0.join(TOP))?;
+        if listing.container.is_none() {
+            fs::rename(arriving, folder.0.join(TOP))?;
+        }
         let mut file = BufWriter::new(File::create(folder.listing_file())?);
         serde_json::to_writer(&mut file, &listing)?;
         file.flush()?;
@@ -58,39 +58,32 @@ impl Unpacker {
         summary
     }
 
-    fn read_parts(&self, parts: &[String], sink: &mut dyn Sink) -> io::Result<Summary> {
-        let mut all = Summary::default();
-        for part in parts {
-            let Summary { files, links, left_out, reasons, .. } = self.read_part(part, sink)?;
-            all.files += files;
-            all.links += links;
-            all.left_out += left_out;
-            all.reasons.extend(reasons);
-            if all.files > MAX_ENTRIES as u64 {
-                return Err(io::Error::other("it has more than 200,000 files; pack them in an archive"));
-            }
-        }
-        Ok(all)
+    fn copy(&self) -> io::Result<(Summary, Vec<WrittenFile>)> {
+        let mut writer = FolderWriter::new(&self.folder.0, ARRIVING.as_ref())?.listing();
+        Ok((self.tree.read(Some(&self.room), &mut writer)?, writer.into_list()))
     }
 
-    fn read_part(&self, part: &str, sink: &mut dyn Sink) -> io::Result<Summary> {
-        let absolute = format!("/{}", joined(&self.root, part));
-        let archive = Handle::current().block_on(self.engine.download(&self.container, &absolute));
-        let archive = reader_of(archive.map_err(|cause| io::Error::other(Diagnostic::from(cause)))?);
-        let is_wanted =
-            |path: &str| !self.mounts.excludes(path) && (!self.is_split || self.mounts.holder_of(path) == part);
-        read_archive(self.room.guard(archive), &mut |entry: Entry<'_>| {
-            let path = joined(part, entry.path);
-            if !is_wanted(&path) {
-                return Ok(());
-            }
-            let kind = match entry.kind {
-                EntryKind::Folder => EntryKind::Folder,
-                EntryKind::File { size, content } => EntryKind::File { size, content },
-                EntryKind::SymbolicLink { target } => EntryKind::SymbolicLink { target },
-                EntryKind::HardLink { target } => EntryKind::HardLink { target: &joined(part, target) },
+    /// Hashes the files, and writes none.
+    fn list(&self) -> io::Result<(Summary, Vec<WrittenFile>)> {
+        let mut files = BTreeMap::<String, WrittenFile>::new();
+        let mut piece = vec![0; PIECE_BYTES];
+        let summary = self.tree.read(None, &mut |Entry { path, kind, modified, .. }: Entry<'_>| {
+            let file = match kind {
+                EntryKind::File { size, content } => {
+                    let mut hash = Sha256::new();
+                    while let length @ 1.. = content.read(&mut piece)? {
+                        hash.update(piece.split_at(length).0);
+                    }
+                    Some(WrittenFile { path: path.into(), size, sha256: hex::encode(hash.finalize()), modified })
+                }
+                EntryKind::HardLink { target } => {
+                    files.get(target).map(|file| WrittenFile { path: path.into(), ..file.clone() })
+                }
+                EntryKind::Folder | EntryKind::SymbolicLink { .. } => None,
             };
-            sink.add(Entry { path: &path, kind, ..entry })
-        })
+            files.extend(file.map(|file| (file.path.clone(), file)));
+            Ok(())
+        })?;
+        Ok((summary, files.into_values().collect()))
     }
 }

@@ -188,5 +188,9 @@ pub async fn remove_volume(store: &Store, owner: &str, name: &str) -> Result<()>
     }
     let job = kept.jobs.first().map_or("a job".into(), |job| format!("job {job}"));
     let error = Diagnostic::new(Code::Conflict, format!("{job} has the volume {}", quote(name)));
-    Err(error.with_help("wait until it has ended, or stop it"))
+    let is_held = kept.jobs.first().is_some_and(|job| store.held_containers(Some(job)).is_ok_and(|it| !it.is_empty()));
+    Err(error.with_help(match is_held {
+        true => "its container holds an output; remove that with `berth output remove`",
+        false => "wait until it has ended, or stop it",
+    }))
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use http::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::connect::{items, text};
 use crate::files::{FOLDER_BIT, ROOT, SYMLINK_BIT, unless_refused};
@@ -37,6 +37,8 @@ pub struct MountPoint {
     pub is_writable: bool,
     /// The name of its volume, if it is one.
     pub volume: Option<String>,
+    /// What is mounted, as a path on the engine's machine.
+    pub source: String,
 }
 
 impl FileRules {
@@ -74,6 +76,7 @@ impl Engine {
                 path: text(mount, "/Destination")?.into(),
                 is_writable: mount.get("RW")?.as_bool()?,
                 volume: text(mount, "/Name").map(String::from),
+                source: text(mount, "/Source").unwrap_or_default().into(),
             })
         };
         Ok(FileRules {
@@ -120,6 +123,20 @@ impl Engine {
         Ok(futures_util::stream::iter(first.map(Ok)).chain(rest).boxed())
     }
 
+    /// Sets an ended container aside for its files alone. It gives up its name and its networks, which others may want.
+    pub async fn set_aside(&self, id: &str, name: &str) -> Result<()> {
+        let record = self.call(Method::GET, &format!("/containers/{id}/json"), None).await?;
+        if text(&record, "/Name").map(|own| own.trim_start_matches('/')) != Some(name) {
+            self.call(Method::POST, &format!("/containers/{id}/rename?name={name}"), None).await?;
+        }
+        let networks = record.pointer("/NetworkSettings/Networks").and_then(Value::as_object);
+        for network in networks.into_iter().flat_map(|networks| networks.keys()).filter(|name| *name != "none") {
+            let request = json!({"Container": id, "Force": true});
+            self.call(Method::POST, &format!("/networks/{network}/disconnect"), Some(request)).await?;
+        }
+        Ok(())
+    }
+
     /// Unpacks an archive in a folder. It replaces no folder with a file, and no file with a folder.
     pub async fn upload(&self, id: &str, folder: &str, archive: Archive) -> Result<()> {
         let options = UploadToContainerOptions {
@@ -138,7 +155,12 @@ mod tests {
 
     #[test]
     fn a_path_is_judged_by_the_innermost_mount_that_it_leads_to() {
-        let mount = |path: &str, is_writable| MountPoint { path: path.into(), is_writable, volume: None };
+        let mount = |path: &str, is_writable| MountPoint {
+            path: path.into(),
+            is_writable,
+            volume: None,
+            source: String::new(),
+        };
         let mounts = vec![mount("/models", false), mount("/models/scratch", true)];
         let rules = FileRules { work_dir: "/app".into(), user: String::new(), mounts };
         assert_eq!(["out/", "", "../../x/./y"].map(|path| rules.absolute(path)), ["/app/out", "/app", "/x/y"]);

@@ -45,15 +45,20 @@ impl Engine {
         if self.find_container(&name).await?.is_some() {
             return Ok(name);
         }
+        let mount = Mount { source: volume.into(), target: HELD_AT.into(), read_only: false };
+        match self.create_holder(&name, None, mount).await {
+            Err(error) if !error.is_name_taken() => Err(error),
+            _ => Ok(name),
+        }
+    }
+
+    /// Creates a container that has nothing but one mount, and never starts. Gives its id.
+    pub async fn create_holder(&self, name: &str, job: Option<&str>, mount: Mount) -> Result<String> {
         let image = format!("localhost/berth-empty:{}", self.node);
         if found(self.inspect_image(&image).await)?.is_none() {
             self.import(&image, vec![0; 1024]).await?;
         }
-        let mounts = [Mount { source: volume.into(), target: HELD_AT.into(), read_only: false }];
-        match self.create_unstarted(&Launch::bare(&name, None, &image, &mounts)).await {
-            Err(error) if !error.is_name_taken() => Err(error),
-            _ => Ok(name),
-        }
+        self.create_unstarted(&Launch::bare(name, job, &image, &[mount])).await
     }
 
     /// Removes a volume with its holder, if it has one.

@@ -19,7 +19,7 @@ pub enum OutputStatus {
     Published,
     /// Nothing was at its path.
     Missing,
-    /// It could not be collected whole, or was not delivered. What was collected stays on the node.
+    /// It could not be collected, or was not delivered. Its files stay on the node.
     Failed,
     /// It was kept, and has been removed or evicted.
     Removed,

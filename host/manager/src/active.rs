@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use berth_job::event::{Event, Phase, Transfer};
 use berth_job::history::HistoryKind;
-use berth_runner::{Control, Events, JobSnapshot, Node, RunHandle};
+use berth_runner::{Control, CourierSlot, Events, JobSnapshot, Node, RunHandle};
 use berth_store::{JobOrigin, JobRecord};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -49,6 +49,8 @@ pub struct ActiveJob {
     pub origin: JobOrigin,
     pub(crate) owner: Option<String>,
     pub control: Control,
+    /// Where a source that takes the job's outputs puts its courier.
+    pub courier: CourierSlot,
     /// The node as it was configured when the driver started.
     pub(crate) node: Arc<Node>,
     /// Where the job's events go.
@@ -79,6 +81,7 @@ impl ActiveJob {
             origin: record.origin,
             owner: record.owner.clone(),
             control: Control::default(),
+            courier: CourierSlot::default(),
             node,
             events: OnceLock::new(),
             stage: watch::Sender::new(stage),

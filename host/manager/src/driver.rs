@@ -75,6 +75,9 @@ pub(crate) fn spawn(roster: &Arc<Roster>, record: JobRecord, mut handover: Hando
     if let Some(cause) = record.ending {
         active.control.end(cause);
     }
+    if stage == Stage::Publishing && node.store.has_last_try(&active.id).unwrap_or(false) {
+        active.control.hurry();
+    }
     roster.notify();
     let driver = Driver { roster: roster.clone(), active: active.clone(), node, record, events };
     let task = tokio::spawn(async move { driver.drive(handover).await });
@@ -239,6 +242,7 @@ impl Driver {
             owner,
             data_owner: self.record.data_owner().into(),
             delivery: self.delivery_terms(&node),
+            courier: request.has_courier.then(|| self.active.courier.clone()),
             secrets: request.secrets.values,
             timeout: self.record.timeout,
             fail_fast: request.fail_fast,
@@ -311,17 +315,30 @@ impl Driver {
     async fn finish(&self, runner: Runner) -> Result<()> {
         let node = &self.node;
         let has_outcome = || self.flow().is_ok_and(|flow| flow.outcome.is_some());
-        if has_outcome() {
-            self.active.advance(Stage::CleaningUp);
-        }
-        let mut state = runner.clean_up().await;
-        if runner.is_publishing() {
-            self.active.advance(Stage::Publishing);
-            self.roster.notify();
-            state = runner.deliver().await;
+        let is_publishing = runner.is_publishing();
+        let has_held = node.store.held_containers(Some(self.id())).is_ok_and(|held| !held.is_empty());
+        let delivering = async {
+            if is_publishing {
+                runner.deliver().await;
+            }
+            if has_outcome() {
+                self.active.advance(Stage::CleaningUp);
+            }
+        };
+        let cleaning = async {
+            runner.clean_up().await;
+            if is_publishing {
+                self.active.advance(Stage::Publishing);
+                self.roster.notify();
+            }
+        };
+        tokio::join!(delivering, cleaning);
+        if has_held && is_publishing {
+            // A container goes once the outputs that it held have been delivered.
+            self.clean_up().await;
         }
         let is_recorded = has_outcome();
-        let state = self.active.last_state.get_or_init(|| state);
+        let state = self.active.last_state.get_or_init(|| runner.state());
         if let Err(cause) = node.artifacts.tidy(Some(&node.engine), None).await {
             self.events.warn(None, format!("cannot evict old resources and images: {cause}"));
         }

@@ -235,7 +235,8 @@ impl JobManager {
         if active.is_none() && record.recovery == Recovery::Abandon {
             return stop_pipe::tell(&node.home, job, kill).await;
         }
-        match node.store.request_end(job, cause) {
+        let is_publishing = record.flow.is_publishing();
+        match if is_publishing { node.store.request_last_try(job) } else { node.store.request_end(job, cause) } {
             // It may be this very job that fills the disk.
             Err(StoreError::Full { .. }) if active.is_some() => {}
             stored => stored?,

@@ -19,6 +19,8 @@ pub struct JobRequest {
     pub job: Job,
     pub secrets: PassedSecrets,
     pub overrides: Option<Overrides>,
+    /// Whether the job's source takes its outputs. The job then waits in its delivery for a courier.
+    pub has_courier: bool,
     /// The ports that the operator wants at addresses of their own. These and `watcher` live only in this process.
     pub published: Vec<Published>,
     /// Gets the job's events, for a caller that shows them. Without it, the node's log does.
@@ -34,6 +36,7 @@ impl JobRequest {
             job,
             secrets: PassedSecrets::default(),
             overrides: None,
+            has_courier: false,
             published: Vec::new(),
             watcher: None,
         }
@@ -66,6 +69,8 @@ pub(crate) struct StoredRequest {
     pub secrets: PassedSecrets,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overrides: Option<Overrides>,
+    #[serde(default)]
+    pub has_courier: bool,
 }
 
 impl StoredRequest {

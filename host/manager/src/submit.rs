@@ -95,6 +95,7 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
         secret: random_text(32, 36)?,
         secrets: secrets.clone(),
         overrides: overrides.clone(),
+        has_courier: request.has_courier,
     };
     let mut flow = FlowState::queued(id.into(), now_ms());
     let mut ops = Vec::from_iter(job.definition.ops.iter().map(OpState::waiting));

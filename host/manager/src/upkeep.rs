@@ -96,9 +96,13 @@ fn remove_old_jobs(roster: &Roster, node: &Node) -> Result<()> {
     Ok(())
 }
 
-/// Removes a job's folders, and returns whether they are gone.
+/// Removes a job's folders and held containers, and returns whether they are gone.
 /// They go before the row, so that no folder is left without one.
 fn remove_folder(node: &Node, job: &str) -> bool {
+    if let Err(cause) = tokio::runtime::Handle::current().block_on(node.cleaner.remove_leftovers(job)) {
+        tracing::warn!(job, "cannot remove the container that holds its outputs: {cause}");
+        return false;
+    }
     let remove = |folder| std::fs::remove_dir_all(folder).err().is_none_or(|cause| cause.kind() == ErrorKind::NotFound);
     remove(node.home.outputs(job)) && remove(node.home.job(job))
 }

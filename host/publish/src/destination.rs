@@ -8,13 +8,13 @@ use berth_sandbox::publisher::Publisher;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use crate::LocalFile;
 use crate::error::{PublishError, PublishErrorKind, Result};
 use crate::file::check_path;
 use crate::journal::Journal;
 use crate::progress::{ProgressCounter, PublishProgress};
 use crate::retry::retry;
 use crate::transfer::{self, MAX_REQUESTS, Transfer};
+use crate::{FileSource, LocalFile};
 
 /// A checked `to`, with its plugin. It has no `Debug`, since it holds credentials.
 #[derive(Clone)]
@@ -62,13 +62,15 @@ impl Destination {
             progress.bytes_total = files.iter().map(|file| file.size).fold(0, u64::saturating_add);
         });
         let transfer = Transfer::new(&self.publisher, &journal, &counter);
+        let is_streamed = files.iter().any(|file| matches!(file.source, FileSource::Stream(_)));
+        let at_once = if is_streamed { 1 } else { MAX_REQUESTS };
         let mut waiting = files.iter();
         let mut running = FuturesUnordered::new();
         let mut failure: Option<PublishError> = None;
         let mut may_start = true;
         loop {
             while may_start
-                && running.len() < MAX_REQUESTS
+                && running.len() < at_once
                 && let Some(file) = waiting.next()
             {
                 let storing = transfer.store(file, open.get(&file.path));

@@ -17,8 +17,8 @@ pub enum PublishErrorKind {
     Refused,
     /// One file cannot be read or stored. The others are not affected.
     BadFile,
-    /// The journal cannot be read or written just now, as on a full disk.
-    Journal,
+    /// The journal or a part's copy cannot be read or written just now, as on a full disk.
+    Disk,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -35,7 +35,7 @@ impl PublishError {
 
     /// Whether the same call may succeed later, with nothing changed.
     pub fn is_transient(&self) -> bool {
-        matches!(self.kind, PublishErrorKind::Unavailable | PublishErrorKind::Journal)
+        matches!(self.kind, PublishErrorKind::Unavailable | PublishErrorKind::Disk)
     }
 
     /// Puts the deed that failed, and the file's path, before the cause.
@@ -61,7 +61,7 @@ impl From<PublishError> for Diagnostic {
     fn from(PublishError { kind, message, help }: PublishError) -> Self {
         let code = match kind {
             PublishErrorKind::Unavailable => Code::Unreachable,
-            PublishErrorKind::Journal => Code::Storage,
+            PublishErrorKind::Disk => Code::Storage,
             PublishErrorKind::NotFound | PublishErrorKind::Refused | PublishErrorKind::BadFile => Code::Failed,
         };
         Self { help, ..Self::new(code, message) }

@@ -1,15 +1,34 @@
 //! A file that the caller wants published.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use berth_sandbox::publisher::{Upload, UploadPlan};
 
 use crate::error::{PublishError, PublishErrorKind, Result};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// A file that can be read only from its start.
+pub trait FileStream: Send + Sync {
+    /// A reader that may block. Its error has the kind `ConnectionAborted` if a later try may succeed.
+    fn open(&self) -> Box<dyn Read + Send>;
+    /// An empty file with no name, for a part of this size. Blocks.
+    fn temporary_file(&self, bytes: u64) -> io::Result<File>;
+}
+
+/// Where a file's bytes are.
+#[derive(Clone)]
+pub enum FileSource {
+    /// A regular file, in a folder that no job can write to. Its bytes are trusted to match the digest.
+    Path(PathBuf),
+    /// Its bytes are checked against the digest. Such files are sent one at a time.
+    Stream(Arc<dyn FileStream>),
+}
+
+#[derive(Clone)]
 pub struct LocalFile {
-    /// A regular file, in a folder that no job can write to. Its bytes are trusted to match `sha256`.
-    pub source: PathBuf,
+    pub source: FileSource,
     /// Its place below the destination, with `/` between parts that are not empty, `.` or `..`.
     pub path: String,
     pub size: u64,

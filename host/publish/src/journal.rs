@@ -195,14 +195,14 @@ fn upload_of(row: &Row<'_>) -> rusqlite::Result<Upload> {
 
 fn unusable(path: &Path, cause: impl std::fmt::Display) -> PublishError {
     let message = format!("cannot use the journal {}: {cause}", path.display());
-    PublishError::new(PublishErrorKind::Journal, message, "check that its disk has room, and can be written to")
+    PublishError::new(PublishErrorKind::Disk, message, "check that its disk has room, and can be written to")
 }
 
 fn failed(path: &Path, cause: &rusqlite::Error) -> PublishError {
     let error = unusable(path, cause);
     match cause.sqlite_error_code() {
         Some(ErrorCode::DatabaseBusy) => {
-            PublishError::new(PublishErrorKind::Journal, error.message, "wait for the delivery that is using it")
+            PublishError::new(PublishErrorKind::Disk, error.message, "wait for the delivery that is using it")
         }
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
             PublishError::new(PublishErrorKind::Refused, error.message, "remove it to send all files anew")
@@ -216,7 +216,12 @@ mod tests {
     use super::*;
 
     fn version(digit: &str) -> LocalFile {
-        LocalFile { source: PathBuf::new(), path: "a".into(), size: 1, sha256: digit.repeat(64) }
+        LocalFile {
+            source: crate::FileSource::Path(PathBuf::new()),
+            path: "a".into(),
+            size: 1,
+            sha256: digit.repeat(64),
+        }
     }
 
     #[test]
@@ -225,9 +230,8 @@ mod tests {
         let open = || Journal::open(&folder.path().join("new/journal"), "there").unwrap();
         open().record_stored(&version("a").upload().unwrap()).unwrap();
         let journal = open();
-        assert_eq!(journal.select_unstored(vec![version("A")]).unwrap(), []);
-        assert_eq!(journal.select_unstored(vec![version("b")]).unwrap(), [version("b")]);
-        assert_eq!(journal.select_unstored(vec![version("a")]).unwrap(), [version("a")]);
+        let is_sent = |digit| journal.select_unstored(vec![version(digit)]).unwrap().len() == 1;
+        assert_eq!(["A", "b", "a"].map(is_sent), [false, true, true]);
     }
 
     #[test]

@@ -4,6 +4,7 @@
 //! journal holds no credential; memory is flat in the size of a file; a call may be dropped at any point, and the next
 //! one goes on from the journal.
 
+mod content;
 mod destination;
 mod error;
 mod file;
@@ -12,10 +13,11 @@ mod plan;
 mod progress;
 mod reader;
 mod retry;
+mod spool;
 mod transfer;
 
 pub use destination::Destination;
 pub use error::{PublishError, PublishErrorKind};
-pub use file::LocalFile;
+pub use file::{FileSource, FileStream, LocalFile};
 pub use plan::plan;
 pub use progress::PublishProgress;

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -14,7 +15,6 @@ use md5::{Digest as _, Md5};
 use rustix::fs::{Mode, OFlags};
 use sha2::{Digest as _, Sha256};
 
-use crate::LocalFile;
 use crate::error::{PublishError, PublishErrorKind, Result};
 
 /// How much is read at once.
@@ -26,6 +26,8 @@ const HASH_TURN_BYTES: u64 = 16 << 20;
 
 pub(crate) struct FileReader {
     file: Arc<File>,
+    /// Where its bytes begin in the file that is published.
+    start: u64,
     size: u64,
     modified: SystemTime,
     /// The whole of a small file.
@@ -68,8 +70,8 @@ impl Hasher {
 }
 
 impl FileReader {
-    pub async fn open(local: &LocalFile) -> Result<Self> {
-        let source = local.source.clone();
+    /// Opens a whole file, which should have `expected_size`.
+    pub async fn open(source: PathBuf, expected_size: u64) -> Result<Self> {
         let opening = off_runtime(move || {
             // Without NONBLOCK, opening a named pipe would wait for a writer.
             let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
@@ -80,10 +82,21 @@ impl FileReader {
             }
             let size = metadata.len();
             let content = (size <= MAX_HELD_BYTES).then(|| read_piece(&file, 0..size).map(Bytes::from)).transpose()?;
-            Ok(Self { file: Arc::new(file), size, modified: metadata.modified()?, content })
+            Ok(Self { file: Arc::new(file), start: 0, size, modified: metadata.modified()?, content })
         });
         let reader = opening.await.map_err(unreadable)?;
-        if reader.size == local.size { Ok(reader) } else { Err(changed()) }
+        if reader.size == expected_size { Ok(reader) } else { Err(changed()) }
+    }
+
+    /// Takes a copy of the bytes that begin at `start`. Blocks.
+    pub fn of_range(file: File, start: u64) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        Ok(Self { file: Arc::new(file), start, size: metadata.len(), modified: metadata.modified()?, content: None })
+    }
+
+    fn range_of(&self, part: &Part) -> Range<u64> {
+        let offset = part.offset - self.start;
+        offset..offset + part.length
     }
 
     /// Fails if the file has been written to since it was opened.
@@ -104,7 +117,7 @@ impl FileReader {
             hasher.update(&bytes);
             return Ok(hasher.finish());
         }
-        for turn in split(range_of(part), HASH_TURN_BYTES) {
+        for turn in split(self.range_of(part), HASH_TURN_BYTES) {
             let file = self.file.clone();
             hasher = off_runtime(move || hasher.read(&file, turn)).await.map_err(unreadable)?;
         }
@@ -116,7 +129,7 @@ impl FileReader {
             return BodyStream { length: part.length, pieces: stream::iter([Ok(bytes)]).boxed() };
         }
         let file = self.file.clone();
-        let pieces = stream::iter(split(range_of(part), PIECE_BYTES)).then(move |piece| {
+        let pieces = stream::iter(split(self.range_of(part), PIECE_BYTES)).then(move |piece| {
             let file = file.clone();
             off_runtime(move || read_piece(&file, piece).map(Bytes::from))
         });
@@ -124,12 +137,8 @@ impl FileReader {
     }
 }
 
-fn range_of(part: &Part) -> Range<u64> {
-    part.offset..part.offset + part.length
-}
-
 /// Splits `range` into ranges of `length` bytes. The last may be shorter.
-fn split(range: Range<u64>, length: u64) -> impl Iterator<Item = Range<u64>> {
+pub(crate) fn split(range: Range<u64>, length: u64) -> impl Iterator<Item = Range<u64>> {
     let count = (range.end - range.start).div_ceil(length);
     (0..count).map(move |index| {
         let start = range.start + index * length;
@@ -143,7 +152,9 @@ fn read_piece(file: &File, piece: Range<u64>) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+pub(crate) async fn off_runtime<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
 
@@ -155,7 +166,7 @@ fn unreadable(cause: io::Error) -> PublishError {
     PublishError::new(PublishErrorKind::BadFile, message, "check the node's disk, and its limit on open files")
 }
 
-fn changed() -> PublishError {
+pub(crate) fn changed() -> PublishError {
     let help = "let nothing write to the file while it is published";
     PublishError::new(PublishErrorKind::BadFile, "the file changed after its digest was taken", help)
 }
@@ -166,16 +177,12 @@ mod tests {
 
     use super::*;
 
-    fn local(source: &std::path::Path, size: u64) -> LocalFile {
-        LocalFile { source: source.into(), path: "file".into(), size, sha256: String::new() }
-    }
-
     #[tokio::test]
     async fn a_part_is_hashed_and_read_across_pieces() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let bytes = Vec::from_iter((0..=250).cycle().take(700_000));
         std::fs::write(&file, &bytes).unwrap();
-        let reader = FileReader::open(&local(file.path(), 700_000)).await.unwrap();
+        let reader = FileReader::open(file.path().into(), 700_000).await.unwrap();
         let part = Part { number: 2, offset: 7, length: 600_000, checksum: Vec::new() };
         let wanted = &bytes[7..600_007];
         assert_eq!(reader.checksum(&part, Algorithm::Md5).await.unwrap(), Md5::digest(wanted).to_vec());
@@ -195,9 +202,9 @@ mod tests {
         std::fs::write(path("file"), "").unwrap();
         std::os::unix::fs::symlink("file", path("link")).unwrap();
         rustix::fs::mkfifoat(rustix::fs::CWD, path("pipe"), Mode::RWXU).unwrap();
-        assert!(FileReader::open(&local(&path("file"), 0)).await.is_ok());
+        assert!(FileReader::open(path("file"), 0).await.is_ok());
         for (name, size) in [("file", 1), ("link", 0), ("pipe", 0), ("missing", 0)] {
-            let error = FileReader::open(&local(&path(name), size)).await.err().unwrap();
+            let error = FileReader::open(path(name), size).await.err().unwrap();
             assert_eq!(error.kind, PublishErrorKind::BadFile, "{name}");
         }
     }

@@ -1,6 +1,7 @@
 //! Takes one file to the store: begins or resumes its upload, sends its parts, and finishes or aborts it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use berth_job::quote;
 use berth_sandbox::publisher::{Algorithm, Part, Publisher, Upload};
@@ -8,6 +9,7 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::Semaphore;
 
 use crate::LocalFile;
+use crate::content::Content;
 use crate::error::{PublishErrorKind, Result};
 use crate::journal::Journal;
 use crate::progress::ProgressCounter;
@@ -19,6 +21,8 @@ pub(crate) const MAX_REQUESTS: usize = 64;
 /// A request counts once for each piece of its body, and at most this often. That bounds the buffers in flight.
 const MAX_REQUEST_WEIGHT: u32 = 8;
 const MAX_PARTS_AT_ONCE: usize = MAX_REQUESTS / MAX_REQUEST_WEIGHT as usize;
+/// How many parts of a streamed file are on the disk at once.
+const MAX_SPOOLED_PARTS: usize = 2;
 
 /// What the files of one call share.
 pub(crate) struct Transfer<'a> {
@@ -36,7 +40,7 @@ impl<'a> Transfer<'a> {
     /// Stores `file`. `open` is the upload that an earlier call left at its path, of this version or another.
     pub async fn store(&self, file: &LocalFile, open: Option<&Upload>) -> Result<()> {
         let fresh = file.upload()?;
-        let reader = FileReader::open(file).await?;
+        let content = Content::open(file).await?;
         let upload = match open {
             Some(open) if open.sha256 == fresh.sha256 && open.size == fresh.size => open.clone(),
             Some(older) => {
@@ -45,10 +49,10 @@ impl<'a> Transfer<'a> {
             }
             None => self.begin(&fresh).await?,
         };
-        match self.complete_or_abort(&upload, &reader).await {
+        match self.complete_or_abort(&upload, &content).await {
             // The store has lost the upload, as it does when a rule of the bucket clears old ones away.
             Err(error) if error.kind == PublishErrorKind::NotFound && upload.plan.state.is_some() => {
-                self.complete_or_abort(&self.begin(&fresh).await?, &reader).await
+                self.complete_or_abort(&self.begin(&fresh).await?, &content).await
             }
             outcome => outcome,
         }
@@ -79,11 +83,14 @@ impl<'a> Transfer<'a> {
     }
 
     /// Completes the upload. After a failure it is left open only if a later call may get further.
-    async fn complete_or_abort(&self, upload: &Upload, reader: &FileReader) -> Result<()> {
+    async fn complete_or_abort(&self, upload: &Upload, content: &Content) -> Result<()> {
         let mut counted_bytes = 0;
-        let Err(error) = self.complete(upload, reader, &mut counted_bytes).await else { return Ok(()) };
+        let Err(error) = self.complete(upload, content, &mut counted_bytes).await else { return Ok(()) };
         // A file that changed makes the request fail too, in words that blame the server.
-        let error = reader.check_unchanged().err().unwrap_or(error);
+        let error = match content {
+            Content::Whole(reader) => reader.check_unchanged().err().unwrap_or(error),
+            Content::Spooled(_) => error,
+        };
         self.progress.update(|progress| progress.bytes_done -= counted_bytes);
         if upload.plan.state.is_some() && !error.is_transient() {
             self.give_up(upload).await;
@@ -99,7 +106,7 @@ impl<'a> Transfer<'a> {
     }
 
     /// Sends the parts that have no receipt, and finishes the upload. `counted_bytes` is its share of the progress.
-    async fn complete(&self, upload: &Upload, reader: &FileReader, counted_bytes: &mut u64) -> Result<()> {
+    async fn complete(&self, upload: &Upload, content: &Content, counted_bytes: &mut u64) -> Result<()> {
         let has_state = upload.plan.state.is_some();
         let mut receipts = if has_state { self.journal.receipts(&upload.path)? } else { BTreeMap::new() };
         let mut count = |bytes: u64| {
@@ -111,8 +118,12 @@ impl<'a> Transfer<'a> {
         if !sent.is_empty() {
             count(sent.iter().map(|part| part.length).sum());
         }
-        let mut sending =
-            stream::iter(unsent).map(|part| self.send(upload, reader, part)).buffer_unordered(MAX_PARTS_AT_ONCE);
+        let at_once = if matches!(content, Content::Whole(_)) { MAX_PARTS_AT_ONCE } else { MAX_SPOOLED_PARTS };
+        let read = stream::iter(unsent).then(|part| async move { (content.reader_of(&part).await, part) }).boxed();
+        let mut sending = read
+            .map(|(reader, part)| async move { self.send(upload, reader?, part).await })
+            .buffer_unordered(at_once)
+            .boxed();
         while let Some(outcome) = sending.next().await {
             let (part, receipt) = outcome?;
             if has_state {
@@ -121,7 +132,7 @@ impl<'a> Transfer<'a> {
             receipts.insert(part.number, receipt);
             count(part.length);
         }
-        reader.check_unchanged()?;
+        content.verify().await?;
         if has_state {
             let receipts = Vec::from_iter(receipts.into_values());
             retry(|| self.publisher.finish(upload, &receipts)).await?;
@@ -132,7 +143,7 @@ impl<'a> Transfer<'a> {
     }
 
     /// Sends one part, and returns it with its receipt.
-    async fn send(&self, upload: &Upload, reader: &FileReader, mut part: Part) -> Result<(Part, String)> {
+    async fn send(&self, upload: &Upload, reader: Arc<FileReader>, mut part: Part) -> Result<(Part, String)> {
         let pieces = u32::try_from(part.length.div_ceil(PIECE_BYTES)).unwrap_or(u32::MAX);
         let _turn = self.requests.acquire_many(pieces.clamp(1, MAX_REQUEST_WEIGHT)).await;
         part.checksum = match upload.plan.checksum {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use berth_cache::Keep;
 use berth_data::Volumes;
-use berth_engine::Engine;
+use berth_engine::{Engine, EngineError, Footprint};
 use berth_job::{Code, Diagnostic};
-use berth_store::{Home, Recovery, Store};
+use berth_store::{Home, Recovery, Store, StoreError};
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -37,6 +37,11 @@ impl ArtifactStore {
     }
 }
 
+/// Keeps a container that holds an output from being in anything's way.
+pub(crate) async fn set_aside(engine: &Engine, job: &str, container: &str) -> Result<(), EngineError> {
+    engine.set_aside(container, &format!("{job}-outputs-{container:.12}")).await
+}
+
 /// Removes what jobs have made on one engine.
 #[derive(Clone)]
 pub struct Cleaner {
@@ -58,29 +63,63 @@ impl Cleaner {
     }
 
     /// Removes all that is left of a job that has ended. The caller holds the job's lock.
+    ///
+    /// A container that holds an output stays, and so do the job's volumes and writable copies, which it may mount.
     pub async fn remove_all(&self, job: &str) -> Result<(), Diagnostic> {
-        self.remove_containers(job).await?;
-        self.release(job).await
+        let is_holding = self.remove_containers(job).await?;
+        if is_holding { self.release_but_held(job).await } else { self.release(job).await }
     }
 
-    pub(crate) async fn remove_containers(&self, job: &str) -> Result<(), Diagnostic> {
+    /// Removes the job's containers that hold no output. Gives whether any stays.
+    pub(crate) async fn remove_containers(&self, job: &str) -> Result<bool, Diagnostic> {
         salvage::collect_outputs(&self.artifacts, &self.engine, job).await?;
+        let held = self.store.held_containers(Some(job))?;
         let containers = self.engine.owned_containers(Some(job)).await?;
-        try_join_all(containers.iter().map(|container| self.engine.remove_container(&container.id))).await?;
-        Ok(())
+        let (kept, spare): (Vec<_>, Vec<_>) = containers.iter().partition(|container| held.contains(&container.id));
+        try_join_all(spare.iter().map(|container| self.engine.remove_container(&container.id))).await?;
+        for container in kept {
+            if let Err(cause) = set_aside(&self.engine, job, &container.id).await {
+                tracing::warn!(job, "a container that holds an output keeps its name or its network: {cause}");
+            }
+        }
+        Ok(!held.is_empty())
     }
 
     /// Removes the volumes and writable copies of a job whose containers are gone, and marks the job as cleaned.
     pub(crate) async fn release(&self, job: &str) -> Result<(), Diagnostic> {
         let volumes = self.store.journalled_volumes(job)?;
         try_join_all(volumes.iter().map(|volume| self.engine.remove_volume(volume))).await?;
-        if let Err(cause) = self.volumes().measure_after(job).await {
-            tracing::warn!(job, "cannot measure its kept volumes: {cause}");
-        }
+        self.measure_kept_volumes(job).await;
         // Files that cannot be removed must not keep the network leased.
         let removed = self.remove_writable_copies(job).await;
         self.store.mark_cleaned(job)?;
         removed
+    }
+
+    /// Marks a job as cleaned while a container holds its outputs.
+    async fn release_but_held(&self, job: &str) -> Result<(), Diagnostic> {
+        self.measure_kept_volumes(job).await;
+        if let Err(cause) = self.count_leftovers(job).await {
+            tracing::warn!(job, "cannot measure the containers that hold its outputs: {cause}");
+        }
+        Ok(self.store.mark_cleaned_with_leftovers(job)?)
+    }
+
+    async fn measure_kept_volumes(&self, job: &str) {
+        if let Err(cause) = self.volumes().measure_after(job).await {
+            tracing::warn!(job, "cannot measure its kept volumes: {cause}");
+        }
+    }
+
+    /// Counts all that stays with a job's held outputs as the first one's size, so that its owner answers for it.
+    async fn count_leftovers(&self, job: &str) -> Result<(), Diagnostic> {
+        let kept = Vec::from_iter(self.store.volumes_of_job(job)?.into_iter().map(|kept| kept.volume));
+        let on_engine = self.engine.footprint_of(job, &self.store.journalled_volumes(job)?, &kept, &[]).await?;
+        let copies = tokio::task::block_in_place(|| Footprint::of(&self.artifacts.cache.work_of(job)));
+        let mut held = self.store.outputs_of_job(job)?.into_iter().filter(|output| output.container.is_some());
+        let Some(first) = held.next() else { return Ok(()) };
+        let bytes = held.fold(on_engine.stored.plus(copies).bytes, |left, other| left.saturating_sub(other.bytes));
+        Ok(self.store.resize_output(&first.id, bytes).or_else(StoreError::unless_full)?)
     }
 
     async fn remove_writable_copies(&self, job: &str) -> Result<(), Diagnostic> {
@@ -99,7 +138,14 @@ impl Cleaner {
         let mut suspects: BTreeSet<String> = self.store.uncleaned_jobs(&self.engine.key())?.into_iter().collect();
         suspects.extend(self.store.foreground_jobs_in_delivery()?);
         // The engine may finish a create after the process that asked for it has died and been swept.
-        suspects.extend(self.engine.owned_containers(None).await?.into_iter().map(|container| container.job));
+        let containers = self.engine.owned_containers(None).await?;
+        let held = self.store.held_containers(None)?;
+        suspects.extend(containers.into_iter().filter(|it| !held.contains(&it.id)).map(|container| container.job));
+        for job in self.store.jobs_with_leftovers(&self.engine.key())? {
+            if self.store.held_containers(Some(&job))?.is_empty() {
+                suspects.insert(job);
+            }
+        }
         let mut swept = Vec::new();
         let mut first_error = None;
         for job in suspects {
@@ -115,7 +161,8 @@ impl Cleaner {
     pub async fn sweep_volumes(&self) -> Result<(), Diagnostic> {
         // The volumes are listed first, since a job is recorded before its volume is made.
         let volumes = self.engine.owned_volumes().await?;
-        let busy = self.store.uncleaned_jobs(&self.engine.key())?;
+        let mut busy = self.store.uncleaned_jobs(&self.engine.key())?;
+        busy.extend(self.store.jobs_with_leftovers(&self.engine.key())?);
         for (volume, _) in volumes.iter().filter(|(_, job)| !busy.contains(job)) {
             self.engine.remove_volume(volume).await?;
         }
@@ -126,7 +173,7 @@ impl Cleaner {
     pub async fn sweep_job(&self, job: &str) -> Result<bool, Diagnostic> {
         let Some(record) = self.store.job(job)? else {
             // A job is recorded before anything is made for it, so nothing is waiting for these.
-            return self.remove_containers(job).await.map(|()| false);
+            return self.remove_containers(job).await.map(|_| false);
         };
         let lock = (!record.awaits_daemon()).then(|| self.home.lock_job(job)).transpose()?;
         let Some(_lock) = lock.flatten() else { return Ok(false) };
@@ -137,12 +184,21 @@ impl Cleaner {
         let record_end = || self.store.change_job(job, berth_store::abandon);
         // On a full disk, what the job has left may have to go before its end can be recorded.
         let is_unrecorded = was_dead && record_end().is_err();
-        self.remove_containers(job).await?;
-        let released = self.release(job).await;
+        let is_holding = self.remove_containers(job).await?;
+        let released = if is_holding { self.release_but_held(job).await } else { self.release(job).await };
         if is_unrecorded {
             record_end()?;
         }
         released.map(|()| was_dead)
+    }
+
+    /// Removes the containers that hold an ended job's outputs, if it has any, with all that they mount.
+    pub async fn remove_leftovers(&self, job: &str) -> Result<(), Diagnostic> {
+        if self.store.jobs_with_leftovers(&self.engine.key())?.iter().any(|other| other == job) {
+            berth_data::remove_outputs_of(&self.store, job).await?;
+            self.sweep_job(job).await?;
+        }
+        Ok(())
     }
 
     /// Removes a job that no process holds, with its logs. One that is unknown is no error.

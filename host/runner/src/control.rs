@@ -74,6 +74,11 @@ impl Control {
         self.cause.get().map_or(EarlyEnd::Stopped, |(cause, _)| *cause)
     }
 
+    /// Waits until the job's ops have ended, and it has outputs to deliver.
+    pub async fn delivery_begun(&self) {
+        self.is_delivering.cancelled().await;
+    }
+
     /// The error that came with the cause.
     pub fn error(&self) -> Option<String> {
         self.cause.get()?.1.clone()

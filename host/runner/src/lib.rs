@@ -6,6 +6,7 @@
 mod artifacts;
 mod cleanup;
 mod control;
+mod courier;
 mod data_needs;
 mod deadline;
 mod engine_retry;
@@ -35,6 +36,7 @@ pub use artifacts::{
 };
 pub use cleanup::{Cleaner, Pruned};
 pub use control::Control;
+pub use courier::{Courier, CourierSlot};
 pub use deadline::Deadline;
 pub use engine_retry::EngineRetry;
 pub use events::Events;

@@ -44,7 +44,9 @@ impl Node {
             let keep = Keep::default();
             let making =
                 artifacts.make_room(Some(&engine), artifacts.cache.root(), bytes.max(MIN_EVICTION_BYTES), &keep);
-            runtime.block_on(making).unwrap_or_else(|cause| tracing::warn!("cannot make room for an upload: {cause}"));
+            if let Err(cause) = runtime.block_on(making) {
+                tracing::warn!("cannot make room for an upload: {cause}");
+            }
         };
         let floor = self.config.cache.min_free.0;
         let room = Room { folder: uploads.root.clone(), floor, evict: Some(Arc::new(evict)) };

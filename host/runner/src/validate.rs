@@ -35,6 +35,10 @@ pub struct Job {
 }
 
 impl Job {
+    pub fn has_outputs(&self) -> bool {
+        self.ops.iter().any(|op| op.has_outputs)
+    }
+
     /// Whether it may want URLs. A literal can add ports when its op starts.
     pub fn may_expose(&self) -> bool {
         self.ops.iter().any(CheckedOp::may_expose)
@@ -72,6 +76,7 @@ pub(crate) struct CheckedOp {
     /// The ports written out in the definition.
     pub exposed: Vec<Exposed>,
     pub has_image: bool,
+    pub has_outputs: bool,
     pub has_literals: bool,
     pub gpus: Option<GpuDemand>,
     pub capacity: Capacity,
@@ -226,6 +231,7 @@ impl Checker<'_> {
             plugin,
             exposed,
             has_image: !needs.images.is_empty(),
+            has_outputs: !needs.outputs.is_empty(),
             has_literals: !unresolved.is_empty(),
             gpus: GpuDemand::of(&needs),
             capacity: needs.capacity(),

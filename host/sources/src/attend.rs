@@ -14,33 +14,54 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::SourceError;
+use crate::courier::{PendingOutcome, SourceCourier};
 use crate::source::{Attempt, JobSource, Renewal, Settlement, Ticket};
 
 /// The time from the order to hand work back to giving up on the source.
 pub(crate) const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(10);
 const RENEWAL_RETRY: Duration = Duration::from_secs(1);
+/// The error of a job whose delivery is left to the next process.
+const KEPT: &str = "the node was told to exit before its source had the outputs; the next start sends them";
 
 /// How this process came by a lease.
-pub(crate) enum History<T> {
+#[derive(Clone, Copy)]
+pub(crate) enum History {
     Claimed,
     /// An earlier daemon left the lease with a job, which the manager has resumed.
     Adopted,
     /// An earlier process left the lease, with or without an outcome.
-    Left(Option<T>),
+    Left,
 }
 
 pub(crate) struct Attendant<S: JobSource> {
-    pub source: Arc<S>,
-    pub ticket: Arc<S::Ticket>,
-    pub attempt: Attempt,
+    source: Arc<S>,
+    ticket: Arc<S::Ticket>,
+    attempt: Attempt,
+    courier: Arc<SourceCourier<S>>,
     /// Is cancelled when the work is to be killed and given back.
-    pub hand_back: CancellationToken,
+    hand_back: CancellationToken,
 }
 
+type Pending<S> = Option<PendingOutcome<<S as JobSource>::Outcome>>;
+
+/// A lease, with the outcome that an earlier process has stored for it, if any.
+pub(crate) type Assignment<S> = (<S as JobSource>::Ticket, Option<<S as JobSource>::Outcome>);
+
 impl<S: JobSource> Attendant<S> {
+    pub fn new(
+        source: Arc<S>,
+        (ticket, stored): Assignment<S>,
+        attempt: Attempt,
+        hand_back: CancellationToken,
+    ) -> Self {
+        let ticket = Arc::new(ticket);
+        let courier = Arc::new(SourceCourier::new(source.clone(), ticket.clone(), attempt.clone(), stored));
+        Self { source, ticket, attempt, courier, hand_back }
+    }
+
     /// Sees the lease through to its settlement.
     /// An error says that the source refuses this node. The result is then kept.
-    pub async fn attend(&self, history: History<S::Outcome>) -> Result<Settlement, Diagnostic> {
+    pub async fn attend(&self, history: History) -> Result<Settlement, Diagnostic> {
         let is_fresh = matches!(history, History::Claimed);
         let renewing = keep_lease(
             self.source.clone(),
@@ -56,7 +77,12 @@ impl<S: JobSource> Attendant<S> {
         };
         let settlement = tokio::select! {
             settlement = self.run_and_settle(history) => settlement?,
-            () = giving_up => Settlement::Kept,
+            () = giving_up => {
+                if let Some(job) = self.attempt.manager.active(self.ticket.job()) {
+                    job.control.disown(EarlyEnd::Stopped, KEPT.into());
+                }
+                Settlement::Kept
+            }
         };
         if settlement != Settlement::Kept {
             let node = &self.attempt.node;
@@ -71,12 +97,12 @@ impl<S: JobSource> Attendant<S> {
         Ok(settlement)
     }
 
-    async fn run_and_settle(&self, history: History<S::Outcome>) -> Result<Settlement, Diagnostic> {
+    async fn run_and_settle(&self, history: History) -> Result<Settlement, Diagnostic> {
         let store = &self.attempt.node.store;
         let job = self.ticket.job();
-        let outcome = match history {
-            History::Left(outcome) => return self.settle(outcome, true).await,
-            History::Adopted => Some(self.see_out(self.attempt.manager.active(job)).await),
+        let pending = match history {
+            History::Left => return self.settle(self.courier.take_outcome().await, true).await,
+            History::Adopted => self.see_out(self.attempt.manager.active(job)).await,
             History::Claimed => match store.add_assignment(job, self.source.name(), &*self.ticket) {
                 Ok(()) => self.submit().await,
                 Err(cause) => {
@@ -85,10 +111,9 @@ impl<S: JobSource> Attendant<S> {
                 }
             },
         };
-        let outcome = outcome.filter(|_| !self.attempt.lost.is_cancelled() && !self.hand_back.is_cancelled());
-        let saved = store.save_assignment_result(job, &outcome);
-        saved.unwrap_or_else(|cause| tracing::warn!(job, "the result is not stored: {cause}"));
-        self.settle(outcome, false).await
+        let pending = pending.filter(|_| !self.attempt.lost.is_cancelled());
+        self.courier.store(pending.as_ref().map(|pending| &pending.outcome));
+        self.settle(pending, false).await
     }
 
     /// Waits until the work is no longer this node's to do.
@@ -96,15 +121,20 @@ impl<S: JobSource> Attendant<S> {
         self.hand_back.run_until_cancelled(self.attempt.lost.cancelled()).await;
     }
 
-    /// Submits the work as a job, and waits for its outcome. `None` if the work was given up before it had a job.
-    async fn submit(&self) -> Option<S::Outcome> {
+    /// Drops an outcome that the order to hand back may have caused.
+    fn unless_handed_back(&self, outcome: S::Outcome) -> Pending<S> {
+        (!self.hand_back.is_cancelled()).then(|| PendingOutcome::new(outcome))
+    }
+
+    /// Submits the work as a job, and waits for its outcome. `None` if the work was given up.
+    async fn submit(&self) -> Pending<S> {
         let request = tokio::select! {
             request = self.source.request(&self.ticket, &self.attempt) => request,
             () = self.given_up() => return None,
         };
-        Some(match request {
+        self.unless_handed_back(match request {
             Ok(request) => match self.attempt.manager.submit(request).await {
-                Ok(job) => self.see_out(job).await,
+                Ok(job) => return self.see_out(job).await,
                 Err(refusal) => self.source.outcome(&self.ticket, Err(refusal), &self.attempt).await,
             },
             Err(outcome) => outcome,
@@ -112,10 +142,15 @@ impl<S: JobSource> Attendant<S> {
     }
 
     /// Waits for the job's end. `job` is `None` if the manager is done with it already.
-    async fn see_out(&self, job: Option<Arc<ActiveJob>>) -> S::Outcome {
+    async fn see_out(&self, job: Option<Arc<ActiveJob>>) -> Pending<S> {
         if let Some(job) = &job {
+            job.courier.fill(self.courier.clone());
             let killing = async {
                 self.given_up().await;
+                // Work that is done is never handed back.
+                if self.courier.has_outcome() {
+                    self.attempt.lost.cancelled().await;
+                }
                 let reason = if self.attempt.lost.is_cancelled() { S::LOST } else { S::HANDED_BACK };
                 job.control.disown(EarlyEnd::Stopped, reason.into());
                 std::future::pending().await
@@ -127,7 +162,12 @@ impl<S: JobSource> Attendant<S> {
                 never = self.source.report(&self.ticket, job, &self.attempt) => match never {},
             }
         }
-        self.source.outcome(&self.ticket, self.last_state(job.as_deref()).await, &self.attempt).await
+        let was_stopped = job.as_ref().is_some_and(|job| job.control.stop.is_cancelled());
+        if let Some(pending) = self.courier.take_outcome().await.filter(|pending| pending.is_sent || !was_stopped) {
+            return Some(pending);
+        }
+        let state = self.last_state(job.as_deref()).await;
+        self.unless_handed_back(self.source.outcome(&self.ticket, state, &self.attempt).await)
     }
 
     /// The last state of a job that has ended.
@@ -147,7 +187,7 @@ impl<S: JobSource> Attendant<S> {
     }
 
     /// Sends the outcome, and tries until the source has answered. Work with no outcome is handed back.
-    async fn settle(&self, outcome: Option<S::Outcome>, has_crashed: bool) -> Result<Settlement, Diagnostic> {
+    async fn settle(&self, mut pending: Pending<S>, has_crashed: bool) -> Result<Settlement, Diagnostic> {
         let Self { source, ticket, attempt, .. } = self;
         // A lease may be short, so this does not back off as far as a claim does.
         let longest = ticket.renewal().min(Duration::from_secs(30));
@@ -156,8 +196,8 @@ impl<S: JobSource> Attendant<S> {
             .with_max_delay(longest)
             .without_max_times();
         for pause in pauses.build() {
-            let answer = match &outcome {
-                Some(outcome) => source.settle(ticket, outcome, attempt).await,
+            let answer = match &mut pending {
+                Some(pending) => self.hand_in(pending).await,
                 None if attempt.lost.is_cancelled() => Err(SourceError::Lost),
                 None => source.hand_back(ticket, has_crashed, attempt).await.map(|()| Settlement::HandedBack),
             };
@@ -174,6 +214,17 @@ impl<S: JobSource> Attendant<S> {
         }
         Ok(Settlement::Kept)
     }
+
+    /// Makes one try to give the source the outcome. Its outputs go first if the job has ended without sending them.
+    async fn hand_in(&self, pending: &mut PendingOutcome<S::Outcome>) -> Result<Settlement, SourceError> {
+        if !pending.is_sent
+            && let Err(error) = self.courier.send(pending).await
+            && !pending.is_sent
+        {
+            return Err(error);
+        }
+        self.source.settle(&self.ticket, &pending.outcome, &self.attempt).await
+    }
 }
 
 /// Renews a lease until it is lost. A source that cannot be reached may still hold it, so the work goes on meanwhile.
@@ -186,20 +237,23 @@ async fn keep_lease<S: JobSource>(
     is_fresh: bool,
 ) -> Infallible {
     let mut is_failing = false;
+    let mut passed_on = Renewal::GoOn;
     if is_fresh {
         source.renewal_due(&ticket).await;
     }
     while !lost.is_cancelled() {
         let renewed = source.renew(&ticket).await;
         match &renewed {
-            Ok(Renewal::Stop { kill }) => match manager.active(ticket.job()) {
-                Some(job) if *kill => job.control.end_now(EarlyEnd::Stopped),
-                Some(job) => job.control.end(EarlyEnd::Stopped),
-                None => {}
-            },
+            // Each renewal repeats the order, and a second one would cut the job's delivery short.
+            Ok(order @ Renewal::Stop { kill }) if *order != passed_on => {
+                if let Some(job) = manager.active(ticket.job()) {
+                    passed_on = *order;
+                    if *kill { job.control.end_now(EarlyEnd::Stopped) } else { job.control.end(EarlyEnd::Stopped) }
+                }
+            }
             Err(SourceError::Lost) => lost.cancel(),
             Err(cause) if !is_failing => tracing::warn!(job = ticket.job(), "cannot {}: {cause}", S::RENEWING),
-            Ok(Renewal::GoOn) | Err(_) => {}
+            Ok(_) | Err(_) => {}
         }
         is_failing = renewed.is_err();
         if is_failing {

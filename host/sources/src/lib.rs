@@ -7,6 +7,7 @@
 
 mod attend;
 mod configured;
+mod courier;
 mod error;
 mod flashml;
 mod market;

@@ -26,6 +26,7 @@ pub struct NodeSnapshot {
 }
 
 /// One go at one piece of work.
+#[derive(Clone)]
 pub struct Attempt {
     /// The node as it was configured when the work was claimed.
     pub node: Arc<Node>,
@@ -114,6 +115,11 @@ pub trait JobSource: Send + Sync + 'static {
         ended: Result<JobSnapshot, Diagnostic>,
         attempt: &Attempt,
     ) -> Self::Outcome;
+    /// Sends the work's output files, and may note in `outcome` where they are. It comes before [`Self::settle`], as a
+    /// step of the job's delivery if the request has `has_courier`. It may be called again, by this process or a later one.
+    async fn deliver(&self, _: &Self::Ticket, _outcome: &mut Self::Outcome, _: &Attempt) -> Result<()> {
+        Ok(())
+    }
     /// Gives the source the outcome. It may be called again, by this process or a later one, until it has given a settlement.
     async fn settle(&self, ticket: &Self::Ticket, outcome: &Self::Outcome, attempt: &Attempt) -> Result<Settlement>;
     /// Gives back work that has no outcome. `has_crashed` says whether that is because an earlier process died.

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::attend::{Attendant, HAND_BACK_TIMEOUT, History};
+use crate::attend::{Assignment, Attendant, HAND_BACK_TIMEOUT, History};
 use crate::error::Result;
 use crate::source::{Attempt, JobSource, NodeSnapshot, Settlement, Ticket};
 use crate::{Activity, RunningTask, SourceError, WorkControl, WorkStatus};
@@ -145,8 +145,8 @@ impl WorkLoop {
             never = keep_leases_of_results(&*source, &left) => match never {},
         };
         if has_joined || !S::NEEDS_JOINING {
-            for (ticket, outcome) in left {
-                self.begin(&mut tasks, &source, ticket, History::Left(outcome), self.control.permit());
+            for assignment in left {
+                self.begin(&mut tasks, &source, assignment, History::Left, self.control.permit());
             }
             let working = async {
                 loop {
@@ -195,9 +195,10 @@ impl WorkLoop {
         let mut left = Vec::new();
         for (ticket, outcome) in node.store.unsettled_assignments::<S::Ticket, S::Outcome>(source.name())? {
             let record = node.store.job(ticket.job())?.filter(|record| record.recovery == Recovery::Resume);
-            match record.filter(|_| outcome.is_none()) {
+            // A job that is still delivering has its outcome stored already.
+            match record.filter(|record| outcome.is_none() || record.flow.outcome.is_none()) {
                 Some(_) if self.manager.recovery() == Recovery::Resume => {
-                    self.begin(tasks, source, ticket, History::Adopted, self.control.permit());
+                    self.begin(tasks, source, (ticket, outcome), History::Adopted, self.control.permit());
                     continue;
                 }
                 // Only a daemon can resume the job, so it is swept and handed back.
@@ -272,8 +273,8 @@ impl WorkLoop {
         self: &Arc<Self>,
         tasks: &mut JoinSet<()>,
         source: &Arc<S>,
-        ticket: S::Ticket,
-        history: History<S::Outcome>,
+        (ticket, stored): Assignment<S>,
+        history: History,
         permit: Option<OwnedSemaphorePermit>,
     ) {
         let job = ticket.job().to_owned();
@@ -286,21 +287,17 @@ impl WorkLoop {
         let news = match history {
             History::Claimed => "claimed",
             History::Adopted => "adopted",
-            History::Left(_) => "left by an earlier start",
+            History::Left => "left by an earlier start",
         };
         tracing::info!(task = task.label, attempt = task.attempt, job, "{news}");
         self.status.lock().running.insert(job.clone(), task);
-        let attendant = Attendant {
-            source: source.clone(),
-            ticket: Arc::new(ticket),
-            attempt: Attempt {
-                manager: self.manager.clone(),
-                node: self.manager.node(),
-                lost: CancellationToken::new(),
-                background: self.background.clone(),
-            },
-            hand_back: self.control.hand_back.clone(),
+        let attempt = Attempt {
+            manager: self.manager.clone(),
+            node: self.manager.node(),
+            lost: CancellationToken::new(),
+            background: self.background.clone(),
         };
+        let attendant = Attendant::new(source.clone(), (ticket, stored), attempt, self.control.hand_back.clone());
         let this = self.clone();
         tasks.spawn(async move {
             let attended = AssertUnwindSafe(attendant.attend(history)).catch_unwind().await;
@@ -357,7 +354,7 @@ impl WorkLoop {
                     self.status.lock().standing = source.standing();
                     match claimed.and_then(|claimed| self.note(claimed)) {
                         Some(Some(ticket)) => {
-                            self.begin(tasks, source, ticket, History::Claimed, Some(permit));
+                            self.begin(tasks, source, (ticket, None), History::Claimed, Some(permit));
                             idle = WHILE_IDLE.build();
                             errors = AFTER_ERRORS.build();
                             continue;
@@ -418,7 +415,7 @@ impl WorkLoop {
                 () = giving_up => Err(SourceError::Unreachable("it has not answered in time".into())),
             };
             match withdrawn {
-                Ok(Some(ticket)) => self.begin(tasks, source, ticket, History::Claimed, None),
+                Ok(Some(ticket)) => self.begin(tasks, source, (ticket, None), History::Claimed, None),
                 Ok(None) => return,
                 Err(cause) => {
                     let refusal = Diagnostic::from(cause).context("the source may still hand this node work");
@@ -443,9 +440,6 @@ impl WorkLoop {
             .await
     }
 }
-
-/// A stored lease, with its outcome if it has one.
-type Assignment<S> = (<S as JobSource>::Ticket, Option<<S as JobSource>::Outcome>);
 
 /// Renews the leases of results that an earlier process could not hand in, which must last until this one can.
 async fn keep_leases_of_results<S: JobSource>(source: &S, left: &[Assignment<S>]) -> Infallible {

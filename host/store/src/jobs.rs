@@ -251,14 +251,30 @@ impl Store {
     /// Records that nothing of the job is left on the engine, which frees its network, its GPUs, its reservation and
     /// what it pinned. A job that is not resumed has nothing to deliver, so it is finished too.
     pub fn mark_cleaned(&self, job: &str) -> Result<()> {
+        self.end_leases(job, false)
+    }
+
+    /// The same for a job with a container that holds an output. All that the container mounts stays pinned.
+    pub fn mark_cleaned_with_leftovers(&self, job: &str) -> Result<()> {
+        self.end_leases(job, true)
+    }
+
+    fn end_leases(&self, job: &str, has_leftovers: bool) -> Result<()> {
         self.write(|db| {
             db.execute("UPDATE networks SET job = NULL WHERE job = ?", [job])?;
-            for table in ["pins", "gpu_leases", "routes", "ssh_keys", "volume_users"] {
+            let mounted = ["pins", "volume_users"].into_iter().filter(|_| !has_leftovers);
+            for table in ["gpu_leases", "routes", "ssh_keys"].into_iter().chain(mounted) {
                 db.execute(&format!("DELETE FROM {table} WHERE job = ?"), [job])?;
             }
-            let sql = "UPDATE jobs SET cleaned = 1,
+            let sql = "UPDATE jobs SET cleaned = 1, has_leftovers = ?,
                        finished_at = coalesce(finished_at, iif(recovery = 'abandon', ?, NULL)) WHERE id = ?";
-            db.execute(sql, params![now_ms(), job]).map(drop)
+            db.execute(sql, params![has_leftovers, now_ms(), job]).map(drop)
         })
+    }
+
+    /// Lets the cache evict what a job has pinned, and lets its kept volumes be removed.
+    pub fn unpin_all(&self, job: &str) -> Result<()> {
+        self.change("DELETE FROM pins WHERE job = ?", [job])?;
+        self.change("DELETE FROM volume_users WHERE job = ?", [job])
     }
 }

@@ -26,26 +26,50 @@ pub struct StoredOutput {
     pub bytes: u64,
     /// Whether its destination has it, so that the node's files are only a copy.
     pub is_published: bool,
+    /// The ended container that holds its files, if the node has no copy of them.
+    pub container: Option<String>,
     /// When its job finished, or 0.
     pub finished_at: i64,
 }
 
 fn output(row: &Row<'_>) -> rusqlite::Result<StoredOutput> {
-    let (job, op, position, bytes, is_published, finished_at) = row.try_into()?;
-    Ok(StoredOutput { id: OutputId { job, op, position }, bytes, is_published, finished_at })
+    let (job, op, position, bytes, is_published, container, finished_at) = row.try_into()?;
+    Ok(StoredOutput { id: OutputId { job, op, position }, bytes, is_published, container, finished_at })
 }
 
 fn select(condition: &str) -> String {
     format!(
-        "SELECT job, op, position, bytes, is_published, coalesce(finished_at, 0)
+        "SELECT job, op, position, bytes, is_published, container, coalesce(finished_at, 0)
         FROM outputs CROSS JOIN jobs ON id = job WHERE {condition} ORDER BY finished_at, job, op, position"
     )
 }
 
 impl Store {
-    pub fn save_output(&self, id: &OutputId, bytes: u64, is_published: bool) -> Result<()> {
-        let sql = "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?)";
-        self.change(sql, params![id.job, id.op, id.position, bytes, is_published])
+    /// Records an output that the node has the only copy of. `container` holds it, unless its folder does.
+    pub fn save_output(&self, id: &OutputId, bytes: u64, container: Option<&str>) -> Result<()> {
+        let sql = "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, 0, ?)";
+        self.change(sql, params![id.job, id.op, id.position, bytes, container])
+    }
+
+    pub fn resize_output(&self, id: &OutputId, bytes: u64) -> Result<()> {
+        let sql = "UPDATE outputs SET bytes = ? WHERE job = ? AND op = ? AND position = ?";
+        self.change(sql, params![bytes, id.job, id.op, id.position])
+    }
+
+    pub fn mark_output_published(&self, id: &OutputId) -> Result<()> {
+        let sql = "UPDATE outputs SET is_published = 1 WHERE job = ? AND op = ? AND position = ?";
+        self.change(sql, params![id.job, id.op, id.position])
+    }
+
+    /// The ids of the containers that hold outputs: those of one job, or of all.
+    pub fn held_containers(&self, job: Option<&str>) -> Result<Vec<String>> {
+        let sql = "SELECT DISTINCT container FROM outputs WHERE container IS NOT NULL AND (?1 IS NULL OR job = ?1)";
+        self.rows(sql, [job], |row| row.get(0))
+    }
+
+    /// The jobs on an engine whose clean-up has spared a container that held an output.
+    pub fn jobs_with_leftovers(&self, engine: &str) -> Result<Vec<String>> {
+        self.rows("SELECT id FROM jobs WHERE has_leftovers AND engine = ?", [engine], |row| row.get(0))
     }
 
     pub fn forget_output(&self, id: &OutputId) -> Result<()> {
@@ -68,12 +92,12 @@ impl Store {
     }
 
     /// The bytes that an owner keeps on the node: kept volumes as they were last measured, and outputs. A running
-    /// job's newest are left out, since the container that they are a copy of may still count.
+    /// job's newest and held ones are left out, since their containers may still count.
     pub fn kept_bytes(&self, owner: &str) -> Result<u64> {
         let volumes = self.kept_volumes(Some(owner))?.into_iter().filter(|volume| !volume.is_cache);
         let is_older =
             "op != (SELECT op FROM outputs AS newest WHERE newest.job = jobs.id ORDER BY rowid DESC LIMIT 1)";
-        let condition = format!("NOT is_published AND {OWNER} = ? AND (cleaned OR {is_older})");
+        let condition = format!("NOT is_published AND {OWNER} = ? AND (cleaned OR container IS NULL AND {is_older})");
         let outputs = self.rows(&select(&condition), [owner], output)?.into_iter();
         Ok(volumes.map(|it| it.bytes).chain(outputs.map(|it| it.bytes)).fold(0, u64::saturating_add))
     }

@@ -259,6 +259,15 @@ impl Store {
         self.write_durably(|db| db.execute(sql, params![to_json(&cause)?, job]).map(drop))
     }
 
+    /// Records a stop of a job that is delivering its outputs, which leaves them one more try.
+    pub fn request_last_try(&self, job: &str) -> Result<()> {
+        self.write_durably(|db| db.execute("UPDATE jobs SET has_last_try = 1 WHERE id = ?", [job]).map(drop))
+    }
+
+    pub fn has_last_try(&self, job: &str) -> Result<bool> {
+        Ok(self.rows("SELECT has_last_try FROM jobs WHERE id = ?", [job], |row| row.get(0))?.contains(&true))
+    }
+
     /// Stores the last state of a job that has ended. Retention counts from the first call.
     pub fn finish_job(&self, flow: &FlowState, is_offered: bool) -> Result<()> {
         let sql = "UPDATE jobs SET state = ?, is_offered = ?, finished_at = coalesce(finished_at, ?) WHERE id = ?";

@@ -2,6 +2,7 @@
 
 mod always;
 mod copies;
+mod held;
 mod hub_client;
 mod outputs;
 mod served;

@@ -168,12 +168,17 @@ fn a_restarted_op_that_leaves_nothing_keeps_its_earlier_output_and_a_job_names_n
 
 #[test]
 #[ignore = "needs an engine"]
-fn an_output_that_does_not_fit_fails_its_job() {
+fn a_single_uploaded_file_is_collected_alone_and_within_a_folder() {
     let node = node("");
-    let free = rustix::fs::statvfs(node.path("")).map(|disk| disk.f_bavail * disk.f_frsize).unwrap();
-    node.configure(format!("cache.min-free = {}", free.saturating_mul(8)));
-    let ran = node.run(&one_op("echo a > /tmp/a", json!({"outputs": [{"path": "/tmp/a"}]}))).exits(1);
-    assert_eq!(first_output(&ran.says("the node's disk has no room for it").json())["status"], "failed");
+    node.write("notes", "given\n");
+    let outputs = json!({"outputs": [{"path": "/work/notes"}, {"path": "/work"}]});
+    let job = one_op("echo added >> /work/notes; echo other > /work/other", outputs);
+    let state = node.start(&job, &["--upload", "notes:/work/notes"]).finish().exits(0).json();
+    let id = id_of(&state);
+    assert_eq!(node.fetch(&format!("{id}:/work/notes")), "given\nadded\n");
+    node.berth(&["cp", &format!("{id}:/work"), "copy"]).exits(0);
+    assert_eq!([node.read("copy/notes"), node.read("copy/other")], ["given\nadded\n", "other\n"]);
+    assert_eq!(remains_of(id), [""; 0]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{first_output, id_of, node, one_op};
 use crate::daemon::Daemon;
-use crate::support::minio::{Minio, SECRET, signed};
+use crate::support::minio::{KEY, Minio, SECRET, signed};
 use crate::support::{Node, Process, assert_has, eventually, files_holding, job, log_of, script, shell};
 
 fn publishing_node(minio: &Minio, more: &str) -> Node {
@@ -147,4 +147,40 @@ fn a_part_replaces_nothing_when_its_writer_fails_or_its_shell_exits_in_good_orde
     eventually("the writer", || node.berth(&["logs", &id]).stderr.contains("ready").then_some(()));
     node.berth(&["stop", &id]).exits(0);
     assert_eq!(objects(), ["the whole of it", "the start of a longer one"]);
+}
+
+#[test]
+#[ignore = "needs an engine, MinIO and s5cmd"]
+fn a_short_form_is_signed_only_with_keys_that_the_operator_has_granted() {
+    let minio = Minio::start();
+    minio.s5cmd(&["mb", "s3://results"]).exits(0);
+    let job =
+        one_op("mkdir /out; echo made > /out/a", json!({"outputs": [{"path": "/out", "to": "s3://results/run"}]}));
+    let run_on = |more: &str| {
+        let node = publishing_node(&minio, more);
+        node.berth_with_input(&["secret", "set", "AWS_ACCESS_KEY_ID"], KEY).exits(0);
+        node.berth_with_input(&["secret", "set", "AWS_SECRET_ACCESS_KEY"], SECRET).exits(0);
+        node.run(&job)
+    };
+    run_on("").exits(1).says("AWS_ACCESS_KEY_ID");
+    let granted = run_on(r#"plugins.s3.grants.secrets = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]"#);
+    granted.exits(0).says("published to s3://results/run");
+    assert_eq!(minio.s5cmd(&["cat", "s3://results/run/a"]).exits(0).stdout, "made\n");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_stop_during_the_delivery_outlasts_the_daemon() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let node = node(&format!("plugins.s3.settings.endpoint = \"http://{}\"", silent.local_addr().unwrap()));
+    let daemon = Daemon::start(&node);
+    let job = publishes("mkdir /out; echo made > /out/a", "s3://silent/run");
+    let id = node.try_submit(&job, &[]).exits(0).stdout.trim().to_owned();
+    eventually("its delivery", || (node.state(&id)["phase"] == "delivering").then_some(()));
+    daemon.call("POST", &format!("/jobs/{id}/stop"), &daemon.operator(), None).exits(200);
+    daemon.end(Signal::KILL);
+    drop(silent);
+    let _daemon = Daemon::start(&node);
+    assert_eq!(node.ended(&id)["outcome"], "failed");
+    assert_eq!(node.fetch(&format!("{id}:/out/a")), "made\n");
 }

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use berth_config::Config;
 use berth_net::{BodyStream, Client, NetError, Policy, Request, Response};
 use berth_plugins::NodeServices;
-use berth_publish::{Destination, LocalFile, PublishError, PublishProgress};
+use berth_publish::{Destination, FileSource, LocalFile, PublishError, PublishProgress};
 use berth_sandbox::{HostServices, Plugins, Sandbox};
 use berth_store::Home;
 use futures_util::{StreamExt, TryStreamExt};
@@ -91,7 +91,7 @@ impl Sender {
     pub fn file(&self, path: &str, content: impl AsRef<[u8]>) -> LocalFile {
         let sha256 = hex::encode(Sha256::digest(&content));
         let source = self.node.path(self.node.write(&sha256, &content));
-        LocalFile { source, path: path.into(), size: content.as_ref().len() as u64, sha256 }
+        LocalFile { source: FileSource::Path(source), path: path.into(), size: content.as_ref().len() as u64, sha256 }
     }
 
     /// Publishes in a task of its own, as a node does.

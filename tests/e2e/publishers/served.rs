@@ -141,7 +141,7 @@ async fn an_upload_is_aborted_when_it_is_given_up_or_its_file_has_changed() {
     assert!(store.object("model") == newer);
     assert_eq!(store.open_uploads(), [""; 0]);
 
-    let source = file.source.clone();
+    let berth_publish::FileSource::Path(source) = file.source.clone() else { unreachable!() };
     store.sender.set_rule(move |_| {
         fs::write(&source, "cut short").unwrap();
         Fate::Arrives

@@ -158,7 +158,7 @@ fn gzip_that_nobody_asked_for_is_undone_and_the_digest_still_decides() {
     let server = Server::start(move |_| Reply::new(200, &*packed).header("content-encoding", "gzip"));
     let node = Node::offline().with(config(&[&server], ""));
     assert_eq!(node.pull(&listed([described(&server, "a", &content)])).files()["a"], content);
-    node.pull(&listed([described(&server, "b", &b"else ".repeat(1000))])).exits(1).says("its source promised");
+    node.pull(&listed([described(&server, "b", &b"else ".repeat(1000))])).exits(1).says("and should be");
 }
 
 #[test]

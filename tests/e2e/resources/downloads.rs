@@ -141,7 +141,7 @@ fn a_corrupt_byte_is_caught_and_leaves_nothing_to_trust() {
         let flips = is_hit && left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
         sound(request).with(|it| it.body[77] ^= u8::from(flips))
     });
-    node.pull(&spec).exits(1).says("`weights`: its digest is").says("but its source promised");
+    node.pull(&spec).exits(1).says("`weights`: its digest is").says("and should be");
     assert_eq!(node.cached_names(), [""; 0]);
     faults.store(1, SeqCst);
     assert_whole(&node.pull(&spec));

@@ -113,7 +113,7 @@ fn datasets_go_through_the_cache_and_the_address_policy() {
         (submit("a", "file:///etc/hostname", "sha256", &digest), "must start with http"),
         (submit("../a", &url, "sha256", &digest), "`..` part"),
         (submit("a", &url, "sha256", "../../poison"), "digest is malformed"),
-        (submit("a", &url, "sha256", &"0".repeat(64)), "its source promised"),
+        (submit("a", &url, "sha256", &"0".repeat(64)), "and should be"),
         (submit("a", &url, "etag", "another"), "it changed"),
         (submit("a", &url, "crc", "1"), "cannot be checked"),
     ];

@@ -81,3 +81,42 @@ fn a_fleet_job_and_a_task_go_on_as_the_same_attempts_after_a_restart() {
     let listed = node.berth(&["jobs"]).stdout;
     assert_eq!(listed.lines().skip(1).count(), 2, "{listed}");
 }
+
+#[test]
+#[ignore = "needs an engine and the FlashML coordinator"]
+fn a_task_is_delivering_until_its_coordinator_has_the_outputs_and_a_stop_ends_that() {
+    let mut coordinator = Coordinator::start(&[]);
+    let source = format!("work.coordinator = {:?}", coordinator.url);
+    let node = Node::new().with(format!("serve.ssh = false\nflashml.images = [\"local/*\"]\n{source}"));
+    let daemon = Daemon::start(&node);
+    let end_unheard = |coordinator: &mut Coordinator| {
+        let script = format!("{HOLD}; echo made > out/model; {DONE}");
+        let task = coordinator.submit(&command(&script, json!({"lease_seconds": 600})));
+        let id = holder(&node);
+        coordinator.go_down();
+        release(&node, &id);
+        eventually("its delivery", || (node.state(&id)["phase"] == "delivering").then_some(()));
+        (task, id)
+    };
+
+    let (task, id) = end_unheard(&mut coordinator);
+    daemon.end(Signal::KILL);
+    let _daemon = Daemon::start(&node);
+    node.berth(&["jobs"]).lists(&id, "delivering");
+    coordinator.come_up();
+    assert_eq!(node.ended(&id)["outcome"], "succeeded");
+    assert_eq!(coordinator.output(&task, "model").unwrap(), "made\n");
+    coordinator.succeeds(&task);
+
+    let (task, id) = end_unheard(&mut coordinator);
+    node.berth(&["stop", &id]).exits(0);
+    assert_eq!(node.ended(&id)["outcome"], "failed");
+    coordinator.come_up();
+    coordinator.fails_with(&task, "its source did not get its outputs");
+
+    let task = coordinator.submit(&command(HOLD, json!({})));
+    let id = holder(&node);
+    release(&node, &id);
+    coordinator.fails_with(&task, "left no regular file out/metrics.json");
+    assert_eq!(node.ended(&id)["outcome"], "failed");
+}

@@ -89,6 +89,6 @@ pub(crate) async fn remove_outputs(
     _: Member,
     Owned { job, .. }: Owned,
 ) -> ApiResult<Json<RemovedOutputs>> {
-    let freed_bytes = block_in_place(|| berth_data::remove_outputs_of(&manager.node().store, &job))?;
+    let freed_bytes = berth_data::remove_outputs_of(&manager.node().store, &job).await?;
     Ok(Json(RemovedOutputs { id: job, freed_bytes }))
 }

@@ -49,24 +49,32 @@ impl FloorGuard {
             low.push(device_of(disk));
             let blame = self.blames.entry(device_of(disk)).or_default();
             // A job must be stopped even if eviction fails.
-            if let Err(cause) = evict(&node, disk, blame).await {
+            let has_made_room = evict(&node, disk, blame).await.unwrap_or_else(|cause| {
                 tracing::warn!("cannot evict: {cause}");
+                false
+            });
+            // A job that is writing makes the disk low again at once, and the next check may find more to evict.
+            let DiskState { free, floor } = DiskState::read(&node, disk);
+            if !has_made_room || free.bytes < floor.bytes / 2 {
+                stop_the_cause(roster, &node, disk, blame).await?;
             }
-            stop_the_cause(roster, &node, disk, blame).await?;
         }
         self.blames.retain(|device, _| low.contains(device));
         Ok(())
     }
 }
 
-/// Frees space on a low disk. The cache goes before old logs, since it can be fetched again.
-async fn evict(node: &Node, disk: &Path, blame: &mut Blame) -> Result<()> {
+/// Frees space on a low disk, and gives whether it freed all that was lacking when it began.
+/// The cache goes before old logs, since it can be fetched again.
+async fn evict(node: &Node, disk: &Path, blame: &mut Blame) -> Result<bool> {
     let shortfall = || DiskState::read(node, disk).shortfall();
     let engine = Some(&node.engine);
-    let of_cache = node.artifacts.make_room(engine, disk, shortfall().bytes, &Keep::default()).await;
+    let lack = shortfall();
+    let of_cache = node.artifacts.make_room(engine, disk, lack.bytes, &Keep::default()).await;
+    let mut removed = 0;
     if shortfall().bytes > 0 && device_of(disk) == device_of(node.home.path()) {
         let free_before = DiskState::read(node, disk).free.bytes;
-        let removed = tokio::task::block_in_place(|| old_logs::evict(&node.store, || shortfall().bytes > 0))?;
+        removed = tokio::task::block_in_place(|| old_logs::evict(&node.store, || shortfall().bytes > 0))?;
         let freed = DiskState::read(node, disk).free.bytes.saturating_sub(free_before);
         blame.expect_back(removed.saturating_sub(freed), Instant::now());
     }
@@ -74,10 +82,10 @@ async fn evict(node: &Node, disk: &Path, blame: &mut Blame) -> Result<()> {
     while shortfall().inodes > 0 {
         let evicted = node.artifacts.evict(engine, &EvictionGoal::room(disk, 1), &Keep::default()).await?;
         if evicted.is_empty() {
-            break;
+            return Ok(false);
         }
     }
-    of_cache
+    Ok(of_cache?.saturating_add(removed) >= lack.bytes)
 }
 
 /// Measures what each job takes on a low disk.

@@ -149,15 +149,17 @@ impl ArtifactStore {
         Ok(left)
     }
 
-    /// The room for collected outputs. They may go below `cache.min-free`, since they cannot be had again.
+    /// The room for collected outputs. They may go below `cache.min-free`, since their container goes next.
     pub(crate) fn room_for_outputs(self: &Arc<Self>) -> Room {
         let artifacts = self.clone();
         let runtime = tokio::runtime::Handle::current();
-        // The engine is left out, since it is busy with the archive that needs the room.
+        // Images and warm caches are left alone, since the output can stay in its container.
         let evict = move |bytes| {
             let made =
                 runtime.block_on(artifacts.make_room(None, artifacts.store.home().path(), bytes, &Keep::default()));
-            made.unwrap_or_else(|cause| tracing::warn!("cannot make room for an output: {cause}"));
+            if let Err(cause) = made {
+                tracing::warn!("cannot make room for an output: {cause}");
+            }
         };
         Room {
             folder: self.store.home().path().into(),
@@ -166,32 +168,27 @@ impl ArtifactStore {
         }
     }
 
-    /// Evicts what [`Self::room_for_outputs`] cannot, if that is on the disk of the outputs. Gives whether it freed any.
-    pub(crate) async fn make_room_on_engine(&self, engine: &Engine) -> bool {
-        let is_same_disk = engine.storage_root().await.and_then(device_of) == device_of(self.store.home().path());
-        let goal = EvictionGoal::everything(false);
-        is_same_disk && self.evict(Some(engine), &goal, &Keep::default()).await.is_ok_and(|it| it.freed_bytes > 0)
-    }
-
-    /// Evicts until the disk that holds `path` has `bytes` more free, or nothing is left to evict.
+    /// Evicts until the disk that holds `path` has `bytes` more free, or nothing is left to evict. Gives the bytes removed.
     pub async fn make_room(
         &self,
         engine: Option<&Engine>,
         path: &Path,
         bytes: u64,
         keep: &Keep,
-    ) -> Result<(), Diagnostic> {
+    ) -> Result<u64, Diagnostic> {
         let wanted_free = free_bytes(path).unwrap_or(0).saturating_add(bytes);
         let mut shortfall = bytes;
+        let mut removed = 0;
         // Removing something may free less than its size: images share layers, and a file may be open.
         while shortfall > 0 {
             let evicted = self.evict(engine, &EvictionGoal::room(path, shortfall), keep).await?;
             if evicted.is_empty() {
                 break;
             }
+            removed += evicted.freed_bytes;
             shortfall = free_bytes(path).map_or(0, |free| wanted_free.saturating_sub(free));
         }
-        Ok(())
+        Ok(removed)
     }
 
     pub async fn evict(
@@ -214,9 +211,11 @@ impl ArtifactStore {
             size += blobs.bytes();
             candidates.push((blobs.used_at(), Candidate::Uploaded(blobs)));
         }
-        if let Some(engine) = engine
-            && (goal.room.is_none() || is_on_disk(engine.storage_root().await))
-        {
+        let engine_on_disk = match engine {
+            Some(engine) if goal.room.is_none() || is_on_disk(engine.storage_root().await) => Some(engine),
+            _ => None,
+        };
+        if let Some(engine) = engine_on_disk {
             for (image, bytes) in self.idle_images(engine, goal.is_dry_run).await? {
                 size += bytes;
                 candidates.push((image.used_at, Candidate::Image(engine, image, bytes)));
@@ -226,11 +225,11 @@ impl ArtifactStore {
                 candidates.push((cache.used_at, Candidate::WarmCache(engine, cache)));
             }
         }
-        if is_on_disk(Some(self.store.home().path())) {
+        let has_copies = is_on_disk(Some(self.store.home().path()));
+        for output in self.store.evictable_outputs()? {
+            let frees_room = if output.container.is_some() { engine_on_disk.is_some() } else { has_copies };
             // A stranger's only copy goes for a full disk, and for nothing less.
-            let outputs =
-                self.store.evictable_outputs()?.into_iter().filter(|it| it.is_published || goal.room.is_some());
-            for output in outputs {
+            if frees_room && (output.is_published || goal.room.is_some()) {
                 size += output.bytes;
                 candidates.push((output.finished_at, Candidate::Output(output)));
             }
@@ -276,10 +275,11 @@ impl ArtifactStore {
                     evicted.data.extend(has_files(&cache).then_some(item));
                     evicted.freed_bytes += cache.bytes;
                 }
-                Candidate::Output(StoredOutput { id, bytes, .. }) => {
+                Candidate::Output(output) => {
                     if !goal.is_dry_run {
-                        block_in_place(|| berth_data::remove_output(&self.store, &id))?;
+                        berth_data::remove_output(&self.store, &output).await?;
                     }
+                    let StoredOutput { id, bytes, .. } = output;
                     evicted.data.push(EvictedItem { name: format!("an output of job {}", id.job), bytes });
                     evicted.freed_bytes += bytes;
                 }

@@ -20,7 +20,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::background::{Background, Pending};
-use super::delivery::{Deliveries, DeliveryTerms};
+use super::delivery::Deliveries;
+use super::delivery_terms::DeliveryTerms;
 use super::images::JobImages;
 use super::launcher::Launcher;
 use super::network::JobNetwork;
@@ -30,7 +31,7 @@ use super::state::JobState;
 use super::volumes::JobVolumes;
 use crate::images::Requester;
 use crate::results::ResultBudget;
-use crate::{Control, Deadline, EngineRetry, Events, Job, Node, Overrides, Result};
+use crate::{Control, CourierSlot, Deadline, EngineRetry, Events, Job, Node, Overrides, Result};
 
 /// All that the runner is told of a job beside its definition.
 pub struct RunOptions {
@@ -41,6 +42,8 @@ pub struct RunOptions {
     /// Whose kept volumes and warm caches the job gets.
     pub data_owner: String,
     pub delivery: DeliveryTerms,
+    /// Set if the job's source takes its outputs.
+    pub courier: Option<CourierSlot>,
     pub secrets: Secrets,
     pub timeout: Option<Duration>,
     pub fail_fast: bool,

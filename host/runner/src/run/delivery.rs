@@ -1,49 +1,37 @@
 //! Publishes the collected outputs of ended ops, and tries again until a store has them.
 //!
-//! It needs nothing of the engine, so it goes on after the job has given back its GPUs and its slot.
+//! It goes on after the job has given back its GPUs and its slot.
 
 use std::collections::HashMap;
-use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
-use berth_data::{Listing, OutputFolder};
+use backon::{ExponentialBuilder, Retryable};
+use berth_data::{Listing, OutputFolder, note_delivered};
 use berth_job::event::{Event, Transfer};
 use berth_job::output::{OutputState, OutputStatus};
 use berth_job::schedule::TurnPhase;
 use berth_job::units::{Span, now_ms};
 use berth_job::{Code, Diagnostic, Problem, quote};
-use berth_publish::{Destination, PublishError, PublishErrorKind, PublishProgress};
-use berth_store::{OutputId, StoreError};
+use berth_publish::{Destination, FileSource, PublishError, PublishErrorKind, PublishProgress};
+use berth_store::OutputId;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::task::{JoinHandle, block_in_place};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::context::Run;
+use super::delivery_terms::{DeliveryTerms, FailedTry};
+use super::held_output::HeldOutput;
 use super::partial_files;
+use crate::Result;
 use crate::output_plan::{self, PlannedOutput};
-use crate::{Deadline, Result};
 
-const RETRY_DELAYS: ExponentialBuilder =
-    ExponentialBuilder::new().with_max_delay(Duration::from_secs(60)).without_max_times();
 /// A plugin that passed its time limit on a busy machine may answer a moment later.
 const PLUGIN_RETRY_DELAYS: ExponentialBuilder = ExponentialBuilder::new().with_max_times(3);
 /// The time beyond `retry_for` in which the last try can give its own error.
 const LAST_TRY_TIME: Duration = Duration::from_secs(120);
 const ABORT_TIMEOUT: Duration = Duration::from_secs(15);
-
-/// How hard a job tries to deliver its outputs.
-#[derive(Clone, Copy, Default)]
-pub struct DeliveryTerms {
-    /// How long after its op's end an output is tried again.
-    pub retry_for: Duration,
-    /// Whether a store's refusal is tried again too, since someone may make the bucket or grant the right meanwhile.
-    pub retries_refusals: bool,
-    /// The fewest bytes a second that a store must take, beyond `retry_for`. Without it, a try may take any time.
-    pub min_rate: Option<NonZeroU64>,
-}
 
 /// The tasks that deliver a job's outputs, by op.
 #[derive(Default)]
@@ -155,9 +143,13 @@ impl Run {
         match outcome {
             _ if !is_sending => {}
             Ok(()) => {
-                let saved = self.node.store.save_output(&id, output.size, true).or_else(StoreError::unless_full);
-                saved.unwrap_or_else(|cause| tracing::warn!("an output's copy stays on the node: {cause}"));
+                // In this order, or a crash could leave an output that is still to be sent without its files.
                 self.update_output(&id, |state| state.status = OutputStatus::Published);
+                match block_in_place(|| note_delivered(&self.node.store, &id)) {
+                    Ok(Some(container)) => self.background.spawn(self.launcher.remove(&container)),
+                    Ok(None) => {}
+                    Err(cause) => tracing::warn!("an output's files stay on the node: {cause}"),
+                }
             }
             Err(error) => {
                 let fetch =
@@ -197,37 +189,23 @@ impl Sender<'_> {
         let listing =
             listing.map_err(|cause| Diagnostic::new(Code::Storage, format!("its files are gone: {cause}")))?;
         block_in_place(|| self.check_no_clash(output, &listing))?;
-        let terms = run.options.delivery;
         let start = run.state.op(self.id.op).and_then(|state| state.end_time).unwrap_or_else(now_ms);
-        // An op may have ended long before its daemon came back, so each process tries once whatever the deadline.
-        let deadline = Deadline { store: &run.node.store, timeout: Some(terms.retry_for), start };
-        let given_up = || {
-            let last =
-                run.outputs_of(self.id.op).into_iter().nth(self.id.position).and_then(|(_, output)| output.error);
-            let last = last.map(|error| format!("; the last try: {}", error.lines().next().unwrap_or_default()));
-            Diagnostic::new(
-                Code::Failed,
-                format!("the job was killed before it was delivered{}", last.unwrap_or_default()),
-            )
+        let retries_refusals = run.options.delivery.retries_refusals;
+        let try_once = || async {
+            self.try_once(output, &listing).await.map_err(|error| FailedTry {
+                may_pass: error.is_transient() || (retries_refusals && error.kind != PublishErrorKind::BadFile),
+                error: error.into(),
+            })
         };
         let mut first_try = Some(first_try);
-        for delay in RETRY_DELAYS.build() {
-            let is_last = run.control.last_try.is_cancelled();
-            let tried = run.control.no_delivery.run_until_cancelled(self.try_once(output, &listing)).await;
-            let Err(error) = tried.ok_or_else(given_up)? else { return Ok(()) };
-            let may_pass = error.is_transient() || (terms.retries_refusals && error.kind != PublishErrorKind::BadFile);
-            if is_last || !may_pass || deadline.is_overdue() {
-                return Err(error.into());
-            }
+        let note_failure = |error: &Diagnostic| {
             if first_try.take().is_some() {
                 let warning = format!("the output {} is kept, and will be tried again: {error}", output.path);
                 run.events.warn(Some(self.id.op), warning);
             }
             run.update_output(self.id, |state| state.error = Some(error.to_string()));
-            let pause = run.control.last_try.run_until_cancelled(tokio::time::sleep(delay));
-            run.control.no_delivery.run_until_cancelled(pause).await;
-        }
-        Err(given_up())
+        };
+        run.keep_trying(start, try_once, note_failure).await
     }
 
     /// Fails if one of the files would take the place of another that an earlier output of this op sends.
@@ -253,7 +231,7 @@ impl Sender<'_> {
         if let Some(warning) = partial_files::warning(listing, &cut_short) {
             self.run.state.warn(self.id.op, warning);
         }
-        let files = partial_files::local_files(listing, &self.folder, &cut_short);
+        let files = partial_files::local_files(listing, &cut_short, self.file_sources(listing).await?);
         let report = |PublishProgress { bytes_done, bytes_total, .. }, finished| {
             let transfer = Transfer {
                 name: format!("{} to {}", output.path, output.place),
@@ -268,6 +246,16 @@ impl Sender<'_> {
         let done = self.to.publish(files, &self.folder.journal(), |progress| report(progress, false)).await?;
         report(done, true);
         Ok(())
+    }
+
+    /// Gives, by its path, where each file is read: from its copy, or from the container that holds the output.
+    async fn file_sources(&self, listing: &Listing) -> Result<impl Fn(&str) -> FileSource, PublishError> {
+        let node = &self.run.node;
+        let held = HeldOutput::open(node, &self.run.id, listing).await?;
+        Ok(move |path: &str| match &held {
+            Some(held) => held.source_of(path),
+            None => FileSource::Path(self.folder.file(path)),
+        })
     }
 
     /// Aborts the uploads that were begun and will not be finished, since a store charges for their parts.

@@ -12,6 +12,7 @@ use berth_job::units::Size;
 
 use super::scope::JobScope;
 use super::uploads::JobUploads;
+use crate::cleanup::set_aside;
 use crate::limits::DefaultLimits;
 use crate::{Dataset, Overrides, PlannedResource, Result};
 
@@ -99,7 +100,7 @@ impl Launcher {
         let create = || async {
             let created = engine.create_container(launch).await;
             match &created {
-                Err(error) if error.is_name_taken() => drop(engine.remove_container(launch.name).await),
+                Err(error) if error.is_name_taken() => drop(self.free_name(launch.name).await),
                 // The call may have made another container beside the one of that name.
                 Err(_) => self.note_strays(),
                 Ok(_) => {}
@@ -108,6 +109,16 @@ impl Launcher {
         };
         let created = self.scope.retry.call(|| create.retry(NAME_CLASH_RETRY).when(EngineError::is_name_taken)).await;
         created.inspect(|id| self.uploads.note_id(launch.name, id))
+    }
+
+    /// Removes the container that has this name, or sets it aside if it holds an output.
+    async fn free_name(&self, name: &str) -> Result<()> {
+        let JobScope { id: job, node, .. } = &self.scope;
+        let held = node.store.held_containers(Some(job))?;
+        match node.engine.find_container(name).await?.filter(|found| held.contains(&found.id)) {
+            Some(found) => Ok(set_aside(&node.engine, job, &found.id).await?),
+            None => Ok(node.engine.remove_container(name).await?),
+        }
     }
 
     /// Removes a container by its id or its name. If that fails, the job's clean-up looks for it.

@@ -8,8 +8,10 @@ mod container;
 mod context;
 mod create;
 mod delivery;
+mod delivery_terms;
 mod gpus;
 mod handle;
+mod held_output;
 mod host;
 mod images;
 mod launcher;
@@ -29,6 +31,7 @@ mod service;
 mod snapshots;
 mod start;
 mod state;
+mod to_source;
 mod tunnel;
 mod turns;
 mod uploads;
@@ -43,7 +46,7 @@ use futures_util::future::join_all;
 
 use self::context::Run;
 pub use self::context::{Published, RunOptions};
-pub use self::delivery::DeliveryTerms;
+pub use self::delivery_terms::DeliveryTerms;
 pub use self::handle::{OpProgress, Operations, RunHandle, RunningOp, Steer, SteerError};
 pub use self::state::{JobSnapshot, image_id_of};
 use crate::limits::DefaultLimits;
@@ -114,7 +117,7 @@ impl Runner {
         let run = &self.0;
         run.resume_deliveries();
         let early = turns::run_schedule(run).await;
-        if run.deliveries.is_busy() {
+        if run.deliveries.is_busy() || run.awaits_courier() {
             run.early_end.get_or_init(|| early);
             run.control.is_delivering.cancel();
             return run.state.update_flow(|flow| {
@@ -133,16 +136,20 @@ impl Runner {
         self.0.state.lock().flow.is_publishing()
     }
 
-    /// Waits until each output is published or given up, and stores the job's outcome. Gives its last state.
-    pub async fn deliver(&self) -> JobSnapshot {
+    /// Waits until each output is delivered or given up, and stores the job's outcome.
+    pub async fn deliver(&self) {
         let run = &self.0;
         run.deliveries.finish().await;
+        run.deliver_to_source().await;
         run.state.finish(run.early_end.get().copied().flatten(), now_ms(), run.options.next_phase);
-        run.state.snapshot()
     }
 
-    /// Removes what the job has made on the engine, and gives its state.
-    pub async fn clean_up(&self) -> JobSnapshot {
+    pub fn state(&self) -> JobSnapshot {
+        self.0.state.snapshot()
+    }
+
+    /// Removes what the job has made on the engine, but for a container that holds an output.
+    pub async fn clean_up(&self) {
         let run = &self.0;
         let cleaner = &run.node.cleaner;
         run.background.finish().await;
@@ -157,6 +164,5 @@ impl Runner {
             let error = cause.context("cannot clean up").with_help("the next `berth run` or `berth prune` tries again");
             run.events.warn(None, error.to_string());
         }
-        run.state.snapshot()
     }
 }

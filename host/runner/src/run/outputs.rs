@@ -50,8 +50,8 @@ impl OpHost {
         self.run.state.lock().ops.get(self.index).is_some_and(|state| state.has_output(OutputStatus::Waiting))
     }
 
-    /// Copies the outputs from the op's ended container, and removes that. It fails only if the engine is away, and
-    /// then leaves the container for a sweep to collect from.
+    /// Copies the outputs from the op's ended container, and removes that unless it holds one. It fails only if the
+    /// engine is away, and then leaves the container for a sweep to collect from.
     pub async fn collect_outputs(&self, open_files: &OpenFiles) -> Result<(), OpError> {
         if !self.awaits_collection() {
             return Ok(());
@@ -79,14 +79,14 @@ impl OpHost {
         {
             let id = run.output_id(self.index, position);
             let unfinished = open_files.unfinished(position, state.exit_code);
-            let mut collected = collector.collect(&id, output, &unfinished).await?;
-            if collected.lacks_room && node.artifacts.make_room_on_engine(&node.engine).await {
-                collected = collector.collect(&id, output, &unfinished).await?;
-            }
+            let collected = collector.collect(&id, output, &unfinished).await?;
             collected.warnings.into_iter().for_each(|warning| run.state.warn(self.index, warning));
             run.update_output(&id, |state| *state = collected.output);
         }
-        if let Some(container) = container {
+        let Some(container) = container else { return Ok(()) };
+        if node.store.held_containers(Some(&run.id))?.contains(&container.id) {
+            run.launcher.note_strays();
+        } else {
             run.background.spawn(run.launcher.remove(&container.id));
         }
         Ok(())

@@ -4,11 +4,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use berth_data::{Listing, OutputFolder};
+use berth_data::Listing;
 use berth_files::WrittenFile;
 use berth_job::quote;
 use berth_job::state::OpState;
-use berth_publish::{Destination, LocalFile, PublishError};
+use berth_publish::{Destination, FileSource, LocalFile, PublishError};
 use futures_util::future::try_join_all;
 
 use super::op::container_end;
@@ -76,8 +76,12 @@ pub(super) fn warning(listing: &Listing, cut_short: &BTreeSet<String>) -> Option
     Some(format!("it ended as it wrote {first}{}; such a file is published as NAME{PARTIAL}", rest.unwrap_or_default()))
 }
 
-/// The files with their places.
-pub(super) fn local_files(listing: &Listing, folder: &OutputFolder, cut_short: &BTreeSet<String>) -> Vec<LocalFile> {
+/// The files with their places. `source_of` tells by its path where a file is read.
+pub(super) fn local_files(
+    listing: &Listing,
+    cut_short: &BTreeSet<String>,
+    source_of: impl Fn(&str) -> FileSource,
+) -> Vec<LocalFile> {
     let mut taken = BTreeSet::new();
     let is_listed = |place: &str| listing.files.binary_search_by(|file| file.path.as_str().cmp(place)).is_ok();
     let local_file = |WrittenFile { path, size, sha256, .. }: &WrittenFile| {
@@ -88,7 +92,7 @@ pub(super) fn local_files(listing: &Listing, folder: &OutputFolder, cut_short: &
                 place.push_str(PARTIAL);
             }
         }
-        LocalFile { source: folder.file(path), path: place, size: *size, sha256: sha256.clone() }
+        LocalFile { source: source_of(path), path: place, size: *size, sha256: sha256.clone() }
     };
     listing.files.iter().map(local_file).collect()
 }

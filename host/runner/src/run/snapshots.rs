@@ -12,7 +12,7 @@ use berth_data::{InnerMounts, OutputFolder, Room};
 use berth_engine::{ContainerFiles, FileFacts, Life};
 use berth_files::MAX_ENTRIES;
 use berth_job::{Code, Diagnostic, quote};
-use berth_publish::{Destination, LocalFile};
+use berth_publish::{Destination, FileSource, LocalFile};
 use berth_store::OutputId;
 use futures_util::future::join_all;
 use sha2::{Digest, Sha256};
@@ -159,7 +159,12 @@ impl Rounds<'_> {
             read => read?,
         };
         let sha256 = hex::encode(hash.finalize());
-        let local = LocalFile { source: copy.into(), path: place_of(root, &file.path), size: read.size, sha256 };
+        let local = LocalFile {
+            source: FileSource::Path(copy.into()),
+            path: place_of(root, &file.path),
+            size: read.size,
+            sha256,
+        };
         Ok((!read.open_for_write).then_some(local))
     }
 }

@@ -72,6 +72,7 @@ async fn run(
         has_operators_rights: true,
         data_owner: berth_job::OPERATOR.into(),
         delivery: Default::default(),
+        courier: None,
         secrets: Default::default(),
         timeout: None,
         fail_fast: false,
@@ -89,7 +90,8 @@ async fn run(
         Runner::new(node.clone(), job, flow.clone(), options, Control::default(), Events::unwatched()).unwrap();
     runner.begin(flow).await.unwrap();
     runner.run().await;
-    let state = runner.clean_up().await;
+    runner.clean_up().await;
+    let state = runner.state();
     engine.assert_clean();
     assert_eq!(node.store.ops(&state.flow.id).unwrap(), state.ops);
     (state, engine.started())

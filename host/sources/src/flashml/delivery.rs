@@ -28,15 +28,8 @@ impl Coordinator {
             }
             Outcome::Done { metrics_sha256, evidence } => (metrics_sha256, evidence),
         };
-        let is_held = match attempt.lost.run_until_cancelled(self.send_outputs(lease, &attempt.node)).await {
-            Some(Ok(())) => true,
-            // It is also gone if an earlier try was accepted, which asking again tells.
-            None | Some(Err(SourceError::Lost)) => false,
-            Some(Err(SourceError::Rejected(reason))) => {
-                return self.fail(lease, &reason, attempt).await.map(|()| Settlement::Failed(reason));
-            }
-            Some(Err(other)) => return Err(other),
-        };
+        // The lease is also gone if an earlier try was accepted, which asking again tells.
+        let is_held = !attempt.lost.is_cancelled();
         let commit = json!({"output_sha256": sha256, "evidence": evidence});
         let reply = self.api.post(&["attempts", &lease.id, "complete"], Some(&commit)).await?;
         let detail = reply.detail();
@@ -78,7 +71,7 @@ impl Coordinator {
         tokio::try_join!(send(of_output, output), send(of_errors, errors)).map(drop)
     }
 
-    async fn send_outputs(&self, lease: &Lease, node: &Node) -> Result<()> {
+    pub(super) async fn send_outputs(&self, lease: &Lease, node: &Node) -> Result<()> {
         // An open coordinator takes an upload from anyone, and all attempts of a task have the same keys.
         self.renew(lease).await?;
         let folder = &work_folder(node, lease);

@@ -81,6 +81,14 @@ impl JobSource for Coordinator {
         concluded.unwrap_or_else(Outcome::from)
     }
 
+    async fn deliver(&self, lease: &Lease, outcome: &mut Outcome, attempt: &Attempt) -> Result<()> {
+        if let Outcome::Failed(reason) = outcome {
+            return Err(SourceError::Rejected(reason.clone()));
+        }
+        let sent = attempt.lost.run_until_cancelled(self.send_outputs(lease, &attempt.node)).await;
+        sent.unwrap_or(Err(SourceError::Lost))
+    }
+
     async fn settle(&self, lease: &Lease, outcome: &Outcome, attempt: &Attempt) -> Result<Settlement> {
         self.answer_for(lease, outcome, attempt).await
     }

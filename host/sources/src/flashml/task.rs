@@ -63,6 +63,7 @@ impl Coordinator {
         let terms = JobTerms { source: format!("FlashML {}", lease.label()), ..JobTerms::default() };
         Ok(JobRequest {
             overrides: Some(overrides),
+            has_courier: true,
             ..JobRequest::new(lease.job.parse()?, JobOrigin::Source, terms, job)
         })
     }
@@ -80,7 +81,12 @@ impl Coordinator {
             }
             std::future::pending().await
         };
-        tokio::select! { never = while_running => never, never = self.keep_relaying(lease, &folder, attempt) => never }
+        tokio::select! {
+            never = while_running => never,
+            never = self.keep_relaying(lease, &folder, attempt) => match never {},
+            () = job.control.delivery_begun() => {}
+        }
+        std::future::pending().await
     }
 
     async fn keep_relaying(&self, lease: &Lease, folder: &Folder, attempt: &Attempt) -> Infallible {

@@ -134,6 +134,11 @@ impl JobSource for FleetSource {
         report::outcome(delivery, ended, attempt).await
     }
 
+    async fn deliver(&self, delivery: &Delivery, outcome: &mut Outcome, attempt: &Attempt) -> Result<()> {
+        let Outcome::Ended { ops, .. } = outcome else { return Ok(()) };
+        Ok(outputs::send(self.fleet().await?, delivery, &attempt.node, ops).await?)
+    }
+
     async fn settle(&self, delivery: &Delivery, outcome: &Outcome, attempt: &Attempt) -> Result<Settlement> {
         match outcome {
             Outcome::Ended { flow, ops } => self.send_result(delivery, flow, ops, &attempt.node).await,

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use berth_data::OutputFolder;
+use berth_data::{archive_of_output, note_delivered};
 use berth_fleet::{Fleet, FleetOutput, ON_FLEET};
 use berth_job::output::OutputStatus;
 use berth_job::state::OpState;
 use berth_job::{Code, Diagnostic};
 use berth_runner::Node;
-use berth_store::{OutputId, StoreError};
+use berth_store::OutputId;
 
 use super::delivery::Delivery;
 
@@ -24,13 +24,22 @@ pub(super) async fn send(
         for (position, state) in outputs.iter_mut().enumerate() {
             let id = OutputId { job: delivery.job.clone(), op, position };
             let is_only_here = matches!(state.status, OutputStatus::Kept | OutputStatus::Failed);
-            let archive = is_only_here.then(|| OutputFolder::of(&node.home, &id).archive(Path::new("")));
-            let Some(archive) = archive.flatten() else { continue };
+            if !is_only_here || state.place == ON_FLEET {
+                continue;
+            }
             let output = FleetOutput { job: &delivery.id, attempt: delivery.attempt, op, position, state };
-            match fleet.put_output(&output, archive).await {
+            let sent = match archive_of_output(&node.store, &id, Path::new("")).await {
+                Ok(Some(archive)) => fleet.put_output(&output, archive).await,
+                Ok(None) => continue,
+                Err(error) => Err(error),
+            };
+            match sent {
                 Ok(()) if state.status == OutputStatus::Kept => {
                     state.place = ON_FLEET.into();
-                    node.store.save_output(&id, state.size, true).or_else(StoreError::unless_full)?;
+                    let noted = tokio::task::block_in_place(|| note_delivered(&node.store, &id));
+                    if let Err(cause) = noted {
+                        tracing::warn!("an output's files stay on the node: {cause}");
+                    }
                 }
                 Ok(()) => {}
                 Err(error) if error.code == Code::Unreachable => return Err(error),

@@ -61,7 +61,11 @@ pub(super) async fn request(delivery: &Delivery, node: &Node) -> Result<JobReque
     let name = Some(terms.name_or_default(job.first_op_id()));
     let terms = JobTerms { source: format!("NATS {:.200}", terms.source), name, ..terms.clone() };
     let id = delivery.job.parse().map_err(|cause| not_run(&cause))?;
-    Ok(JobRequest { secrets: secrets.into(), ..JobRequest::new(id, JobOrigin::Source, terms, job) })
+    Ok(JobRequest {
+        secrets: secrets.into(),
+        has_courier: job.has_outputs(),
+        ..JobRequest::new(id, JobOrigin::Source, terms, job)
+    })
 }
 
 /// Makes the outcome of a job that has ended or was refused.
@@ -161,7 +165,6 @@ impl FleetSource {
             }
             Err(other) => return Err(other),
         }
-        super::outputs::send(fleet, delivery, node, &mut ops).await?;
         let is_abridged = !self.load_results_if_small(delivery, node, &mut ops).await?;
         if is_abridged {
             let whole = ops

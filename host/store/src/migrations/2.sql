@@ -25,6 +25,8 @@ ALTER TABLE jobs ADD COLUMN needs TEXT;
 ALTER TABLE jobs ADD COLUMN reservation TEXT;
 -- As JSON: a stop that was acknowledged.
 ALTER TABLE jobs ADD COLUMN ending TEXT;
+-- Whether a stop was acknowledged while the job was delivering its outputs.
+ALTER TABLE jobs ADD COLUMN has_last_try INTEGER NOT NULL DEFAULT 0;
 -- How many daemons in a row have died soon after they resumed the job.
 ALTER TABLE jobs ADD COLUMN crashes INTEGER NOT NULL DEFAULT 0;
 -- Set once the job has ended and its result is delivered or on offer. Retention counts from here.
@@ -189,8 +191,15 @@ CREATE TABLE outputs (
     position INTEGER NOT NULL,
     bytes INTEGER NOT NULL,
     is_published INTEGER NOT NULL,
+    -- The id of the ended container that holds the files, if the node has no copy of them.
+    container TEXT,
     PRIMARY KEY (job, op, position)
 ) STRICT;
+CREATE INDEX outputs_held ON outputs (job) WHERE container IS NOT NULL;
+
+-- Whether the job's clean-up has spared such a container, with all that it mounts.
+ALTER TABLE jobs ADD COLUMN has_leftovers INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX jobs_with_leftovers ON jobs (engine) WHERE has_leftovers;
 
 -- What a job was given with `--upload`: the name of its owner's store, and the digest of the manifest there.
 CREATE TABLE job_uploads (

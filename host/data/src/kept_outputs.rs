@@ -1,0 +1,129 @@
+//! Reads, lists and removes the outputs that the node has, whether in their folders or in held containers.
+
+use std::path::{Component, Path};
+
+use berth_engine::Engine;
+use berth_files::ByteStream;
+use berth_job::output::OutputStatus;
+use berth_job::{Code, Diagnostic};
+use berth_store::{OutputId, Store, StoreError, StoredOutput};
+use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
+use utoipa::ToSchema;
+
+use crate::outputs::remove;
+use crate::{ContainerTree, Listing, OutputFolder, Result, engine_at};
+
+async fn engine_of(store: &Store, job: &str) -> Result<Engine> {
+    let record = store.job(job)?.ok_or_else(|| Diagnostic::new(Code::NotFound, "the job has gone"))?;
+    engine_at(store, &record.engine).await
+}
+
+/// What is at `path` within a held output. `None` if the output is not held, or nothing is there.
+pub async fn held_tree(engine: &Engine, job: &str, listing: &Listing, path: &Path) -> Result<Option<ContainerTree>> {
+    let is_inside = path.components().all(|part| matches!(part, Component::Normal(_)));
+    let Some(container) = listing.container.as_ref().filter(|_| is_inside) else { return Ok(None) };
+    if engine.find_container(container).await?.is_none() {
+        let message = "something other than Berth has removed the container that held the output";
+        let help = "do not prune the engine's containers while Berth keeps outputs";
+        return Err(Diagnostic::new(Code::NotFound, message).with_help(help));
+    }
+    let rules = engine.file_rules(container).await?;
+    let absolute = rules.absolute(&format!("{}/{}", listing.path, path.display()));
+    ContainerTree::find(engine, job, container, &rules, &absolute).await
+}
+
+/// An archive of the file or folder at `path`, which is empty for the output itself. `None` if nothing is there.
+pub async fn archive_of_output(store: &Store, id: &OutputId, path: &Path) -> Result<Option<ByteStream>> {
+    let folder = OutputFolder::of(store.home(), id);
+    let Ok(listing) = block_in_place(|| folder.listing()) else { return Ok(None) };
+    if listing.container.is_none() {
+        return Ok(block_in_place(|| folder.archive(path)));
+    }
+    let engine = engine_of(store, &id.job).await?;
+    Ok(held_tree(&engine, &id.job, &listing, path).await?.map(ContainerTree::archive))
+}
+
+/// Records that an output's destination has it. Its copy becomes a spare one, and a container no longer holds it.
+/// Gives that container, if it now holds nothing. Blocks.
+pub fn note_delivered(store: &Store, id: &OutputId) -> Result<Option<String>> {
+    let stored = store.outputs_of_job(&id.job)?.into_iter().find(|output| output.id == *id);
+    match stored.filter(|output| output.container.is_some()) {
+        Some(held) => forget(store, &held),
+        None => Ok(store.mark_output_published(id).or_else(StoreError::unless_full).map(|()| None)?),
+    }
+}
+
+/// Removes an output's folder and its record. Gives its container, if that now holds nothing. Blocks.
+fn forget(store: &Store, StoredOutput { id, container, .. }: &StoredOutput) -> Result<Option<String>> {
+    let folder = OutputFolder::of(store.home(), id);
+    let removed = remove(&folder.listing_file()).and_then(|()| remove(&folder.0));
+    removed
+        .map_err(|cause| Diagnostic::new(Code::Storage, format!("cannot remove {}: {cause}", folder.0.display())))?;
+    store.forget_output(id).or_else(StoreError::unless_full)?;
+    let still_held = store.held_containers(Some(&id.job))?;
+    Ok(container.clone().filter(|container| !still_held.contains(container)))
+}
+
+/// Removes the files of an output of a job that has ended. A later sweep removes what this leaves on the engine.
+pub async fn remove_output(store: &Store, stored: &StoredOutput) -> Result<()> {
+    let id = &stored.id;
+    let engine = match stored.container {
+        Some(_) => Some(engine_of(store, &id.job).await?),
+        None => None,
+    };
+    let unheld = block_in_place(|| forget(store, stored))?;
+    if let Some(mut op) = store.op(&id.job, id.op)?
+        && let Some(output) = op.outputs.get_mut(id.position).filter(|output| output.status == OutputStatus::Kept)
+    {
+        output.status = OutputStatus::Removed;
+        store.save_op(&id.job, id.op, &op).or_else(StoreError::unless_full)?;
+    }
+    let Some((engine, container)) = engine.zip(unheld) else { return Ok(()) };
+    engine.remove_container(&container).await?;
+    if store.held_containers(Some(&id.job))?.is_empty() {
+        for volume in store.journalled_volumes(&id.job)? {
+            engine.remove_volume(&volume).await?;
+        }
+        store.unpin_all(&id.job).or_else(StoreError::unless_full)?;
+    }
+    Ok(())
+}
+
+/// Removes the files of all of a job's outputs, and gives their size.
+pub async fn remove_outputs_of(store: &Store, job: &str) -> Result<u64> {
+    if store.is_active(job)? {
+        let error = Diagnostic::new(Code::Conflict, format!("job {job} has not ended"));
+        return Err(error.with_help("wait for it, or stop it"));
+    }
+    let outputs = store.outputs_of_job(job)?;
+    for output in &outputs {
+        remove_output(store, output).await?;
+    }
+    Ok(outputs.iter().map(|output| output.bytes).sum())
+}
+
+/// An output that the node has the only copy of.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ListedOutput {
+    /// Its job's id.
+    pub job: String,
+    /// Its op's id.
+    pub op: String,
+    /// Its path in the container.
+    pub path: String,
+    /// Its size.
+    pub bytes: u64,
+}
+
+/// The outputs of one owner, or of all, that the node has the only copy of. Blocks.
+pub fn list_outputs(store: &Store, owner: Option<&str>) -> Result<Vec<ListedOutput>> {
+    let mut listed = Vec::new();
+    for stored in store.kept_outputs(owner)? {
+        let Some(op) = store.op(&stored.id.job, stored.id.op)? else { continue };
+        let path = op.outputs.get(stored.id.position).map(|output| output.path.clone()).unwrap_or_default();
+        listed.push(ListedOutput { job: stored.id.job, op: op.operation_id, path, bytes: stored.bytes });
+    }
+    Ok(listed)
+}
