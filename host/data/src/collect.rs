@@ -67,6 +67,7 @@ impl Collector<'_> {
             copied => copied,
         };
         output.status = OutputStatus::Missing;
+        self.store.home().draw_on_reserve();
         let mut is_held = false;
         if let Ok(listing) = block_in_place(|| folder.listing()) {
             is_held = listing.container.is_some();
@@ -128,12 +129,10 @@ impl Collector<'_> {
         let Some(tree) = ContainerTree::find(self.engine, &id.job, container, &rules, &path).await? else {
             return Ok(None);
         };
-        // A listing and a row must fit even if the job has filled the disk.
+        // The container counts as held until there is a whole copy, since a full disk may take no record later.
         self.store.home().draw_on_reserve();
+        self.store.save_output(id, 0, Some(container)).or_else(StoreError::unless_full)?;
         let folder = OutputFolder::of(self.store.home(), id);
-        if !folder.listing_file().exists() {
-            self.store.save_output(id, 0, None).or_else(StoreError::unless_full)?;
-        }
         let unpacker = Unpacker { tree, folder, room: self.room.clone() };
         let listing = Listing { path, unfinished: unfinished.clone(), ..Listing::default() };
         let unpacked = tokio::task::spawn_blocking(move || unpacker.unpack(listing)).await;

@@ -47,45 +47,56 @@ pub async fn archive_of_output(store: &Store, id: &OutputId, path: &Path) -> Res
 /// Records that an output's destination has it. Its copy becomes a spare one, and a container no longer holds it.
 /// Gives that container, if it now holds nothing. Blocks.
 pub fn note_delivered(store: &Store, id: &OutputId) -> Result<Option<String>> {
-    let stored = store.outputs_of_job(&id.job)?.into_iter().find(|output| output.id == *id);
-    match stored.filter(|output| output.container.is_some()) {
-        Some(held) => forget(store, &held),
-        None => Ok(store.mark_output_published(id).or_else(StoreError::unless_full).map(|()| None)?),
+    let stored = store.outputs_of_job(&id.job)?;
+    if !stored.iter().any(|output| output.id == *id && output.container.is_some()) {
+        store.mark_output_published(id).or_else(StoreError::unless_full)?;
+        return Ok(None);
     }
+    forget(store, id)?;
+    Ok(held_for_only(id, &stored))
 }
 
-/// Removes an output's folder and its record. Gives its container, if that now holds nothing. Blocks.
-fn forget(store: &Store, StoredOutput { id, container, .. }: &StoredOutput) -> Result<Option<String>> {
+/// The container that holds one of a job's outputs, if it holds none of the others.
+fn held_for_only(id: &OutputId, of_job: &[StoredOutput]) -> Option<String> {
+    let container = &of_job.iter().find(|output| output.id == *id)?.container;
+    let is_shared = of_job.iter().any(|other| other.id != *id && other.container == *container);
+    container.clone().filter(|_| !is_shared)
+}
+
+/// Removes an output's folder and its record. Blocks.
+fn forget(store: &Store, id: &OutputId) -> Result<()> {
     let folder = OutputFolder::of(store.home(), id);
     let removed = remove(&folder.listing_file()).and_then(|()| remove(&folder.0));
     removed
         .map_err(|cause| Diagnostic::new(Code::Storage, format!("cannot remove {}: {cause}", folder.0.display())))?;
-    store.forget_output(id).or_else(StoreError::unless_full)?;
-    let still_held = store.held_containers(Some(&id.job))?;
-    Ok(container.clone().filter(|container| !still_held.contains(container)))
+    store.home().draw_on_reserve();
+    Ok(store.forget_output(id).or_else(StoreError::unless_full)?)
 }
 
-/// Removes the files of an output of a job that has ended. A later sweep removes what this leaves on the engine.
-pub async fn remove_output(store: &Store, stored: &StoredOutput) -> Result<()> {
-    let id = &stored.id;
-    let engine = match stored.container {
-        Some(_) => Some(engine_of(store, &id.job).await?),
-        None => None,
-    };
-    let unheld = block_in_place(|| forget(store, stored))?;
+/// Removes the container of a held output, and with the job's last one the job's volumes. A sweep removes the rest.
+async fn remove_held(store: &Store, id: &OutputId) -> Result<()> {
+    let of_job = store.outputs_of_job(&id.job)?;
+    let Some(container) = held_for_only(id, &of_job) else { return Ok(()) };
+    let engine = engine_of(store, &id.job).await?;
+    engine.remove_container(&container).await?;
+    if of_job.iter().all(|other| other.id == *id || other.container.is_none()) {
+        for volume in store.journalled_volumes(&id.job)? {
+            engine.remove_volume(&volume).await?;
+        }
+        store.unpin_all(&id.job).or_else(StoreError::unless_full)?;
+    }
+    Ok(())
+}
+
+/// Removes the files of an output of a job that has ended. They go before their record, which a full disk may not take.
+pub async fn remove_output(store: &Store, id: &OutputId) -> Result<()> {
+    remove_held(store, id).await?;
+    block_in_place(|| forget(store, id))?;
     if let Some(mut op) = store.op(&id.job, id.op)?
         && let Some(output) = op.outputs.get_mut(id.position).filter(|output| output.status == OutputStatus::Kept)
     {
         output.status = OutputStatus::Removed;
         store.save_op(&id.job, id.op, &op).or_else(StoreError::unless_full)?;
-    }
-    let Some((engine, container)) = engine.zip(unheld) else { return Ok(()) };
-    engine.remove_container(&container).await?;
-    if store.held_containers(Some(&id.job))?.is_empty() {
-        for volume in store.journalled_volumes(&id.job)? {
-            engine.remove_volume(&volume).await?;
-        }
-        store.unpin_all(&id.job).or_else(StoreError::unless_full)?;
     }
     Ok(())
 }
@@ -98,7 +109,7 @@ pub async fn remove_outputs_of(store: &Store, job: &str) -> Result<u64> {
     }
     let outputs = store.outputs_of_job(job)?;
     for output in &outputs {
-        remove_output(store, output).await?;
+        remove_output(store, &output.id).await?;
     }
     Ok(outputs.iter().map(|output| output.bytes).sum())
 }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
-use berth_engine::{Engine, EngineError, FileRules, HELD_AT, Kind, Mount};
+use berth_engine::{Engine, EngineError, FileRules, HELD_AT, Kind};
 use berth_files::{
     ArchiveWriter, ByteStream, Entry, EntryKind, MAX_ENTRIES, Sink, Summary, produce, read_archive, reader_of,
 };
@@ -136,9 +136,9 @@ impl ContainerTree {
         let Some((folder, file)) = source.and_then(|source| source.parent().zip(source.file_name())) else {
             return read_from(&self.container, &format!("/{}", joined(&self.root, &part.path)));
         };
-        let name = format!("{}-file-{}", self.job, random_text(12, 36).map_err(io::Error::other)?);
-        let mount = Mount { source: folder.to_string_lossy().into(), target: HELD_AT.into(), read_only: true };
-        let holder = runtime.block_on(self.engine.create_holder(&name, Some(&self.job), mount)).map_err(read_error)?;
+        let tag = random_text(12, 36).map_err(io::Error::other)?;
+        let holding = self.engine.hold_folder(&self.job, &tag, folder.to_string_lossy().into());
+        let holder = runtime.block_on(holding).map_err(read_error)?;
         let outcome = read_from(&holder, &format!("{HELD_AT}/{}", file.display()));
         // A sweep removes what this leaves.
         runtime.block_on(self.engine.remove_container(&holder)).ok();

@@ -46,16 +46,25 @@ impl Unpacker {
         if summary.is_err() && folder.listing().is_ok() {
             return summary;
         }
+        let Err(cause) = self.replace_earlier(&listing) else { return summary };
+        // The listing of many files needs room too. A short one still lets `berth cp` find the container.
+        remove(&arriving)?;
+        self.replace_earlier(&Listing { files: Vec::new(), container: Some(self.tree.container.clone()), ..listing })?;
+        Err(cause)
+    }
+
+    /// Puts the listing, with the copy unless the output is held, in the place of what was there.
+    fn replace_earlier(&self, listing: &Listing) -> io::Result<()> {
+        let folder = &self.folder;
         remove(&folder.listing_file())?;
         remove(&folder.0.join(TOP))?;
         if listing.container.is_none() {
-            fs::rename(arriving, folder.0.join(TOP))?;
+            fs::rename(folder.0.join(ARRIVING), folder.0.join(TOP))?;
         }
         let mut file = BufWriter::new(File::create(folder.listing_file())?);
-        serde_json::to_writer(&mut file, &listing)?;
+        serde_json::to_writer(&mut file, listing)?;
         file.flush()?;
-        rustix::fs::syncfs(file.get_ref())?;
-        summary
+        Ok(rustix::fs::syncfs(file.get_ref())?)
     }
 
     fn copy(&self) -> io::Result<(Summary, Vec<WrittenFile>)> {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use http::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::connect::{items, text};
 use crate::files::{FOLDER_BIT, ROOT, SYMLINK_BIT, unless_refused};
@@ -121,20 +121,6 @@ impl Engine {
         let engine = self.clone();
         let rest = pieces.map_err(move |cause| io::Error::new(io::ErrorKind::ConnectionAborted, engine.error(cause)));
         Ok(futures_util::stream::iter(first.map(Ok)).chain(rest).boxed())
-    }
-
-    /// Sets an ended container aside for its files alone. It gives up its name and its networks, which others may want.
-    pub async fn set_aside(&self, id: &str, name: &str) -> Result<()> {
-        let record = self.call(Method::GET, &format!("/containers/{id}/json"), None).await?;
-        if text(&record, "/Name").map(|own| own.trim_start_matches('/')) != Some(name) {
-            self.call(Method::POST, &format!("/containers/{id}/rename?name={name}"), None).await?;
-        }
-        let networks = record.pointer("/NetworkSettings/Networks").and_then(Value::as_object);
-        for network in networks.into_iter().flat_map(|networks| networks.keys()).filter(|name| *name != "none") {
-            let request = json!({"Container": id, "Force": true});
-            self.call(Method::POST, &format!("/networks/{network}/disconnect"), Some(request)).await?;
-        }
-        Ok(())
     }
 
     /// Unpacks an archive in a folder. It replaces no folder with a file, and no file with a folder.

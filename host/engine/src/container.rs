@@ -80,6 +80,7 @@ pub struct ContainerRecord {
 #[derive(Debug, Clone)]
 pub struct OwnedContainer {
     pub id: String,
+    pub(crate) name: String,
     pub job: String,
 }
 
@@ -217,6 +218,7 @@ impl Engine {
         let owned = |entry| {
             Some(OwnedContainer {
                 id: text(entry, "/Id")?.into(),
+                name: text(entry, "/Names/0").unwrap_or_default().into(),
                 job: text(entry, &format!("/Labels/{JOB_LABEL}"))?.into(),
             })
         };

@@ -17,6 +17,7 @@ mod fill;
 pub mod firewall;
 mod gate;
 pub mod gpu;
+mod held;
 mod helper;
 mod home;
 mod image;

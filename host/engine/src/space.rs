@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::connect::{items, text};
 use crate::error::found;
+use crate::held::is_set_aside;
 use crate::helper::{MACHINE, Rights};
 use crate::{Engine, EngineError, Result, deleted_files};
 
@@ -93,8 +94,8 @@ impl Engine {
         devices: &[u64],
     ) -> Result<JobFootprint> {
         let list = self.list_containers(Some(job), false).await?;
-        let containers =
-            Vec::from_iter(items(&list, "").filter_map(|container| text(container, "/Id")).map(String::from));
+        let in_use = items(&list, "").filter(|container| !is_set_aside(container, job));
+        let containers = Vec::from_iter(in_use.filter_map(|container| text(container, "/Id")).map(String::from));
         let mut layers = Vec::new();
         let mut folders = Vec::new();
         for id in &containers {
@@ -111,15 +112,16 @@ impl Engine {
         for name in names.into_iter().filter(|name| !skipped.iter().any(|other| other == name)) {
             folders.extend(self.volume_folder(name).await?);
         }
-        // A storage driver that keeps no folder of a container's changes can only be asked.
+        // The engine must be asked about a container that is set aside, and about all if it keeps no folder of their changes.
         let mut in_layers = Footprint::default();
-        if layers.is_empty() {
+        let is_asked = |container: &&Value| layers.is_empty() || is_set_aside(container, job);
+        if items(&list, "").any(|container| is_asked(&container)) {
             let sized = self.list_containers(Some(job), true).await?;
-            in_layers.bytes = items(&sized, "").filter_map(|container| container.get("SizeRw")?.as_u64()).sum();
-            for id in &containers {
-                let changes = found(self.call(Method::GET, &format!("/containers/{id}/changes"), None).await)?;
-                in_layers.inodes += changes.map_or(0, |changes| items(&changes, "").count() as u64);
-            }
+            in_layers.bytes = items(&sized, "").filter(is_asked).filter_map(|it| it.get("SizeRw")?.as_u64()).sum();
+        }
+        for id in containers.iter().filter(|_| layers.is_empty()) {
+            let changes = found(self.call(Method::GET, &format!("/containers/{id}/changes"), None).await)?;
+            in_layers.inodes += changes.map_or(0, |changes| items(&changes, "").count() as u64);
         }
         folders.extend(layers);
         let measured = self.measure(job, folders, containers, devices.into()).await;

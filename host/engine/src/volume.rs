@@ -53,7 +53,7 @@ impl Engine {
     }
 
     /// Creates a container that has nothing but one mount, and never starts. Gives its id.
-    pub async fn create_holder(&self, name: &str, job: Option<&str>, mount: Mount) -> Result<String> {
+    pub(crate) async fn create_holder(&self, name: &str, job: Option<&str>, mount: Mount) -> Result<String> {
         let image = format!("localhost/berth-empty:{}", self.node);
         if found(self.inspect_image(&image).await)?.is_none() {
             self.import(&image, vec![0; 1024]).await?;

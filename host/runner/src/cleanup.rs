@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use berth_cache::Keep;
 use berth_data::Volumes;
-use berth_engine::{Engine, EngineError, Footprint};
+use berth_engine::{Engine, Footprint, OwnedContainer};
 use berth_job::{Code, Diagnostic};
 use berth_store::{Home, Recovery, Store, StoreError};
 use futures_util::future::try_join_all;
@@ -37,11 +37,6 @@ impl ArtifactStore {
     }
 }
 
-/// Keeps a container that holds an output from being in anything's way.
-pub(crate) async fn set_aside(engine: &Engine, job: &str, container: &str) -> Result<(), EngineError> {
-    engine.set_aside(container, &format!("{job}-outputs-{container:.12}")).await
-}
-
 /// Removes what jobs have made on one engine.
 #[derive(Clone)]
 pub struct Cleaner {
@@ -67,7 +62,7 @@ impl Cleaner {
     /// A container that holds an output stays, and so do the job's volumes and writable copies, which it may mount.
     pub async fn remove_all(&self, job: &str) -> Result<(), Diagnostic> {
         let is_holding = self.remove_containers(job).await?;
-        if is_holding { self.release_but_held(job).await } else { self.release(job).await }
+        self.release_unless(is_holding, job).await
     }
 
     /// Removes the job's containers that hold no output. Gives whether any stays.
@@ -75,11 +70,13 @@ impl Cleaner {
         salvage::collect_outputs(&self.artifacts, &self.engine, job).await?;
         let held = self.store.held_containers(Some(job))?;
         let containers = self.engine.owned_containers(Some(job)).await?;
-        let (kept, spare): (Vec<_>, Vec<_>) = containers.iter().partition(|container| held.contains(&container.id));
-        try_join_all(spare.iter().map(|container| self.engine.remove_container(&container.id))).await?;
-        for container in kept {
-            if let Err(cause) = set_aside(&self.engine, job, &container.id).await {
-                tracing::warn!(job, "a container that holds an output keeps its name or its network: {cause}");
+        // Something may be reading a held output through a file holder.
+        let stays = |it: &OwnedContainer| held.contains(&it.id) || (it.is_file_holder() && !held.is_empty());
+        let spare = containers.iter().filter(|container| !stays(container));
+        try_join_all(spare.map(|container| self.engine.remove_container(&container.id))).await?;
+        for container in containers.iter().filter(|it| held.contains(&it.id) && !it.is_set_aside()) {
+            if let Err(cause) = self.engine.set_aside(job, &container.id).await {
+                tracing::warn!(job, "cannot rename a container that holds an output: {cause}");
             }
         }
         Ok(!held.is_empty())
@@ -96,8 +93,11 @@ impl Cleaner {
         removed
     }
 
-    /// Marks a job as cleaned while a container holds its outputs.
-    async fn release_but_held(&self, job: &str) -> Result<(), Diagnostic> {
+    /// The same, but a job whose container holds an output keeps its volumes and copies.
+    async fn release_unless(&self, is_holding: bool, job: &str) -> Result<(), Diagnostic> {
+        if !is_holding {
+            return self.release(job).await;
+        }
         self.measure_kept_volumes(job).await;
         if let Err(cause) = self.count_leftovers(job).await {
             tracing::warn!(job, "cannot measure the containers that hold its outputs: {cause}");
@@ -118,7 +118,8 @@ impl Cleaner {
         let copies = tokio::task::block_in_place(|| Footprint::of(&self.artifacts.cache.work_of(job)));
         let mut held = self.store.outputs_of_job(job)?.into_iter().filter(|output| output.container.is_some());
         let Some(first) = held.next() else { return Ok(()) };
-        let bytes = held.fold(on_engine.stored.plus(copies).bytes, |left, other| left.saturating_sub(other.bytes));
+        let in_all = on_engine.stored.plus(copies).bytes.saturating_add(self.store.pinned_bytes(job)?);
+        let bytes = held.fold(in_all, |left, other| left.saturating_sub(other.bytes));
         Ok(self.store.resize_output(&first.id, bytes).or_else(StoreError::unless_full)?)
     }
 
@@ -185,7 +186,7 @@ impl Cleaner {
         // On a full disk, what the job has left may have to go before its end can be recorded.
         let is_unrecorded = was_dead && record_end().is_err();
         let is_holding = self.remove_containers(job).await?;
-        let released = if is_holding { self.release_but_held(job).await } else { self.release(job).await };
+        let released = self.release_unless(is_holding, job).await;
         if is_unrecorded {
             record_end()?;
         }

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_data::{Collected, Collector, EndedContainer};
+use berth_data::{Collected, Collector, EndedContainer, note_delivered};
 use berth_engine::{Engine, Life};
 use berth_job::output::OutputStatus;
 use berth_store::{OutputId, StoreError, first_container};
+use tokio::task::block_in_place;
 
 use crate::{ArtifactStore, Result};
 
@@ -18,6 +19,10 @@ const STOP_GRACE: Duration = Duration::from_secs(10);
 pub(crate) async fn collect_outputs(artifacts: &Arc<ArtifactStore>, engine: &Engine, job: &str) -> Result<()> {
     let store = &artifacts.store;
     for (op, mut state) in store.ops(job)?.into_iter().enumerate() {
+        // A process may have died between publishing an output and noting that its files are spare.
+        for (position, _) in state.outputs.iter().enumerate().filter(|(_, it)| it.status == OutputStatus::Published) {
+            block_in_place(|| note_delivered(store, &OutputId { job: job.into(), op, position }))?;
+        }
         if !state.has_output(OutputStatus::Waiting) {
             continue;
         }

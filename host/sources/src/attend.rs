@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use berth_job::state::EarlyEnd;
+use berth_job::state::{EarlyEnd, Outcome};
 use berth_job::units::now_ms;
 use berth_job::{Code, Diagnostic};
 use berth_manager::{ActiveJob, JobManager};
 use berth_runner::JobSnapshot;
+use berth_store::StoreError;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -84,6 +85,9 @@ impl<S: JobSource> Attendant<S> {
                 Settlement::Kept
             }
         };
+        if settlement == Settlement::Accepted && self.courier.has_outcome() {
+            self.correct_outcome().unwrap_or_else(|cause| tracing::warn!("its success was not recorded: {cause}"));
+        }
         if settlement != Settlement::Kept {
             let node = &self.attempt.node;
             let job = self.ticket.job();
@@ -95,6 +99,17 @@ impl<S: JobSource> Attendant<S> {
             removed.unwrap_or_else(|cause| tracing::warn!(job, "cannot clean up: {cause}"));
         }
         Ok(settlement)
+    }
+
+    /// Records the success of a job that failed only in its delivery, now that its source has accepted all of it.
+    fn correct_outcome(&self) -> Result<(), StoreError> {
+        let store = &self.attempt.node.store;
+        let job = self.ticket.job();
+        let flow = store.job(job)?.map(|record| record.flow);
+        let Some(mut flow) = flow.filter(|flow| flow.outcome != Some(Outcome::Succeeded)) else { return Ok(()) };
+        flow.errors.clear();
+        flow.finish(&store.ops(job)?, None, now_ms());
+        store.save_flow(&flow)
     }
 
     async fn run_and_settle(&self, history: History) -> Result<Settlement, Diagnostic> {

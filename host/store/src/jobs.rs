@@ -254,7 +254,7 @@ impl Store {
         self.end_leases(job, false)
     }
 
-    /// The same for a job with a container that holds an output. All that the container mounts stays pinned.
+    /// Marks a job as cleaned although a container holds one of its outputs. All that the container mounts stays pinned.
     pub fn mark_cleaned_with_leftovers(&self, job: &str) -> Result<()> {
         self.end_leases(job, true)
     }

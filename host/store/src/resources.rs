@@ -141,6 +141,12 @@ impl Store {
         })
     }
 
+    /// The size of the trees that a job has pinned.
+    pub fn pinned_bytes(&self, job: &str) -> Result<u64> {
+        let sql = "SELECT bytes FROM trees JOIN pins ON item = folder WHERE job = ?";
+        Ok(self.rows(sql, [job], |row| row.get(0))?.into_iter().fold(0, u64::saturating_add))
+    }
+
     pub fn save_resource(&self, it: &CachedResource) -> Result<()> {
         self.change(
             "INSERT OR REPLACE INTO resources VALUES (?, ?, ?, ?, ?)",

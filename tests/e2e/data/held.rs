@@ -42,6 +42,7 @@ fn an_output_that_does_not_fit_stays_in_its_container_until_it_is_removed() {
     let output = first_output(&state);
     assert_eq!(json!([output["status"], output["files"], output["size"]]), json!(["kept", 4, 70_000_004]));
 
+    assert_has(&docker(&["ps", "-a", "--format", "{{.Names}}"]), &format!("{id}-outputs-"));
     node.berth(&["prune"]).exits(0);
     node.run(&script("true")).exits(0);
     node.berth(&["cp", &format!("{id}:"), "copy"]).exits(0);
@@ -99,6 +100,20 @@ fn a_held_output_outlasts_a_restart_of_its_op_and_a_strangers_goes_with_its_job(
     let _daemon = Daemon::start(&node);
     eventually("the job to go", || (node.berth(&["jobs", &id]).code == 2).then_some(()));
     assert_eq!(remains_of(&id), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn an_output_is_held_even_if_its_listing_does_not_fit() {
+    let node = node("cache.min-free = 0");
+    let _disk = SmallDisk::at(node.home().join("outputs"), 1);
+    let text =
+        "mkdir /out; cd /out; echo made > model; name=$(printf %0200d 0); for n in $(seq 5000); do : > $name$n; done";
+    let ran = node.run(&one_op(text, json!({"outputs": [{"path": "/out"}]}))).exits(1).says("its container stays");
+    let state = ran.json();
+    assert_eq!(node.fetch(&format!("{}:/out/model", id_of(&state))), "made\n");
+    node.berth(&["output", "remove", id_of(&state)]).exits(0);
+    assert_eq!(remains_of(id_of(&state)), [""; 0]);
 }
 
 #[test]

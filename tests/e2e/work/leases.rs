@@ -106,6 +106,7 @@ fn a_task_and_its_result_outlast_restarts_of_the_coordinator_and_the_node() {
     working.finish().exits(0);
     coordinator.succeeds(&job);
     assert_eq!(coordinator.get(&format!("jobs/{job}/tasks"))[0]["attempts"], 1);
+    assert_eq!(node.state(&held)["outcome"], "succeeded");
 }
 
 #[test]

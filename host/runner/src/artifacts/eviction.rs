@@ -228,8 +228,8 @@ impl ArtifactStore {
         let has_copies = is_on_disk(Some(self.store.home().path()));
         for output in self.store.evictable_outputs()? {
             let frees_room = if output.container.is_some() { engine_on_disk.is_some() } else { has_copies };
-            // A stranger's only copy goes for a full disk, and for nothing less.
-            if frees_room && (output.is_published || goal.room.is_some()) {
+            // A stranger's only copy goes for a full disk, and only if images and warm caches have had their turn.
+            if frees_room && (output.is_published || (goal.room.is_some() && engine.is_some())) {
                 size += output.bytes;
                 candidates.push((output.finished_at, Candidate::Output(output)));
             }
@@ -277,7 +277,7 @@ impl ArtifactStore {
                 }
                 Candidate::Output(output) => {
                     if !goal.is_dry_run {
-                        berth_data::remove_output(&self.store, &output).await?;
+                        berth_data::remove_output(&self.store, &output.id).await?;
                     }
                     let StoredOutput { id, bytes, .. } = output;
                     evicted.data.push(EvictedItem { name: format!("an output of job {}", id.job), bytes });

@@ -35,16 +35,20 @@ const ABORT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The tasks that deliver a job's outputs, by op.
 #[derive(Default)]
-pub(super) struct Deliveries(Mutex<HashMap<usize, JoinHandle<()>>>);
+pub(super) struct Deliveries {
+    tasks: Mutex<HashMap<usize, JoinHandle<()>>>,
+    /// Held outputs are sent one at a time, since Docker gives one archive of a container at a time.
+    held_turn: tokio::sync::Mutex<()>,
+}
 
 impl Deliveries {
     pub fn is_busy(&self) -> bool {
-        self.0.lock().values().any(|task| !task.is_finished())
+        self.tasks.lock().values().any(|task| !task.is_finished())
     }
 
     /// Ends the delivery of an op's last attempt, whose files the next one replaces.
     pub async fn cancel(&self, op: usize) {
-        let task = self.0.lock().remove(&op);
+        let task = self.tasks.lock().remove(&op);
         if let Some(task) = task {
             task.abort();
             task.await.ok();
@@ -52,7 +56,7 @@ impl Deliveries {
     }
 
     pub async fn finish(&self) {
-        let tasks = std::mem::take(&mut *self.0.lock());
+        let tasks = std::mem::take(&mut *self.tasks.lock());
         join_all(tasks.into_values()).await;
     }
 }
@@ -104,7 +108,7 @@ impl Run {
             drop(first_try);
             join_all(deliveries).await;
         });
-        self.deliveries.0.lock().insert(op, task);
+        self.deliveries.tasks.lock().insert(op, task);
         tried
     }
 
@@ -226,6 +230,10 @@ impl Sender<'_> {
     }
 
     async fn try_once(&self, output: &OutputState, listing: &Listing) -> Result<(), PublishError> {
+        let _turn = match listing.container {
+            Some(_) => Some(self.run.deliveries.held_turn.lock().await),
+            None => None,
+        };
         let state = self.run.state.op(self.id.op);
         let cut_short = partial_files::find(listing, state.as_ref(), &self.to).await?;
         if let Some(warning) = partial_files::warning(listing, &cut_short) {

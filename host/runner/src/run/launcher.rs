@@ -12,7 +12,6 @@ use berth_job::units::Size;
 
 use super::scope::JobScope;
 use super::uploads::JobUploads;
-use crate::cleanup::set_aside;
 use crate::limits::DefaultLimits;
 use crate::{Dataset, Overrides, PlannedResource, Result};
 
@@ -116,7 +115,7 @@ impl Launcher {
         let JobScope { id: job, node, .. } = &self.scope;
         let held = node.store.held_containers(Some(job))?;
         match node.engine.find_container(name).await?.filter(|found| held.contains(&found.id)) {
-            Some(found) => Ok(set_aside(&node.engine, job, &found.id).await?),
+            Some(found) => Ok(node.engine.set_aside(job, &found.id).await?),
             None => Ok(node.engine.remove_container(name).await?),
         }
     }

@@ -86,6 +86,8 @@ impl OpHost {
         let Some(container) = container else { return Ok(()) };
         if node.store.held_containers(Some(&run.id))?.contains(&container.id) {
             run.launcher.note_strays();
+            // The job's clean-up tries again.
+            node.engine.set_aside(&run.id, &container.id).await.ok();
         } else {
             run.background.spawn(run.launcher.remove(&container.id));
         }

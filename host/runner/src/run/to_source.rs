@@ -1,6 +1,7 @@
 //! Has a job's courier take the outputs to the job's source, once the publishers are done.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_job::units::now_ms;
 use berth_job::{Code, Diagnostic};
@@ -8,6 +9,9 @@ use berth_job::{Code, Diagnostic};
 use super::context::Run;
 use super::delivery_terms::FailedTry;
 use crate::{Courier, CourierSlot, Result};
+
+/// How long a resumed job waits for its source to adopt it. A daemon starts its sources at once.
+const COURIER_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Run {
     /// Whether the job has yet to deliver to its source. One that is no longer this node's delivers nothing.
@@ -52,7 +56,7 @@ impl Run {
             courier = slot.filled() => courier,
             () = self.control.last_try.cancelled() => None,
             () = self.control.no_delivery.cancelled() => None,
-            () = tokio::time::sleep(self.options.delivery.retry_for) => None,
+            () = tokio::time::sleep(COURIER_TIMEOUT) => None,
         }
     }
 }

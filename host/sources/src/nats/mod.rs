@@ -135,8 +135,7 @@ impl JobSource for FleetSource {
     }
 
     async fn deliver(&self, delivery: &Delivery, outcome: &mut Outcome, attempt: &Attempt) -> Result<()> {
-        let Outcome::Ended { ops, .. } = outcome else { return Ok(()) };
-        Ok(outputs::send(self.fleet().await?, delivery, &attempt.node, ops).await?)
+        Ok(outputs::send(self.fleet().await?, delivery, &attempt.node, outcome).await?)
     }
 
     async fn settle(&self, delivery: &Delivery, outcome: &Outcome, attempt: &Attempt) -> Result<Settlement> {

@@ -9,22 +9,29 @@ use berth_job::state::OpState;
 use berth_job::{Code, Diagnostic};
 use berth_runner::Node;
 use berth_store::OutputId;
+use tokio::task::block_in_place;
 
 use super::delivery::Delivery;
+use super::report::Outcome;
 
-/// Sends each output that was kept or not delivered, and notes in `ops` where it is. One that the servers refuse stays
-/// on the node, which then keeps its job. This fails only if the servers cannot be reached.
+/// Sends each output that was kept or not delivered, and notes in `outcome` where it is. One that the servers refuse
+/// stays on the node, which then keeps its job. This fails only if the servers cannot be reached.
 pub(super) async fn send(
     fleet: &Fleet,
     delivery: &Delivery,
     node: &Node,
-    ops: &mut [OpState],
+    outcome: &mut Outcome,
 ) -> Result<(), Diagnostic> {
+    let Outcome::Ended { ops, .. } = outcome else { return Ok(()) };
+    let mut on_fleet = Vec::new();
     for (op, OpState { outputs, warnings, .. }) in ops.iter_mut().enumerate() {
         for (position, state) in outputs.iter_mut().enumerate() {
             let id = OutputId { job: delivery.job.clone(), op, position };
-            let is_only_here = matches!(state.status, OutputStatus::Kept | OutputStatus::Failed);
-            if !is_only_here || state.place == ON_FLEET {
+            if state.place == ON_FLEET {
+                on_fleet.push(id);
+                continue;
+            }
+            if !matches!(state.status, OutputStatus::Kept | OutputStatus::Failed) {
                 continue;
             }
             let output = FleetOutput { job: &delivery.id, attempt: delivery.attempt, op, position, state };
@@ -33,23 +40,32 @@ pub(super) async fn send(
                 Ok(None) => continue,
                 Err(error) => Err(error),
             };
-            match sent {
+            let path = &state.path;
+            let warning = match sent {
                 Ok(()) if state.status == OutputStatus::Kept => {
                     state.place = ON_FLEET.into();
-                    let noted = tokio::task::block_in_place(|| note_delivered(&node.store, &id));
-                    if let Err(cause) = noted {
-                        tracing::warn!("an output's files stay on the node: {cause}");
-                    }
+                    on_fleet.push(id);
+                    continue;
                 }
-                Ok(()) => {}
+                Ok(()) => {
+                    format!("the fleet has that output, and `berth cp --nats {}:{path} .` fetches it", delivery.id)
+                }
                 Err(error) if error.code == Code::Unreachable => return Err(error),
-                Err(error) => warnings.push(format!(
-                    "only `berth cp {}:{} .` on node {} can fetch that output: {error}",
+                Err(error) => format!(
+                    "only `berth cp {}:{path} .` on node {} can fetch that output: {error}",
                     delivery.job,
-                    state.path,
                     node.store.node_id()
-                )),
+                ),
+            };
+            if !warnings.contains(&warning) {
+                warnings.push(warning);
             }
+        }
+    }
+    // The new places are stored first, since a held output cannot be sent again once it has been let go.
+    if !on_fleet.is_empty() && node.store.save_assignment_result(&delivery.job, outcome).is_ok() {
+        for cause in on_fleet.iter().filter_map(|id| block_in_place(|| note_delivered(&node.store, id)).err()) {
+            tracing::warn!(job = delivery.job, "an output's files stay on the node: {cause}");
         }
     }
     Ok(())
