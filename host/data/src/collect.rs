@@ -68,9 +68,9 @@ impl Collector<'_> {
         };
         output.status = OutputStatus::Missing;
         self.store.home().draw_on_reserve();
-        let mut is_held = false;
+        output.held = false;
         if let Ok(listing) = block_in_place(|| folder.listing()) {
-            is_held = listing.container.is_some();
+            output.held = listing.container.is_some();
             output.files = listing.files.len() as u64;
             output.size = listing.files.iter().map(|file| file.size).fold(0, u64::saturating_add);
             output.digest = copied.is_ok().then(|| listing.digest());
@@ -79,18 +79,12 @@ impl Collector<'_> {
         } else {
             self.store.forget_output(id).or_else(StoreError::unless_full)?;
         }
-        let mut warnings = self.warnings(&output, copied.as_ref().ok());
-        let path = &output.path;
-        match copied {
-            Err(error) if is_held => {
-                let help = format!("its container stays, and `berth cp {}:{path}/PART .` fetches a part of it", id.job);
-                output.fail(error.context("cannot collect it").with_help(help).to_string());
-            }
-            Err(error) => output.fail(error.context("cannot collect it").to_string()),
-            Ok(Some(_)) if is_held && !output.has_destination() => warnings.push(format!(
-                "the node's disk has no room for a copy of the output {path}, so its container stays until `berth output remove`"
-            )),
-            Ok(_) => {}
+        let warnings = self.warnings(&output, copied.as_ref().ok());
+        if let Err(error) = copied {
+            let error = error.context("cannot collect it");
+            let help =
+                format!("its container stays, and `berth cp {}:{}/PART .` fetches a part of it", id.job, output.path);
+            output.fail(if output.held { error.with_help(help) } else { error }.to_string());
         }
         Ok(Collected { output, warnings })
     }

@@ -1,9 +1,9 @@
 //! Reads, lists and removes the outputs that the node has, whether in their folders or in held containers.
 
-use std::path::{Component, Path};
+use std::path::Path;
 
 use berth_engine::Engine;
-use berth_files::ByteStream;
+use berth_files::{ByteStream, WrittenFile};
 use berth_job::output::OutputStatus;
 use berth_job::{Code, Diagnostic};
 use berth_store::{OutputId, Store, StoreError, StoredOutput};
@@ -19,18 +19,15 @@ async fn engine_of(store: &Store, job: &str) -> Result<Engine> {
     engine_at(store, &record.engine).await
 }
 
-/// What is at `path` within a held output. `None` if the output is not held, or nothing is there.
-pub async fn held_tree(engine: &Engine, job: &str, listing: &Listing, path: &Path) -> Result<Option<ContainerTree>> {
-    let is_inside = path.components().all(|part| matches!(part, Component::Normal(_)));
-    let Some(container) = listing.container.as_ref().filter(|_| is_inside) else { return Ok(None) };
+/// A held output, in its container. `None` if the output is not held, or has gone from its volume.
+pub async fn held_tree(engine: &Engine, job: &str, listing: &Listing) -> Result<Option<ContainerTree>> {
+    let Some(container) = &listing.container else { return Ok(None) };
     if engine.find_container(container).await?.is_none() {
         let message = "something other than Berth has removed the container that held the output";
         let help = "do not prune the engine's containers while Berth keeps outputs";
         return Err(Diagnostic::new(Code::NotFound, message).with_help(help));
     }
-    let rules = engine.file_rules(container).await?;
-    let absolute = rules.absolute(&format!("{}/{}", listing.path, path.display()));
-    ContainerTree::find(engine, job, container, &rules, &absolute).await
+    ContainerTree::find(engine, job, container, &engine.file_rules(container).await?, &listing.path).await
 }
 
 /// An archive of the file or folder at `path`, which is empty for the output itself. `None` if nothing is there.
@@ -41,7 +38,14 @@ pub async fn archive_of_output(store: &Store, id: &OutputId, path: &Path) -> Res
         return Ok(block_in_place(|| folder.archive(path)));
     }
     let engine = engine_of(store, &id.job).await?;
-    Ok(held_tree(&engine, &id.job, &listing, path).await?.map(ContainerTree::archive))
+    let Some(output) = held_tree(&engine, &id.job, &listing).await? else { return Ok(None) };
+    let Some((tree, within)) = output.descend(path).await? else { return Ok(None) };
+    // An output that could not be read to its end has no files listed.
+    let is_listed = !listing.files.is_empty();
+    let below = |file: WrittenFile| {
+        Some(WrittenFile { path: Path::new(&file.path).strip_prefix(&within).ok()?.to_str()?.into(), ..file })
+    };
+    Ok(Some(tree.archive(is_listed.then(|| listing.files.into_iter().filter_map(below).collect()))))
 }
 
 /// Records that an output's destination has it. Its copy becomes a spare one, and a container no longer holds it.
@@ -93,9 +97,13 @@ pub async fn remove_output(store: &Store, id: &OutputId) -> Result<()> {
     remove_held(store, id).await?;
     block_in_place(|| forget(store, id))?;
     if let Some(mut op) = store.op(&id.job, id.op)?
-        && let Some(output) = op.outputs.get_mut(id.position).filter(|output| output.status == OutputStatus::Kept)
+        && let Some(output) =
+            op.outputs.get_mut(id.position).filter(|output| output.status == OutputStatus::Kept || output.held)
     {
-        output.status = OutputStatus::Removed;
+        output.held = false;
+        if output.status == OutputStatus::Kept {
+            output.status = OutputStatus::Removed;
+        }
         store.save_op(&id.job, id.op, &op).or_else(StoreError::unless_full)?;
     }
     Ok(())

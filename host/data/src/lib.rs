@@ -6,6 +6,7 @@
 mod collect;
 mod copy;
 mod kept_outputs;
+mod lister;
 mod outputs;
 mod parts;
 mod room;

@@ -49,6 +49,12 @@ impl Room {
         Ok(())
     }
 
+    /// An empty file with no name, if there is room to write `bytes` to it. Blocks.
+    pub fn temporary_file(&self, bytes: u64) -> io::Result<std::fs::File> {
+        self.check(bytes)?;
+        tempfile::tempfile_in(&self.folder)
+    }
+
     /// A reader that fails once the disk is down to its floor. It goes by what is free and not by what a file claims,
     /// so a sparse file evicts nothing, and several writers cannot pass the floor together.
     pub(crate) fn guard<R: Read>(&self, input: R) -> impl Read {

@@ -5,15 +5,19 @@ use std::path::Path;
 
 use berth_engine::{Engine, EngineError, FileRules, HELD_AT, Kind};
 use berth_files::{
-    ArchiveWriter, ByteStream, Entry, EntryKind, MAX_ENTRIES, Sink, Summary, produce, read_archive, reader_of,
+    ArchiveWriter, ByteStream, Entry, EntryKind, MAX_DEPTH, MAX_ENTRIES, Sink, Summary, WrittenFile, produce,
+    read_archive, reader_of,
 };
 use berth_job::{Code, Diagnostic};
 use berth_store::random_text;
 use tokio::runtime::Handle;
 
+use crate::lister::Lister;
 use crate::outputs::TOP;
 use crate::room::HoleAndLinkLimit;
 use crate::{InnerMounts, Result, Room};
+
+const CHANGED: &str = "the output has changed since its op ended: the node had no room for a copy, and a later op or job has written to its volume";
 
 #[derive(Clone)]
 pub struct ContainerTree {
@@ -45,8 +49,13 @@ fn source_of(rules: &FileRules, path: &str) -> Option<String> {
 
 /// An engine's error as a reader's, in which `ConnectionAborted` means that the engine is away.
 fn read_error(cause: EngineError) -> io::Error {
+    let is_gone = cause.status() == Some(404);
     let cause = Diagnostic::from(cause);
-    let kind = if cause.code == Code::EngineUnreachable { ErrorKind::ConnectionAborted } else { ErrorKind::Other };
+    let kind = match cause.code {
+        Code::EngineUnreachable => ErrorKind::ConnectionAborted,
+        _ if is_gone => ErrorKind::NotFound,
+        _ => ErrorKind::Other,
+    };
     io::Error::new(kind, cause)
 }
 
@@ -102,11 +111,37 @@ impl ContainerTree {
         Ok(all)
     }
 
-    /// The whole tree as one archive.
-    pub(crate) fn archive(self) -> ByteStream {
+    /// The file or folder at `path` within the tree, with its path once links are followed. `None` if nothing is there,
+    /// or if the way leads out of the tree or into a mount that is no part of it.
+    pub(crate) async fn descend(&self, path: &Path) -> Result<Option<(Self, String)>> {
+        if path.iter().count() > MAX_DEPTH || path.iter().any(|name| name == "..") {
+            return Ok(None);
+        }
+        let rules = self.engine.file_rules(&self.container).await?;
+        let mut found = (self.clone(), String::new());
+        for name in path {
+            let next = rules.absolute(&format!("{}/{}", found.0.root, name.display()));
+            let Some(tree) = Self::find(&self.engine, &self.job, &self.container, &rules, &next).await? else {
+                return Ok(None);
+            };
+            let within = Path::new(&tree.root).strip_prefix(&self.root).ok().and_then(Path::to_str).map(String::from);
+            let Some(within) = within.filter(|within| !self.mounts.excludes(within)) else { return Ok(None) };
+            found = (tree, within);
+        }
+        Ok(Some(found))
+    }
+
+    /// The whole tree as one archive. It ends with a fault unless its files are those that are `expected`, if any are.
+    pub(crate) fn archive(self, expected: Option<Vec<WrittenFile>>) -> ByteStream {
         produce(move |output| {
             let mut archive = ArchiveWriter::new(output, TOP);
-            self.read(None, &mut archive)?;
+            let mut lister = Lister::new(&mut archive);
+            self.read(None, &mut lister)?;
+            let found = lister.into_list();
+            let content = |file: &WrittenFile| (file.path.clone(), file.sha256.clone());
+            if expected.is_some_and(|expected| !expected.iter().map(content).eq(found.iter().map(content))) {
+                archive.add_fault(CHANGED)?;
+            }
             archive.finish()
         })
     }

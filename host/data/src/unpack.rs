@@ -2,19 +2,17 @@
 //!
 //! Invariant: what an earlier run of the op has left is replaced only by something whole.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 
-use berth_files::{Entry, EntryKind, FolderWriter, Summary, WrittenFile};
-use sha2::{Digest, Sha256};
+use berth_files::{Entry, FolderWriter, Summary, WrittenFile};
 
+use crate::lister::Lister;
 use crate::outputs::{TOP, remove};
 use crate::{ContainerTree, Listing, OutputFolder, Room};
 
 /// What the files are called until they take the place of the earlier ones.
 const ARRIVING: &str = "arriving";
-const PIECE_BYTES: usize = 256 << 10;
 
 pub(crate) struct Unpacker {
     pub tree: ContainerTree,
@@ -74,25 +72,8 @@ impl Unpacker {
 
     /// Hashes the files, and writes none.
     fn list(&self) -> io::Result<(Summary, Vec<WrittenFile>)> {
-        let mut files = BTreeMap::<String, WrittenFile>::new();
-        let mut piece = vec![0; PIECE_BYTES];
-        let summary = self.tree.read(None, &mut |Entry { path, kind, modified, .. }: Entry<'_>| {
-            let file = match kind {
-                EntryKind::File { size, content } => {
-                    let mut hash = Sha256::new();
-                    while let length @ 1.. = content.read(&mut piece)? {
-                        hash.update(piece.split_at(length).0);
-                    }
-                    Some(WrittenFile { path: path.into(), size, sha256: hex::encode(hash.finalize()), modified })
-                }
-                EntryKind::HardLink { target } => {
-                    files.get(target).map(|file| WrittenFile { path: path.into(), ..file.clone() })
-                }
-                EntryKind::Folder | EntryKind::SymbolicLink { .. } => None,
-            };
-            files.extend(file.map(|file| (file.path.clone(), file)));
-            Ok(())
-        })?;
-        Ok((summary, files.into_values().collect()))
+        let mut discard = |_: Entry<'_>| Ok(());
+        let mut lister = Lister::new(&mut discard);
+        Ok((self.tree.read(None, &mut lister)?, lister.into_list()))
     }
 }

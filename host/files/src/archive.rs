@@ -12,6 +12,9 @@ use crate::{Entry, EntryKind, Ration, Rationed, Sink, Summary};
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const BLOCK_BYTES: u64 = 512;
 const BUFFER_BYTES: usize = 256 << 10;
+/// The name of the entry that carries [`Summary::fault`]. It is a global header, so no job's file can pass for it.
+const FAULT_ENTRY: &str = "berth-fault";
+const MAX_FAULT_BYTES: u64 = 4096;
 
 fn broke_off() -> io::Error {
     io::Error::new(ErrorKind::UnexpectedEof, "the transfer broke off")
@@ -44,6 +47,10 @@ pub fn read_archive(input: impl Read, sink: &mut dyn Sink) -> io::Result<Summary
         let Some(mut entry) = entries.next().transpose()? else { break };
         ration.left.set(u64::MAX);
         let name = tidy(&entry.path_bytes());
+        if entry.header().entry_type() == EntryType::XGlobalHeader && name == FAULT_ENTRY {
+            screen.summary.fault = Some(io::read_to_string(entry.by_ref().take(MAX_FAULT_BYTES))?);
+            continue;
+        }
         let top = top.get_or_insert_with(|| name.clone());
         match below(top, &name) {
             Some(path) => add(&mut screen, top, path, &mut entry)?,
@@ -108,6 +115,15 @@ impl<W: Write> ArchiveWriter<W> {
     pub fn owned_by(mut self, user: u32, group: u32) -> Self {
         self.owner = (user, group);
         self
+    }
+
+    /// Tells the reader why the files that it has got are not those that it asked for. An error would not reach it,
+    /// since the status of an HTTP reply has been sent by then.
+    pub fn add_fault(&mut self, fault: &str) -> io::Result<()> {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(EntryType::XGlobalHeader);
+        header.set_size(fault.len() as u64);
+        self.output.append_data(&mut header, FAULT_ENTRY, fault.as_bytes())
     }
 
     pub fn finish(mut self) -> io::Result<()> {

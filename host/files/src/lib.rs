@@ -20,7 +20,7 @@ pub use self::archive::{ArchiveWriter, read_archive};
 pub use self::entry::{Entry, EntryKind, Sink};
 pub use self::folder::{Folder, is_file, read_path};
 pub use self::part::part_of;
-pub use self::paths::{path_fault, stays_inside};
+pub use self::paths::{MAX_DEPTH, path_fault, stays_inside};
 pub use self::rationed::{Ration, Rationed};
 pub use self::screen::{MAX_ENTRIES, Screen, Summary};
 pub use self::stream::{ByteStream, consume, produce, reader_of};

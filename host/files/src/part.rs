@@ -20,7 +20,7 @@ pub fn part_of(archive: ByteStream, start: String) -> ByteStream {
     produce(move |output| {
         let mut writer = ArchiveWriter::new(output, "part");
         let mut is_found = false;
-        read_archive(input, &mut |entry: Entry<'_>| {
+        let summary = read_archive(input, &mut |entry: Entry<'_>| {
             let Some(path) = below(&start, entry.path) else { return Ok(()) };
             is_found = true;
             let kind = match entry.kind {
@@ -32,6 +32,7 @@ pub fn part_of(archive: ByteStream, start: String) -> ByteStream {
         if !is_found {
             return Err(io::Error::new(ErrorKind::NotFound, format!("nothing is at {}", quote(&start))));
         }
+        summary.fault.iter().try_for_each(|fault| writer.add_fault(fault))?;
         writer.finish()
     })
 }

@@ -2,7 +2,7 @@
 
 const MAX_PATH_BYTES: usize = 2048;
 const MAX_SEGMENT_BYTES: usize = 255;
-pub(crate) const MAX_DEPTH: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 
 /// What is wrong with a path, as the rest of a sentence about it.
 pub fn path_fault(path: &str) -> Option<&'static str> {

@@ -28,6 +28,8 @@ pub struct Summary {
     pub left_out: u64,
     /// The first of those, each with the reason.
     pub reasons: Vec<String>,
+    /// Why the files are not those that were asked for, if their sender found that out as it sent them.
+    pub fault: Option<String>,
 }
 
 impl Summary {

@@ -55,6 +55,9 @@ pub struct OutputState {
     pub size: u64,
     /// `sha256:` and the digest of a file, or of the lines that `sha256sum` prints for a folder's files in their order.
     pub digest: Option<String>,
+    /// Whether its files are in its ended container, because they could not be copied to the node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
     /// Why it has failed, or why the last try to send it did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -62,7 +65,7 @@ pub struct OutputState {
 
 impl OutputState {
     pub fn waiting(path: String, place: String) -> Self {
-        Self { path, status: OutputStatus::Waiting, place, files: 0, size: 0, digest: None, error: None }
+        Self { path, status: OutputStatus::Waiting, place, files: 0, size: 0, digest: None, held: false, error: None }
     }
 
     pub fn has_destination(&self) -> bool {

@@ -193,6 +193,11 @@ impl JobManager {
         self.roster.get(job)
     }
 
+    /// Whether a job's ops have ended, and it holds nothing while its outputs are on their way.
+    pub fn is_publishing(&self, job: &str) -> bool {
+        self.active(job).is_some_and(|job| job.is_publishing())
+    }
+
     pub fn all_active(&self) -> Vec<Arc<ActiveJob>> {
         self.roster.all()
     }

@@ -61,6 +61,10 @@ impl Cursor {
 fn unreadable(cause: io::Error) -> PublishError {
     let (kind, help) = match cause.kind() {
         ErrorKind::UnexpectedEof => return changed(),
+        ErrorKind::NotFound => {
+            let help = "let no later op or job remove it before it is published";
+            return PublishError::new(PublishErrorKind::BadFile, "the file has gone since its digest was taken", help);
+        }
         ErrorKind::ConnectionAborted => (PublishErrorKind::Unavailable, "check that the engine runs"),
         ErrorKind::StorageFull => (PublishErrorKind::Disk, "free some of the node's disk"),
         _ => (PublishErrorKind::BadFile, "check that nothing has moved it"),

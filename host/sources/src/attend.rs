@@ -97,6 +97,10 @@ impl<S: JobSource> Attendant<S> {
                 settled.and_then(|()| berth_cache::remove_tree(&node.artifacts.cache.task_of(job)))
             });
             removed.unwrap_or_else(|cause| tracing::warn!(job, "cannot clean up: {cause}"));
+            // Outputs that were sent after their job's end may have left a container that holds nothing.
+            if node.store.jobs_with_leftovers(&node.engine.key()).is_ok_and(|jobs| jobs.iter().any(|it| it == job)) {
+                node.cleaner.sweep_job(job).await.ok();
+            }
         }
         Ok(settlement)
     }

@@ -335,8 +335,10 @@ impl WorkLoop {
                 self.examine::<S>().await;
                 continue;
             }
-            let permit =
-                self.control.permit().filter(|_| tasks.len() < status.slots && self.next_check.lock().is_none());
+            let slotless =
+                status.running.keys().filter(|job| !S::DELIVERY_TAKES_SLOT && self.manager.is_publishing(job));
+            let has_slot = tasks.len() < status.slots + slotless.count();
+            let permit = self.control.permit().filter(|_| has_slot && self.next_check.lock().is_none());
             let rest =
                 status.rest.as_ref().map_or(Duration::ZERO, |rest| rest.length.saturating_sub(rest.since.elapsed()));
             let mut is_idle = false;

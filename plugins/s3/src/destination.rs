@@ -119,8 +119,8 @@ impl Destination {
             "NoSuchBucket" => error.with_help("create the bucket, or correct `url`"),
             "ExpiredToken" => Error { kind: ErrorKind::Unauthorized, ..error }.with_help("renew the session token"),
             "AccessDenied" if self.login.is_none() => error.with_help(
-                "the request had no keys: give them in `IAM`, or have the operator grant the plugin the secrets \
-                 AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+                "the request had no keys: give them in `IAM`, or have the operator store both AWS_ACCESS_KEY_ID and \
+                 AWS_SECRET_ACCESS_KEY with `berth secret set`, and grant them to the plugin",
             ),
             "AccessDenied" => error.with_help("the keys need s3:PutObject and s3:AbortMultipartUpload on that prefix"),
             _ => error,

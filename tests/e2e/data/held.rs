@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{first_output, id_of, node, one_op};
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, HOLD};
 use crate::faults::disk::SmallDisk;
 use crate::support::engine::{docker, remains_of, sh};
 use crate::support::minio::{Minio, SECRET, signed};
@@ -36,8 +36,8 @@ fn an_output_that_does_not_fit_stays_in_its_container_until_it_is_removed() {
     let (node, _disk) = with_small_disk("");
     let volumes = json!([{"name": "v", "dest": "/out/deep/v"}, {"name": "notes", "dest": "/notes", "keep": true}]);
     let args = json!({"volumes": volumes, "outputs": [{"path": "/out"}]});
-    let ran = node.run(&one_op(&format!("{LARGE}; mkdir deep/v/in"), args)).exits(0);
-    let state = ran.says("no room for a copy of the output /out").json();
+    let ran = node.run(&one_op(&format!("{LARGE}; mkdir deep/v/in; ln -s ../bin up; ln -s deep inner"), args)).exits(0);
+    let state = ran.says("kept on the node; held in its container").json();
     let id = id_of(&state);
     let output = first_output(&state);
     assert_eq!(json!([output["status"], output["files"], output["size"]]), json!(["kept", 4, 70_000_004]));
@@ -49,7 +49,10 @@ fn an_output_that_does_not_fit_stays_in_its_container_until_it_is_removed() {
     assert_eq!(output["digest"], digest_of(&node, "copy"));
     assert!(node.path("copy/deep/v/in").is_dir());
     assert_eq!(node.fetch(&format!("{id}:/out/deep/a")), "a\n");
-    node.berth(&["cp", &format!("{id}:/out/../bin"), "."]).exits(2).says("its outputs are /out (kept)");
+    assert_eq!(node.fetch(&format!("{id}:/out/inner/a")), "a\n");
+    for outside in ["../bin", "up", "up/busybox"] {
+        node.berth(&["cp", &format!("{id}:/out/{outside}"), "."]).exits(2).says("its outputs are /out (kept)");
+    }
     let listed = node.berth(&["output", "list", "--json"]).exits(0).json();
     assert!(listed[0]["bytes"].as_u64().unwrap() > 70_000_000, "{listed}");
     node.berth(&["volume", "remove", "notes"]).exits(2).says("`berth output remove`");
@@ -132,4 +135,35 @@ fn an_output_beyond_a_limit_fails_and_its_parts_can_still_be_fetched() {
     docker(&["rm", &remains_of(id)[0]]);
     node.berth(&["cp", &source, "."]).exits(2).says("something other than Berth has removed the container");
     node.berth(&["output", "remove", id]).exits(0);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_copy_of_a_held_output_that_a_later_op_has_changed_fails() {
+    let (node, _disk) = with_small_disk("");
+    let volumes = json!([{"name": "v", "dest": "/out"}]);
+    let first = shell("first", LARGE, json!({"args": {"volumes": volumes, "outputs": [{"path": "/out"}]}}));
+    let second = shell("second", "echo changed > /out/empty", json!({"args": {"volumes": volumes}}));
+    let state = node.run(&job([first, second])).exits(0).json();
+    let id = id_of(&state);
+    node.berth(&["cp", &format!("{id}:/out"), "copy"]).exits(1).says("has changed since its op ended");
+    assert_eq!(node.read("copy/empty"), "changed\n");
+    node.berth(&["cp", &format!("{id}:/out/deep"), "unchanged"]).exits(0);
+    node.berth(&["output", "remove", id]).exits(0);
+}
+
+#[test]
+#[ignore = "needs an engine, MinIO and s5cmd"]
+fn a_round_publishes_a_file_that_the_node_has_no_room_to_copy() {
+    let minio = Minio::start();
+    minio.s5cmd(&["mb", "s3://runs"]).exits(0);
+    let (node, _disk) = with_small_disk(&format!("plugins.s3.settings.endpoint = {:?}", minio.origin));
+    let outputs = json!({"outputs": [{"path": "/out", "every": "1s", "to": signed("s3://runs/a", SECRET)}]});
+    let running = node.start(&one_op(&format!("{LARGE}; {HOLD}"), outputs), &[]);
+    let id = node.job_that_printed("holding");
+    let is_there = |name: &&str| minio.s5cmd(&["ls", &format!("s3://runs/a/{name}")]).code == 0;
+    eventually("a round", || ["model", "deep/a", "b", "empty"].iter().all(is_there).then_some(()));
+    minio.s5cmd(&["cp", "s3://runs/a/*", &format!("{}/", node.path("copy").display())]).exits(0);
+    node.release(&id);
+    assert_eq!(first_output(&running.finish().exits(0).json())["digest"], digest_of(&node, "copy"));
 }

@@ -7,8 +7,10 @@ use serde_json::json;
 
 use super::nats_server::Nats;
 use super::{HOLD, holder, release};
+use crate::faults::disk::SmallDisk;
+use crate::support::engine::remains_of;
 use crate::support::minio::{Minio, SECRET, signed};
-use crate::support::{Node, eventually, job, log_of, shell};
+use crate::support::{Node, assert_has, eventually, free_address, job, log_of, script, shell};
 
 #[test]
 #[ignore = "needs an engine and nats-server"]
@@ -57,4 +59,36 @@ fn served_the_next_attempt_finds_what_every_has_published() {
         json!([state["attempt"], state["outcome"], log_of(&state["opStates"][0])]),
         json!([2, "succeeded", "7\n"])
     );
+}
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn a_job_whose_store_is_down_leaves_its_slot_to_the_next() {
+    let nats = Nats::start("", "");
+    let node = Node::new().with(format!("plugins.s3.settings.endpoint = \"http://{}\"", free_address()));
+    let outputs = json!([{"path": "/tmp/a", "to": signed("s3://results/run", SECRET)}]);
+    let stuck = nats.submit(&job([shell("main", "echo made > /tmp/a", json!({"args": {"outputs": outputs}}))]), &[]);
+    let _working = nats.worker(&node, &["--slots", "1"]);
+    assert_eq!(nats.ended(&nats.submit(&script("true"), &[]))["outcome"], "succeeded");
+    eventually("its delivery", || nats.berth(&["jobs", &stuck]).stdout.contains("delivering").then_some(()));
+
+    nats.berth(&["stop", &stuck]).exits(0);
+    assert_has(&nats.ended(&stuck)["opStates"][0]["warnings"].to_string(), "`berth cp --nats");
+    nats.berth(&["cp", &format!("{stuck}:/tmp/a"), "a"]).exits(0);
+    assert_eq!(fs::read_to_string(nats.client.path("a")).unwrap(), "made\n");
+}
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn a_held_output_goes_to_the_fleet_and_its_container_is_removed() {
+    let nats = Nats::start("", "");
+    let node = Node::new();
+    let _disk = SmallDisk::at(node.home().join("outputs"), 1);
+    let outputs = json!({"args": {"outputs": [{"path": "/tmp/a"}]}});
+    let id = nats.submit(&job([shell("main", "seq 400000 > /tmp/a", outputs)]), &[]);
+    nats.worker(&node, &["--max-tasks", "1"]).finish().exits(0);
+    assert_eq!(remains_of(&id), [""; 0]);
+    node.berth(&["jobs", &id]).prints("kept on the fleet\n");
+    nats.berth(&["cp", &format!("{id}:"), "a"]).exits(0);
+    assert_eq!(fs::read_to_string(nats.client.path("a")).unwrap().lines().count(), 400_000);
 }

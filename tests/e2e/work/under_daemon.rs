@@ -103,6 +103,7 @@ fn a_task_is_delivering_until_its_coordinator_has_the_outputs_and_a_stop_ends_th
     daemon.end(Signal::KILL);
     let _daemon = Daemon::start(&node);
     node.berth(&["jobs"]).lists(&id, "delivering");
+    eventually("its reason", || node.berth(&["jobs", &id]).stdout.contains("waits for its source").then_some(()));
     coordinator.come_up();
     assert_eq!(node.ended(&id)["outcome"], "succeeded");
     assert_eq!(coordinator.output(&task, "model").unwrap(), "made\n");

@@ -58,6 +58,9 @@ pub async fn cp(global: &Global, options: &Cp) -> Result<Exit, Diagnostic> {
         print_error_stream(&notice(Level::Warning, &warning));
     }
     let text = format!("copied {} ({})", counted(summary.files, "file"), Size(summary.bytes));
+    if let Some(fault) = &summary.fault {
+        return Err(Diagnostic::failed(printable(fault), format!("{text} as they are now")));
+    }
     let document = serde_json::json!({"files": summary.files, "bytes": summary.bytes, "leftOut": summary.left_out});
     display::report(global.json, &document, &text).map(|()| Exit::Success)
 }
@@ -93,14 +96,16 @@ async fn find_holder(target: &Target, name: &str, options: &Cp) -> Result<FileHo
 async fn only_output(target: &Target, job: &str, op: Option<&str>) -> Result<String, Diagnostic> {
     let ops = target.client().detail(job).await?.ops;
     let outputs = ops.into_iter().filter(|it| op.is_none_or(|op| op == it.operation_id)).flat_map(|it| it.outputs);
-    let mut paths = Vec::from_iter(outputs.filter(|it| it.status != OutputStatus::Missing).map(|it| it.path));
-    paths.dedup();
+    let paths = Vec::from_iter(outputs.filter(|it| it.status != OutputStatus::Missing).map(|it| it.path));
     match &paths[..] {
         [only] => Ok(only.clone()),
         [] => Err(Diagnostic::invalid(format!("job {job} has no output"), "write a path after the `:`")),
         _ => Err(Diagnostic::invalid(
             format!("job {job} has several outputs"),
-            format!("write one after the `:`: {}", printable(&paths.join(", "))),
+            format!(
+                "write one after the `:`, and name its op with --op if they have the same path: {}",
+                printable(&paths.join(", "))
+            ),
         )),
     }
 }

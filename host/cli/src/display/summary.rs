@@ -93,10 +93,11 @@ fn output_line(output: &OutputState) -> String {
         OutputStatus::Failed => format!("{amount}, failed"),
         other => other.name().into(),
     };
+    let held = if output.held { "; held in its container, since it could not be copied" } else { "" };
     // The job's own errors tell why an output has failed.
     let error = output.error.as_ref().filter(|_| output.status != OutputStatus::Failed);
     format!(
-        "output {path}: {state}{}",
+        "output {path}: {state}{held}{}",
         error.map(|error| format!("; the last try failed: {error}")).unwrap_or_default()
     )
 }

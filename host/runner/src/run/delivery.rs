@@ -148,7 +148,10 @@ impl Run {
             _ if !is_sending => {}
             Ok(()) => {
                 // In this order, or a crash could leave an output that is still to be sent without its files.
-                self.update_output(&id, |state| state.status = OutputStatus::Published);
+                self.update_output(&id, |state| {
+                    state.status = OutputStatus::Published;
+                    state.held = false;
+                });
                 match block_in_place(|| note_delivered(&self.node.store, &id)) {
                     Ok(Some(container)) => self.background.spawn(self.launcher.remove(&container)),
                     Ok(None) => {}
@@ -252,7 +255,8 @@ impl Sender<'_> {
             self.run.events.send(Event::Transfer { op: Some(self.id.op), transfer });
         };
         let done = self.to.publish(files, &self.folder.journal(), |progress| report(progress, false)).await?;
-        report(done, true);
+        // Some files may have been sent before, by a round or an earlier try.
+        report(PublishProgress { bytes_done: output.size, bytes_total: output.size, ..done }, true);
         Ok(())
     }
 

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
 use std::sync::Arc;
 
 use berth_data::{ContainerTree, Listing, Room, held_tree};
@@ -37,7 +36,7 @@ fn unreadable(Diagnostic { code, message, help, .. }: Diagnostic) -> PublishErro
 impl HeldOutput {
     /// `None` if the output is not held.
     pub async fn open(node: &Node, job: &str, listing: &Listing) -> Result<Option<Arc<Self>>, PublishError> {
-        let tree = held_tree(&node.engine, job, listing, Path::new("")).await.map_err(unreadable)?;
+        let tree = held_tree(&node.engine, job, listing).await.map_err(unreadable)?;
         if tree.is_none() && listing.container.is_some() {
             return Err(unreadable(Diagnostic::new(Code::NotFound, "it has gone from the volume that it was in")));
         }
@@ -57,7 +56,6 @@ impl FileStream for HeldFile {
     fn temporary_file(&self, bytes: u64) -> io::Result<File> {
         let room = &self.output.room;
         let floor = if bytes <= MAX_SMALL_PART_BYTES { 0 } else { room.floor };
-        Room { floor, ..room.clone() }.check(bytes)?;
-        tempfile::tempfile_in(&room.folder)
+        Room { floor, ..room.clone() }.temporary_file(bytes)
     }
 }

@@ -26,6 +26,7 @@ mod refusals;
 mod relay;
 mod report;
 mod resources;
+mod running_file;
 mod scope;
 mod service;
 mod snapshots;

@@ -1,11 +1,12 @@
 //! Publishes an output's changed files while its op runs, as `every` asks.
 //!
-//! Invariant: a file is sent from a copy on the node, and only if nothing wrote to it while that was made.
+//! Invariant: a file is sent only if nothing wrote to it while it was hashed, and only the bytes that were hashed.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use berth_data::{InnerMounts, OutputFolder, Room};
@@ -17,10 +18,12 @@ use berth_store::OutputId;
 use futures_util::future::join_all;
 use sha2::{Digest, Sha256};
 use tokio::task::block_in_place;
+use tokio_util::either::Either;
 use tokio_util::io::InspectWriter;
 
 use super::host::OpHost;
 use super::partial_files::place_of;
+use super::running_file::RunningFile;
 use crate::Result;
 use crate::output_plan::PlannedOutput;
 
@@ -138,7 +141,7 @@ impl Rounds<'_> {
         Ok(())
     }
 
-    /// Copies a file to the node. `None` if it has gone or changed since the survey.
+    /// Copies a file to the node, or only hashes it if there is no room. `None` if it has gone or changed since the survey.
     async fn snapshot(
         &self,
         files: &mut ContainerFiles,
@@ -149,9 +152,12 @@ impl Rounds<'_> {
         let node = &self.host.run.node;
         // A round can be missed, so it takes no room that anything else needs.
         let room = Room { folder: node.home.path().into(), floor: node.config.cache.min_free.0, evict: None };
-        block_in_place(|| room.check(file.size)).map_err(not_copied)?;
+        let has_room = block_in_place(|| room.check(file.size)).is_ok();
+        let output = match has_room {
+            true => Either::Left(tokio::fs::File::create(copy).await.map_err(not_copied)?),
+            false => Either::Right(tokio::io::sink()),
+        };
         let mut hash = Sha256::new();
-        let output = tokio::fs::File::create(copy).await.map_err(not_copied)?;
         let mut output = InspectWriter::new(output, |bytes| hash.update(bytes));
         let path = if file.path.is_empty() { root.into() } else { format!("{root}/{}", file.path) };
         let read = match files.read(&path, file.size, &mut output).await.map_err(Diagnostic::from) {
@@ -159,12 +165,19 @@ impl Rounds<'_> {
             read => read?,
         };
         let sha256 = hex::encode(hash.finalize());
-        let local = LocalFile {
-            source: FileSource::Path(copy.into()),
-            path: place_of(root, &file.path),
-            size: read.size,
-            sha256,
+        let source = if has_room {
+            FileSource::Path(copy.into())
+        } else {
+            let container = self.host.run.host_name(self.host.index);
+            FileSource::Stream(Arc::new(RunningFile {
+                engine: node.engine.clone(),
+                container,
+                path,
+                size: read.size,
+                room,
+            }))
         };
+        let local = LocalFile { source, path: place_of(root, &file.path), size: read.size, sha256 };
         Ok((!read.open_for_write).then_some(local))
     }
 }

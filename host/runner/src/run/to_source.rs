@@ -42,12 +42,15 @@ impl Run {
             tried.map_err(|error| FailedTry { may_pass: error.code == Code::Unreachable, error })
         };
         let mut has_warned = false;
-        let warn = |error: &Diagnostic| {
+        let note_failure = |error: &Diagnostic| {
+            let mut reason = format!("its source to take its outputs: {}", error.message);
+            self.masker.mask_text(&mut reason);
+            self.state.update_flow(|flow| flow.waiting_for = Some(reason));
             if !std::mem::replace(&mut has_warned, true) {
                 self.events.warn(None, format!("the result is kept for another try: {}", error.message));
             }
         };
-        self.keep_trying(now_ms(), try_once, warn).await
+        self.keep_trying(now_ms(), try_once, note_failure).await
     }
 
     async fn wait_for_courier(&self, slot: &CourierSlot) -> Option<Arc<dyn Courier>> {

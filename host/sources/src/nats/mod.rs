@@ -30,12 +30,15 @@ impl JobSource for FleetSource {
     type Ticket = Delivery;
     type Outcome = Outcome;
     const SCOPE: Scope<'static> = Scope::Jobs;
+    const DELIVERY_TAKES_SLOT: bool = false;
 
     fn name(&self) -> &str {
         &self.name
     }
 
-    async fn announce(&self, NodeSnapshot { node, report, .. }: &NodeSnapshot, status: &WorkStatus) -> Result<String> {
+    async fn announce(&self, snapshot: &NodeSnapshot, status: &WorkStatus) -> Result<String> {
+        let NodeSnapshot { node, report, manager } = snapshot;
+        let in_slots = status.running.iter().filter(|(job, _)| !manager.is_publishing(job));
         let leases = node.store.gpu_leases().map_err(Diagnostic::from)?;
         let is_free = |uuid: &str| leases.iter().all(|lease| lease.uuid != uuid);
         let member = Member {
@@ -45,7 +48,7 @@ impl JobSource for FleetSource {
             version: env!("CARGO_PKG_VERSION").into(),
             is_draining: status.activity == Activity::Draining,
             slots: status.slots,
-            running: status.running.values().map(|running| running.label.clone()).collect(),
+            running: in_slots.map(|(_, running)| running.label.clone()).collect(),
             pools: node.config.work.pools.clone(),
             gpus: report.gpus.iter().map(|gpu| gpu.name.clone()).collect(),
             free_gpus: report.gpus.iter().filter(|gpu| is_free(&gpu.uuid)).count(),
@@ -135,7 +138,7 @@ impl JobSource for FleetSource {
     }
 
     async fn deliver(&self, delivery: &Delivery, outcome: &mut Outcome, attempt: &Attempt) -> Result<()> {
-        Ok(outputs::send(self.fleet().await?, delivery, &attempt.node, outcome).await?)
+        Ok(outputs::send(self.fleet().await?, delivery, &attempt.node, &self.node_name, outcome).await?)
     }
 
     async fn settle(&self, delivery: &Delivery, outcome: &Outcome, attempt: &Attempt) -> Result<Settlement> {

@@ -8,7 +8,7 @@ use berth_job::output::OutputStatus;
 use berth_job::state::OpState;
 use berth_job::{Code, Diagnostic};
 use berth_runner::Node;
-use berth_store::OutputId;
+use berth_store::{OutputId, Store};
 use tokio::task::block_in_place;
 
 use super::delivery::Delivery;
@@ -20,6 +20,7 @@ pub(super) async fn send(
     fleet: &Fleet,
     delivery: &Delivery,
     node: &Node,
+    node_name: &str,
     outcome: &mut Outcome,
 ) -> Result<(), Diagnostic> {
     let Outcome::Ended { ops, .. } = outcome else { return Ok(()) };
@@ -44,6 +45,7 @@ pub(super) async fn send(
             let warning = match sent {
                 Ok(()) if state.status == OutputStatus::Kept => {
                     state.place = ON_FLEET.into();
+                    state.held = false;
                     on_fleet.push(id);
                     continue;
                 }
@@ -52,9 +54,8 @@ pub(super) async fn send(
                 }
                 Err(error) if error.code == Code::Unreachable => return Err(error),
                 Err(error) => format!(
-                    "only `berth cp {}:{path} .` on node {} can fetch that output: {error}",
-                    delivery.job,
-                    node.store.node_id()
+                    "only `berth cp {}:{path} .` on node {node_name} can fetch that output: {error}",
+                    delivery.job
                 ),
             };
             if !warnings.contains(&warning) {
@@ -64,9 +65,21 @@ pub(super) async fn send(
     }
     // The new places are stored first, since a held output cannot be sent again once it has been let go.
     if !on_fleet.is_empty() && node.store.save_assignment_result(&delivery.job, outcome).is_ok() {
-        for cause in on_fleet.iter().filter_map(|id| block_in_place(|| note_delivered(&node.store, id)).err()) {
+        for cause in on_fleet.iter().filter_map(|id| block_in_place(|| note_on_fleet(&node.store, id)).err()) {
             tracing::warn!(job = delivery.job, "an output's files stay on the node: {cause}");
         }
     }
     Ok(())
+}
+
+/// Has the node's own job say where an output now is, and lets go of its files. Blocks.
+fn note_on_fleet(store: &Store, id: &OutputId) -> Result<(), Diagnostic> {
+    if let Some(mut op) = store.op(&id.job, id.op)?
+        && let Some(output) = op.outputs.get_mut(id.position)
+    {
+        output.place = ON_FLEET.into();
+        output.held = false;
+        store.save_op(&id.job, id.op, &op)?;
+    }
+    note_delivered(store, id).map(drop)
 }
