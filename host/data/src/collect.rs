@@ -69,6 +69,8 @@ impl Collector<'_> {
         output.status = OutputStatus::Missing;
         self.store.home().draw_on_reserve();
         output.held = false;
+        let mut help =
+            format!("its container stays, and `berth cp {}:{}/PART .` fetches a part of it", id.job, output.path);
         if let Ok(listing) = block_in_place(|| folder.listing()) {
             output.held = listing.container.is_some();
             output.files = listing.files.len() as u64;
@@ -76,17 +78,24 @@ impl Collector<'_> {
             output.digest = copied.is_ok().then(|| listing.digest());
             output.status = if output.has_destination() { OutputStatus::Sending } else { OutputStatus::Kept };
             self.store.save_output(id, output.size, listing.container.as_deref()).or_else(StoreError::unless_full)?;
+        } else if let Some(container) = self.recorded_holder(id)?.filter(|_| copied.is_err()) {
+            output.held = true;
+            help = format!("its container stays, and `docker cp {container:.12}:{} .` fetches it", output.path);
         } else {
             self.store.forget_output(id).or_else(StoreError::unless_full)?;
         }
         let warnings = self.warnings(&output, copied.as_ref().ok());
         if let Err(error) = copied {
             let error = error.context("cannot collect it");
-            let help =
-                format!("its container stays, and `berth cp {}:{}/PART .` fetches a part of it", id.job, output.path);
             output.fail(if output.held { error.with_help(help) } else { error }.to_string());
         }
         Ok(Collected { output, warnings })
+    }
+
+    /// The container that the database names for an output, which may have had no room even for its listing.
+    fn recorded_holder(&self, id: &OutputId) -> Result<Option<String>> {
+        let stored = self.store.outputs_of_job(&id.job)?.into_iter().find(|stored| stored.id == *id);
+        Ok(stored.and_then(|it| it.container).filter(|_| matches!(self.container, EndedContainer::There(_))))
     }
 
     fn warnings(&self, output: &OutputState, copied: Option<&Option<Summary>>) -> Vec<String> {

@@ -192,7 +192,7 @@ impl Copier<'_> {
                 if let Some(within) = within
                     && let Some(archive) = archive_of_output(self.store, &id, &within).await?
                 {
-                    return Ok(Some(archive));
+                    return Ok(Some(archive.bytes));
                 }
             }
         }

@@ -1,9 +1,10 @@
 //! Reads, lists and removes the outputs that the node has, whether in their folders or in held containers.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use berth_engine::Engine;
-use berth_files::{ByteStream, WrittenFile};
+use berth_files::WrittenFile;
 use berth_job::output::OutputStatus;
 use berth_job::{Code, Diagnostic};
 use berth_store::{OutputId, Store, StoreError, StoredOutput};
@@ -12,7 +13,7 @@ use tokio::task::block_in_place;
 use utoipa::ToSchema;
 
 use crate::outputs::remove;
-use crate::{ContainerTree, Listing, OutputFolder, Result, engine_at};
+use crate::{ContainerTree, Listing, OutputArchive, OutputFolder, Result, engine_at};
 
 async fn engine_of(store: &Store, job: &str) -> Result<Engine> {
     let record = store.job(job)?.ok_or_else(|| Diagnostic::new(Code::NotFound, "the job has gone"))?;
@@ -31,17 +32,16 @@ pub async fn held_tree(engine: &Engine, job: &str, listing: &Listing) -> Result<
 }
 
 /// An archive of the file or folder at `path`, which is empty for the output itself. `None` if nothing is there.
-pub async fn archive_of_output(store: &Store, id: &OutputId, path: &Path) -> Result<Option<ByteStream>> {
+pub async fn archive_of_output(store: &Store, id: &OutputId, path: &Path) -> Result<Option<OutputArchive>> {
     let folder = OutputFolder::of(store.home(), id);
     let Ok(listing) = block_in_place(|| folder.listing()) else { return Ok(None) };
     if listing.container.is_none() {
-        return Ok(block_in_place(|| folder.archive(path)));
+        return Ok(block_in_place(|| folder.archive(path)).map(|bytes| OutputArchive { bytes, fault: Arc::default() }));
     }
     let engine = engine_of(store, &id.job).await?;
     let Some(output) = held_tree(&engine, &id.job, &listing).await? else { return Ok(None) };
     let Some((tree, within)) = output.descend(path).await? else { return Ok(None) };
-    // An output that could not be read to its end has no files listed.
-    let is_listed = !listing.files.is_empty();
+    let is_listed = !listing.is_incomplete;
     let below = |file: WrittenFile| {
         Some(WrittenFile { path: Path::new(&file.path).strip_prefix(&within).ok()?.to_str()?.into(), ..file })
     };
@@ -77,25 +77,33 @@ fn forget(store: &Store, id: &OutputId) -> Result<()> {
     Ok(store.forget_output(id).or_else(StoreError::unless_full)?)
 }
 
-/// Removes the container of a held output, and with the job's last one the job's volumes. A sweep removes the rest.
-async fn remove_held(store: &Store, id: &OutputId) -> Result<()> {
-    let of_job = store.outputs_of_job(&id.job)?;
-    let Some(container) = held_for_only(id, &of_job) else { return Ok(()) };
-    let engine = engine_of(store, &id.job).await?;
-    engine.remove_container(&container).await?;
-    if of_job.iter().all(|other| other.id == *id || other.container.is_none()) {
-        for volume in store.journalled_volumes(&id.job)? {
+/// Removes some of a job's held containers, and with the last of them the job's volumes. A sweep removes the rest.
+async fn remove_held(store: &Store, job: &str, containers: &[String]) -> Result<()> {
+    if containers.is_empty() {
+        return Ok(());
+    }
+    let engine = engine_of(store, job).await?;
+    for container in containers {
+        engine.remove_container(container).await?;
+    }
+    if store.held_containers(Some(job))?.iter().all(|held| containers.contains(held)) {
+        for volume in store.journalled_volumes(job)? {
             engine.remove_volume(&volume).await?;
         }
-        store.unpin_all(&id.job).or_else(StoreError::unless_full)?;
+        store.unpin_all(job).or_else(StoreError::unless_full)?;
     }
     Ok(())
 }
 
 /// Removes the files of an output of a job that has ended. They go before their record, which a full disk may not take.
 pub async fn remove_output(store: &Store, id: &OutputId) -> Result<()> {
-    remove_held(store, id).await?;
-    block_in_place(|| forget(store, id))?;
+    remove_held(store, &id.job, held_for_only(id, &store.outputs_of_job(&id.job)?).as_slice()).await?;
+    block_in_place(|| note_removed(store, id))
+}
+
+/// Removes an output's folder and its record, and says so in its op's state. Blocks.
+fn note_removed(store: &Store, id: &OutputId) -> Result<()> {
+    forget(store, id)?;
     if let Some(mut op) = store.op(&id.job, id.op)?
         && let Some(output) =
             op.outputs.get_mut(id.position).filter(|output| output.status == OutputStatus::Kept || output.held)
@@ -116,9 +124,8 @@ pub async fn remove_outputs_of(store: &Store, job: &str) -> Result<u64> {
         return Err(error.with_help("wait for it, or stop it"));
     }
     let outputs = store.outputs_of_job(job)?;
-    for output in &outputs {
-        remove_output(store, &output.id).await?;
-    }
+    remove_held(store, job, &store.held_containers(Some(job))?).await?;
+    block_in_place(|| outputs.iter().try_for_each(|output| note_removed(store, &output.id)))?;
     Ok(outputs.iter().map(|output| output.bytes).sum())
 }
 

@@ -23,7 +23,7 @@ pub use self::kept_outputs::{
 pub use self::outputs::{Listing, OutputFolder, path_within};
 pub use self::parts::InnerMounts;
 pub use self::room::Room;
-pub use self::tree::ContainerTree;
+pub use self::tree::{ContainerTree, OutputArchive};
 pub use self::volumes::{ListedVolume, Volumes, disk_limit_of, has_files, list_volumes, remove_volume, show_volume};
 
 type Result<T, E = berth_job::Diagnostic> = std::result::Result<T, E>;

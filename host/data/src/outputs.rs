@@ -26,6 +26,8 @@ pub struct Listing {
     pub unfinished: BTreeSet<String>,
     /// The id of the container that holds the files, if they were not copied.
     pub container: Option<String>,
+    /// Whether `files` is empty because the output could not be listed.
+    pub is_incomplete: bool,
 }
 
 impl Listing {

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use berth_engine::{Engine, EngineError, FileRules, HELD_AT, Kind};
 use berth_files::{
@@ -18,6 +19,13 @@ use crate::room::HoleAndLinkLimit;
 use crate::{InnerMounts, Result, Room};
 
 const CHANGED: &str = "the output has changed since its op ended: the node had no room for a copy, and a later op or job has written to its volume";
+
+/// An archive of an output, or of a part of one.
+pub struct OutputArchive {
+    pub bytes: ByteStream,
+    /// Once `bytes` has ended, why its files are not those that the op left, if they are not. The archive says so too.
+    pub fault: Arc<OnceLock<&'static str>>,
+}
 
 #[derive(Clone)]
 pub struct ContainerTree {
@@ -132,18 +140,21 @@ impl ContainerTree {
     }
 
     /// The whole tree as one archive. It ends with a fault unless its files are those that are `expected`, if any are.
-    pub(crate) fn archive(self, expected: Option<Vec<WrittenFile>>) -> ByteStream {
-        produce(move |output| {
+    pub(crate) fn archive(self, expected: Option<Vec<WrittenFile>>) -> OutputArchive {
+        let fault = Arc::new(OnceLock::new());
+        let found_fault = fault.clone();
+        let bytes = produce(move |output| {
             let mut archive = ArchiveWriter::new(output, TOP);
             let mut lister = Lister::new(&mut archive);
             self.read(None, &mut lister)?;
             let found = lister.into_list();
             let content = |file: &WrittenFile| (file.path.clone(), file.sha256.clone());
             if expected.is_some_and(|expected| !expected.iter().map(content).eq(found.iter().map(content))) {
-                archive.add_fault(CHANGED)?;
+                archive.add_fault(found_fault.get_or_init(|| CHANGED))?;
             }
             archive.finish()
-        })
+        });
+        OutputArchive { bytes, fault }
     }
 
     /// The bytes of the regular file at `path`, which is empty for the tree's top.

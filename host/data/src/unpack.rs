@@ -41,13 +41,15 @@ impl Unpacker {
             listing.files = files;
             summary
         });
+        listing.is_incomplete = summary.is_err();
         if summary.is_err() && folder.listing().is_ok() {
             return summary;
         }
         let Err(cause) = self.replace_earlier(&listing) else { return summary };
         // The listing of many files needs room too. A short one still lets `berth cp` find the container.
         remove(&arriving)?;
-        self.replace_earlier(&Listing { files: Vec::new(), container: Some(self.tree.container.clone()), ..listing })?;
+        let container = Some(self.tree.container.clone());
+        self.replace_earlier(&Listing { files: Vec::new(), container, is_incomplete: true, ..listing })?;
         Err(cause)
     }
 

@@ -85,7 +85,7 @@ impl<S: JobSource> Attendant<S> {
                 Settlement::Kept
             }
         };
-        if settlement == Settlement::Accepted && self.courier.has_outcome() {
+        if settlement == Settlement::Accepted && S::ACCEPTS_ONLY_SUCCESS && self.courier.has_outcome() {
             self.correct_outcome().unwrap_or_else(|cause| tracing::warn!("its success was not recorded: {cause}"));
         }
         if settlement != Settlement::Kept {

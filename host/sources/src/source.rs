@@ -69,6 +69,8 @@ pub trait JobSource: Send + Sync + 'static {
     const SCOPE: Scope<'static>;
     /// Whether the node must have announced itself before it can hand in a result.
     const NEEDS_JOINING: bool = true;
+    /// Whether [`Settlement::Accepted`] says that the work has succeeded. A market accepts other ends too.
+    const ACCEPTS_ONLY_SUCCESS: bool = false;
     /// Whether work keeps its slot while its outputs are on their way.
     const DELIVERY_TAKES_SLOT: bool = true;
     /// What a renewal does, in words that follow "cannot".

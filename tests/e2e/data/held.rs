@@ -109,12 +109,19 @@ fn a_held_output_outlasts_a_restart_of_its_op_and_a_strangers_goes_with_its_job(
 #[ignore = "needs an engine"]
 fn an_output_is_held_even_if_its_listing_does_not_fit() {
     let node = node("cache.min-free = 0");
-    let _disk = SmallDisk::at(node.home().join("outputs"), 1);
+    let disk = SmallDisk::at(node.home().join("outputs"), 1);
     let text =
         "mkdir /out; cd /out; echo made > model; name=$(printf %0200d 0); for n in $(seq 5000); do : > $name$n; done";
     let ran = node.run(&one_op(text, json!({"outputs": [{"path": "/out"}]}))).exits(1).says("its container stays");
     let state = ran.json();
     assert_eq!(node.fetch(&format!("{}:/out/model", id_of(&state))), "made\n");
+    node.berth(&["output", "remove", id_of(&state)]).exits(0);
+    assert_eq!(remains_of(id_of(&state)), [""; 0]);
+
+    disk.limit_inodes(3);
+    let ran = node.run(&one_op("echo made > /tmp/a", json!({"outputs": [{"path": "/tmp/a"}]}))).exits(1);
+    let state = ran.says("`docker cp").json();
+    assert_eq!(remains_of(id_of(&state)).len(), 1);
     node.berth(&["output", "remove", id_of(&state)]).exits(0);
     assert_eq!(remains_of(id_of(&state)), [""; 0]);
 }
@@ -159,11 +166,16 @@ fn a_round_publishes_a_file_that_the_node_has_no_room_to_copy() {
     minio.s5cmd(&["mb", "s3://runs"]).exits(0);
     let (node, _disk) = with_small_disk(&format!("plugins.s3.settings.endpoint = {:?}", minio.origin));
     let outputs = json!({"outputs": [{"path": "/out", "every": "1s", "to": signed("s3://runs/a", SECRET)}]});
-    let running = node.start(&one_op(&format!("{LARGE}; {HOLD}"), outputs), &[]);
+    let many =
+        "mkdir /tmp/many; for n in $(seq 8); do yes $n | head -c 10000000 > /tmp/many/$n; done; mv /tmp/many /out";
+    let running = node.start(&one_op(&format!("{LARGE}; {many}; {HOLD}"), outputs), &[]);
     let id = node.job_that_printed("holding");
     let is_there = |name: &&str| minio.s5cmd(&["ls", &format!("s3://runs/a/{name}")]).code == 0;
-    eventually("a round", || ["model", "deep/a", "b", "empty"].iter().all(is_there).then_some(()));
+    eventually("a round", || ["model", "deep/a", "b", "empty", "many/1", "many/8"].iter().all(is_there).then_some(()));
     minio.s5cmd(&["cp", "s3://runs/a/*", &format!("{}/", node.path("copy").display())]).exits(0);
     node.release(&id);
-    assert_eq!(first_output(&running.finish().exits(0).json())["digest"], digest_of(&node, "copy"));
+    running.finish().exits(0);
+    assert!(
+        node.read("copy/model") == "weights\n".repeat(8_750_000) && node.read("copy/many/8") == "8\n".repeat(5_000_000)
+    );
 }

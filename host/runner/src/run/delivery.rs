@@ -183,8 +183,11 @@ struct Sender<'a> {
 impl Sender<'_> {
     async fn send_in_time(&self, output: &OutputState, first_try: Arc<DropGuard>) -> Result<()> {
         let DeliveryTerms { retry_for, min_rate, .. } = self.run.options.delivery;
+        // A held output may have to wait for all the others.
+        let all_held = self.run.state.snapshot().ops.into_iter().flat_map(|op| op.outputs).filter(|other| other.held);
+        let bytes = if output.held { all_held.map(|it| it.size).fold(0, u64::saturating_add) } else { output.size };
         let limit =
-            min_rate.map_or(Duration::MAX, |rate| retry_for + LAST_TRY_TIME + Duration::from_secs(output.size / rate));
+            min_rate.map_or(Duration::MAX, |rate| retry_for + LAST_TRY_TIME + Duration::from_secs(bytes / rate));
         let too_slow =
             |_| Diagnostic::failed(format!("the store did not take it in {}", Span(limit)), "use a faster one");
         tokio::time::timeout(limit, self.keep_trying(output, first_try)).await.map_err(too_slow)?

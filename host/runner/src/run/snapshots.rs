@@ -104,35 +104,56 @@ impl Rounds<'_> {
         // A file that names the latest checkpoint is written after it, and should not arrive long before it.
         changed.sort_by_key(|file| file.changed);
 
+        self.send_files(&mut files, &root, changed).await
+    }
+
+    /// Sends the files in their order. One that cannot be read or has no room does not hold up the others.
+    async fn send_files(&mut self, files: &mut ContainerFiles, root: &str, changed: Vec<FileFacts>) -> Result<()> {
+        let is_of_one_file = |error: &Diagnostic| matches!(error.code, Code::Forbidden | Code::Failed | Code::Storage);
         let mut first_error = None;
-        let mut waiting = changed.into_iter().peekable();
-        while waiting.peek().is_some() {
-            block_in_place(|| self.folder.empty_snapshots()).map_err(not_copied)?;
-            let mut batch = Vec::new();
-            let mut bytes = 0_u64;
-            while batch.len() < BATCH_FILES
-                && bytes < BATCH_BYTES
-                && let Some(file) = waiting.next()
-            {
-                let copy = self.folder.snapshots().join(batch.len().to_string());
-                match self.snapshot(&mut files, &root, &file, &copy).await {
-                    Ok(None) => {}
-                    Ok(Some(local)) => {
-                        bytes += local.size;
-                        batch.push((file, local));
-                    }
-                    Err(error) if matches!(error.code, Code::Forbidden | Code::Failed | Code::Storage) => {
-                        first_error.get_or_insert(error.context(quote(&file.path)));
-                    }
-                    Err(error) => return Err(error),
-                }
+        let mut batch = Vec::<(FileFacts, LocalFile)>::new();
+        block_in_place(|| self.folder.empty_snapshots()).map_err(not_copied)?;
+        for file in changed {
+            let is_full = batch.len() >= BATCH_FILES || batch.iter().map(|(_, it)| it.size).sum::<u64>() >= BATCH_BYTES;
+            if is_full || !self.has_room_for(&file) {
+                self.send_batch(std::mem::take(&mut batch)).await?;
             }
-            self.send_batch(batch).await?;
+            let copy = self.folder.snapshots().join(batch.len().to_string());
+            let path = quote(&file.path);
+            let taken = match self.snapshot(files, root, &file, &copy).await {
+                Ok(Some(local)) if matches!(local.source, FileSource::Stream(_)) => {
+                    self.send_batch(std::mem::take(&mut batch)).await?;
+                    self.send_batch(vec![(file, local)]).await
+                }
+                Ok(local) => {
+                    batch.extend(local.map(|local| (file, local)));
+                    Ok(())
+                }
+                Err(error) => Err(error.context(path)),
+            };
+            match taken {
+                Err(error) if is_of_one_file(&error) => first_error = first_error.or(Some(error)),
+                taken => taken?,
+            }
         }
+        self.send_batch(batch).await?;
         first_error.map_or(Ok(()), Err)
     }
 
+    /// A round can be missed, so it takes no room that anything else needs.
+    fn room(&self) -> Room {
+        let node = &self.host.run.node;
+        Room { folder: node.home.path().into(), floor: node.config.cache.min_free.0, evict: None }
+    }
+
+    fn has_room_for(&self, file: &FileFacts) -> bool {
+        block_in_place(|| self.room().check(file.size)).is_ok()
+    }
+
     async fn send_batch(&mut self, batch: Vec<(FileFacts, LocalFile)>) -> Result<()> {
+        if batch.is_empty() {
+            return Ok(());
+        }
         let (facts, copies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
         let published = self.to.publish(copies, &self.folder.journal(), |_| ()).await;
         block_in_place(|| self.folder.empty_snapshots()).map_err(not_copied)?;
@@ -149,10 +170,7 @@ impl Rounds<'_> {
         file: &FileFacts,
         copy: &Path,
     ) -> Result<Option<LocalFile>> {
-        let node = &self.host.run.node;
-        // A round can be missed, so it takes no room that anything else needs.
-        let room = Room { folder: node.home.path().into(), floor: node.config.cache.min_free.0, evict: None };
-        let has_room = block_in_place(|| room.check(file.size)).is_ok();
+        let has_room = self.has_room_for(file);
         let output = match has_room {
             true => Either::Left(tokio::fs::File::create(copy).await.map_err(not_copied)?),
             false => Either::Right(tokio::io::sink()),
@@ -168,14 +186,9 @@ impl Rounds<'_> {
         let source = if has_room {
             FileSource::Path(copy.into())
         } else {
+            let engine = self.host.run.node.engine.clone();
             let container = self.host.run.host_name(self.host.index);
-            FileSource::Stream(Arc::new(RunningFile {
-                engine: node.engine.clone(),
-                container,
-                path,
-                size: read.size,
-                room,
-            }))
+            FileSource::Stream(Arc::new(RunningFile { engine, container, path, size: read.size, room: self.room() }))
         };
         let local = LocalFile { source, path: place_of(root, &file.path), size: read.size, sha256 };
         Ok((!read.open_for_write).then_some(local))

@@ -38,6 +38,7 @@ impl JobSource for Coordinator {
     type Ticket = Lease;
     type Outcome = Outcome;
     const SCOPE: Scope<'static> = Scope::Tasks;
+    const ACCEPTS_ONLY_SUCCESS: bool = true;
 
     fn name(&self) -> &str {
         &self.api.name

@@ -30,6 +30,7 @@ impl JobSource for FleetSource {
     type Ticket = Delivery;
     type Outcome = Outcome;
     const SCOPE: Scope<'static> = Scope::Jobs;
+    const ACCEPTS_ONLY_SUCCESS: bool = true;
     const DELIVERY_TAKES_SLOT: bool = false;
 
     fn name(&self) -> &str {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use berth_data::{archive_of_output, note_delivered};
+use berth_data::{OutputArchive, archive_of_output, note_delivered};
 use berth_fleet::{Fleet, FleetOutput, ON_FLEET};
 use berth_job::output::OutputStatus;
 use berth_job::state::OpState;
@@ -37,19 +37,23 @@ pub(super) async fn send(
             }
             let output = FleetOutput { job: &delivery.id, attempt: delivery.attempt, op, position, state };
             let sent = match archive_of_output(&node.store, &id, Path::new("")).await {
-                Ok(Some(archive)) => fleet.put_output(&output, archive).await,
+                Ok(Some(OutputArchive { bytes, fault })) => fleet.put_output(&output, bytes).await.map(|()| fault),
                 Ok(None) => continue,
                 Err(error) => Err(error),
             };
             let path = &state.path;
+            if let Some(fault) = sent.as_ref().ok().and_then(|fault| fault.get()) {
+                warnings.push(format!("{path}: {fault}"));
+                state.digest = None;
+            }
             let warning = match sent {
-                Ok(()) if state.status == OutputStatus::Kept => {
+                Ok(_) if state.status == OutputStatus::Kept => {
                     state.place = ON_FLEET.into();
                     state.held = false;
                     on_fleet.push(id);
                     continue;
                 }
-                Ok(()) => {
+                Ok(_) => {
                     format!("the fleet has that output, and `berth cp --nats {}:{path} .` fetches it", delivery.id)
                 }
                 Err(error) if error.code == Code::Unreachable => return Err(error),
