@@ -57,11 +57,11 @@ pub fn note_delivered(store: &Store, id: &OutputId) -> Result<Option<String>> {
         return Ok(None);
     }
     forget(store, id)?;
-    Ok(held_for_only(id, &stored))
+    Ok(container_of_only(id, &stored))
 }
 
 /// The container that holds one of a job's outputs, if it holds none of the others.
-fn held_for_only(id: &OutputId, of_job: &[StoredOutput]) -> Option<String> {
+fn container_of_only(id: &OutputId, of_job: &[StoredOutput]) -> Option<String> {
     let container = &of_job.iter().find(|output| output.id == *id)?.container;
     let is_shared = of_job.iter().any(|other| other.id != *id && other.container == *container);
     container.clone().filter(|_| !is_shared)
@@ -97,24 +97,20 @@ async fn remove_held(store: &Store, job: &str, containers: &[String]) -> Result<
 
 /// Removes the files of an output of a job that has ended. They go before their record, which a full disk may not take.
 pub async fn remove_output(store: &Store, id: &OutputId) -> Result<()> {
-    remove_held(store, &id.job, held_for_only(id, &store.outputs_of_job(&id.job)?).as_slice()).await?;
+    remove_held(store, &id.job, container_of_only(id, &store.outputs_of_job(&id.job)?).as_slice()).await?;
     block_in_place(|| note_removed(store, id))
 }
 
 /// Removes an output's folder and its record, and says so in its op's state. Blocks.
 fn note_removed(store: &Store, id: &OutputId) -> Result<()> {
     forget(store, id)?;
-    if let Some(mut op) = store.op(&id.job, id.op)?
-        && let Some(output) =
-            op.outputs.get_mut(id.position).filter(|output| output.status == OutputStatus::Kept || output.held)
-    {
+    let changed = store.change_output(id, |output| {
         output.held = false;
         if output.status == OutputStatus::Kept {
             output.status = OutputStatus::Removed;
         }
-        store.save_op(&id.job, id.op, &op).or_else(StoreError::unless_full)?;
-    }
-    Ok(())
+    });
+    Ok(changed.or_else(StoreError::unless_full)?)
 }
 
 /// Removes the files of all of a job's outputs, and gives their size.

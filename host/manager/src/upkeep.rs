@@ -99,7 +99,7 @@ fn remove_old_jobs(roster: &Roster, node: &Node) -> Result<()> {
 /// Removes a job's folders and held containers, and returns whether they are gone.
 /// They go before the row, so that no folder is left without one.
 fn remove_folder(node: &Node, job: &str) -> bool {
-    if let Err(cause) = tokio::runtime::Handle::current().block_on(node.cleaner.remove_leftovers(job)) {
+    if let Err(cause) = tokio::runtime::Handle::current().block_on(node.cleaner.remove_held_outputs(job)) {
         tracing::warn!(job, "cannot remove the container that holds its outputs: {cause}");
         return false;
     }

@@ -62,7 +62,7 @@ impl Cleaner {
     /// A container that holds an output stays, and so do the job's volumes and writable copies, which it may mount.
     pub async fn remove_all(&self, job: &str) -> Result<(), Diagnostic> {
         let is_holding = self.remove_containers(job).await?;
-        self.release_unless(is_holding, job).await
+        self.finish_cleaning(job, is_holding).await
     }
 
     /// Removes the job's containers that hold no output. Gives whether any stays.
@@ -93,16 +93,17 @@ impl Cleaner {
         removed
     }
 
-    /// The same, but a job whose container holds an output keeps its volumes and copies.
-    async fn release_unless(&self, is_holding: bool, job: &str) -> Result<(), Diagnostic> {
+    /// Releases a job whose spare containers are gone. If a container `is_holding` one of its outputs, the job keeps its
+    /// volumes and copies, and is only partly cleaned.
+    async fn finish_cleaning(&self, job: &str, is_holding: bool) -> Result<(), Diagnostic> {
         if !is_holding {
             return self.release(job).await;
         }
         self.measure_kept_volumes(job).await;
-        if let Err(cause) = self.count_leftovers(job).await {
+        if let Err(cause) = self.measure_held(job).await {
             tracing::warn!(job, "cannot measure the containers that hold its outputs: {cause}");
         }
-        Ok(self.store.mark_cleaned_with_leftovers(job)?)
+        Ok(self.store.mark_partly_cleaned(job)?)
     }
 
     async fn measure_kept_volumes(&self, job: &str) {
@@ -112,7 +113,7 @@ impl Cleaner {
     }
 
     /// Counts all that stays with a job's held outputs as the first one's size, so that its owner answers for it.
-    async fn count_leftovers(&self, job: &str) -> Result<(), Diagnostic> {
+    async fn measure_held(&self, job: &str) -> Result<(), Diagnostic> {
         let kept = Vec::from_iter(self.store.volumes_of_job(job)?.into_iter().map(|kept| kept.volume));
         let on_engine = self.engine.footprint_of(job, &self.store.journalled_volumes(job)?, &kept, &[]).await?;
         let copies = tokio::task::block_in_place(|| Footprint::of(&self.artifacts.cache.work_of(job)));
@@ -142,7 +143,7 @@ impl Cleaner {
         let containers = self.engine.owned_containers(None).await?;
         let held = self.store.held_containers(None)?;
         suspects.extend(containers.into_iter().filter(|it| !held.contains(&it.id)).map(|container| container.job));
-        for job in self.store.jobs_with_leftovers(&self.engine.key())? {
+        for job in self.store.partly_cleaned_jobs(&self.engine.key())? {
             if self.store.held_containers(Some(&job))?.is_empty() {
                 suspects.insert(job);
             }
@@ -163,7 +164,7 @@ impl Cleaner {
         // The volumes are listed first, since a job is recorded before its volume is made.
         let volumes = self.engine.owned_volumes().await?;
         let mut busy = self.store.uncleaned_jobs(&self.engine.key())?;
-        busy.extend(self.store.jobs_with_leftovers(&self.engine.key())?);
+        busy.extend(self.store.partly_cleaned_jobs(&self.engine.key())?);
         for (volume, _) in volumes.iter().filter(|(_, job)| !busy.contains(job)) {
             self.engine.remove_volume(volume).await?;
         }
@@ -186,7 +187,7 @@ impl Cleaner {
         // On a full disk, what the job has left may have to go before its end can be recorded.
         let is_unrecorded = was_dead && record_end().is_err();
         let is_holding = self.remove_containers(job).await?;
-        let released = self.release_unless(is_holding, job).await;
+        let released = self.finish_cleaning(job, is_holding).await;
         if is_unrecorded {
             record_end()?;
         }
@@ -194,8 +195,8 @@ impl Cleaner {
     }
 
     /// Removes the containers that hold an ended job's outputs, if it has any, with all that they mount.
-    pub async fn remove_leftovers(&self, job: &str) -> Result<(), Diagnostic> {
-        if self.store.jobs_with_leftovers(&self.engine.key())?.iter().any(|other| other == job) {
+    pub async fn remove_held_outputs(&self, job: &str) -> Result<(), Diagnostic> {
+        if self.store.is_partly_cleaned(job, &self.engine.key())? {
             berth_data::remove_outputs_of(&self.store, job).await?;
             self.sweep_job(job).await?;
         }

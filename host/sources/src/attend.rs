@@ -98,7 +98,7 @@ impl<S: JobSource> Attendant<S> {
             });
             removed.unwrap_or_else(|cause| tracing::warn!(job, "cannot clean up: {cause}"));
             // Outputs that were sent after their job's end may have left a container that holds nothing.
-            if node.store.jobs_with_leftovers(&node.engine.key()).is_ok_and(|jobs| jobs.iter().any(|it| it == job)) {
+            if node.store.is_partly_cleaned(job, &node.engine.key()).unwrap_or(false) {
                 node.cleaner.sweep_job(job).await.ok();
             }
         }

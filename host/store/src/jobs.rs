@@ -255,20 +255,20 @@ impl Store {
     }
 
     /// Marks a job as cleaned although a container holds one of its outputs. All that the container mounts stays pinned.
-    pub fn mark_cleaned_with_leftovers(&self, job: &str) -> Result<()> {
+    pub fn mark_partly_cleaned(&self, job: &str) -> Result<()> {
         self.end_leases(job, true)
     }
 
-    fn end_leases(&self, job: &str, has_leftovers: bool) -> Result<()> {
+    fn end_leases(&self, job: &str, is_partly_cleaned: bool) -> Result<()> {
         self.write(|db| {
             db.execute("UPDATE networks SET job = NULL WHERE job = ?", [job])?;
-            let mounted = ["pins", "volume_users"].into_iter().filter(|_| !has_leftovers);
+            let mounted = ["pins", "volume_users"].into_iter().filter(|_| !is_partly_cleaned);
             for table in ["gpu_leases", "routes", "ssh_keys"].into_iter().chain(mounted) {
                 db.execute(&format!("DELETE FROM {table} WHERE job = ?"), [job])?;
             }
-            let sql = "UPDATE jobs SET cleaned = 1, has_leftovers = ?,
+            let sql = "UPDATE jobs SET cleaned = 1, is_partly_cleaned = ?,
                        finished_at = coalesce(finished_at, iif(recovery = 'abandon', ?, NULL)) WHERE id = ?";
-            db.execute(sql, params![has_leftovers, now_ms(), job]).map(drop)
+            db.execute(sql, params![is_partly_cleaned, now_ms(), job]).map(drop)
         })
     }
 

@@ -1,5 +1,6 @@
 //! The outputs whose files are on the node, and what each owner keeps there.
 
+use berth_job::output::OutputState;
 use rusqlite::{Row, params};
 
 use crate::retention::REMOVABLE;
@@ -68,8 +69,20 @@ impl Store {
     }
 
     /// The jobs on an engine whose clean-up has spared a container that held an output.
-    pub fn jobs_with_leftovers(&self, engine: &str) -> Result<Vec<String>> {
-        self.rows("SELECT id FROM jobs WHERE has_leftovers AND engine = ?", [engine], |row| row.get(0))
+    pub fn partly_cleaned_jobs(&self, engine: &str) -> Result<Vec<String>> {
+        self.rows("SELECT id FROM jobs WHERE is_partly_cleaned AND engine = ?", [engine], |row| row.get(0))
+    }
+
+    pub fn is_partly_cleaned(&self, job: &str, engine: &str) -> Result<bool> {
+        Ok(self.partly_cleaned_jobs(engine)?.iter().any(|other| other == job))
+    }
+
+    /// Changes what the state of an ended op says of one of its outputs.
+    pub fn change_output(&self, id: &OutputId, change: impl FnOnce(&mut OutputState)) -> Result<()> {
+        let Some(mut op) = self.op(&id.job, id.op)? else { return Ok(()) };
+        let Some(output) = op.outputs.get_mut(id.position) else { return Ok(()) };
+        change(output);
+        self.save_op(&id.job, id.op, &op)
     }
 
     pub fn forget_output(&self, id: &OutputId) -> Result<()> {

@@ -200,3 +200,14 @@ fn an_output_has_the_volumes_within_it_and_no_warm_cache_or_read_only_folder() {
     let found = sh(&format!("cd {}; grep -r '' . | sort; ls", node.path("copy").display()));
     assert_eq!(found, "./ckpt/a:2\n./ckpt/b:2\n./ckpt/deep/er/c:3\n./log:1\nckpt\nlog\n");
 }
+
+#[test]
+#[ignore = "needs an engine"]
+fn two_ops_outputs_at_one_path_are_told_apart_by_their_op() {
+    let node = node("");
+    let writer = |id: &str| shell(id, &format!("echo {id} > /tmp/a"), json!({"args": {"output": "/tmp/a"}}));
+    let source = format!("{}:", id_of(&node.run(&job([writer("first"), writer("second")])).exits(0).json()));
+    node.berth(&["cp", &source, "copy"]).exits(2).says("--op");
+    node.berth(&["cp", "--op", "first", &source, "copy"]).exits(0);
+    assert_eq!(node.read("copy"), "first\n");
+}

@@ -78,12 +78,9 @@ pub(super) async fn send(
 
 /// Has the node's own job say where an output now is, and lets go of its files. Blocks.
 fn note_on_fleet(store: &Store, id: &OutputId) -> Result<(), Diagnostic> {
-    if let Some(mut op) = store.op(&id.job, id.op)?
-        && let Some(output) = op.outputs.get_mut(id.position)
-    {
+    store.change_output(id, |output| {
         output.place = ON_FLEET.into();
         output.held = false;
-        store.save_op(&id.job, id.op, &op)?;
-    }
+    })?;
     note_delivered(store, id).map(drop)
 }

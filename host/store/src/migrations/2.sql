@@ -198,8 +198,8 @@ CREATE TABLE outputs (
 CREATE INDEX outputs_held ON outputs (job) WHERE container IS NOT NULL;
 
 -- Whether the job's clean-up has spared such a container, with all that it mounts.
-ALTER TABLE jobs ADD COLUMN has_leftovers INTEGER NOT NULL DEFAULT 0;
-CREATE INDEX jobs_with_leftovers ON jobs (engine) WHERE has_leftovers;
+ALTER TABLE jobs ADD COLUMN is_partly_cleaned INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX partly_cleaned_jobs ON jobs (engine) WHERE is_partly_cleaned;
 
 -- What a job was given with `--upload`: the name of its owner's store, and the digest of the manifest there.
 CREATE TABLE job_uploads (
