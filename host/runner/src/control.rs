@@ -1,4 +1,6 @@
 //! The signals that end a job early.
+//!
+//! Invariant: the cause is set before any signal is given, so whatever a signal wakes finds the cause.
 
 use std::sync::{Arc, OnceLock};
 
@@ -46,13 +48,16 @@ impl Control {
 
     /// Kills a job that is no longer this node's, and publishes nothing more. Its next attempt may be writing there.
     pub fn disown(&self, cause: EarlyEnd, error: String) {
+        self.cause.get_or_init(|| (cause, Some(error)));
         self.no_delivery.cancel();
-        self.fail(cause, error);
+        self.no_grace.cancel();
+        self.stop.cancel();
         self.kill.cancel();
     }
 
     /// Stops the job at once. Its outputs get one try, unless they are all that it was waiting for.
     pub fn end_now(&self, cause: EarlyEnd) {
+        self.cause.get_or_init(|| (cause, None));
         if self.is_delivering.is_cancelled() {
             self.no_delivery.cancel();
         }
@@ -64,8 +69,9 @@ impl Control {
 
     /// Kills the job's containers for a reason of the node's, such as a limit. `error` becomes one of the job's errors.
     pub fn fail(&self, cause: EarlyEnd, error: String) {
+        self.cause.get_or_init(|| (cause, Some(error)));
         self.no_grace.cancel();
-        self.end_for(cause, error);
+        self.stop.cancel();
     }
 
     /// Waits until the job is told to end, and gives the cause.
@@ -77,6 +83,10 @@ impl Control {
     /// Waits until the job's ops have ended, and it has outputs to deliver.
     pub async fn delivery_begun(&self) {
         self.is_delivering.cancelled().await;
+    }
+
+    pub fn is_told_to_end(&self) -> bool {
+        self.cause.get().is_some()
     }
 
     /// The error that came with the cause.

@@ -181,7 +181,7 @@ impl<S: JobSource> Attendant<S> {
                 never = self.source.report(&self.ticket, job, &self.attempt) => match never {},
             }
         }
-        let was_stopped = job.as_ref().is_some_and(|job| job.control.stop.is_cancelled());
+        let was_stopped = job.as_ref().is_some_and(|job| job.control.is_told_to_end());
         if let Some(pending) = self.courier.take_outcome().await.filter(|pending| pending.is_sent || !was_stopped) {
             return Some(pending);
         }
