@@ -9,6 +9,7 @@ mod containment;
 mod daemon;
 mod dashboard;
 mod data;
+mod deployed;
 mod drift;
 mod execution;
 mod faults;

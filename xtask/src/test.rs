@@ -15,7 +15,7 @@ use crate::{dist, plugins, tools};
 /// These need the example plugins, which are built meanwhile.
 const EXAMPLES: &str = "plugins::examples::";
 /// Which engine runs is nothing to these, and many use none.
-const ON_ONE_ENGINE: [&str; 38] = [
+const ON_ONE_ENGINE: [&str; 43] = [
     "::a_hung_engine",
     "daemon::access",
     "daemon::openapi",
@@ -33,6 +33,11 @@ const ON_ONE_ENGINE: [&str; 38] = [
     "data::outputs::a_job_stays",
     "data::served::a_",
     "data::trainer",
+    "deployed::access",
+    "deployed::chaos",
+    "deployed::clients",
+    "deployed::swapping",
+    "deployed::updates::a_",
     "drift::",
     "faults::clock",
     "faults::disk",
@@ -60,8 +65,9 @@ const ROOTLESS_ONLY: &str = "::rootless_";
 /// These are about what only Docker does.
 const DOCKER_ONLY: &str = "_docker_";
 /// What differs without root is how ports and files are reached and how jobs are isolated. Limits do not exist there.
-const ON_ROOTLESS: [&str; 8] = [
+const ON_ROOTLESS: [&str; 9] = [
     "services::",
+    "deployed::sleep::two_hundred",
     "isolation::",
     "container_files::any_user",
     "image_users::ops_of_several",

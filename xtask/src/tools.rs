@@ -62,6 +62,7 @@ pub fn install() -> Result<String> {
 pub fn install_clients() -> Result<PathBuf> {
     with_pip("schemathesis", &["schemathesis==4.32.5"])?;
     with_pip("flashml", &FLASHML)?;
+    install_serving()?;
     with_pip("hub", &["huggingface_hub==2.9.0"])?;
     with_pip("clouds", &CLOUD_SDKS)?;
     keep("clouds/vast", &[VAST_SDK], |_| {
@@ -70,6 +71,12 @@ pub fn install_clients() -> Result<PathBuf> {
     })?;
     with_npm("browser", &["playwright-core@1.64.1"])?;
     with_npm("nosana", &["@nosana/authorization@2.1.8", "tweetnacl@1.0.3"]).map(|()| tools_folder())
+}
+
+/// Installs OpenAI's client and gRPC. Gives the Python that has them.
+pub fn install_serving() -> Result<PathBuf> {
+    with_pip("serving", &["openai==3.77.0", "grpcio==1.86.1"])?;
+    Ok(tools_folder().join("serving/bin/python"))
 }
 
 /// Installs what `examples/train` imports. Gives the folder of that environment.

@@ -41,6 +41,11 @@ pub(crate) struct AuditedRequest {
 
 impl AuditedRequest {
     pub fn new(session: Arc<Session>, method: &Method, path: &str) -> Self {
+        // Someone may give a whole key where its id belongs.
+        let path = match path.split_once("/keys/").filter(|_| path.starts_with("/services/")) {
+            Some((service, key)) => format!("{service}/keys/{}", berth_services::key_id(key)),
+            None => path.into(),
+        };
         let path = format!("{path:.MAX_PATH_CHARACTERS$}");
         Self { asker: session.asker(), session, method: method.clone(), path, status: None }
     }

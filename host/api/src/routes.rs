@@ -12,15 +12,16 @@ use utoipa_axum::routes;
 use crate::nosana::sockets::SOCKETS;
 use crate::nosana::{info, keys, machine, state, stats, steer};
 use crate::operator::{
-    dashboard, drain, files, jobs, kept, overview, progress, secrets, submit, uploads, users, workers,
+    dashboard, drain, files, jobs, kept, overview, progress, secrets, services, submit, uploads, users, workers,
 };
 
 /// The routes that the OpenAPI document shows as open to anyone. A handler's own arguments decide who may call it.
 const PUBLIC: [&str; 4] = ["/", "/node/info", "/openapi.json", "/sign-in"];
 
 /// The starts of the routes that a user's token opens, for that user's own things. The rest are for admins.
-const FOR_USERS: [&str; 11] = [
+const FOR_USERS: [&str; 12] = [
     "/jobs",
+    "/services",
     "/uploads",
     "/volumes",
     "/outputs",
@@ -67,6 +68,13 @@ pub(crate) fn routes() -> OpenApiRouter<Arc<JobManager>> {
         .routes(routes!(jobs::logs))
         .routes(routes!(jobs::stop))
         .routes(routes!(submit::rerun))
+        .routes(routes!(services::list))
+        .routes(routes!(services::show, services::deploy, services::remove))
+        .routes(routes!(services::scale))
+        .routes(routes!(services::roll_back))
+        .routes(routes!(services::logs))
+        .routes(routes!(services::keys, services::add_key))
+        .routes(routes!(services::remove_key))
         .routes(routes!(uploads::offer))
         .routes(routes!(uploads::receive))
         .routes(routes!(files::read_job, files::write_job))

@@ -13,6 +13,7 @@ use axum::{Extension, Router};
 use berth_manager::{Certificate, JobManager};
 use berth_net::Fingerprint;
 use berth_runner::Node;
+use berth_services::ServiceManager;
 use governor::{DefaultKeyedRateLimiter, Quota};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
 use http::{Method, StatusCode};
@@ -116,12 +117,13 @@ impl ApiListeners {
                 api: inner_address,
                 node: node.config.joins_market().then(|| node.key.address()),
                 store: node.store.clone(),
+                services: Arc::default(),
             },
         })
     }
 
     /// Serves the API in the background for as long as the process lives.
-    pub fn serve(self, manager: &Arc<JobManager>) {
+    pub fn serve(self, manager: &Arc<JobManager>, services: Arc<ServiceManager>) {
         let Self { public, tls, inner, local, sign_ins, .. } = self;
         let settings = manager.node().config.serve.clone();
         let rates = DefaultKeyedRateLimiter::keyed(Quota::per_second(settings.requests_per_second));
@@ -133,6 +135,7 @@ impl ApiListeners {
             })
             .with_state(manager.clone())
             .layer(Extension(sign_ins))
+            .layer(Extension(services))
             .layer(Extension(LastReport::default()))
             .layer(Extension(CopyShares::default()))
             .layer(from_fn_with_state(Arc::new(Gate { manager: manager.clone(), rates }), admit))

@@ -244,7 +244,7 @@ fn without_folder_markers(mut files: Vec<RemoteFile>, paths: &mut PathSet) -> Re
 
 impl Cache {
     /// Pins the tree for `job`, if it is there and whole.
-    pub(crate) fn use_tree(&self, id: &str, job: Option<&str>) -> Result<Option<Tree>> {
+    pub fn use_tree(&self, id: &str, job: Option<&str>) -> Result<Option<Tree>> {
         let Some(tree) = self.store.use_tree(id, job, now_ms())? else { return Ok(None) };
         if crate::tree::measure(&self.path_of(&tree)).is_ok_and(|found| found == (tree.files, tree.bytes)) {
             return Ok(Some(tree));

@@ -57,6 +57,7 @@ fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {
         Command::Logout(options) => commands::logout(global, options),
         Command::Nodes(options) => block_on(commands::nodes(global, options)),
         Command::Submit(options) => block_on(commands::submit(global, options)),
+        Command::Service(command) => block_on(commands::service(global, command)),
         Command::Dashboard => block_on(commands::dashboard(global)),
         Command::Drain(options) => block_on(commands::drain(global, options)),
         Command::Rerun(options) => block_on(commands::rerun(global, options)),

@@ -8,7 +8,7 @@ use berth_job::inputs::{JobInputs, uses_variable};
 use berth_job::{Diagnostic, JobTerms, labels, quote};
 use serde_json::Value;
 
-use crate::args::NewJob;
+use crate::args::{Inputs, NewJob};
 use crate::job_file::JobFile;
 
 const MAX_SOURCE_CHARACTERS: usize = 120;
@@ -22,27 +22,32 @@ pub struct Order {
 }
 
 /// Shortens a name to its end, which says the most and shows the file's format.
-fn shortened(name: &str) -> String {
+pub fn shortened(name: &str) -> String {
     name.chars().skip(name.chars().count().saturating_sub(MAX_SOURCE_CHARACTERS)).collect()
+}
+
+pub fn inputs_of(options: &Inputs) -> Result<JobInputs, Diagnostic> {
+    // The error does not quote the option, since that holds the value.
+    if options.secret.iter().any(|name| name.contains('=')) {
+        return Err(Diagnostic::invalid(
+            "a secret's value on the command line can be seen by other users, and stays in the shell's history",
+            "give --secret only the name, and export the value or store it with `berth secret set NAME`",
+        ));
+    }
+    options.secret.iter().try_for_each(|name| berth_job::secrets::check_name(name))?;
+    let inputs = JobInputs {
+        variables: options.var.iter().cloned().collect(),
+        env: options.env.iter().cloned().collect(),
+        secrets: secrets_in_environment(&options.secret),
+    };
+    inputs.check()?;
+    Ok(inputs)
 }
 
 impl Order {
     pub fn new(options: &NewJob, file: &JobFile) -> Result<Self, Diagnostic> {
-        // The error does not quote the option, since that holds the value.
-        if options.secret.iter().any(|name| name.contains('=')) {
-            return Err(Diagnostic::invalid(
-                "a secret's value on the command line can be seen by other users, and stays in the shell's history",
-                "give --secret only the name, and export the value or store it with `berth secret set NAME`",
-            ));
-        }
-        options.secret.iter().try_for_each(|name| berth_job::secrets::check_name(name))?;
+        let inputs = inputs_of(&options.inputs)?;
         options.name.as_deref().map_or(Ok(()), berth_job::check_name)?;
-        let inputs = JobInputs {
-            variables: options.var.iter().cloned().collect(),
-            env: options.env.iter().cloned().collect(),
-            secrets: secrets_in_environment(&options.secret),
-        };
-        inputs.check()?;
         let terms = JobTerms {
             source: shortened(&file.name),
             owner: options.owner.clone(),

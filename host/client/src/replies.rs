@@ -274,3 +274,10 @@ pub struct RemovedOutputs {
     /// The size that they had.
     pub freed_bytes: u64,
 }
+
+/// A service whose removal has begun.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct RemovedService {
+    /// Its name.
+    pub name: String,
+}

@@ -65,6 +65,11 @@ impl Engine {
         Ok(None)
     }
 
+    /// Whether the engine has the image with this id, under whatever name.
+    pub async fn has_image(&self, id: &str) -> Result<bool> {
+        Ok(found(self.inspect_image(id).await)?.is_some())
+    }
+
     /// What the image says of the containers that are made from it.
     pub(crate) async fn image_config(&self, id: &str) -> Result<ImageConfig> {
         let mut record = self.inspect_image(id).await?;

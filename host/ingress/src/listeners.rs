@@ -58,6 +58,11 @@ impl Listeners {
         Self { own_limit: Some(max_connections), ..Self::default() }
     }
 
+    /// Makes listeners that share these ones' threads, and can be closed by themselves.
+    pub(crate) fn child(&self) -> Self {
+        Self { closing: self.closing.child_token(), ..self.clone() }
+    }
+
     /// Serves connections until the listeners are closed. The future of one that is evicted is dropped.
     pub async fn accept<F>(&self, listener: TcpListener, serve: impl Fn(Connection) -> F + Clone + Send + 'static)
     where

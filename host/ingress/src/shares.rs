@@ -169,6 +169,12 @@ impl Seat {
         has_room
     }
 
+    /// A seat for one stream of this HTTP/2 connection, which may take a connection to a container as a client does.
+    /// `None` if the port is full.
+    pub(crate) fn for_stream(&self) -> Option<Arc<Self>> {
+        self.shares.try_seat(self.client)
+    }
+
     /// Counts the connection as the operator's.
     pub fn exempt(&self) {
         let mut holder = self.holder.lock();

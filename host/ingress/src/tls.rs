@@ -22,7 +22,12 @@ fn read<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, Diagnostic> {
     Err(Diagnostic::invalid(format!("cannot read a {what} from {}: {cause}", path.display()), HELP))
 }
 
+/// An acceptor for a server that speaks only HTTP/1.1.
 pub fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, Diagnostic> {
+    acceptor_of(certificate, key, &["http/1.1"])
+}
+
+pub(crate) fn acceptor_of(certificate: &Path, key: &Path, protocols: &[&str]) -> Result<TlsAcceptor, Diagnostic> {
     let chain = read::<CertificateDer<'_>>(certificate, "certificate")?;
     let secret = read::<PrivateKeyDer<'_>>(key, "private key")?.swap_remove(0);
     #[expect(deprecated, reason = "the other provider needs cmake and takes minutes to build")]
@@ -32,6 +37,6 @@ pub fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, Diagnosti
     let mut config = config.map_err(|cause| {
         Diagnostic::invalid(format!("cannot use {} with {}: {cause}", certificate.display(), key.display()), HELP)
     })?;
-    config.alpn_protocols = vec![b"http/1.1".into()];
+    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().into()).collect();
     Ok(Arc::new(config).into())
 }

@@ -288,6 +288,9 @@ impl FlowState {
         self.waiting_for = None;
     }
 
+    /// What a job waits for that joins the line only once it has its images and resources.
+    pub const AWAITS_ARTIFACTS: &str = "its images and resources";
+
     pub fn wait_for(&mut self, reason: String) {
         self.phase = Some(JobPhase::Waiting);
         self.waiting_for = Some(reason);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use berth_job::event::{Event, Phase, Transfer};
 use berth_job::history::HistoryKind;
-use berth_runner::{Control, CourierSlot, Events, JobSnapshot, Node, RunHandle};
+use berth_runner::{Control, CourierSlot, Events, JobSnapshot, Node, ReplicaReport, RunHandle};
 use berth_store::{JobOrigin, JobRecord};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -51,6 +51,8 @@ pub struct ActiveJob {
     pub control: Control,
     /// Where a source that takes the job's outputs puts its courier.
     pub courier: CourierSlot,
+    /// What a replica tells its service. Any other job tells nothing here.
+    pub(crate) replica_report: watch::Sender<ReplicaReport>,
     /// The node as it was configured when the driver started.
     pub(crate) node: Arc<Node>,
     /// Where the job's events go.
@@ -82,6 +84,7 @@ impl ActiveJob {
             owner: record.owner.clone(),
             control: Control::default(),
             courier: CourierSlot::default(),
+            replica_report: watch::Sender::default(),
             node,
             events: OnceLock::new(),
             stage: watch::Sender::new(stage),
@@ -127,6 +130,24 @@ impl ActiveJob {
         self.stage() < Stage::Admitted
     }
 
+    pub fn has_ended_its_ops(&self) -> bool {
+        self.stage() >= Stage::Publishing
+    }
+
+    /// Waits until the job has left the line.
+    pub async fn admitted(&self) {
+        self.reach(Stage::Admitted).await;
+    }
+
+    /// Waits until the job holds nothing any more. Its outputs may still be on their way.
+    pub async fn released(&self) {
+        self.stage.subscribe().wait_for(|now| *now == Stage::Publishing || *now >= Stage::Delivering).await.ok();
+    }
+
+    pub fn replica_report(&self) -> watch::Receiver<ReplicaReport> {
+        self.replica_report.subscribe()
+    }
+
     /// Waits until one of the job's containers runs.
     pub async fn container_started(&self) {
         self.has_container_started.cancelled().await;
@@ -163,7 +184,17 @@ impl ActiveJob {
         match event {
             Event::Transfer { op, transfer } => self.record_transfer(*op, transfer, counters),
             Event::Phase { phase: Phase::Running, .. } => self.has_container_started.cancel(),
-            Event::Ended { op, .. } => {
+            Event::Ended { op, state } => {
+                if self.origin == JobOrigin::Service {
+                    let error = state.errors.first().map(|error| error.message.clone());
+                    let how = error.or_else(|| state.failure()).unwrap_or(format!("{} has ended", state.operation_id));
+                    self.replica_report.send_modify(|report| {
+                        if report.first_failure.is_none() && state.failure().is_some() {
+                            report.first_failure = Some(how.clone());
+                        }
+                        report.ended_ops.insert(*op, how);
+                    });
+                }
                 self.transfers.lock().retain(|(other, _), _| *other != Some(*op));
                 self.op_ended.notify_one();
             }

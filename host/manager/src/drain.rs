@@ -39,7 +39,7 @@ impl Roster {
     }
 }
 
-/// Stops the queue's running jobs at `deadline`, if that is still the drain's. A source hands its own work back.
+/// Stops the queue's running jobs and the replicas at `deadline`, if that is still the drain's. A source hands its own work back.
 async fn enforce(roster: Arc<Roster>, deadline: Instant) {
     let has_changed = roster.until(|| roster.drain.lock().deadline != Some(deadline));
     if tokio::time::timeout_at(deadline, has_changed).await.is_ok() {
@@ -55,7 +55,7 @@ async fn enforce(roster: Arc<Roster>, deadline: Instant) {
     }
     tracing::warn!("the drain's deadline has passed; stopping what still runs");
     roster.notify();
-    for job in roster.unfinished().iter().filter(|job| job.origin == JobOrigin::Api) {
+    for job in roster.unfinished().iter().filter(|job| job.origin.is_members()) {
         job.control.hurry();
         job.control.end_for(EarlyEnd::Stopped, OVERDUE.into());
     }

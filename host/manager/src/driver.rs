@@ -11,9 +11,11 @@ use berth_job::state::{EarlyEnd, FlowState, JobPhase, Outcome, Status};
 use berth_job::units::now_ms;
 use berth_job::{Code, Diagnostic, is_address};
 use berth_runner::{
-    DeliveryTerms, EngineRetry, Events, Job, JobNeeds, JobSnapshot, Node, Published, RunOptions, Runner, check_stored,
+    DeliveryTerms, EngineRetry, Events, Job, JobNeeds, JobSnapshot, Node, Published, ReplicaLink, RunOptions, Runner,
+    check_stored,
 };
 use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoreError};
+use tokio_util::sync::DropGuard;
 
 use crate::active::{ActiveJob, DiskLimit, Stage};
 use crate::logistics::{self, NotRun};
@@ -187,6 +189,7 @@ impl Driver {
         let running = async {
             let mut node = self.node.clone();
             let mut runner = self.make_runner(&node, checked, published, is_resumed).await?;
+            let _reading_ahead = self.prepare_replica(&runner).await?;
             loop {
                 let ran = tokio::select! {
                     biased;
@@ -250,6 +253,7 @@ impl Driver {
             url_secret: request.secret,
             published,
             overrides: request.overrides,
+            replica: request.replica.map(|spec| ReplicaLink { spec, report: self.active.replica_report.clone() }),
             is_resumable: self.record.recovery == Recovery::Resume,
             is_resumed,
             next_phase: if logistics::sends_result(&request.logistics) {
@@ -268,7 +272,7 @@ impl Driver {
         let is_brief = is_strangers || self.record.origin == JobOrigin::Run;
         DeliveryTerms {
             retry_for: if is_brief { retry_for.min(BRIEF_DELIVERY) } else { retry_for },
-            retries_refusals: !is_strangers && self.record.origin == JobOrigin::Api,
+            retries_refusals: !is_strangers && self.record.origin.is_members(),
             min_rate: MIN_STRANGERS_RATE.filter(|_| is_strangers),
         }
     }
@@ -278,6 +282,23 @@ impl Driver {
         let node = &self.node;
         let plugins = node.plugins.as_pinned(&node.store.plugins_of(self.id())?, &node.home.kept_plugins()).await;
         Ok(Arc::new(Node { plugins, ..Node::clone(node) }))
+    }
+
+    /// Fetches all that a replica needs, and only then puts it in line, so that it takes no GPU from another to wait
+    /// for a download. Its weights are read into the page cache until the guard is dropped.
+    async fn prepare_replica(&self, runner: &Runner) -> Result<Option<DropGuard>, NotRun> {
+        if self.record.origin != JobOrigin::Service || !self.active.is_in_line() {
+            return Ok(None);
+        }
+        let fetched = tokio::select! {
+            fetched = runner.fetch_artifacts() => fetched,
+            cause = self.active.control.ended() => return Err(NotRun::Ended(cause)),
+        };
+        let artifacts = fetched.map_err(|error| NotRun::Failed(Status::Failed, vec![error.message]))?;
+        self.node.store.save_waits(&[(self.id().into(), None)])?;
+        self.active.replica_report.send_modify(|report| report.artifacts = Some(artifacts));
+        self.roster.notify();
+        Ok(Some(runner.read_ahead()))
     }
 
     /// Downloads for a job once it is near the head of the line or has started, so that its GPUs need not stand idle

@@ -39,6 +39,7 @@ pub use self::manager::{JobCounts, JobManager};
 pub use self::passed_secrets::PassedSecrets;
 pub use self::request::{DefineError, JobRequest};
 pub use self::sample::Sample;
+pub use self::scheduler::Preemption;
 pub use self::usage::MachineReading;
 pub use self::users::{IssuedToken, RemovedUser, UserRegistry, fingerprint_in};
 

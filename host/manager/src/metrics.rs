@@ -80,14 +80,14 @@ fn register_earnings(all: &mut Registry, store: &Store) -> Result<(), Diagnostic
     Ok(())
 }
 
-/// The OpenMetrics text. `jobs` has the number of jobs in each phase.
+/// The OpenMetrics text, with what `all` has already. `jobs` has the number of jobs in each phase.
 pub(crate) async fn render(
+    mut all: Registry,
     node: &Node,
     counters: &Counters,
     meter: &GpuMeter,
     jobs: [(&str, usize); 3],
 ) -> Result<String, Diagnostic> {
-    let mut all = Registry::with_prefix("berth");
     all.register("jobs", "Jobs now", gauges("state", jobs.map(|(state, count)| (state.into(), count as u64))));
     all.register("slots", "Jobs that may run at once", gauge(node.config.serve.slots.get()));
     all.register("jobs_ended", "Jobs that have ended", counters.ended.clone());

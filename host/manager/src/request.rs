@@ -3,8 +3,8 @@
 use berth_job::logistics::Logistics;
 use berth_job::report::ValidationReport;
 use berth_job::{Code, Diagnostic, JobId, JobTerms};
-use berth_runner::{Events, Job, Overrides, Published};
-use berth_store::{JobOrigin, Store};
+use berth_runner::{Events, Job, Overrides, Published, ReplicaSpec};
+use berth_store::{JobOrigin, ReplicaOf, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,6 +21,8 @@ pub struct JobRequest {
     pub overrides: Option<Overrides>,
     /// Whether the job's source takes its outputs. The job then waits in its delivery for a courier.
     pub has_courier: bool,
+    /// Set if the job is a service's replica. It then fetches all that it needs before it joins the line.
+    pub replica: Option<(ReplicaOf, ReplicaSpec)>,
     /// The ports that the operator wants at addresses of their own. These and `watcher` live only in this process.
     pub published: Vec<Published>,
     /// Gets the job's events, for a caller that shows them. Without it, the node's log does.
@@ -37,6 +39,7 @@ impl JobRequest {
             secrets: PassedSecrets::default(),
             overrides: None,
             has_courier: false,
+            replica: None,
             published: Vec::new(),
             watcher: None,
         }
@@ -71,6 +74,8 @@ pub(crate) struct StoredRequest {
     pub overrides: Option<Overrides>,
     #[serde(default)]
     pub has_courier: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<ReplicaSpec>,
 }
 
 impl StoredRequest {

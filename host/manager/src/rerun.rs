@@ -17,6 +17,9 @@ impl JobManager {
             node.store.job(job)?.ok_or_else(|| Diagnostic::new(Code::NotFound, "this node has no such job"))?;
         let stored = StoredRequest::find(&node.store, job)?
             .ok_or_else(|| refuse("only a daemon keeps a job's definition", "run or submit its file"))?;
+        if stored.replica.is_some() {
+            return Err(refuse("it was a service's replica, and no key would guard it", "use `berth service deploy`"));
+        }
         if stored.overrides.is_some() {
             return Err(refuse("it was a task, and its inputs have gone", "have its source hand it out again"));
         }

@@ -24,7 +24,7 @@ pub(crate) struct Submitted {
 }
 
 /// Refuses a job that can never run here, and gives the needs of one that can.
-async fn vet(
+pub(crate) async fn vet(
     node: &Node,
     job: &Job,
     owner: Option<&str>,
@@ -80,12 +80,15 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
     let id = id.as_str();
     let is_resumable = roster.recovery == Recovery::Resume;
     let needs = vet(&node, job, terms.owner.as_deref(), secrets, roster.recovery).await?;
-    if *origin == JobOrigin::Api {
+    if origin.is_members() {
         let user = terms.owner.as_deref().filter(|owner| !is_address(owner)).map(|name| find_user(&node.store, name));
         let user = user.transpose().map_err(|error| {
             error.context("the owner must be a user, or an address in base58").with_code(Code::Invalid)
         })?;
-        check_room_in_queue(&node, id, user.as_ref())?;
+        // A service's replicas have a limit of their own, and a full queue must not keep it from waking.
+        if *origin == JobOrigin::Api {
+            check_room_in_queue(&node, id, user.as_ref())?;
+        }
     }
     let stored = StoredRequest {
         definition: job.document.clone(),
@@ -96,6 +99,7 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
         secrets: secrets.clone(),
         overrides: overrides.clone(),
         has_courier: request.has_courier,
+        replica: request.replica.as_ref().map(|(_, spec)| spec.clone()),
     };
     let mut flow = FlowState::queued(id.into(), now_ms());
     let mut ops = Vec::from_iter(job.definition.ops.iter().map(OpState::waiting));
@@ -103,6 +107,9 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
         flow.status = Status::WaitingForJobDefinition;
         flow.wait_for("its definition".into());
         ops.clear();
+    }
+    if stored.replica.is_some() {
+        flow.wait_for(FlowState::AWAITS_ARTIFACTS.into());
     }
     let engine = if is_resumable { String::new() } else { node.engine.key() };
     let owner = terms.owner.clone().unwrap_or_else(|| node.key.address());
@@ -119,6 +126,7 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
     let claim = terms.upload.as_deref().map(|upload| node.claim_upload(terms.owner.as_deref(), upload)).transpose()?;
     let definition = StoredDefinition {
         upload: claim.as_ref().map(|claim| &claim.upload),
+        replica: request.replica.as_ref().map(|(of, _)| of),
         ops: &ops,
         needs: Some(serde_json::json!(needs)),
         request: is_resumable.then(|| stored.to_json()).transpose()?,
@@ -133,7 +141,7 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
         return if is_same { Ok(None) } else { Err(id_taken()) };
     }
     // A job's folder comes with its lock, which one that waits does not have yet.
-    let waits = *origin == JobOrigin::Api || record.flow.awaits_definition();
+    let waits = origin.is_members() || record.flow.awaits_definition();
     if waits && create_private_dir(&node.home.job(id)).is_ok() {
         Events::unwatched().with_history(node.home.history(id)).mark(None, HistoryKind::Queued, "");
     }
@@ -156,6 +164,7 @@ pub(crate) async fn define(roster: &Roster, id: &str, definition: &[u8]) -> Resu
         request: Some(request.to_json()?),
         ssh_keys: &job.definition.ssh_keys,
         upload: None,
+        replica: None,
     };
     if !node.store.define_job(id, &definition)? {
         return Err(DefineError::NotAwaited);

@@ -16,6 +16,9 @@ const MIN_PAUSE: Duration = Duration::from_secs(1);
 /// Whoever follows a job has this long after its end to read the result, whatever `keep-jobs` says.
 const TIME_TO_READ: Duration = Duration::from_secs(10);
 
+/// How many ended replicas are kept unless `keep-jobs` says. Each wake of a service makes one.
+const MAX_ENDED_REPLICAS: u32 = 1000;
+
 /// The upkeep of a process that stays. It never ends.
 pub(crate) async fn run(roster: Arc<Roster>) {
     let mut last_sweep = None::<Instant>;
@@ -78,6 +81,8 @@ fn remove_old_jobs(roster: &Roster, node: &Node) -> Result<()> {
     ];
     if roster.is_daemon() {
         retentions.push(retention(JobOrigin::Api, config.serve.keep.0, config.serve.keep_jobs));
+        let max_replicas = config.serve.keep_jobs.unwrap_or(MAX_ENDED_REPLICAS);
+        retentions.push(retention(JobOrigin::Service, config.serve.keep.0, Some(max_replicas)));
     }
     for retention in retentions {
         loop {

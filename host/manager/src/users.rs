@@ -32,6 +32,8 @@ pub struct RemovedUser {
     pub jobs: Vec<String>,
     /// The ids of those that had not started. They are stopped.
     pub stopped: Vec<String>,
+    /// The names of the user's services. They are removed.
+    pub services: Vec<String>,
 }
 
 /// The fingerprint that a user's token ends with. With it a client knows the node, given nothing but its URL.
@@ -100,8 +102,12 @@ impl UserRegistry<'_> {
     pub fn remove(&self, name: &str) -> Result<RemovedUser> {
         let User { name, .. } = find_user(self.store, name)?;
         // With no user there are no limits, so these jobs would all start at once.
-        let mut removed = RemovedUser { name, jobs: Vec::new(), stopped: Vec::new() };
+        let services = self.store.services_of(&name)?;
+        let mut removed = RemovedUser { name, jobs: Vec::new(), stopped: Vec::new(), services };
         for (job, is_unstarted) in self.store.open_jobs_of(&removed.name)? {
+            if self.store.replica_of(&job)?.is_some() {
+                continue;
+            }
             if is_unstarted {
                 self.store.request_end(&job, EarlyEnd::Stopped)?;
                 removed.stopped.push(job);

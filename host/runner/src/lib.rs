@@ -22,7 +22,9 @@ mod node;
 mod op_needs;
 mod output_plan;
 mod overrides;
+mod page_cache;
 mod prefetch;
+mod replica;
 pub mod results;
 mod routes;
 mod run;
@@ -48,7 +50,8 @@ pub use networks::{NetworkPool, firewall_help};
 pub use node::{Node, NodeParts};
 pub use overrides::Overrides;
 pub use prefetch::{prefetch_for_market, prefetch_required};
-pub use routes::{Destination, Routes};
+pub use replica::{Artifacts, ReplicaLink, ReplicaReport, ReplicaSpec, ServedPort};
+pub use routes::{Destination, RoutedReplica, Routes};
 pub use run::{
     DeliveryTerms, JobSnapshot, OpProgress, Operations, Published, RunHandle, RunOptions, Runner, RunningOp, Steer,
     SteerError, image_id_of,

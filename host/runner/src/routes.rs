@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use berth_config::{Config, IngressSettings};
 use berth_job::{Code, Diagnostic};
-use berth_store::{Route, Store, StoreError};
+use berth_store::{Route, RoutedJob, Store, StoreError};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
@@ -31,6 +31,14 @@ pub struct Destination {
     pub addresses: Vec<SocketAddr>,
     /// Whose service it is.
     pub owner: String,
+    /// Set if the job is a replica, whose service's keys guard its own URLs too.
+    pub replica: Option<RoutedReplica>,
+}
+
+#[derive(Debug, Clone)]
+pub struct RoutedReplica {
+    pub service: String,
+    pub job: String,
 }
 
 /// The routes as they were at one time.
@@ -119,12 +127,13 @@ impl Routes {
         let taken_at = Instant::now();
         let mut table = HashMap::<_, Destination>::new();
         let mut alive = HashMap::new();
-        for (Route { id, job, address }, owner) in self.store.routes(&self.ingress)? {
+        for (Route { id, job, address }, RoutedJob { owner, service }) in self.store.routes(&self.ingress)? {
             // Another job may have a dead one's address by now.
-            if *alive.entry(job).or_insert_with_key(|job| self.store.home().is_job_alive(job)) {
+            if *alive.entry(job.clone()).or_insert_with_key(|job| self.store.home().is_job_alive(job)) {
                 let destination = table.entry(id).or_default();
                 destination.addresses.extend(address);
                 destination.owner = owner.unwrap_or_default();
+                destination.replica = service.map(|service| RoutedReplica { service, job });
             }
         }
         Ok(Snapshot { taken_at, version, table: table.into_iter().map(|(id, it)| (id, it.into())).collect() })
@@ -142,7 +151,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Arc::new(Store::open(&Home::new(folder.path())).unwrap());
         let routes = Arc::new(Routes::new(store, &Config::default()));
-        let destination = Destination { addresses: vec![([127, 0, 0, 1], 80).into()], owner: String::new() };
+        let destination = Destination { addresses: vec![([127, 0, 0, 1], 80).into()], ..Destination::default() };
         let table = [("gone".into(), Arc::new(destination))].into();
         let taken_at = Instant::now();
         *routes.snapshot.lock() = Some(Snapshot { taken_at, version: 0, table });

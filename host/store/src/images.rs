@@ -30,7 +30,7 @@ impl Store {
     }
 
     pub fn idle_images(&self, engine: &str) -> Result<Vec<IdleImage>> {
-        let sql = "SELECT reference, image_id, used_at FROM images WHERE engine = ? AND reference NOT IN (SELECT item FROM pins)";
+        let sql = "SELECT reference, image_id, used_at FROM images WHERE engine = ? AND reference NOT IN (SELECT item FROM pinned)";
         self.rows(sql, [engine], |row| {
             Ok(IdleImage { reference: row.get(0)?, image_id: row.get(1)?, used_at: row.get(2)? })
         })

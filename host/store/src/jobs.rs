@@ -19,6 +19,8 @@ pub enum JobOrigin {
     Run,
     /// The daemon's API, and so `berth submit`.
     Api,
+    /// A service, whose replica the job is.
+    Service,
     /// A job source, such as a fleet's queue.
     Source,
     /// The doctor, whose containers need a job so that a sweep finds them. It is not listed.
@@ -37,10 +39,16 @@ pub enum Recovery {
 }
 
 impl JobOrigin {
+    /// Whether the job came from someone with a token, so that a user's limits and a drain bind it.
+    pub fn is_members(self) -> bool {
+        matches!(self, Self::Api | Self::Service)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Run => "run",
             Self::Api => "api",
+            Self::Service => "service",
             Self::Source => "source",
             Self::Doctor => "doctor",
             Self::Tunnel => "tunnel",
@@ -60,7 +68,7 @@ impl Recovery {
 impl FromSql for JobOrigin {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         let name = value.as_str()?;
-        let all = [Self::Run, Self::Api, Self::Source, Self::Doctor, Self::Tunnel];
+        let all = [Self::Run, Self::Api, Self::Service, Self::Source, Self::Doctor, Self::Tunnel];
         all.into_iter().find(|origin| origin.name() == name).ok_or(FromSqlError::InvalidType)
     }
 }

@@ -13,9 +13,10 @@ use crate::database::{from_json, to_json};
 use crate::gpus::insert_leases;
 use crate::jobs::{RECORD, read_flow, record, update_flow};
 use crate::seal::Seal;
+use crate::services::insert_replica;
 use crate::ssh_keys::insert_keys;
 use crate::uploads::insert_upload;
-use crate::{GpuGrant, JobRecord, JobUpload, Result, Store};
+use crate::{GpuGrant, JobOrigin, JobRecord, JobUpload, ReplicaOf, Result, Store};
 
 /// The longest timeout that is stored: a number that SQLite and JavaScript both hold exactly.
 const MAX_TIMEOUT_MS: u128 = 1 << 52;
@@ -31,6 +32,7 @@ pub struct StoredDefinition<'a> {
     pub request: Option<String>,
     pub ssh_keys: &'a [SshKey],
     pub upload: Option<&'a JobUpload>,
+    pub replica: Option<&'a ReplicaOf>,
 }
 
 /// A job that has its definition and has not started.
@@ -43,6 +45,7 @@ pub struct LineEntry<T> {
     pub needs: Option<T>,
     pub waiting_for: Option<String>,
     pub owner: Option<String>,
+    pub origin: JobOrigin,
 }
 
 /// What a job holds of the machine from its start until it is cleaned up.
@@ -102,6 +105,7 @@ fn insert_definition(
         db.execute("INSERT OR REPLACE INTO requests VALUES (?, ?)", params![job, sealed])?;
     }
     definition.upload.map_or(Ok(()), |upload| insert_upload(db, job, upload))?;
+    definition.replica.map_or(Ok(()), |replica| insert_replica(db, job, replica))?;
     insert_keys(db, job, definition.ssh_keys)
 }
 
@@ -172,7 +176,7 @@ impl Store {
     /// daemon's queue, which may be long, and all other jobs.
     pub fn line<T: DeserializeOwned>(&self, from_api: bool, limit: usize) -> Result<Vec<LineEntry<T>>> {
         let sql = format!(
-            "SELECT id, priority, rowid, coalesce(needs, 'null'), state ->> 'waitingFor', owner FROM jobs
+            "SELECT id, priority, rowid, coalesce(needs, 'null'), state ->> 'waitingFor', owner, origin FROM jobs
              WHERE {IN_LINE} AND (origin = 'api') = ? AND ending IS NULL AND state ->> 'status' = 'init'
              ORDER BY priority DESC, rowid LIMIT ?"
         );
@@ -184,6 +188,7 @@ impl Store {
                 needs: from_json(row, 3)?,
                 waiting_for: row.get(4)?,
                 owner: row.get(5)?,
+                origin: row.get(6)?,
             })
         })
     }

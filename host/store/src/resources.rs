@@ -119,7 +119,7 @@ impl Store {
     pub fn forget_tree(&self, folder: &str) -> Result<bool> {
         self.write(|db| {
             let forgotten =
-                db.execute("DELETE FROM trees WHERE folder = ?1 AND ?1 NOT IN (SELECT item FROM pins)", [folder])?;
+                db.execute("DELETE FROM trees WHERE folder = ?1 AND ?1 NOT IN (SELECT item FROM pinned)", [folder])?;
             db.execute("DELETE FROM resources WHERE NOT EXISTS (SELECT 1 FROM trees WHERE id = tree)", [])
                 .map(|_| forgotten == 1)
         })
@@ -129,14 +129,14 @@ impl Store {
     /// but every other writer waits for it, and `work` must not use the store.
     pub fn unless_tree_is_pinned<T>(&self, folder: &str, work: impl FnOnce() -> T) -> Result<Option<T>> {
         self.write(|db| {
-            let is_pinned = db.prepare_cached("SELECT 1 FROM pins WHERE item = ?")?.exists([folder])?;
+            let is_pinned = db.prepare_cached("SELECT 1 FROM pinned WHERE item = ?")?.exists([folder])?;
             Ok((!is_pinned).then(work))
         })
     }
 
     /// Every tree, with whether it is pinned.
     pub fn trees(&self) -> Result<Vec<(Tree, bool)>> {
-        self.rows(&format!("SELECT {TREE}, folder IN (SELECT item FROM pins) FROM trees"), [], |row| {
+        self.rows(&format!("SELECT {TREE}, folder IN (SELECT item FROM pinned) FROM trees"), [], |row| {
             Ok((tree(row)?, row.get(5)?))
         })
     }

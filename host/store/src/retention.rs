@@ -51,7 +51,7 @@ impl Store {
 
     /// When the daemon's last job finished.
     pub fn last_finish(&self) -> Result<Option<i64>> {
-        let sql = "SELECT max(finished_at) FROM jobs WHERE origin IN ('api', 'source') AND finished_at IS NOT NULL";
+        let sql = "SELECT max(finished_at) FROM jobs WHERE origin IN ('api', 'service', 'source') AND finished_at IS NOT NULL";
         self.read(|db| db.prepare_cached(sql)?.query_one([], |row| row.get(0)))
     }
 

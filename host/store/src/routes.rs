@@ -15,6 +15,13 @@ pub struct Route {
     pub address: Option<SocketAddr>,
 }
 
+/// The job that a route leads to.
+pub struct RoutedJob {
+    pub owner: Option<String>,
+    /// The service whose replica the job is. That is empty if the service has gone.
+    pub service: Option<String>,
+}
+
 impl Store {
     pub fn save_route(&self, ingress: &str, Route { id, job, address }: &Route) -> Result<()> {
         let address = address.map(|address| address.to_string());
@@ -25,12 +32,15 @@ impl Store {
         self.change("DELETE FROM routes WHERE job = ?", [job])
     }
 
-    /// An ingress's routes, each with its job's owner. Those of jobs whose processes have died are among them.
-    pub fn routes(&self, ingress: &str) -> Result<Vec<(Route, Option<String>)>> {
-        let sql = "SELECT routes.id, job, address, owner FROM routes JOIN jobs ON jobs.id = job WHERE ingress = ?";
+    /// An ingress's routes, each with its job. Those of jobs whose processes have died are among them.
+    pub fn routes(&self, ingress: &str) -> Result<Vec<(Route, RoutedJob)>> {
+        let sql = "SELECT routes.id, routes.job, address, owner, iif(origin = 'service', coalesce(service, ''), NULL)
+                   FROM routes JOIN jobs ON jobs.id = routes.job LEFT JOIN replicas ON replicas.job = routes.job
+                   WHERE ingress = ?";
         self.rows(sql, [ingress], |row| {
             let address = row.get::<_, Option<String>>(2)?.and_then(|address| address.parse().ok());
-            Ok((Route { id: row.get(0)?, job: row.get(1)?, address }, row.get(3)?))
+            let job = RoutedJob { owner: row.get(3)?, service: row.get(4)? };
+            Ok((Route { id: row.get(0)?, job: row.get(1)?, address }, job))
         })
     }
 

@@ -105,12 +105,14 @@ impl Store {
     }
 
     /// Removes a user, their stored secrets and the SSH keys that they added or their jobs have. The jobs stay.
+    /// Their services are marked for removal, since they hold the keys to those.
     pub fn remove_user(&self, name: &str) -> Result<()> {
         self.write_durably(|db| {
             db.execute(
                 "DELETE FROM ssh_keys WHERE added_by = ?1 OR job IN (SELECT id FROM jobs WHERE owner = ?1)",
                 [name],
             )?;
+            db.execute("UPDATE services SET is_removed = 1 WHERE owner = ?", [name])?;
             db.execute("DELETE FROM users WHERE name = ?", [name]).map(drop)
         })
     }

@@ -86,7 +86,7 @@ impl<'a> Daemon<'a> {
         self.process.finish()
     }
 
-    fn field(&self, name: &str) -> &str {
+    pub fn field(&self, name: &str) -> &str {
         self.ready[name].as_str().unwrap()
     }
 

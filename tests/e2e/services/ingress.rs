@@ -245,7 +245,7 @@ fn a_job_behind_a_token_is_not_served_by_an_ingress_without() {
     let [(_, open_port), (guarded_name, _)] = urls.each_ref().map(|url| url.rsplit_once(':').unwrap());
     assert_eq!(
         curl(&[&format!("{guarded_name}:{open_port}/cgi-bin/name")]),
-        "berth: no running job has this address\n"
+        "berth: no running job or service has this address\n"
     );
     open.stop();
     guarded.stop();

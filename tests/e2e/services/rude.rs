@@ -106,7 +106,7 @@ fn an_early_answer_reaches_a_client_that_is_still_sending() {
     }
     assert!(Client::to(&url).ask("POST /die", &body).starts_with("502 "));
     let unknown = url.replacen("http://", "http://x", 1);
-    assert_eq!(Client::to(&unknown).ask("POST /", &body), "404 berth: no running job has this address\n");
+    assert_eq!(Client::to(&unknown).ask("POST /", &body), "404 berth: no running job or service has this address\n");
     let mut patient = Client::to(&url);
     assert_eq!(patient.ask("POST /accept-first", &body), "202 ");
     eventually("the whole body", || seen(&url).contains(&format!("read {LARGE}")).then_some(()));

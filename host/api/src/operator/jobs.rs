@@ -9,7 +9,7 @@ use berth_client::replies::{JobSummary, LogEntry, StopReply};
 use berth_job::filter::{JobFilter, StateFilter, parse_since};
 use berth_job::state::EarlyEnd;
 use berth_job::{labels, quote};
-use berth_manager::FollowItem;
+use berth_manager::{FollowItem, JobManager};
 use berth_store::{FlowReport, blocking};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
@@ -126,17 +126,21 @@ pub(crate) async fn logs(
     Owned { job, .. }: Owned,
     Query(asked): Query<Following>,
 ) -> ApiResult<Response> {
+    stream_logs(&manager, &job, asked)
+}
+
+pub(super) fn stream_logs(manager: &JobManager, job: &str, asked: Following) -> ApiResult<Response> {
     let Following { follow, op, tail, attempt } = asked;
     let node = manager.node();
     if let Some(wanted) = &op {
         // A confidential job has no ops until it has its definition.
-        let may_come = flow_of(&node, &job)?.awaits_definition();
-        if !may_come && !node.store.ops(&job)?.iter().any(|op| op.operation_id == *wanted) {
+        let may_come = flow_of(&node, job)?.awaits_definition();
+        if !may_come && !node.store.ops(job)?.iter().any(|op| op.operation_id == *wanted) {
             return Err(ApiError::not_found(format!("this job has no op {}", quote(wanted))));
         }
     }
-    check_attempt(&job, attempt, node.store.attempts(&job)?)?;
-    let follower = manager.follow(&job, move |_, id| op.as_ref().is_none_or(|op| op == id).then_some(0));
+    check_attempt(job, attempt, node.store.attempts(job)?)?;
+    let follower = manager.follow(job, move |_, id| op.as_ref().is_none_or(|op| op == id).then_some(0));
     let window = blocking(|| follower.window(attempt, tail)).map_err(ApiError::internal)?;
     let pieces = futures_util::stream::try_unfold((follower, window), move |(mut follower, mut window)| async move {
         while let Some(item) = if follow == Some(true) { follower.next().await? } else { follower.next_now()? } {

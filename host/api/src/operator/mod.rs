@@ -9,6 +9,7 @@ pub(crate) mod kept;
 pub(crate) mod overview;
 pub(crate) mod progress;
 pub(crate) mod secrets;
+pub(crate) mod services;
 pub(crate) mod submit;
 pub(crate) mod uploads;
 pub(crate) mod users;

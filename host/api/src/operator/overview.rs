@@ -20,6 +20,7 @@ use berth_manager::JobManager;
 use berth_manager::{JobCounts, MachineReading};
 use berth_plugins::PluginReport;
 use berth_runner::{CachedItem, Events, Pruned};
+use berth_services::ServiceManager;
 use berth_store::blocking;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
@@ -205,9 +206,13 @@ pub(crate) async fn gpus(State(manager): Shared, Member(caller): Member) -> ApiR
 
 /// Figures for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = 200, content_type = "application/openmetrics-text", body = String)))]
-pub(crate) async fn metrics(State(manager): Shared, _: Admin) -> ApiResult<Response> {
-    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], manager.metrics().await?)
-        .into_response())
+pub(crate) async fn metrics(
+    State(manager): Shared,
+    Extension(services): Extension<Arc<ServiceManager>>,
+    _: Admin,
+) -> ApiResult<Response> {
+    let text = manager.metrics(async |all| services.register_metrics(all).await).await?;
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response())
 }
 
 /// The plugins, with their grants and their calls since the daemon started

@@ -78,7 +78,7 @@ impl Terms {
     }
 }
 
-async fn read_submission(headers: &HeaderMap, body: Body) -> ApiResult<(Bytes, JobInputs)> {
+pub(super) async fn read_submission(headers: &HeaderMap, body: Body) -> ApiResult<(Bytes, JobInputs)> {
     if !headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(SUBMISSION_TYPE.as_bytes())) {
         return Ok((read_body(body, MAX_BYTES).await?, JobInputs::default()));
     }

@@ -73,7 +73,7 @@ pub(crate) async fn renew_token(
     Ok(Json(manager.change_users(|users| users.renew_token(&name))?))
 }
 
-/// Remove a user with their stored secrets, and end their streams and shells. Their running jobs go on
+/// Remove a user with their stored secrets and services, and end their streams and shells. Their running jobs go on
 #[utoipa::path(delete, path = "/users/{user}", responses((status = 200, body = RemovedUser)))]
 pub(crate) async fn remove(
     State(manager): Shared,

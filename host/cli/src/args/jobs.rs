@@ -35,15 +35,8 @@ pub struct NewJob {
     /// Give the job a label to find it by; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     pub label: Vec<String>,
-    /// Set one of `global.variables`; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
-    pub var: Vec<(String, String)>,
-    /// Set an environment variable in every op; may be repeated
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = assignment)]
-    pub env: Vec<(String, String)>,
-    /// Let the job read %%secrets.NAME%%, from your environment or else your stored secrets; may be repeated
-    #[arg(long, value_name = "NAME")]
-    pub secret: Vec<String>,
+    #[command(flatten)]
+    pub inputs: Inputs,
     /// Give each container a writable copy of a file or folder of this machine, as in ./src:/app; may be repeated
     #[arg(long, value_name = "LOCAL:TARGET")]
     pub upload: Vec<UploadSpec>,
@@ -56,6 +49,20 @@ pub struct NewJob {
     /// Whose job it is: a user, or the Ed25519 public key in base58 that may control it through the API [default: yours]
     #[arg(long, value_name = "USER|ADDRESS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub owner: Option<String>,
+}
+
+/// What a submitter adds to a job's file.
+#[derive(Args, Default)]
+pub struct Inputs {
+    /// Set one of `global.variables`; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub var: Vec<(String, String)>,
+    /// Set an environment variable in every op; may be repeated
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub env: Vec<(String, String)>,
+    /// Let the job read %%secrets.NAME%%, from your environment or else your stored secrets; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub secret: Vec<String>,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {

@@ -6,6 +6,7 @@ mod jobs;
 mod market;
 mod optional_value;
 mod plugin;
+mod service;
 mod team;
 mod work;
 pub mod worker;
@@ -17,10 +18,11 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use self::daemon::{Drain, Serve};
 pub use self::data::{Cp, Output, Volume, Whose};
-pub use self::jobs::{Exec, Jobs, Logs, NewJob, Place, Rerun, Run, Selection, Stop, Submit};
+pub use self::jobs::{Exec, Inputs, Jobs, Logs, NewJob, Place, Rerun, Run, Selection, Stop, Submit};
 pub use self::market::{Chain, Market, Wallet, WalletCommand};
 pub use self::optional_value::parse;
 pub use self::plugin::{AddPlugin, NewPlugin, Plugin, Secret, TestPlugin};
+pub use self::service::{Deploy, Key, Service, ServiceLogs};
 pub use self::team::{Limits, NewRemote, Remote, User};
 pub use self::work::{Coordinator, Doctor, Fleet, Login, Work};
 use self::worker::Worker;
@@ -103,6 +105,9 @@ pub enum Command {
     Rerun(Rerun),
     /// Wait until jobs have ended, and exit as they did
     Wait(Selection),
+    /// Keep a job running at an address that lasts, update it, and let it sleep
+    #[command(subcommand)]
+    Service(Service),
     /// Let a node finish its running jobs and exit, and wait for that
     Drain(Drain),
     /// Keep the other nodes that commands can go to
@@ -183,7 +188,7 @@ impl Command {
             self,
             Run(_) | Submit(_) | Rerun(_) | Wait(_) | Jobs(_) | Logs(_) | Stop(_) | Exec(_) | Validate { .. }
         ) || matches!(self, Dashboard | Drain(_) | User(_) | Secret(_) | Doctor(_) | Gpus | Resource(_) | Prune { .. })
-            || matches!(self, Cp(_) | Volume(_) | Output(_) | Plugin(plugin::Plugin::List))
+            || matches!(self, Service(_) | Cp(_) | Volume(_) | Output(_) | Plugin(plugin::Plugin::List))
     }
 }
 

@@ -64,7 +64,7 @@ pub enum User {
     },
     /// Print a new token for a user; the old one stops working
     Token { name: String },
-    /// Remove a user and their stored secrets, and end their streams and shells; their running jobs go on, and the others are stopped
+    /// Remove a user with their stored secrets and services, and end their streams and shells; their running jobs go on, and the others are stopped
     Remove { name: String },
 }
 

@@ -13,6 +13,7 @@ use berth_job::{Code, Diagnostic};
 use berth_manager::JobManager;
 use berth_net::Fingerprint;
 use berth_runner::{Events, Node};
+use berth_services::{ServiceManager, Serving};
 use berth_sources::{ConfiguredSource, check_market_jobs};
 use berth_store::{Home, Lock};
 use tokio_util::sync::CancellationToken;
@@ -56,9 +57,10 @@ impl Daemon {
         let for_ingress = api_listeners.for_ingress.clone();
         let gateway = Gateway::open(&node)?;
         let config = node.config.clone();
+        let listeners = Listeners::default();
         let site = match &config.tunnel {
             Some(tunnel) => tunnel.site(),
-            None => Listeners::default().open_ingress(&node, &Events::logged(), Some(for_ingress.clone()))?,
+            None => listeners.open_ingress(&node, &Events::logged(), Some(for_ingress.clone()))?,
         };
         let api = api_listeners.url.clone();
         let fingerprint = api_listeners.fingerprint;
@@ -68,10 +70,16 @@ impl Daemon {
             tracing::warn!("the API is served without TLS, so anyone on the way can read a token");
         }
         let token_file = node.home.path().join("api-token").display().to_string();
+        let serving = Serving {
+            listeners,
+            directory: for_ingress.services.clone(),
+            site: config.tunnel.is_none().then(|| site.clone()),
+        };
         let manager = JobManager::daemon(node, site, lock).await?;
+        let services = ServiceManager::start(manager.clone(), serving)?;
         let (ssh, host_key) = gateway.as_ref().map(|it| (it.address.to_string(), it.fingerprint.clone())).unzip();
         let link = api_listeners.sign_ins.link()?;
-        api_listeners.serve(&manager);
+        api_listeners.serve(&manager, services);
         gateway.into_iter().for_each(|gateway| gateway.serve(&manager));
         let daemon = Self { manager, closing: CancellationToken::new(), tunnel: TaskTracker::new() };
         if let Some(settings) = config.tunnel.clone().filter(|_| config.joins_market()) {

@@ -105,7 +105,10 @@ async fn renew_on_node(global: &Global, node: &HttpClient, name: &str) -> Result
 }
 
 fn show_removal(global: &Global, users: &Users, removed: &RemovedUser) -> Result<(), Diagnostic> {
-    let RemovedUser { name, jobs, stopped } = removed;
+    let RemovedUser { name, jobs, stopped, services } = removed;
+    if !services.is_empty() {
+        print_error_stream(&format!("removed their {}: {}", counted(services.len(), "service"), services.join(", ")));
+    }
     if !stopped.is_empty() {
         let later = if matches!(users, Users::InFolder(_)) { "; that shows once `berth serve` starts" } else { "" };
         print_error_stream(&format!("stopped {} that had not started{later}", counted(stopped.len(), "job")));

@@ -7,6 +7,7 @@ mod live;
 mod log_printer;
 mod money;
 mod progress;
+pub mod services;
 mod streams;
 mod summary;
 mod text;

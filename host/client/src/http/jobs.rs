@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use backon::{ConstantBuilder, Retryable};
 use berth_job::filter::JobFilter;
+use berth_job::inputs::JobInputs;
 use berth_job::money::Earnings;
 use berth_job::state::{FlowState, Outcome};
 use berth_job::units::printable_time;
@@ -57,6 +58,17 @@ impl HttpClient {
         self.call(self.request("GET", &["jobs", job, "progress"], &[])?).await
     }
 
+    /// Gives a request a job's definition as its body, with what its submitter adds.
+    pub(super) fn with_definition(&self, request: Request, definition: &[u8], inputs: &JobInputs) -> Result<Request> {
+        let mut request = Request { body: definition.to_vec().into(), ..request };
+        // Of a file that is no text, the node says just that.
+        if let Some(definition) = berth_job::text::decode(definition).ok().filter(|_| !inputs.is_empty()) {
+            request.body = self.post_json(&[], &SubmissionBody { definition, inputs: inputs.clone() })?.body;
+            request.headers.extend(SUBMISSION_TYPE.parse().ok().map(|value| (http::header::CONTENT_TYPE, value)));
+        }
+        Ok(request)
+    }
+
     /// Sends a request that queues a job. It names the job's id, so asking again makes no second one.
     async fn enqueue(&self, request: Request) -> Result<Receipt> {
         let send = || async { self.read::<SubmitReply>(self.send(request.clone()).await?).await };
@@ -91,13 +103,7 @@ impl NodeClient for HttpClient {
 
     async fn submit(&self, Submission { id, definition, terms, inputs, .. }: Submission<'_>) -> Result<Receipt> {
         let query = [vec![("id", id.to_string())], query_of_terms(terms)].concat();
-        let mut request = Request { body: definition.to_vec().into(), ..self.request("POST", &["jobs"], &query)? };
-        // Of a file that is no text, the node says just that.
-        if let Some(definition) = berth_job::text::decode(definition).ok().filter(|_| !inputs.is_empty()) {
-            request.body = self.post_json(&[], &SubmissionBody { definition, inputs: inputs.clone() })?.body;
-            request.headers.extend(SUBMISSION_TYPE.parse().ok().map(|value| (http::header::CONTENT_TYPE, value)));
-        }
-        self.enqueue(request).await
+        self.enqueue(self.with_definition(self.request("POST", &["jobs"], &query)?, definition, inputs)?).await
     }
 
     async fn rerun(&self, job: &str, id: &JobId) -> Result<Receipt> {

@@ -5,6 +5,7 @@ mod exec;
 mod jobs;
 mod logs;
 mod node;
+mod services;
 mod uploads;
 
 use std::fs::File;

@@ -1,169 +1,179 @@
-//! Answers the requests of one client connection.
+//! Answers the requests of one client connection: finds out what each is for, and passes it on.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use berth_job::{Code, Diagnostic, JobId};
-use berth_runner::Destination;
-use berth_store::Recovery;
-use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_TYPE, HOST, HeaderValue, WWW_AUTHENTICATE};
+use http::header::{CONNECTION, HOST, HeaderValue};
 use http::{Method, Request, Response, StatusCode, Uri, Version};
-use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use secrecy::ExposeSecret;
 
-use super::shared::{ForDaemon, Ingress};
+use super::access::Credentials;
+use super::headers;
+use super::reply::{Refusal, Reply};
+use super::shared::Ingress;
 use super::upload::Upload;
 use super::upstream::Upstreams;
-use super::{access, headers};
 use crate::Seat;
-
-/// The service's reply, or the ingress's own.
-type Body = Either<Incoming, Full<Bytes>>;
+use crate::services::{MODELS_LABEL, Ticket};
 
 pub(super) struct ClientConnection {
-    ingress: Arc<Ingress>,
-    address: HeaderValue,
+    pub ingress: Arc<Ingress>,
+    /// The client's IP address.
+    pub address: HeaderValue,
     port: HeaderValue,
-    upstreams: Upstreams,
+    pub upstreams: Upstreams,
     seat: Arc<Seat>,
+    /// Each request has a clone until its reply has been sent.
+    activity: Arc<()>,
+    was_used: AtomicBool,
 }
 
-/// The ingress's own answer.
-struct Refusal(StatusCode, String);
-
-impl From<Refusal> for Response<Body> {
-    fn from(Refusal(status, reason): Refusal) -> Self {
-        let mut response = Self::new(Either::Right(Full::from(format!("berth: {reason}\n"))));
-        *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-        if status == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"berth\""));
-        }
-        if status == StatusCode::TOO_MANY_REQUESTS {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        }
-        response
-    }
-}
-
-impl ForDaemon {
-    /// The API, if `label` is the id of one of the daemon's jobs, or the node's address.
-    async fn destination(&self, label: &str) -> Result<Option<Arc<Destination>>, Diagnostic> {
-        if let Some(node) = self.node.as_ref().filter(|node| node.eq_ignore_ascii_case(label)) {
-            return Ok(Some(Destination { addresses: vec![self.api], owner: node.clone() }.into()));
-        }
-        let store = self.store.clone();
-        let label = label.to_owned();
-        let record = tokio::task::spawn_blocking(move || store.job_by_label(&label)).await;
-        let record = record.map_err(|bug| Diagnostic::new(Code::Internal, bug))??;
-        let record = record.filter(|record| record.recovery == Recovery::Resume);
-        Ok(record
-            .map(|record| Destination { addresses: vec![self.api], owner: record.owner.unwrap_or_default() }.into()))
-    }
+/// One request on its way through the ingress.
+pub(super) struct Exchange {
+    pub client: Arc<ClientConnection>,
+    pub host: HeaderValue,
+    pub credentials: Credentials,
+    is_http2: bool,
+    /// The seat of an HTTP/2 stream.
+    seat: Option<Arc<Seat>>,
+    /// The client's side of a WebSocket.
+    upgrade: Option<OnUpgrade>,
 }
 
 impl ClientConnection {
     pub fn new(ingress: Arc<Ingress>, peer: SocketAddr, seat: Arc<Seat>) -> Arc<Self> {
         let address = HeaderValue::try_from(peer.ip().to_canonical().to_string());
-        let address = address.unwrap_or(HeaderValue::from_static("unknown"));
-        let port = ingress.site.port.into();
-        Arc::new(Self { ingress, address, port, upstreams: Upstreams::default(), seat })
+        Arc::new(Self {
+            address: address.unwrap_or(HeaderValue::from_static("unknown")),
+            port: ingress.site.port.into(),
+            ingress,
+            upstreams: Upstreams::default(),
+            seat,
+            activity: Arc::default(),
+            was_used: false.into(),
+        })
     }
 
-    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+    /// Whether no request has been under way since the last call.
+    pub fn has_been_idle(&self) -> bool {
+        !self.was_used.swap(Arc::strong_count(&self.activity) > 1, Ordering::Relaxed)
+            && Arc::strong_count(&self.activity) == 1
+    }
+
+    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Reply>, Infallible> {
+        let activity = self.activity.clone();
+        self.was_used.store(true, Ordering::Relaxed);
+        let is_http2 = request.version() == Version::HTTP_2;
+        if is_http2 {
+            self.upstreams.expect_several_at_once();
+        }
         let request = request.map(Upload::new);
         let upload = request.body().state();
-        let mut response = self.forward(request).await.unwrap_or_else(Into::into);
-        // The rest of the body is not waited for without end, so the client must not count on this connection.
-        if upload.is_unfinished() {
+        let mut response = self.route(request, is_http2).await;
+        if is_http2 {
+            headers::fit_to_http2(response.headers_mut());
+        } else if upload.is_unfinished() {
+            // The rest of the body is not waited for without end, so the client must not count on this connection.
             response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
         }
+        response.body_mut().activity = Some(activity);
         Ok(response)
     }
 
-    async fn forward(self: Arc<Self>, mut request: Request<Upload>) -> Result<Response<Body>, Refusal> {
-        let ingress = &self.ingress;
-        if ingress.token.as_ref().is_some_and(|token| !access::admit(request.headers_mut(), token.expose_secret())) {
-            let how = "give this node's token as a bearer token, as the password, or in X-Berth-Token";
-            return Err(Refusal(StatusCode::UNAUTHORIZED, how.into()));
-        }
-        let host = take_host(&mut request)?;
-        let destination = self.destination(&host).await?;
-        let containers = &destination.addresses;
-        let upgrade = headers::is_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
-        let scheme = HeaderValue::from_static(if ingress.site.is_secure { "https" } else { "http" });
-        headers::pass_on(request.headers_mut(), upgrade.is_some());
-        request.headers_mut().insert(HOST, host.clone());
-        headers::set_forwarded(request.headers_mut(), [self.address.clone(), host, scheme, self.port.clone()]);
-        *request.version_mut() = Version::HTTP_11;
-
-        let first = if containers.len() > 1 { ingress.turn.fetch_add(1, Ordering::Relaxed) } else { 0 };
-        let in_turn = containers.iter().cycle().skip(first % containers.len()).take(containers.len());
-        let bad_gateway = |reason| Refusal(StatusCode::BAD_GATEWAY, format!("the job's service {reason}"));
-        let mut response = self.upstreams.send(in_turn.copied(), request).await.map_err(bad_gateway)?;
-        let has_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        match upgrade {
-            Some(ours) if has_switched => {
-                drop(ingress.tasks.spawn(self.clone().splice(ours, hyper::upgrade::on(&mut response))))
+    async fn route(self: Arc<Self>, mut request: Request<Upload>, is_http2: bool) -> Response<Reply> {
+        let ingress = self.ingress.clone();
+        let token = ingress.token.as_ref().map(ExposeSecret::expose_secret);
+        let credentials = Credentials::take(request.headers_mut(), token);
+        let host = match take_host(&mut request) {
+            Ok(host) => host,
+            Err(refusal) => return refusal.reply(false),
+        };
+        let label = host.to_str().ok().and_then(|host| headers::route_id(host, &ingress.site.domain));
+        let exchange = Exchange { client: self, host, credentials, is_http2, seat: None, upgrade: None };
+        let Some(directory) = &ingress.services else { return exchange.to_job(label, None, request).await };
+        let table = directory.table().await;
+        match ingress.only_service.as_ref().or(label.as_ref()).and_then(|name| table.by_name.get(name)) {
+            Some(service) => exchange.to_service(service, request).await,
+            None if ingress.only_service.is_some() => Refusal::not_found("this service has been removed").reply(false),
+            None if is_openai_path(&request) && label.as_deref().is_none_or(|label| label == MODELS_LABEL) => {
+                exchange.to_model(&table, request).await
             }
-            None if has_switched => return Err(bad_gateway("switched protocols unasked".into())),
-            _ => {}
+            None => exchange.to_job(label, Some(&table), request).await,
+        }
+    }
+}
+
+pub(super) fn is_openai_path(request: &Request<Upload>) -> bool {
+    request.uri().path().starts_with("/v1/")
+}
+
+impl Exchange {
+    /// Counts the request against the share of an owner and of one of their addresses.
+    pub fn claim(&mut self, owner: &str, label: &str) -> Result<(), Refusal> {
+        let connection = &self.client.seat;
+        let mut has_room = connection.claim(owner, Some(label));
+        if self.is_http2 && has_room {
+            self.seat = connection.for_stream().filter(|seat| seat.claim(owner, Some(label)));
+            has_room = self.seat.is_some();
+        }
+        has_room
+            .then_some(())
+            .ok_or_else(|| Refusal::over_limit("this service has its share of the node's connections"))
+    }
+
+    /// Makes the request what a container is to get. Only gRPC stays HTTP/2, since few servers speak that without TLS.
+    pub fn prepare(&mut self, request: &mut Request<Upload>) {
+        let client = &self.client;
+        self.upgrade = headers::is_websocket(request.headers()).then(|| hyper::upgrade::on(&mut *request));
+        let is_grpc = self.is_http2 && headers::is_grpc(request.headers());
+        let headers = request.headers_mut();
+        let scheme = HeaderValue::from_static(if client.ingress.site.is_secure { "https" } else { "http" });
+        headers::pass_on(headers, self.upgrade.is_some());
+        if self.is_http2 {
+            headers::join_cookies(headers);
+        }
+        headers.insert(HOST, self.host.clone());
+        headers::set_forwarded(headers, [client.address.clone(), self.host.clone(), scheme, client.port.clone()]);
+        *request.version_mut() = if is_grpc { Version::HTTP_2 } else { Version::HTTP_11 };
+    }
+
+    /// Makes a container's reply what the client is to get. The request is in flight on `ticket` until that has ended.
+    pub fn finish(
+        self,
+        mut response: Response<Incoming>,
+        mut ticket: Option<Ticket>,
+    ) -> Result<Response<Reply>, Refusal> {
+        let has_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        if has_switched {
+            let ours = self.upgrade.ok_or_else(|| Refusal::bad_gateway("switched protocols unasked"))?;
+            let splicing = splice(self.client.clone(), ours, hyper::upgrade::on(&mut response), ticket.take());
+            self.client.ingress.tasks.spawn(splicing);
         }
         headers::pass_on(response.headers_mut(), has_switched);
         *response.version_mut() = Version::HTTP_11;
-        Ok(response.map(Either::Left))
+        let mut response = response.map(Reply::of_container);
+        response.body_mut().ticket = ticket;
+        response.body_mut().seat = self.seat;
+        Ok(response)
     }
+}
 
-    /// Finds the destination of `host`, which has at least one address. The connection then counts as that service's.
-    async fn destination(&self, host: &HeaderValue) -> Result<Arc<Destination>, Refusal> {
-        let Ingress { site, routes, for_daemon, .. } = &*self.ingress;
-        let id = host.to_str().ok().and_then(|host| headers::route_id(host, &site.domain));
-        let mut found = match &id {
-            Some(id) => routes.find(id).await,
-            None => Ok(None),
-        };
-        if let (Ok(None), Some(daemon), Some(id)) = (&found, for_daemon, &id)
-            && JobId::is_valid(id)
-        {
-            found = daemon.destination(id).await;
-        }
-        match found {
-            Ok(Some(destination)) if !destination.addresses.is_empty() => {
-                let over_share = || {
-                    Refusal(
-                        StatusCode::TOO_MANY_REQUESTS,
-                        "this service has its share of the node's connections".into(),
-                    )
-                };
-                self.seat.claim(&destination.owner, id.as_deref()).then_some(destination).ok_or_else(over_share)
-            }
-            Ok(Some(_)) => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "the job's service is not up".into())),
-            Ok(None) => Err(Refusal(StatusCode::NOT_FOUND, "no running job has this address".into())),
-            Err(cause) => {
-                tracing::warn!("cannot read the routes: {cause}");
-                Err(Refusal(StatusCode::INTERNAL_SERVER_ERROR, "the node cannot read its routes".into()))
-            }
-        }
-    }
-
-    /// Copies bytes both ways after an upgrade. It holds `self` so that the connection keeps its seat.
-    async fn splice(self: Arc<Self>, ours: OnUpgrade, theirs: OnUpgrade) {
-        if let Ok((ours, theirs)) = tokio::try_join!(ours, theirs) {
-            tokio::io::copy_bidirectional(&mut TokioIo::new(ours), &mut TokioIo::new(theirs)).await.ok();
-        }
+/// Copies bytes both ways after an upgrade. The connection keeps its seat meanwhile, and the request stays in flight.
+async fn splice(_client: Arc<ClientConnection>, ours: OnUpgrade, theirs: OnUpgrade, _ticket: Option<Ticket>) {
+    if let Ok((ours, theirs)) = tokio::try_join!(ours, theirs) {
+        tokio::io::copy_bidirectional(&mut TokioIo::new(ours), &mut TokioIo::new(theirs)).await.ok();
     }
 }
 
 /// The host that the request is for. A target such as `http://host/path` names it, and is cut down to its path.
 fn take_host(request: &mut Request<Upload>) -> Result<HeaderValue, Refusal> {
     if request.method() == Method::CONNECT {
-        return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "this is not a forward proxy".into()));
+        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "invalid_request", "this is not a forward proxy"));
     }
     let host = match request.uri().authority().map(|authority| HeaderValue::from_str(authority.as_str())) {
         Some(host) => {
@@ -172,5 +182,5 @@ fn take_host(request: &mut Request<Upload>) -> Result<HeaderValue, Refusal> {
         }
         None => request.headers().get(HOST).cloned(),
     };
-    host.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, "the request names no host".into()))
+    host.ok_or_else(|| Refusal::bad_request("the request names no host"))
 }

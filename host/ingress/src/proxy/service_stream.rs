@@ -29,7 +29,7 @@ pub(super) struct ServiceStream {
 }
 
 impl ServiceStream {
-    /// Wraps a connection for any number of requests without a body.
+    /// Wraps a connection for any number of requests that may be sent again.
     pub fn reusable(stream: TcpStream) -> Self {
         Self { stream, has_written: false, has_body: false, is_discarding: false, refusal: None, close_timer: None }
     }

@@ -11,6 +11,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::Method;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::runtime::Handle;
@@ -26,6 +27,10 @@ const DISCARD_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct Upload {
     /// The unread part of the body, with the flag that marks its end. `None` once all of it has been read.
     rest: Option<(Incoming, Arc<AtomicBool>)>,
+    /// The whole body, if the ingress has read it and it has not been sent.
+    whole: Option<Bytes>,
+    /// Whether the request is known to change nothing, whatever its method.
+    is_repeatable: bool,
 }
 
 /// Tells whether the client is still sending an [`Upload`], wherever that has gone.
@@ -39,7 +44,17 @@ impl UploadState {
 
 impl Upload {
     pub fn new(body: Incoming) -> Self {
-        Self { rest: (!body.is_end_stream()).then(|| (body, Arc::default())) }
+        Self { rest: (!body.is_end_stream()).then(|| (body, Arc::default())), whole: None, is_repeatable: false }
+    }
+
+    pub fn whole(body: Bytes, is_repeatable: bool) -> Self {
+        Self { rest: None, whole: Some(body).filter(|body| !body.is_empty()), is_repeatable }
+    }
+
+    /// A copy of the body, if sending its request twice can do no harm.
+    pub fn copy_to_repeat(&self, method: &Method) -> Option<Self> {
+        let is_repeatable = self.is_repeatable || (method.is_safe() && self.is_end_stream());
+        is_repeatable.then(|| Self { rest: None, whole: self.whole.clone(), is_repeatable })
     }
 
     pub fn state(&self) -> UploadState {
@@ -52,7 +67,9 @@ impl Body for Upload {
     type Error = hyper::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Some((body, is_finished)) = &mut self.rest else { return Poll::Ready(None) };
+        let Some((body, is_finished)) = &mut self.rest else {
+            return Poll::Ready(self.whole.take().map(Frame::data).map(Ok));
+        };
         let frame = ready!(Pin::new(&mut *body).poll_frame(context));
         let is_data = matches!(&frame, Some(Ok(frame)) if frame.is_data());
         if !is_data || body.is_end_stream() {
@@ -63,11 +80,12 @@ impl Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.rest.is_none()
+        self.rest.is_none() && self.whole.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.rest.as_ref().map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
+        let whole = self.whole.as_ref().map_or(0, Bytes::len);
+        self.rest.as_ref().map_or(SizeHint::with_exact(whole as u64), |(body, _)| body.size_hint())
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod pass;
 mod plan;
+mod preemption;
 mod user_limits;
 
 use std::sync::Arc;
@@ -11,6 +12,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use self::pass::could_start;
 use self::pass::{Next, Pass};
+pub use self::preemption::Preemption;
+pub(crate) use self::preemption::{check_copies, plan_preemption};
 use crate::roster::Roster;
 
 /// How often the line is looked at while a job waits, since what another process frees wakes nobody.

@@ -5,8 +5,9 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use berth_job::Capacity;
 use berth_job::history::HistoryKind;
-use berth_job::state::EarlyEnd;
+use berth_job::state::{EarlyEnd, FlowState};
 use berth_job::units::Size;
 use berth_runner::{Events, GpuClaim, JobNeeds, MachineLimits, Node};
 use berth_store::{Admission, AdmissionOutcome, GpuGrant, JobOrigin, LineEntry, Passing, Reservation, UserLimits};
@@ -19,7 +20,7 @@ use crate::roster::Roster;
 use crate::{Result, disks};
 
 /// How many more of the queue's jobs than could start are looked at, so that those at its head say what they wait for.
-const LOOK_AHEAD: usize = 32;
+pub(super) const LOOK_AHEAD: usize = 32;
 /// The most waiting jobs that download at one time.
 const MAX_PREFETCHING: usize = 2;
 
@@ -30,15 +31,15 @@ pub(super) enum Next {
     OnChange,
 }
 
-struct Candidate {
-    entry: LineEntry<JobNeeds>,
-    needs: JobNeeds,
+pub(super) struct Candidate {
+    pub entry: LineEntry<JobNeeds>,
+    pub needs: JobNeeds,
     gpus: Option<GpuClaim>,
     /// Whether the job is of the daemon's queue, whose slots limit it. A source limits its own jobs.
     needs_slot: bool,
     /// Whether this process is the one to start it.
     is_own: bool,
-    /// The limits of the job's user. They bind only the daemon's queue.
+    /// The limits of the job's user. They bind only the daemon's queue and replicas.
     limits: UserLimits,
 }
 
@@ -48,20 +49,23 @@ impl Candidate {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Pass<'a> {
     roster: &'a Arc<Roster>,
     node: Arc<Node>,
     machine: MachineLimits,
     plan: Plan,
     /// The jobs that hold anything, as far as this pass knows.
-    holders: BTreeSet<String>,
+    pub holders: BTreeSet<String>,
     held_processes: u64,
-    /// The disk that each running job has stated, if it has. That comes free when the job ends.
-    held_disk: BTreeMap<String, u64>,
+    /// What each running job has reserved, which comes free when it ends.
+    held: BTreeMap<String, Capacity>,
     /// The running jobs that started before an earlier one that waited.
     passers: BTreeMap<String, Passing>,
     /// The running jobs of the daemon's queue.
-    in_slots: Vec<Arc<ActiveJob>>,
+    in_slots: Vec<String>,
+    /// The owner of each running job that a user's limits bind.
+    owners: BTreeMap<String, Option<String>>,
     /// The sequence number of the last to be submitted of the jobs that have been found to wait.
     newest_waiter: Option<i64>,
     /// How many of those jobs are this process's.
@@ -71,19 +75,27 @@ pub(super) struct Pass<'a> {
 }
 
 /// The jobs that could start next, in their order. Of the daemon's queue it has the first `limit`.
-async fn read_line(roster: &Roster, node: &Node, limit: usize) -> Result<Vec<Candidate>> {
+pub(super) async fn read_line(roster: &Roster, node: &Node, limit: usize) -> Result<Vec<Candidate>> {
     let of_queue = node.store.line(true, limit)?.into_iter().map(|entry| (entry, true));
     let others = node.store.line(false, usize::MAX)?.into_iter().map(|entry| (entry, false));
     let mut limits_by_owner = BTreeMap::new();
     let mut line = Vec::new();
     for (mut entry, needs_slot) in of_queue.chain(others).collect::<Vec<(LineEntry<JobNeeds>, bool)>>() {
+        if entry.waiting_for.as_deref() == Some(FlowState::AWAITS_ARTIFACTS) {
+            continue;
+        }
         let is_own = if needs_slot { roster.is_daemon() } else { roster.get(&entry.id).is_some() };
         // Another process's job counts once that process, if it lives, has found that the job waits.
         if is_own || (entry.waiting_for.is_some() && node.home.is_job_alive(&entry.id)) {
             let needs = entry.needs.take().unwrap_or_default();
             // A job whose GPUs have gone since it was submitted starts without, and fails with the cause.
             let gpus = node.gpus.claim(&needs.gpus).await.ok().flatten();
-            let limits = match entry.owner.clone().filter(|_| needs_slot).map(|owner| limits_by_owner.entry(owner)) {
+            let limits = match entry
+                .owner
+                .clone()
+                .filter(|_| entry.origin.is_members())
+                .map(|owner| limits_by_owner.entry(owner))
+            {
                 None => UserLimits::default(),
                 Some(Entry::Occupied(known)) => *known.get(),
                 Some(Entry::Vacant(new)) => {
@@ -145,7 +157,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    async fn new(roster: &'a Arc<Roster>, measures_disk: bool) -> Result<Self> {
+    pub async fn new(roster: &'a Arc<Roster>, measures_disk: bool) -> Result<Self> {
         let node = roster.node();
         let machine = MachineLimits(node.engine.machine().await?);
         let mut free = machine.allocatable();
@@ -155,13 +167,13 @@ impl<'a> Pass<'a> {
         // The holders are read before the leases, so a job that starts in between is unknown and outdates this pass.
         let mut holders = BTreeSet::new();
         let mut held_processes = 0;
-        let mut held_disk = BTreeMap::new();
+        let mut held = BTreeMap::new();
         let mut passers = BTreeMap::new();
         for (job, engine, reservation) in node.store.reservations()? {
             if engine == node.engine.key() {
                 free = free.minus(reservation.capacity);
                 held_processes += reservation.processes;
-                held_disk.extend((reservation.capacity.disk > 0).then(|| (job.clone(), reservation.capacity.disk)));
+                held.insert(job.clone(), reservation.capacity);
             }
             passers.extend(reservation.passing.map(|passing| (job.clone(), passing)));
             holders.insert(job);
@@ -173,6 +185,7 @@ impl<'a> Pass<'a> {
                 holders.insert(lease.job.clone());
             }
         }
+        let bound_by_limits = roster.running().into_iter().filter(|job| job.origin.is_members());
         Ok(Self {
             roster,
             node,
@@ -181,7 +194,8 @@ impl<'a> Pass<'a> {
             holders,
             held_processes,
             in_slots: slot_holders(roster),
-            held_disk,
+            owners: bound_by_limits.map(|job| (job.id.clone(), job.owner.clone())).collect(),
+            held,
             passers,
             newest_waiter: None,
             own_waiters: 0,
@@ -196,10 +210,14 @@ impl<'a> Pass<'a> {
     /// Whether there is a slot for the job.
     /// If jobs that passed it hold every slot, it gets one more, since they might otherwise delay it for ever.
     fn has_slot(&self, job: &Candidate) -> bool {
+        if job.entry.origin == JobOrigin::Service {
+            // A replica takes no slot, since it would keep that for ever.
+            return !self.roster.is_draining();
+        }
         let has_passed = |passing: &Passing| {
             job.entry.sequence <= passing.newest_waiter && (Reverse(passing.priority), passing.sequence) > job.place()
         };
-        let was_passed = self.in_slots.iter().all(|other| self.passers.get(&other.id).is_some_and(has_passed));
+        let was_passed = self.in_slots.iter().all(|other| self.passers.get(other).is_some_and(has_passed));
         !job.needs_slot || self.free_slots() > 0 || (was_passed && !self.roster.is_draining())
     }
 
@@ -211,10 +229,10 @@ impl<'a> Pass<'a> {
         let holdings = |id: &String| Holdings {
             jobs: 1,
             gpus: self.plan.leases.iter().filter(|lease| lease.job == *id).count(),
-            disk: self.held_disk.get(id).copied().unwrap_or(0),
+            disk: self.held.get(id).map_or(0, |held| held.disk),
         };
-        let own = self.in_slots.iter().filter(|other| other.owner == job.entry.owner);
-        let held = own.map(|other| holdings(&other.id)).fold(Holdings::default(), Holdings::plus);
+        let own = self.owners.iter().filter(|(_, owner)| **owner == job.entry.owner);
+        let held = own.map(|(id, _)| holdings(id)).fold(Holdings::default(), Holdings::plus);
         let gpus = grant.map(|grant| grant.gpus.len()).or_else(|| job.gpus.as_ref().map(GpuClaim::fewest));
         limit_in_the_way(job.limits, held, Holdings { jobs: 1, gpus: gpus.unwrap_or(0), disk: job.needs.capacity.disk })
     }
@@ -244,7 +262,7 @@ impl<'a> Pass<'a> {
                 return if job.is_own { self.start(job, &grant) } else { Ok(true) };
             }
             Decision::Wait { shortage: Shortage::Disk, is_behind: false }
-                if job.is_own && self.held_disk.is_empty() =>
+                if job.is_own && self.held.values().all(|held| held.disk == 0) =>
             {
                 // No job's end would make the room, so this one would hold up the line for ever.
                 if let Some(active) = self.activate(id)? {
@@ -348,16 +366,43 @@ impl<'a> Pass<'a> {
             AdmissionOutcome::Gone => return Ok(true),
             AdmissionOutcome::Admitted => {}
         }
-        self.holders.insert(active.id.clone());
+        self.count_as_running(job);
         self.held_processes += processes;
-        self.held_disk.extend((job.needs.capacity.disk > 0).then(|| (active.id.clone(), job.needs.capacity.disk)));
         self.passers.extend(passing.map(|passing| (active.id.clone(), passing)));
         active.advance(Stage::Admitted);
-        if job.needs_slot {
-            self.in_slots.push(active);
-        }
         self.roster.notify();
         Ok(true)
+    }
+
+    fn count_as_running(&mut self, job: &Candidate) {
+        let id = &job.entry.id;
+        self.holders.insert(id.clone());
+        self.held.insert(id.clone(), job.needs.capacity);
+        self.in_slots.extend(job.needs_slot.then(|| id.clone()));
+        self.owners.extend(job.entry.origin.is_members().then(|| (id.clone(), job.entry.owner.clone())));
+    }
+
+    /// The jobs of `line` that would start if those in `ended` had ended. Nothing is started.
+    pub fn would_start<'b>(&self, line: &'b [Candidate], ended: &[&str]) -> BTreeSet<&'b str> {
+        let mut pass = self.clone();
+        for job in ended {
+            pass.plan.release(job, pass.held.remove(*job).unwrap_or_default());
+            pass.in_slots.retain(|other| other != job);
+            pass.owners.remove(*job);
+        }
+        let mut started = BTreeSet::new();
+        for job in line.iter().filter(|job| !ended.contains(&job.entry.id.as_str())) {
+            if pass.users_limit(job, None).is_none()
+                && let Decision::Start(grant) = pass.plan.decide(job.gpus.as_ref(), job.needs.capacity)
+                && pass.users_limit(job, Some(&grant)).is_none()
+                && (!job.is_own || pass.has_slot(job))
+            {
+                pass.plan.take(&job.entry.id, "", &grant, job.needs.capacity);
+                pass.count_as_running(job);
+                started.insert(job.entry.id.as_str());
+            }
+        }
+        started
     }
 
     /// Removes the jobs that hold something and whose processes have died. Gives whether there were any.
@@ -376,10 +421,8 @@ impl<'a> Pass<'a> {
     }
 }
 
-fn slot_holders(roster: &Roster) -> Vec<Arc<ActiveJob>> {
-    let mut running = roster.running();
-    running.retain(|job| job.origin == JobOrigin::Api);
-    running
+fn slot_holders(roster: &Roster) -> Vec<String> {
+    roster.running().iter().filter(|job| job.origin == JobOrigin::Api).map(|job| job.id.clone()).collect()
 }
 
 fn free_slots(roster: &Roster, taken: usize) -> usize {

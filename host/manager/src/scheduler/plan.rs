@@ -29,6 +29,7 @@ pub(super) enum Decision {
 }
 
 /// What is free, and what is kept for the jobs that have been found to wait so far.
+#[derive(Clone)]
 pub(super) struct Plan {
     free: Capacity,
     pub leases: Vec<GpuLease>,
@@ -58,6 +59,12 @@ impl Plan {
         self.kept = self.kept.max(capacity);
         self.kept_gpus.extend(gpus.into_iter().flat_map(GpuClaim::usable));
         Decision::Wait { shortage, is_behind }
+    }
+
+    /// Counts a job as ended, which had reserved `capacity`.
+    pub fn release(&mut self, job: &str, capacity: Capacity) {
+        self.free = self.free.plus(capacity);
+        self.leases.retain(|lease| lease.job != job);
     }
 
     /// Counts a job that starts.

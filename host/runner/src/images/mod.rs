@@ -116,12 +116,18 @@ fn how_to_admit(origin: &str) -> String {
 }
 
 impl ImageFetch<'_> {
-    pub async fn obtain(&self, login: Option<&RegistryLogin>) -> Result<LocalImage, Diagnostic> {
+    /// Checks the image against `images.allow`.
+    pub fn check_allowed(&self) -> Result<(), Diagnostic> {
         let config = &self.images.config;
         if config.images.allow.as_ref().is_some_and(|allowed| !allowed.iter().any(|it| it.admits(self.image))) {
             let help = format!("the operator can add \"{}\" to `images.allow` in berth.toml", self.image.repository());
             return Err(Diagnostic::invalid("this node does not allow that image", help));
         }
+        Ok(())
+    }
+
+    pub async fn obtain(&self, login: Option<&RegistryLogin>) -> Result<LocalImage, Diagnostic> {
+        self.check_allowed()?;
         let local = self.obtain_allowed(login).await?;
         self.require_served(&local, login, &PullReport::default()).await?;
         Ok(local)

@@ -31,7 +31,7 @@ use super::state::JobState;
 use super::volumes::JobVolumes;
 use crate::images::Requester;
 use crate::results::ResultBudget;
-use crate::{Control, CourierSlot, Deadline, EngineRetry, Events, Job, Node, Overrides, Result};
+use crate::{Control, CourierSlot, Deadline, EngineRetry, Events, Job, Node, Overrides, ReplicaLink, Result};
 
 /// All that the runner is told of a job beside its definition.
 pub struct RunOptions {
@@ -53,6 +53,8 @@ pub struct RunOptions {
     pub url_secret: String,
     pub published: Vec<Published>,
     pub overrides: Option<Overrides>,
+    /// Set if the job is a service's replica.
+    pub replica: Option<ReplicaLink>,
     /// Whether the job is to outlive this process. That costs an fsync and the engine's log for each container.
     pub is_resumable: bool,
     /// Whether an earlier process has run a part of the job.
@@ -129,18 +131,19 @@ impl Run {
             None => Requester::StrangersJob,
         };
         let with_results = job.definition.ops.iter().enumerate().filter(|(_, op)| op.results.is_some());
+        let known = options.replica.as_ref().map(|link| link.spec.artifacts.clone()).unwrap_or_default();
         Ok(Self {
             results: ResultBudget::new(&node.home, &scope.id, with_results.map(|(position, _)| position)),
             state: JobState::load(node.store.clone(), flow, Schedule::new(&job.plan, options.fail_fast), events)?,
             steered: Notify::new(),
             launcher: Launcher::new(scope.clone(), options.overrides.as_ref(), options.is_resumable)?,
             network: JobNetwork::new(scope.clone(), options.overrides.is_none()),
-            images: JobImages::new(scope.clone(), requester),
+            images: JobImages::new(scope.clone(), requester, known.images),
             volumes: JobVolumes::new(scope.clone(), &job, &options),
             collections: TaskTracker::new(),
             deliveries: Deliveries::default(),
             early_end: OnceLock::new(),
-            resources: JobResources::new(scope.clone()),
+            resources: JobResources::new(scope.clone(), known.trees),
             gpus: OnceCell::new(),
             ahead: Mutex::default(),
             scope,

@@ -1,6 +1,6 @@
 //! A running job's images, each of which is fetched once for the whole job.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use berth_engine::LocalImage;
@@ -17,12 +17,14 @@ use crate::images::{ImageFetch, Requester};
 pub(super) struct JobImages {
     scope: JobScope,
     requester: Requester,
+    /// The images that the job is to use if the engine still has them, by reference.
+    known: BTreeMap<String, LocalImage>,
     fetched: Mutex<HashMap<ImageRef, Arc<OnceCell<LocalImage>>>>,
 }
 
 impl JobImages {
-    pub fn new(scope: JobScope, requester: Requester) -> Self {
-        Self { scope, requester, fetched: Mutex::default() }
+    pub fn new(scope: JobScope, requester: Requester, known: BTreeMap<String, LocalImage>) -> Self {
+        Self { scope, requester, known, fetched: Mutex::default() }
     }
 
     /// Gets an image, and pins it for the job. One op's login serves the job's other ops too.
@@ -32,6 +34,14 @@ impl JobImages {
         let fetch = ImageFetch { images: &node.images, image, events, op: Some(op), requester: self.requester };
         let pinned = || async {
             node.store.pin_image(id, &image.to_string())?;
+            if let Some(known) = self.known.get(&image.to_string()) {
+                fetch.check_allowed()?;
+                // An image whose tag has moved on is recorded under its id.
+                node.store.pin_image(id, &known.id)?;
+                if retry.call(|| node.engine.has_image(&known.id)).await? {
+                    return Ok(known.clone());
+                }
+            }
             retry.call(|| fetch.obtain(login)).await
         };
         let failed = |cause: Diagnostic| {

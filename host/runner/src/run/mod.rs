@@ -24,6 +24,7 @@ mod outputs;
 mod partial_files;
 mod refusals;
 mod relay;
+mod replica;
 mod report;
 mod resources;
 mod running_file;

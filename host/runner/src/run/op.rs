@@ -217,6 +217,7 @@ async fn work(
     let demand = GpuDemand::of(&needs);
     let claim = run.claim_gpus(host.index, demand).await?;
     let exposed = needs.exposed.iter().map(|exposed| exposed.need);
+    let checks = run.with_check_of_served_port(host.index, exposed.clone(), checks).await?;
     let service = Service::new(run, host.index, exposed, &checks, host.resume_state()?.was_up, host.reporter.clone());
     let images = try_join_all(needs.images.iter().map(|image| host.fetch_image(&image.need)));
     let resources = resources.into_iter().chain(run.launcher.host_resources.clone());

@@ -7,7 +7,7 @@ use berth_cache::{FetchError, Fetched};
 use berth_engine::Mount;
 use berth_job::history::HistoryKind;
 use berth_job::state::{ErrorEvent, OpError};
-use berth_store::Tree;
+use berth_store::{Tree, blocking};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -16,13 +16,19 @@ use crate::artifacts::{FetchOwner, PlannedResource};
 
 pub(super) struct JobResources {
     scope: JobScope,
+    /// The ids of the trees that the job is to use if the cache still has them, by key.
+    known: BTreeMap<String, String>,
     /// The fetched resources, by key.
     fetched: Mutex<HashMap<String, Arc<OnceCell<Fetched>>>>,
 }
 
 impl JobResources {
-    pub fn new(scope: JobScope) -> Self {
-        Self { scope, fetched: Mutex::default() }
+    pub fn new(scope: JobScope, known: BTreeMap<String, String>) -> Self {
+        Self { scope, known, fetched: Mutex::default() }
+    }
+
+    pub fn fetched_trees(&self) -> Vec<Tree> {
+        self.fetched.lock().values().filter_map(|cell| Some(cell.get()?.tree.clone())).collect()
     }
 
     fn owner(&self, op: usize) -> Arc<FetchOwner> {
@@ -32,13 +38,18 @@ impl JobResources {
     }
 
     pub async fn get(&self, op: usize, PlannedResource { want, .. }: &PlannedResource) -> Result<Fetched, OpError> {
-        let JobScope { node, events, .. } = &self.scope;
+        let JobScope { id, node, events, .. } = &self.scope;
         // Each op looks afresh for an optional resource, which an earlier op may have stored.
         let cell = match want.source.is_optional() {
             true => Arc::default(),
             false => self.fetched.lock().entry(want.key.clone()).or_default().clone(),
         };
         let fetch = || async {
+            if let Some(known) = self.known.get(&want.key)
+                && let Some(tree) = blocking(|| node.artifacts.cache.use_tree(known, Some(id)))?
+            {
+                return Ok(Fetched { tree, downloaded_bytes: 0, warning: None });
+            }
             events.mark(Some(op), HistoryKind::Fetching, &want.name);
             let fetched = node.artifacts.cache.fetch(want.clone(), self.owner(op)).await?;
             events.mark(Some(op), HistoryKind::Fetched, &want.name);

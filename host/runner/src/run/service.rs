@@ -46,6 +46,8 @@ pub(super) struct Entry {
     /// The id of the deployment's URL. Only the op's first entry has one.
     pub deployment_id: Option<String>,
     pub checks: Vec<PlannedCheck>,
+    /// Whether the address of the job's service leads here.
+    is_served: bool,
     state: Mutex<State>,
 }
 
@@ -96,8 +98,12 @@ impl Service {
                 checks.iter().filter(|it| it.port == exposed.ports.first).cloned().collect();
             let holding_up = (!checks.is_empty() && !was_up).then(|| "no probe has had an answer".into());
             let id = run.url_id(op, exposed);
-            let deployment_id = run.deployment_url_id(op).filter(|_| position == 0);
-            Entry { exposed, id, deployment_id, checks, state: Mutex::new(State { holding_up, ..State::default() }) }
+            let replica = run.options.replica.as_ref();
+            // Jobs that no key guards may share a deployment's URL, so a replica has none.
+            let deployment_id = run.deployment_url_id(op).filter(|_| position == 0 && replica.is_none());
+            let is_served = replica.is_some_and(|link| link.spec.port.is(op, position, exposed.ports.first));
+            let state = Mutex::new(State { holding_up, ..State::default() });
+            Entry { exposed, id, deployment_id, checks, is_served, state }
         };
         let this = Self {
             run: run.clone(),
@@ -233,9 +239,31 @@ impl Service {
         }
     }
 
+    /// Tells a replica's service whether an entry lets it take requests.
+    fn report_to_service(&self, entry: &Entry, state: &State) {
+        let Some(link) = &self.run.options.replica else { return };
+        let fault = match &state.verdict {
+            Some(verdict) => verdict.clone().err(),
+            // Another op than the served one may end before the job does.
+            None if entry.checks.is_empty() || state.has_stopped => None,
+            None => Some("no probe has had an answer".into()),
+        };
+        link.report.send_modify(|report| {
+            if entry.is_served {
+                report.address = state.address;
+            }
+            let key = (self.op, entry.exposed.ports.first);
+            match fault {
+                Some(reason) => report.faults.insert(key, reason),
+                None => report.faults.remove(&key),
+            };
+        });
+    }
+
     /// Saves an entry's routes, and reports its endpoint.
     /// Routes come first, so that a URL works by the time anyone hears of it.
     fn tell(&self, entry: &Entry, state: &State) {
+        self.report_to_service(entry, state);
         let run = &self.run;
         let status = match &state.verdict {
             Some(Ok(())) => EndpointStatus::Online,

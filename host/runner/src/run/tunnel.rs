@@ -36,7 +36,9 @@ struct Client {
 
 impl OpHost {
     fn tunnel(&self, service: &Service) -> Option<&TunnelSettings> {
-        self.run.node.config.tunnel.as_ref().filter(|_| !service.entries.is_empty())
+        // A tunnel would lead to a replica past its service's keys.
+        let is_wanted = !service.entries.is_empty() && self.run.options.replica.is_none();
+        self.run.node.config.tunnel.as_ref().filter(|_| is_wanted)
     }
 
     /// The client's image, if the op needs a client.

@@ -80,6 +80,7 @@ async fn run(
         url_secret: String::new(),
         published: Vec::new(),
         overrides: None,
+        replica: None,
         is_resumable: false,
         is_resumed: false,
         next_phase: JobPhase::Ended,

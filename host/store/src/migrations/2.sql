@@ -13,7 +13,7 @@ CREATE TABLE served (
 -- `recovery` is `resume` for a job that outlives its process, and `abandon` for one that does not.
 ALTER TABLE jobs RENAME COLUMN owner TO recovery;
 UPDATE jobs SET recovery = iif(recovery = 'daemon', 'resume', 'abandon');
--- `run`, `api`, `source`, `doctor` or `tunnel`.
+-- `run`, `api`, `service`, `source`, `doctor` or `tunnel`.
 ALTER TABLE jobs ADD COLUMN origin TEXT NOT NULL DEFAULT 'run';
 -- A public key in base58. Format 1 has it only for the daemon's jobs.
 ALTER TABLE jobs ADD COLUMN owner TEXT;
@@ -207,3 +207,47 @@ CREATE TABLE job_uploads (
     store TEXT NOT NULL,
     upload TEXT NOT NULL
 ) STRICT;
+
+-- The services. `owner` is a user's name, or null for the operator. `wish` is JSON.
+CREATE TABLE services (
+    name TEXT PRIMARY KEY,
+    owner TEXT,
+    wish TEXT NOT NULL,
+    -- Set once the service's removal has begun.
+    is_removed INTEGER NOT NULL DEFAULT 0
+) STRICT;
+-- Each revision's job definition and secrets, encrypted as a secret is.
+CREATE TABLE revisions (
+    service TEXT NOT NULL REFERENCES services ON DELETE CASCADE,
+    number INTEGER NOT NULL,
+    sealed BLOB NOT NULL,
+    PRIMARY KEY (service, number)
+) STRICT;
+-- `hash` is the key's SHA-256. Only the key that a deployment made is also kept, encrypted, to be shown again.
+CREATE TABLE service_keys (
+    service TEXT NOT NULL REFERENCES services ON DELETE CASCADE,
+    id TEXT NOT NULL,
+    hash BLOB NOT NULL,
+    label TEXT,
+    created_at INTEGER NOT NULL,
+    sealed BLOB,
+    PRIMARY KEY (service, id)
+) STRICT;
+-- The jobs that a service has submitted.
+CREATE TABLE replicas (
+    job TEXT PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+    service TEXT NOT NULL REFERENCES services ON DELETE CASCADE,
+    revision INTEGER NOT NULL
+) STRICT;
+CREATE INDEX replicas_by_service ON replicas (service);
+-- The ids of the trees and images that a service needs, even while it has no job.
+CREATE TABLE service_pins (
+    service TEXT NOT NULL REFERENCES services ON DELETE CASCADE,
+    item TEXT NOT NULL,
+    PRIMARY KEY (service, item)
+) STRICT;
+-- All that eviction must spare: trees by their folders, and images by their references.
+CREATE VIEW pinned AS
+    SELECT item FROM pins
+    UNION ALL SELECT folder FROM service_pins JOIN trees ON id = item
+    UNION ALL SELECT reference FROM service_pins JOIN images ON image_id = item;

@@ -1,0 +1,154 @@
+//! Decides which replicas may make way for a job that waits, and has them do so.
+//!
+//! Invariants: only a service that may sleep makes way for others; a replica that makes way gets no new request, and is
+//! stopped only when those in flight have ended; a busy one has its turn first.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use berth_manager::Preemption;
+use tokio::time::Instant;
+
+use crate::plan::{Phase, Role};
+use crate::replica::{Replica, Yielding};
+use crate::service::{Service, Services};
+
+/// A service counts as idle after this long with no request, so that the gap between two of a client's is not enough.
+const MIN_IDLE_TIME: Duration = Duration::from_millis(500);
+/// A busy replica's turn is as long as its start took, within these bounds, so that swaps take at most half of the time.
+const MIN_TURN: Duration = Duration::from_secs(5);
+const MAX_TURN: Duration = Duration::from_secs(300);
+
+/// How bad it is to stop a replica. The least bad comes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Cost {
+    /// It loses only its place in line.
+    InLine,
+    Idle {
+        last_used: Instant,
+    },
+    /// It is closed already.
+    Yielding,
+    /// Another revision of its own service takes its place.
+    Updated,
+    Busy {
+        in_flight: usize,
+        last_used: Instant,
+    },
+}
+
+/// What matters of one replica.
+#[derive(Debug, Clone)]
+struct Contender {
+    service: String,
+    revision: u32,
+    role: Role,
+    last_used: Instant,
+    is_waiting_spare: bool,
+    /// Whether another replica of its revision is starting. An update replaces one at a time.
+    has_starting_twin: bool,
+    /// What it costs to stop it for another service or a job.
+    cost_for_others: Option<Cost>,
+    /// What it costs to stop it for another revision of its service.
+    cost_for_update: Option<Cost>,
+}
+
+/// The replicas that may take or lose a place, by job.
+pub(crate) struct Contest {
+    contenders: HashMap<String, Contender>,
+    /// The replicas that have been told to stop.
+    pub leaving: Vec<String>,
+    /// Whether any replica could be asked to make way, now or once it is idle.
+    pub has_candidates: bool,
+    /// Whether any is making way.
+    pub has_yielding: bool,
+}
+
+impl Contender {
+    fn new(service: &Service, replica: &Replica, now: Instant) -> Self {
+        let load = service.pool.load();
+        let own_load = service.pool.load_of(&replica.job);
+        let last_used = load.last_used;
+        let is_free_to_go = replica.is_running() && own_load.stragglers == 0;
+        let yielding = replica.yielding.map(|_| Cost::Yielding);
+        let has_had_its_turn = |(since, took): (Instant, Duration)| now >= since + took.clamp(MIN_TURN, MAX_TURN);
+        let cost_for_others = match replica.seen.first_ready {
+            _ if !is_free_to_go || !service.may_sleep() || Some(replica.revision) == service.wish().on_trial() => None,
+            None => None,
+            Some(_) if load.is_idle() && now >= last_used + MIN_IDLE_TIME => Some(Cost::Idle { last_used }),
+            Some(ready) => {
+                yielding.or(has_had_its_turn(ready).then_some(Cost::Busy { in_flight: own_load.in_flight, last_used }))
+            }
+        };
+        let is_twin =
+            |it: &Replica| it.is_live() && it.revision == replica.revision && it.seen.phase == Phase::Starting;
+        Self {
+            service: service.name().into(),
+            revision: replica.revision,
+            role: replica.role.unwrap_or(Role::Standby),
+            last_used,
+            is_waiting_spare: replica.role == Some(Role::Spare) && replica.seen.phase == Phase::Waiting,
+            has_starting_twin: service.replicas.iter().any(is_twin),
+            cost_for_others,
+            cost_for_update: is_free_to_go.then(|| yielding.unwrap_or(Cost::Updated)),
+        }
+    }
+}
+
+impl Contest {
+    pub fn of(services: &Services) -> Self {
+        let now = Instant::now();
+        let mut contest =
+            Self { contenders: HashMap::new(), leaving: Vec::new(), has_candidates: false, has_yielding: false };
+        for service in services.values() {
+            for replica in &service.replicas {
+                let awaits_own = replica.role == Some(Role::Replacement) && replica.seen.phase == Phase::Waiting;
+                contest.has_candidates |= awaits_own || (service.may_sleep() && replica.is_running());
+                contest.has_yielding |= replica.is_live() && replica.yielding.is_some();
+                contest.leaving.extend((!replica.is_live()).then(|| replica.job.clone()));
+                contest.contenders.insert(replica.job.clone(), Contender::new(service, replica, now));
+            }
+        }
+        contest
+    }
+
+    /// What it costs to stop the job `victim` so that the job `waiter` can start. `None` if that must not be.
+    pub fn cost(&self, waiter: &str, victim: &str) -> Option<Cost> {
+        let victim = self.contenders.get(victim)?;
+        let Some(taker) = self.contenders.get(waiter) else { return victim.cost_for_others };
+        match taker.role {
+            _ if self.leaving.iter().any(|job| job == waiter) => None,
+            Role::Replacement if taker.service == victim.service => {
+                victim.cost_for_update.filter(|_| victim.revision != taker.revision && !taker.has_starting_twin)
+            }
+            _ if taker.service == victim.service => None,
+            Role::Replacement | Role::Needed => victim.cost_for_others,
+            // Spares go by their services' last use, so that two idle ones do not take a GPU from each other for ever.
+            Role::Spare if victim.is_waiting_spare => (victim.last_used < taker.last_used).then_some(Cost::InLine),
+            Role::Spare => victim
+                .cost_for_others
+                .filter(|cost| matches!(cost, Cost::Idle { last_used } if *last_used < taker.last_used)),
+            Role::Standby => None,
+        }
+    }
+
+    /// Has the victims yield, and all others stop doing so.
+    pub fn apply(&self, preemption: &Preemption, services: &mut Services) {
+        let now = Instant::now();
+        for service in services.values_mut() {
+            for replica in service.replicas.iter_mut().filter(|replica| replica.is_live()) {
+                replica.yielding = preemption.victims.get(&replica.job).map(|waiter| Yielding {
+                    since: replica.yielding.map_or(now, |yielding| yielding.since),
+                    is_for_update: self.contenders.get(waiter).is_some_and(|it| it.service == service.record.name),
+                });
+                if replica.yielding.is_some_and(|yielding| now >= yielding.since + replica.patience) {
+                    // One stream may last for ever, and must not keep its service closed. The next try comes once it
+                    // has ended, and lasts longer.
+                    service.pool.mark_stragglers(&replica.job);
+                    replica.yielding = None;
+                    replica.patience = replica.patience.saturating_mul(2);
+                }
+            }
+        }
+    }
+}
