@@ -2,6 +2,7 @@
 
 mod authoring;
 mod bench;
+mod daemon;
 mod demo;
 mod dist;
 mod engine;
@@ -32,7 +33,7 @@ use crate::engine::Kind;
 enum Task {
     /// Run an example job, on a running engine or else on a private one
     Demo,
-    /// Serve a real language model as a job on a private engine, and ask it a question through the ingress
+    /// Serve two real language models on one stand-in GPU of a private engine, and ask each through one address
     Inference {
         #[arg(long, default_value = "docker")]
         engine: Kind,
@@ -83,7 +84,7 @@ enum Task {
     },
     /// The half of `inference` that runs beside the engine
     #[command(hide = true)]
-    Ask { berth: PathBuf, home: PathBuf, servers: PathBuf },
+    Ask { berth: PathBuf, home: PathBuf, servers: PathBuf, python: PathBuf },
     /// The half of `train` that runs beside the engine
     #[command(hide = true)]
     TrainTwice { berth: PathBuf, home: PathBuf, python: PathBuf },
@@ -100,7 +101,7 @@ fn main() -> ExitCode {
         Task::Dist { berth } => dist::run(berth.as_deref()),
         Task::Demo => demo::run(),
         Task::Inference { engine } => inference::run(engine),
-        Task::Ask { berth, home, servers } => inference::ask(&berth, &home, &servers),
+        Task::Ask { berth, home, servers, python } => inference::ask(&berth, &home, &servers, &python),
         Task::Train { engine } => train::run(engine),
         Task::TrainTwice { berth, home, python } => train::stop_and_resume(&berth, &home, &python),
         Task::Market { engine } => market::run(engine),

@@ -1,68 +1,25 @@
 //! The daemon at rest, under load and over many jobs.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::path::Path;
-use std::process::Child;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tungstenite::{ClientRequestBuilder, Message};
 
 use super::{Options, stored, verdict};
+use crate::daemon::{ADDRESS, Daemon, until};
 use crate::image;
 use crate::shell::{Run, command, target_folder};
 
-const ADDRESS: &str = "127.0.0.1:5001";
 const MAX_IDLE_MEBIBYTES: f64 = 30.0;
 const REST: Duration = Duration::from_secs(10);
 const JOBS_AT_ONCE: usize = 50;
 const FOLLOWERS_EACH: usize = 4;
 const LINES: usize = 2000;
 
-pub struct Daemon {
-    process: Child,
-    authorization: String,
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).ok();
-    }
-}
-
-fn until(mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
-    let started = Instant::now();
-    while !is_so()? {
-        ensure!(started.elapsed().as_secs() < 1800, "the daemon is stuck");
-        std::thread::sleep(Duration::from_millis(200));
-    }
-    Ok(())
-}
-
 impl Daemon {
-    pub fn start(berth: &Path, home: &Path, slots: usize) -> Result<Self> {
-        let log = home.join("log");
-        let mut serve = command(berth, &["serve", "--slots", &slots.to_string()]);
-        let mut process = serve.env("BERTH_HOME", home).stderr(File::create(&log)?).spawn()?;
-        until(|| Ok(fs::read_to_string(&log)?.contains("\"ready\"") || process.try_wait()?.is_some()))?;
-        Ok(Self { process, authorization: format!("Bearer {}", fs::read_to_string(home.join("api-token"))?.trim()) })
-    }
-
-    pub fn call(&self, line: &str, body: &str) -> Result<String> {
-        let mut stream = TcpStream::connect(ADDRESS)?;
-        let mut reply = String::new();
-        let head =
-            format!("{line} HTTP/1.0\r\nauthorization: {}\r\ncontent-length: {}", self.authorization, body.len());
-        stream
-            .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
-            .and_then(|()| stream.read_to_string(&mut reply))?;
-        ensure!(reply.starts_with("HTTP/1.0 20"), "{reply}");
-        Ok(reply.split_once("\r\n\r\n").context("the reply has no body")?.1.into())
-    }
-
     fn submit(&self, script: &str) -> Result<String> {
         let job = json!({"ops": [{"type": "container/run", "id": "a", "args": {"image": image::NAME, "cmd": script}}]});
         let reply: Value = serde_json::from_str(&self.call("POST /jobs", &job.to_string())?)?;
@@ -77,21 +34,6 @@ impl Daemon {
         let metrics = self.call("GET /metrics", "")?;
         ensure!(metrics.contains(&format!("succeeded\"}} {count}\n")), "some jobs failed:\n{metrics}");
         Ok(())
-    }
-
-    fn about(&self, name: &str) -> String {
-        format!("/proc/{}/{name}", self.process.id())
-    }
-
-    fn mebibytes(&self, key: &str) -> Result<f64> {
-        let status = fs::read_to_string(self.about("status"))?;
-        let line = status.lines().find(|line| line.starts_with(key)).and_then(|line| line.split_whitespace().nth(1));
-        Ok(line.context("the kernel gives no size")?.parse::<f64>()? / 1024.0)
-    }
-
-    /// In hundredths of a second.
-    fn cpu_time(&self) -> Result<f64> {
-        Ok(fs::read_to_string(self.about("stat"))?.split(' ').skip(13).take(2).flat_map(str::parse::<f64>).sum())
     }
 
     fn count_lines(&self, job: &str) -> Result<usize> {

@@ -2,6 +2,7 @@
 
 mod cold;
 mod daemon;
+mod ingress;
 mod jobs;
 mod market;
 mod object_server;
@@ -9,6 +10,7 @@ mod outputs;
 mod plugins;
 mod resources;
 mod services;
+mod sleep;
 mod stored;
 mod uploads;
 mod work;
@@ -21,8 +23,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use crate::engine::{self, Kind};
-use crate::packages;
 use crate::shell::{Run, command, release_binary, say};
+use crate::{inference, packages};
 
 const KINDS: [&str; 8] = ["jobs", "resources", "outputs", "services", "plugins", "daemon", "work", "market"];
 const MAX_MEBIBYTES: u64 = 64;
@@ -61,10 +63,13 @@ pub fn run(options: &Options) -> Result<()> {
         ("wrk", "wrk"),
     ])?;
     if !packages::install_servers()? {
-        say("MinIO and s5cmd are missing, and so is micromamba to install them; their cases are left out");
+        say("MinIO, s5cmd and Ollama are missing, and so is micromamba to install them; their cases are left out");
     }
     let berth = release_binary(options.berth.as_deref())?;
     plugins::measure_calls(options)?;
+    if options.wants("services", sleep::FIRST_TOKEN) {
+        inference::pull_weights(&berth, inference::MODELS[0].1)?;
+    }
     options.wants("work", work::CASE).then(crate::tools::install_clients).transpose()?;
     if options.wants("market", market::CASE) {
         ensure!(crate::tools::install_market_rig()?, "the market's cases need micromamba, to install kubo");
@@ -98,6 +103,8 @@ pub fn measure(options: &Options) -> Result<()> {
         .and_then(|()| resources::measure(options, berth))
         .and_then(|()| uploads::measure(options, berth))
         .and_then(|()| services::measure(options, berth))
+        .and_then(|()| ingress::measure(options, berth))
+        .and_then(|()| sleep::measure(options, berth))
         .and_then(|()| outputs::measure(options, berth))
         .and_then(|()| plugins::measure(options, berth))
         .and_then(|()| daemon::measure(options, berth))

@@ -6,8 +6,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::daemon::Daemon;
 use super::{median, seconds, verdict};
+use crate::daemon::Daemon;
 use crate::shell::{Run, command};
 
 const RUNS: usize = 51;

@@ -8,8 +8,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::daemon::Daemon;
 use super::{MAX_MEBIBYTES, Options, median, verdict, with_peak_mebibytes};
+use crate::daemon::Daemon;
 use crate::image;
 use crate::shell::{command, target_folder};
 
