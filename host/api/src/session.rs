@@ -75,7 +75,13 @@ impl Caller {
         }
         let filter =
             JobFilter { name: Some(word.into()), owner: self.confined_to().map(Into::into), ..Default::default() };
-        match &store.find_jobs(&filter, None, 2)?[..] {
+        let mut named = store.find_jobs(&filter, None, 2)?;
+        if named.len() > 1 {
+            let running =
+                store.find_jobs(&JobFilter { owner: filter.owner, ..JobFilter::running_replicas_of(word) }, None, 2)?;
+            named = if running.is_empty() { named } else { running };
+        }
+        match &named[..] {
             [] => Err(Diagnostic::new(Code::NotFound, "this node has no such job")),
             [only] => Ok(only.flow.id.clone()),
             _ => Err(Diagnostic::new(Code::Conflict, format!("several jobs are called {}", quote(word)))

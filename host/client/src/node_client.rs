@@ -9,7 +9,7 @@ use berth_job::money::{Earnings, Payment};
 use berth_job::report::ValidationReport;
 use berth_job::state::{FlowState, OpState, Outcome};
 use berth_job::timeline::TimelineSpan;
-use berth_job::{Code, Diagnostic, JobFacts, JobId, JobTerms, quote};
+use berth_job::{Code, Diagnostic, JobFacts, JobId, JobTerms, labels, quote};
 use berth_store::secret_in_environment;
 use secrecy::ExposeSecret;
 
@@ -107,7 +107,11 @@ pub trait NodeClient: Send + Sync {
         if ids.iter().any(|id| id == word) {
             return Ok(word.into());
         }
-        let named = self.list(&JobFilter { name: Some(word.into()), ..JobFilter::default() }, 2).await?;
+        let mut named = self.list(&JobFilter { name: Some(word.into()), ..JobFilter::default() }, 2).await?;
+        if named.len() > 1 && named.iter().any(|job| job.facts.labels == labels::of_replica(word)) {
+            let running = self.list(&JobFilter::running_replicas_of(word), 2).await?;
+            named = if running.is_empty() { named } else { running };
+        }
         let error = match (&named[..], &ids[..]) {
             // A submitter chooses both, so neither may take the place of another's job.
             ([only], _) if word.len() >= TELLING_PREFIX_LENGTH && ids.iter().any(|id| *id != only.flow.id) => {

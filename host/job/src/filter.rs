@@ -54,6 +54,12 @@ impl StateFilter {
 }
 
 impl JobFilter {
+    /// The replicas of a service that run now. Its ended ones have the same name, and must not make that ambiguous.
+    pub fn running_replicas_of(service: &str) -> Self {
+        let labels = labels::of_replica(service);
+        Self { name: Some(service.into()), labels, state: Some(StateFilter::Running), ..Self::default() }
+    }
+
     pub fn check(&self) -> Result<(), Diagnostic> {
         let is_fit = |text: &str| text.chars().count() <= MAX_TEXT_CHARACTERS && !text.contains(char::is_control);
         if !self.text.as_deref().is_none_or(is_fit) {

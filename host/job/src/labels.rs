@@ -44,6 +44,11 @@ pub fn parse(texts: &[String]) -> Result<Labels, Diagnostic> {
     check(&labels).map(|()| labels)
 }
 
+/// The labels of a service's replicas.
+pub fn of_replica(service: &str) -> Labels {
+    [("service".into(), service.into())].into()
+}
+
 /// Writes each label as `KEY=VALUE`.
 pub fn written(labels: &Labels) -> impl Iterator<Item = String> {
     labels.iter().map(|(key, value)| format!("{key}={value}"))

@@ -55,7 +55,7 @@ async fn enforce(roster: Arc<Roster>, deadline: Instant) {
     }
     tracing::warn!("the drain's deadline has passed; stopping what still runs");
     roster.notify();
-    for job in roster.unfinished().iter().filter(|job| job.origin.is_members()) {
+    for job in roster.unfinished().iter().filter(|job| job.origin.is_from_token_holder()) {
         job.control.hurry();
         job.control.end_for(EarlyEnd::Stopped, OVERDUE.into());
     }

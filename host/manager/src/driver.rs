@@ -15,7 +15,6 @@ use berth_runner::{
     check_stored,
 };
 use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoreError};
-use tokio_util::sync::DropGuard;
 
 use crate::active::{ActiveJob, DiskLimit, Stage};
 use crate::logistics::{self, NotRun};
@@ -189,12 +188,16 @@ impl Driver {
         let running = async {
             let mut node = self.node.clone();
             let mut runner = self.make_runner(&node, checked, published, is_resumed).await?;
-            let _reading_ahead = self.prepare_replica(&runner).await?;
+            let is_new_replica = self.record.origin == JobOrigin::Service && self.active.is_in_line();
+            if is_new_replica {
+                self.fetch_for_replica(&runner).await?;
+            }
             loop {
                 let ran = tokio::select! {
                     biased;
                     ran = self.wait_and_run(&runner, &node, is_resumed) => ran?,
                     never = self.prefetch(&runner) => match never {},
+                    never = self.read_ahead(&runner), if is_new_replica => match never {},
                 };
                 match ran {
                     Ran::ToItsEnd => return Ok::<_, NotRun>(runner),
@@ -272,7 +275,7 @@ impl Driver {
         let is_brief = is_strangers || self.record.origin == JobOrigin::Run;
         DeliveryTerms {
             retry_for: if is_brief { retry_for.min(BRIEF_DELIVERY) } else { retry_for },
-            retries_refusals: !is_strangers && self.record.origin.is_members(),
+            retries_refusals: !is_strangers && self.record.origin.is_from_token_holder(),
             min_rate: MIN_STRANGERS_RATE.filter(|_| is_strangers),
         }
     }
@@ -285,11 +288,8 @@ impl Driver {
     }
 
     /// Fetches all that a replica needs, and only then puts it in line, so that it takes no GPU from another to wait
-    /// for a download. Its weights are read into the page cache until the guard is dropped.
-    async fn prepare_replica(&self, runner: &Runner) -> Result<Option<DropGuard>, NotRun> {
-        if self.record.origin != JobOrigin::Service || !self.active.is_in_line() {
-            return Ok(None);
-        }
+    /// for a download.
+    async fn fetch_for_replica(&self, runner: &Runner) -> Result<(), NotRun> {
         let fetched = tokio::select! {
             fetched = runner.fetch_artifacts() => fetched,
             cause = self.active.control.ended() => return Err(NotRun::Ended(cause)),
@@ -298,7 +298,14 @@ impl Driver {
         self.node.store.save_waits(&[(self.id().into(), None)])?;
         self.active.replica_report.send_modify(|report| report.artifacts = Some(artifacts));
         self.roster.notify();
-        Ok(Some(runner.read_ahead()))
+        Ok(())
+    }
+
+    /// Reads a replica's weights into the page cache once it has left the line. Until then another's may be loading.
+    async fn read_ahead(&self, runner: &Runner) -> Infallible {
+        self.active.admitted().await;
+        let _reading = runner.read_ahead();
+        std::future::pending().await
     }
 
     /// Downloads for a job once it is near the head of the line or has started, so that its GPUs need not stand idle

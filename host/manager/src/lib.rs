@@ -20,6 +20,7 @@ mod metrics;
 mod migration;
 mod monitor;
 mod passed_secrets;
+mod replicas;
 mod request;
 mod rerun;
 mod roster;
@@ -39,7 +40,7 @@ pub use self::manager::{JobCounts, JobManager};
 pub use self::passed_secrets::PassedSecrets;
 pub use self::request::{DefineError, JobRequest};
 pub use self::sample::Sample;
-pub use self::scheduler::Preemption;
+pub use self::scheduler::{Preemption, PreemptionPolicy};
 pub use self::usage::MachineReading;
 pub use self::users::{IssuedToken, RemovedUser, UserRegistry, fingerprint_in};
 

@@ -10,7 +10,7 @@ use berth_job::logistics::{Logistics, Transport};
 use berth_job::state::{EarlyEnd, FlowState};
 use berth_job::units::now_ms;
 use berth_job::{Code, Diagnostic, JobTerms};
-use berth_runner::{Events, Job, JobNeeds, JobSnapshot, Node};
+use berth_runner::{Events, JobNeeds, JobSnapshot, Node};
 use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoreError, StoredDefinition, create_private_dir};
 use prometheus_client::registry::Registry;
 use serde_json::Value;
@@ -25,10 +25,7 @@ use crate::sample::Sample;
 use crate::stats;
 use crate::submit::{self, Submitted};
 use crate::usage::{MachineReading, UsageHistory};
-use crate::{
-    PassedSecrets, Preemption, Result, UserRegistry, admission, logistics, metrics, migration, monitor, scheduler,
-    stop_pipe, upkeep,
-};
+use crate::{Result, UserRegistry, admission, logistics, metrics, migration, monitor, scheduler, stop_pipe, upkeep};
 
 /// How long a stop waits for a job that has not started, which ends at once unless the disk is full.
 const UNSTARTED_STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -177,35 +174,6 @@ impl JobManager {
     /// Fails unless a job with these needs would fit once the running jobs have ended.
     pub async fn check_needs(&self, needs: &JobNeeds) -> Result<()> {
         admission::check(&self.node(), needs).await
-    }
-
-    /// Fails unless `count` jobs like this one could be submitted, and run together once all others have ended.
-    pub async fn check_replicas(
-        &self,
-        job: &Job,
-        owner: Option<&str>,
-        secrets: &PassedSecrets,
-        count: usize,
-    ) -> Result<()> {
-        let node = self.node();
-        let needs = submit::vet(&node, job, owner, secrets, self.roster.recovery).await?;
-        let limits = owner.map(|owner| node.store.limits_of(owner)).transpose()?.unwrap_or_default();
-        scheduler::check_copies(&node, &needs, limits, count).await
-    }
-
-    /// Chooses the jobs that should stop, or leave the line, so that waiting ones can start. `leaving` are about to stop anyway.
-    /// `cost` says how bad it is to stop a job, given second, for one that waits, and is `None` where that must not be.
-    pub async fn plan_preemption<C: Ord>(
-        &self,
-        leaving: &[String],
-        cost: impl Fn(&str, &str) -> Option<C>,
-    ) -> Result<Preemption> {
-        scheduler::plan_preemption(&self.roster, leaving, cost).await
-    }
-
-    /// A receiver that changes when a job is added, starts or is over, and when a drain begins or is cancelled.
-    pub fn line_changes(&self) -> watch::Receiver<()> {
-        self.roster.changed.subscribe()
     }
 
     /// Gives a confidential job its real definition.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use berth_job::endpoint::Site;
 use berth_runner::Node;
@@ -27,6 +28,8 @@ pub(crate) struct Roster {
     pub changed: watch::Sender<()>,
     /// Tells the upkeep that there may be something to remove.
     pub untidy: Notify,
+    /// How many jobs that are no replicas have started with no such job waiting ahead of them.
+    pub queue_turns: AtomicU64,
     pub drain: Mutex<Drain>,
     pub probation: Probation,
     pub counters: Counters,
@@ -42,6 +45,7 @@ impl Roster {
             site,
             changed: watch::Sender::default(),
             untidy: Notify::new(),
+            queue_turns: 0.into(),
             drain: Mutex::default(),
             probation: Probation::default(),
             counters: Counters::default(),

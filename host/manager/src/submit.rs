@@ -80,7 +80,7 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
     let id = id.as_str();
     let is_resumable = roster.recovery == Recovery::Resume;
     let needs = vet(&node, job, terms.owner.as_deref(), secrets, roster.recovery).await?;
-    if origin.is_members() {
+    if origin.is_from_token_holder() {
         let user = terms.owner.as_deref().filter(|owner| !is_address(owner)).map(|name| find_user(&node.store, name));
         let user = user.transpose().map_err(|error| {
             error.context("the owner must be a user, or an address in base58").with_code(Code::Invalid)
@@ -141,7 +141,7 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
         return if is_same { Ok(None) } else { Err(id_taken()) };
     }
     // A job's folder comes with its lock, which one that waits does not have yet.
-    let waits = origin.is_members() || record.flow.awaits_definition();
+    let waits = origin.is_from_token_holder() || record.flow.awaits_definition();
     if waits && create_private_dir(&node.home.job(id)).is_ok() {
         Events::unwatched().with_history(node.home.history(id)).mark(None, HistoryKind::Queued, "");
     }

@@ -77,7 +77,7 @@ impl ReplicaReport {
         match (self.faults.iter().next(), self.address) {
             (Some(((_, port), reason)), _) => Err(format!("port {port}: {reason}")),
             (None, Some(address)) => Ok(address),
-            (None, None) => Err("its container does not run".into()),
+            (None, None) => Err("the op that has the served port does not run".into()),
         }
     }
 }

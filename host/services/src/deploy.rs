@@ -142,21 +142,21 @@ fn check_count(replicas: u32) -> Result<usize> {
     Ok(replicas as usize)
 }
 
-/// The record that a deployment starts from: the service's own, or a new one.
-fn record_for(services: &mut Services, name: &str, asker: Asker<'_>) -> Result<ServiceRecord<Wish>> {
-    match services.get(name) {
-        None => Ok(ServiceRecord {
-            name: name.into(),
-            owner: asker.user.map(Into::into),
-            wish: Wish::default(),
-            is_removed: false,
-        }),
-        Some(service) if asker.may_see(&service.record) => Ok(asker.find_to_change(services, name)?.record.clone()),
-        Some(_) => Err(conflict(format!("someone else has a service called {name}"), "choose another name")),
-    }
-}
-
 impl ServiceManager {
+    /// The record that a deployment starts from: the service's own, or a new one. Not even an admin deploys to a user's
+    /// service, since that user could read the secrets and would hold the keys.
+    fn record_for(&self, services: &mut Services, name: &str, asker: Asker<'_>) -> Result<ServiceRecord<Wish>> {
+        let Some(Service { record, .. }) = services.get(name) else {
+            let owner = asker.user.map(Into::into);
+            return Ok(ServiceRecord { name: name.into(), owner, wish: Wish::default(), is_removed: false });
+        };
+        if record.owner.as_deref() == asker.user || (asker.is_admin && self.context.is_admins(record)?) {
+            return Ok(asker.find_to_change(services, name)?.record.clone());
+        }
+        let whose = record.owner.as_deref().filter(|_| asker.is_admin).unwrap_or("someone else");
+        Err(conflict(format!("{whose} has a service called {name}"), "choose another name"))
+    }
+
     fn check_not_draining(&self) -> Result<()> {
         match self.context.jobs.is_draining() {
             true => Err(conflict("the node is draining, and starts no replica".into(), "try again once it is back")),
@@ -200,12 +200,12 @@ impl ServiceManager {
             ));
         }
         // The engine may be asked, so the services are not locked meanwhile.
-        let ServiceRecord { owner, wish, .. } = record_for(&mut *self.services.lock().await, &name, asker)?;
+        let ServiceRecord { owner, wish, .. } = self.record_for(&mut *self.services.lock().await, &name, asker)?;
         let count = check_count(options.settings(wish.newest_settings()).replicas)?;
         self.context.jobs.check_replicas(&job, owner.as_deref(), &secrets, count).await?;
 
         let mut services = self.services.lock().await;
-        let mut record = record_for(&mut services, &name, asker)?;
+        let mut record = self.record_for(&mut services, &name, asker)?;
         let revision = options.revision(source, &job, &record.wish)?;
         let number = revision.number;
         let mut settings = options.settings(record.wish.newest_settings());
@@ -270,6 +270,9 @@ impl ServiceManager {
     pub async fn scale(&self, asker: Asker<'_>, name: &str, replicas: u32) -> Result<ServiceStatus> {
         let count = check_count(replicas)?;
         let before = asker.find_to_change(&mut *self.services.lock().await, name)?.record.clone();
+        if before.wish.shown_revision().is_none() {
+            return Err(conflict(format!("no revision of {name} has been healthy"), "mend its job, and deploy that"));
+        }
         if replicas > before.wish.settings.replicas {
             self.check_fit(&before, count).await?;
         }

@@ -13,6 +13,7 @@ mod manager;
 mod metrics;
 mod names;
 mod plan;
+mod priority;
 mod reconcile;
 mod replica;
 mod replica_task;

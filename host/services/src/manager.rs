@@ -75,8 +75,8 @@ fn adopt_replicas(context: &Context, services: &mut Services) -> Result<()> {
         let Some((of, record)) = context.store.replica_of(&job.id)?.zip(context.store.job(&job.id)?) else { continue };
         let Some(service) = services.get_mut(&of.service) else { continue };
         let phase = if job.is_in_line() { Phase::Fetching } else { Phase::Starting };
-        let replica =
-            Replica::new(job.id.clone(), Known { revision: of.revision, phase, priority: record.priority }, true);
+        let replica = Replica::new(job.id.clone(), Known { revision: of.revision, phase }, record.priority);
+        let replica = Replica { is_adopted: true, ..replica };
         if record.ending.is_some() || job.has_ended_its_ops() {
             replica.stop.cancel();
         }

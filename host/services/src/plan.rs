@@ -16,13 +16,11 @@ pub(crate) enum Phase {
     Ready,
 }
 
-/// Why a replica is wanted, which decides its place in line and whom it may displace.
+/// Why a replica is wanted, which decides whom it may displace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// It takes over from a running replica of another revision, so nothing may get between the two.
+    /// It may take over from a running replica of another revision.
     Replacement,
-    /// It keeps the place of a replica that has made way for a revision on trial, in case that fails.
-    Standby,
     Needed,
     /// A second or later replica of a service that may sleep. It gets only what nobody else is waiting for.
     Spare,
@@ -33,8 +31,6 @@ pub(crate) enum Role {
 pub(crate) struct Known {
     pub revision: u32,
     pub phase: Phase,
-    /// The priority with which its job was submitted.
-    pub priority: i32,
 }
 
 /// What a service needs now.
@@ -64,21 +60,10 @@ impl Phase {
     }
 }
 
-impl Role {
-    pub fn priority(self) -> i32 {
-        match self {
-            Self::Replacement => i32::MAX,
-            Self::Standby => i32::MAX - 1,
-            Self::Needed => 0,
-            Self::Spare => i32::MIN,
-        }
-    }
-}
-
 /// The positions and values of the replicas that `is_chosen` chooses, the most useful first.
 fn ranked(replicas: &[Known], is_chosen: impl Fn(&Known) -> bool) -> Vec<(usize, Known)> {
     let mut chosen = Vec::from_iter(replicas.iter().copied().enumerate().filter(|(_, replica)| is_chosen(replica)));
-    chosen.sort_by_key(|(_, it)| Reverse((Some(it.phase).filter(|phase| phase.is_admitted()), it.priority)));
+    chosen.sort_by_key(|(_, replica)| Reverse(replica.phase));
     chosen
 }
 
@@ -93,24 +78,19 @@ impl Plan {
         outdated.truncate(demand.count.saturating_sub(ready));
         outdated.iter().for_each(|(position, _)| plan.keep(*position, Role::Needed));
 
-        let mut is_swapping = false;
         if let Some(revision) = demand.on_trial {
-            let trial = ranked(replicas, |it| it.revision == revision).first().copied();
-            let has_running = replicas.iter().any(|it| it.revision != revision && it.phase.is_admitted());
-            plan.fill(trial, revision, if has_running { Role::Replacement } else { Role::Needed }, true);
-            is_swapping = trial.is_some_and(|(_, it)| it.phase != Phase::Fetching && it.priority == i32::MAX);
+            plan.fill(ranked(replicas, |it| it.revision == revision).first(), revision, Role::Replacement, true);
         }
 
         let Some(revision) = demand.current else { return plan };
         let admitted = of_current.iter().filter(|(_, it)| it.phase.is_admitted()).count();
         for place in 0..demand.count {
             let role = match place {
-                _ if place == admitted && is_swapping => Role::Standby,
                 _ if place == admitted && !outdated.is_empty() => Role::Replacement,
                 1.. if demand.may_sleep => Role::Spare,
                 _ => Role::Needed,
             };
-            plan.fill(of_current.get(place).copied(), revision, role, demand.may_submit);
+            plan.fill(of_current.get(place), revision, role, demand.may_submit);
         }
         plan
     }
@@ -121,14 +101,11 @@ impl Plan {
         }
     }
 
-    /// Gives a role to `known`, or else to a new replica. A job's priority is fixed, so one that waits too far back for
-    /// its role gives way to a new one.
-    fn fill(&mut self, known: Option<(usize, Known)>, revision: u32, role: Role, may_submit: bool) {
-        let is_too_far_back = |it: Known| it.phase == Phase::Waiting && it.priority < role.priority();
+    /// Gives a role to `known`, or else to a new replica.
+    fn fill(&mut self, known: Option<&(usize, Known)>, revision: u32, role: Role, may_submit: bool) {
         match known {
-            Some((position, replica)) if !(may_submit && is_too_far_back(replica)) => self.keep(position, role),
-            _ if may_submit => self.new.push((revision, role)),
-            _ => {}
+            Some((position, _)) => self.keep(*position, role),
+            None => self.new.extend(may_submit.then_some((revision, role))),
         }
     }
 }
@@ -142,25 +119,16 @@ mod tests {
     use super::*;
 
     const PHASES: &[Phase] = &[Phase::Fetching, Phase::Waiting, Phase::Unhealthy, Phase::Starting, Phase::Ready];
-    const ROLES: &[Role] = &[Role::Replacement, Role::Standby, Role::Needed, Role::Spare];
 
     fn known() -> impl Strategy<Value = Known> {
-        (1..4_u32, select(PHASES), select(ROLES)).prop_map(|(revision, phase, role)| Known {
-            revision,
-            phase,
-            priority: role.priority(),
-        })
+        (1..4_u32, select(PHASES)).prop_map(|(revision, phase)| Known { revision, phase })
     }
 
     /// The replicas once a plan has been carried out, with each new one in line.
     fn carry_out(demand: Demand, replicas: &[Known]) -> Vec<Known> {
         let plan = Plan::new(demand, replicas);
         let kept = replicas.iter().zip(&plan.roles).filter_map(|(replica, role)| role.and(Some(*replica)));
-        let new = plan.new.iter().map(|(revision, role)| Known {
-            revision: *revision,
-            phase: Phase::Waiting,
-            priority: role.priority(),
-        });
+        let new = plan.new.iter().map(|(revision, _)| Known { revision: *revision, phase: Phase::Waiting });
         kept.chain(new).collect()
     }
 
@@ -184,9 +152,8 @@ mod tests {
             prop_assert!(!has_trial || of(&after, 3) == 1);
             prop_assert_eq!(serving(&after), serving(&replicas).min(count));
 
-            let settled = carry_out(demand, &after);
-            let plan = Plan::new(demand, &settled);
-            prop_assert!(plan.new.is_empty() && plan.roles.iter().all(Option::is_some), "{plan:?} for {settled:?}");
+            let plan = Plan::new(demand, &after);
+            prop_assert!(plan.new.is_empty() && plan.roles.iter().all(Option::is_some), "{plan:?} for {after:?}");
         }
     }
 }

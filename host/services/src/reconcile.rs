@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use crate::backoff::Backoff;
 use crate::plan::{Demand, Known, Phase, Plan};
+use crate::priority::Claim;
 use crate::replica::Replica;
 use crate::replies::ReplicaFailure;
 use crate::service::{Context, Service};
@@ -51,6 +52,7 @@ impl Service {
             self.is_awake = true;
             self.backoff = Backoff::default();
             self.last_failure = None;
+            self.lost_places = 0;
             self.pool.touch();
         }
         if self.is_unsaved {
@@ -86,6 +88,7 @@ impl Service {
                 let healthy_for = replica.seen.first_ready.map(|(since, _)| since.elapsed());
                 self.backoff.count_failure(healthy_for, Instant::now());
             }
+            self.lost_places += usize::from(replica.seen.phase.is_admitted() && !self.may_sleep());
             self.last_failure = Some(ReplicaFailure { job: replica.job.clone(), reason, at: now_ms() });
         }
     }
@@ -99,6 +102,7 @@ impl Service {
         self.listen(context);
         let sleeps_at = self.wake_or_sleep(now, drain);
         self.assign_roles(context, now, drain);
+        self.keep_places_in_line(context);
         self.hold_or_refuse(now, drain);
         let on_trial = self.wish().on_trial();
         let takes_requests = |it: &Replica| it.is_wanted() && Some(it.revision) != on_trial;
@@ -107,25 +111,6 @@ impl Service {
         self.stop_the_unwanted(cuts_at.is_some_and(|time| time <= now));
         let retry = (self.is_unsaved || self.port_error.is_some()).then(|| now + RETRY_INTERVAL);
         [sleeps_at, cuts_at, retry, self.backoff.pause_end(now)].into_iter().flatten().filter(|time| *time > now).min()
-    }
-
-    /// Opens and closes the service's own ports.
-    pub fn listen(&mut self, context: &Context) {
-        let settings = self.wish().all_settings().filter(|_| !self.record.is_removed);
-        let wanted = Vec::from_iter(settings.filter_map(|settings| settings.listen));
-        self.ports.retain(|port| wanted.contains(&port.address));
-        let earlier_error = self.port_error.take();
-        for address in wanted {
-            if self.ports.iter().all(|port| port.address != address) {
-                match context.open_port(self.name(), address) {
-                    Ok(port) => self.ports.push(port),
-                    Err(error) => self.port_error = Some(error.message),
-                }
-            }
-        }
-        if let Some(error) = self.port_error.as_ref().filter(|_| earlier_error.is_none()) {
-            tracing::error!(service = self.name(), "{error}");
-        }
     }
 
     /// Decides whether the service is awake, and gives the earliest time at which it may fall asleep.
@@ -170,19 +155,40 @@ impl Service {
         for (replica, role) in live.iter_mut().zip(roles) {
             replica.role = role.filter(|_| drain == Drain::None || replica.seen.phase.is_admitted());
         }
+        if demand.may_submit {
+            self.lost_places = self.lost_places.min(new.len());
+        }
         for (revision, role) in new.into_iter().filter(|_| drain == Drain::None) {
             match random_job_id() {
                 Ok(job) => {
-                    let known = Known { revision, phase: Phase::Fetching, priority: role.priority() };
-                    self.add_replica(
-                        context,
-                        Replica { role: Some(role), ..Replica::new(job.to_string(), known, false) },
-                        None,
-                    );
+                    let is_successor = self.lost_places > 0 && Some(revision) == demand.current;
+                    self.lost_places -= usize::from(is_successor);
+                    let claim = if is_successor { Claim::Successor } else { Claim::None };
+                    let known = Known { revision, phase: Phase::Fetching };
+                    let replica = Replica::new(job.to_string(), known, claim.priority(Some(role), false));
+                    self.add_replica(context, Replica { role: Some(role), ..replica }, None);
                 }
                 Err(cause) => {
                     tracing::error!(service = self.name(), "cannot submit a replica: {cause}");
                     self.backoff.count_failure(None, now);
+                }
+            }
+        }
+    }
+
+    /// Gives each waiting replica's job the priority that it should have now.
+    fn keep_places_in_line(&mut self, context: &Context) {
+        let queue_turns = context.jobs.queue_turns();
+        if self.replicas.iter().any(Replica::is_running) {
+            self.queue_turns = queue_turns;
+        }
+        let has_next_turn = self.pool.load().held > 0 && queue_turns > self.queue_turns;
+        for replica in self.replicas.iter_mut().filter(|it| it.is_live() && it.seen.phase == Phase::Waiting) {
+            let priority = replica.claim.priority(replica.role, has_next_turn);
+            if priority != replica.priority {
+                match context.jobs.set_priority(&replica.job, priority) {
+                    Ok(()) => replica.priority = priority,
+                    Err(cause) => tracing::warn!(job = replica.job, "cannot move a replica in the line: {cause}"),
                 }
             }
         }
@@ -197,7 +203,9 @@ impl Service {
             () if drain != Drain::None && !self.replicas.iter().any(Replica::is_wanted) => {
                 Some("the node is shutting down")
             }
-            () if wish.settings.replicas == 0 => Some("this service is scaled to no replica"),
+            () if wish.settings.replicas == 0 => {
+                Some("this service is scaled to no replica; see `berth service scale`")
+            }
             () if wish.shown_revision().is_none() || (self.backoff.is_hopeless(now) && !has_prospect) => {
                 Some("this service fails to start; `berth service show` says why")
             }
@@ -213,11 +221,18 @@ impl Service {
         for replica in self.replicas.iter().filter(|replica| replica.is_live() && !replica.is_wanted()) {
             if may_cut || self.pool.load_of(&replica.job).in_flight == 0 {
                 replica.stop.cancel();
-                has_made_way |= replica.yielding.is_some_and(|yielding| !yielding.is_for_update);
+                let is_for_update = replica.yielding.map(|yielding| yielding.is_for_update);
+                has_made_way |= is_for_update == Some(false);
+                self.lost_places +=
+                    usize::from(is_for_update == Some(true) && Some(replica.revision) == self.record.wish.current);
                 if replica.seen.phase == Phase::Ready && Some(replica.revision) == self.record.wish.current {
                     self.backoff = Backoff::default();
                 }
             }
+        }
+        if self.replicas.iter().any(|replica| !replica.is_live() && replica.seen.phase.is_admitted()) {
+            let heirs = self.replicas.iter_mut().filter(|replica| replica.claim == Claim::Heir);
+            heirs.for_each(|heir| heir.claim = Claim::CommittedHeir);
         }
         let on_trial = self.wish().on_trial();
         if has_made_way && !self.replicas.iter().any(|it| it.is_running() && Some(it.revision) != on_trial) {

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::plan::{Known, Phase, Role};
+use crate::priority::Claim;
 
 /// How long a busy replica first stays closed for its requests to end, when another job wants its place.
 const FIRST_PATIENCE: Duration = Duration::from_secs(30);
@@ -16,7 +17,9 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) struct Replica {
     pub job: String,
     pub revision: u32,
+    /// The priority that its job has.
     pub priority: i32,
+    pub claim: Claim,
     /// Whether an earlier daemon had submitted it.
     pub is_adopted: bool,
     /// What its task had observed when the supervisor last looked.
@@ -55,14 +58,14 @@ pub(crate) struct Observed {
 }
 
 impl Replica {
-    pub fn new(job: String, known: Known, is_adopted: bool) -> Self {
-        let Known { revision, phase, priority } = known;
+    pub fn new(job: String, Known { revision, phase }: Known, priority: i32) -> Self {
         let seen = Observed { phase, fault: None, first_ready: None, artifacts: None, failure: None, is_gone: false };
         Self {
             job,
             revision,
             priority,
-            is_adopted,
+            claim: Claim::of_priority(priority),
+            is_adopted: false,
             observed: Arc::new(Mutex::new(seen.clone())),
             seen,
             stop: CancellationToken::new(),
@@ -80,7 +83,7 @@ impl Replica {
     }
 
     pub fn known(&self) -> Known {
-        Known { revision: self.revision, phase: self.seen.phase, priority: self.priority }
+        Known { revision: self.revision, phase: self.seen.phase }
     }
 
     /// Whether it has not been told to stop.

@@ -10,7 +10,7 @@ use berth_ingress::dial;
 use berth_ingress::services::Pool;
 use berth_job::state::EarlyEnd;
 use berth_job::units::Span;
-use berth_job::{Code, Diagnostic, JobTerms};
+use berth_job::{Code, Diagnostic, JobTerms, labels};
 use berth_manager::{ActiveJob, JobManager, JobRequest};
 use berth_runner::ReplicaSpec;
 use berth_store::{JobOrigin, ReplicaOf};
@@ -88,7 +88,7 @@ impl ReplicaTask {
             owner: self.owner.clone(),
             priority: self.priority,
             name: Some(self.service.clone()),
-            labels: [("service".into(), self.service.clone())].into(),
+            labels: labels::of_replica(&self.service),
             ..JobTerms::default()
         };
         let replica =
@@ -169,7 +169,8 @@ impl ReplicaTask {
         };
         let (Some(since), Err(fault)) = (since, health) else { return std::future::pending().await };
         sleep_until(since + limit).await;
-        format!("{what} {}: {fault}", Span(limit))
+        let advice = "; it must listen on 0.0.0.0, and --start-timeout gives it longer";
+        format!("{what} {}: {fault}{}", Span(limit), if clocks.was_ready { "" } else { advice })
     }
 
     fn cause_of_end(&self) -> String {

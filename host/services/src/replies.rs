@@ -31,7 +31,7 @@ pub enum ServiceState {
     Starting,
     Ready,
     Asleep,
-    /// No replica is ready, and the last one failed. It is tried again.
+    /// No replica is ready, and one is unhealthy or has failed. It is tried again.
     Failing,
     /// No revision has been healthy.
     Failed,

@@ -8,13 +8,14 @@ use berth_ingress::services::{Directory, Listing, Pool};
 use berth_ingress::{Listeners, ServicePort};
 use berth_job::endpoint::Site;
 use berth_manager::{ActiveJob, JobManager};
-use berth_store::{NewRevision, ServiceKey, ServiceRecord, Store};
+use berth_store::{NewRevision, ServiceKey, ServiceRecord, Store, WishSummary};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::Result;
 use crate::backoff::Backoff;
 use crate::metrics::Latencies;
+use crate::priority::Claim;
 use crate::replica::Replica;
 use crate::replica_task::ReplicaTask;
 use crate::replies::ReplicaFailure;
@@ -48,6 +49,10 @@ pub(crate) struct Service {
     pub replicas: Vec<Replica>,
     pub is_awake: bool,
     pub wakes: u64,
+    /// How many of its next replicas are successors.
+    pub lost_places: usize,
+    /// The job manager's count of the queue's turns when a replica last ran.
+    pub queue_turns: u64,
     pub backoff: Backoff,
     pub last_failure: Option<ReplicaFailure>,
     /// When the supervisor first saw that it is removed.
@@ -64,6 +69,7 @@ impl Context {
             Listing {
                 name: name.clone(),
                 owner: owner.clone().unwrap_or_else(|| operator.clone()),
+                is_operators: owner.is_none(),
                 keys: service.keys.iter().map(|key| key.hash).collect(),
                 needs_key: wish.settings.needs_key,
                 models: revision.map(|revision| revision.models.clone()).unwrap_or_default(),
@@ -78,11 +84,23 @@ impl Context {
         self.listeners.open_service_port(&self.jobs.node(), self.directory.clone(), service, address)
     }
 
-    /// Stores a service's record. Eviction spares what the revision that serves and the one on trial have fetched.
+    /// Whether a service's owner is the operator or an admin.
+    pub fn is_admins(&self, record: &ServiceRecord<Wish>) -> Result<bool> {
+        let Some(owner) = &record.owner else { return Ok(true) };
+        Ok(self.store.user(owner)?.is_some_and(|user| user.rights.admin))
+    }
+
+    /// Stores a service's record. Eviction spares what its revisions in use have fetched, but only for an admin, or
+    /// one user's sleeping services could fill the disk for good.
     pub fn save(&self, record: &ServiceRecord<Wish>, new: Option<&NewRevision>) -> Result<()> {
-        let kept = Vec::from_iter(record.wish.revisions.iter().map(|revision| revision.number));
-        let pins = Vec::from_iter(record.wish.revisions_in_use().flat_map(|revision| revision.artifacts.ids()));
-        Ok(self.store.save_service(record, new, &kept, &pins)?)
+        let wish = &record.wish;
+        let may_pin = self.is_admins(record)?;
+        let summary = WishSummary {
+            may_sleep: wish.settings.idle.is_some(),
+            revisions: wish.revisions.iter().map(|revision| revision.number).collect(),
+            pins: wish.revisions_in_use().filter(|_| may_pin).flat_map(|revision| revision.artifacts.ids()).collect(),
+        };
+        Ok(self.store.save_service(record, &summary, new)?)
     }
 }
 
@@ -98,6 +116,8 @@ impl Service {
             replicas: Vec::new(),
             is_awake: false,
             wakes: 0,
+            lost_places: 0,
+            queue_turns: 0,
             backoff: Backoff::default(),
             last_failure: None,
             removed_at: None,
@@ -116,6 +136,11 @@ impl Service {
         self.wish().settings.idle.is_some()
     }
 
+    /// Whether a replica only keeps a place while a revision is on trial.
+    pub fn is_standby(&self, replica: &Replica) -> bool {
+        replica.claim == Claim::Successor && self.wish().rollout.is_some()
+    }
+
     /// Changes the record, if the change can be stored.
     pub fn commit(&mut self, context: &Context, change: impl FnOnce(&mut ServiceRecord<Wish>)) -> Result<()> {
         let mut record = self.record.clone();
@@ -123,6 +148,25 @@ impl Service {
         context.save(&record, None)?;
         self.record = record;
         Ok(())
+    }
+
+    /// Opens and closes the service's own ports.
+    pub fn listen(&mut self, context: &Context) {
+        let settings = self.wish().all_settings().filter(|_| !self.record.is_removed);
+        let wanted = Vec::from_iter(settings.filter_map(|settings| settings.listen));
+        self.ports.retain(|port| wanted.contains(&port.address));
+        let earlier_error = self.port_error.take();
+        for address in wanted {
+            if self.ports.iter().all(|port| port.address != address) {
+                match context.open_port(self.name(), address) {
+                    Ok(port) => self.ports.push(port),
+                    Err(error) => self.port_error = Some(error.message),
+                }
+            }
+        }
+        if let Some(error) = self.port_error.as_ref().filter(|_| earlier_error.is_none()) {
+            tracing::error!(service = self.name(), "{error}");
+        }
     }
 
     /// Starts a replica's task. `adopted` is its job, if that has been submitted.

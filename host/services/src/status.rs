@@ -2,6 +2,7 @@
 
 use berth_ingress::services::MODELS_LABEL;
 use berth_job::OPERATOR;
+use berth_job::state::FlowState;
 use berth_job::units::Span;
 use tokio::time::Instant;
 
@@ -37,6 +38,22 @@ fn describe_revision(revision: &Revision) -> RevisionStatus {
 }
 
 impl Service {
+    /// What a replica's job waits for, and what to do if that will not come by itself.
+    fn describe_wait(&self, context: &Context, flow: FlowState, asker: Asker<'_>) -> Result<Option<String>> {
+        let in_full = flow.waiting_for.clone().unwrap_or_default();
+        let mut holders = context.store.open_replicas()?.into_iter().filter(|(job, _)| in_full.contains(job));
+        let steady = holders.find(|(_, holder)| !holder.may_sleep && holder.service != self.name());
+        let advice = match steady {
+            Some((_, holder)) if asker.is_admin => {
+                format!("; the service {} makes way only if it is deployed with --idle", holder.service)
+            }
+            Some(_) => "; another service has them, which makes way only if it is deployed with --idle".into(),
+            None => String::new(),
+        };
+        let shown = if asker.is_admin { flow } else { flow.for_owner() };
+        Ok(shown.waiting_for.map(|what| format!("waits for {what}{advice}")))
+    }
+
     fn describe_replica(&self, context: &Context, replica: &Replica, asker: Asker<'_>) -> Result<ReplicaStatus> {
         let load = self.pool.load_of(&replica.job);
         let state = match replica.seen.phase {
@@ -49,10 +66,12 @@ impl Service {
             Phase::Unhealthy => ReplicaState::Unhealthy,
         };
         let reason = match state {
+            ReplicaState::Fetching | ReplicaState::Waiting if self.is_standby(replica) => {
+                Some("it starts only if the new revision fails".into())
+            }
             ReplicaState::Waiting => {
                 let flow = context.store.job(&replica.job)?.map(|record| record.flow);
-                let flow = flow.map(|flow| if asker.is_admin { flow } else { flow.for_owner() });
-                flow.and_then(|flow| flow.waiting_for).map(|what| format!("waits for {what}"))
+                flow.map(|flow| self.describe_wait(context, flow, asker)).transpose()?.flatten()
             }
             ReplicaState::Ready if load.stragglers > 0 => Some("it makes way once a long request has ended".into()),
             ReplicaState::Draining => Some("it stops once its requests have ended".into()),
@@ -79,6 +98,7 @@ impl Service {
             () if wish.settings.replicas == 0 => ServiceState::Stopped,
             () if replicas.iter().any(|replica| replica.state == ReplicaState::Ready) => ServiceState::Ready,
             () if !self.is_awake => ServiceState::Asleep,
+            () if replicas.iter().any(|replica| replica.state == ReplicaState::Unhealthy) => ServiceState::Failing,
             () if self.backoff.streak > 0 => ServiceState::Failing,
             () => ServiceState::Starting,
         }
@@ -87,7 +107,9 @@ impl Service {
     fn reason(&self, state: ServiceState, replicas: &[ReplicaStatus]) -> Option<String> {
         let now = Instant::now();
         let pause = self.backoff.pause_end(now).map(|end| Span::seconds((end - now).as_secs() + 1));
-        let failure = self.last_failure.as_ref().filter(|_| pause.is_some() || state == ServiceState::Failing);
+        let is_unhealthy = replicas.iter().any(|replica| replica.state == ReplicaState::Unhealthy);
+        let failure =
+            self.last_failure.as_ref().filter(|_| pause.is_some() || (state == ServiceState::Failing && !is_unhealthy));
         let failure = failure.map(|failure| match pause {
             Some(pause) => format!("a replica failed, and the next starts in {pause}: {}", failure.reason),
             None => format!("a replica failed, and the next is on its way: {}", failure.reason),

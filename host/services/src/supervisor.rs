@@ -16,6 +16,8 @@ use crate::{Result, ServiceManager};
 const CONTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// How often it is looked at while none is known to, since a job of another process tells nobody that it waits.
 const LINE_INTERVAL: Duration = Duration::from_secs(1);
+/// A look is followed by this many times its own time, so that a long line cannot keep a core busy.
+const COST_FACTOR: u32 = 20;
 /// The shortest wait for a time, so that a very short `--idle` cannot keep a core busy.
 const MIN_PAUSE: Duration = Duration::from_millis(10);
 
@@ -55,14 +57,16 @@ async fn pass(manager: &ServiceManager) -> Option<Instant> {
         return next;
     }
     // The engine may be asked, so commands must not have to wait for this.
-    let planned = context.jobs.plan_preemption(&contest.leaving, |waiter, victim| contest.cost(waiter, victim)).await;
+    let began = Instant::now();
+    let planned = context.jobs.plan_preemption(&contest).await;
+    let pause = CONTEST_INTERVAL.max(began.elapsed() * COST_FACTOR).min(LINE_INTERVAL);
     let preemption = planned.unwrap_or_else(|cause| {
         tracing::debug!("cannot tell whether a service should make way: {cause}");
         Preemption::default()
     });
     let mut services = manager.services.lock().await;
     contest.apply(&preemption, &mut services);
-    let next_look = Instant::now() + if preemption.has_waiters { CONTEST_INTERVAL } else { LINE_INTERVAL };
+    let next_look = Instant::now() + if preemption.has_waiters { pause } else { LINE_INTERVAL };
     reconcile_all(context, &mut services).into_iter().chain([next_look]).min()
 }
 

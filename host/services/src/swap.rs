@@ -6,10 +6,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use berth_manager::Preemption;
+use berth_manager::{Preemption, PreemptionPolicy};
 use tokio::time::Instant;
 
 use crate::plan::{Phase, Role};
+use crate::priority::Claim;
 use crate::replica::{Replica, Yielding};
 use crate::service::{Service, Services};
 
@@ -30,7 +31,9 @@ pub(crate) enum Cost {
     /// It is closed already.
     Yielding,
     /// Another revision of its own service takes its place.
-    Updated,
+    Updated {
+        takes_requests: bool,
+    },
     Busy {
         in_flight: usize,
         last_used: Instant,
@@ -42,11 +45,14 @@ pub(crate) enum Cost {
 struct Contender {
     service: String,
     revision: u32,
-    role: Role,
+    /// `None` if it is not wanted.
+    role: Option<Role>,
+    /// Whether it only keeps a place while a revision is on trial, which is no reason to stop a busy service.
+    is_standby: bool,
+    /// Whether it waits to take over from another revision. An update replaces one replica at a time.
+    may_be_heir: bool,
     last_used: Instant,
     is_waiting_spare: bool,
-    /// Whether another replica of its revision is starting. An update replaces one at a time.
-    has_starting_twin: bool,
     /// What it costs to stop it for another service or a job.
     cost_for_others: Option<Cost>,
     /// What it costs to stop it for another revision of its service.
@@ -57,7 +63,9 @@ struct Contender {
 pub(crate) struct Contest {
     contenders: HashMap<String, Contender>,
     /// The replicas that have been told to stop.
-    pub leaving: Vec<String>,
+    leaving: Vec<String>,
+    /// The replica that is at the head of the line to take over from others.
+    heir: Option<String>,
     /// Whether any replica could be asked to make way, now or once it is idle.
     pub has_candidates: bool,
     /// Whether any is making way.
@@ -80,17 +88,19 @@ impl Contender {
                 yielding.or(has_had_its_turn(ready).then_some(Cost::Busy { in_flight: own_load.in_flight, last_used }))
             }
         };
+        let is_waiting = replica.is_live() && replica.seen.phase == Phase::Waiting;
         let is_twin =
             |it: &Replica| it.is_live() && it.revision == replica.revision && it.seen.phase == Phase::Starting;
         Self {
             service: service.name().into(),
             revision: replica.revision,
-            role: replica.role.unwrap_or(Role::Standby),
+            role: replica.role.filter(|_| replica.is_live()),
+            is_standby: service.is_standby(replica),
             last_used,
-            is_waiting_spare: replica.role == Some(Role::Spare) && replica.seen.phase == Phase::Waiting,
-            has_starting_twin: service.replicas.iter().any(is_twin),
+            is_waiting_spare: is_waiting && replica.role == Some(Role::Spare),
+            may_be_heir: is_waiting && replica.role == Some(Role::Replacement) && !service.replicas.iter().any(is_twin),
             cost_for_others,
-            cost_for_update: is_free_to_go.then(|| yielding.unwrap_or(Cost::Updated)),
+            cost_for_update: is_free_to_go.then_some(Cost::Updated { takes_requests: replica.is_wanted() }),
         }
     }
 }
@@ -98,38 +108,26 @@ impl Contender {
 impl Contest {
     pub fn of(services: &Services) -> Self {
         let now = Instant::now();
-        let mut contest =
-            Self { contenders: HashMap::new(), leaving: Vec::new(), has_candidates: false, has_yielding: false };
+        let mut contest = Self {
+            contenders: HashMap::new(),
+            leaving: Vec::new(),
+            heir: None,
+            has_candidates: false,
+            has_yielding: false,
+        };
         for service in services.values() {
             for replica in &service.replicas {
                 let awaits_own = replica.role == Some(Role::Replacement) && replica.seen.phase == Phase::Waiting;
                 contest.has_candidates |= awaits_own || (service.may_sleep() && replica.is_running());
                 contest.has_yielding |= replica.is_live() && replica.yielding.is_some();
+                if awaits_own && replica.is_live() && replica.claim.is_heir() {
+                    contest.heir = Some(replica.job.clone());
+                }
                 contest.leaving.extend((!replica.is_live()).then(|| replica.job.clone()));
                 contest.contenders.insert(replica.job.clone(), Contender::new(service, replica, now));
             }
         }
         contest
-    }
-
-    /// What it costs to stop the job `victim` so that the job `waiter` can start. `None` if that must not be.
-    pub fn cost(&self, waiter: &str, victim: &str) -> Option<Cost> {
-        let victim = self.contenders.get(victim)?;
-        let Some(taker) = self.contenders.get(waiter) else { return victim.cost_for_others };
-        match taker.role {
-            _ if self.leaving.iter().any(|job| job == waiter) => None,
-            Role::Replacement if taker.service == victim.service => {
-                victim.cost_for_update.filter(|_| victim.revision != taker.revision && !taker.has_starting_twin)
-            }
-            _ if taker.service == victim.service => None,
-            Role::Replacement | Role::Needed => victim.cost_for_others,
-            // Spares go by their services' last use, so that two idle ones do not take a GPU from each other for ever.
-            Role::Spare if victim.is_waiting_spare => (victim.last_used < taker.last_used).then_some(Cost::InLine),
-            Role::Spare => victim
-                .cost_for_others
-                .filter(|cost| matches!(cost, Cost::Idle { last_used } if *last_used < taker.last_used)),
-            Role::Standby => None,
-        }
     }
 
     /// Has the victims yield, and all others stop doing so.
@@ -141,6 +139,11 @@ impl Contest {
                     since: replica.yielding.map_or(now, |yielding| yielding.since),
                     is_for_update: self.contenders.get(waiter).is_some_and(|it| it.service == service.record.name),
                 });
+                replica.claim = match (replica.claim, preemption.heir.as_ref() == Some(&replica.job)) {
+                    (Claim::None | Claim::Successor, true) => Claim::Heir,
+                    (Claim::Heir, false) => Claim::None,
+                    (claim, _) => claim,
+                };
                 if replica.yielding.is_some_and(|yielding| now >= yielding.since + replica.patience) {
                     // One stream may last for ever, and must not keep its service closed. The next try comes once it
                     // has ended, and lasts longer.
@@ -150,5 +153,35 @@ impl Contest {
                 }
             }
         }
+    }
+}
+
+impl PreemptionPolicy for Contest {
+    type Cost = Cost;
+
+    fn leaving(&self) -> &[String] {
+        &self.leaving
+    }
+
+    fn cost(&self, waiter: &str, victim: &str) -> Option<Cost> {
+        let is_update = self.may_succeed(waiter, victim);
+        let victim = self.contenders.get(victim)?;
+        let Some(taker) = self.contenders.get(waiter) else { return victim.cost_for_others };
+        let idle_since =
+            if let Some(Cost::Idle { last_used }) = victim.cost_for_others { Some(last_used) } else { None };
+        match taker.role? {
+            _ if taker.service == victim.service => victim.cost_for_update.filter(|_| is_update),
+            _ if taker.is_standby => victim.cost_for_others.filter(|_| idle_since.is_some()),
+            Role::Replacement | Role::Needed => victim.cost_for_others,
+            // Spares go by their services' last use, so that two idle ones do not take a GPU from each other for ever.
+            Role::Spare if victim.is_waiting_spare => (victim.last_used < taker.last_used).then_some(Cost::InLine),
+            Role::Spare => victim.cost_for_others.filter(|_| idle_since.is_some_and(|since| since < taker.last_used)),
+        }
+    }
+
+    fn may_succeed(&self, waiter: &str, other: &str) -> bool {
+        let Some((taker, other)) = self.contenders.get(waiter).zip(self.contenders.get(other)) else { return false };
+        let has_its_turn = self.heir.as_ref().is_none_or(|heir| heir == waiter);
+        taker.may_be_heir && has_its_turn && taker.service == other.service && taker.revision != other.revision
     }
 }

@@ -40,7 +40,7 @@ pub enum Recovery {
 
 impl JobOrigin {
     /// Whether the job came from someone with a token, so that a user's limits and a drain bind it.
-    pub fn is_members(self) -> bool {
+    pub fn is_from_token_holder(self) -> bool {
         matches!(self, Self::Api | Self::Service)
     }
 

@@ -70,7 +70,7 @@ pub use retention::Retention;
 pub use routes::{Route, RoutedJob};
 pub use secrets::secret_in_environment;
 pub use service_keys::ServiceKey;
-pub use services::{NewRevision, ReplicaOf, ServiceRecord};
+pub use services::{NewRevision, ReplicaOf, ScheduledReplica, ServiceRecord, WishSummary};
 pub use transactions::{Landing, TransactionRecord, UnreportedTransaction, WalletId};
 pub use uploads::JobUpload;
 pub use users::{User, UserLimits, UserRights};

@@ -193,6 +193,10 @@ impl Store {
         })
     }
 
+    pub fn set_priority(&self, job: &str, priority: i32) -> Result<()> {
+        self.change("UPDATE jobs SET priority = ? WHERE id = ?", params![priority, job])
+    }
+
     /// Stores the needs of a job that has none yet.
     pub fn set_needs(&self, job: &str, needs: &Value) -> Result<()> {
         self.change("UPDATE jobs SET needs = ? WHERE id = ?", params![needs.to_string(), job])

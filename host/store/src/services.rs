@@ -1,6 +1,8 @@
 //! Services, their revisions and their replicas.
 
-use rusqlite::{Connection, params};
+use std::collections::BTreeMap;
+
+use rusqlite::{Connection, Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -24,6 +26,23 @@ pub struct NewRevision {
     pub number: u32,
     /// What its replicas are made from. It may hold passwords, so it is stored encrypted.
     pub template: String,
+}
+
+/// What the store must know of a wish.
+pub struct WishSummary<'a> {
+    pub may_sleep: bool,
+    /// The revisions that stay.
+    pub revisions: Vec<u32>,
+    /// The ids of the trees and images that eviction must spare.
+    pub pins: Vec<&'a str>,
+}
+
+/// A replica as the scheduler sees it.
+#[derive(Debug, Clone)]
+pub struct ScheduledReplica {
+    pub service: String,
+    /// Whether it makes way for jobs that wait. One that does not may hold its GPUs for ever.
+    pub may_sleep: bool,
 }
 
 /// Says whose replica a job is.
@@ -53,6 +72,10 @@ impl Store {
         })
     }
 
+    pub fn has_services(&self) -> Result<bool> {
+        self.read(|db| db.prepare_cached("SELECT 1 FROM services")?.exists([]))
+    }
+
     /// The names of a user's services.
     pub fn services_of(&self, user: &str) -> Result<Vec<String>> {
         self.rows("SELECT name FROM services WHERE owner = ? ORDER BY name", [user], |row| row.get(0))
@@ -63,30 +86,31 @@ impl Store {
         self.rows("SELECT name FROM services WHERE is_removed", [], |row| row.get(0))
     }
 
-    /// Stores a service, which is on the disk when this returns. Of its revisions only those in `kept` stay, and `pins`
-    /// replaces the ids of the trees and images that eviction must spare for it. A removal is never taken back.
+    /// Stores a service, which is on the disk when this returns. A removal is never taken back.
     pub fn save_service<W: Serialize>(
         &self,
         service: &ServiceRecord<W>,
+        summary: &WishSummary<'_>,
         new: Option<&NewRevision>,
-        kept: &[u32],
-        pins: &[&str],
     ) -> Result<()> {
         let name = &service.name;
         let seal = |new: &NewRevision| self.seal("")?.close(&label(name, new.number), new.template.as_bytes());
         let sealed = new.map(seal).transpose()?;
         self.write_durably(|db| {
-            let sql = "INSERT INTO services VALUES (?1, ?2, ?3, ?4)
-                       ON CONFLICT DO UPDATE SET wish = ?3, is_removed = is_removed OR ?4";
-            db.execute(sql, params![name, service.owner, to_json(&service.wish)?, service.is_removed])?;
+            let sql = "INSERT INTO services VALUES (?1, ?2, ?3, ?4, ?5)
+                       ON CONFLICT DO UPDATE SET wish = ?3, may_sleep = ?4, is_removed = is_removed OR ?5";
+            db.execute(
+                sql,
+                params![name, service.owner, to_json(&service.wish)?, summary.may_sleep, service.is_removed],
+            )?;
             if let Some((new, sealed)) = new.zip(sealed.as_ref()) {
                 db.execute("INSERT INTO revisions VALUES (?, ?, ?)", params![name, new.number, sealed])?;
             }
             let sql = "DELETE FROM revisions WHERE service = ? AND number NOT IN (SELECT value FROM json_each(?))";
-            db.execute(sql, params![name, to_json(&kept)?])?;
+            db.execute(sql, params![name, to_json(&summary.revisions)?])?;
             db.execute("DELETE FROM service_pins WHERE service = ?", [name])?;
             let sql = "INSERT OR IGNORE INTO service_pins SELECT ?, value FROM json_each(?)";
-            db.execute(sql, params![name, to_json(&pins)?]).map(drop)
+            db.execute(sql, params![name, to_json(&summary.pins)?]).map(drop)
         })
     }
 
@@ -103,8 +127,16 @@ impl Store {
     }
 
     pub fn replica_of(&self, job: &str) -> Result<Option<ReplicaOf>> {
-        let read = |row: &rusqlite::Row<'_>| Ok(ReplicaOf { service: row.get(0)?, revision: row.get(1)? });
+        let read = |row: &Row<'_>| Ok(ReplicaOf { service: row.get(0)?, revision: row.get(1)? });
         Ok(self.rows("SELECT service, revision FROM replicas WHERE job = ?", [job], read)?.pop())
+    }
+
+    /// The replicas that are in line or hold something, by job.
+    pub fn open_replicas(&self) -> Result<BTreeMap<String, ScheduledReplica>> {
+        let sql = "SELECT job, service, may_sleep FROM replicas JOIN services ON name = service
+                   WHERE EXISTS (SELECT 1 FROM jobs WHERE id = job AND NOT cleaned)";
+        let read = |row: &Row<'_>| Ok((row.get(0)?, ScheduledReplica { service: row.get(1)?, may_sleep: row.get(2)? }));
+        Ok(self.rows(sql, [], read)?.into_iter().collect())
     }
 
     /// The newest of a service's jobs that has started.

@@ -125,6 +125,7 @@ fn a_user_has_their_own_services_within_their_limits_and_those_go_with_them() {
     assert_has(&service.send("/cgi-bin/env").text(), "WORD=hush-hush-hush");
     assert_eq!(files_holding(&node.home(), "hush-hush-hush"), [""; 0]);
 
+    node.try_deploy(&web("two"), "web", &[]).exits(2).says("first has a service called web");
     deploy(&second, &[]).exits(2).says("someone else has a service called web");
     assert_eq!(run(&second, &["service", "list", "--json"]).json(), json!([]));
     let commands = [

@@ -1,4 +1,4 @@
-//! Random deploys, scales, sleeps, requests and kills. The wish is met in the end, no GPU is in two containers at once,
+//! Random deploys, rollbacks, scales, sleeps, requests, jobs and kills. The wish is met in the end, no GPU is in two containers at once,
 //! and a removal leaves nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Address, gpu_node, jobs_in, on_gpu, web_with};
 use crate::daemon::Daemon;
-use crate::support::{Dice, Node, Process, engine, eventually, rounds};
+use crate::support::{Dice, Node, Process, engine, eventually, job, rounds, shell};
 
 const STEPS: usize = 8;
 const THREADS: usize = 2;
@@ -25,6 +25,7 @@ struct Asked {
     /// The versions that may serve in the end. A deployment that was superseded may have got healthy first.
     versions: BTreeSet<String>,
     replicas: usize,
+    was_rolled_back: bool,
 }
 
 struct Round<'a> {
@@ -32,6 +33,8 @@ struct Round<'a> {
     daemon: Option<Daemon<'a>>,
     dice: Dice,
     asked: BTreeMap<&'static str, Asked>,
+    /// The ordinary jobs that were queued.
+    batch: Vec<String>,
 }
 
 impl Round<'_> {
@@ -45,7 +48,13 @@ impl Round<'_> {
         let job = if is_broken { web_with(&version, "exit 1", json!({"gpu": 1})) } else { on_gpu(&version) };
         let address =
             Address::of(&self.call("POST", &format!("/services/{name}?idle={idle}"), Some(&job)).exits(202).json());
-        let asked = self.asked.entry(name).or_insert(Asked { address, versions: BTreeSet::new(), replicas: 1 });
+        let asked = self.asked.entry(name).or_insert(Asked {
+            address,
+            versions: BTreeSet::new(),
+            replicas: 1,
+            was_rolled_back: false,
+        });
+        asked.was_rolled_back = false;
         if !is_broken {
             asked.versions.insert(version);
         }
@@ -56,14 +65,16 @@ impl Round<'_> {
     }
 
     fn scale(&mut self, name: &str, replicas: usize) {
-        self.call("POST", &format!("/services/{name}/scale?replicas={replicas}"), None).exits(200);
-        self.asked.get_mut(name).unwrap().replicas = replicas;
+        match self.call("POST", &format!("/services/{name}/scale?replicas={replicas}"), None) {
+            scaled if scaled.code == 200 => self.asked.get_mut(name).unwrap().replicas = replicas,
+            refused => drop(refused.exits(409).prints("has been healthy")),
+        }
     }
 
     fn step(&mut self, number: usize) {
         let service = SERVICES[self.dice.below(SERVICES.len())];
         let name = service.0;
-        let choice = if self.asked.contains_key(name) { self.dice.below(10) } else { 0 };
+        let choice = if self.asked.contains_key(name) { self.dice.below(12) } else { 0 };
         match choice {
             0 | 1 => self.deploy(service, format!("v{number}"), false),
             2 => self.deploy(service, format!("v{number}"), true),
@@ -76,6 +87,12 @@ impl Round<'_> {
                 let job = self.node.show(name)["lastJob"].as_str().unwrap_or("none").to_owned();
                 engine::remains_of(&job).first().map(|container| engine::try_docker(&["kill", container]));
             }
+            7 => {
+                let status = self.call("POST", &format!("/services/{name}/rollback"), None).code;
+                assert!([202, 409].contains(&status), "{status}");
+                self.asked.get_mut(name).unwrap().was_rolled_back = true;
+            }
+            8 => self.batch.push(self.node.submit(&job([shell("main", "true", json!({"args": {"gpu": 1}}))]), &[])),
             _ => {
                 self.daemon.take().unwrap().end(Signal::KILL);
                 self.daemon = Some(Daemon::start(self.node));
@@ -101,7 +118,7 @@ impl Round<'_> {
         let newest = shown["revisions"].as_array().unwrap().last().unwrap();
         // Only a replica's own end keeps the newest revision from serving: its `exit 1`, or a kill.
         let has_cause = newest["failure"].as_str().is_some_and(|cause| cause.contains("exit code"));
-        assert!(shown["revision"] == newest["number"] || has_cause, "{shown:#}");
+        assert!(shown["revision"] == newest["number"] || has_cause || asked.was_rolled_back, "{shown:#}");
         if shown["revision"].is_null() || asked.replicas == 0 {
             self.node.show_once(name, "no replica", |it| it["replicas"] == json!([]));
             return assert_eq!(asked.address.status(), 503);
@@ -122,7 +139,11 @@ impl Round<'_> {
 
     /// Goes through the engine's own record of starts and deaths.
     fn check_gpus(&self, events: &str) {
-        let jobs = BTreeSet::from_iter(self.asked.keys().flat_map(|name| self.node.jobs_of(name)));
+        let jobs =
+            BTreeSet::from_iter(self.asked.keys().flat_map(|name| self.node.jobs_of(name)).chain(self.batch.clone()));
+        let mut unseen = BTreeSet::from_iter(
+            jobs.iter().filter(|job| !self.node.berth(&["logs", job]).stdout.is_empty()).map(String::as_str),
+        );
         let mut holders = BTreeMap::new();
         for (action, job) in
             events.lines().filter_map(|line| line.split_once(' ')).filter(|(_, job)| jobs.contains(*job))
@@ -134,15 +155,24 @@ impl Round<'_> {
             let gpu = self.call("GET", &format!("/jobs/{job}"), None).json()["opStates"][0]["gpus"][0].clone();
             let before = holders.insert(gpu.as_str().unwrap_or_else(|| panic!("{job} ran on no GPU")).to_owned(), job);
             assert!(before.is_none_or(|before| before == job), "{job} started on {gpu}, which {before:?} had");
+            unseen.remove(job);
         }
+        assert!(unseen.is_empty(), "these printed, and the engine told of no start: {unseen:?}");
     }
 }
 
 fn run_round(seed: u64, events: &std::path::Path) {
     let node = gpu_node(2);
-    let mut round = Round { node: &node, daemon: Some(Daemon::start(&node)), dice: Dice(seed), asked: BTreeMap::new() };
+    let mut round = Round {
+        node: &node,
+        daemon: Some(Daemon::start(&node)),
+        dice: Dice(seed),
+        asked: BTreeMap::new(),
+        batch: Vec::new(),
+    };
     (0..STEPS).for_each(|number| round.step(number));
     round.asked.iter().for_each(|(name, asked)| round.check_wish(name, asked));
+    round.batch.iter().for_each(|job| assert_eq!(node.ended(job)["outcome"], "succeeded"));
     // A removal outlasts a crash too.
     let names = Vec::from_iter(round.asked.keys().copied());
     round.call("DELETE", &format!("/services/{}", names[0]), None).exits(202);
@@ -194,5 +224,4 @@ fn whatever_happens_the_wish_is_met_and_no_gpu_is_leased_twice() {
             });
         }
     });
-    assert!(fs::read_to_string(&events).unwrap().matches("start ").count() >= count);
 }

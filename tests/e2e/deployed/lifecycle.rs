@@ -21,7 +21,8 @@ fn requests_go_to_the_replica_with_the_fewest_and_scaling_cuts_none() {
     let web = super::Address::of(&deployed);
     assert!(web.url.starts_with("http://web.localhost:"), "{}", web.url);
     node.service(&["list"]).exits(0).prints("ready").prints("2/2").prints(&web.url);
-    assert_eq!(node.service(&["logs", "web"]).exits(0).stdout, "starting one\nstarting one\n");
+    let lines = jobs_in(&node.show("web"), "ready").into_iter().map(|job| format!("{job:.8} web | starting one\n"));
+    assert_eq!(node.service(&["logs", "web"]).exits(0).stdout, String::from_iter(lines));
     // A replica takes none of the queue's slots.
     node.try_submit(&script("true"), &["--follow"]).exits(0);
 
@@ -35,7 +36,10 @@ fn requests_go_to_the_replica_with_the_fewest_and_scaling_cuts_none() {
     assert_eq!(metric(&daemon, "latency_seconds_count", "web", ""), 7.0);
 
     node.service(&["scale", "web", "0"]).exits(0);
-    assert_eq!(web.send("/").reply(), (503, "berth: this service is scaled to no replica".into()));
+    assert_eq!(
+        web.send("/").reply(),
+        (503, "berth: this service is scaled to no replica; see `berth service scale`".into())
+    );
     assert_eq!(jobs_in(&node.show("web"), "draining").len(), 2);
     [busy, other].iter().for_each(|job| node.let_go(job));
     assert_eq!([first.rest(), second.rest()], ["end", "end"]);
@@ -104,6 +108,11 @@ fn a_service_keeps_its_address_and_key_through_a_crash_a_reboot_and_a_drain() {
     drain.finish().exits(0);
     daemon.detach().finish().exits(0);
     assert_eq!(engine::remains_of(&second), [""; 0]);
+    let squatter = std::net::TcpListener::bind(named.url.replace("http://web.localhost", "127.0.0.1")).unwrap();
+    let daemon = Daemon::start(&node);
+    daemon.logged("the ingress cannot listen");
+    daemon.end(Signal::TERM);
+    drop(squatter);
     let _daemon = Daemon::start(&node);
     assert_eq!(named.version(), "one");
     node.remove(&["web"]);

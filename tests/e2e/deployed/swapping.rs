@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::client::under_load;
-use super::{gpu_node, jobs_in, metric, on_gpu};
-use crate::daemon::Daemon;
+use super::{gpu_node, jobs_in, metric, on_gpu, web_with};
+use crate::daemon::{Daemon, HOLD};
 use crate::support::{eventually, job, shell};
 
 const SLEEPS: [&str; 2] = ["--idle", "1h"];
@@ -102,4 +102,40 @@ fn idle_services_with_several_replicas_do_not_take_gpus_from_each_other_for_ever
     until_it_has_both("a", "b");
     assert_eq!(node.jobs_of("b").iter().filter(|job| node.state(job)["opStates"][0]["gpus"].is_array()).count(), 2);
     node.remove(&["a", "b"]);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_wake_waits_for_one_queued_job_and_not_for_all() {
+    let node = gpu_node(1);
+    let _daemon = Daemon::start(&node);
+    let service = node.deploy(&on_gpu("a"), "a", &SLEEPS);
+    let holding = job([shell("main", HOLD, json!({"args": {"gpu": 1}}))]);
+    let [first, second] = [(); 2].map(|()| node.submit(&holding, &[]));
+    node.printed(&first, "holding");
+    let request = service.send("/");
+    let replica = node.replica("a", "waiting");
+    eventually("its place in line", || (node.state(&replica)["waitingFor"].as_str()?.contains(&first)).then_some(()));
+    node.release(&first);
+    assert_eq!(request.text(), "a");
+    node.printed(&second, "holding");
+    node.release(&second);
+    node.remove(&["a"]);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn what_waits_for_more_gpus_than_it_can_get_keeps_no_service_from_waking() {
+    let node = gpu_node(2);
+    let _daemon = Daemon::start(&node);
+    let service = node.deploy(&on_gpu("a"), "a", &["--idle", "300ms"]);
+    let long = node.submit(&job([shell("main", HOLD, json!({"args": {"gpu": 1}}))]), &[]);
+    node.printed(&long, "holding");
+    let growing = node.start_deploy(&web_with("larger", "", json!({"gpu": 2})), "a", &[]);
+    node.show_once("a", "the old revision to sleep", |it| it["replicas"][0]["state"] == "waiting");
+    assert_eq!(service.version(), "a");
+    node.release(&long);
+    growing.finish().exits(0);
+    assert_eq!(service.version(), "larger");
+    node.remove(&["a"]);
 }

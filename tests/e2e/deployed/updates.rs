@@ -59,6 +59,13 @@ fn a_swap_on_one_gpu_holds_requests_and_lets_no_queued_job_in_between() {
     assert_eq!(versions, [["one", "two", "one"]]);
     assert!(metric(&daemon, "held_requests_total", "web", "") >= 3.0);
     assert_eq!(node.state(&queued)["phase"], "waiting");
+    node.berth(&["exec", "web", "cat", "/tmp/www/index.html"]).exits(0).prints("one");
+    daemon.call("GET", "/jobs/web/logs", &daemon.operator(), None).exits(200).prints("starting one");
+    let mut second = node.start_deploy(&on_gpu("one"), "second", &[]);
+    second.wait_to_hear("the service web makes way only if it is deployed with --idle");
+    second.signal(rustix::process::Signal::INT);
+    second.finish().exits(130).says("the daemon goes on");
+    node.remove(&["second"]);
     node.remove(&["web"]);
     assert_eq!(node.ended(&queued)["outcome"], "succeeded");
 }
@@ -135,4 +142,27 @@ fn a_rollback_gets_the_image_that_the_revision_had_and_a_newer_deploy_supersedes
     cancelled.finish().exits(1).says("it was rolled back");
     assert_eq!(service.version(), "first");
     node.remove(&["web"]);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_swap_that_waits_for_a_stream_takes_nothing_from_another_services_update() {
+    let node = gpu_node(2);
+    let _daemon = Daemon::start(&node);
+    let [first, second] = ["first", "second"].map(|name| node.deploy(&on_gpu("one"), name, &[]));
+    let (stream, old) = first.drip();
+    let slow = node.start_deploy(&on_gpu("two"), "first", &[]);
+    node.replica("first", "draining");
+    let next = node.start_deploy(&on_gpu("two"), "second", &[]);
+    node.replica("second", "waiting");
+    assert_eq!(second.version(), "one");
+    node.let_go(&old);
+    assert_eq!(stream.rest(), "end");
+    slow.finish().exits(0);
+    next.finish().exits(0);
+    assert_eq!([first.version(), second.version()], ["two", "two"]);
+    // Neither lost its GPU to the other, or it would have had to start the old revision again.
+    let has_run = |job: &&String| node.state(job)["opStates"][0]["gpus"].is_array();
+    assert_eq!(["first", "second"].map(|name| node.jobs_of(name).iter().filter(has_run).count()), [2, 2]);
+    node.remove(&["first", "second"]);
 }

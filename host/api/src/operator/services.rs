@@ -75,7 +75,7 @@ pub(crate) struct Options {
     port: Option<u16>,
     /// How long a replica gets to become healthy once its container runs; `30m` by default
     start_timeout: Option<String>,
-    /// Let anyone in who can reach it
+    /// Ask for no key, so that only `ingress.token` guards it, if that is set
     no_key: Option<bool>,
 }
 

@@ -17,7 +17,7 @@ pub enum Service {
     List,
     /// Show a service with its replicas and revisions
     Show { name: String },
-    /// Print the output of a service's replicas, or of its last one
+    /// Print the output of a service's replicas, or of its last one; with --json, of the newest
     Logs(ServiceLogs),
     /// Change how many replicas a service has, and wait for that
     Scale {
@@ -61,7 +61,7 @@ pub struct Deploy {
     /// A name by which OpenAI's clients ask the job's server for a model; may be repeated, and '' is none
     #[arg(long, value_name = "NAME")]
     pub model: Vec<String>,
-    /// Let anyone in who can reach it; give this with every update that is to stay so
+    /// Ask for no key, so that only `ingress.token` guards it, if that is set; give this with every update that is to stay so
     #[arg(long)]
     pub no_key: bool,
     /// The exposed port that requests go to [default: the first]

@@ -21,6 +21,11 @@ pub enum LogFormat {
         spares_stdout: bool,
         shows_time: bool,
     },
+    /// Plain text among that of other jobs, with the start of this one's id before each line.
+    Shared {
+        job: String,
+        shows_time: bool,
+    },
     Json,
 }
 
@@ -36,19 +41,22 @@ pub async fn logs(global: &Global, options: &Logs) -> Result<Exit, Diagnostic> {
 }
 
 pub async fn print_logs(logs: &mut dyn LogStream, format: LogFormat) -> Result<(), Diagnostic> {
-    let printed = match format {
-        LogFormat::Text { spares_stdout, shows_time } => {
-            let mut printer = LogPrinter::new(logs.op_ids(), spares_stdout);
-            if shows_time {
-                printer.show_time(logs.op_ids().len());
-            }
-            each_chunk(logs, |op, chunk| printer.print(op, &chunk)).await?
+    let (mut printer, shows_time) = match format {
+        LogFormat::Text { spares_stdout, shows_time } => (LogPrinter::new(logs.op_ids(), spares_stdout), shows_time),
+        LogFormat::Shared { job, shows_time } => {
+            let prefixes = Vec::from_iter(logs.op_ids().iter().map(|op| format!("{job:.8} {op}")));
+            (LogPrinter::among_others(&prefixes), shows_time)
         }
         LogFormat::Json => {
             let mut list = JsonList::new(logs.op_ids());
-            each_chunk(logs, |op, chunk| list.add(op, chunk)).await?.and_then(|()| list.finish())
+            let printed = each_chunk(logs, |op, chunk| list.add(op, chunk)).await?;
+            return printed.and_then(|()| list.finish()).or_else(output_failure);
         }
     };
+    if shows_time {
+        printer.show_time(logs.op_ids().len());
+    }
+    let printed = each_chunk(logs, |op, chunk| printer.print(op, &chunk)).await?;
     printed.or_else(output_failure)
 }
 

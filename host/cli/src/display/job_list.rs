@@ -23,7 +23,9 @@ fn detail(JobSummary { flow, facts, failure, .. }: &JobSummary, usual_wait: &str
         None => Some(usual_wait),
     };
     let failure = failure.as_ref().map(|cause| truncate_str(&printable(cause), MAX_FAILURE_WIDTH, "…").into());
-    let priority = (facts.priority != 0).then(|| format!("(priority {})", facts.priority));
+    // A replica's priority is its service's way to keep a place, and nobody's choice.
+    let is_chosen = facts.priority != 0 && facts.labels != labels::of_replica(&facts.name);
+    let priority = is_chosen.then(|| format!("(priority {})", facts.priority));
     let parts = [reason.map(|reason| format!("waits for {reason}")), failure, priority];
     Vec::from_iter(parts.into_iter().flatten()).join(" ")
 }

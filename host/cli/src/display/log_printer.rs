@@ -115,6 +115,13 @@ impl LogPrinter {
         }
     }
 
+    /// Makes a printer that shares the streams with others, so that each line is whole and has its prefix.
+    pub fn among_others(prefixes: &[String]) -> Self {
+        let [for_stdout, for_the_rest] =
+            [Stream::Output, Stream::Error].map(|stream| Outlet::new(stream, prefixes, true));
+        Self { for_stdout, for_the_rest, redraws: false, drawn: None }
+    }
+
     /// Puts the time before each line of the `ops` ops. A line then waits for its end, even on its way to a pipe.
     pub fn show_time(&mut self, ops: usize) {
         for outlet in [&mut self.for_stdout, &mut self.for_the_rest] {

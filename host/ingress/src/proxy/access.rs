@@ -6,11 +6,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use subtle::ConstantTimeEq;
 
+use super::reply::Refusal;
 use crate::services::Listing;
 use crate::services::keys::{self, KeyHash};
 
 /// The header that carries a credential when the service wants `Authorization` for itself.
 const OWN_HEADER: HeaderName = HeaderName::from_static("x-berth-token");
+
+pub(super) const NEEDS_TOKEN: &str = "give this node's token as a bearer token, as the password, or in X-Berth-Token";
 
 /// What a request has brought.
 #[derive(Clone, Copy)]
@@ -60,6 +63,15 @@ impl Credentials {
             headers.remove(name);
         }
         found
+    }
+
+    /// The answer for a service that they do not open.
+    pub fn refusal(&self, service: &Listing) -> Refusal {
+        Refusal::unauthorized(match self.key {
+            _ if !service.needs_key => NEEDS_TOKEN,
+            Some(_) => "this key does not open this service; it may have been removed",
+            None => "give this service's key as a bearer token, as the password, or in X-Berth-Token",
+        })
     }
 
     /// Whether they open a service. One that needs no key is guarded as a job's URL is.

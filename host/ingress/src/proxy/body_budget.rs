@@ -23,12 +23,12 @@ const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The bytes that each holder has.
 #[derive(Clone, Default)]
-pub(super) struct BodyBudget(Arc<Mutex<HashMap<Vec<u8>, usize>>>);
+pub(super) struct BodyBudget(Arc<Mutex<HashMap<String, usize>>>);
 
 /// One body's part of the budget, which it has until this is dropped.
 pub(super) struct Allowance {
     budget: BodyBudget,
-    holder: Vec<u8>,
+    holder: String,
     bytes: usize,
 }
 
@@ -50,7 +50,7 @@ impl Drop for Allowance {
 }
 
 impl BodyBudget {
-    fn take(&self, holder: &[u8], bytes: usize) -> Option<Allowance> {
+    fn take(&self, holder: &str, bytes: usize) -> Option<Allowance> {
         let mut holders = self.0.lock();
         let free = MAX_TOTAL_BYTES - holders.values().sum::<usize>();
         if holders.get(holder).unwrap_or(&0) + 2 * bytes > free {
@@ -61,7 +61,11 @@ impl BodyBudget {
     }
 
     /// Reads a whole body. One that states no length counts as the largest until it has ended.
-    pub async fn read(&self, body: &mut Upload, holder: &[u8]) -> Result<(Bytes, Option<Allowance>), Refusal> {
+    pub async fn read(
+        &self,
+        body: &mut Upload,
+        holder: impl Fn() -> String,
+    ) -> Result<(Bytes, Option<Allowance>), Refusal> {
         let too_large = || {
             let limit = format!("a body that is routed by its model may have {} MiB", MAX_BODY_BYTES >> 20);
             let reason = format!("{limit}; send a larger one to the service's own address");
@@ -72,7 +76,7 @@ impl BodyBudget {
             Some(stated.unwrap_or(MAX_BODY_BYTES)).filter(|most| *most <= MAX_BODY_BYTES).ok_or_else(too_large)?;
         let over_share = || Refusal::over_limit("too many large requests are under way; try again soon");
         let mut allowance =
-            (most > SMALL_BODY_BYTES).then(|| self.take(holder, most).ok_or_else(over_share)).transpose()?;
+            (most > SMALL_BODY_BYTES).then(|| self.take(&holder(), most).ok_or_else(over_share)).transpose()?;
         let bytes = match tokio::time::timeout(READ_TIMEOUT, Limited::new(body, most).collect()).await {
             Ok(Ok(all)) => all.to_bytes(),
             Ok(Err(cause)) if cause.is::<LengthLimitError>() => return Err(too_large()),
@@ -93,8 +97,8 @@ mod tests {
     #[test]
     fn each_holder_leaves_room_for_the_next_and_gives_all_back() {
         let budget = BodyBudget::default();
-        let fill = |holder: &[u8]| Vec::from_iter(std::iter::from_fn(|| budget.take(holder, 1 << 20)));
-        let held = [fill(b"a"), fill(b"b")];
+        let fill = |holder: &str| Vec::from_iter(std::iter::from_fn(|| budget.take(holder, 1 << 20)));
+        let held = [fill("a"), fill("b")];
         assert_eq!(held.each_ref().map(Vec::len), [256, 128]);
         drop(held);
         assert!(budget.0.lock().is_empty());

@@ -1,7 +1,7 @@
 //! Answers the requests of one client connection: finds out what each is for, and passes it on.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -18,13 +18,15 @@ use super::reply::{Refusal, Reply};
 use super::shared::Ingress;
 use super::upload::Upload;
 use super::upstream::Upstreams;
-use crate::Seat;
 use crate::services::{MODELS_LABEL, Ticket};
+use crate::{Seat, client_network};
 
 pub(super) struct ClientConnection {
     pub ingress: Arc<Ingress>,
     /// The client's IP address.
-    pub address: HeaderValue,
+    address: HeaderValue,
+    /// The address that it is counted as.
+    pub network: IpAddr,
     port: HeaderValue,
     pub upstreams: Upstreams,
     seat: Arc<Seat>,
@@ -50,6 +52,7 @@ impl ClientConnection {
         let address = HeaderValue::try_from(peer.ip().to_canonical().to_string());
         Arc::new(Self {
             address: address.unwrap_or(HeaderValue::from_static("unknown")),
+            network: client_network(peer.ip()),
             port: ingress.site.port.into(),
             ingress,
             upstreams: Upstreams::default(),
@@ -95,15 +98,15 @@ impl ClientConnection {
         };
         let label = host.to_str().ok().and_then(|host| headers::route_id(host, &ingress.site.domain));
         let exchange = Exchange { client: self, host, credentials, is_http2, seat: None, upgrade: None };
-        let Some(directory) = &ingress.services else { return exchange.to_job(label, None, request).await };
+        let Some(directory) = &ingress.services else { return exchange.send_to_job(label, None, request).await };
         let table = directory.table().await;
         match ingress.only_service.as_ref().or(label.as_ref()).and_then(|name| table.by_name.get(name)) {
-            Some(service) => exchange.to_service(service, request).await,
+            Some(service) => exchange.send_to_service(service, request).await,
             None if ingress.only_service.is_some() => Refusal::not_found("this service has been removed").reply(false),
             None if is_openai_path(&request) && label.as_deref().is_none_or(|label| label == MODELS_LABEL) => {
-                exchange.to_model(&table, request).await
+                exchange.send_to_model(&table, request).await
             }
-            None => exchange.to_job(label, Some(&table), request).await,
+            None => exchange.send_to_job(label, Some(&table), request).await,
         }
     }
 }

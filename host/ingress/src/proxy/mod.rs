@@ -39,13 +39,23 @@ pub struct ServicePort {
     _closes_it: DropGuard,
 }
 
-/// Listens on any free port. A daemon takes the same one each time, so that URLs outlast it.
-fn listen_on_any_port(address: SocketAddr, memory: Option<&Store>) -> Result<TcpListener, Diagnostic> {
-    let former = memory.and_then(|store| listen(SocketAddr::new(address.ip(), store.ingress_port().ok()??)).ok());
-    let listener = former.map_or_else(|| listen(address), Ok)?;
-    if let Some((store, bound)) = memory.zip(listener.local_addr().ok()) {
-        store.set_ingress_port(bound.port())?;
+/// Listens on any free port. A daemon takes the same one each time, so that URLs outlast it. If that is taken and it has
+/// services, whose clients know the port, another stands in only until the next start.
+fn listen_on_any_port(address: SocketAddr, memory: Option<&Store>, events: &Events) -> Result<TcpListener, Diagnostic> {
+    let Some(store) = memory else { return listen(address) };
+    if let Some(port) = store.ingress_port()? {
+        match listen(SocketAddr::new(address.ip(), port)) {
+            Ok(listener) => return Ok(listener),
+            Err(error) if store.has_services()? => {
+                let advice = "free it and restart the daemon, or set `ingress.listen` to a fixed port";
+                events.warn(None, format!("{}, so the services' addresses have another port; {advice}", error.message));
+                return listen(address);
+            }
+            Err(_) => {}
+        }
     }
+    let listener = listen(address)?;
+    listener.local_addr().ok().map(|bound| store.set_ingress_port(bound.port())).transpose()?;
     Ok(listener)
 }
 
@@ -65,7 +75,7 @@ impl Listeners {
         let turns = (address.port() != 0).then(|| Turns::open(node, for_daemon.is_some())).transpose()?;
         let listener = match &turns {
             Some(turns) => turns.try_take()?,
-            None => Some(listen_on_any_port(address, for_daemon.as_ref().map(|daemon| &*daemon.store))?),
+            None => Some(listen_on_any_port(address, for_daemon.as_ref().map(|daemon| &*daemon.store), events)?),
         };
         let port = listener.as_ref().and_then(|listener| listener.local_addr().ok()).unwrap_or(address).port();
         let site = Site { port, ..settings.site() };

@@ -8,14 +8,12 @@ use berth_runner::Destination;
 use berth_store::Recovery;
 use http::{Request, Response, StatusCode};
 
+use super::access::NEEDS_TOKEN;
 use super::client::Exchange;
 use super::reply::{Refusal, Reply};
 use super::shared::{ForDaemon, Ingress};
-use super::to_service::NEEDS_KEY;
 use super::upload::Upload;
-use crate::services::Table;
-
-pub(super) const NEEDS_TOKEN: &str = "give this node's token as a bearer token, as the password, or in X-Berth-Token";
+use crate::services::{MODELS_LABEL, Table};
 
 impl ForDaemon {
     /// The API, if `label` is the id of one of the daemon's jobs, or the node's address.
@@ -49,7 +47,7 @@ impl Ingress {
 }
 
 impl Exchange {
-    pub async fn to_job(
+    pub async fn send_to_job(
         self,
         id: Option<String>,
         services: Option<&Table>,
@@ -66,7 +64,11 @@ impl Exchange {
     ) -> Result<Response<Reply>, Refusal> {
         let ingress = self.client.ingress.clone();
         let credentials = self.credentials;
+        let is_bare = id.as_deref().is_none_or(|id| id == MODELS_LABEL);
         let unknown = || match credentials.has_token {
+            true if credentials.key.is_some() && is_bare => {
+                Refusal::not_found("OpenAI's routes are under /v1, so end the base URL with that")
+            }
             true => Refusal::not_found("no running job or service has this address"),
             false => Refusal::unauthorized(NEEDS_TOKEN),
         };
@@ -79,7 +81,7 @@ impl Exchange {
             Some(replica) => {
                 let service = services.and_then(|table| table.by_name.get(&replica.service)).ok_or_else(unknown)?;
                 if !credentials.open(service) {
-                    return Err(Refusal::unauthorized(if service.needs_key { NEEDS_KEY } else { NEEDS_TOKEN }));
+                    return Err(credentials.refusal(service));
                 }
                 Some(service.pool.admit_to(&replica.job).ok_or_else(not_up)?)
             }

@@ -47,9 +47,12 @@ impl<'a> Usable<'a> {
         Ok(Self { of_key: of_key.map_or(&[], Vec::as_slice), open_to_all, lacks_key })
     }
 
-    /// Each model with its service. The key's own come first, so nobody else's can stand in for one of those.
+    /// Each model with its service, the key's own first. One who has a key gets only the open services of its owner and
+    /// of the operator, so that a third party cannot collect their prompts under a well-known name.
     fn models(&self) -> impl Iterator<Item = (&'a str, &'a Listing)> + use<'a> {
-        let services = self.of_key.iter().chain(self.open_to_all);
+        let owner = self.of_key.first().map(|service| &service.owner);
+        let is_trusted = move |it: &&Arc<Listing>| it.is_operators || owner.is_none_or(|owner| *owner == it.owner);
+        let services = self.of_key.iter().chain(self.open_to_all.iter().filter(is_trusted));
         services.flat_map(|service| service.models.iter().map(move |model| (model.as_str(), &**service)))
     }
 
@@ -118,12 +121,12 @@ async fn model_of(request: &Request<Upload>, body: Bytes) -> Result<String, Refu
 }
 
 impl Exchange {
-    pub async fn to_model(self, table: &Table, mut request: Request<Upload>) -> Response<Reply> {
+    pub async fn send_to_model(self, table: &Table, mut request: Request<Upload>) -> Response<Reply> {
         if let Some(response) = answer_preflight(&request) {
             return response;
         }
         let response = match self.route_by_model(table, &mut request).await {
-            Ok(Routed::To(service, _allowance)) => return self.to_replica(service, request, true).await,
+            Ok(Routed::To(service, _allowance)) => return self.send_to_replica(service, request, true).await,
             Ok(Routed::Answered(response)) => response,
             Err(refusal) => refusal.reply(true),
         };
@@ -146,7 +149,7 @@ impl Exchange {
             }
         }
         let is_repeatable = INFERENCE_PATHS.contains(&path);
-        let holder = usable.of_key.first().map_or(self.client.address.as_bytes(), |service| service.owner.as_bytes());
+        let holder = || usable.of_key.first().map_or_else(|| self.client.network.to_string(), |it| it.owner.clone());
         let (body, allowance) = self.client.ingress.bodies.read(request.body_mut(), holder).await?;
         *request.body_mut() = Upload::whole(body.clone(), is_repeatable);
         let (_, service) = usable.find(&model_of(request, body).await?)?;

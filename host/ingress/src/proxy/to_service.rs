@@ -2,6 +2,8 @@
 //!
 //! Invariant: a request that its credentials do not admit is neither held nor counted, so it wakes nothing.
 
+use std::io::ErrorKind;
+
 use http::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_MAX_AGE,
     ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, HeaderValue, ORIGIN,
@@ -11,12 +13,18 @@ use tokio::time::Instant;
 
 use super::client::{Exchange, is_openai_path};
 use super::reply::{Refusal, Reply};
-use super::to_job::NEEDS_TOKEN;
 use super::upload::Upload;
 use super::upstream::SendError;
 use crate::services::{Listing, MAX_HELD, NotAdmitted};
 
-pub(super) const NEEDS_KEY: &str = "give this service's key as a bearer token, as the password, or in X-Berth-Token";
+/// The failures to connect that a replica causes. Any other is the node's own, such as having no descriptor left.
+const REPLICAS_FAULTS: [ErrorKind; 5] = [
+    ErrorKind::ConnectionRefused,
+    ErrorKind::ConnectionReset,
+    ErrorKind::TimedOut,
+    ErrorKind::HostUnreachable,
+    ErrorKind::NetworkUnreachable,
+];
 const ANY_ORIGIN: HeaderValue = HeaderValue::from_static("*");
 
 /// The answer to a browser's CORS preflight, which cannot bring a key. It lets any page send a key that the page has.
@@ -55,21 +63,25 @@ impl Exchange {
         self.credentials.key.is_some() && !self.credentials.is_ambient && request.headers().contains_key(ORIGIN)
     }
 
-    pub async fn to_service(self, service: &Listing, request: Request<Upload>) -> Response<Reply> {
+    pub async fn send_to_service(self, service: &Listing, request: Request<Upload>) -> Response<Reply> {
         let as_openai = is_openai_path(&request);
         if self.credentials.open(service) {
-            return self.to_replica(service, request, as_openai).await;
+            return self.send_to_replica(service, request, as_openai).await;
         }
-        if !service.needs_key {
-            return Refusal::unauthorized(NEEDS_TOKEN).reply(as_openai);
+        let refusal = self.credentials.refusal(service).reply(as_openai);
+        match service.needs_key {
+            true => answer_preflight(&request).unwrap_or(let_page_read(refusal, self.is_from_page_with_key(&request))),
+            false => refusal,
         }
-        answer_preflight(&request).unwrap_or_else(|| {
-            let_page_read(Refusal::unauthorized(NEEDS_KEY).reply(as_openai), self.is_from_page_with_key(&request))
-        })
     }
 
     /// Serves a request whose credentials open `service`.
-    pub async fn to_replica(self, service: &Listing, request: Request<Upload>, as_openai: bool) -> Response<Reply> {
+    pub async fn send_to_replica(
+        self,
+        service: &Listing,
+        request: Request<Upload>,
+        as_openai: bool,
+    ) -> Response<Reply> {
         let began = Instant::now();
         let may_read = service.needs_key && self.is_from_page_with_key(&request);
         let response = self.try_replicas(service, request, began).await.unwrap_or_else(|it| it.reply(as_openai));
@@ -90,7 +102,10 @@ impl Exchange {
             match self.client.upstreams.send(ticket.address, request).await {
                 Ok(response) => return self.finish(response, Some(ticket)),
                 Err(SendError::NoReply(what)) => return Err(Refusal::bad_gateway(&what)),
-                Err(SendError::NotSent(unsent, _)) => request = *unsent,
+                Err(SendError::NotSent(unsent, cause)) if REPLICAS_FAULTS.contains(&cause) => request = *unsent,
+                Err(SendError::NotSent(..)) => {
+                    return Err(Refusal::unavailable("the node cannot open another connection"));
+                }
             }
             ticket.report_refusal();
         }

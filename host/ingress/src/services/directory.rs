@@ -14,6 +14,7 @@ pub struct Listing {
     pub name: String,
     /// Whose share of the connections it uses.
     pub owner: String,
+    pub is_operators: bool,
     pub keys: Vec<KeyHash>,
     /// Whether only those keys open it.
     pub needs_key: bool,

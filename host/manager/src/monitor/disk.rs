@@ -139,7 +139,7 @@ pub(super) async fn enforce_user_limits(roster: &Roster) -> Result<()> {
     let mut running = roster.running();
     // A job that is stopping is about to give its space back.
     running.retain(|job| !job.control.stop.is_cancelled());
-    running.retain(|job| job.origin.is_members() || job.owner.as_deref().is_some_and(is_address));
+    running.retain(|job| job.origin.is_from_token_holder() || job.owner.as_deref().is_some_and(is_address));
     running.sort_by(|a, b| a.owner.cmp(&b.owner));
     let node = roster.node();
     for jobs in running.chunk_by(|a, b| a.owner == b.owner) {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use self::pass::could_start;
 use self::pass::{Next, Pass};
-pub use self::preemption::Preemption;
+pub use self::preemption::{Preemption, PreemptionPolicy};
 pub(crate) use self::preemption::{check_copies, plan_preemption};
 use crate::roster::Roster;
 

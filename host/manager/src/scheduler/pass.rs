@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use berth_job::Capacity;
 use berth_job::history::HistoryKind;
 use berth_job::state::{EarlyEnd, FlowState};
 use berth_job::units::Size;
@@ -58,8 +58,6 @@ pub(super) struct Pass<'a> {
     /// The jobs that hold anything, as far as this pass knows.
     pub holders: BTreeSet<String>,
     held_processes: u64,
-    /// What each running job has reserved, which comes free when it ends.
-    held: BTreeMap<String, Capacity>,
     /// The running jobs that started before an earlier one that waited.
     passers: BTreeMap<String, Passing>,
     /// The running jobs of the daemon's queue.
@@ -68,6 +66,8 @@ pub(super) struct Pass<'a> {
     owners: BTreeMap<String, Option<String>>,
     /// The sequence number of the last to be submitted of the jobs that have been found to wait.
     newest_waiter: Option<i64>,
+    /// Whether one of those jobs is no replica.
+    has_waiting_job: bool,
     /// How many of those jobs are this process's.
     own_waiters: usize,
     /// What each job waits for, where that has changed.
@@ -93,7 +93,7 @@ pub(super) async fn read_line(roster: &Roster, node: &Node, limit: usize) -> Res
             let limits = match entry
                 .owner
                 .clone()
-                .filter(|_| entry.origin.is_members())
+                .filter(|_| entry.origin.is_from_token_holder())
                 .map(|owner| limits_by_owner.entry(owner))
             {
                 None => UserLimits::default(),
@@ -122,12 +122,12 @@ pub(crate) async fn could_start(roster: &Arc<Roster>, needs: &JobNeeds) -> Resul
     pass.sweep_dead_holders().await?;
     for job in line.iter().filter(|job| !job.needs_slot || job.entry.waiting_for.is_some()) {
         if pass.users_limit(job, None).is_none()
-            && let Decision::Start(grant) = pass.plan.decide(job.gpus.as_ref(), job.needs.capacity)
+            && let Decision::Start(grant) = pass.plan.decide(&job.entry.id, job.gpus.as_ref(), job.needs.capacity)
         {
             pass.plan.take(&job.entry.id, "", &grant, job.needs.capacity);
         }
     }
-    Ok(matches!(pass.plan.decide(gpus.as_ref(), needs.capacity), Decision::Start(_)))
+    Ok(matches!(pass.plan.decide("", gpus.as_ref(), needs.capacity), Decision::Start(_)))
 }
 
 impl<'a> Pass<'a> {
@@ -185,19 +185,22 @@ impl<'a> Pass<'a> {
                 holders.insert(lease.job.clone());
             }
         }
-        let bound_by_limits = roster.running().into_iter().filter(|job| job.origin.is_members());
+        let mut plan = Plan::new(free, leases);
+        plan.held = held;
+        plan.replicas = node.store.open_replicas()?.into();
+        let bound_by_limits = roster.running().into_iter().filter(|job| job.origin.is_from_token_holder());
         Ok(Self {
             roster,
             node,
             machine,
-            plan: Plan::new(free, leases),
+            plan,
             holders,
             held_processes,
             in_slots: slot_holders(roster),
             owners: bound_by_limits.map(|job| (job.id.clone(), job.owner.clone())).collect(),
-            held,
             passers,
             newest_waiter: None,
+            has_waiting_job: false,
             own_waiters: 0,
             new_waits: Vec::new(),
         })
@@ -229,7 +232,7 @@ impl<'a> Pass<'a> {
         let holdings = |id: &String| Holdings {
             jobs: 1,
             gpus: self.plan.leases.iter().filter(|lease| lease.job == *id).count(),
-            disk: self.held.get(id).map_or(0, |held| held.disk),
+            disk: self.plan.held.get(id).map_or(0, |held| held.disk),
         };
         let own = self.owners.iter().filter(|(_, owner)| **owner == job.entry.owner);
         let held = own.map(|(id, _)| holdings(id)).fold(Holdings::default(), Holdings::plus);
@@ -251,7 +254,7 @@ impl<'a> Pass<'a> {
             self.note_wait(job, Some(limit));
             return Ok(true);
         }
-        let reason = match self.plan.decide(job.gpus.as_ref(), job.needs.capacity) {
+        let reason = match self.plan.decide(&job.entry.id, job.gpus.as_ref(), job.needs.capacity) {
             Decision::Start(grant) if let Some(limit) = self.users_limit(job, Some(&grant)) => {
                 self.own_waiters += usize::from(job.is_own);
                 Some(limit)
@@ -262,7 +265,7 @@ impl<'a> Pass<'a> {
                 return if job.is_own { self.start(job, &grant) } else { Ok(true) };
             }
             Decision::Wait { shortage: Shortage::Disk, is_behind: false }
-                if job.is_own && self.held.values().all(|held| held.disk == 0) =>
+                if job.is_own && self.plan.held.values().all(|held| held.disk == 0) =>
             {
                 // No job's end would make the room, so this one would hold up the line for ever.
                 if let Some(active) = self.activate(id)? {
@@ -276,6 +279,7 @@ impl<'a> Pass<'a> {
             }
             Decision::Wait { shortage, is_behind } => {
                 self.newest_waiter = self.newest_waiter.max(Some(job.entry.sequence));
+                self.has_waiting_job |= job.entry.origin != JobOrigin::Service;
                 self.own_waiters += usize::from(job.is_own);
                 if job.is_own
                     && self.own_waiters <= MAX_PREFETCHING
@@ -366,6 +370,9 @@ impl<'a> Pass<'a> {
             AdmissionOutcome::Gone => return Ok(true),
             AdmissionOutcome::Admitted => {}
         }
+        if job.entry.origin != JobOrigin::Service && !self.has_waiting_job {
+            self.roster.queue_turns.fetch_add(1, Ordering::Relaxed);
+        }
         self.count_as_running(job);
         self.held_processes += processes;
         self.passers.extend(passing.map(|passing| (active.id.clone(), passing)));
@@ -377,32 +384,45 @@ impl<'a> Pass<'a> {
     fn count_as_running(&mut self, job: &Candidate) {
         let id = &job.entry.id;
         self.holders.insert(id.clone());
-        self.held.insert(id.clone(), job.needs.capacity);
         self.in_slots.extend(job.needs_slot.then(|| id.clone()));
-        self.owners.extend(job.entry.origin.is_members().then(|| (id.clone(), job.entry.owner.clone())));
+        self.owners.extend(job.entry.origin.is_from_token_holder().then(|| (id.clone(), job.entry.owner.clone())));
     }
 
-    /// The jobs of `line` that would start if those in `ended` had ended. Nothing is started.
-    pub fn would_start<'b>(&self, line: &'b [Candidate], ended: &[&str]) -> BTreeSet<&'b str> {
+    /// Whether a limit of its user keeps a job waiting, whatever is free.
+    pub fn is_over_limit(&self, job: &Candidate) -> bool {
+        self.users_limit(job, None).is_some()
+    }
+
+    /// Counts a job as started if it could start. Nothing is started.
+    fn rehearse(&mut self, job: &Candidate) -> bool {
+        if !self.is_over_limit(job)
+            && let Decision::Start(grant) = self.plan.decide(&job.entry.id, job.gpus.as_ref(), job.needs.capacity)
+            && self.users_limit(job, Some(&grant)).is_none()
+            && (!job.is_own || self.has_slot(job))
+        {
+            self.plan.take(&job.entry.id, "", &grant, job.needs.capacity);
+            self.count_as_running(job);
+            return true;
+        }
+        false
+    }
+
+    /// Whether `job`, which is behind `ahead`, would start if the jobs in `ended` had ended, and it were handed what those
+    /// in `succeeded` hold.
+    pub fn would_start(&self, job: &Candidate, ahead: &[Candidate], ended: &[&str], succeeded: &[&str]) -> bool {
         let mut pass = self.clone();
-        for job in ended {
-            pass.plan.release(job, pass.held.remove(*job).unwrap_or_default());
-            pass.in_slots.retain(|other| other != job);
-            pass.owners.remove(*job);
+        ended.iter().filter(|job| !succeeded.contains(job)).for_each(|job| pass.plan.release(job));
+        pass.in_slots.retain(|job| !ended.contains(&job.as_str()));
+        pass.owners.retain(|job, _| !ended.contains(&job.as_str()) || succeeded.contains(&job.as_str()));
+        for earlier in ahead.iter().filter(|earlier| ![ended, succeeded].concat().contains(&earlier.entry.id.as_str()))
+        {
+            pass.rehearse(earlier);
         }
-        let mut started = BTreeSet::new();
-        for job in line.iter().filter(|job| !ended.contains(&job.entry.id.as_str())) {
-            if pass.users_limit(job, None).is_none()
-                && let Decision::Start(grant) = pass.plan.decide(job.gpus.as_ref(), job.needs.capacity)
-                && pass.users_limit(job, Some(&grant)).is_none()
-                && (!job.is_own || pass.has_slot(job))
-            {
-                pass.plan.take(&job.entry.id, "", &grant, job.needs.capacity);
-                pass.count_as_running(job);
-                started.insert(job.entry.id.as_str());
-            }
+        if !succeeded.is_empty() {
+            pass.plan.hand_over(succeeded);
+            pass.owners.retain(|job, _| !succeeded.contains(&job.as_str()));
         }
-        started
+        pass.rehearse(job)
     }
 
     /// Removes the jobs that hold something and whose processes have died. Gives whether there were any.

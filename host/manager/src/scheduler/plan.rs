@@ -1,13 +1,14 @@
 //! Decides, for each job of the line in turn, whether it may start. Nothing here does I/O.
 //!
 //! Invariant: a job starts before an earlier one that waits only with what that one can do without. So the earlier job
-//! waits only for jobs that started before it was in line.
+//! waits only for jobs that started before it was in line, and for replicas that make way when that is enough.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use berth_job::Capacity;
 use berth_runner::GpuClaim;
-use berth_store::{GpuGrant, GpuLease};
+use berth_store::{GpuGrant, GpuLease, ScheduledReplica};
 
 /// What a job may have to wait for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,48 +29,106 @@ pub(super) enum Decision {
     },
 }
 
-/// What is free, and what is kept for the jobs that have been found to wait so far.
+/// What is kept for the jobs that have been found to wait so far.
+#[derive(Clone, Default)]
+struct Kept {
+    /// The most of each that one waiting job needs. They start one after another, so their needs do not add up.
+    capacity: Capacity,
+    gpus: BTreeSet<String>,
+}
+
+/// What is free, who holds the rest, and what is kept for waiting jobs.
 #[derive(Clone)]
 pub(super) struct Plan {
     free: Capacity,
     pub leases: Vec<GpuLease>,
-    /// The most of each that one waiting job needs. They start one after another, so their needs do not add up.
-    kept: Capacity,
-    kept_gpus: BTreeSet<String>,
+    /// What each running job has reserved, which comes free when it ends.
+    pub held: BTreeMap<String, Capacity>,
+    /// The jobs that are replicas, whether they run or wait.
+    pub replicas: Arc<BTreeMap<String, ScheduledReplica>>,
+    kept: Kept,
+    /// What is kept even from replicas that may sleep. They may use the rest, since they give it up when asked.
+    kept_from_sleepers: Kept,
+}
+
+impl Kept {
+    fn add(&mut self, gpus: Option<&GpuClaim>, capacity: Capacity) {
+        self.capacity = self.capacity.max(capacity);
+        self.gpus.extend(gpus.into_iter().flat_map(GpuClaim::usable));
+    }
 }
 
 impl Plan {
     pub fn new(free: Capacity, leases: Vec<GpuLease>) -> Self {
-        Self { free, leases, kept: Capacity::default(), kept_gpus: BTreeSet::new() }
+        let (kept, kept_from_sleepers) = Default::default();
+        Self { free, leases, held: BTreeMap::new(), replicas: Arc::default(), kept, kept_from_sleepers }
     }
 
-    /// Decides for the next job of the line. What a waiting job needs is kept from all later ones.
-    pub fn decide(&mut self, gpus: Option<&GpuClaim>, capacity: Capacity) -> Decision {
-        let grant = gpus.map_or(Some(GpuGrant::default()), |claim| claim.choose(&self.leases, &self.kept_gpus));
-        let lack = capacity.minus(self.free.minus(self.kept));
+    fn weigh(&self, gpus: Option<&GpuClaim>, capacity: Capacity, kept: &Kept) -> Decision {
+        let grant = gpus.map_or(Some(GpuGrant::default()), |claim| claim.choose(&self.leases, &kept.gpus));
+        let lack = capacity.minus(self.free.minus(kept.capacity));
         let (shortage, is_behind) = match grant {
-            None => {
-                (Shortage::Gpus, gpus.into_iter().flat_map(GpuClaim::usable).any(|uuid| self.kept_gpus.contains(&uuid)))
-            }
-            Some(_) if lack.memory > 0 => (Shortage::Memory, self.kept.memory > 0),
-            Some(_) if lack.millicpus > 0 => (Shortage::Cpus, self.kept.millicpus > 0),
-            Some(_) if lack.disk > 0 => (Shortage::Disk, self.kept.disk > 0),
+            None => (Shortage::Gpus, gpus.into_iter().flat_map(GpuClaim::usable).any(|uuid| kept.gpus.contains(&uuid))),
+            Some(_) if lack.memory > 0 => (Shortage::Memory, kept.capacity.memory > 0),
+            Some(_) if lack.millicpus > 0 => (Shortage::Cpus, kept.capacity.millicpus > 0),
+            Some(_) if lack.disk > 0 => (Shortage::Disk, kept.capacity.disk > 0),
             Some(grant) => return Decision::Start(grant),
         };
-        self.kept = self.kept.max(capacity);
-        self.kept_gpus.extend(gpus.into_iter().flat_map(GpuClaim::usable));
         Decision::Wait { shortage, is_behind }
     }
 
-    /// Counts a job as ended, which had reserved `capacity`.
-    pub fn release(&mut self, job: &str, capacity: Capacity) {
-        self.free = self.free.plus(capacity);
+    /// The plan once the running jobs that `has_ended` chooses have ended.
+    fn without(&self, has_ended: impl Fn(&str) -> bool) -> Self {
+        let mut plan = self.clone();
+        let holders = self.held.keys().chain(self.leases.iter().map(|lease| &lease.job));
+        holders.filter(|job| has_ended(job)).for_each(|job| plan.release(job));
+        plan
+    }
+
+    /// Decides for the next job of the line. What a waiting job needs is kept from later ones, unless a service that
+    /// never sleeps is in its way, since it would then hold up the line for ever.
+    pub fn decide(&mut self, job: &str, gpus: Option<&GpuClaim>, capacity: Capacity) -> Decision {
+        let replicas = self.replicas.clone();
+        let may_sleep = |job: &str| replicas.get(job).is_some_and(|replica| replica.may_sleep);
+        let kept = if may_sleep(job) { &self.kept_from_sleepers } else { &self.kept };
+        let decision = self.weigh(gpus, capacity, kept);
+        if matches!(decision, Decision::Start(_)) {
+            return decision;
+        }
+        let fits = |plan: Self, kept: &Kept| matches!(plan.weigh(gpus, capacity, kept), Decision::Start(_));
+        let service = replicas.get(job).map(|replica| &replica.service);
+        let may_end = |job: &str| replicas.get(job).is_none_or(|it| it.may_sleep || Some(&it.service) == service);
+        let is_ever_met = replicas.is_empty() || fits(self.without(may_end), &Kept::default());
+        if !replicas.is_empty() && fits(self.without(may_sleep), kept) {
+            self.kept_from_sleepers.add(gpus, capacity);
+        }
+        if is_ever_met {
+            self.kept.add(gpus, capacity);
+        }
+        decision
+    }
+
+    /// Counts a job as ended.
+    pub fn release(&mut self, job: &str) {
+        self.free = self.free.plus(self.held.remove(job).unwrap_or_default());
         self.leases.retain(|lease| lease.job != job);
+    }
+
+    /// Counts jobs as ended, and lets the next job of the line have what they held, although earlier ones wait for that.
+    pub fn hand_over(&mut self, jobs: &[&str]) {
+        for kept in [&mut self.kept, &mut self.kept_from_sleepers] {
+            // No more is kept than was free before.
+            kept.capacity = kept.capacity.minus(kept.capacity.minus(self.free));
+            kept.gpus
+                .retain(|uuid| !self.leases.iter().any(|lease| jobs.contains(&&*lease.job) && lease.uuid == *uuid));
+        }
+        jobs.iter().for_each(|job| self.release(job));
     }
 
     /// Counts a job that starts.
     pub fn take(&mut self, job: &str, engine: &str, grant: &GpuGrant, capacity: Capacity) {
         self.free = self.free.minus(capacity);
+        self.held.insert(job.into(), capacity);
         self.leases.extend(grant.gpus.iter().map(|(uuid, mebibytes)| GpuLease {
             uuid: uuid.clone(),
             job: job.into(),
@@ -105,7 +164,7 @@ mod tests {
     }
 
     fn starts(plan: &mut Plan, gpus: Option<&GpuClaim>, capacity: Capacity) -> bool {
-        let Decision::Start(grant) = plan.decide(gpus, capacity) else { return false };
+        let Decision::Start(grant) = plan.decide("job", gpus, capacity) else { return false };
         plan.take("job", "engine", &grant, capacity);
         true
     }
@@ -131,6 +190,43 @@ mod tests {
         assert_eq!(started, [true, false, false, true]);
     }
 
+    /// Which jobs of a line start on two GPUs. Each is a name and a count of GPUs. A name says if it is a replica's.
+    fn started<const N: usize>(line: [(&str, usize); N]) -> [bool; N] {
+        let mut plan = Plan::new(Capacity::default(), Vec::new());
+        let replica = |name: &str| ScheduledReplica { service: name.into(), may_sleep: name.starts_with("sleeper") };
+        let replicas = line.iter().filter(|(name, _)| !name.starts_with("job"));
+        plan.replicas = Arc::new(replicas.map(|(name, _)| ((*name).into(), replica(name))).collect());
+        line.map(|(name, count)| {
+            let decision = plan.decide(name, Some(&claim(&[24; 2], Assign::All, count, 0)), Capacity::default());
+            let Decision::Start(grant) = decision else { return false };
+            plan.take(name, "engine", &grant, Capacity::default());
+            true
+        })
+    }
+
+    #[test]
+    fn a_job_that_a_steady_service_keeps_waiting_holds_up_nobody() {
+        assert_eq!(started([("steady", 1), ("job 1", 2), ("job 2", 1)]), [true, false, true]);
+    }
+
+    #[test]
+    fn a_sleeper_passes_a_waiting_job_unless_only_sleepers_are_in_its_way() {
+        let behind_a_job = [("job 1", 1), ("job 2", 2), ("job 3", 1), ("steady", 1), ("sleeper", 1)];
+        assert_eq!(started(behind_a_job), [true, false, false, false, true]);
+        assert_eq!(started([("sleeper 1", 1), ("job", 2), ("sleeper 2", 1)]), [true, false, false]);
+    }
+
+    #[test]
+    fn what_is_handed_over_goes_past_a_waiting_job_and_what_was_kept_for_that_does_not() {
+        let gpus = |count| claim(&[24; 3], Assign::All, count, 0);
+        for (count, size, may_start) in [(1, 60, true), (2, 60, false), (1, 61, false)] {
+            let mut plan = Plan::new(memory(100), Vec::new());
+            assert!(starts(&mut plan, Some(&gpus(1)), memory(60)) && !starts(&mut plan, Some(&gpus(3)), memory(100)));
+            plan.hand_over(&["job"]);
+            assert_eq!(starts(&mut plan, Some(&gpus(count)), memory(size)), may_start);
+        }
+    }
+
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(16), failure_persistence: None, ..Config::default() })]
 
@@ -145,7 +241,7 @@ mod tests {
             let mut first_waiter = None;
             let mut held = 0;
             for (gpus, capacity) in line.into_iter().map(needs) {
-                let Decision::Start(grant) = plan.decide(gpus.as_ref(), capacity) else {
+                let Decision::Start(grant) = plan.decide("job", gpus.as_ref(), capacity) else {
                     first_waiter.get_or_insert((gpus, capacity));
                     continue;
                 };

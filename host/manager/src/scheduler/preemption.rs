@@ -1,72 +1,120 @@
 //! Works out what would start if other jobs had ended. Nothing here stops or starts a job.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_job::{Capacity, Diagnostic};
 use berth_runner::{JobNeeds, MachineLimits, Node};
-use berth_store::UserLimits;
+use berth_store::{JobOrigin, UserLimits};
 
-use super::pass::{LOOK_AHEAD, Pass, read_line};
+use super::pass::{Candidate, LOOK_AHEAD, Pass, read_line};
 use super::plan::{Decision, Plan, Shortage};
 use super::user_limits::{Holdings, limit_in_the_way};
 use crate::Result;
 use crate::active::Stage;
 use crate::roster::Roster;
 
+/// Says which jobs may be stopped for which. Jobs are named by their ids.
+pub trait PreemptionPolicy: Sync {
+    type Cost: Ord + Send;
+
+    /// The jobs that have been told to stop.
+    fn leaving(&self) -> &[String];
+
+    /// How bad it is to stop `victim` so that `waiter` can start. `None` if that must not be.
+    fn cost(&self, waiter: &str, victim: &str) -> Option<Self::Cost>;
+
+    /// Whether `waiter` may take over what `other` holds, ahead of the jobs that have waited longer.
+    fn may_succeed(&self, waiter: &str, other: &str) -> bool;
+}
+
 /// The jobs that should make way.
 #[derive(Debug, Default)]
 pub struct Preemption {
     /// Each job that should stop, with the job that then starts.
     pub victims: BTreeMap<String, String>,
+    /// The job that takes over from others, and so must be put at the head of the line before they stop. There is one
+    /// at a time, or each could get what was meant for the other.
+    pub heir: Option<String>,
     /// Whether any job is in line.
     pub has_waiters: bool,
 }
 
 /// The cheapest of `allowed` that are enough, or `None` if all of them are not. `allowed` has the cheapest first.
-fn cheapest_enough<'a>(mut allowed: Vec<&'a str>, is_enough: impl Fn(&[&'a str]) -> bool) -> Option<Vec<&'a str>> {
-    if allowed.is_empty() || !is_enough(&allowed) {
-        return None;
-    }
-    for position in (0..allowed.len()).rev() {
-        let spared = allowed.remove(position);
-        if !is_enough(&allowed) {
-            allowed.insert(position, spared);
+fn cheapest_enough<'a>(allowed: &[&'a str], is_enough: impl Fn(&[&'a str]) -> bool) -> Option<Vec<&'a str>> {
+    let mut chosen = Some(allowed.to_vec()).filter(|all| is_enough(all))?;
+    for position in (0..chosen.len()).rev() {
+        let spared = chosen.remove(position);
+        if !is_enough(&chosen) {
+            chosen.insert(position, spared);
         }
     }
-    Some(allowed)
+    Some(chosen)
+}
+
+/// The head of the line, with a pass that has started nothing. Jobs that wait for their users' limits do not fill it.
+async fn read_head(roster: &Arc<Roster>) -> Result<Option<(Pass<'_>, Vec<Candidate>)>> {
+    let node = roster.node();
+    let mut line = read_line(roster, &node, LOOK_AHEAD).await?;
+    if line.is_empty() {
+        return Ok(None);
+    }
+    let pass = Pass::new(roster, line.iter().any(|job| job.needs.capacity.disk > 0)).await?;
+    let queued = || line.iter().filter(|job| job.entry.origin == JobOrigin::Api);
+    if queued().count() >= LOOK_AHEAD && queued().all(|job| pass.is_over_limit(job)) {
+        line = read_line(roster, &node, usize::MAX).await?;
+        // How many are left to take, of the jobs that are within their limits and of those that are not.
+        let mut left = BTreeMap::from([(false, LOOK_AHEAD), (true, LOOK_AHEAD)]);
+        line.retain(|job| {
+            let left = left.get_mut(&pass.is_over_limit(job)).filter(|left| **left > 0);
+            job.entry.origin != JobOrigin::Api || left.map(|left| *left -= 1).is_some()
+        });
+    }
+    // A job that has started since the line was read must not be counted twice.
+    line.retain(|job| !pass.holders.contains(&job.entry.id));
+    Ok(Some((pass, line)))
 }
 
 /// Goes through the line in its order, and finds victims for each job that they are enough for.
-pub(crate) async fn plan_preemption<C: Ord>(
-    roster: &Arc<Roster>,
-    leaving: &[String],
-    cost: impl Fn(&str, &str) -> Option<C>,
-) -> Result<Preemption> {
-    let line = read_line(roster, &roster.node(), LOOK_AHEAD).await?;
-    if line.is_empty() {
-        return Ok(Preemption::default());
-    }
-    let pass = Pass::new(roster, line.iter().any(|job| job.needs.capacity.disk > 0)).await?;
-    // A job that has started since the line was read must not be counted twice.
-    let line = Vec::from_iter(line.into_iter().filter(|job| !pass.holders.contains(&job.entry.id)));
+pub(crate) async fn plan_preemption(roster: &Arc<Roster>, policy: &impl PreemptionPolicy) -> Result<Preemption> {
+    let Some((pass, line)) = read_head(roster).await? else { return Ok(Preemption::default()) };
     let mut ending = roster.running();
     ending.retain(|job| job.control.stop.is_cancelled() || job.stage() == Stage::CleaningUp);
-    let mut ended = Vec::from_iter(ending.iter().map(|job| &job.id).chain(leaving).map(String::as_str));
-    let mut victims = BTreeMap::new();
-    for waiter in line.iter().map(|job| job.entry.id.as_str()) {
-        let ahead = line.iter().map(|job| job.entry.id.as_str()).take_while(|job| *job != waiter);
-        let in_the_way = pass.holders.iter().map(String::as_str).chain(ahead).filter(|job| !ended.contains(job));
-        let mut allowed = Vec::from_iter(in_the_way.filter_map(|job| Some((cost(waiter, job)?, job))));
-        allowed.sort();
-        let is_enough = |more: &[&str]| pass.would_start(&line, &[&ended, more].concat()).contains(waiter);
-        for victim in cheapest_enough(allowed.into_iter().map(|(_, job)| job).collect(), is_enough).unwrap_or_default()
-        {
+    let mut ended = Vec::from_iter(ending.iter().map(|job| &job.id).chain(policy.leaving()).map(String::as_str));
+    let mut preemption = Preemption { has_waiters: true, ..Preemption::default() };
+    for (position, job) in line.iter().enumerate() {
+        let waiter = job.entry.id.as_str();
+        let ahead = line.get(..position).unwrap_or_default();
+        let in_the_way = pass.holders.iter().chain(ahead.iter().map(|job| &job.entry.id)).map(String::as_str);
+        let priced =
+            in_the_way.filter(|job| !ended.contains(job)).filter_map(|job| Some((policy.cost(waiter, job)?, job)));
+        let allowed = Vec::from_iter(BTreeSet::from_iter(priced).into_iter().map(|(_, job)| job));
+        let is_predecessor = |other: &&str| policy.may_succeed(waiter, other);
+        let leaving_predecessors = Vec::from_iter(ended.iter().copied().filter(is_predecessor));
+
+        let in_its_turn = |allowed: Vec<_>| {
+            cheapest_enough(&allowed, |more| pass.would_start(job, ahead, &[&ended, more].concat(), &[]))
+        };
+        let as_heir = || {
+            let is_enough =
+                |more: &[&str]| pass.would_start(job, ahead, &ended, &[&leaving_predecessors, more].concat());
+            let has_predecessor = |more: &[&str]| !leaving_predecessors.is_empty() || more.iter().any(is_predecessor);
+            (preemption.heir.is_none() && has_predecessor(&allowed)).then_some(())?;
+            cheapest_enough(&allowed, is_enough).filter(|victims| has_predecessor(victims))
+        };
+        let mut victims = in_its_turn(allowed.iter().copied().take_while(|job| !is_predecessor(job)).collect());
+        if victims.is_none() {
+            victims = as_heir();
+            preemption.heir = victims.as_ref().map(|_| waiter.into()).or(preemption.heir);
+        }
+        let victims =
+            victims.or_else(|| in_its_turn(allowed.iter().copied().filter(|job| !is_predecessor(job)).collect()));
+        for victim in victims.unwrap_or_default() {
             ended.push(victim);
-            victims.insert(victim.into(), waiter.into());
+            preemption.victims.insert(victim.into(), waiter.into());
         }
     }
-    Ok(Preemption { victims, has_waiters: true })
+    Ok(preemption)
 }
 
 /// Fails unless `count` jobs with these needs fit on the machine together, and within their user's limits.
@@ -78,7 +126,7 @@ pub(crate) async fn check_copies(node: &Node, needs: &JobNeeds, limits: UserLimi
     for fitting in 0..count {
         let refuse = |lack: &str, help| Err(Diagnostic::invalid(format!("{count} replicas need {lack}"), help));
         let lacking = |thing| format!("more {thing} than this node has: {fitting} would fit");
-        let grant = match plan.decide(claim.as_ref(), needs.capacity) {
+        let grant = match plan.decide("", claim.as_ref(), needs.capacity) {
             Decision::Start(grant) => grant,
             Decision::Wait { shortage: Shortage::Gpus, .. } => {
                 return refuse(&lacking("GPUs"), "ask for fewer, or give each fewer GPUs, as with `gpu: 1` in the job");
@@ -115,7 +163,7 @@ mod tests {
             let names = Vec::from_iter((0..sizes.len()).map(|position| position.to_string()));
             let all = Vec::from_iter(names.iter().map(String::as_str));
             let freed = |jobs: &[&str]| jobs.iter().map(|job| sizes[job.parse::<usize>().unwrap()]).sum::<usize>();
-            let Some(victims) = cheapest_enough(all.clone(), |jobs| freed(jobs) >= needed) else {
+            let Some(victims) = cheapest_enough(&all, |jobs| freed(jobs) >= needed) else {
                 prop_assert!(freed(&all) < needed);
                 return Ok(());
             };

@@ -213,6 +213,8 @@ CREATE TABLE services (
     name TEXT PRIMARY KEY,
     owner TEXT,
     wish TEXT NOT NULL,
+    -- What the scheduler must know of the wish: whether the service's replicas make way for jobs that wait.
+    may_sleep INTEGER NOT NULL,
     -- Set once the service's removal has begun.
     is_removed INTEGER NOT NULL DEFAULT 0
 ) STRICT;

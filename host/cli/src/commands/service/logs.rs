@@ -34,12 +34,18 @@ pub async fn print(global: &Global, client: &HttpClient, options: &ServiceLogs) 
         let mut logs = client.logs(&service.last_job.ok_or_else(none)?, &query).await?;
         return print_logs(&mut *logs, LogFormat::Json).await;
     }
-    let print_job = async |job: String, query: LogQuery| {
-        print_error_stream(&format!("replica {job}:"));
-        let format = LogFormat::Text { spares_stdout: false, shows_time: options.timestamps };
-        print_logs(&mut *client.logs(&job, &query).await?, format).await
-    };
     let jobs = jobs_of(&service);
+    let is_shared = options.follow || jobs.len() > 1;
+    let print_job = async |job: String, query: LogQuery| {
+        let mut logs = client.logs(&job, &query).await?;
+        let shows_time = options.timestamps;
+        let format = if is_shared {
+            LogFormat::Shared { job, shows_time }
+        } else {
+            LogFormat::Text { spares_stdout: false, shows_time }
+        };
+        print_logs(&mut *logs, format).await
+    };
     if !options.follow {
         if jobs.is_empty() {
             print_error_stream("no replica has started");

@@ -5,10 +5,11 @@ mod rollout;
 
 use std::time::Duration;
 
-use berth_client::HttpClient;
+use berth_client::{HttpClient, NodeClient};
 use berth_job::{Code, Diagnostic};
 use berth_services::key_id;
 
+use super::Interrupts;
 use crate::args::{Global, Key, Service};
 use crate::client;
 use crate::display::{self, print_error_stream, report, services};
@@ -31,23 +32,49 @@ pub async fn service(global: &Global, command: &Service) -> Result<Exit, Diagnos
             let service = client.service(name).await?;
             report(global.json, &service, &services::detail(&service))
         }
-        Service::Logs(options) => logs::print(global, client, options).await,
+        Service::Logs(options) => logs::print(global, client, options).await.map_err(|error| match error.code {
+            Code::Unreachable => error.with_help("run this again once the node answers"),
+            _ => error,
+        }),
         Service::Remove { name } => remove(global, client, name).await,
         Service::Key(command) => key(global, client, command).await,
     }
     .map(|()| Exit::Success)
 }
 
+/// Waits for a change that the node has stored. If the wait is cut short, the error says that the change goes on.
+async fn wait_for_change<T>(
+    client: &HttpClient,
+    name: &str,
+    waiting: impl Future<Output = Result<T, Diagnostic>>,
+) -> Result<T, Diagnostic> {
+    let help = format!(
+        "the change is stored, and the daemon goes on with it; see `berth service show{} {name}`",
+        client.options()
+    );
+    let mut interrupts = Interrupts::listen()?;
+    tokio::select! {
+        outcome = waiting => outcome.map_err(|error| match error.code {
+            Code::Unreachable => Diagnostic::new(Code::Unreachable, format!("{} no longer answers", client.subject())).with_help(help),
+            _ => error,
+        }),
+        () = interrupts.next() => Err(Diagnostic::new(Code::Interrupted, "no longer waiting").with_help(help)),
+    }
+}
+
 async fn remove(global: &Global, client: &HttpClient, name: &str) -> Result<(), Diagnostic> {
     let removed = client.remove_service(name).await?;
     let mut progress = services::Progress::default();
-    loop {
-        match client.service(name).await {
-            Err(error) if error.code == Code::NotFound => break,
-            other => progress.show(&other?),
+    let waiting = async {
+        loop {
+            match client.service(name).await {
+                Err(error) if error.code == Code::NotFound => return Ok(()),
+                other => progress.show(&other?),
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
-        tokio::time::sleep(POLL_INTERVAL).await;
-    }
+    };
+    wait_for_change(client, name, waiting).await?;
     report(global.json, &removed, &format!("removed the service {name}"))
 }
 

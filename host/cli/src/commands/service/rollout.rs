@@ -6,7 +6,7 @@ use berth_services::replies::{ReplicaState, RolloutReply, ServiceStatus};
 use berth_services::{DeployOptions, check_name};
 use serde_json::json;
 
-use super::POLL_INTERVAL;
+use super::{POLL_INTERVAL, wait_for_change};
 use crate::args::{Deploy, Global};
 use crate::commands::logs::{LogFormat, print_logs};
 use crate::display::services::{self, Progress};
@@ -48,7 +48,7 @@ pub async fn deploy(global: &Global, client: &HttpClient, options: &Deploy) -> R
         }
     };
     reply.verdict.iter().for_each(print_problems);
-    let service = follow(client, &reply).await?;
+    let service = wait_for_change(client, &reply.name, follow(client, &reply)).await?;
     let is_local = reply.url.contains(".localhost") || reply.url.starts_with("http://127.");
     if is_local && client.remote_name().is_some() {
         warn("that address is on the node's loopback; its operator can set `[ingress]`, or give --listen");
@@ -60,23 +60,25 @@ pub async fn deploy(global: &Global, client: &HttpClient, options: &Deploy) -> R
 
 pub async fn roll_back(global: &Global, client: &HttpClient, name: &str, to: Option<u32>) -> Result<(), Diagnostic> {
     let reply = client.roll_back_service(name, to).await?;
-    let service = follow(client, &reply).await?;
-    report(global.json, &service, &format!("{name} serves revision {} at {}", reply.revision, service.url))
+    let service = wait_for_change(client, &reply.name, follow(client, &reply)).await?;
+    let text = match service.wanted_replicas {
+        0 => format!("{name} is back at revision {}, and is still scaled to no replica", reply.revision),
+        _ => format!("{name} serves revision {} at {}", reply.revision, service.url),
+    };
+    report(global.json, &service, &text)
 }
 
 pub async fn scale(global: &Global, client: &HttpClient, name: &str, replicas: u32) -> Result<(), Diagnostic> {
     let service = client.scale_service(name, replicas).await?;
-    let service = settle(client, service, &mut Progress::default()).await?;
+    let service = wait_for_change(client, name, settle(client, service, &mut Progress::default())).await?;
     report(global.json, &service, &format!("{name} is scaled to {}", crate::display::counted(replicas, "replica")))
 }
 
-/// Asks again. The node goes on with a change when this command ends.
 async fn look_again(client: &HttpClient, name: &str) -> Result<ServiceStatus, Diagnostic> {
     tokio::time::sleep(POLL_INTERVAL).await;
     client.service(name).await.map_err(|error| match error.code {
         Code::NotFound => Diagnostic::new(Code::Failed, format!("the service {name} has been removed meanwhile")),
-        _ => error
-            .with_help(format!("the change is stored, and goes on with the daemon; see `berth service show {name}`")),
+        _ => error,
     })
 }
 
@@ -95,23 +97,15 @@ async fn follow(
     if service.revision == Some(*revision) || tried.is_some_and(|it| it.was_healthy && it.failure.is_none()) {
         return settle(client, service, &mut progress).await;
     }
-    let failed_job = tried.and_then(|it| it.failed_job.clone());
-    if let Some(job) = &failed_job {
-        show_last_lines(client, job).await.ok();
-    }
-    let cause = tried.and_then(|it| it.failure.clone()).unwrap_or("other revisions took its place".into());
-    let (cause, advice) = cause.split_once('\n').map_or((&*cause, None), |(cause, advice)| (cause, Some(advice)));
-    let outcome = match service.revision {
-        Some(current) => format!("rolled back to revision {current}"),
-        None => "no revision serves".into(),
+    let cause = tried.and_then(|it| it.failure.as_deref()).unwrap_or("other revisions took its place");
+    let Some(job) = tried.and_then(|it| it.failed_job.as_deref()) else {
+        return Err(Diagnostic::new(Code::Failed, format!("revision {revision} of {name} was given up: {cause}")));
     };
-    let message = format!("revision {revision} of {name} never got healthy: {cause}\n{outcome}");
-    let error =
-        Diagnostic::new(Code::Failed, [message.as_str()].into_iter().chain(advice).collect::<Vec<_>>().join("\n"));
-    Err(match failed_job {
-        Some(job) if advice.is_none() => error.with_help(format!("see `berth logs{} {job}`", client.options())),
-        _ => error,
-    })
+    show_last_lines(client, job).await.ok();
+    let outcome =
+        service.revision.map_or("no revision serves".into(), |current| format!("rolled back to revision {current}"));
+    let message = format!("revision {revision} of {name} never got healthy; {outcome}\n{cause}");
+    Err(Diagnostic::failed(message, format!("see `berth logs{} {job}`", client.options())))
 }
 
 async fn show_last_lines(client: &HttpClient, job: &str) -> Result<(), Diagnostic> {
