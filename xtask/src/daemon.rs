@@ -40,6 +40,7 @@ impl Daemon {
         let mut serve = command(berth, &["serve", "--slots", &slots.to_string()]);
         let mut process = serve.env("BERTH_HOME", home).stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?;
         until(|| Ok(fs::read_to_string(&log)?.contains("\"ready\"") || process.try_wait()?.is_some()))?;
+        ensure!(process.try_wait()?.is_none(), "the daemon did not start: {}", fs::read_to_string(&log)?);
         Ok(Self { process, authorization: format!("Bearer {}", fs::read_to_string(home.join("api-token"))?.trim()) })
     }
 

@@ -15,7 +15,7 @@ use crate::{dist, plugins, tools};
 /// These need the example plugins, which are built meanwhile.
 const EXAMPLES: &str = "plugins::examples::";
 /// Which engine runs is nothing to these, and many use none.
-const ON_ONE_ENGINE: [&str; 43] = [
+const ON_ONE_ENGINE: [&str; 44] = [
     "::a_hung_engine",
     "daemon::access",
     "daemon::openapi",
@@ -36,6 +36,7 @@ const ON_ONE_ENGINE: [&str; 43] = [
     "deployed::access",
     "deployed::chaos",
     "deployed::clients",
+    "deployed::sleep::a_",
     "deployed::swapping",
     "deployed::updates::a_",
     "drift::",

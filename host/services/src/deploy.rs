@@ -1,29 +1,19 @@
 //! The commands that change what a service runs: deploy, roll back and scale.
 
-use std::net::SocketAddr;
-use std::time::Duration;
-
 use berth_ingress::ServicePort;
 use berth_job::logistics::Logistics;
-use berth_job::units::now_ms;
-use berth_job::{Code, Diagnostic, quote};
+use berth_job::{Code, Diagnostic};
 use berth_manager::PassedSecrets;
-use berth_runner::{Artifacts, Job, ServedPort};
+use berth_runner::Job;
 use berth_store::{NewRevision, ServiceRecord};
 use secrecy::ExposeSecret;
 
-use crate::names::check_models;
+use crate::limits::{check_beside_others, check_count, conflict};
 use crate::replies::{RolloutReply, ServiceStatus};
 use crate::service::{Service, Services};
 use crate::template::{Template, job_of};
-use crate::wish::{Revision, Rollout, Settings, Wish};
-use crate::{Asker, Result, ServiceManager, check_name};
-
-const MAX_SERVICES: usize = 1000;
-/// The most replicas of one service, and of all the services of a user who is no admin.
-const MAX_REPLICAS: u32 = 64;
-/// It is long, since many jobs download their weights once their container runs.
-const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(1800);
+use crate::wish::{Rollout, Settings, Wish};
+use crate::{Asker, DeployOptions, Result, ServiceManager, check_name};
 
 /// A job that is to be a service's next revision.
 pub struct Deployment {
@@ -33,113 +23,6 @@ pub struct Deployment {
     pub job: Job,
     pub secrets: PassedSecrets,
     pub options: DeployOptions,
-}
-
-/// What a deployment says beside its job. Whatever is `None` stays as the service has it.
-#[derive(Debug, Clone, Default)]
-pub struct DeployOptions {
-    pub replicas: Option<u32>,
-    /// Zero is never.
-    pub idle: Option<Duration>,
-    pub listen: Option<Option<SocketAddr>>,
-    pub models: Option<Vec<String>>,
-    /// The exposed port that requests go to.
-    pub port: Option<u16>,
-    pub start_timeout: Option<Duration>,
-    /// This one does not stay, so that no service is open by an oversight.
-    pub has_no_key: bool,
-}
-
-fn conflict(message: String, help: &str) -> Diagnostic {
-    Diagnostic::new(Code::Conflict, message).with_help(help)
-}
-
-impl DeployOptions {
-    fn check(&self) -> Result<()> {
-        if self.replicas == Some(0) {
-            let help = "give 1 or more; `berth service scale NAME 0` stops a service";
-            return Err(Diagnostic::invalid("a deployment needs a replica", help));
-        }
-        if self.start_timeout.is_some_and(|time| time.is_zero()) {
-            return Err(Diagnostic::invalid(
-                "no replica can get healthy in no time",
-                "give a start timeout such as 10m",
-            ));
-        }
-        check_models(self.models.as_deref().unwrap_or_default())
-    }
-
-    fn settings(&self, earlier: Settings) -> Settings {
-        let listen = match (self.listen, earlier.listen) {
-            // Any free port will do, so the one that clients know does.
-            (Some(Some(any)), Some(own)) if any.port() == 0 && any.ip() == own.ip() => Some(own),
-            (given, own) => given.unwrap_or(own),
-        };
-        Settings {
-            replicas: self.replicas.unwrap_or(earlier.replicas.max(1)),
-            idle: self.idle.or(earlier.idle).filter(|time| !time.is_zero()),
-            listen,
-            needs_key: !self.has_no_key,
-        }
-    }
-
-    fn served_port(&self, job: &Job, earlier: Option<&Revision>) -> Result<ServedPort> {
-        let is_still_exposed = |port: &u16| job.exposed_ports().iter().any(|(_, exposed)| exposed == port);
-        job.served_port(self.port.or(earlier.and_then(|revision| revision.port.port).filter(is_still_exposed)))
-    }
-
-    /// The next revision of a service that has this wish.
-    fn revision(&self, source: String, job: &Job, wish: &Wish) -> Result<Revision> {
-        let earlier = wish.revisions_in_use().last().or(wish.revisions.last());
-        let mut models = self.models.clone().or(earlier.map(|it| it.models.clone())).unwrap_or_default();
-        models.sort_unstable();
-        models.dedup();
-        Ok(Revision {
-            number: wish.next_number(),
-            source,
-            created_at: now_ms(),
-            models,
-            port: self.served_port(job, earlier)?,
-            start_timeout: self.start_timeout.or(earlier.map(|it| it.start_timeout)).unwrap_or(DEFAULT_START_TIMEOUT),
-            artifacts: Artifacts::default(),
-            was_healthy: false,
-            failure: None,
-            failed_job: None,
-        })
-    }
-}
-
-/// Refuses a record that does not fit beside the other services.
-fn check_beside_others(services: &Services, record: &ServiceRecord<Wish>, asker: Asker<'_>) -> Result<()> {
-    let others = || services.values().map(|it| &it.record).filter(|it| it.name != record.name && !it.is_removed);
-    if others().count() >= MAX_SERVICES {
-        return Err(Diagnostic::invalid(format!("a node may have {MAX_SERVICES} services"), "remove one"));
-    }
-    let wanted = |it: &ServiceRecord<Wish>| it.wish.all_settings().map(|it| it.replicas).fold(1, u32::max);
-    let of_others = others().filter(|other| !asker.is_admin && other.owner == record.owner).map(wanted).sum::<u32>();
-    let is_growing = services.get(&record.name).is_none_or(|before| wanted(&before.record) < wanted(record));
-    if is_growing && of_others + wanted(record) > MAX_REPLICAS {
-        let message =
-            format!("a user's services may have {MAX_REPLICAS} replicas in all, and your others have {of_others}");
-        return Err(Diagnostic::invalid(message, "ask for fewer, or scale or remove another"));
-    }
-    let is_open = |it: &ServiceRecord<Wish>| it.wish.all_settings().any(|settings| !settings.needs_key);
-    let has = |it: &ServiceRecord<Wish>, model| it.wish.revisions_in_use().any(|it| it.models.contains(model));
-    for model in record.wish.revisions_in_use().flat_map(|revision| &revision.models) {
-        let mut rivals = others().filter(|other| other.owner == record.owner || (is_open(other) && is_open(record)));
-        if let Some(rival) = rivals.find(|other| has(other, model)) {
-            let message = format!("the service {} has the model {} already", rival.name, quote(model));
-            return Err(conflict(message, "give --model another name, or deploy under that service's name"));
-        }
-    }
-    Ok(())
-}
-
-fn check_count(replicas: u32) -> Result<usize> {
-    if replicas > MAX_REPLICAS {
-        return Err(Diagnostic::invalid(format!("a service may have {MAX_REPLICAS} replicas"), "ask for fewer"));
-    }
-    Ok(replicas as usize)
 }
 
 impl ServiceManager {

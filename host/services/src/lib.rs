@@ -9,9 +9,11 @@
 mod backoff;
 mod deploy;
 mod keys;
+mod limits;
 mod manager;
 mod metrics;
 mod names;
+mod options;
 mod plan;
 mod priority;
 mod reconcile;
@@ -25,9 +27,10 @@ mod swap;
 mod template;
 mod wish;
 
-pub use self::deploy::{DeployOptions, Deployment};
+pub use self::deploy::Deployment;
 pub use self::keys::key_id;
 pub use self::manager::{Asker, ServiceManager, Serving};
 pub use self::names::check_name;
+pub use self::options::DeployOptions;
 
 type Result<T, E = berth_job::Diagnostic> = std::result::Result<T, E>;

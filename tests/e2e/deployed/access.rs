@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Address, node, web};
 use crate::daemon::Daemon;
-use crate::support::{Node, Ran, assert_has, files_holding, script};
+use crate::support::{Node, Ran, assert_has, engine, files_holding, script};
 
 const TOKEN: &str = "the-operators-own-token";
 
@@ -152,4 +152,17 @@ fn a_user_has_their_own_services_within_their_limits_and_those_go_with_them() {
     node.ended(&replica);
     assert_eq!(service.status(), 404);
     crate::support::eventually("the removal", || (node.service(&["list", "--json"]).json() == json!([])).then_some(()));
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn no_tunnel_leads_past_a_services_key() {
+    let node = node("tunnel = {server = \"frp.invalid\", image = \"local/busybox:1\", command = [\"sleep\", \"600\"]}");
+    let _daemon = Daemon::start(&node);
+    node.try_deploy(&web("one"), "web", &[]).exits(2).says("give --listen");
+    let service = node.deploy(&web("one"), "web", &["--listen", "0"]);
+    assert_eq!([service.status(), service.with_key(None).status()], [200, 401]);
+    let of_replica = format!("--filter=label=berth.job={}", node.replica("web", "ready"));
+    assert_eq!(engine::docker(&["ps", "-aq", &of_replica]).lines().count(), 1);
+    node.remove(&["web"]);
 }

@@ -1,11 +1,12 @@
 //! A service gives up its containers while it is idle, and a request wakes it.
 
 use serde_json::json;
+use tungstenite::ClientRequestBuilder;
 
 use super::{WAIT_FOR_GO, metric, node, web, web_with};
 use crate::daemon::Daemon;
 use crate::support::server::{Reply, Server};
-use crate::support::{engine, eventually};
+use crate::support::{engine, eventually, job};
 
 #[test]
 #[ignore = "needs an engine"]
@@ -70,4 +71,47 @@ fn a_wake_asks_no_source_and_a_prune_spares_the_weights_until_the_service_goes()
     node.remove(&["web"]);
     node.berth(&["prune"]).exits(0);
     assert_eq!(node.berth(&["resource", "list", "--json"]).json(), json!([]));
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_websocket_wakes_a_service_and_keeps_it_awake() {
+    let node = node("");
+    let _daemon = Daemon::start(&node);
+    let echo = job([crate::services::service("echo", "exec websocketd --port 80 cat", 80.into())]);
+    let service = node.deploy(&echo, "echo", &["--idle", "300ms", "--listen", "0"]);
+    node.until_asleep("echo");
+    let request = ClientRequestBuilder::new(service.url.replace("http", "ws").parse().unwrap());
+    let (mut socket, _) = tungstenite::connect(request.with_header("x-berth-token", service.key.unwrap())).unwrap();
+    node.deploy(&web("idle"), "idle", &["--idle", "1s"]);
+    node.until_asleep("idle");
+    socket.send("still there".into()).unwrap();
+    assert_eq!(socket.read().unwrap(), "still there".into());
+    drop(socket);
+    node.until_asleep("echo");
+    node.remove(&["echo", "idle"]);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn the_daemon_reads_the_weights_while_the_container_starts() {
+    const BYTES: usize = 32 << 20;
+    let content = vec![7; BYTES];
+    let server = Server::start(move |request| Reply::file(request, &content, "1"));
+    let node = node(&format!("plugins.url.grants.http = [{:?}]", server.origin()));
+    let mut daemon = Daemon::start(&node).detach();
+    let weights = json!({"type": "url", "url": format!("{}/weights", server.origin()), "target": "/model"});
+    let service = node.deploy(&web_with("one", "", json!({"resources": [weights]})), "web", &["--idle", "300ms"]);
+    node.until_asleep("web");
+    let counters = format!("/proc/{}/io", daemon.child().id());
+    let bytes_read = || {
+        let text = std::fs::read_to_string(&counters).unwrap();
+        text.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse::<usize>().unwrap()
+    };
+    let before = bytes_read();
+    let (stream, job) = service.drip();
+    eventually("the weights to be read", || (bytes_read() >= before + BYTES).then_some(()));
+    node.let_go(&job);
+    assert_eq!(stream.rest(), "end");
+    node.remove(&["web"]);
 }

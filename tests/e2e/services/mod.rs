@@ -30,7 +30,7 @@ const SCRIPTS: [(&str, &str); 7] = [
     ("flag", "[ -e /tmp/flag ] || echo 'Status: 503 Loading'; echo"),
 ];
 
-fn service(id: &str, script: &str, expose: Value) -> Value {
+pub fn service(id: &str, script: &str, expose: Value) -> Value {
     static MADE: Once = Once::new();
     MADE.call_once(|| {
         engine::make_image(IMAGE, |root| {

@@ -1,5 +1,7 @@
 //! One pass over the line: it starts what may start, and records what the other jobs wait for.
 
+mod rehearsal;
+
 use std::cmp::Reverse;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +14,7 @@ use berth_job::units::Size;
 use berth_runner::{Events, GpuClaim, JobNeeds, MachineLimits, Node};
 use berth_store::{Admission, AdmissionOutcome, GpuGrant, JobOrigin, LineEntry, Passing, Reservation, UserLimits};
 
+pub(crate) use self::rehearsal::could_start;
 use super::plan::{Decision, Plan, Shortage};
 use super::user_limits::{Holdings, limit_in_the_way};
 use crate::active::{ActiveJob, Stage};
@@ -108,26 +111,6 @@ pub(super) async fn read_line(roster: &Roster, node: &Node, limit: usize) -> Res
     }
     line.sort_by_key(Candidate::place);
     Ok(line)
-}
-
-/// Whether a job with these needs would start at once if it came now.
-pub(crate) async fn could_start(roster: &Arc<Roster>, needs: &JobNeeds) -> Result<bool> {
-    let node = roster.node();
-    let gpus = node.gpus.claim(&needs.gpus).await?;
-    if gpus.is_none() && needs.capacity.is_empty() {
-        return Ok(true);
-    }
-    let line = read_line(roster, &node, LOOK_AHEAD).await?;
-    let mut pass = Pass::new(roster, needs.capacity.disk > 0).await?;
-    pass.sweep_dead_holders().await?;
-    for job in line.iter().filter(|job| !job.needs_slot || job.entry.waiting_for.is_some()) {
-        if pass.users_limit(job, None).is_none()
-            && let Decision::Start(grant) = pass.plan.decide(&job.entry.id, job.gpus.as_ref(), job.needs.capacity)
-        {
-            pass.plan.take(&job.entry.id, "", &grant, job.needs.capacity);
-        }
-    }
-    Ok(matches!(pass.plan.decide("", gpus.as_ref(), needs.capacity), Decision::Start(_)))
 }
 
 impl<'a> Pass<'a> {
@@ -386,43 +369,6 @@ impl<'a> Pass<'a> {
         self.holders.insert(id.clone());
         self.in_slots.extend(job.needs_slot.then(|| id.clone()));
         self.owners.extend(job.entry.origin.is_from_token_holder().then(|| (id.clone(), job.entry.owner.clone())));
-    }
-
-    /// Whether a limit of its user keeps a job waiting, whatever is free.
-    pub fn is_over_limit(&self, job: &Candidate) -> bool {
-        self.users_limit(job, None).is_some()
-    }
-
-    /// Counts a job as started if it could start. Nothing is started.
-    fn rehearse(&mut self, job: &Candidate) -> bool {
-        if !self.is_over_limit(job)
-            && let Decision::Start(grant) = self.plan.decide(&job.entry.id, job.gpus.as_ref(), job.needs.capacity)
-            && self.users_limit(job, Some(&grant)).is_none()
-            && (!job.is_own || self.has_slot(job))
-        {
-            self.plan.take(&job.entry.id, "", &grant, job.needs.capacity);
-            self.count_as_running(job);
-            return true;
-        }
-        false
-    }
-
-    /// Whether `job`, which is behind `ahead`, would start if the jobs in `ended` had ended, and it were handed what those
-    /// in `succeeded` hold.
-    pub fn would_start(&self, job: &Candidate, ahead: &[Candidate], ended: &[&str], succeeded: &[&str]) -> bool {
-        let mut pass = self.clone();
-        ended.iter().filter(|job| !succeeded.contains(job)).for_each(|job| pass.plan.release(job));
-        pass.in_slots.retain(|job| !ended.contains(&job.as_str()));
-        pass.owners.retain(|job, _| !ended.contains(&job.as_str()) || succeeded.contains(&job.as_str()));
-        for earlier in ahead.iter().filter(|earlier| ![ended, succeeded].concat().contains(&earlier.entry.id.as_str()))
-        {
-            pass.rehearse(earlier);
-        }
-        if !succeeded.is_empty() {
-            pass.plan.hand_over(succeeded);
-            pass.owners.retain(|job, _| !succeeded.contains(&job.as_str()));
-        }
-        pass.rehearse(job)
     }
 
     /// Removes the jobs that hold something and whose processes have died. Gives whether there were any.
