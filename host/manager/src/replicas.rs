@@ -34,7 +34,7 @@ impl JobManager {
         Ok(())
     }
 
-    /// A count that goes up each time that the first job in line, of those that are no replicas, starts.
+    /// A count that goes up each time that a job which is no replica starts at the head of the line.
     pub fn queue_turns(&self) -> u64 {
         self.roster.queue_turns.load(Ordering::Relaxed)
     }

@@ -28,7 +28,7 @@ pub(crate) struct Roster {
     pub changed: watch::Sender<()>,
     /// Tells the upkeep that there may be something to remove.
     pub untidy: Notify,
-    /// How many jobs that are no replicas have started with no such job waiting ahead of them.
+    /// How many jobs that are no replicas have started at the head of the line.
     pub queue_turns: AtomicU64,
     pub drain: Mutex<Drain>,
     pub probation: Probation,

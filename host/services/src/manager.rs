@@ -7,7 +7,7 @@ use berth_ingress::services::Directory;
 use berth_job::endpoint::Site;
 use berth_job::{Code, Diagnostic, quote, suggest};
 use berth_manager::JobManager;
-use berth_store::{JobOrigin, ServiceRecord};
+use berth_store::{JobOrigin, ServiceRecord, StoreError};
 use tokio::sync::Mutex;
 
 use crate::plan::{Known, Phase};
@@ -81,6 +81,10 @@ fn adopt_replicas(context: &Context, services: &mut Services) -> Result<()> {
             replica.stop.cancel();
         }
         service.is_awake |= replica.is_live() && Some(of.revision) != service.wish().on_trial();
+        // The last daemon's requests ended with it.
+        context.store.set_has_stragglers(&job.id, false).or_else(StoreError::unless_full)?;
+        // It may have died between stopping a replica for this one and submitting that one's successor.
+        service.lost_places += usize::from(replica.claim.is_heir() && Some(of.revision) == service.wish().on_trial());
         service.add_replica(context, replica, Some(job));
     }
     Ok(())

@@ -103,6 +103,7 @@ impl Service {
         let sleeps_at = self.wake_or_sleep(now, drain);
         self.assign_roles(context, now, drain);
         self.keep_places_in_line(context);
+        self.report_stragglers(context);
         self.hold_or_refuse(now, drain);
         let on_trial = self.wish().on_trial();
         let takes_requests = |it: &Replica| it.is_wanted() && Some(it.revision) != on_trial;
@@ -190,6 +191,18 @@ impl Service {
                     Ok(()) => replica.priority = priority,
                     Err(cause) => tracing::warn!(job = replica.job, "cannot move a replica in the line: {cause}"),
                 }
+            }
+        }
+    }
+
+    /// Tells the scheduler which replicas cannot make way, so that it keeps no GPU free in the hope that they will.
+    fn report_stragglers(&mut self, context: &Context) {
+        for replica in &mut self.replicas {
+            let has_stragglers = self.pool.load_of(&replica.job).stragglers > 0;
+            if has_stragglers != replica.has_stragglers
+                && context.store.set_has_stragglers(&replica.job, has_stragglers).is_ok()
+            {
+                replica.has_stragglers = has_stragglers;
             }
         }
     }

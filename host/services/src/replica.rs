@@ -31,6 +31,8 @@ pub(crate) struct Replica {
     pub role: Option<Role>,
     /// Set while it is to make way for a job that waits.
     pub yielding: Option<Yielding>,
+    /// Whether the scheduler has been told that a long request keeps it from yielding.
+    pub has_stragglers: bool,
     /// How long it stays closed while it yields.
     pub patience: Duration,
 }
@@ -71,6 +73,7 @@ impl Replica {
             stop: CancellationToken::new(),
             role: Some(Role::Needed),
             yielding: None,
+            has_stragglers: false,
             patience: FIRST_PATIENCE,
         }
     }

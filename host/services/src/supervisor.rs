@@ -28,13 +28,16 @@ pub(crate) async fn run(manager: Arc<ServiceManager>) {
     let mut users = context.jobs.user_changes();
     loop {
         line.mark_unchanged();
+        let began = Instant::now();
         let pause = match pass(&manager).await {
             Some(time) => time.saturating_duration_since(Instant::now()).max(MIN_PAUSE),
             None => Duration::MAX,
         };
+        // Every submission changes the line, and a sweep must not keep a core busy here.
+        let rest = (began.elapsed() * 3).min(LINE_INTERVAL);
         tokio::select! {
             () = context.attention.notified() => {}
-            _ = line.changed() => {}
+            _ = async { tokio::time::sleep(rest).await; line.changed().await } => {}
             () = tokio::time::sleep(pause) => {}
             _ = users.changed() => {
                 if let Err(cause) = mark_those_of_removed_users(context, &mut *manager.services.lock().await) {

@@ -130,14 +130,30 @@ impl Contest {
         contest
     }
 
+    /// Whether a victim is to yield now. `gone` are the replicas that have been given up since the plan was made.
+    fn is_due(&self, victim: &str, waiter: &str, preemption: &Preemption, gone: &[String]) -> bool {
+        if gone.iter().any(|job| job == waiter) {
+            return false;
+        }
+        // A service's own replica goes last, once its heir is at the head of the line and needs nothing else. So the
+        // service is never down while it waits for another's stream.
+        let awaits_others =
+            preemption.victims.iter().any(|(other, taker)| taker == waiter && !self.may_succeed(waiter, other));
+        !self.may_succeed(waiter, victim) || (self.heir() == Some(waiter) && !awaits_others)
+    }
+
     /// Has the victims yield, and all others stop doing so.
     pub fn apply(&self, preemption: &Preemption, services: &mut Services) {
         let now = Instant::now();
+        let replicas = services.values().flat_map(|service| &service.replicas);
+        let gone = Vec::from_iter(replicas.filter(|replica| !replica.is_live()).map(|replica| replica.job.clone()));
         for service in services.values_mut() {
             for replica in service.replicas.iter_mut().filter(|replica| replica.is_live()) {
-                replica.yielding = preemption.victims.get(&replica.job).map(|waiter| Yielding {
+                let waiter = preemption.victims.get(&replica.job);
+                let waiter = waiter.filter(|waiter| self.is_due(&replica.job, waiter, preemption, &gone));
+                replica.yielding = waiter.map(|waiter| Yielding {
                     since: replica.yielding.map_or(now, |yielding| yielding.since),
-                    is_for_update: self.contenders.get(waiter).is_some_and(|it| it.service == service.record.name),
+                    is_for_update: self.may_succeed(waiter, &replica.job),
                 });
                 replica.claim = match (replica.claim, preemption.heir.as_ref() == Some(&replica.job)) {
                     (Claim::None | Claim::Successor, true) => Claim::Heir,
@@ -161,6 +177,10 @@ impl PreemptionPolicy for Contest {
 
     fn leaving(&self) -> &[String] {
         &self.leaving
+    }
+
+    fn heir(&self) -> Option<&str> {
+        self.heir.as_deref()
     }
 
     fn cost(&self, waiter: &str, victim: &str) -> Option<Cost> {

@@ -43,6 +43,8 @@ pub struct ScheduledReplica {
     pub service: String,
     /// Whether it makes way for jobs that wait. One that does not may hold its GPUs for ever.
     pub may_sleep: bool,
+    /// Whether a long request keeps it from making way for now.
+    pub has_stragglers: bool,
 }
 
 /// Says whose replica a job is.
@@ -57,7 +59,7 @@ fn label(service: &str, revision: u32) -> String {
 }
 
 pub(crate) fn insert_replica(db: &Connection, job: &str, replica: &ReplicaOf) -> rusqlite::Result<()> {
-    db.execute("INSERT INTO replicas VALUES (?, ?, ?)", params![job, replica.service, replica.revision]).map(drop)
+    db.execute("INSERT INTO replicas VALUES (?, ?, ?, 0)", params![job, replica.service, replica.revision]).map(drop)
 }
 
 impl Store {
@@ -133,10 +135,19 @@ impl Store {
 
     /// The replicas that are in line or hold something, by job.
     pub fn open_replicas(&self) -> Result<BTreeMap<String, ScheduledReplica>> {
-        let sql = "SELECT job, service, may_sleep FROM replicas JOIN services ON name = service
+        let sql = "SELECT job, service, may_sleep, has_stragglers FROM replicas JOIN services ON name = service
                    WHERE EXISTS (SELECT 1 FROM jobs WHERE id = job AND NOT cleaned)";
-        let read = |row: &Row<'_>| Ok((row.get(0)?, ScheduledReplica { service: row.get(1)?, may_sleep: row.get(2)? }));
+        let read = |row: &Row<'_>| {
+            Ok((
+                row.get(0)?,
+                ScheduledReplica { service: row.get(1)?, may_sleep: row.get(2)?, has_stragglers: row.get(3)? },
+            ))
+        };
         Ok(self.rows(sql, [], read)?.into_iter().collect())
+    }
+
+    pub fn set_has_stragglers(&self, job: &str, has_stragglers: bool) -> Result<()> {
+        self.change("UPDATE replicas SET has_stragglers = ? WHERE job = ?", params![has_stragglers, job])
     }
 
     /// The newest of a service's jobs that has started.

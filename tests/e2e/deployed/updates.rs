@@ -166,3 +166,21 @@ fn a_swap_that_waits_for_a_stream_takes_nothing_from_another_services_update() {
     assert_eq!(["first", "second"].map(|name| node.jobs_of(name).iter().filter(has_run).count()), [2, 2]);
     node.remove(&["first", "second"]);
 }
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_revision_that_needs_another_services_gpu_too_leaves_its_own_serving_until_it_has_that() {
+    let node = gpu_node(2);
+    let _daemon = Daemon::start(&node);
+    let service = node.deploy(&on_gpu("one"), "web", &[]);
+    let old = node.replica("web", "ready");
+    let (stream, streaming) = node.deploy(&on_gpu("other"), "other", &["--idle", "1h"]).drip();
+    let growing = node.start_deploy(&web_with("two", "", json!({"gpu": 2})), "web", &[]);
+    node.replica("other", "draining");
+    assert_eq!(service.send("/cgi-bin/who").text(), format!("one {old}"));
+    node.let_go(&streaming);
+    assert_eq!(stream.rest(), "end");
+    growing.finish().exits(0);
+    assert_eq!(service.version(), "two");
+    node.remove(&["web", "other"]);
+}

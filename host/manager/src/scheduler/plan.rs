@@ -26,6 +26,8 @@ pub(super) enum Decision {
         shortage: Shortage,
         /// Whether an earlier job that waits needs the same thing.
         is_behind: bool,
+        /// Whether later jobs must leave it what it needs.
+        keeps_its_place: bool,
     },
 }
 
@@ -74,7 +76,7 @@ impl Plan {
             Some(_) if lack.disk > 0 => (Shortage::Disk, kept.capacity.disk > 0),
             Some(grant) => return Decision::Start(grant),
         };
-        Decision::Wait { shortage, is_behind }
+        Decision::Wait { shortage, is_behind, keeps_its_place: true }
     }
 
     /// The plan once the running jobs that `has_ended` chooses have ended.
@@ -87,25 +89,28 @@ impl Plan {
 
     /// Decides for the next job of the line. What a waiting job needs is kept from later ones, unless a service that
     /// never sleeps is in its way, since it would then hold up the line for ever.
-    pub fn decide(&mut self, job: &str, gpus: Option<&GpuClaim>, capacity: Capacity) -> Decision {
+    pub fn decide(&mut self, job: &str, gpus: Option<&GpuClaim>, capacity: Capacity, has_slot: bool) -> Decision {
         let replicas = self.replicas.clone();
-        let may_sleep = |job: &str| replicas.get(job).is_some_and(|replica| replica.may_sleep);
-        let kept = if may_sleep(job) { &self.kept_from_sleepers } else { &self.kept };
+        let own = replicas.get(job);
+        let kept = if own.is_some_and(|own| own.may_sleep) { &self.kept_from_sleepers } else { &self.kept };
         let decision = self.weigh(gpus, capacity, kept);
-        if matches!(decision, Decision::Start(_)) {
+        let Decision::Wait { shortage, is_behind, .. } = decision else { return decision };
+        if replicas.is_empty() {
+            self.kept.add(gpus, capacity);
             return decision;
         }
         let fits = |plan: Self, kept: &Kept| matches!(plan.weigh(gpus, capacity, kept), Decision::Start(_));
-        let service = replicas.get(job).map(|replica| &replica.service);
-        let may_end = |job: &str| replicas.get(job).is_none_or(|it| it.may_sleep || Some(&it.service) == service);
-        let is_ever_met = replicas.is_empty() || fits(self.without(may_end), &Kept::default());
-        if !replicas.is_empty() && fits(self.without(may_sleep), kept) {
+        let may_make_way = |it: &ScheduledReplica| it.may_sleep || own.is_some_and(|own| own.service == it.service);
+        let makes_way_now = |job: &str| replicas.get(job).is_some_and(|it| may_make_way(it) && !it.has_stragglers);
+        let is_next = has_slot && fits(self.without(makes_way_now), kept);
+        let keeps_its_place = fits(self.without(|job| replicas.get(job).is_none_or(may_make_way)), &Kept::default());
+        if is_next {
             self.kept_from_sleepers.add(gpus, capacity);
         }
-        if is_ever_met {
+        if keeps_its_place {
             self.kept.add(gpus, capacity);
         }
-        decision
+        Decision::Wait { shortage, is_behind, keeps_its_place }
     }
 
     /// Counts a job as ended.
@@ -164,7 +169,7 @@ mod tests {
     }
 
     fn starts(plan: &mut Plan, gpus: Option<&GpuClaim>, capacity: Capacity) -> bool {
-        let Decision::Start(grant) = plan.decide("job", gpus, capacity) else { return false };
+        let Decision::Start(grant) = plan.decide("job", gpus, capacity, true) else { return false };
         plan.take("job", "engine", &grant, capacity);
         true
     }
@@ -193,11 +198,20 @@ mod tests {
     /// Which jobs of a line start on two GPUs. Each is a name and a count of GPUs. A name says if it is a replica's.
     fn started<const N: usize>(line: [(&str, usize); N]) -> [bool; N] {
         let mut plan = Plan::new(Capacity::default(), Vec::new());
-        let replica = |name: &str| ScheduledReplica { service: name.into(), may_sleep: name.starts_with("sleeper") };
+        let replica = |name: &str| ScheduledReplica {
+            service: name.into(),
+            may_sleep: name.starts_with("sleeper"),
+            has_stragglers: name.ends_with("streams"),
+        };
         let replicas = line.iter().filter(|(name, _)| !name.starts_with("job"));
         plan.replicas = Arc::new(replicas.map(|(name, _)| ((*name).into(), replica(name))).collect());
         line.map(|(name, count)| {
-            let decision = plan.decide(name, Some(&claim(&[24; 2], Assign::All, count, 0)), Capacity::default());
+            let decision = plan.decide(
+                name,
+                Some(&claim(&[24; 2], Assign::All, count, 0)),
+                Capacity::default(),
+                name != "job with no slot",
+            );
             let Decision::Start(grant) = decision else { return false };
             plan.take(name, "engine", &grant, Capacity::default());
             true
@@ -214,6 +228,8 @@ mod tests {
         let behind_a_job = [("job 1", 1), ("job 2", 2), ("job 3", 1), ("steady", 1), ("sleeper", 1)];
         assert_eq!(started(behind_a_job), [true, false, false, false, true]);
         assert_eq!(started([("sleeper 1", 1), ("job", 2), ("sleeper 2", 1)]), [true, false, false]);
+        assert_eq!(started([("sleeper that streams", 1), ("job", 2), ("sleeper 2", 1)]), [true, false, true]);
+        assert_eq!(started([("sleeper 1", 1), ("job with no slot", 2), ("sleeper 2", 1)]), [true, false, true]);
     }
 
     #[test]
@@ -241,7 +257,7 @@ mod tests {
             let mut first_waiter = None;
             let mut held = 0;
             for (gpus, capacity) in line.into_iter().map(needs) {
-                let Decision::Start(grant) = plan.decide("job", gpus.as_ref(), capacity) else {
+                let Decision::Start(grant) = plan.decide("job", gpus.as_ref(), capacity, true) else {
                     first_waiter.get_or_insert((gpus, capacity));
                     continue;
                 };

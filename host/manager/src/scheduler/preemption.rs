@@ -21,6 +21,9 @@ pub trait PreemptionPolicy: Sync {
     /// The jobs that have been told to stop.
     fn leaving(&self) -> &[String];
 
+    /// The job that has been put at the head of the line to take over from others.
+    fn heir(&self) -> Option<&str>;
+
     /// How bad it is to stop `victim` so that `waiter` can start. `None` if that must not be.
     fn cost(&self, waiter: &str, victim: &str) -> Option<Self::Cost>;
 
@@ -103,9 +106,15 @@ pub(crate) async fn plan_preemption(roster: &Arc<Roster>, policy: &impl Preempti
             cheapest_enough(&allowed, is_enough).filter(|victims| has_predecessor(victims))
         };
         let mut victims = in_its_turn(allowed.iter().copied().take_while(|job| !is_predecessor(job)).collect());
-        if victims.is_none() {
-            victims = as_heir();
-            preemption.heir = victims.as_ref().map(|_| waiter.into()).or(preemption.heir);
+        let is_heir = match victims {
+            Some(_) => policy.heir() == Some(waiter),
+            None => {
+                victims = as_heir();
+                victims.is_some()
+            }
+        };
+        if is_heir {
+            preemption.heir = Some(waiter.into());
         }
         let victims =
             victims.or_else(|| in_its_turn(allowed.iter().copied().filter(|job| !is_predecessor(job)).collect()));
@@ -126,7 +135,7 @@ pub(crate) async fn check_copies(node: &Node, needs: &JobNeeds, limits: UserLimi
     for fitting in 0..count {
         let refuse = |lack: &str, help| Err(Diagnostic::invalid(format!("{count} replicas need {lack}"), help));
         let lacking = |thing| format!("more {thing} than this node has: {fitting} would fit");
-        let grant = match plan.decide("", claim.as_ref(), needs.capacity) {
+        let grant = match plan.decide("", claim.as_ref(), needs.capacity, true) {
             Decision::Start(grant) => grant,
             Decision::Wait { shortage: Shortage::Gpus, .. } => {
                 return refuse(&lacking("GPUs"), "ask for fewer, or give each fewer GPUs, as with `gpu: 1` in the job");

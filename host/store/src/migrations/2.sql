@@ -239,7 +239,9 @@ CREATE TABLE service_keys (
 CREATE TABLE replicas (
     job TEXT PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
     service TEXT NOT NULL REFERENCES services ON DELETE CASCADE,
-    revision INTEGER NOT NULL
+    revision INTEGER NOT NULL,
+    -- Set while it cannot make way, because a request did not end when it was asked to.
+    has_stragglers INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX replicas_by_service ON replicas (service);
 -- The ids of the trees and images that a service needs, even while it has no job.

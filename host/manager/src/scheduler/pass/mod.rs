@@ -69,8 +69,8 @@ pub(super) struct Pass<'a> {
     owners: BTreeMap<String, Option<String>>,
     /// The sequence number of the last to be submitted of the jobs that have been found to wait.
     newest_waiter: Option<i64>,
-    /// Whether one of those jobs is no replica.
-    has_waiting_job: bool,
+    /// Whether one of those jobs keeps its place.
+    has_waiter_in_place: bool,
     /// How many of those jobs are this process's.
     own_waiters: usize,
     /// What each job waits for, where that has changed.
@@ -183,7 +183,7 @@ impl<'a> Pass<'a> {
             owners: bound_by_limits.map(|job| (job.id.clone(), job.owner.clone())).collect(),
             passers,
             newest_waiter: None,
-            has_waiting_job: false,
+            has_waiter_in_place: false,
             own_waiters: 0,
             new_waits: Vec::new(),
         })
@@ -223,6 +223,11 @@ impl<'a> Pass<'a> {
         limit_in_the_way(job.limits, held, Holdings { jobs: 1, gpus: gpus.unwrap_or(0), disk: job.needs.capacity.disk })
     }
 
+    fn decide(&mut self, job: &Candidate) -> Decision {
+        let has_slot = !job.is_own || self.has_slot(job);
+        self.plan.decide(&job.entry.id, job.gpus.as_ref(), job.needs.capacity, has_slot)
+    }
+
     fn note_wait(&mut self, job: &Candidate, reason: Option<String>) {
         if job.is_own && reason != job.entry.waiting_for {
             self.new_waits.push((job.entry.id.clone(), reason));
@@ -237,7 +242,7 @@ impl<'a> Pass<'a> {
             self.note_wait(job, Some(limit));
             return Ok(true);
         }
-        let reason = match self.plan.decide(&job.entry.id, job.gpus.as_ref(), job.needs.capacity) {
+        let reason = match self.decide(job) {
             Decision::Start(grant) if let Some(limit) = self.users_limit(job, Some(&grant)) => {
                 self.own_waiters += usize::from(job.is_own);
                 Some(limit)
@@ -247,7 +252,7 @@ impl<'a> Pass<'a> {
                 self.plan.take(id, &self.node.engine.key(), &grant, job.needs.capacity);
                 return if job.is_own { self.start(job, &grant) } else { Ok(true) };
             }
-            Decision::Wait { shortage: Shortage::Disk, is_behind: false }
+            Decision::Wait { shortage: Shortage::Disk, is_behind: false, .. }
                 if job.is_own && self.plan.held.values().all(|held| held.disk == 0) =>
             {
                 // No job's end would make the room, so this one would hold up the line for ever.
@@ -260,9 +265,9 @@ impl<'a> Pass<'a> {
                 }
                 return Ok(true);
             }
-            Decision::Wait { shortage, is_behind } => {
+            Decision::Wait { shortage, is_behind, keeps_its_place } => {
                 self.newest_waiter = self.newest_waiter.max(Some(job.entry.sequence));
-                self.has_waiting_job |= job.entry.origin != JobOrigin::Service;
+                self.has_waiter_in_place |= keeps_its_place;
                 self.own_waiters += usize::from(job.is_own);
                 if job.is_own
                     && self.own_waiters <= MAX_PREFETCHING
@@ -353,7 +358,7 @@ impl<'a> Pass<'a> {
             AdmissionOutcome::Gone => return Ok(true),
             AdmissionOutcome::Admitted => {}
         }
-        if job.entry.origin != JobOrigin::Service && !self.has_waiting_job {
+        if job.entry.origin != JobOrigin::Service && !self.has_waiter_in_place {
             self.roster.queue_turns.fetch_add(1, Ordering::Relaxed);
         }
         self.count_as_running(job);

@@ -21,12 +21,12 @@ pub(crate) async fn could_start(roster: &Arc<Roster>, needs: &JobNeeds) -> Resul
     pass.sweep_dead_holders().await?;
     for job in line.iter().filter(|job| !job.needs_slot || job.entry.waiting_for.is_some()) {
         if pass.users_limit(job, None).is_none()
-            && let Decision::Start(grant) = pass.plan.decide(&job.entry.id, job.gpus.as_ref(), job.needs.capacity)
+            && let Decision::Start(grant) = pass.decide(job)
         {
             pass.plan.take(&job.entry.id, "", &grant, job.needs.capacity);
         }
     }
-    Ok(matches!(pass.plan.decide("", gpus.as_ref(), needs.capacity), Decision::Start(_)))
+    Ok(matches!(pass.plan.decide("", gpus.as_ref(), needs.capacity, true), Decision::Start(_)))
 }
 
 impl Pass<'_> {
@@ -38,7 +38,7 @@ impl Pass<'_> {
     /// Counts a job as started if it could start.
     fn rehearse(&mut self, job: &Candidate) -> bool {
         if !self.is_over_limit(job)
-            && let Decision::Start(grant) = self.plan.decide(&job.entry.id, job.gpus.as_ref(), job.needs.capacity)
+            && let Decision::Start(grant) = self.decide(job)
             && self.users_limit(job, Some(&grant)).is_none()
             && (!job.is_own || self.has_slot(job))
         {
