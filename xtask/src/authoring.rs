@@ -71,7 +71,7 @@ impl Workshop {
         let python = format!("--python-executable={}", tools::install_trainer()?.join("bin/python").display());
         self.command("mypy", &["--strict", "--cache-dir=target/tmp/mypy", &python, "examples/train"]).run()?;
         let python = format!("--python-executable={}", tools::install_serving()?.display());
-        self.command("mypy", &["--strict", "--cache-dir=target/tmp/mypy", &python, "examples/ask.py"]).run()?;
+        self.command("mypy", &["--strict", "--cache-dir=target/tmp/mypy", &python, "examples/client/ask.py"]).run()?;
         self.command("tsc", &["-p", "tests/browser/jsconfig.json"]).run()?;
         self.command("npm", &["run", "--silent", "check"]).current_dir(example("json-status")).run()?;
         let templates = ["operation", "resource", "health", "provider", "publisher"]

@@ -87,7 +87,7 @@ pub fn ask(berth: &Path, home: &Path, servers: &Path, python: &Path) -> Result<(
     service(&["list"]).run()?;
 
     say(format!("asking {url}, where each model must first take the GPU from the other: {QUESTION}"));
-    let mut client = command(python, &["examples/ask.py", QUESTION]);
+    let mut client = command(python, &["examples/client/ask.py", QUESTION]);
     let answers = client.env("OPENAI_BASE_URL", url).env("OPENAI_API_KEY", key).env("NO_PROXY", "*").read()?;
     println!("{answers}");
     names.iter().try_for_each(|name| remove(name).map(drop))?;
