@@ -24,6 +24,8 @@ fn filled(template: &str, job: &str, user: &str, secret: &str) -> String {
         ("{name}", "w"),
         ("{upload}", "0"),
         ("{volume}", "v"),
+        ("{service}", if user == "alice" { "her-web" } else { "no-web" }),
+        ("{id}", "bsk_0"),
     ];
     let path = values.iter().fold(template.to_owned(), |path, (name, value)| path.replace(name, value));
     assert!(!path.contains('{'), "say whose thing a parameter of {template} names");
@@ -44,6 +46,10 @@ fn on_every_route_and_socket_a_user_can_neither_see_nor_touch_anothers_things() 
     fed(&mut alice.command(&["secret", "set", "ALICES_KEY"]), "hers").exits(0);
     let hers = alice.submit(&holding_gpus(), &["--name", "alices-job", "--label", "alices=label"]);
     node.printed(&hers, "holding");
+    let web = job([shell("main", "exec httpd -f", json!({"args": {"expose": 80}}))]);
+    fed(&mut alice.command(&["service", "deploy", "-", "--name", "her-web"]), web.to_string()).exits(0);
+    let her_service = || alice.berth(&["service", "show", "her-web"]).exits(0).stdout;
+    let service_before = her_service();
     // His job waits behind hers, and the reason must not name hers.
     let his = bob.submit(&holding_gpus(), &[]);
     waits_for(&node, &his, &hers);
@@ -66,7 +72,8 @@ fn on_every_route_and_socket_a_user_can_neither_see_nor_touch_anothers_things() 
         } else if template.contains('{') {
             let absent = call(&filled(template, &"z".repeat(32), "nobody", "ABSENT_KEY"));
             assert!((400..500).contains(&reply.code), "{method} {template}: {}", reply.code);
-            assert_eq!((reply.code, reply.stdout.replace("ALICES_KEY", "ABSENT_KEY")), (absent.code, absent.stdout));
+            let without_names = reply.stdout.replace("ALICES_KEY", "ABSENT_KEY").replace("her-web", "no-web");
+            assert_eq!((reply.code, without_names), (absent.code, absent.stdout));
             let by_name = call(&filled(template, "alices-job", "alice", "ALICES_KEY"));
             assert_eq!(by_name.code, reply.code, "{method} {template}");
         } else {
@@ -102,7 +109,8 @@ fn on_every_route_and_socket_a_user_can_neither_see_nor_touch_anothers_things() 
     bob.berth(&["gpus"]).exits(0).prints("held by another job");
     alice.berth(&["gpus"]).exits(0).prints(&hers);
 
-    assert_eq!(node.state(&hers), before);
+    assert_eq!((node.state(&hers), her_service()), (before, service_before));
+    alice.berth(&["service", "remove", "her-web"]).exits(0);
     alice.berth(&["secret", "list"]).exits(0).prints("ALICES_KEY");
     let refused = daemon.all_logged("refused");
     let stop = format!("/jobs/{hers}/stop");
