@@ -74,7 +74,7 @@ impl Workshop {
         self.command("mypy", &["--strict", "--cache-dir=target/tmp/mypy", &python, "examples/client/ask.py"]).run()?;
         self.command("tsc", &["-p", "tests/browser/jsconfig.json"]).run()?;
         self.command("npm", &["run", "--silent", "check"]).current_dir(example("json-status")).run()?;
-        let templates = ["operation", "resource", "health", "provider", "publisher", "notifier"]
+        let templates = ["operation", "resource", "health", "provider", "publisher", "notifier", "admission"]
             .map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));
         command("rustfmt", &["--check", "--edition=2024", "examples/plugins/container-map/src/lib.rs"])
             .args(templates)

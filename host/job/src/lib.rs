@@ -3,6 +3,7 @@
 //! Nothing here does I/O. Of an op's `args` it knows only which places hold text and which numbers; what they mean is
 //! a plugin's business.
 
+pub mod admission;
 mod capacity;
 pub mod container;
 pub mod definition;

@@ -13,6 +13,7 @@ pub(super) struct Addition {
     /// The new lineage of a plugin that is no upgrade. The table is emptied first.
     pub new_lineage: Option<String>,
     pub replaces: Vec<String>,
+    pub is_admission: bool,
     pub http: GrantChange,
     pub secrets: GrantChange,
     /// Settings to take out, before `settings` are put in.
@@ -103,6 +104,10 @@ fn fill(own: &mut dyn TableLike, addition: &Addition) -> Option<()> {
     if let Some(lineage) = &addition.new_lineage {
         set(own, "lineage", lineage);
     }
+    match addition.is_admission {
+        true => own.insert("admission", toml_edit::value(true)),
+        false => own.remove("admission"),
+    };
     extend(own, "replaces", &addition.replaces)?;
     for (key, change) in [("http", &addition.http), ("secrets", &addition.secrets)] {
         if !change.dropped.is_empty() {

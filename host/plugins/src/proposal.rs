@@ -9,7 +9,7 @@ use crate::choices::Choices;
 use berth_job::Diagnostic;
 use berth_job::{quote, suggest};
 use berth_runner::Required;
-use berth_sandbox::{Entry, Plugin, PluginConfig, Plugins, is_plugin_name};
+use berth_sandbox::{Entry, Kind, Plugin, PluginConfig, Plugins, is_plugin_name};
 use berth_store::Home;
 use tempfile::NamedTempFile;
 
@@ -78,6 +78,7 @@ impl Proposal {
             },
             new_lineage: (!is_upgrade).then(|| format!("{digest:.32}")),
             replaces,
+            is_admission: plugin.manifest.names(Kind::Admission).next().is_some(),
             http: GrantChange::of_http(&inherited, old_manifest, &plugin.manifest),
             secrets: GrantChange::of_secrets(&inherited, old_manifest, &plugin.manifest),
             unset: choices.unset,

@@ -28,6 +28,8 @@ pub struct PluginConfig {
     pub lineage: Option<String>,
     /// Plugins that are off while this one is enabled.
     pub replaces: Vec<String>,
+    /// Whether it is an admission plugin, so that no job is taken while it is broken. `berth plugin add` sets it.
+    pub admission: bool,
     /// Keys that the plugin's manifest declares.
     pub settings: BTreeMap<String, Value>,
     /// For a setting, the variable that gives its default.
@@ -51,6 +53,7 @@ impl Default for PluginConfig {
             added_from: None,
             lineage: None,
             replaces: Vec::new(),
+            admission: false,
             settings: BTreeMap::new(),
             settings_from_env: BTreeMap::new(),
             taken_from_env: BTreeMap::new(),

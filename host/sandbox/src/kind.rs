@@ -70,4 +70,5 @@ kinds! {
     Provider = "provider", exports provider, imports machines;
     Publisher = "publisher", exports publisher, imports uploads;
     Notifier = "notifier", exports notifier, imports notifications;
+    Admission = "admission", exports admission, imports types;
 }

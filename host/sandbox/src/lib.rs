@@ -3,6 +3,7 @@
 //! Invariants: every call gets a fresh instance; a bundled plugin takes the same path as any other; nothing that a
 //! plugin does can fail more than its own call; the node is seen only through traits.
 
+mod admission;
 mod bindings;
 mod bundled;
 mod call;
@@ -41,6 +42,7 @@ mod vendor_clock;
 mod wasi_http;
 mod wit_http;
 
+pub use admission::Decision;
 pub use bindings::berth::plugin::http::{Request as PortRequest, Response as PortResponse};
 pub use config::{Grants, HttpGrant, Limits, PluginConfig};
 pub use context::PluginContext;

@@ -32,6 +32,7 @@
 
 #![warn(missing_docs)]
 
+pub mod admission;
 mod error;
 pub mod health;
 pub mod http;

@@ -50,6 +50,11 @@ impl Manifest {
         self.provide(Kind::Other("notifier".into()), name)
     }
 
+    /// Provides a rule for which jobs a node takes.
+    pub fn admission(self, name: &str) -> Self {
+        self.provide(Kind::Other("admission".into()), name)
+    }
+
     /// Asks to reach an origin, a `*.` suffix or `public`.
     pub fn wants_http(mut self, pattern: &str) -> Self {
         self.grants.push(Grant::Http(pattern.into()));

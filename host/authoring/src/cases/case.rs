@@ -33,6 +33,7 @@ pub enum Call {
     Abort,
     StoredSize,
     Notify,
+    Admit,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -188,13 +189,14 @@ impl Case {
     pub fn subject(&self, manifest: &Manifest) -> Result<(Kind, String), String> {
         let of_kind = manifest.provides.iter().filter(|(kind, _)| self.kind.is_none_or(|wanted| wanted == *kind));
         let fitting = of_kind.filter(|(kind, _)| match self.call {
-            Call::Check => *kind != Kind::Provider,
+            Call::Check => !matches!(kind, Kind::Provider | Kind::Admission),
             Call::Run => *kind == Kind::Operation,
             Call::Probe => *kind == Kind::Health,
             Call::Resolve | Call::Authorize | Call::Explain => *kind == Kind::Resource,
             Call::FromShortForm => matches!(kind, Kind::Resource | Kind::Publisher),
             Call::Publish | Call::Abort | Call::StoredSize => *kind == Kind::Publisher,
             Call::Notify => *kind == Kind::Notifier,
+            Call::Admit => *kind == Kind::Admission,
             _ => *kind == Kind::Provider,
         });
         let names: Vec<&String> = fitting.clone().map(|(_, name)| name).collect();

@@ -30,6 +30,9 @@ pub async fn conform(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> {
     if plugin.manifest.names(Kind::Notifier).next().is_some() {
         verdicts.extend(super::notifier_conformance::conform(plugin, cases).await);
     }
+    if plugin.manifest.names(Kind::Admission).next().is_some() {
+        verdicts.extend(super::admission_conformance::conform(plugin, cases).await);
+    }
     verdicts
 }
 
@@ -87,7 +90,7 @@ fn seeds(plugin: &Plugin, cases: &[Case]) -> Vec<Case> {
             Kind::Operation => Call::Run,
             Kind::Health => Call::Probe,
             Kind::Resource => Call::Resolve,
-            Kind::Provider | Kind::Publisher | Kind::Notifier => return None,
+            Kind::Provider | Kind::Publisher | Kind::Notifier | Kind::Admission => return None,
         };
         // Tighter limits than a node's are for the case that sets them.
         let deepened = Case { call, unresolved: Vec::new(), limits: Default::default(), ..case };

@@ -31,6 +31,7 @@ fn of_outcome(call: Call) -> &'static str {
         Call::Publish => "stored state receipts",
         Call::StoredSize => "size",
         Call::Notify => "delivered",
+        Call::Admit => "allowed reason",
     }
 }
 

@@ -1,5 +1,7 @@
 //! Cases: files that name a call, script the host's answers, and say what must come of it.
 
+mod admission;
+mod admission_conformance;
 mod case;
 mod compare;
 mod conformance;

@@ -35,6 +35,7 @@ pub(super) async fn perform_with(
         Kind::Resource => resource(plugin, &plugin.source(input).optional(case.optional), case).await?,
         Kind::Publisher => super::publisher::perform(plugin, case, input).await?,
         Kind::Notifier => super::notifier::perform(plugin, case, input).await,
+        Kind::Admission => super::admission::perform(plugin, case).await,
         Kind::Provider => super::provider::perform(plugin, case).await?,
     };
     Ok(outcome.unwrap_or_else(|failure| shapes::failure(&failure)))

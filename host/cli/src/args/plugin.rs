@@ -89,6 +89,8 @@ pub enum Kind {
     Publisher,
     /// A way to tell someone of the node's events
     Notifier,
+    /// A rule for which jobs the node takes
+    Admission,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -143,6 +145,7 @@ impl From<Kind> for berth_sandbox::Kind {
             Kind::Provider => Self::Provider,
             Kind::Publisher => Self::Publisher,
             Kind::Notifier => Self::Notifier,
+            Kind::Admission => Self::Admission,
         }
     }
 }
