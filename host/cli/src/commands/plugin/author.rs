@@ -1,21 +1,14 @@
-//! `berth plugin new` and `berth plugin build`.
+//! `berth plugin new`.
 
-use std::fs;
 use std::path::Path;
 
-use berth_authoring::{COMPONENT, Language, Project};
-use berth_job::units::Size;
-use berth_job::{Code, Diagnostic};
-use berth_sandbox::digest_of;
+use berth_authoring::Language;
+use berth_job::Diagnostic;
 use serde_json::json;
 
-use super::loading::{open, sandbox};
 use crate::args::{Global, NewPlugin};
-use crate::display::{Spinner, report};
+use crate::display::report;
 use crate::exit::Exit;
-
-/// The name of a new component until it is checked, so that a failed build leaves the last good one in place.
-const UNCHECKED: &str = "unchecked.wasm";
 
 pub fn new(global: &Global, NewPlugin { name, kind, lang }: &NewPlugin) -> Result<Exit, Diagnostic> {
     let folder = berth_authoring::scaffold(Path::new(""), name, (*kind).into(), (*lang).into())?;
@@ -28,36 +21,4 @@ pub fn new(global: &Global, NewPlugin { name, kind, lang }: &NewPlugin) -> Resul
         "made {name}/; its README.md says more\n  cd {name}\n  {toolchain}\n  berth plugin build\n  berth plugin test"
     );
     report(global.json, &json!({"name": name, "path": folder}), &text).map(|()| Exit::Success)
-}
-
-pub async fn build(global: &Global, folder: &Path) -> Result<Exit, Diagnostic> {
-    let project = Project::open(folder)?;
-    let sandbox = sandbox(global)?;
-    let unchecked = project.folder.join(UNCHECKED);
-    let path = project.folder.join(COMPONENT);
-    let checked = async {
-        berth_authoring::build(&project, &unchecked)?;
-        let _progress = Spinner::start("compiling the component to check it");
-        open(&sandbox, &unchecked).await.map_err(|mut error| {
-            error.message = error.message.replace(&format!("plugin `{}`", unchecked.display()), "the plugin");
-            error.with_code(Code::Failed)
-        })
-    };
-    let plugin = checked.await.inspect_err(|_| drop(fs::remove_file(&unchecked)))?;
-    // A Python plugin's compiled form is tens of megabytes, and each build has its own.
-    fs::read(&path)
-        .ok()
-        .map(|old| digest_of(&old))
-        .filter(|old| *old != plugin.digest)
-        .inspect(|old| sandbox.forget(old));
-    let bytes = fs::rename(&unchecked, &path).and_then(|()| path.metadata()).map(|file| file.len());
-    let bytes =
-        bytes.map_err(|cause| Diagnostic::invalid(format!("cannot write {}: {cause}", path.display()), "check it"))?;
-    let name = &plugin.name;
-    let version = &plugin.manifest.version;
-    let digest = format!("sha256:{}", plugin.digest);
-    let document = json!({"path": path, "name": name, "version": version, "digest": digest, "bytes": bytes});
-    let shown = folder.join(COMPONENT);
-    let text = format!("built {plugin}: {} ({})", shown.strip_prefix(".").unwrap_or(&shown).display(), Size(bytes));
-    report(global.json, &document, &text).map(|()| Exit::Success)
 }

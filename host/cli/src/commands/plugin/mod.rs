@@ -2,6 +2,7 @@
 
 mod add;
 mod author;
+mod build;
 mod describe;
 mod loading;
 mod test;
@@ -18,7 +19,7 @@ pub async fn plugin(global: &Global, command: &Plugin) -> Result<Exit, Diagnosti
         Plugin::Add(options) => add::add(global, options).await,
         Plugin::Remove { name } => add::remove(global, name),
         Plugin::New(options) => author::new(global, options),
-        Plugin::Build { folder } => author::build(global, folder).await,
+        Plugin::Build { folder } => build::build(global, folder).await,
         Plugin::Test(options) => test_plugin(global, options).await,
     }
 }
