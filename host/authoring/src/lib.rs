@@ -5,10 +5,13 @@
 
 mod build;
 pub mod cases;
+mod contract;
 mod files;
+mod plugin_file;
 mod project;
 mod scaffold;
 
 pub use build::build;
-pub use project::{COMPONENT, Language, Project};
+pub use contract::write_wit;
+pub use project::{C_TOOLCHAIN, COMPONENT, Language, Project};
 pub use scaffold::scaffold;

@@ -9,14 +9,20 @@ use berth_sandbox::Kind;
 use serde_json::Value;
 
 use crate::files::{Result, read_text, unusable, write_file};
+use crate::plugin_file::{PLUGIN_FILE, PluginFile};
 
 /// What `build` writes, and `test` reads.
 pub const COMPONENT: &str = "plugin.wasm";
+/// The command that installs what a C plugin is built with, on Debian and Ubuntu.
+pub const C_TOOLCHAIN: &str = "sudo apt install clang lld wasi-libc libclang-rt-dev-wasm32";
 /// The world of a plugin of several kinds.
 const COMBINED_WORLD: &str = "combined-plugin";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Language {
+    C,
+    /// Any other, with a build command of the author's own.
+    Other,
     Rust,
     Python,
     JavaScript,
@@ -31,6 +37,7 @@ pub struct Project {
 impl Language {
     fn project_file(self) -> &'static str {
         match self {
+            Self::C | Self::Other => PLUGIN_FILE,
             Self::Rust => "Cargo.toml",
             Self::Python => "pyproject.toml",
             Self::JavaScript => "package.json",
@@ -41,11 +48,15 @@ impl Language {
 impl Project {
     pub fn open(folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize().map_err(unusable(folder))?;
+        // It comes first, since a build command may use Cargo, pip or npm.
+        if folder.join(PLUGIN_FILE).exists() {
+            return Ok(Self { language: PluginFile::read(&folder)?.language(), folder });
+        }
         let mut languages = [Language::Rust, Language::Python, Language::JavaScript].into_iter();
         match languages.find(|language| folder.join(language.project_file()).exists()) {
             Some(language) => Ok(Self { folder, language }),
             None => Err(Diagnostic::invalid(
-                format!("{} has no Cargo.toml, pyproject.toml or package.json", folder.display()),
+                format!("{} has no Cargo.toml, pyproject.toml, package.json or plugin.toml", folder.display()),
                 "go to the plugin's folder, or start one with `berth plugin new`",
             )),
         }
@@ -63,22 +74,31 @@ impl Project {
 
     /// The WIT world that a Python or JavaScript plugin is built for. One of several kinds is first written to `wit/`.
     pub(crate) fn prepare_world(&self) -> Result<String> {
-        let kinds = self.kinds()?;
-        if let [kind] = Vec::from_iter(&kinds).as_slice() {
-            return Ok(format!("{kind}-plugin"));
+        self.prepare_world_with(false)
+    }
+
+    /// The same, for a plugin that may export `schemas` too.
+    pub(crate) fn prepare_world_with(&self, schemas: bool) -> Result<String> {
+        let mut worlds = Vec::from_iter(self.kinds()?.iter().map(|kind| format!("{kind}-plugin")));
+        if schemas {
+            worlds.push("with-schemas".into());
         }
-        let includes = String::from_iter(kinds.iter().map(|kind| format!("    include {kind}-plugin;\n")));
+        if let [world] = worlds.as_slice() {
+            return Ok(world.clone());
+        }
+        let includes = String::from_iter(worlds.iter().map(|world| format!("    include {world};\n")));
         let text = format!("// Written by `berth plugin build`.\nworld {COMBINED_WORLD} {{\n{includes}}}\n");
         write_file(&self.folder.join(format!("wit/{COMBINED_WORLD}.wit")), text)?;
         Ok(COMBINED_WORLD.into())
     }
 
     /// The kind, or the list of kinds, that the project's file names.
-    fn kinds(&self) -> Result<BTreeSet<Kind>> {
+    pub(crate) fn kinds(&self) -> Result<BTreeSet<Kind>> {
         let (pointer, help) = match self.language {
             Language::JavaScript => {
                 ("/berth/kind", "add `\"berth\": {\"kind\": \"resource\"}`, or the kind that it is")
             }
+            Language::C | Language::Other => ("/kind", "add `kind = \"resource\"`, or the kind that it is"),
             _ => ("/tool/berth/kind", "add `kind = \"resource\"`, or the kind that it is, under [tool.berth]"),
         };
         let named = self.settings()?.pointer(pointer).cloned().unwrap_or_default();

@@ -17,7 +17,7 @@ const KIND: &str = "plugin-kind";
 const TRIAL: &str = "plugin-trial";
 
 /// The embedded files below `folder`, by their paths from there.
-fn files_below(folder: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
+pub(crate) fn files_below(folder: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
     EMBEDDED.iter().filter_map(move |(path, text)| Some((path.strip_prefix(folder)?.strip_prefix('/')?, *text)))
 }
 
@@ -30,6 +30,8 @@ fn real_name(path: &str) -> &str {
 impl Language {
     fn folder(self) -> &'static str {
         match self {
+            Self::C => "c",
+            Self::Other => "none",
             Self::Rust => "rust",
             Self::Python => "python",
             Self::JavaScript => "js",
@@ -73,6 +75,7 @@ pub(crate) fn supply_missing_sdk(folder: &Path, language: Language) -> Result<()
         // A crate that gets the SDK from elsewhere needs neither.
         Language::Rust if !read_text(&folder.join("Cargo.toml"))?.contains("\"sdk/rust\"") => Vec::new(),
         Language::Rust => vec!["wit", &own, "sdk/fields"],
+        Language::Other => vec!["wit"],
         _ => vec!["wit", &own],
     };
     for part in parts.into_iter().filter(|part| !folder.join(part).exists()) {

@@ -1,5 +1,9 @@
 //! Runs a language's toolchain in a plugin's folder.
 
+mod c;
+mod c_bindings;
+mod component;
+mod custom;
 mod python;
 mod rust;
 mod tool;
@@ -15,6 +19,8 @@ use crate::{Language, Project};
 pub fn build(project: &Project, output: &Path) -> Result<()> {
     supply_missing_sdk(&project.folder, project.language)?;
     match project.language {
+        Language::C => c::build(project, output),
+        Language::Other => custom::build(project, output),
         Language::Rust => rust::build(project, output),
         Language::Python => python::build(project, output),
         Language::JavaScript => build_javascript(project, output),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use berth_job::Diagnostic;
 use serde_json::Value;
 
+use super::component::{is_core_module, wrap};
 use super::tool::Tool;
 use crate::Project;
 use crate::files::{Result, unusable, write_file};
@@ -22,15 +23,11 @@ pub fn build(project: &Project, output: &Path) -> Result<()> {
         Diagnostic::failed("cargo built no .wasm file", "set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml")
     })?;
     let built = std::fs::read(&path).map_err(unusable(&path))?;
-    if !built.starts_with(b"\0asm\x01\0") {
+    if !is_core_module(&built) {
         return write_file(output, built);
     }
-    let mut encoder = wit_component::ComponentEncoder::default();
-    let wrapped = encoder.validate(true).module(&built).and_then(|encoder| encoder.encode()).map_err(|cause| {
-        let help = "a dependency may need a browser or an operating system; `rustup target add wasm32-wasip2` may help";
-        Diagnostic::failed(format!("the module cannot become a component: {cause:#}"), help)
-    })?;
-    write_file(output, wrapped)
+    let help = "a dependency may need a browser or an operating system; `rustup target add wasm32-wasip2` may help";
+    write_file(output, wrap(&built, help)?)
 }
 
 fn target(project: &Project) -> Result<&'static str> {

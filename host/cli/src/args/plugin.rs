@@ -21,6 +21,11 @@ pub enum Plugin {
     Remove { name: String },
     /// Start a plugin in a new folder, with its WIT, a README and passing cases
     New(NewPlugin),
+    /// Write the WIT that plugins are built against to a folder, or renew the copy there
+    Wit {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     /// Build the plugin in this folder into plugin.wasm
     Build {
         /// The plugin's folder
@@ -96,9 +101,12 @@ pub enum Kind {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Language {
     Rust,
+    C,
     Python,
     #[value(alias = "javascript")]
     Js,
+    /// Any other: the WIT, cases and a build command of your own
+    None,
 }
 
 #[derive(Args)]
@@ -153,6 +161,8 @@ impl From<Kind> for berth_sandbox::Kind {
 impl From<Language> for berth_authoring::Language {
     fn from(language: Language) -> Self {
         match language {
+            Language::C => Self::C,
+            Language::None => Self::Other,
             Language::Rust => Self::Rust,
             Language::Python => Self::Python,
             Language::Js => Self::JavaScript,

@@ -18,6 +18,7 @@ pub async fn plugin(global: &Global, command: &Plugin) -> Result<Exit, Diagnosti
         Plugin::Inspect { plugin } => describe::inspect(global, plugin).await,
         Plugin::Add(options) => add::add(global, options).await,
         Plugin::Remove { name } => add::remove(global, name),
+        Plugin::Wit { folder } => author::wit(global, folder),
         Plugin::New(options) => author::new(global, options),
         Plugin::Build { folder } => build::build(global, folder).await,
         Plugin::Test(options) => test_plugin(global, options).await,
