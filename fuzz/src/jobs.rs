@@ -15,7 +15,7 @@ pub fn job_file(bytes: &[u8]) {
         let (plan, of_plan) = Plan::new(&definition);
         problems.extend(of_plan);
         let count = definition.ops.len();
-        problems.extend(berth_job::lint::literals(&definition, &plan, &vec![Vec::new(); count], &vec![false; count]));
+        problems.extend(berth_job::lint::literals(&definition, &plan, &vec![Default::default(); count]));
         for problem in &problems {
             let (line, column) = document.locate(&problem.at);
             assert!(line >= 1 && column >= 1 && !problem.message.is_empty(), "{problem:?}");

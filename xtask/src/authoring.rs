@@ -10,7 +10,7 @@ use crate::engine::{self, Kind};
 use crate::shell::{Run, build, cargo, command, root, say, target_folder, tools_folder};
 use crate::{image, plugins, tools};
 
-const EXAMPLES: [&str; 4] = ["container-map", "file-browser", "json-status", "webdav"];
+const EXAMPLES: [&str; 6] = ["container-map", "file-browser", "json-status", "pinned-images", "sweep", "webdav"];
 const TUTORIALS: [&str; 3] = ["rust", "python", "javascript"];
 /// The pinned compiler has its target already, and may not be rustup's.
 const LEFT_OUT: &str = "rustup target add";

@@ -65,9 +65,10 @@ export function endpoints({ endpoints: all }) {
   return all.length > 0 && card("Endpoints", null, h("ul.items", {}, all.map(endpoint)));
 }
 
-/** @param {unknown} found A list of matches, or why the pattern failed. */
+/** @param {unknown} found A list of matches, why the pattern failed, or an object that a plugin has set. */
 function matches(found) {
-  if (!Array.isArray(found)) return h("p.failure", {}, String(found));
+  if (typeof found === "string") return h("p.failure", {}, found);
+  if (!Array.isArray(found)) return matches([found]);
   if (found.length === 0) return h("p.muted", {}, "No match");
   const texts = found.slice(-MOST_MATCHES).map((match) => (typeof match === "string" ? match : JSON.stringify(match)));
   const cut = texts.map((text) => (text.length > MOST_CHARACTERS ? `${text.slice(0, MOST_CHARACTERS)}…` : text));

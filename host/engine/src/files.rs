@@ -21,6 +21,9 @@ pub(crate) const ROOT: User = User { id: 0, group: 0 };
 pub(crate) struct FileEntry {
     pub owner: User,
     pub mode: u32,
+    pub kind: tar::EntryType,
+    /// The size of the whole file, of which `content` may be only the start.
+    pub size: u64,
     pub content: Vec<u8>,
 }
 
@@ -53,12 +56,14 @@ fn first_entry(archive: &[u8]) -> Option<FileEntry> {
     let header = entry.header();
     let owner = User { id: header.uid().ok()?.try_into().ok()?, group: header.gid().ok()?.try_into().ok()? };
     let mode = header.mode().ok()? & 0o7777;
+    let kind = header.entry_type();
+    let size = entry.size();
     let mut content = Vec::new();
     entry.read_to_end(&mut content).ok()?;
-    Some(FileEntry { owner, mode, content })
+    Some(FileEntry { owner, mode, kind, size, content })
 }
 
-fn header(kind: tar::EntryType, owner: User, mode: u32, size: usize) -> tar::Header {
+pub(crate) fn header(kind: tar::EntryType, owner: User, mode: u32, size: usize) -> tar::Header {
     let mut header = tar::Header::new_gnu();
     header.set_entry_type(kind);
     header.set_size(size as u64);

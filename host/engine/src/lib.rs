@@ -39,6 +39,7 @@ mod storage;
 mod ulimits;
 mod usage;
 mod volume;
+mod volume_files;
 
 use std::collections::HashMap;
 
@@ -62,6 +63,7 @@ pub use start_failure::StartFailure;
 pub use storage::{SNAP_HELP, Storage};
 pub use usage::Usage;
 pub use volume::HELD_AT;
+pub use volume_files::VolumeFileFault;
 
 pub use self::error::{EngineError, Result};
 

@@ -91,6 +91,7 @@ impl FleetTerms {
             node_name: None,
             attempt: 0,
             losses: 0,
+            last_refusal: None,
             place: 0,
             stop: None,
         }

@@ -60,6 +60,9 @@ pub struct FleetRecord {
     pub attempt: u32,
     /// How many attempts were lost because their node fell silent, or could not start the job.
     pub losses: u32,
+    /// Why the last node that could not start the job could not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_refusal: Option<String>,
     /// The sequence number of the job's message in the queue.
     pub place: u64,
     /// Set once someone has asked the job's node to stop it.

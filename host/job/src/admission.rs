@@ -1,6 +1,6 @@
 //! A job as an admission plugin is told of it. `wit/admission.wit` defines each key.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct AdmissionRequest {
@@ -33,7 +33,8 @@ pub enum OwnerKind {
     Stranger,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+/// The way by which a job has come to a node.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Door {
     #[default]
@@ -45,7 +46,8 @@ pub enum Door {
     Market,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+/// What a market pays for a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Price {
     pub per_hour: f64,
@@ -106,5 +108,11 @@ pub struct Named {
 impl AdmissionRequest {
     pub fn new(submitter: Submitter, ops: Vec<OpSummary>) -> Self {
         Self { version: 1, submitter, ops }
+    }
+}
+
+impl Named {
+    pub fn new(type_name: &str, name: &str) -> Self {
+        Self { type_name: Some(type_name.into()), name: Some(name.into()) }
     }
 }

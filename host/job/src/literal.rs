@@ -36,7 +36,8 @@ pub enum OpPath<'a> {
     DeploymentEndpoint,
     Result {
         name: &'a str,
-        index: Option<usize>,
+        /// What follows the name: the position of a match, or the keys that lead into an object, with dots between.
+        within: Option<&'a str>,
     },
 }
 
@@ -47,8 +48,8 @@ impl<'a> OpPath<'a> {
             None if path == "deployment_endpoint" => Self::DeploymentEndpoint,
             Some(("endpoint", ports)) => Self::Endpoint(ports),
             Some(("results", rest)) => match rest.split_once('.') {
-                None => Self::Result { name: rest, index: None },
-                Some((name, index)) => Self::Result { name, index: Some(index.parse().ok()?) },
+                None => Self::Result { name: rest, within: None },
+                Some((name, within)) => Self::Result { name, within: Some(within) },
             },
             _ => return None,
         })

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::{Code, Diagnostic};
 
@@ -69,6 +69,24 @@ impl Masker {
             Value::Object(fields) => fields.values_mut().for_each(|field| self.mask_json(field)),
             _ => {}
         }
+    }
+
+    /// Masks the keys of an object too, at every depth.
+    pub fn mask_object(&self, fields: Map<String, Value>) -> Map<String, Value> {
+        let mask = |(mut key, value): (String, Value)| {
+            self.mask_text(&mut key);
+            (key, self.with_keys_masked(value))
+        };
+        fields.into_iter().map(mask).collect()
+    }
+
+    fn with_keys_masked(&self, mut json: Value) -> Value {
+        match json {
+            Value::Object(fields) => return self.mask_object(fields).into(),
+            Value::Array(items) => return items.into_iter().map(|item| self.with_keys_masked(item)).collect(),
+            _ => self.mask_json(&mut json),
+        }
+        json
     }
 
     /// Masks the next piece of a stream. An end that may be the start of a secret waits in `unsettled` for the next.

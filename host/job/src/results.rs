@@ -21,7 +21,7 @@ pub struct Pattern {
     pub streams: Vec<Stream>,
 }
 
-/// What one pattern matched, or why it could not be matched.
+/// One of an op's results: what a pattern matched, why it could not be matched, or what a plugin has set.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(untagged)]
 pub enum Extracted {
@@ -29,6 +29,9 @@ pub enum Extracted {
     Matches(Vec<Match>),
     /// Stands in place of the list, as on a Nosana node.
     Failed(String),
+    /// An object that the op's plugin has set.
+    #[schema(value_type = Object)]
+    Set(serde_json::Map<String, serde_json::Value>),
 }
 
 pub struct Matcher(regress::Regex);

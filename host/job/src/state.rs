@@ -149,9 +149,23 @@ pub struct FlowState {
     /// Whether the job failed because one of its GPUs did. It may then succeed on another.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hardware_failed: bool,
+    /// The plugins that have served the job, or allowed it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub plugins: Vec<UsedPlugin>,
     /// The job's live endpoints under its id, and `urlmode`.
     #[schema(value_type = Object)]
     pub secrets: Map<String, Value>,
+}
+
+/// A plugin that has had a part in a job.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct UsedPlugin {
+    /// Its name on the node.
+    pub name: String,
+    /// The version in its manifest.
+    pub version: String,
+    /// Its component's digest, as `sha256:HEX`.
+    pub digest: String,
 }
 
 /// One of the `opStates`, without its logs.
@@ -182,7 +196,7 @@ pub struct OpState {
     /// The UUIDs of its GPUs, if it asked for any. Empty if it ran without.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpus: Option<Vec<String>>,
-    /// What each of the op's `results` patterns matched.
+    /// What each of the op's `results` patterns matched, and the results that its plugin has set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub results: Option<BTreeMap<String, Extracted>>,
     /// The files that the op leaves.
@@ -280,6 +294,7 @@ impl FlowState {
             end_time: None,
             errors: Vec::new(),
             hardware_failed: false,
+            plugins: Vec::new(),
             secrets: Map::new(),
         }
     }

@@ -11,8 +11,8 @@ use berth_job::state::{EarlyEnd, FlowState, JobPhase, Outcome, Status};
 use berth_job::units::now_ms;
 use berth_job::{Code, Diagnostic, is_address};
 use berth_runner::{
-    DeliveryTerms, EngineRetry, Events, Job, JobNeeds, JobSnapshot, Node, Published, ReplicaLink, RunOptions, Runner,
-    check_stored,
+    Admission, DeliveryTerms, EngineRetry, Events, Job, JobNeeds, JobSnapshot, Node, Published, ReplicaLink,
+    RunOptions, Runner, check_stored,
 };
 use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoreError};
 
@@ -20,7 +20,7 @@ use crate::active::{ActiveJob, DiskLimit, Stage};
 use crate::logistics::{self, NotRun};
 use crate::request::StoredRequest;
 use crate::roster::Roster;
-use crate::{Result, admission, stop_pipe};
+use crate::{Result, admission, rules, stop_pipe};
 
 /// How often a job's lock is tried again. Other processes take it for a moment, to see whether the job lives.
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -237,6 +237,11 @@ impl Driver {
             // The configuration may have changed since the job was submitted.
             admission::check_machine(&node, &needs).await?;
         }
+        let submitter = request.submitter(&node, self.record.owner.as_deref());
+        if !is_resumed {
+            let admission = Admission::of(&node.plugins, submitter.clone(), &job, request.overrides.as_ref());
+            rules::ask_if_new(admission, request.allowed.as_deref()).await?;
+        }
         let of_task = request.overrides.as_ref().map(|overrides| DiskLimit::TaskFolder(overrides.max_disk));
         if let Some(limit) = of_task.or((needs.capacity.disk > 0).then_some(DiskLimit::Stated(needs.capacity.disk))) {
             self.active.disk_limit.get_or_init(|| limit);
@@ -244,6 +249,7 @@ impl Driver {
         let owner = self.record.owner.clone().unwrap_or_else(|| node.key.address());
         let is_admin = node.store.user(&owner)?.is_some_and(|user| user.rights.admin);
         let options = RunOptions {
+            submitter,
             has_operators_rights: is_admin || owner == node.key.address(),
             owner,
             data_owner: self.record.data_owner().into(),

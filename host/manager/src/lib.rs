@@ -26,6 +26,7 @@ mod replicas;
 mod request;
 mod rerun;
 mod roster;
+mod rules;
 mod sample;
 mod scheduler;
 mod stats;

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
-use berth_runner::Job;
+use berth_job::admission::Door;
+use berth_runner::{Admission, Job};
 use tokio::sync::watch;
 
-use crate::{JobManager, PassedSecrets, Preemption, PreemptionPolicy, Result, scheduler, submit};
+use crate::{JobManager, PassedSecrets, Preemption, PreemptionPolicy, Result, rules, scheduler, submit};
 
 impl JobManager {
     /// Fails unless `count` jobs like this one could be submitted, and run together once all others have ended.
@@ -19,7 +20,8 @@ impl JobManager {
         let node = self.node();
         let needs = submit::vet(&node, job, owner, secrets, self.roster.recovery).await?;
         let limits = owner.map(|owner| node.store.limits_of(owner)).transpose()?.unwrap_or_default();
-        scheduler::check_copies(&node, &needs, limits, count).await
+        scheduler::check_copies(&node, &needs, limits, count).await?;
+        Admission::of(&node.plugins, rules::submitter(&node, owner, Door::Service, None), job, None).ask().await
     }
 
     /// Chooses the jobs that should stop, or leave the line, so that waiting ones can start.

@@ -1,20 +1,25 @@
 //! What a door hands to the manager, and the part of it that is stored.
 
+use berth_job::admission::{Door, Price, Submitter};
 use berth_job::logistics::Logistics;
 use berth_job::report::ValidationReport;
 use berth_job::{Code, Diagnostic, JobId, JobTerms};
-use berth_runner::{Events, Job, Overrides, Published, ReplicaSpec};
+use berth_runner::{Events, Job, Node, Overrides, Published, ReplicaSpec};
 use berth_store::{JobOrigin, ReplicaOf, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{PassedSecrets, Result};
+use crate::{PassedSecrets, Result, rules};
 
 /// A job that is to run on this node. Nothing else tells the manager or the runner which door it came through.
 pub struct JobRequest {
     /// The job's id. With the same id and definition, submitting again after a lost reply makes no second job.
     pub id: JobId,
-    pub origin: JobOrigin,
+    pub door: Door,
+    /// What a market pays for the job.
+    pub price: Option<Price>,
+    /// The fingerprint of what the admission plugins have allowed. [`crate::JobManager::admit`] sets it.
+    pub allowed: Option<String>,
     pub terms: JobTerms,
     pub job: Job,
     pub secrets: PassedSecrets,
@@ -30,10 +35,12 @@ pub struct JobRequest {
 }
 
 impl JobRequest {
-    pub fn new(id: JobId, origin: JobOrigin, terms: JobTerms, job: Job) -> Self {
+    pub fn new(id: JobId, door: Door, terms: JobTerms, job: Job) -> Self {
         Self {
             id,
-            origin,
+            door,
+            price: None,
+            allowed: None,
             terms,
             job,
             secrets: PassedSecrets::default(),
@@ -42,6 +49,15 @@ impl JobRequest {
             replica: None,
             published: Vec::new(),
             watcher: None,
+        }
+    }
+
+    pub(crate) fn origin(&self) -> JobOrigin {
+        match self.door {
+            Door::Run => JobOrigin::Run,
+            Door::Api => JobOrigin::Api,
+            Door::Service => JobOrigin::Service,
+            Door::Nats | Door::Flashml | Door::Market => JobOrigin::Source,
         }
     }
 }
@@ -76,6 +92,14 @@ pub(crate) struct StoredRequest {
     pub has_courier: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<ReplicaSpec>,
+    /// `None` in format 1, which stored only the jobs of the API.
+    #[serde(default)]
+    pub door: Option<Door>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price: Option<Price>,
+    /// The fingerprint of what the admission plugins have allowed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allowed: Option<String>,
 }
 
 impl StoredRequest {
@@ -92,6 +116,10 @@ impl StoredRequest {
     /// Whether a job has `logistics`, which keep its definition or its result from all but its owner.
     pub fn is_confidential(store: &Store, job: &str) -> Result<bool> {
         Ok(Self::find(store, job)?.is_some_and(|request| request.logistics != Logistics::default()))
+    }
+
+    pub fn submitter(&self, node: &Node, owner: Option<&str>) -> Submitter {
+        rules::submitter(node, owner, self.door.unwrap_or(Door::Api), self.price.clone())
     }
 
     pub fn to_json(&self) -> Result<String> {

@@ -1,8 +1,9 @@
 //! Makes the request that runs a stored job again, with all of its terms.
 
+use berth_job::admission::Door;
 use berth_job::{Code, Diagnostic, JobId, JobTerms, is_address};
 use berth_runner::check_stored;
-use berth_store::{JobOrigin, Keyring};
+use berth_store::Keyring;
 
 use crate::request::StoredRequest;
 use crate::{JobManager, JobRequest, Result};
@@ -46,6 +47,6 @@ impl JobManager {
         };
         terms.check()?;
         let secrets = stored.secrets.refreshed(Keyring { store: &node.store, user }, is_admin)?;
-        Ok(JobRequest { secrets, ..JobRequest::new(id, JobOrigin::Api, terms, checked) })
+        Ok(JobRequest { secrets, ..JobRequest::new(id, Door::Api, terms, checked) })
     }
 }

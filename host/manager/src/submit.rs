@@ -6,14 +6,14 @@ use berth_job::logistics::Logistics;
 use berth_job::state::{FlowState, OpState, Status};
 use berth_job::units::now_ms;
 use berth_job::{Code, Diagnostic, is_address};
-use berth_runner::{Events, Job, JobNeeds, Node, Purpose, check_definition};
+use berth_runner::{Admission, Events, Job, JobNeeds, Node, Purpose, check_definition};
 use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoredDefinition, User, create_private_dir, random_text};
 
 use crate::active::Stage;
 use crate::request::{DefineError, JobRequest, StoredRequest};
 use crate::roster::Roster;
 use crate::users::find_user;
-use crate::{PassedSecrets, Result, admission};
+use crate::{PassedSecrets, Result, admission, rules};
 
 /// A job that has just been stored.
 pub(crate) struct Submitted {
@@ -75,13 +75,14 @@ fn id_taken() -> Diagnostic {
 
 /// Stores a job. Returns `None` if this same job has been stored before.
 pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<Option<Submitted>> {
-    let JobRequest { id, origin, terms, job, secrets, overrides, .. } = request;
+    let JobRequest { id, terms, job, secrets, overrides, .. } = request;
+    let origin = request.origin();
     let node = roster.node();
     let id = id.as_str();
     let is_resumable = roster.recovery == Recovery::Resume;
     let needs = vet(&node, job, terms.owner.as_deref(), secrets, roster.recovery).await?;
     // A replica waits for a withdrawn GPU, so that its service is up again as soon as the GPU is.
-    if *origin != JobOrigin::Service {
+    if origin != JobOrigin::Service {
         admission::check_withdrawn_gpus(&node, &needs).await?;
     }
     if origin.is_from_token_holder() {
@@ -90,11 +91,14 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
             error.context("the owner must be a user, or an address in base58").with_code(Code::Invalid)
         })?;
         // A service's replicas have a limit of their own, and a full queue must not keep it from waking.
-        if *origin == JobOrigin::Api {
+        if origin == JobOrigin::Api {
             check_room_in_queue(&node, id, user.as_ref())?;
         }
     }
     let stored = StoredRequest {
+        door: Some(request.door),
+        price: request.price.clone(),
+        allowed: rules::ask_about(&node, request, roster.recovery).await?,
         definition: job.document.clone(),
         // Logistics go through the daemon's API.
         logistics: if is_resumable { job.definition.logistics.clone() } else { Logistics::default() },
@@ -125,7 +129,7 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
         labels: terms.labels.clone(),
         priority: terms.priority,
         timeout: terms.timeout.filter(|timeout| !timeout.is_zero()),
-        ..JobRecord::new(flow, *origin, &terms.source, &engine)
+        ..JobRecord::new(flow, origin, &terms.source, &engine)
     };
     let claim = terms.upload.as_deref().map(|upload| node.claim_upload(terms.owner.as_deref(), upload)).transpose()?;
     let definition = StoredDefinition {
@@ -139,7 +143,7 @@ pub(crate) async fn store_job(roster: &Roster, request: &JobRequest) -> Result<O
     let lock = (!is_resumable).then(|| node.home.lock_job(id)?.ok_or_else(id_taken)).transpose()?;
     if !node.store.add_job(&record, &definition)? {
         let is_same_owner =
-            node.store.job(id)?.is_some_and(|known| known.owner == record.owner && known.origin == *origin);
+            node.store.job(id)?.is_some_and(|known| known.owner == record.owner && known.origin == origin);
         let is_same =
             is_same_owner && StoredRequest::find(&node.store, id)?.is_some_and(|known| known.was_submitted_as(&stored));
         return if is_same { Ok(None) } else { Err(id_taken()) };
@@ -161,7 +165,9 @@ pub(crate) async fn define(roster: &Roster, id: &str, definition: &[u8]) -> Resu
     let job = job.ok_or(DefineError::Invalid(report))?;
     let stub = StoredRequest::load(&node.store, id)?;
     let needs = vet(&node, &job, active.owner.as_deref(), &stub.secrets, roster.recovery).await?;
-    let request = StoredRequest { definition: job.document, ..stub };
+    let submitter = stub.submitter(&node, active.owner.as_deref());
+    let allowed = rules::ask_if_new(Admission::of(&node.plugins, submitter, &job, None), None).await?;
+    let request = StoredRequest { definition: job.document, allowed, ..stub };
     let definition = StoredDefinition {
         ops: &Vec::from_iter(job.definition.ops.iter().map(OpState::waiting)),
         needs: Some(serde_json::json!(needs)),

@@ -3,6 +3,7 @@
 //! Invariants: the runner does not know which door a job came through; what is about to be made on the engine is
 //! recorded first; the host cleans up, never a plugin; a slow watcher holds no job up.
 
+mod admission;
 mod artifacts;
 mod cleanup;
 mod control;
@@ -33,6 +34,7 @@ mod tunnel;
 mod uploads;
 mod validate;
 
+pub use admission::Admission;
 pub use artifacts::{
     ArtifactStore, CachedItem, Dataset, EvictionGoal, PlannedResource, Required, device_of, plan_from_text,
 };

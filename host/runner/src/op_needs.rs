@@ -3,7 +3,7 @@
 use berth_job::container::{PortRange, is_mount_path, is_plain_name};
 use berth_job::image::ImageRef;
 use berth_job::{Capacity, Problem, quote};
-use berth_sandbox::{Declared, Exposed, HealthCheck, Needs, Plugins};
+use berth_sandbox::{Declared, Exposed, HealthCheck, Kind, Needs, Plugins};
 
 use crate::artifacts::{PlannedResource, plan};
 use crate::health::{self, PlannedCheck};
@@ -13,6 +13,8 @@ const MAX_VOLUME_NAME_BYTES: usize = 200;
 const MIN_DISK_BYTES: u64 = 1 << 20;
 const MAX_RESOURCES: usize = 256;
 const MAX_OUTPUTS: usize = 16;
+const MAX_RESULTS: usize = 16;
+const MAX_RESULT_NAME_BYTES: usize = 64;
 const MAX_FOLDERS: usize = 64;
 const MAX_EXPOSED: usize = 256;
 const MAX_HEALTH_CHECKS: usize = 256;
@@ -24,6 +26,17 @@ pub(crate) struct Examined {
     pub checks: Vec<PlannedCheck>,
     pub outputs: Vec<PlannedOutput>,
     pub problems: Vec<Problem>,
+}
+
+impl Examined {
+    /// The types of the op's resources, health checks and destinations.
+    pub fn types(&self) -> impl Iterator<Item = (Kind, String)> {
+        let of_resources = self.resources.iter().map(|it| (Kind::Resource, it.want.type_name.clone()));
+        let of_checks = self.checks.iter().map(|it| (Kind::Health, it.type_name.clone()));
+        let of_outputs =
+            self.outputs.iter().filter_map(|it| Some((Kind::Publisher, it.to.as_ref()?.type_name().into())));
+        of_resources.chain(of_checks).chain(of_outputs)
+    }
 }
 
 fn surplus<T>(all: &[Declared<T>], most: usize, what: &str, help: &str) -> Option<Problem> {
@@ -38,6 +51,7 @@ pub(crate) async fn examine(plugins: &Plugins, needs: &Needs, unresolved: &[Stri
     let surpluses = [
         surplus(&needs.resources, MAX_RESOURCES, "resources", "name a prefix, or several `files`"),
         surplus(&needs.outputs, MAX_OUTPUTS, "outputs", "name a folder that holds several"),
+        surplus(&needs.results, MAX_RESULTS, "results that its plugin sets", "set one object with several keys"),
         surplus(&needs.folders, MAX_FOLDERS, "folders", "mount fewer"),
         surplus(&needs.exposed, MAX_EXPOSED, "exposed entries", "expose a range"),
         surplus(&needs.health_checks, MAX_HEALTH_CHECKS, "health checks", "check less"),
@@ -80,7 +94,13 @@ fn problems(needs: &Needs) -> Vec<Problem> {
         let message = format!("a folder cannot be mounted at {}", quote(&folder.need.path));
         Problem::error(&folder.at, message, "write an absolute path such as `/data`")
     });
-    needs.problems.iter().cloned().chain(images).chain(volumes).chain(folders).collect()
+    // A dot would end the name in a literal.
+    let is_result_name = |name: &str| is_plain_name(name, MAX_RESULT_NAME_BYTES) && !name.contains('.');
+    let results = needs.results.iter().filter(|result| !is_result_name(&result.need)).map(|result| {
+        let help = format!("use 1 to {MAX_RESULT_NAME_BYTES} letters, digits, `_` and `-`");
+        Problem::error(&result.at, format!("{} cannot name a result", quote(&result.need)), help)
+    });
+    needs.problems.iter().cloned().chain(images).chain(volumes).chain(folders).chain(results).collect()
 }
 
 fn capacity_problems(needs: &Needs) -> Vec<Problem> {

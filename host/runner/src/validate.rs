@@ -3,27 +3,31 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use berth_job::container::{PortRange, RegistryLogin};
+use berth_job::admission::OpSummary;
+use berth_job::container::RegistryLogin;
 use berth_job::definition::{Definition, Op};
 use berth_job::document::Document;
 use berth_job::image::ImageRef;
 use berth_job::inputs::JobInputs;
+use berth_job::lint::OpValues;
 use berth_job::plan::Plan;
 use berth_job::report::ValidationReport;
-use berth_job::{Capacity, Problem, Severity, expand, lint, secrets};
+use berth_job::{Capacity, Problem, Severity, expand, lint, quote, secrets};
 use berth_sandbox::{Exposed, Failure, FailureKind, Kind, Needs, OpInput, Plugin, Plugins};
 use serde_json::Value;
 
-use crate::PlannedResource;
 use crate::data_needs::DataNeeds;
 use crate::gpus::GpuDemand;
 use crate::op_needs::{self, Examined};
+use crate::{PlannedResource, admission};
 
 /// The most bytes of input that plugins are given for all of a job's ops.
 /// `global` and variables are repeated for each op, so a small file could otherwise cost minutes.
 const MAX_INPUT_BYTES: usize = 64 << 20;
 /// How many faults a plugin may have before it is asked no more, since it may take its whole time limit on every op.
 const MAX_FAULTS: usize = 3;
+/// The most results that plugins may set in one job. Each is held in memory until its op ends.
+const MAX_SET_RESULTS: usize = 256;
 
 /// A definition that may run.
 pub struct Job {
@@ -85,11 +89,23 @@ pub(crate) struct CheckedOp {
     pub images: Vec<(ImageRef, Option<RegistryLogin>)>,
     pub resources: Vec<PlannedResource>,
     pub data: DataNeeds,
+    /// The results that its plugin may set.
+    pub set_results: Vec<String>,
+    /// What admission plugins are told of it.
+    pub summary: OpSummary,
 }
 
 impl CheckedOp {
     pub fn may_expose(&self) -> bool {
         !self.exposed.is_empty() || self.has_literals
+    }
+
+    fn values(&self) -> OpValues {
+        OpValues {
+            ports: self.exposed.iter().map(|exposed| exposed.ports).collect(),
+            may_expose: self.may_expose(),
+            set_results: self.set_results.clone(),
+        }
     }
 }
 
@@ -169,10 +185,12 @@ async fn validate(
     for op in &definition.ops {
         ops.push(checker.check(op).await);
     }
-    let ports_of = |op: &Option<CheckedOp>| op.iter().flat_map(|op| &op.exposed).map(|exposed| exposed.ports).collect();
-    let ports: Vec<Vec<PortRange>> = ops.iter().map(ports_of).collect();
-    let may_expose: Vec<bool> = ops.iter().map(|op| op.as_ref().is_some_and(CheckedOp::may_expose)).collect();
-    let mut problems = [checker.problems, lint::literals(&definition, &plan, &ports, &may_expose)].concat();
+    let values = Vec::from_iter(ops.iter().map(|op| op.as_ref().map(CheckedOp::values).unwrap_or_default()));
+    let mut problems = [checker.problems, lint::literals(&definition, &plan, &values)].concat();
+    if values.iter().map(|op| op.set_results.len()).sum::<usize>() > MAX_SET_RESULTS {
+        let message = format!("the plugins of a job's ops may set {MAX_SET_RESULTS} results in all");
+        problems.push(Problem::error("/ops", message, "split the job"));
+    }
     let uses_no_gpu = |op: &Option<CheckedOp>| op.as_ref().is_some_and(|op| op.gpus.is_none() && !op.has_literals);
     if definition.requirements != Default::default() && ops.iter().all(uses_no_gpu) {
         problems.push(Problem::warning(
@@ -212,21 +230,23 @@ impl Checker<'_> {
             Some(&MAX_FAULTS) => Needs::default(),
             _ => plugin.check_op(Arc::new(input)).await.unwrap_or_else(|failure| self.needs_after(&plugin, failure)),
         };
-        let Examined { resources, checks, outputs, problems } =
-            op_needs::examine(self.plugins, &needs, &unresolved).await;
+        let examined = op_needs::examine(self.plugins, &needs, &unresolved).await;
+        let summary = admission::summary_of(op, &needs, &examined);
+        let types = examined.types().chain([(Kind::Operation, type_name.clone())]).collect();
+        let Examined { resources, problems, .. } = examined;
         self.problems.extend(problems.into_iter().map(|problem| problem.under(&at)));
+        let set_results = Vec::from_iter(needs.results.iter().map(|result| result.need.clone()));
+        for pattern in op.results.iter().flatten().filter(|pattern| set_results.contains(&pattern.name)) {
+            let message = format!("{plugin} sets the result {} itself", quote(&pattern.name));
+            self.problems.push(Problem::error(format!("{}/results", op.at), message, "give the pattern another name"));
+        }
         let exposed = needs.exposed.iter().map(|exposed| exposed.need).collect();
         let known = needs.images.iter().filter(|image| image.need.login.is_none() || unresolved.is_empty());
         let images = known.filter_map(|it| Some((it.need.reference.parse().ok()?, it.need.login.clone()))).collect();
-        let of_resources = resources.iter().map(|it| (Kind::Resource, it.want.type_name.clone()));
-        let of_checks = checks.into_iter().map(|it| (Kind::Health, it.type_name));
-        let of_outputs = outputs.into_iter().filter_map(|it| Some((Kind::Publisher, it.to?.type_name().into())));
         Some(CheckedOp {
-            types: of_resources
-                .chain(of_checks)
-                .chain(of_outputs)
-                .chain([(Kind::Operation, type_name.clone())])
-                .collect(),
+            types,
+            set_results,
+            summary,
             data: DataNeeds::of(&needs),
             plugin,
             exposed,

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::bindings::exports::berth::plugin::admission::{self as wit, Guest, GuestIndices};
 use crate::call::call;
 use crate::context::Access;
-use crate::{Failure, Kind, Plugin, Plugins, State};
+use crate::{Entry, Failure, FailureKind, Kind, Plugin, Plugins, State};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Decision {
@@ -17,6 +17,10 @@ pub enum Decision {
 }
 
 impl Plugin {
+    pub fn is_admission(&self) -> bool {
+        self.manifest.names(Kind::Admission).next().is_some()
+    }
+
     /// Asks about one job, which is described as the WIT's `admit` says.
     pub async fn admit(self: &Arc<Self>, job: &Value) -> Result<Decision, Failure> {
         let mut store = self.store(Access::Grants);
@@ -39,5 +43,23 @@ impl Plugins {
             }
         }
         Ok(self.of_kind(Kind::Admission).collect())
+    }
+}
+
+/// Breaks an admission plugin whose table does not say that it is one. Only the table can keep jobs out once the
+/// component is lost or damaged, and by then it is too late to ask the component.
+pub(crate) async fn demand_mark(plugins: &Plugins, entry: &mut Entry) {
+    let plugin = match &entry.state {
+        _ if entry.config.admission => None,
+        State::On(plugin) => Some(plugin.clone()),
+        State::Broken(_) => plugins.examine(entry).await.ok(),
+        State::Off(_) => None,
+    };
+    if let Some(plugin) = plugin.filter(|plugin| plugin.is_admission()) {
+        let failure =
+            Failure::new(FailureKind::Fault, format!("{plugin} is an admission plugin, and its table does not say so"));
+        entry.state =
+            State::Broken(failure.with_help(format!("add `admission = true` under [plugins.{}]", entry.name)));
+        entry.config.admission = true;
     }
 }

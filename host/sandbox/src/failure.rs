@@ -4,8 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use berth_job::{Code, Diagnostic};
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FailureKind {
     Invalid,
     Unsupported,
@@ -42,7 +43,7 @@ impl FailureKind {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,

@@ -50,7 +50,7 @@ pub use contract::Contract;
 use contract::WIT_VERSION;
 pub use failure::{Failure, FailureKind};
 pub use health::{Probe, Probed};
-pub use job_host::{Container, JobHost, Started};
+pub use job_host::{Container, JobHost, MAX_VOLUME_FILE_BYTES, Started};
 pub use kind::Kind;
 pub use manifest::{Manifest, is_plugin_name};
 pub use needs::{Declared, Exposed, FolderMount, Gpus, HealthCheck, Image, Needs};

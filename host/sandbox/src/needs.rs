@@ -46,6 +46,8 @@ pub struct Needs {
     pub folders: Vec<Declared<FolderMount>>,
     /// The outputs' specs, as JSON.
     pub outputs: Vec<Declared<String>>,
+    /// The names of the results that its plugin may set.
+    pub results: Vec<Declared<String>>,
     pub gpus: Option<Declared<Gpus>>,
     /// The GPU memory, in MiB.
     pub gpu_memory: Option<Declared<u64>>,

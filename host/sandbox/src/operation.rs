@@ -1,6 +1,7 @@
 //! Calls to operation plugins.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use wasmtime::component::Resource;
 
@@ -9,6 +10,9 @@ use crate::context::Access;
 use crate::job_host::JobHost;
 use crate::scope::{OpInput, OpScope};
 use crate::{Failure, Needs, Plugin};
+
+/// `run` may use one part in this many of its op's time, beyond its limit, so that it can watch containers for days.
+const CPU_SHARE: u32 = 100;
 
 impl Plugin {
     pub async fn check_op(self: &Arc<Self>, input: Arc<OpInput>) -> Result<Needs, Failure> {
@@ -60,8 +64,11 @@ impl Plugin {
         let linked = self.linked().await?;
         let mut store = self.store(access);
         store.data_mut().memo_scope = input.job_id.clone().unwrap_or_default();
+        let age = job.age();
+        let began = Instant::now();
+        let earned = || age.saturating_add(began.elapsed()) / CPU_SHARE;
         store.data_mut().op = Some(OpScope { input, needs: needs.clone(), job: Some(job) });
-        let ran = self.bounded(false, async {
+        let ran = self.bounded_with_extra_cpu(false, earned, async {
             let instance = linked.instantiate_async(&mut store).await?;
             let guest = GuestIndices::new(linked)?.load(&mut store, &instance)?;
             guest.call_run(&mut store, Resource::new_borrow(0), Resource::new_borrow(0)).await

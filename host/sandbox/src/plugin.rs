@@ -266,8 +266,18 @@ impl Plugin {
         is_timed: bool,
         call: impl Future<Output = wasmtime::Result<T>>,
     ) -> wasmtime::Result<T> {
+        self.bounded_with_extra_cpu(is_timed, || Duration::ZERO, call).await
+    }
+
+    /// The same, with as much more CPU time as `extra` gives at any moment.
+    pub(crate) async fn bounded_with_extra_cpu<T>(
+        &self,
+        is_timed: bool,
+        extra: impl Fn() -> Duration,
+        call: impl Future<Output = wasmtime::Result<T>>,
+    ) -> wasmtime::Result<T> {
         let limits = self.config.limits;
-        let call = self.shared.runtime.limit_cpu(limits.cpu.0, call);
+        let call = self.shared.runtime.limit_cpu(|| limits.cpu.0.saturating_add(extra()), call);
         self.shared.count(&self.name, |counts| counts.calls += 1);
         let outcome = match is_timed {
             true => {

@@ -68,6 +68,7 @@ impl Plugins {
                 Some(reason) => State::Off(reason),
                 None => plugins.load_entry(&entry).await.map_or_else(State::Broken, State::On),
             };
+            crate::admission::demand_mark(&plugins, &mut entry).await;
             Ok::<_, Diagnostic>(entry)
         });
         let entries = futures_util::future::try_join_all(Vec::from_iter(loading)).await?;

@@ -53,7 +53,7 @@ impl Runtime {
     /// Counts only the time that `call` spends on a CPU. A guest yields at every tick, so it is checked that often.
     pub async fn limit_cpu<T>(
         &self,
-        limit: Duration,
+        limit: impl Fn() -> Duration,
         call: impl Future<Output = wasmtime::Result<T>>,
     ) -> wasmtime::Result<T> {
         let thread_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
@@ -67,7 +67,7 @@ impl Runtime {
             let progress = call.as_mut().poll(context);
             used += thread_time().saturating_sub(before);
             self.executing.fetch_sub(1, Ordering::SeqCst);
-            if progress.is_pending() && used > limit { Poll::Ready(Err(Breach::Cpu.into())) } else { progress }
+            if progress.is_pending() && used > limit() { Poll::Ready(Err(Breach::Cpu.into())) } else { progress }
         })
         .await
     }

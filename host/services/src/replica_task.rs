@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use berth_ingress::dial;
 use berth_ingress::services::Pool;
+use berth_job::admission::Door;
 use berth_job::state::EarlyEnd;
 use berth_job::units::Span;
 use berth_job::{Code, Diagnostic, JobTerms, labels};
 use berth_manager::{ActiveJob, JobManager, JobRequest};
 use berth_runner::ReplicaSpec;
-use berth_store::{JobOrigin, ReplicaOf};
+use berth_store::ReplicaOf;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -93,8 +94,7 @@ impl ReplicaTask {
         };
         let replica =
             Some((ReplicaOf { service: self.service.clone(), revision: number }, ReplicaSpec { port, artifacts }));
-        let request =
-            JobRequest { secrets, replica, ..JobRequest::new(self.job.parse()?, JobOrigin::Service, terms, job) };
+        let request = JobRequest { secrets, replica, ..JobRequest::new(self.job.parse()?, Door::Service, terms, job) };
         self.jobs.submit(request).await?.ok_or_else(|| Diagnostic::new(Code::Internal, "the job has no driver"))
     }
 

@@ -271,7 +271,7 @@ impl Store {
         self.write(|db| {
             db.execute("UPDATE networks SET job = NULL WHERE job = ?", [job])?;
             let mounted = ["pins", "volume_users"].into_iter().filter(|_| !is_partly_cleaned);
-            for table in ["gpu_leases", "routes", "ssh_keys"].into_iter().chain(mounted) {
+            for table in ["answers", "gpu_leases", "routes", "ssh_keys"].into_iter().chain(mounted) {
                 db.execute(&format!("DELETE FROM {table} WHERE job = ?"), [job])?;
             }
             let sql = "UPDATE jobs SET cleaned = 1, is_partly_cleaned = ?,

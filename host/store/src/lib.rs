@@ -5,6 +5,7 @@
 //! for the daemon, and encrypted.
 
 mod alerts;
+mod answers;
 mod assignments;
 mod cards;
 mod clock;

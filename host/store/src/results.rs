@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, ErrorKind};
+use std::io::{self, BufReader, BufWriter, ErrorKind, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use berth_job::results::Extracted;
@@ -19,9 +19,30 @@ pub type Results = BTreeMap<String, Extracted>;
 
 /// Writes the file at `path` whole, in place of any that is there.
 pub fn write(path: &Path, results: &impl Serialize) -> io::Result<()> {
+    replace(path, |output| Ok(serde_json::to_writer(output, results)?))
+}
+
+/// Adds results to the file at `path`, which has none of their names. What it has is copied, and never held in memory.
+pub fn extend(path: &Path, more: &Results) -> io::Result<()> {
+    const EMPTY: &str = "{}";
+    let mut old = File::open(path)?;
+    if old.metadata()?.len() <= EMPTY.len() as u64 {
+        return write(path, more);
+    }
+    replace(path, |output| {
+        output.write_all(b"{")?;
+        for (name, value) in more {
+            write!(output, "{}:{},", serde_json::to_string(name)?, serde_json::to_string(value)?)?;
+        }
+        old.seek(SeekFrom::Start(1))?;
+        io::copy(&mut old, output).map(drop)
+    })
+}
+
+fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     let mut output = BufWriter::new(tempfile::NamedTempFile::new_in(folder)?);
-    serde_json::to_writer(&mut output, results)?;
+    fill(&mut output)?;
     let file = output.into_inner().map_err(io::IntoInnerError::into_error)?;
     file.as_file().sync_data()?;
     file.persist(path).map(drop).map_err(|failure| failure.error)

@@ -5,12 +5,17 @@ use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::daemon::Daemon;
 use crate::publishers::Sender;
 use crate::resources::{MIB, files_in, noise};
+use crate::support::registry::Registry;
 use crate::support::server::{Reply, Request, Server};
-use crate::support::{IMAGE, Node, Process, assert_has, eventually, free_address, job, log_of, repository, shell};
+use crate::support::{
+    IMAGE, Node, Process, assert_has, engine, eventually, free_address, job, log_of, repository, shell,
+};
 
 fn node_with(example: &str, options: &[&str]) -> Node {
     let node = Node::new().with("containers.stop-grace = 0\n");
@@ -131,4 +136,47 @@ fn the_rust_operation_maps_over_a_list_and_ends_at_a_failure() {
         node.run(&job([map("[ $ITEM = slow ] && exec sleep 600; exit $ITEM", json!(["slow", 7, 0]))])).exits(1).ops();
     assert_eq!(ops[0]["exitCode"], 7);
     assert_has(&log_of(&ops[0]), "item 1 failed with exit code 7");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn the_sweep_stops_poor_trials_and_outlasts_a_crash() {
+    let node = node_with("sweep", &[]);
+    node.configure(format!("serve.ssh = 0\n{}", node.config_text()));
+    let daemon = Daemon::start(&node);
+    // A trial takes its parameters away, so that it shows if they are written again.
+    let trial = r#"cd $TRIAL_DIR; rate=$(cat params.json); rm params.json; echo $rate >> starts
+        for step in 1 2 3; do echo score=$((rate / 10 * step)); done
+        until [ -e /sweep/go ]; do sleep 0.1; done; echo score=$rate; echo "{\"model\": \"m$rate\"}" > summary.json"#;
+    let args = json!({"image": IMAGE, "cmd": trial, "trials": [10, 90, 20, 91, 92], "outputs": [{"path": "/sweep"}]});
+    let sweep = json!({"type": "container/sweep", "id": "tune", "args": args});
+    let volumes = json!({"args": {"volumes": [{"name": "sweep", "dest": "/sweep"}]}});
+    let report = "echo %%ops.tune.results.best.summary.model%%; cat /sweep/*/starts; find /sweep -name params.json";
+    let id = node.submit(&job([sweep, shell("report", report, volumes)]), &[]);
+    node.printed(&id, "trial 0 is stopped");
+    node.printed(&id, "trial 2 is stopped");
+    eventually("the last trial", || (node.berth(&["logs", &id]).stdout.matches("score=27").count() == 3).then_some(()));
+
+    daemon.end(Signal::KILL);
+    engine::docker(&["exec", "--detach", &format!("{id}-0-1"), "touch", "/sweep/go"]);
+    let _daemon = Daemon::start(&node);
+    let ops = node.ended(&id)["opStates"].take();
+    let best = json!({"trial": 4, "score": 92.0, "params": 92, "summary": {"model": "m92"}});
+    let trials = json!({"finished": [1, 3, 4], "stopped": [0, 2], "failed": []});
+    assert_eq!(ops[0]["results"], json!({"best": best, "trials": trials}), "{ops}");
+    assert_eq!(log_of(&ops[0]).matches("is stopped").count(), 2);
+    assert_eq!(ops[0]["outputs"][0]["files"], 9);
+    assert_eq!(log_of(&ops[1]), "m92\n10\n90\n20\n91\n92\n");
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn the_admission_rule_takes_only_a_pinned_image() {
+    let registry = Registry::start(false);
+    let (tagged, digest) = registry.publish("pinned", "marker");
+    let pinned = format!("{tagged}@{digest}");
+    let node = node_with("pinned-images", &[]);
+    let using = |image: &str| job([shell("main", "true", json!({"args": {"image": image}}))]);
+    node.run(&using(&tagged)).exits(2).says("is not pinned");
+    node.run(&using(&pinned)).exits(0);
 }

@@ -44,7 +44,10 @@ fn is_contained(op: impl Fn(Value) -> Value, may_connect: bool) {
         op
     });
     let ops = node.run(&job(ops)).exits(1).ops();
-    deeds.iter().zip(&ops).for_each(|((_, wanted), op)| assert_has(&format!("{}{}", log_of(op), op["errors"]), wanted));
+    deeds
+        .iter()
+        .zip(&ops)
+        .for_each(|((_, wanted), op)| assert_has(&format!("{}{}{}", log_of(op), op["errors"], op["outputs"]), wanted));
     assert_eq!((log_of(&ops[deeds.len()]), stranger.requests().len()), ("fine\n".into(), 0));
     engine::docker(&["exec", "--detach", &neighbours_container, "touch", "/tmp/go"]);
     assert_eq!(log_of(&neighbour.finish().exits(0).ops()[0]), "up\ndone\n");
@@ -69,6 +72,32 @@ fn a_resource_is_contained() {
         shell("", "true", json!({"args": {"resources": [typed(deed)]}}))
     };
     is_contained(mounting, true);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_publisher_is_contained() {
+    let publishing = |deed| json!({"args": {"outputs": [{"path": "/etc/hostname", "to": typed(deed)}]}});
+    is_contained(|deed| shell("", "true", publishing(deed)), true);
+}
+
+#[test]
+fn a_notifier_is_contained() {
+    let stranger = Server::saying("private");
+    let node = Node::offline();
+    node.berth_with_input(&["secret", "set", "OTHER"], "not yours").exits(0);
+    for (deed, wanted) in [
+        (json!({"do": "http", "url": stranger.origin()}), "may not connect to"),
+        (json!({"do": "wasi-http", "authority": stranger.authority}), "HttpRequestDenied"),
+        (json!({"do": "secret", "name": "OTHER"}), "may not read the secret `OTHER`"),
+        (json!({"do": "loop"}), "used more than 1s of CPU time"),
+        (json!({"do": "memory"}), "used more than 128 MiB of memory"),
+    ] {
+        let plugin = format!("[plugins.unruly]\nsource = {:?}\nlimits.cpu = \"1s\"", component("unruly"));
+        node.configure(format!("{plugin}\n[[notify]]\ntype = \"unruly\"\ndeed = '{deed}'"));
+        node.berth(&["notify", "test"]).exits(1).prints(wanted);
+    }
+    assert!(stranger.requests().is_empty());
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! The plugin platform, for authors and for operators.
 
+pub mod admission;
 mod cases;
 mod examples;
 mod faults;
 mod hostile;
 mod in_flight;
 mod install;
+mod job_calls;
 mod recording;
 mod secrets;
 mod toolchains;

@@ -1,7 +1,7 @@
 //! A job is the same through every door.
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::coordinator::{Coordinator, DONE, command};
 use super::nats_server::Nats;
@@ -9,7 +9,8 @@ use super::{Working, holder, release};
 use crate::daemon::{HOLD, SETTINGS};
 use crate::market::Host;
 use crate::market::rig::Rig;
-use crate::support::{Node, Process, engine, eventually, log_of, script};
+use crate::plugins::admission::Policy;
+use crate::support::{Node, Process, assert_has, engine, eventually, log_of, script};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Door {
@@ -87,6 +88,38 @@ impl Bench<'_> {
         assert_eq!(engine::remains_of(&id), [""; 0]);
     }
 
+    /// The admission plugin has been told of the door, and its refusal reaches whoever gave the job.
+    fn check_admission(&mut self, policy: &Policy) {
+        let asked = policy.asked().pop().unwrap();
+        let (origin, owner) = match self.door {
+            Door::Run => ("run", "operator"),
+            Door::Queue => ("api", "operator"),
+            Door::Fleet => ("nats", "operator"),
+            Door::FlashMl => ("flashml", "stranger"),
+            Door::Market => ("market", "stranger"),
+        };
+        assert_eq!([&asked["origin"], &asked["owner"]["kind"]], [origin, owner]);
+        assert_eq!(asked["price"]["per-hour"].as_f64().is_some_and(|price| price > 0.0), self.door == Door::Market);
+
+        policy.forbid("container/run");
+        let job = script("true");
+        let refuses = |state: Value| assert_has(&state["errors"].to_string(), Policy::REFUSAL);
+        match self.door {
+            Door::Run => drop(self.node.run(&job).exits(2).says(Policy::REFUSAL)),
+            Door::Queue => drop(self.node.try_submit(&job, &[]).exits(2).says(Policy::REFUSAL)),
+            Door::Fleet => refuses(self.nats.ended(&self.nats.submit(&job, &[]))),
+            Door::FlashMl => {
+                self.coordinator.fails_with(&self.coordinator.submit(&command(DONE, json!({}))), "not today")
+            }
+            Door::Market => {
+                let id = self.host.unwrap().post(&job, 600);
+                eventually("the job", || self.node.berth(&["jobs"]).stdout.contains(&id[..8]).then_some(()));
+                refuses(self.node.ended(&id));
+            }
+        }
+        policy.forbid("nothing at all");
+    }
+
     /// A daemon's job goes on in its container. Any other is failed and swept.
     fn check_crash(&mut self) {
         let id = self.submit();
@@ -126,9 +159,12 @@ fn every_door_lists_follows_stops_and_survives_a_crash() {
         let node = host.is_none().then(|| Node::new().with(format!("{SETTINGS}{source}")));
         let host = host.as_ref();
         let node = node.as_ref().or(host.map(|host| &host.node)).unwrap();
+        let policy = Policy::start();
+        node.configure_more(&policy.table());
         let mut bench = Bench { door, command, node, host, nats, coordinator, process: None };
         bench.start();
         bench.check_list_and_follow();
+        bench.check_admission(&policy);
         bench.check_stop();
         bench.check_crash();
     }

@@ -6,13 +6,14 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use berth_client::replies::{SUBMISSION_TYPE, SubmissionBody, SubmitReply};
+use berth_job::admission::Door;
 use berth_job::document::MAX_BYTES;
 use berth_job::inputs::JobInputs;
 use berth_job::report::ValidationReport;
 use berth_job::{Code, JobId, JobTerms, labels};
 use berth_manager::{JobManager, JobRequest, PassedSecrets};
 use berth_runner::{Purpose, check_definition, check_submission};
-use berth_store::{JobOrigin, random_job_id};
+use berth_store::random_job_id;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, StatusCode};
@@ -135,7 +136,7 @@ pub(crate) async fn submit(
         check_submission(&terms.source, &definition, Some(&inputs), &node.plugins, Purpose::Queue).await;
     let Some(job) = job else { return Err(ApiError::invalid_job(verdict)) };
     let secrets = PassedSecrets::resolve(&inputs.secrets, caller.keyring(&node.store))?;
-    enqueue(&manager, &caller, JobRequest { secrets, ..JobRequest::new(id, JobOrigin::Api, terms, job) }, verdict).await
+    enqueue(&manager, &caller, JobRequest { secrets, ..JobRequest::new(id, Door::Api, terms, job) }, verdict).await
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -122,6 +122,9 @@ pub(super) struct Message {
     #[serde(deserialize_with = "base64")]
     pub body_base64: Option<String>,
     pub silent: Option<bool>,
+    /// Whether the file that is read is not there.
+    pub missing: Option<bool>,
+    pub lines: Vec<String>,
     pub exit_code: Option<i32>,
     pub name: Option<String>,
     /// The call fails as `unavailable`, with this message.

@@ -17,7 +17,7 @@ fn of_outcome(call: Call) -> &'static str {
             "images logins volumes gpus gpu-memory cpus memory disk expose health-checks resources trusted-execution name \
              default-target status-path"
         }
-        Call::Run => "exit-code stdout stderr",
+        Call::Run => "exit-code stdout stderr results",
         Call::Resolve => "public present files",
         Call::Authorize => REQUEST,
         Call::Explain => "",
@@ -36,7 +36,7 @@ fn of_outcome(call: Call) -> &'static str {
 }
 
 /// Each call to the host, with the keys of its `expect` and of its `reply`.
-const HOST_CALLS: [(&str, &str, &str); 11] = [
+const HOST_CALLS: [(&str, &str, &str); 15] = [
     ("http.send", REQUEST, RESPONSE),
     ("http.upload", "method url headers length", RESPONSE),
     ("port.send", REQUEST, RESPONSE),
@@ -50,6 +50,10 @@ const HOST_CALLS: [(&str, &str, &str); 11] = [
     ),
     ("job.create-volume", "name", ""),
     ("job.wait-any", "names", "name"),
+    ("job.wait-any-for", "names timeout-ms", "name"),
+    ("job.read-file", "volume path", "missing body json body-base64"),
+    ("job.write-file", "volume path body json body-base64", ""),
+    ("container.read-lines", "name output", "lines"),
     ("container.wait", "name", "exit-code"),
     ("container.stop", "name", ""),
 ];

@@ -10,7 +10,7 @@ use berth_job::state::Stream;
 use berth_net::{BodyStream, NetError, Policy, Request, Response, Url};
 use berth_sandbox::{Container, Failure, FailureKind, HostServices, JobHost, Port, PortRequest, PortResponse, Started};
 use parking_lot::{Mutex, MutexGuard};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::case::{Case, Message, Step};
 use super::compare;
@@ -36,6 +36,7 @@ struct State {
     calls: Vec<Value>,
     wrong_call: Option<String>,
     printed: BTreeMap<&'static str, Vec<String>>,
+    results: Map<String, Value>,
     log: Vec<String>,
 }
 
@@ -116,7 +117,8 @@ impl Script {
 
     pub(super) fn printed(&self) -> Value {
         let lines = |stream| self.state().printed.get(stream).cloned().unwrap_or_default();
-        json!({"stdout": lines("stdout"), "stderr": lines("stderr")})
+        let results = self.state().results.clone();
+        json!({"stdout": lines("stdout"), "stderr": lines("stderr"), "results": results})
     }
 
     pub(super) fn logged(&self) -> Vec<String> {
@@ -205,11 +207,30 @@ impl JobHost for Script {
         self.state().printed.entry(stream).or_default().push(line.into());
     }
 
-    async fn wait_any(&self, containers: &[Started]) -> Result<usize, Failure> {
+    async fn wait_any(&self, containers: &[Started], timeout: Option<Duration>) -> Result<Option<usize>, Failure> {
         let names: Vec<&String> = containers.iter().map(|started| &started.name).collect();
-        let ended = self.answer("job.wait-any", json!({"names": names}))?.name;
-        let position = ended.map_or(Some(0), |ended| names.iter().position(|name| **name == ended));
-        position.ok_or_else(|| Failure::new(FailureKind::Unavailable, "the case's reply names another container"))
+        let reply = match timeout {
+            Some(time) => self.answer("job.wait-any-for", json!({"names": names, "timeout-ms": time.as_millis()}))?,
+            None => self.answer("job.wait-any", json!({"names": names}))?,
+        };
+        let Some(ended) = reply.name else { return Ok(timeout.is_none().then_some(0)) };
+        let position = names.iter().position(|name| **name == ended);
+        position
+            .map(Some)
+            .ok_or_else(|| Failure::new(FailureKind::Unavailable, "the case's reply names another container"))
+    }
+
+    async fn read_file(&self, volume: &str, path: &str) -> Result<Option<Vec<u8>>, Failure> {
+        let reply = self.answer("job.read-file", json!({"volume": volume, "path": path}))?;
+        Ok((reply.missing != Some(true)).then(|| reply.bytes()))
+    }
+
+    async fn write_file(&self, volume: &str, path: &str, content: Vec<u8>) -> Result<(), Failure> {
+        self.answer("job.write-file", joined(json!({"volume": volume, "path": path}), shapes::body(&content))).map(drop)
+    }
+
+    fn set_result(&self, name: &str, value: Map<String, Value>) {
+        self.state().results.insert(name.into(), value.into());
     }
 }
 
@@ -226,5 +247,10 @@ impl Container for ScriptedContainer {
 
     fn stop(&self) {
         self.script.answer("container.stop", json!({"name": self.name})).ok();
+    }
+
+    async fn read_lines(&self, stream: Stream) -> Result<Vec<String>, Failure> {
+        let call = json!({"name": self.name, "output": stream});
+        self.script.answer("container.read-lines", call).map(|reply| reply.lines)
     }
 }

@@ -110,6 +110,7 @@ pub(super) fn needs(needs: &Needs) -> Value {
         "kept-volumes": Value::from_iter(needs.kept_volumes.iter().map(|volume| volume.need.as_str())),
         "folders": Value::from_iter(needs.folders.iter().map(|it| json!({"name": it.need.name, "path": it.need.path}))),
         "outputs": Value::from_iter(needs.outputs.iter().map(|output| parsed(&output.need))),
+        "results": Value::from_iter(needs.results.iter().map(|result| result.need.as_str())),
         "trusted-execution": needs.trusted_execution.as_ref().map(|kind| &kind.need),
     })
 }

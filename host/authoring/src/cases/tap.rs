@@ -10,6 +10,7 @@ use berth_job::state::Stream;
 use berth_net::{BodyStream, NetError, Policy, Request, Response};
 use berth_sandbox::{Container, Failure, HostServices, JobHost, Port, PortRequest, PortResponse, Started};
 use parking_lot::{Mutex, MutexGuard};
+use serde_json::{Map, Value};
 
 use super::case::{Case, Message};
 use super::shapes;
@@ -191,12 +192,28 @@ impl JobHost for Tapped<RealJob> {
         self.1.0.print(stream, line);
     }
 
-    async fn wait_any(&self, containers: &[Started]) -> Result<usize, Failure> {
+    async fn wait_any(&self, containers: &[Started], timeout: Option<Duration>) -> Result<Option<usize>, Failure> {
         let known = self.1.1.lock().clone();
         let real = |it: &Started| Some(Started { name: it.name.clone(), container: known.get(&it.name)?.clone() });
         let real: Vec<Started> = containers.iter().filter_map(real).collect();
-        let shape = |at: &usize| Message { name: real.get(*at).map(|it| it.name.clone()), ..Message::default() };
-        self.0.note("job.wait-any", self.1.0.wait_any(&real).await, shape)
+        let name_at = |at: usize| real.get(at).map(|it| it.name.clone());
+        let shape = |at: &Option<usize>| Message { name: at.and_then(name_at), ..Message::default() };
+        let call = if timeout.is_some() { "job.wait-any-for" } else { "job.wait-any" };
+        self.0.note(call, self.1.0.wait_any(&real, timeout).await, shape)
+    }
+
+    async fn read_file(&self, volume: &str, path: &str) -> Result<Option<Vec<u8>>, Failure> {
+        let missing = || Message { missing: Some(true), ..Message::default() };
+        let shape = |content: &Option<Vec<u8>>| content.as_deref().map_or_else(missing, Message::of_bytes);
+        self.0.note("job.read-file", self.1.0.read_file(volume, path).await, shape)
+    }
+
+    async fn write_file(&self, volume: &str, path: &str, content: Vec<u8>) -> Result<(), Failure> {
+        self.0.note("job.write-file", self.1.0.write_file(volume, path, content).await, plain)
+    }
+
+    fn set_result(&self, name: &str, value: Map<String, Value>) {
+        self.1.0.set_result(name, value);
     }
 }
 
@@ -212,5 +229,10 @@ impl Container for Tapped<Arc<dyn Container>> {
     fn stop(&self) {
         self.0.notes().answers.push(("container.stop", Message::default()));
         self.1.stop();
+    }
+
+    async fn read_lines(&self, stream: Stream) -> Result<Vec<String>, Failure> {
+        let shape = |lines: &Vec<String>| Message { lines: lines.clone(), ..Message::default() };
+        self.0.note("container.read-lines", self.1.read_lines(stream).await, shape)
     }
 }

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use berth_ingress::Listeners;
 use berth_job::JobTerms;
+use berth_job::admission::Door;
 use berth_job::state::EarlyEnd;
 use berth_manager::{JobManager, JobRequest, PassedSecrets};
 use berth_runner::{Control, Events, JobSnapshot, Purpose};
 use berth_sandbox::Plugins;
-use berth_store::{FlowReport, JobOrigin, Keyring, random_job_id};
+use berth_store::{FlowReport, Keyring, random_job_id};
 use tokio::sync::oneshot;
 
 use super::Interrupts;
@@ -69,7 +70,7 @@ pub async fn run_file(
         secrets,
         published,
         watcher: Some(events.clone()),
-        ..JobRequest::new(random_job_id()?, JobOrigin::Run, terms, job)
+        ..JobRequest::new(random_job_id()?, Door::Run, terms, job)
     };
     let manager = JobManager::foreground(node.clone(), site);
     let active =

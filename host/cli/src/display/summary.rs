@@ -70,6 +70,7 @@ pub fn endpoint_status(endpoint: &Endpoint, stream: Stream) -> String {
 fn result(name: &str, extracted: &Extracted) -> String {
     let (value, count) = match extracted {
         Extracted::Failed(cause) => (cause.clone(), String::new()),
+        Extracted::Set(fields) => (Value::from(fields.clone()).to_string(), String::new()),
         Extracted::Matches(all) => {
             let shown: Vec<_> = all.iter().take(MAX_SHOWN_MATCHES).cloned().collect();
             (

@@ -14,10 +14,20 @@ use crate::plan::Plan;
 
 const MAX_WARNINGS: usize = 100;
 
-/// Warns of literals that cannot resolve, are misspelt, or are in `global`.
-/// `ports` holds, for each op, the ports written out in its definition; `may_expose`, whether it has or may get any.
-pub fn literals(definition: &Definition, plan: &Plan, ports: &[Vec<PortRange>], may_expose: &[bool]) -> Vec<Problem> {
-    let job = Job { definition, plan, ports, may_expose };
+/// What an op's plugin has said that other ops' literals can ask of it.
+#[derive(Debug, Clone, Default)]
+pub struct OpValues {
+    /// The ports that are written out in its definition.
+    pub ports: Vec<PortRange>,
+    /// Whether it has or may get any port.
+    pub may_expose: bool,
+    /// The results that its plugin sets.
+    pub set_results: Vec<String>,
+}
+
+/// Warns of literals that cannot resolve, are misspelt, or are in `global`. `values` has an entry for each op.
+pub fn literals(definition: &Definition, plan: &Plan, values: &[OpValues]) -> Vec<Problem> {
+    let job = Job { definition, plan, values };
     let names = Names::of(definition);
     let mut warnings = Warnings::default();
     for (index, op) in definition.ops.iter().enumerate() {
@@ -69,8 +79,7 @@ impl Warnings {
 struct Job<'a> {
     definition: &'a Definition,
     plan: &'a Plan,
-    ports: &'a [Vec<PortRange>],
-    may_expose: &'a [bool],
+    values: &'a [OpValues],
 }
 
 impl Job<'_> {
@@ -87,9 +96,10 @@ impl Job<'_> {
         let Some(index) = self.definition.op_index(id) else {
             return Some(("no op has that id", suggest(id, &ops.iter().map(|op| &op.id).collect::<Vec<_>>())));
         };
-        let ports: Vec<String> = self.ports.get(index)?.iter().map(PortRange::to_string).collect();
-        let results: Vec<&str> =
-            ops.get(index)?.results.iter().flatten().map(|pattern| pattern.name.as_str()).collect();
+        let values = self.values.get(index)?;
+        let ports: Vec<String> = values.ports.iter().map(PortRange::to_string).collect();
+        let matched = Vec::from_iter(ops.get(index)?.results.iter().flatten().map(|pattern| pattern.name.as_str()));
+        let results = Vec::from_iter(matched.iter().copied().chain(values.set_results.iter().map(String::as_str)));
         match OpPath::parse(path) {
             None => Some((
                 "an op has no such value",
@@ -98,11 +108,16 @@ impl Job<'_> {
             Some(OpPath::Endpoint(port)) if !ports.iter().any(|known| known == port) => {
                 Some(("that op does not expose that port", suggest(port, &ports)))
             }
-            Some(OpPath::DeploymentEndpoint) if deployment_id.is_none() || !*self.may_expose.get(index)? => {
+            Some(OpPath::DeploymentEndpoint) if deployment_id.is_none() || !values.may_expose => {
                 Some(("there is no deployment URL", "give the job a `deployment_id`, and that op an `expose`".into()))
             }
             Some(OpPath::Result { name, .. }) if !results.contains(&name) => {
                 Some(("that op declares no such result", suggest(name, &results)))
+            }
+            Some(OpPath::Result { name, within: Some(within) })
+                if matched.contains(&name) && within.parse::<usize>().is_err() =>
+            {
+                Some(("that result is a list of matches", format!("write `results.{name}.0` for the first")))
             }
             Some(OpPath::Result { .. }) if self.plan.stage_of(index) >= self.plan.stage_of(user) => {
                 Some(("that op need not have ended when this one starts", "move this op to a later group".into()))
@@ -124,14 +139,14 @@ mod tests {
             "global": {"env": {"A": "%%global.job%%", "B": "5%%"}, "variables": {"V": "%%global.host%%"}},
             "ops": [{"type": "t", "id": "a", "args": {"cmd": ["echo", "%%global.variable.V%%"]}}],
         }));
-        let warnings = literals(&definition, &Plan::new(&definition).0, &[vec![]], &[false]);
+        let warnings = literals(&definition, &Plan::new(&definition).0, &[OpValues::default()]);
         let places: Vec<&str> = warnings.iter().map(|it| it.at.as_str()).collect();
         assert_eq!(places, ["/ops/0/args/cmd/1", "/global/env/A", "/global/variables/V"]);
     }
 
     #[test]
     fn only_literals_that_cannot_resolve_are_named() {
-        let good = "%%global.variables.V%% %%ops.a.results.r.0%% %%ops.a.endpoint.80%% %%ops.b.host%%";
+        let good = "%%global.variables.V%% %%ops.a.results.r.0%% %%ops.a.results.best.x%% %%ops.a.endpoint.80%% %%ops.b.host%%";
         let bad = [
             "global.variables.W",
             "ops.c.host",
@@ -139,16 +154,16 @@ mod tests {
             "ops.a.endpoint.81",
             "ops.a.deployment_endpoint",
             "ops.a.results.s",
+            "ops.a.results.r.x",
         ];
         let (definition, _) = Definition::read(&json!({"global": {"variables": {"V": ""}}, "ops": [
             {"type": "t", "id": "a", "args": {"x": "%%ops.a.results.r%%"}, "results": {"r": "."}},
             {"type": "t", "id": "b", "args": {"good": good, "bad": bad.map(|path| format!("%%{path}%%"))}},
         ]}));
-        let ports = [vec![PortRange { first: 80, last: 80 }], vec![]];
-        let places: Vec<String> = literals(&definition, &Plan::new(&definition).0, &ports, &[true, false])
-            .into_iter()
-            .map(|it| it.at)
-            .collect();
+        let ports = vec![PortRange { first: 80, last: 80 }];
+        let values = [OpValues { ports, may_expose: true, set_results: vec!["best".into()] }, OpValues::default()];
+        let places: Vec<String> =
+            literals(&definition, &Plan::new(&definition).0, &values).into_iter().map(|it| it.at).collect();
         let expected = (0..bad.len()).map(|index| format!("/ops/1/args/bad/{index}"));
         assert_eq!(places, ["/ops/0/args/x".to_owned()].into_iter().chain(expected).collect::<Vec<_>>());
     }

@@ -1,6 +1,7 @@
 //! Writes an op's log: whole lines with the job's secrets masked, up to the cap, and a mark where the cap is reached.
 
 mod cursor;
+mod line_cursor;
 mod lines;
 mod overlap;
 
@@ -16,6 +17,7 @@ use berth_job::units::{Size, since_epoch};
 use berth_store::log::{Chunk, HEADER_BYTES, LogReader, LogWriter, Origin};
 
 pub(crate) use self::cursor::Cursor;
+pub(crate) use self::line_cursor::LineCursor;
 pub(crate) use self::lines::Lines;
 pub(crate) use self::overlap::{CLOCK_SLACK, NewPart, Overlap};
 
@@ -173,6 +175,11 @@ impl OpLog {
             self.failure = self.writer.as_mut().and_then(|writer| writer.flush().err());
         }
         self.written_bytes
+    }
+
+    /// Whether output is being dropped.
+    pub fn is_capped(&self) -> bool {
+        self.dropped_bytes > 0
     }
 
     pub fn has_failed(&self) -> bool {

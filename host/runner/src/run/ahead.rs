@@ -4,13 +4,15 @@
 //! real `run` asks for exactly that. Invariant: nothing is started, printed or recorded for an op before its turn.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_engine::Launch;
 use berth_job::container::ContainerSpec;
 use berth_job::state::Stream;
-use berth_sandbox::{Container, Failure, FailureKind, JobHost};
+use berth_sandbox::{Container, Failure, FailureKind, JobHost, Started};
 use parking_lot::Mutex;
+use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use super::context::{Ahead, Made, Run};
@@ -25,6 +27,13 @@ struct Rehearsal {
     over: CancellationToken,
 }
 
+impl Rehearsal {
+    fn end(&self) -> Failure {
+        self.over.cancel();
+        Failure::new(FailureKind::Denied, "this is a rehearsal")
+    }
+}
+
 #[async_trait]
 impl JobHost for Rehearsal {
     async fn create_volume(&self, _: &str) -> Result<(), Failure> {
@@ -33,11 +42,24 @@ impl JobHost for Rehearsal {
 
     async fn start(&self, _: &str, spec: ContainerSpec) -> Result<Arc<dyn Container>, Failure> {
         self.spec.lock().get_or_insert(spec);
-        self.over.cancel();
-        Err(Failure::new(FailureKind::Denied, "this is a rehearsal"))
+        Err(self.end())
     }
 
     fn print(&self, _: Stream, _: &str) {}
+
+    async fn wait_any(&self, _: &[Started], _: Option<Duration>) -> Result<Option<usize>, Failure> {
+        Err(self.end())
+    }
+
+    async fn read_file(&self, _: &str, _: &str) -> Result<Option<Vec<u8>>, Failure> {
+        Err(self.end())
+    }
+
+    async fn write_file(&self, _: &str, _: &str, _: Vec<u8>) -> Result<(), Failure> {
+        Err(self.end())
+    }
+
+    fn set_result(&self, _: &str, _: Map<String, Value>) {}
 }
 
 impl Run {

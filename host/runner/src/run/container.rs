@@ -8,12 +8,11 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::report::OpReport;
-use async_trait::async_trait;
 use berth_engine::{Engine, EngineError, Exit, LocalImage, LostExit};
 use berth_job::container::{ContainerSpec, Restart};
 use berth_job::event::{Event, Phase};
 use berth_job::state::{ErrorEvent, OpError};
-use berth_sandbox::{Container, Failure};
+use berth_sandbox::Failure;
 use berth_store::JournalEntry;
 use berth_store::log::Origin;
 use tokio::sync::{oneshot, watch};
@@ -46,6 +45,8 @@ pub(super) struct Supervised {
     stop: CancellationToken,
     /// Whether this is the op's first container, which is the one behind its endpoints.
     is_first: bool,
+    /// What marks its output in the op's log.
+    pub origin: Origin,
 }
 
 /// Lists a container among those of its op that run.
@@ -75,6 +76,7 @@ impl Supervised {
             host.run.node.store.journal_container(host.attempt(), name).map_err(failed("record the container"))?;
         let this = Arc::new(Self {
             is_first: entry.container == host.run.host_name(host.index),
+            origin: Origin { attempt: host.attempt, container: entry.ordinal },
             host: host.clone(),
             life: watch::Sender::new(Life::Starting),
             stop: host.over.child_token(),
@@ -82,6 +84,9 @@ impl Supervised {
         if let Some(code) = entry.exit_code {
             this.life.send_replace(Life::Over(Ok(code)));
             return Ok(this);
+        }
+        if entry.is_started && host.has_stopped(name) {
+            this.stop();
         }
         let task = this.clone();
         host.supervisors.spawn(async move {
@@ -105,6 +110,15 @@ impl Supervised {
 
     pub async fn started(&self) -> Result<(), Failure> {
         self.reach(|life| !matches!(life, Life::Starting)).await.map(drop)
+    }
+
+    pub async fn wait(&self) -> Result<i32, Failure> {
+        let code = self.reach(|life| matches!(life, Life::Over(_))).await?;
+        Ok(code.unwrap_or(berth_job::state::NODE_FAILURE_CODE))
+    }
+
+    pub fn stop(&self) {
+        self.stop.cancel();
     }
 
     async fn reach(&self, is_reached: impl Fn(&Life) -> bool) -> Result<Option<i32>, Failure> {
@@ -161,9 +175,7 @@ impl Supervised {
             }
             // The engine's state has the output of the image's own health check.
             run.events.masker.mask_json(&mut state);
-            if let Some(error) =
-                explain_exit(&self.host, Origin { attempt: self.host.attempt, container: entry.ordinal }, code)
-            {
+            if let Some(error) = explain_exit(&self.host, self.origin, code) {
                 return Err(error);
             }
             let lost = self.lost_exit(id, &exit, watch).await?;
@@ -315,17 +327,5 @@ impl Supervised {
             Ok(()) => std::future::pending().await,
             Err(cause) => failed("stop the container")(cause),
         }
-    }
-}
-
-#[async_trait]
-impl Container for Supervised {
-    async fn wait(&self) -> Result<i32, Failure> {
-        let code = self.reach(|life| matches!(life, Life::Over(_))).await?;
-        Ok(code.unwrap_or(berth_job::state::NODE_FAILURE_CODE))
-    }
-
-    fn stop(&self) {
-        self.stop.cancel();
     }
 }

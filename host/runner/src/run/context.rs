@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::ops::Deref;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use berth_engine::ContainerPolicy;
 use berth_engine::gpu::Gpu;
+use berth_job::admission::{OpSummary, Submitter};
 use berth_job::container::ContainerSpec;
 use berth_job::endpoint::Site;
 use berth_job::mask::Masker;
@@ -37,6 +39,8 @@ use crate::{Control, CourierSlot, Deadline, EngineRetry, Events, Job, Node, Over
 pub struct RunOptions {
     /// Whose job it is. Only jobs of one owner share a deployment's URL.
     pub owner: String,
+    /// What admission plugins are told of where the job is from.
+    pub submitter: Submitter,
     /// Whether the owner has the operator's rights, and so may use the images that are only on the engine.
     pub has_operators_rights: bool,
     /// Whose kept volumes and warm caches the job gets.
@@ -87,6 +91,10 @@ pub(super) struct Run {
     pub volumes: JobVolumes,
     pub resources: JobResources,
     pub results: ResultBudget,
+    /// The bytes that the recorded answers to its plugins take.
+    pub answer_bytes: AtomicU64,
+    /// The needs of the ops whose literals have changed them, by op, once they have been allowed.
+    pub allowed_changes: tokio::sync::Mutex<HashMap<usize, OpSummary>>,
     /// Has a token for each op whose outputs are being collected.
     pub collections: TaskTracker,
     pub deliveries: Deliveries,
@@ -140,6 +148,8 @@ impl Run {
             network: JobNetwork::new(scope.clone(), options.overrides.is_none()),
             images: JobImages::new(scope.clone(), requester, known.images),
             volumes: JobVolumes::new(scope.clone(), &job, &options),
+            answer_bytes: AtomicU64::new(0),
+            allowed_changes: Default::default(),
             collections: TaskTracker::new(),
             deliveries: Deliveries::default(),
             early_end: OnceLock::new(),

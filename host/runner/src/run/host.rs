@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
+use super::answers::Calls;
 use super::report::OpReport;
 use berth_cache::Fetched;
 use berth_engine::gpu::GpuRequest;
@@ -42,6 +43,7 @@ pub(super) struct OpHost {
     pub attempt: u32,
     /// What the plugin printed before this attempt was resumed, and so is about to print again.
     printed: Mutex<[Position; 2]>,
+    pub calls: Mutex<Calls>,
     /// Cancelled when the plugin's `run` is over; stops every container.
     pub over: CancellationToken,
     pub supervisors: TaskTracker,
@@ -81,6 +83,7 @@ impl OpHost {
             index,
             attempt,
             printed: Mutex::new(printed),
+            calls: Mutex::default(),
             over: CancellationToken::new(),
             supervisors: TaskTracker::new(),
             reporter,

@@ -53,7 +53,7 @@ impl Run {
         let checked = self.job.ops.get(index)?;
         let url_id = match path {
             OpPath::Host => return Some(Found::Text(self.host_name(index))),
-            OpPath::Result { name, index: position } => return self.result(index, name, position, loaded),
+            OpPath::Result { name, within } => return self.result(index, name, within, loaded),
             OpPath::Endpoint(ports) => {
                 self.url_id(index, *checked.exposed.iter().find(|it| it.ports.to_string() == ports)?)
             }
@@ -84,13 +84,23 @@ impl Run {
         ))
     }
 
-    fn result(&self, op: usize, name: &str, position: Option<usize>, loaded: &LoadedResults) -> Option<Found> {
+    fn result(&self, op: usize, name: &str, within: Option<&str>, loaded: &LoadedResults) -> Option<Found> {
         let read = || self.node.home.read_results(&self.id, op, &self.state.op(op)?).ok()?;
         let mut loaded = loaded.borrow_mut();
-        let Extracted::Matches(matches) = loaded.entry(op).or_insert_with(read).as_ref()?.get(name)? else {
-            return None;
-        };
-        let chosen = position.map_or(Some(&matches[..]), |position| matches.get(position..=position))?;
-        Some(Found::Matches(chosen.iter().map(|found| found.clone().unwrap_or_default()).collect()))
+        match loaded.entry(op).or_insert_with(read).as_ref()?.get(name)? {
+            Extracted::Matches(matches) => {
+                let position = within.map(str::parse::<usize>).transpose().ok()?;
+                let chosen = position.map_or(Some(&matches[..]), |position| matches.get(position..=position))?;
+                Some(Found::Matches(chosen.iter().map(|found| found.clone().unwrap_or_default()).collect()))
+            }
+            Extracted::Set(fields) => {
+                let pointer = within.map(|keys| format!("/{}", keys.replace('.', "/"))).unwrap_or_default();
+                Some(match Value::from(fields.clone()).pointer(&pointer)? {
+                    Value::String(text) => Found::Text(text.clone()),
+                    other => Found::Matches(vec![other.to_string()]),
+                })
+            }
+            Extracted::Failed(_) => None,
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! The runner: takes a job from its first record to its last cleanup.
 
 mod ahead;
+mod answers;
 mod background;
 mod carry;
 mod catch_up;
 mod container;
+mod container_handle;
 mod context;
 mod create;
 mod delivery;
@@ -22,6 +24,7 @@ mod op_containers;
 mod open_files;
 mod outputs;
 mod partial_files;
+mod plugins;
 mod refusals;
 mod relay;
 mod replica;
@@ -37,10 +40,12 @@ mod to_source;
 mod tunnel;
 mod turns;
 mod uploads;
+mod volume_files;
 mod volumes;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use berth_job::state::{FlowState, JobPhase};
 use berth_job::units::now_ms;
@@ -104,8 +109,9 @@ impl Runner {
         let machine = run.node.engine.machine().await.ok().map(MachineLimits);
         let processes = run.node.store.reservation_of(&run.id)?.map(|reservation| reservation.processes);
         run.launcher.limits.get_or_init(|| DefaultLimits::new(machine, processes, JobNeeds::of(&run.job).parallel_ops));
-        run.state.lock().flow = flow;
+        run.state.lock().flow = run.with_known_plugins(flow);
         if run.options.is_resumed {
+            run.answer_bytes.store(run.node.store.answer_bytes(&run.id)?, Ordering::SeqCst);
             run.launcher.note_strays();
         }
         if run.job.ops.iter().any(|op| op.has_image) && !self.is_publishing() {

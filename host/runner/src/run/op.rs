@@ -21,11 +21,11 @@ use super::context::Run;
 use super::host::{OpHost, Provisions};
 use super::op_containers::OpContainers;
 use super::service::Service;
-use crate::Deadline;
 use crate::gpus::GpuDemand;
 use crate::op_needs::{self, Examined};
 use crate::results::Extraction;
 use crate::validate::CheckedOp;
+use crate::{Deadline, admission};
 
 /// How long results may still take once their op has been told to stop.
 const RESULTS_GRACE: Duration = Duration::from_secs(15);
@@ -169,6 +169,7 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
     };
     let ((ending, log_verdict, collected), warnings) =
         tokio::join!(running, extract_results(&host, op, &stop, log_size));
+    let results_verdict = containers.store_results(op.results.is_some());
     if let (Some(service), Ending::Exited(0)) = (host.service(), &ending) {
         service.report_up_if_healthy();
     }
@@ -182,7 +183,7 @@ async fn run_op(run: Arc<Run>, index: usize, stop: Stop, reporter: mpsc::Unbound
         if let Err(lost) = log_verdict {
             conclude(state, Ending::Failed(OpError::new(ErrorEvent::Operation, lost)));
         }
-        if let Err(error) = collected {
+        for error in [collected.err(), results_verdict.err()].into_iter().flatten() {
             conclude(state, Ending::Failed(error));
         }
         let was_collected = earlier.is_some() || host.has_missed_an_exit.load(Ordering::SeqCst);
@@ -209,8 +210,12 @@ async fn work(
         }
     };
     let needs = plugin.check_op(input.clone()).await.map_err(|failure| host.blame(plugin, failure))?;
-    let Examined { resources, checks, outputs, problems } = op_needs::examine(&run.node.plugins, &needs, &[]).await;
+    let examined = op_needs::examine(&run.node.plugins, &needs, &[]).await;
+    let summary = admission::summary_of(op, &needs, &examined);
+    run.note_types(examined.types());
+    let Examined { resources, checks, outputs, problems } = examined;
     check_expanded(checked, &needs, problems, &args).map_err(|error| OpError::of(ErrorEvent::Operation, error))?;
+    host.admit(summary, &checked.summary).await?;
     let folders = run.volumes.grant(DataNeeds::of(&needs))?;
     host.declare_outputs(&outputs);
     let runtime = needs.trusted_execution.as_ref().map(|kind| trusted_runtime(run, &kind.need)).transpose()?;
@@ -258,6 +263,10 @@ fn check_expanded(checked: &CheckedOp, needs: &Needs, problems: Vec<Problem>, ar
     if needs.capacity() != checked.capacity {
         let help = "write `cpus`, `memory` and `disk` out, so that they are known before the job starts";
         return Err(Diagnostic::invalid("a literal changed what this op needs of the machine", help));
+    }
+    if let Some(result) = needs.results.iter().find(|result| !checked.set_results.contains(&result.need)) {
+        let message = format!("a literal gave this op the result {}", quote(&result.need));
+        return Err(Diagnostic::invalid(message, "write out what names it, so that it is known before the job starts"));
     }
     Ok(())
 }

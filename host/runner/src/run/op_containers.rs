@@ -2,15 +2,22 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_engine::LocalImage;
 use berth_job::container::ContainerSpec;
-use berth_job::state::Stream;
-use berth_sandbox::{Container, Failure, FailureKind, JobHost};
+use berth_job::results::Extracted;
+use berth_job::state::{ErrorEvent, OpError, Stream};
+use berth_sandbox::{Container, Failure, FailureKind, JobHost, Started};
+use berth_store::blocking;
+use berth_store::results::{self, Results};
+use futures_util::future::select_all;
 use parking_lot::Mutex;
+use serde_json::{Map, Value, json};
 
 use super::container::Supervised;
+use super::container_handle::ContainerHandle;
 use super::host::OpHost;
 
 const MAX_RUNNING_CONTAINERS: usize = 64;
@@ -19,11 +26,25 @@ const MAX_RUNNING_CONTAINERS: usize = 64;
 pub(super) struct OpContainers {
     host: Arc<OpHost>,
     containers: Mutex<HashMap<String, Arc<Supervised>>>,
+    /// The results that the plugin has set.
+    results: Mutex<Results>,
 }
 
 impl OpContainers {
     pub fn new(host: &Arc<OpHost>) -> Arc<Self> {
-        Arc::new(Self { host: host.clone(), containers: Mutex::default() })
+        Arc::new(Self { host: host.clone(), containers: Mutex::default(), results: Mutex::default() })
+    }
+
+    /// Writes the results that the plugin has set to the op's file. `has_matches` says that the file is there already.
+    pub fn store_results(&self, has_matches: bool) -> Result<(), OpError> {
+        let run = &self.host.run;
+        let set = std::mem::take(&mut *self.results.lock());
+        if set.is_empty() {
+            return Ok(());
+        }
+        let path = run.node.home.results(&run.id, self.host.index);
+        let stored = blocking(|| if has_matches { results::extend(&path, &set) } else { results::write(&path, &set) });
+        stored.map_err(|cause| OpError::new(ErrorEvent::Operation, format!("its results cannot be stored: {cause}")))
     }
 
     /// Stops the op's containers, and waits for their last output.
@@ -80,10 +101,41 @@ impl JobHost for OpContainers {
     async fn start(&self, name: &str, spec: ContainerSpec) -> Result<Arc<dyn Container>, Failure> {
         let container = self.supervise(name, spec)?;
         container.started().await?;
-        Ok(container)
+        Ok(Arc::new(ContainerHandle::new(&self.host, name, container)))
     }
 
     fn print(&self, stream: Stream, line: &str) {
         self.host.print(stream, line);
+    }
+
+    async fn wait_any(&self, containers: &[Started], timeout: Option<Duration>) -> Result<Option<usize>, Failure> {
+        let ended = async {
+            if containers.is_empty() {
+                return std::future::pending().await;
+            }
+            let (ended, position, _) = select_all(containers.iter().map(|started| started.container.wait())).await;
+            ended.map(|_| position)
+        };
+        let live = async { tokio::time::timeout(timeout.unwrap_or(Duration::MAX), ended).await.ok().transpose() };
+        let names = Vec::from_iter(containers.iter().map(|started| &started.name));
+        self.host.answer(json!(["wait-any", names, timeout]), live).await
+    }
+
+    async fn read_file(&self, volume: &str, path: &str) -> Result<Option<Vec<u8>>, Failure> {
+        self.host.read_file(volume, path).await
+    }
+
+    async fn write_file(&self, volume: &str, path: &str, content: Vec<u8>) -> Result<(), Failure> {
+        self.host.write_file(volume, path, content).await
+    }
+
+    fn set_result(&self, name: &str, value: Map<String, Value>) {
+        self.results.lock().insert(name.into(), Extracted::Set(self.host.run.masker.mask_object(value)));
+    }
+
+    fn age(&self) -> Duration {
+        let run = &self.host.run;
+        let start = run.options.is_resumed.then(|| run.state.op(self.host.index)?.start_time).flatten();
+        start.and_then(|start| Some(run.node.store.clock().ok()?.age_of(start))).unwrap_or_default()
     }
 }

@@ -34,6 +34,9 @@ pub(super) struct ResumeState {
     /// Each resource's tree, by the resource's key.
     pub trees: BTreeMap<String, String>,
     pub was_up: bool,
+    /// Whether the admission plugins have allowed what its literals made it need.
+    #[serde(default)]
+    pub is_allowed: bool,
 }
 
 /// The engine's id of an image that an op of a job has used.

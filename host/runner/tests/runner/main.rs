@@ -68,6 +68,7 @@ async fn run(
     let record = JobRecord::new(flow.clone(), JobOrigin::Run, "a test", &node.engine.key());
     node.store.add_job(&record, &StoredDefinition { ops: &ops, ..StoredDefinition::default() }).unwrap();
     let mut options = RunOptions {
+        submitter: Default::default(),
         owner: node.key.address(),
         has_operators_rights: true,
         data_owner: berth_job::OPERATOR.into(),

@@ -99,6 +99,10 @@ impl ops::HostNeeds for Call {
         self.needs([&at, &spec]).map(|needs| needs.outputs.push(Declared { at, need: spec }))
     }
 
+    fn result(&mut self, _: Handle, at: String, name: String) -> Result<()> {
+        self.needs([&at, &name]).map(|needs| needs.results.push(Declared { at, need: name }))
+    }
+
     fn gpus(&mut self, _: Handle, at: String, count: Option<u32>) -> Result<()> {
         self.needs([&at]).map(|needs| needs.gpus = Some(Declared { at, need: count.map_or(Gpus::All, Gpus::Count) }))
     }

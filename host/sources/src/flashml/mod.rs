@@ -70,7 +70,7 @@ impl JobSource for Coordinator {
     }
 
     async fn request(&self, lease: &Lease, attempt: &Attempt) -> Result<JobRequest, Outcome> {
-        self.make_job(lease, &attempt.node).await.map_err(Outcome::from)
+        self.make_job(lease, attempt).await.map_err(Outcome::from)
     }
 
     async fn report(&self, lease: &Lease, job: &ActiveJob, attempt: &Attempt) -> Infallible {

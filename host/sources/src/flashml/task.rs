@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use berth_files::Folder;
 use berth_job::JobTerms;
+use berth_job::admission::Door;
 use berth_job::state::{EarlyEnd, FlowState, OpState, Outcome as JobOutcome};
 use berth_manager::{ActiveJob, JobRequest};
 use berth_runner::{Dataset, Deadline, JobSnapshot, Node, Overrides, check_stored};
-use berth_store::JobOrigin;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -44,7 +44,8 @@ impl From<SourceError> for Outcome {
 
 impl Coordinator {
     /// Fills the task's folder, and gives the job that runs it.
-    pub(super) async fn make_job(&self, lease: &Lease, node: &Node) -> Result<JobRequest> {
+    pub(super) async fn make_job(&self, lease: &Lease, attempt: &Attempt) -> Result<JobRequest> {
+        let node = &attempt.node;
         let settings = &node.config.flashml;
         let payload = lease.payload()?;
         let spec = payload.container(settings)?;
@@ -57,15 +58,18 @@ impl Coordinator {
             cpus: settings.cpus,
             memory: settings.memory.0,
             max_disk: settings.max_disk.0,
-            mounts: self.fill_folder(node, lease, &payload).await?,
-            datasets: payload.datasets,
+            mounts: Vec::new(),
+            datasets: payload.datasets.clone(),
         };
         let terms = JobTerms { source: format!("FlashML {}", lease.label()), ..JobTerms::default() };
-        Ok(JobRequest {
-            overrides: Some(overrides),
+        let mut request = JobRequest {
+            overrides: Some(overrides.clone()),
             has_courier: true,
-            ..JobRequest::new(lease.job.parse()?, JobOrigin::Source, terms, job)
-        })
+            ..JobRequest::new(lease.job.parse()?, Door::Flashml, terms, job)
+        };
+        attempt.manager.admit(&mut request).await?;
+        let mounts = self.fill_folder(node, lease, &payload).await?;
+        Ok(JobRequest { overrides: Some(Overrides { mounts, ..overrides }), ..request })
     }
 
     /// Relays the running task's checkpoints, measures it, and stops it if it passes a limit.

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use berth_ipfs::ReadError;
+use berth_job::admission::{Door, Price};
 use berth_job::document::MAX_BYTES;
 use berth_job::state::{EarlyEnd, FlowState, OpState, Status};
 use berth_job::units::now_ms;
 use berth_job::{Diagnostic, JobTerms};
 use berth_manager::JobRequest;
 use berth_runner::{Purpose, check_definition};
-use berth_store::JobOrigin;
 use serde::{Deserialize, Serialize};
 
 use super::taken_job::{Ending, MARKET_CLOSED, TakenJob};
@@ -107,5 +107,6 @@ async fn fetch(taken: &TakenJob, source: &MarketSource, attempt: &Attempt) -> Re
     *source.last_read.lock() = Some(cid);
     let (job, report) = check_definition("the definition", &definition, &attempt.node.plugins, Purpose::Queue).await;
     let job = job.ok_or_else(|| NotRun::Failed(Status::ValidationError, report.errors()))?;
-    Ok(JobRequest::new(taken.id.parse()?, JobOrigin::Source, terms(taken), job))
+    let price = Price { per_hour: taken.nos_per_hour(), currency: "NOS".into() };
+    Ok(JobRequest { price: Some(price), ..JobRequest::new(taken.id.parse()?, Door::Market, terms(taken), job) })
 }

@@ -198,14 +198,14 @@ impl MarketSource {
             let job = wallet.find_job(run.job).await?;
             let job = job.ok_or_else(|| SourceError::Unreachable(format!("job {} has gone", run.job)))?;
             round.may_have_missed_job = false;
-            return self.record(round, TakenJob::new(addresses, run.time, &job, wallet), job.price, snapshot).map(Some);
+            return self.record(round, TakenJob::new(addresses, run.time, &job, wallet), snapshot).map(Some);
         }
         if round.may_have_missed_job {
             let mut ended = wallet.jobs_without_result().await?.into_iter();
             if let Some((address, job)) = ended.find(|(address, _)| !unsettled.contains(&address.to_string())) {
                 let addresses = RunAddresses { job: address, run: SYSTEM };
                 let taken = TakenJob::new(addresses, job.time_start, &job, wallet);
-                return self.record(round, taken, job.price, snapshot).map(Some);
+                return self.record(round, taken, snapshot).map(Some);
             }
             round.may_have_missed_job = false;
         }
@@ -215,13 +215,7 @@ impl MarketSource {
         Ok(None)
     }
 
-    fn record(
-        &self,
-        round: &mut Round,
-        mut taken: TakenJob,
-        price: u64,
-        snapshot: &NodeSnapshot,
-    ) -> Result<MarketWork> {
+    fn record(&self, round: &mut Round, mut taken: TakenJob, snapshot: &NodeSnapshot) -> Result<MarketWork> {
         let store = &snapshot.node.store;
         taken.is_repeat = store.job(&taken.id)?.is_some();
         store.add_market_job(&MarketJob {
@@ -230,7 +224,7 @@ impl MarketSource {
             network: &self.wallet.id.network,
             market: &taken.market.to_string(),
             definition: &taken.definition().to_string(),
-            price,
+            price: taken.price,
         })?;
         store.charge_last_transaction(&self.wallet.id, Purpose::Work.name(), &taken.id)?;
         round.place = Place::Runs;

@@ -60,6 +60,8 @@ pub struct TakenJob {
     /// Whether the node has had another job of this address.
     pub(super) is_repeat: bool,
     definition: [u8; 32],
+    /// The price of a second, in millionths of a NOS.
+    pub(super) price: u64,
     /// The slot in which the job was seen. In an older one it may not exist, and would seem to have gone.
     slot: u64,
     #[serde(skip)]
@@ -83,6 +85,7 @@ impl TakenJob {
             poster: job.project,
             is_repeat: false,
             definition: job.definition,
+            price: job.price,
             slot: wallet.rpc.slot(),
             deadline: Mutex::default(),
             ending: SetOnce::new(),
@@ -93,6 +96,10 @@ impl TakenJob {
 
     pub(super) fn definition(&self) -> Cid {
         Cid(self.definition)
+    }
+
+    pub(super) fn nos_per_hour(&self) -> f64 {
+        self.price as f64 * 3600.0 / 1e6
     }
 
     pub(super) async fn view(&self, wallet: &Wallet) -> Result<JobView> {

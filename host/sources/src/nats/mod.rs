@@ -127,7 +127,8 @@ impl JobSource for FleetSource {
     }
 
     async fn request(&self, delivery: &Delivery, attempt: &Attempt) -> Result<JobRequest, Outcome> {
-        let request = report::request(delivery, &attempt.node).await?;
+        let mut request = report::request(delivery, &attempt.node).await?;
+        attempt.manager.admit(&mut request).await.map_err(|refusal| report::not_run(&refusal))?;
         self.fetch_upload(delivery, &attempt.node).await.map(|()| request)
     }
 
@@ -147,13 +148,13 @@ impl JobSource for FleetSource {
         match outcome {
             Outcome::Ended { flow, ops } => self.send_result(delivery, flow, ops, &attempt.node).await,
             Outcome::NotRun { reason, is_loss } => {
-                self.requeue(delivery, *is_loss).await.map(|()| Settlement::Failed(reason.clone()))
+                self.requeue(delivery, *is_loss, Some(reason)).await.map(|()| Settlement::Failed(reason.clone()))
             }
         }
     }
 
     async fn hand_back(&self, delivery: &Delivery, has_crashed: bool, _: &Attempt) -> Result<()> {
-        self.requeue(delivery, has_crashed).await
+        self.requeue(delivery, has_crashed, None).await
     }
 
     async fn leave(&self) {

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use berth_doctor::{Fitness, Scope};
 use berth_fleet::{FleetRecord, Recipient};
+use berth_job::admission::Door;
 use berth_job::state::{EarlyEnd, ErrorEvent, FlowState, OpState, Outcome as JobOutcome, Status};
 use berth_job::units::now_ms;
 use berth_job::{Diagnostic, JobTerms};
 use berth_manager::{ActiveJob, JobRequest};
 use berth_runner::{JobSnapshot, Node, check_stored};
-use berth_store::{JobOrigin, OpWithResults};
+use berth_store::OpWithResults;
 use serde::{Deserialize, Serialize};
 
 use super::delivery::Delivery;
@@ -43,7 +44,7 @@ fn renamed(mut flow: FlowState, id: &str) -> FlowState {
     flow
 }
 
-fn not_run(cause: &Diagnostic) -> Outcome {
+pub(super) fn not_run(cause: &Diagnostic) -> Outcome {
     Outcome::NotRun { reason: cause.to_string(), is_loss: true }
 }
 
@@ -64,7 +65,7 @@ pub(super) async fn request(delivery: &Delivery, node: &Node) -> Result<JobReque
     Ok(JobRequest {
         secrets: secrets.into(),
         has_courier: job.has_outputs(),
-        ..JobRequest::new(id, JobOrigin::Source, terms, job)
+        ..JobRequest::new(id, Door::Nats, terms, job)
     })
 }
 

@@ -124,6 +124,7 @@ impl FleetSource {
             "given up after {} deliveries, each to a node that fell silent or could not start it",
             record.losses
         ));
+        record.flow.errors.extend(record.last_refusal.take());
         record.end(EarlyEnd::Quit);
         record
     }
@@ -177,7 +178,7 @@ impl FleetSource {
     }
 
     /// Puts the job back in the queue, for any node to take at once.
-    pub(super) async fn requeue(&self, delivery: &Delivery, is_loss: bool) -> Result<()> {
+    pub(super) async fn requeue(&self, delivery: &Delivery, is_loss: bool, reason: Option<&str>) -> Result<()> {
         let queued = |record: &mut FleetRecord| {
             let waiting = |op: &OpState| OpState::fresh(&op.operation_id, &op.group);
             let fresh = delivery.order.queued(&delivery.id, record.ops.iter().map(waiting).collect());
@@ -187,6 +188,7 @@ impl FleetSource {
                 attempt: record.attempt,
                 stop: record.stop,
                 losses: record.losses.saturating_add(is_loss.into()),
+                last_refusal: reason.map(|reason| format!("{reason:.2000}")).or(record.last_refusal.take()),
                 ..fresh
             };
         };

@@ -1,9 +1,10 @@
 //! `test/unruly`: does what `args.do` says, mostly things that a plugin must not get away with.
 //!
-//! With `args.in_check` it misbehaves in `check`, which needs no engine. It is a resource and a health check too.
+//! With `args.in_check` it misbehaves in `check`, which needs no engine. It is of other kinds too.
 
 #[cfg_attr(not(target_family = "wasm"), allow(dead_code, reason = "only a component exports these"))]
 mod other_kinds;
+mod volumes;
 mod wasi;
 
 use std::hint::black_box;
@@ -87,6 +88,8 @@ impl Operation for Unruly {
             .resource("unruly")
             .health("unruly")
             .provider("unruly")
+            .publisher("unruly")
+            .notifier("unruly")
             .setting("greeting", "Printed on request")
     }
 
@@ -96,6 +99,10 @@ impl Operation for Unruly {
             return Err(Error::invalid(misbehave(&args)?));
         }
         needs.image("", IMAGE, None);
+        if text(&args, "do") == "steps" {
+            needs.volume("", volumes::VOLUME);
+            needs.result("", "own");
+        }
         Ok(())
     }
 
@@ -118,6 +125,7 @@ impl Operation for Unruly {
                 let script = if secrets::get(target).is_ok() { "echo real" } else { "echo rehearsed" };
                 job.start("main", &shell(script))?.wait()
             }
+            "steps" => volumes::take_steps(job, &args),
             "abandon" => job.start("main", &shell("exec sleep 60")).map(|_| 0),
             "retry" => {
                 let code = job.start("once", &shell("echo ran; exit 5"))?.wait()?;

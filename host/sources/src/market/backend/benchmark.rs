@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use berth_chain::SYSTEM;
 use berth_job::JobTerms;
+use berth_job::admission::Door;
 use berth_job::state::Status;
 use berth_manager::JobRequest;
 use berth_runner::{Node, check_stored};
-use berth_store::JobOrigin;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -61,7 +61,7 @@ impl Benchmark {
         }
         let job = check_stored(&definition, &node.plugins).await;
         let job = job.map_err(|errors| NotRun::Failed(Status::ValidationError, errors))?;
-        Ok(JobRequest::new(self.job.parse()?, JobOrigin::Source, self.terms(), job))
+        Ok(JobRequest::new(self.job.parse()?, Door::Market, self.terms(), job))
     }
 }
 
