@@ -22,6 +22,7 @@ mod image_sharing;
 mod image_users;
 mod images;
 mod isolation;
+mod job_calls;
 mod job_values;
 mod limits;
 mod logs;

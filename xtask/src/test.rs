@@ -70,7 +70,8 @@ const ROOTLESS_ONLY: &str = "::rootless_";
 const DOCKER_ONLY: &str = "_docker_";
 const PODMAN_ONLY: &str = "::alone_on_podman_";
 /// What differs without root is how ports and files are reached and how jobs are isolated. Limits do not exist there.
-const ON_ROOTLESS: [&str; 9] = [
+const ON_ROOTLESS: [&str; 10] = [
+    "job_calls::an_operation",
     "services::",
     "deployed::sleep::two_hundred",
     "isolation::",

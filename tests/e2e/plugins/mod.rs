@@ -7,7 +7,6 @@ mod faults;
 mod hostile;
 mod in_flight;
 mod install;
-mod job_calls;
 mod recording;
 mod secrets;
 mod toolchains;

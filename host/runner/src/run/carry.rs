@@ -27,34 +27,42 @@ impl Relay<'_> {
         self.write_settled();
         let outcome = match copied {
             Some(copied) if !self.host.run.options.is_resumable => copied.map(|()| Watch::Whole),
-            _ if started.await && copied.is_some_and(|it| it.is_ok()) && self.had_ended_by(detached).await => {
-                // An attachment that was cut just before the exit looks whole too. The start of a secret is therefore
-                // written only once the engine's log shows that nothing followed it.
-                if self.has_unwritten() {
-                    self.forget_unwritten();
-                    CatchUp::new(&mut self, detached_at).until_exit().await.map(|_| Watch::Whole)
-                } else {
-                    Ok(Watch::Whole)
-                }
-            }
             _ => {
-                self.forget_unwritten();
-                CatchUp::new(&mut self, detached_at).until_exit().await
+                let is_unbroken = started.await && copied.is_some_and(|it| it.is_ok());
+                let exit_lag = if is_unbroken { self.exit_lag(detached).await } else { None };
+                self.complete(detached_at, exit_lag).await
             }
         };
         self.end_lines();
         outcome
     }
 
-    /// Whether the container had really exited when its attachment ended.
-    /// An engine that shuts down ends attachments just as an exit does.
-    async fn had_ended_by(&self, detached: Duration) -> bool {
+    /// Takes from the engine's log whatever the attachment may have missed.
+    async fn complete(
+        &mut self,
+        detached_at: Option<Duration>,
+        exit_lag: Option<Duration>,
+    ) -> Result<Watch, EngineError> {
+        // An attachment that was cut just before the exit looks whole too. So it is believed only if the exit came
+        // first, and the start of a secret is written only once the engine's log shows that nothing followed it.
+        if exit_lag == Some(Duration::ZERO) && !self.has_unwritten() {
+            return Ok(Watch::Whole);
+        }
+        self.forget_unwritten();
+        let watch = CatchUp::new(self, detached_at).until_exit().await?;
+        Ok(if exit_lag.is_some_and(|lag| lag <= EXIT_SLACK) { Watch::Whole } else { watch })
+    }
+
+    /// How long after its attachment's end the container exited, which is zero if it exited first. `None` if it has not,
+    /// or the engine has restarted: one that shuts down ends attachments just as an exit does.
+    async fn exit_lag(&self, detached: Duration) -> Option<Duration> {
         let engine = &self.host.run.node.engine;
         let check = async {
             let exit = engine.wait_for_exit(self.container).await.ok()?;
             let has_restarted = engine.has_restarted_since(exit.started_at()?, false).await.ok()?;
-            Some(!has_restarted && exit.time()? <= detached + EXIT_SLACK + engine.clock_lead().await.ok()?)
+            let lag = exit.time()?.saturating_sub(detached + engine.clock_lead().await.ok()?);
+            (!has_restarted).then_some(lag)
         };
-        tokio::time::timeout(EXIT_NOTICE, check).await == Ok(Some(true))
+        tokio::time::timeout(EXIT_NOTICE, check).await.ok()?
     }
 }

@@ -3,8 +3,8 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::component;
 use crate::daemon::{Daemon, HOLD, SETTINGS};
+use crate::plugins::component;
 use crate::support::{Node, assert_has, engine, job, log_of, shell};
 
 fn node(more: &str) -> Node {
