@@ -57,7 +57,7 @@ fn an_operation_reads_output_and_files_and_sets_a_result() {
     let steps = Steps(vec![
         read("a/b/in", "None"),
         write("a/b/in", "written"),
-        start("copy", "cat /v/a/b/in > /v/a/out; printf 'one\\r\\n\\n%%secrets.KEY%%\\nlast'"),
+        start("copy", "cat /v/a/b/in > /v/a/out; printf 'one\\r\\n\\nhunter2\\nlast'"),
         call("wait", "exit 0"),
         call("lines", r#"["one", "", "***", "last"]"#),
         call("lines", "[]"),
@@ -69,9 +69,10 @@ fn an_operation_reads_output_and_files_and_sets_a_result() {
         call("stop", "stopping"),
         (json!({"call": "wait-for", "ms": u64::MAX}), "Some(0)"),
         result("own", r#"{"first": true}"#, "set"),
-        result("own", r#"{"n": [1, {"k": "v"}], "%%secrets.KEY%%": "%%secrets.KEY%%"}"#, "set"),
+        result("own", r#"{"n": [1, {"k": "v"}], "hunter2": "hunter2"}"#, "set"),
     ]);
     let mut op = steps.op();
+    op["args"]["env"] = json!({"KEY": "%%secrets.KEY%%"});
     op["results"] = json!({"word": {"regex": "^la\\w+", "logType": ["stdout"]}});
     let reader = shell("reader", "echo %%ops.steps.results.own.n.0%% %%ops.steps.results.own.n.1.k%%", json!({}));
     let node = node("");
@@ -91,7 +92,7 @@ fn an_operation_reads_output_and_files_and_sets_a_result() {
 
 #[test]
 #[ignore = "needs an engine"]
-fn the_calls_reach_no_other_jobs_volume_and_follow_no_link() {
+fn the_calls_reach_no_other_jobs_volume_even_through_a_link() {
     let node = node("");
     let volumes = json!({"args": {"volumes": [{"name": "own", "dest": "/v"}]}});
     let holding = format!("echo private > /v/file; {HOLD}; cat /v/*");
@@ -100,13 +101,16 @@ fn the_calls_reach_no_other_jobs_volume_and_follow_no_link() {
     let theirs = format!("{other}-own");
     let on_machine = engine::docker(&["volume", "inspect", "--format", "{{.Mountpoint}}", &theirs]);
     let links = format!(
-        "cd /v; mkdir dir; echo own > dir/file; mkfifo pipe; ln -s {} theirs; ln -s dir inner; ln -s dir/file short
+        "cd /v; mkdir dir; echo own > dir/file; mkfifo pipe; ln -s dir inner; ln -s dir/file short
+         ln -s {0} theirs; ln -s {0}/file direct
          ln -s /etc/hosts hosts; ln -s nowhere dangling; ln -s ../../{theirs}/_data up; head -c 1048577 /dev/zero > big",
         on_machine.trim()
     );
     let mut steps = vec![start("links", &links), call("wait", "exit 0"), read("file", "None")];
-    for path in ["theirs/file", "up/file", "inner/file", "short", "hosts", "dangling"] {
-        steps.extend([read(path, "is a link"), write(path, "is a link")]);
+    // Podman looks for a link's target within the volume, and finds nothing.
+    let [unread, unwritten] = if engine::is_podman() { ["None", ""] } else { ["is a link to nothing"; 2] };
+    for path in ["theirs/file", "up/file", "direct", "hosts", "dangling"] {
+        steps.extend([read(path, unread), write(path, unwritten)]);
     }
     steps.extend([
         (json!({"call": "read", "volume": theirs, "path": "file"}), "which its `check` did not declare"),
@@ -118,7 +122,9 @@ fn the_calls_reach_no_other_jobs_volume_and_follow_no_link() {
         write("big/file", "is not a folder"),
         read("big", "is larger than"),
         (json!({"call": "write", "path": "new", "text": "x", "times": (1 << 20) + 1}), "may not write over 1 MiB"),
-        read("dir/file", "Some(\"own\\n\")"),
+        read("short", "Some(\"own\\n\")"),
+        write("inner/file", "written"),
+        read("dir/file", "Some(\"mine\")"),
         result("other", "{}", "which its `check` did not declare"),
         result("own", "[]", "not a JSON object"),
         result("own", &json!({"text": "x".repeat(64 << 10)}).to_string(), "more than 64 KiB"),

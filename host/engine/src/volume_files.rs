@@ -3,10 +3,13 @@
 //! Invariant: the engine resolves every path, inside that container. So a link that a job makes after the path has been
 //! looked at still leads to nothing of the machine or of another job.
 
+use std::path::Path;
+
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tar::EntryType;
 
+use crate::error::found;
 use crate::files::{FOLDER_BIT, ROOT, SYMLINK_BIT, header};
 use crate::{Engine, EngineError, HELD_AT, Mount, Result};
 
@@ -19,6 +22,7 @@ const FOLDER_MODE: u32 = 0o777;
 /// Why a path in a volume cannot be used. Each variant has the part of the path that is at fault.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum VolumeFileFault {
+    /// A link that leads out of the volume, or to nothing.
     Link(String),
     NoFolder(String),
     NoFile(String),
@@ -27,12 +31,14 @@ pub enum VolumeFileFault {
 
 type Checked<T> = Result<Result<T, VolumeFileFault>>;
 
-/// What a walk along a path has found.
-enum Walked {
-    /// A regular file of this size.
-    File(usize),
-    /// Only this many of the path's parts are there, and they are folders.
-    Folders(usize),
+/// What a walk along a path has found. Places are the holder's own, with links followed.
+struct Walked {
+    /// The last of the path's folders that is there.
+    folder: String,
+    /// How many of the path's parts lead to it.
+    folders: usize,
+    /// The place and size of the file, if it is there.
+    file: Option<(String, i64)>,
 }
 
 /// An archive of a file, after the folders that lead to it.
@@ -73,59 +79,59 @@ impl Engine {
     }
 
     async fn read_held(&self, holder: &str, path: &str, max_bytes: usize) -> Checked<Option<Vec<u8>>> {
-        let too_large = || VolumeFileFault::TooLarge(path.into());
-        Ok(match self.walk(holder, path).await? {
-            Err(fault) => Err(fault),
-            Ok(Walked::Folders(_)) => Ok(None),
-            Ok(Walked::File(size)) if size > max_bytes => Err(too_large()),
-            // A running container may have changed the file since.
-            Ok(Walked::File(_)) => match self.read_entry(holder, &format!("{HELD_AT}/{path}"), max_bytes).await? {
-                None => Ok(None),
-                Some(entry) if entry.kind != EntryType::Regular => Err(VolumeFileFault::NoFile(path.into())),
-                Some(entry) if entry.size > max_bytes as u64 => Err(too_large()),
-                Some(entry) if entry.size != entry.content.len() as u64 => {
-                    return Err(EngineError::Refused {
-                        status: None,
-                        message: "the file changed as it was read".into(),
-                    });
-                }
-                Some(entry) => Ok(Some(entry.content)),
-            },
-        })
+        let too_large = || Ok(Err(VolumeFileFault::TooLarge(path.into())));
+        let place = match self.walk(holder, path).await?.map(|walked| walked.file) {
+            Err(fault) => return Ok(Err(fault)),
+            Ok(None) => return Ok(Ok(None)),
+            Ok(Some((_, size))) if size.unsigned_abs() > max_bytes as u64 => return too_large(),
+            Ok(Some((place, _))) => place,
+        };
+        // A running container may have changed the file since.
+        match self.read_entry(holder, &place, max_bytes).await? {
+            Some(entry) if entry.kind != EntryType::Regular => Ok(Err(VolumeFileFault::NoFile(path.into()))),
+            Some(entry) if entry.size > max_bytes as u64 => too_large(),
+            Some(entry) if entry.size == entry.content.len() as u64 => Ok(Ok(Some(entry.content))),
+            _ => Err(EngineError::Refused { status: None, message: "the file changed as it was read".into() }),
+        }
     }
 
     async fn write_held(&self, holder: &str, path: &str, content: &[u8]) -> Checked<()> {
-        let parts = Vec::from_iter(path.split('/'));
-        let folders = match self.walk(holder, path).await? {
+        let walked = match self.walk(holder, path).await? {
+            Ok(walked) => walked,
             Err(fault) => return Ok(Err(fault)),
-            Ok(Walked::Folders(count)) => count,
-            Ok(Walked::File(_)) => parts.len() - 1,
         };
-        let (existing, new) = parts.split_at(folders);
-        let within = [&[HELD_AT], existing].concat().join("/");
-        let archive = futures_util::stream::iter([archive_of(new, content)]).boxed();
-        self.upload(holder, &within, archive).await.map(Ok)
+        let new = Vec::from_iter(path.split('/').skip(walked.folders));
+        let archive = futures_util::stream::iter([archive_of(&new, content)]).boxed();
+        self.upload(holder, &walked.folder, archive).await.map(Ok)
     }
 
     /// Looks at each part of a path in turn, as far as they exist.
+    ///
+    /// Docker reports a link, which is followed here. Podman follows one itself, with the volume as its root, so there
+    /// a link that leads out of the volume looks like nothing at all.
     async fn walk(&self, holder: &str, path: &str) -> Checked<Walked> {
         let parts = Vec::from_iter(path.split('/'));
-        for count in 0..parts.len() {
-            let so_far = parts.split_at(count + 1).0.join("/");
-            let found = match self.stat(holder, &format!("{HELD_AT}/{so_far}")).await {
-                Err(error) if error.is_gone() => return Ok(Ok(Walked::Folders(count))),
-                found => found?,
-            };
-            let mode = u64::from(found.file_mode);
-            let is_last = count + 1 == parts.len();
-            return Ok(match mode & FOLDER_BIT != 0 {
-                _ if mode & SYMLINK_BIT != 0 => Err(VolumeFileFault::Link(so_far)),
-                true if !is_last => continue,
-                false if !is_last => Err(VolumeFileFault::NoFolder(so_far)),
-                false if mode & SPECIAL_BITS == 0 => Ok(Walked::File(found.size.try_into().unwrap_or(usize::MAX))),
-                _ => Err(VolumeFileFault::NoFile(so_far)),
-            });
+        let mut walked = Walked { folder: HELD_AT.into(), folders: 0, file: None };
+        for (position, part) in parts.iter().enumerate() {
+            let so_far = parts.split_at(position + 1).0.join("/");
+            let mut place = format!("{}/{part}", walked.folder);
+            let Some(mut entry) = found(self.stat(holder, &place).await)? else { break };
+            if u64::from(entry.file_mode) & SYMLINK_BIT != 0 {
+                place = entry.link_target;
+                let is_inside = Path::new(&place).starts_with(HELD_AT);
+                let target = if is_inside { found(self.stat(holder, &place).await)? } else { None };
+                let Some(target) = target else { return Ok(Err(VolumeFileFault::Link(so_far))) };
+                entry = target;
+            }
+            let mode = u64::from(entry.file_mode);
+            let is_last = position + 1 == parts.len();
+            match (mode & FOLDER_BIT != 0, is_last) {
+                (true, false) => walked = Walked { folder: place, folders: position + 1, file: None },
+                (false, false) => return Ok(Err(VolumeFileFault::NoFolder(so_far))),
+                (false, true) if mode & SPECIAL_BITS == 0 => walked.file = Some((place, entry.size)),
+                (_, true) => return Ok(Err(VolumeFileFault::NoFile(so_far))),
+            }
         }
-        Ok(Err(VolumeFileFault::NoFile(path.into())))
+        Ok(Ok(walked))
     }
 }

@@ -74,7 +74,7 @@ fn a_plugin_is_told_the_needs_and_a_refused_job_fetches_nothing() {
     let op = json!({
         "id": "main", "type": "container/run", "images": [IMAGE], "gpus": 0, "gpu-memory": 0,
         "cpus": 500, "memory": 64 << 20, "disk": 0, "ports": [{"first": 80, "last": 80, "private": false}],
-        "resources": [{"type": "url", "name": url}], "outputs": [{"type": null, "name": null}],
+        "resources": [{"type": "url", "name": format!("url+{url}")}], "outputs": [{"type": null, "name": null}],
         "volumes": ["scratch"], "kept-volumes": [], "folders": [], "trusted-execution": null,
     });
     let owner = json!({"kind": "operator", "name": null});
@@ -124,7 +124,7 @@ fn a_hostile_or_broken_plugin_refuses_and_is_contained() {
     refuses(policy.table().replace(&ask(&policy.server.origin()), &ask(&stranger.origin())), "may not connect to");
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let table = policy.table().replace(&policy.server.authority, &silent.local_addr().unwrap().to_string());
-    refuses(table + "limits.call-timeout = \"1s\"", "call-timeout");
+    refuses(table + "limits.call-timeout = \"1s\"", "no whole reply came");
     refuses(policy.table().replace("admission = true", ""), "add `admission = true`");
     assert!(stranger.requests().is_empty() && policy.asked().is_empty());
 
@@ -157,7 +157,7 @@ fn the_daemon_asks_about_queued_confidential_and_deployed_jobs() {
 
     let mut stub = script("true");
     stub["logistics"] = json!({"send": {"type": "api-listen", "args": {}}});
-    let id = node.submit(&stub, &["--owner", OWNER]);
+    let id = node.submit(&stub, &[]);
     eventually("the wait", || (node.state(&id)["status"] == "waiting-for-job-definition").then_some(()));
     daemon.as_owner("POST", &id, "job-definition", Some(&script("true"))).exits(400).prints("not today");
     assert_eq!(policy.asked().pop().unwrap()["owner"], json!({"kind": "stranger", "name": OWNER}));
