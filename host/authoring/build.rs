@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{env, fs, io};
 
 const FOLDERS: [&str; 2] = ["wit", "sdk"];
-const ENDINGS: &[&str] = &["c", "h", "in", "js", "json", "md", "py", "rs", "toml", "wit", "yaml"];
+const ENDINGS: &[&str] = &["c", "h", "in", "js", "json", "md", "py", "rs", "toml", "ts", "wit", "yaml"];
 
 fn list(root: &Path, path: &str, lines: &mut Vec<String>) -> io::Result<()> {
     let full = root.join(path);

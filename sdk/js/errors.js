@@ -1,7 +1,5 @@
 // Errors as exceptions, and their way across the boundary to the host.
 
-import { write } from "berth:plugin/log@0.1.0";
-
 /** @import { Error as WitError, ErrorKind } from "berth:plugin/types@0.1.0" */
 
 const KINDS = [
@@ -27,6 +25,8 @@ export class PluginError extends Error {
   constructor(kind, message, { help, retryAfterMs } = {}) {
     super(message);
     this.kind = kind;
+    this.help = help;
+    this.retryAfterMs = retryAfterMs;
     /** @type {WitError} What the bindings hand to the host. */
     this.payload = {
       kind: /** @type {ErrorKind} */ (KINDS.includes(kind) ? { tag: kind } : { tag: "other", val: kind }),
@@ -35,13 +35,18 @@ export class PluginError extends Error {
       retryAfterMs: retryAfterMs === undefined ? undefined : BigInt(Math.ceil(retryAfterMs)),
     };
   }
+
+  /** @type {(subject: string) => PluginError} The same error, with what failed before its message. */
+  about(subject) {
+    return new PluginError(this.kind, `${subject}: ${this.message}`, this);
+  }
 }
 
 /**
  * @param {unknown} thrown
  * @returns {thrown is { payload: WitError }} Whether it is a `PluginError`, or the error of a call to the host.
  */
-function isTyped(thrown) {
+export function isTyped(thrown) {
   // The bindings have their own `Object`, so `instanceof` would not do.
   return typeof thrown === "object" && thrown !== null && "payload" in thrown;
 }
@@ -57,40 +62,18 @@ export function fromHost(call) {
     return call();
   } catch (thrown) {
     if (!isTyped(thrown)) throw thrown;
-    const { kind, message, help } = thrown.payload;
-    throw new PluginError(kind.tag === "other" ? kind.val : kind.tag, message, { help });
+    const { kind, message, help, retryAfterMs } = thrown.payload;
+    const more = { help, retryAfterMs: retryAfterMs === undefined ? undefined : Number(retryAfterMs) };
+    throw new PluginError(kind.tag === "other" ? kind.val : kind.tag, message, more);
   }
 }
 
 /**
- * @param {unknown} thrown
- * @returns {never}
- */
-function rethrow(thrown) {
-  if (isTyped(thrown)) throw thrown;
-  const error = thrown instanceof Error ? thrown : new Error(String(thrown));
-  // The call traps, and the host quotes this as the cause.
-  write("error", `${error}\n${(error.stack ?? "").split("\n").slice(0, 10).join("\n")}`);
-  throw error;
-}
-
-/**
- * The object to export for an interface: its functions, with any other exception's stack logged. They may be async.
+ * The object to export for an interface. It is there for the type checker, which it tells that a function may be async.
  * @template {Record<string, (...args: any[]) => unknown>} T
- * @param {T} functions
+ * @param {NoInfer<{ [K in keyof T]: (...args: Parameters<T[K]>) => ReturnType<T[K]> | Promise<ReturnType<T[K]>> }>} functions
  * @returns {T}
  */
 export function exported(functions) {
-  /** @type {(call: (...args: any[]) => unknown) => (...args: any[]) => unknown} */
-  const guard =
-    (call) =>
-    (...args) => {
-      try {
-        const outcome = call(...args);
-        return outcome instanceof Promise ? outcome.catch(rethrow) : outcome;
-      } catch (thrown) {
-        return rethrow(thrown);
-      }
-    };
-  return /** @type {T} */ (Object.fromEntries(Object.entries(functions).map(([name, call]) => [name, guard(call)])));
+  return /** @type {T} */ (/** @type {unknown} */ (functions));
 }

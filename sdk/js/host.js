@@ -16,21 +16,29 @@ export function setting(name) {
   return json === undefined ? undefined : JSON.parse(json);
 }
 
+/** @type {(name: string, fallback: string) => string} The URL in a setting, with no slash at its end. */
+export function urlSetting(name, fallback) {
+  const value = setting(name);
+  return (typeof value === "string" ? value : fallback).replace(/\/+$/, "");
+}
+
 /**
- * A granted secret. Fails with `denied` or, if it is not set, with `unauthorized`.
+ * A granted secret, without the white space around it.
+ * Fails with `denied` or, if it is not set, with `unauthorized`.
  * @param {string} name
  * @returns {string}
  */
 export function secret(name) {
   const value = fromHost(() => getSecret(name));
-  if (value !== undefined) return value;
+  if (value !== undefined) return value.trim();
   throw new PluginError("unauthorized", `the secret ${name} is not set`, { help: `run \`berth secret set ${name}\`` });
 }
 
 /**
  * For the operator's `--verbose`, and for a case that fails. `console.log` goes there too.
- * @param {string} message
+ * @param {unknown} message
+ * @param {"debug" | "info" | "warn" | "error"} [level]
  */
-export function log(message) {
-  write("info", message);
+export function log(message, level = "info") {
+  write(level, String(message));
 }

@@ -3,9 +3,12 @@
 import { send as sendToHost } from "berth:plugin/http@0.1.0";
 
 import { PluginError, fromHost } from "./errors.js";
+import { redact } from "./redact.js";
+import { quote, startOf } from "./wording.js";
 
 /** @import { Request, Response as WitResponse } from "berth:plugin/http@0.1.0" */
-/** @typedef {{ headers?: Record<string, string>, body?: string | Uint8Array, json?: unknown }} Options */
+/** @import { Field } from "./fields.js" */
+/** @typedef {{ headers?: Record<string, string> | Iterable<[string, string]>, body?: string | Uint8Array, json?: unknown }} Options */
 
 /** @type {Record<number, string>} */
 const KINDS = {
@@ -41,19 +44,50 @@ export class Response {
     }
   }
 
-  /** @returns {PluginError} What this refusal stands for: its kind from the status, and its wait from `Retry-After`. */
-  error() {
+  /** @returns {boolean} */
+  isSuccess() {
+    return this.status >= 200 && this.status < 300;
+  }
+
+  /**
+   * @param {(words: string) => string} scrub Gets the words before they are cut short.
+   * @returns {string} The message in a JSON error, or a line of plain text.
+   */
+  #complaint(scrub) {
+    let words = this.text();
+    try {
+      const reply = JSON.parse(words);
+      const candidates = [reply?.error, reply?.message, reply?.detail, reply?.errors?.[0]?.message];
+      words = candidates.find((it) => typeof it === "string") ?? "";
+    } catch {
+      if (/[<?\ufffd]/.test(words)) return "";
+    }
+    return startOf(scrub(words.split(/\r?\n/, 1)[0]), 300);
+  }
+
+  /**
+   * What this refusal stands for: its kind from the status, and its wait from `Retry-After`. It does not name the URL.
+   * @param {string} [reason] By default, what the server says.
+   * @returns {PluginError}
+   */
+  error(reason = this.#complaint(String)) {
     const kind = KINDS[this.status] ?? (this.status === 408 || this.status >= 500 ? "unavailable" : "invalid");
     const wait = this.headers.get("retry-after") ?? "";
     const canWait = ["rate-limited", "unavailable"].includes(kind) && /^\d{1,9}$/.test(wait);
     const retryAfterMs = canWait ? Number(wait) * 1000 : undefined;
-    return new PluginError(kind, `the server answered ${this.status}`, { retryAfterMs });
+    return new PluginError(kind, `the server answered ${this.status}${reason ? `: ${reason}` : ""}`, { retryAfterMs });
   }
 
-  /** @returns {this} Itself if the status is 2xx. Otherwise it throws `error()`. */
+  /**
+   * Throws `error()`, with the URL before it, unless the status is 2xx. The URL is shown without its login, its query,
+   * and any part of its path that may be a token. One that the call has read as a secret is not shown at all.
+   * @returns {this}
+   */
   ok() {
-    if (this.status < 200 || this.status >= 300) throw this.error();
-    return this;
+    if (this.isSuccess()) return this;
+    const { url, scrub } = redact(this.url);
+    const error = this.error(this.#complaint(scrub));
+    throw url ? error.about(url) : error;
   }
 }
 
@@ -66,10 +100,12 @@ export class Response {
  */
 export function request(method, url, { headers = {}, body = "", json } = {}) {
   const content = json === undefined ? body : JSON.stringify(json);
+  // A `Map` or a `Headers` has no keys of its own.
+  const given = Symbol.iterator in headers ? Object.fromEntries(headers) : headers;
   return {
     method,
     url,
-    headers: Object.entries(json === undefined ? headers : { "content-type": "application/json", ...headers }),
+    headers: Object.entries(json === undefined ? given : { "content-type": "application/json", ...given }),
     body: typeof content === "string" ? new TextEncoder().encode(content) : content,
   };
 }
@@ -89,3 +125,34 @@ export const get = (url, options) => send(request("GET", url, options));
 
 /** @type {(url: string, options?: Options) => Response} */
 export const post = (url, options) => send(request("POST", url, options));
+
+/** @type {(path: string) => string} Percent-encodes a path, and keeps its slashes. */
+export const encodePath = (path) => path.split("/").map(encodeURIComponent).join("/");
+
+/** @type {(field: Field) => string} A path and query that a job wrote, made fit for a request line. */
+export function readPath(field) {
+  const text = field.text();
+  if (/^https?:\/\//.test(text)) {
+    field.problem("this is a URL, and a path is needed", "write only the path, such as `/health`");
+  }
+  return `/${text.replace(/^\//, "").replaceAll(/[^!-~]+|["#<>`]/g, encodeURIComponent)}`;
+}
+
+/**
+ * @param {Field} field
+ * @returns {[string, string][]} The headers that a job wrote as an object, less those that cannot be sent, which are reported.
+ */
+export function readHeaders(field) {
+  /** @type {[string, string][]} */
+  const headers = [];
+  for (const [name, entry] of field.entries()) {
+    const value = entry.scalarText();
+    if (!/^[\w!#$%&'*+.^`|~-]+$/.test(name)) {
+      entry.fail(`${quote(name)} cannot name a header`, "use letters, digits and `-`");
+    } else if (/[^\t -~\x80-\uffff]/.test(value)) {
+      entry.fail("the header holds a line break or another control character", "put the value on one line");
+    }
+    if (entry.isKnown) headers.push([name, value]);
+  }
+  return headers;
+}

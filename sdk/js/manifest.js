@@ -1,47 +1,95 @@
 // A plugin's description of itself.
 
+import { framesOf } from "./crashes.js";
+import { Schemas } from "./schemas.js";
+import { conform } from "./values.js";
+import { quote, suggest } from "./wording.js";
+
 /** @import { Description, Grant, Provided } from "berth:plugin/manifest@0.1.0" */
+/** @import { Schema } from "./schemas.js" */
+
+/** @typedef {string[] | Record<string, Schema | undefined>} Types The names of the types of one kind, or the JSON Schema of each by its name. */
+
+/**
+ * @typedef {object} Plugin
+ * @property {string} name
+ * @property {string} version
+ * @property {string} summary
+ * @property {Types} [operations]
+ * @property {Types} [resources]
+ * @property {Types} [healthChecks]
+ * @property {Types} [providers]
+ * @property {Types} [publishers]
+ * @property {Types} [notifiers]
+ * @property {Types} [admissionRules]
+ * @property {string[]} [http] The origins that it asks to reach.
+ * @property {string[]} [secrets] The secrets that it asks to read.
+ * @property {Record<string, string>} [settings] Each with its description.
+ * @property {Schema} [settingsSchema] Its `properties` are declared as settings too.
+ */
+
+const KINDS = /** @type {const} */ ([
+  ["operations", { tag: "operation" }],
+  ["resources", { tag: "resource" }],
+  ["healthChecks", { tag: "health" }],
+  ["providers", { tag: "provider" }],
+  ["publishers", { tag: "other", val: "publisher" }],
+  ["notifiers", { tag: "other", val: "notifier" }],
+  ["admissionRules", { tag: "other", val: "admission" }],
+]);
+const KEYS = ["name", "version", "summary", "http", "secrets", "settings", "settingsSchema", ...KINDS.map(([key]) => key)];
+
+/** @type {(value: unknown, key: string) => string} */
+const text = (value, key) => conform(value, "string", `describe: ${key}`);
+
+/** @type {(value: unknown, key: string) => string[]} */
+const texts = (value, key) => conform(value ?? [], { kind: "list", of: "string" }, `describe: ${key}`);
+
+/** @type {(plugin: Plugin) => { description: Description, schemas: Schemas }} */
+function read(plugin) {
+  const stray = Object.keys(plugin).find((key) => !KEYS.includes(key));
+  if (stray) throw new TypeError(`describe: unknown key ${quote(stray)}; ${suggest(stray, KEYS)}`);
+
+  /** @type {Provided[]} */
+  const provides = [];
+  const typeSchemas = [];
+  for (const [key, kind] of KINDS) {
+    const types = plugin[key];
+    const schemas = typeof types === "object" && !Array.isArray(types) ? types : undefined;
+    for (const name of schemas ? Object.keys(schemas) : texts(types, key)) {
+      provides.push({ kind, name });
+      const schema = schemas?.[name];
+      if (schema) typeSchemas.push({ kind: kind.tag === "other" ? kind.val : kind.tag, name, schema });
+    }
+  }
+
+  /** @type {(tag: "http" | "secret", values: string[]) => Grant[]} */
+  const asked = (tag, values) => values.map((val) => ({ tag, val }));
+  const properties = Object.entries(plugin.settingsSchema?.properties ?? {});
+  const settings = { ...Object.fromEntries(properties.map(([key, it]) => [key, it.description ?? ""])), ...plugin.settings };
+  const description = {
+    name: text(plugin.name, "name"),
+    version: text(plugin.version, "version"),
+    summary: text(plugin.summary, "summary"),
+    provides,
+    grants: [...asked("http", texts(plugin.http, "http")), ...asked("secret", texts(plugin.secrets, "secrets"))],
+    settings: Object.entries(settings).map(([name, it]) => ({ name, description: text(it, `settings.${name}`) })),
+  };
+  return { description, schemas: new Schemas(typeSchemas, plugin.settingsSchema) };
+}
 
 /**
  * The object to export as `manifest`.
- * @param {object} plugin
- * @param {string} plugin.name
- * @param {string} plugin.version
- * @param {string} plugin.summary
- * @param {string[]} [plugin.operations]
- * @param {string[]} [plugin.resources]
- * @param {string[]} [plugin.healthChecks]
- * @param {string[]} [plugin.providers]
- * @param {string[]} [plugin.publishers]
- * @param {string[]} [plugin.notifiers]
- * @param {string[]} [plugin.http] The origins that it asks to reach.
- * @param {string[]} [plugin.secrets] The secrets that it asks to read.
- * @param {Record<string, string>} [plugin.settings] Each with its description.
- * @returns {{ describe(): Description }}
+ * @param {Plugin} plugin
+ * @returns {{ describe(): Description, schemas: Schemas }}
  */
 export function describe(plugin) {
-  const { name, version, summary, operations, resources, healthChecks, providers, http, secrets, settings } = plugin;
-  /** @type {(tag: "operation" | "resource" | "health" | "provider", names?: string[]) => Provided[]} */
-  const provided = (tag, names = []) => names.map((each) => ({ kind: { tag }, name: each }));
-  /** @type {(val: string, names?: string[]) => Provided[]} */
-  const providedAsOther = (val, names = []) => names.map((each) => ({ kind: { tag: "other", val }, name: each }));
-  /** @type {(tag: "http" | "secret", values?: string[]) => Grant[]} */
-  const asked = (tag, values = []) => values.map((val) => ({ tag, val }));
-  return {
-    describe: () => ({
-      name,
-      version,
-      summary,
-      provides: [
-        ...provided("operation", operations),
-        ...provided("resource", resources),
-        ...provided("health", healthChecks),
-        ...provided("provider", providers),
-        ...providedAsOther("publisher", plugin.publishers),
-        ...providedAsOther("notifier", plugin.notifiers),
-      ],
-      grants: [...asked("http", http), ...asked("secret", secrets)],
-      settings: Object.entries(settings ?? {}).map(([key, description]) => ({ name: key, description })),
-    }),
-  };
+  try {
+    const { description, schemas } = read(plugin);
+    return { describe: () => description, schemas };
+  } catch (error) {
+    // This fails the build, which would show only the bundle's lines.
+    if (error instanceof Error) error.message += ` (${framesOf(error)[0]?.replace(/^@/, "")})`;
+    throw error;
+  }
 }

@@ -2,12 +2,24 @@
 
 import { PluginError } from "./errors.js";
 import { send } from "./http.js";
+import { quote } from "./wording.js";
 
 /** @import { Request } from "berth:plugin/http@0.1.0" */
-/** @import { Item, Status } from "berth:plugin/machines@0.1.0" */
+/** @import { Item, Offer, Query, Status } from "berth:plugin/machines@0.1.0" */
 /** @import { Response } from "./http.js" */
 
 const STATUSES = ["starting", "running", "stopping", "stopped", "failed", "gone"];
+
+/** Turns a price for a month into one for an hour. */
+export const HOURS_IN_A_MONTH = 730;
+
+/**
+ * An offer of as many GPUs as the query wants, whose other figures are 0.
+ * @type {(query: Query, id: string, gpu: string, price: number) => Offer}
+ */
+export function offer({ gpuCount }, id, gpu, price) {
+  return { id, gpu, gpuCount, gpuMemoryGb: 0, region: "", price, stoppedPrice: 0, more: "{}" };
+}
 
 /**
  * @param {string} id
@@ -26,8 +38,21 @@ export function machine(id, mark, status, urls = []) {
  * @returns {string} The id, if it is fit for a path or a host name: 1 to 128 letters, digits, `-` and `_`.
  */
 export function plainId(id) {
-  if (!/^[\w-]{1,128}$/.test(id)) throw new PluginError("invalid", `${JSON.stringify(id.slice(0, 128))} is not an id`);
+  if (!/^[\w-]{1,128}$/.test(id)) throw new PluginError("invalid", `${quote(id)} is not an id`);
   return id;
+}
+
+/** @type {(text: string) => string} One word for `sh`, whatever the text holds. */
+export const shellWord = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+/** @type {(unsent: Request) => Response} Sends a request that makes something. If no reply comes, the outcome is unknown. */
+export function sendUnrepeatable(unsent) {
+  try {
+    return send(unsent);
+  } catch (error) {
+    if (!(error instanceof PluginError) || error.kind === "denied") throw error;
+    throw new PluginError("unknown-outcome", error.message, { help: error.help });
+  }
 }
 
 /**
@@ -37,13 +62,11 @@ export function plainId(id) {
  * @returns {string}
  */
 export function rent(unsent, readId) {
-  let status = 0;
+  const reply = sendUnrepeatable(unsent);
   try {
-    const reply = send(unsent);
-    status = reply.status;
     return readId(reply.ok());
   } catch (error) {
-    const isRefusal = status >= 400 && status < 500 && status !== 408;
+    const isRefusal = reply.status >= 400 && reply.status < 500 && reply.status !== 408;
     if (!(error instanceof PluginError) || error.kind === "denied" || isRefusal) throw error;
     throw new PluginError("unknown-outcome", error.message);
   }

@@ -5,6 +5,8 @@ import { Response } from "./http.js";
 
 /** @import * as Publisher from "berth:plugin/publisher@0.1.0" */
 
+export { encodePath } from "./http.js";
+
 /** @type {(name: string) => never} */
 function missing(name) {
   throw new PluginError("unsupported", `the plugin sets a state, and has no \`${name}\``);
@@ -17,7 +19,12 @@ function missing(name) {
 export const usual = {
   fromShortForm: () => undefined,
   begin: () => {},
-  accept: (_spec, _upload, _part, response) => new Response(response).ok().headers.get("etag") ?? "",
+  accept: (_spec, _upload, _part, response) => {
+    const reply = new Response(response);
+    // The host names the file and the destination.
+    if (!reply.isSuccess()) throw reply.error();
+    return reply.headers.get("etag") ?? "";
+  },
   finish: () => missing("finish"),
   abort: () => missing("abort"),
   storedSize: () => undefined,
@@ -33,9 +40,6 @@ export function sizeFromHead(response) {
   const length = response.headers.get("content-length") ?? "";
   return response.status === 200 && /^\d{1,19}$/.test(length) ? BigInt(length) : undefined;
 }
-
-/** @type {(path: string) => string} Percent-encodes a path, and keeps its slashes. */
-export const encodePath = (path) => path.split("/").map(encodeURIComponent).join("/");
 
 /** @type {(bytes: Uint8Array) => string} The form in which most headers carry a checksum. */
 export const base64 = (bytes) => btoa(String.fromCharCode(...bytes));

@@ -26,6 +26,8 @@ pub enum Language {
     Rust,
     Python,
     JavaScript,
+    /// Only its templates differ: a folder that is opened counts as JavaScript.
+    TypeScript,
 }
 
 pub struct Project {
@@ -40,7 +42,7 @@ impl Language {
             Self::C | Self::Other => PLUGIN_FILE,
             Self::Rust => "Cargo.toml",
             Self::Python => "pyproject.toml",
-            Self::JavaScript => "package.json",
+            Self::JavaScript | Self::TypeScript => "package.json",
         }
     }
 }
@@ -113,7 +115,8 @@ impl Project {
         let changed = |path: &Path| path.metadata().and_then(|file| file.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
         let built = changed(&self.folder.join(COMPONENT));
         let files = [self.folder.clone(), self.folder.join("src")].into_iter().flat_map(std::fs::read_dir).flatten();
-        let is_source = |path: &PathBuf| path.extension().is_some_and(|it| it == "rs" || it == "py" || it == "js");
+        let is_source =
+            |path: &PathBuf| path.extension().is_some_and(|it| it == "rs" || it == "py" || it == "js" || it == "ts");
         files.flatten().map(|file| file.path()).filter(is_source).find(|path| changed(path) > built)
     }
 }

@@ -34,7 +34,7 @@ impl Language {
             Self::Other => "none",
             Self::Rust => "rust",
             Self::Python => "python",
-            Self::JavaScript => "js",
+            Self::JavaScript | Self::TypeScript => "js",
         }
     }
 }
@@ -54,7 +54,7 @@ pub fn scaffold(parent: &Path, name: &str, kind: Kind, language: Language) -> Re
         Kind::Notifier => "berth notify test             # once berth.toml has the table in notify.toml",
         _ => "berth run job.yaml",
     };
-    let own = language.folder();
+    let own = if language == Language::TypeScript { "ts" } else { language.folder() };
     let kind = kind.to_string();
     for template in [format!("any/{kind}"), format!("{own}/any"), format!("{own}/{kind}")] {
         for (path, text) in files_below(&format!("sdk/templates/{template}")) {

@@ -1,13 +1,10 @@
-"""Errors as exceptions, and their way across the boundary to the host."""
+"""Errors as exceptions."""
 
-import functools
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from componentize_py_types import Err
-from wit_world.imports import log, types
+from wit_world.imports import types
 
 _KINDS: dict[str, Callable[[], types.ErrorKind]] = {
     "invalid": types.ErrorKind_Invalid,
@@ -30,6 +27,10 @@ class PluginError(Exception):
         super().__init__(message)
         self.kind, self.message, self.help, self.retry_after_ms = kind, message, help, retry_after_ms
 
+    def about(self, subject: str) -> "PluginError":
+        """The same error, with what failed before its message."""
+        return PluginError(self.kind, f"{subject}: {self.message}", self.help, self.retry_after_ms)
+
     def to_wit(self) -> types.Error:
         kind = _KINDS[self.kind]() if self.kind in _KINDS else types.ErrorKind_Other(self.kind)
         return types.Error(kind, self.message, self.help, self.retry_after_ms)
@@ -45,40 +46,3 @@ def from_host() -> Iterator[None]:
         names = (name for name, kind in _KINDS.items() if kind() == error.kind)
         name = error.kind.value if isinstance(error.kind, types.ErrorKind_Other) else next(names)
         raise PluginError(name, error.message, error.help, error.retry_after_ms) from None
-
-
-def _describe(error: BaseException) -> str:
-    """`traceback.format_exc` would import modules and read sources, and a plugin has no files."""
-    frames = [
-        f'  File "{frame.f_code.co_filename.rpartition("/")[2]}", line {line}, in {frame.f_code.co_name}'
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_code.co_filename != __file__
-    ]
-    return "\n".join([f"{type(error).__name__}: {error}", "Traceback (most recent call last):", *frames[-20:]])
-
-
-def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def call(*arguments: Any) -> Any:
-        try:
-            return method(*arguments)
-        except PluginError as error:
-            raise Err(error.to_wit()) from None
-        except Err:
-            raise
-        except BaseException as error:
-            # The call traps, and the host quotes this as the cause.
-            log.write(log.Level.ERROR, _describe(error))
-            raise
-
-    return call
-
-
-class Exports:
-    """The base of each kind's class: the methods named in `_exported` get errors and tracebacks handled."""
-
-    _exported: tuple[str, ...] = ()
-
-    def __init_subclass__(cls) -> None:
-        for name in set(cls._exported) & vars(cls).keys():
-            setattr(cls, name, _guarded(vars(cls)[name]))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from wit_world.imports.probes import Connection, Findings, Port, Spec
 
 from . import http
-from .errors import Exports, from_host
+from .errors import from_host
 
 __all__ = ["Connection", "Findings", "HealthPlugin", "Port", "Spec", "get"]
 
@@ -15,10 +15,8 @@ def get(port: Port, path: str, *, headers: Mapping[str, str] | None = None) -> h
         return http.Response.of(port.send(http.request("GET", path, headers=headers)))
 
 
-class HealthPlugin(Exports):
+class HealthPlugin:
     """Derive a class called `Health` from it in plugin.py."""
-
-    _exported = ("check", "probe")
 
     def check(self, spec: Spec, findings: Findings) -> None:
         """Reports every problem with the spec."""

@@ -6,8 +6,6 @@ from typing import Any, Self
 
 from wit_world.imports.notifications import Findings, Spec
 
-from .errors import Exports
-
 __all__ = ["Event", "Findings", "NotifierPlugin", "Spec"]
 
 
@@ -40,10 +38,8 @@ class Event:
         return f"{self.node}: {self.summary}"
 
 
-class NotifierPlugin(Exports):
+class NotifierPlugin:
     """Derive a class called `Notifier` from it in plugin.py."""
-
-    _exported = ("check", "notify")
 
     def check(self, spec: Spec, findings: Findings) -> None:
         """Reports every problem with the table."""

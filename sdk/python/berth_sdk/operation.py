@@ -1,16 +1,46 @@
 """Operation plugins: what the `type` of an op means."""
 
-from wit_world.imports.ops import Container, ContainerSpec, Job, Needs, Op, Output
+import json
+from typing import Any
 
-from .errors import Exports
+from wit_world.imports.ops import (
+    Container,
+    ContainerSpec,
+    Job,
+    Needs,
+    Op,
+    Output,
+    PortRange,
+    RegistryLogin,
+    Restart_Always,
+    Restart_Never,
+    Restart_OnFailure,
+)
 
-__all__ = ["Container", "ContainerSpec", "Job", "Needs", "Op", "OperationPlugin", "Output"]
+__all__ = [
+    "Container",
+    "ContainerSpec",
+    "Job",
+    "Needs",
+    "Op",
+    "OperationPlugin",
+    "Output",
+    "PortRange",
+    "RegistryLogin",
+    "Restart_Always",
+    "Restart_Never",
+    "Restart_OnFailure",
+    "global_value",
+]
 
 
-class OperationPlugin(Exports):
+def global_value(op: Op) -> dict[str, Any]:
+    """The job's `global`, parsed."""
+    return dict(json.loads(op.global_()))
+
+
+class OperationPlugin:
     """Derive a class called `Operation` from it in plugin.py."""
-
-    _exported = ("check", "run")
 
     def check(self, op: Op, needs: Needs) -> None:
         """Reports every problem with the op, and declares what it will need."""

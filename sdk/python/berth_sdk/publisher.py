@@ -7,7 +7,7 @@ from wit_world.imports import uploads
 from wit_world.imports.uploads import Findings, Part, Plan, Spec, Upload
 
 from . import http
-from .errors import Exports, PluginError
+from .errors import PluginError
 
 __all__ = ["CHECKSUMS", "Findings", "Part", "Plan", "PublisherPlugin", "Spec", "Upload", "size_from_head"]
 
@@ -25,13 +25,11 @@ def size_from_head(response: http.Response) -> int | None:
     return int(length) if response.status == 200 and length.isdecimal() and len(length) < 20 else None
 
 
-class PublisherPlugin(Exports):
+class PublisherPlugin:
     """Derive a class called `Publisher` from it in plugin.py.
 
     A store that takes a file in one request, and shows it only when it is whole, needs only `check` and `part_request`.
     """
-
-    _exported = ("from_short_form", "check", "begin", "part_request", "accept", "finish", "abort", "stored_size")
 
     def from_short_form(self, text: str) -> str | None:
         """The spec as JSON, with its `type`, that a `to` written as text stands for."""
@@ -50,7 +48,11 @@ class PublisherPlugin(Exports):
 
     def accept(self, spec: Spec, upload: Upload, part: Part, response: wit_http.Response) -> str:
         """Judges the server's reply to a part, and gives its receipt. By default that is the ETag of a 2xx reply."""
-        return http.Response.of(response).ok().headers.get("etag", "")
+        reply = http.Response.of(response)
+        # The host names the file and the destination.
+        if not reply.is_success:
+            raise reply.error()
+        return reply.headers.get("etag", "")
 
     def finish(self, spec: Spec, upload: Upload, receipts: list[str]) -> None:
         """Makes the file of an upload with a state visible. It may be called again after it has succeeded."""

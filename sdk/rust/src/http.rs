@@ -3,6 +3,7 @@
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 pub use crate::bindings::berth::plugin::http::{Request, Response};
+use crate::redact::Redacted;
 use crate::{Error, ErrorKind, Field, Result, Value, quote};
 
 impl Request {
@@ -50,7 +51,7 @@ impl Response {
     }
 
     /// The error that this refusal stands for: its kind from the status, its wait from `Retry-After`, and `reason`
-    /// or else what the server says.
+    /// or else what the server says. It does not name the URL.
     pub fn error(&self, reason: Option<&str>) -> Error {
         let kind = match self.status {
             401 | 403 => ErrorKind::Unauthorized,
@@ -62,26 +63,38 @@ impl Response {
         };
         let can_wait = matches!(kind, ErrorKind::RateLimited | ErrorKind::Unavailable);
         let wait = self.header("retry-after").and_then(|seconds| seconds.parse::<u64>().ok()).filter(|_| can_wait);
-        let reason = reason.map(String::from).or_else(|| self.complaint()).map(|reason| format!(": {reason}"));
+        let reason = reason.map(String::from).or_else(|| self.complaint(str::to_owned));
+        let reason = reason.map(|reason| format!(": {reason}"));
         let message = format!("the server answered {}{}", self.status, reason.unwrap_or_default());
         Error { retry_after_ms: wait.map(|seconds| seconds.saturating_mul(1000)), ..Error::new(kind, message) }
     }
 
-    /// The message in a JSON error, or a line of plain text.
-    fn complaint(&self) -> Option<String> {
-        let text = match self.json() {
+    /// The message in a JSON error, or a line of plain text. `scrub` gets it before it is cut short.
+    fn complaint(&self, scrub: impl Fn(&str) -> String) -> Option<String> {
+        let text: String = match self.json() {
             Ok(json) => ["/error", "/message", "/detail", "/errors/0/message"]
                 .iter()
                 .find_map(|at| json.pointer(at)?.as_str())?
                 .into(),
             Err(_) => String::from_utf8(self.body.clone()).ok().filter(|text| !text.contains(['<', '?']))?,
         };
-        text.lines().next().map(|line| line.chars().take(300).collect())
+        text.lines().next().map(|line| scrub(line).chars().take(300).collect())
     }
 
-    /// Itself if the status is 2xx, and else [`Response::error`].
+    /// Itself if the status is 2xx, and else [`Response::error`] with the URL before it.
+    ///
+    /// The URL is shown without its login, its query, and any part of its path that may be a token. One that the call
+    /// has read as a secret is not shown at all.
     pub fn ok(self) -> Result<Self> {
-        if self.is_success() { Ok(self) } else { Err(self.error(None)) }
+        if self.is_success() {
+            return Ok(self);
+        }
+        let redacted = Redacted::new(&self.url);
+        let error = self.error(self.complaint(|words| redacted.scrub(words)).as_deref());
+        Err(match redacted.url {
+            Some(url) => error.about(url),
+            None => error,
+        })
     }
 
     /// The body as a `T`. The error does not quote the body, which may hold secrets.

@@ -42,6 +42,7 @@ pub mod notifier;
 pub mod operation;
 pub mod provider;
 pub mod publisher;
+mod redact;
 pub mod resource;
 
 #[doc(hidden)]
@@ -58,7 +59,7 @@ pub mod bindings {
 
 pub use berth_fields::{self as fields, Field, Object, quote};
 pub use bindings::berth::plugin::types::{Error, ErrorKind};
-pub use bindings::berth::plugin::{clock, log, memo, random, secrets};
+pub use bindings::berth::plugin::{clock, log, memo, random};
 pub use manifest::Manifest;
 pub use serde_json::{self, Value, json};
 
@@ -73,6 +74,18 @@ pub fn setting(name: &str) -> Option<Value> {
 /// The URL in a setting, or else `usual`, with no slash at its end.
 pub fn url_setting(name: &str, usual: &str) -> String {
     setting(name).as_ref().and_then(Value::as_str).unwrap_or(usual).trim_end_matches('/').into()
+}
+
+/// The operator's secrets.
+pub mod secrets {
+    /// `None` if the secret is granted but not set. Fails with `denied` unless `grants.secrets` lists the name.
+    pub fn get(name: &str) -> crate::Result<Option<String>> {
+        let value = crate::bindings::berth::plugin::secrets::get(name)?;
+        if let Some(value) = &value {
+            crate::redact::remember(value);
+        }
+        Ok(value)
+    }
 }
 
 /// A granted secret, without the white space around it. Fails with `unauthorized` if it is not set.

@@ -47,7 +47,11 @@ pub trait Publisher {
 
     /// Judges the server's reply to a part, and returns the part's receipt. By default that is the ETag of a 2xx reply.
     fn accept(_spec: &Spec, _upload: &Upload, _part: &Part, response: Response) -> Result<String> {
-        Ok(response.ok()?.header("etag").unwrap_or_default().into())
+        // The host names the file and the destination.
+        if !response.is_success() {
+            return Err(response.error(None));
+        }
+        Ok(response.header("etag").unwrap_or_default().into())
     }
 
     /// Makes the file of an upload with a state visible. It may be called again after it has succeeded.

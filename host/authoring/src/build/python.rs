@@ -5,16 +5,20 @@ use std::path::Path;
 use berth_job::Diagnostic;
 use serde_json::Value;
 
+use super::signatures::CheckedWorld;
 use super::tool::Tool;
 use crate::Project;
 use crate::files::{Result, write_file};
 
 const VENV: &str = ".venv/bin";
 const PACKAGES: &str = "build/packages";
+const SIGNATURES: &str = "build/signatures";
+/// The SDK's module that loads plugin.py and checks its values.
+const ENTRY: &str = "berth_sdk.entry";
 const HOW_TO_GET: &str = "run `python3 -m venv .venv && .venv/bin/pip install componentize-py` here";
 
 pub fn build(project: &Project, output: &Path) -> Result<()> {
-    let world = project.prepare_world()?;
+    let (world, module) = prepare(project)?;
     let componentize = |args: &[&str]| {
         let mut tool = Tool::find(project, "componentize-py", VENV, HOW_TO_GET);
         tool.command.args(["--quiet", "--wit-path", "wit", "--world", &world]).args(args);
@@ -24,9 +28,23 @@ pub fn build(project: &Project, output: &Path) -> Result<()> {
     std::fs::remove_dir_all(project.folder.join("build/types")).ok();
     componentize(&["bindings", "build/types"]).run()?;
     install_packages(project)?;
-    let mut tool = componentize(&["componentize", "plugin", "-p", ".", "-p", "sdk/python", "-p", PACKAGES, "-o"]);
-    tool.command.arg(output);
+    let mut tool = componentize(&["componentize", module, "-p", ".", "-p", "sdk/python", "-p", PACKAGES]);
+    if module == ENTRY {
+        tool.command.args(["-p", SIGNATURES]);
+    }
+    tool.command.arg("-o").arg(output);
     tool.run()
+}
+
+/// Gives the world to build for, and the module that has its exports. A plugin may keep an SDK that has no entry.
+fn prepare(project: &Project) -> Result<(String, &'static str)> {
+    if !project.folder.join("sdk/python/berth_sdk/entry.py").exists() {
+        return Ok((project.prepare_world()?, "plugin"));
+    }
+    let world = CheckedWorld::prepare(project)?;
+    let path = project.folder.join(SIGNATURES).join("berth_signatures.py");
+    write_file(&path, format!("WORLD = {}\n", world.signatures))?;
+    Ok((world.name, ENTRY))
 }
 
 fn install_packages(project: &Project) -> Result<()> {

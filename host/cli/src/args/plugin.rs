@@ -105,6 +105,8 @@ pub enum Language {
     Python,
     #[value(alias = "javascript")]
     Js,
+    #[value(alias = "typescript")]
+    Ts,
     /// Any other: the WIT, cases and a build command of your own
     None,
 }
@@ -166,6 +168,7 @@ impl From<Language> for berth_authoring::Language {
             Language::Rust => Self::Rust,
             Language::Python => Self::Python,
             Language::Js => Self::JavaScript,
+            Language::Ts => Self::TypeScript,
         }
     }
 }

@@ -1,7 +1,7 @@
 // The cloud `plugin-name`. Its API is made up: put your vendor's in its place. `wit/provider.wit` has the rules.
 
 import { PluginError, describe, exported, http, secret } from "./sdk/js/index.js";
-import { machine, plainId, rent } from "./sdk/js/provider.js";
+import { machine, offer, plainId, rent } from "./sdk/js/provider.js";
 
 /** @import { Request } from "berth:plugin/http@0.1.0" */
 /** @import { Handle, Item } from "berth:plugin/machines@0.1.0" */
@@ -43,15 +43,13 @@ const item = (reply) => machine(field(reply, "id"), field(reply, "name"), field(
 
 /** @type {typeof import("berth:plugin/provider@0.1.0")} */
 export const provider = exported({
-  offers({ gpuCount, needsEngine }) {
-    return (needsEngine ? [] : allOf("offers")).map((it) => {
-      const [id, gpu, price] = [field(it, "id"), field(it, "gpu"), field(it, "price", "number")];
-      return { id, gpu, gpuCount, gpuMemoryGb: 0, region: "", price, stoppedPrice: 0, more: "{}" };
-    });
+  offers(query) {
+    if (query.needsEngine) return [];
+    return allOf("offers").map((it) => offer(query, field(it, "id"), field(it, "gpu"), field(it, "price", "number")));
   },
 
-  create({ mark, offer, image, env }) {
-    const body = { name: mark, offer, image, env: Object.fromEntries(env) };
+  create(order) {
+    const body = { name: order.mark, offer: order.offer, image: order.image, env: Object.fromEntries(order.env) };
     return rent(request("POST", "/machines", body), (reply) => field(reply.json(), "id"));
   },
 

@@ -5,11 +5,22 @@ import { inline, remote, usual } from "./sdk/js/resource.js";
 
 /** @import { Findings, Spec } from "berth:plugin/resources@0.1.0" */
 
+// Editors and `berth plugin docs` show this. What a job may say is still up to `check`.
+const SCHEMA = {
+  type: "object",
+  properties: {
+    greeting: { type: "string", description: "What greeting.txt says", examples: ["hello, world"] },
+    url: { type: "string", description: "A file to download too" },
+  },
+  required: ["greeting"],
+  additionalProperties: false,
+};
+
 export const manifest = describe({
   name: "plugin-name",
   version: "0.1.0",
   summary: "Say here, in one line, what it is for",
-  resources: ["plugin-name"],
+  resources: { "plugin-name": SCHEMA },
   // For `url` to work, ask for its origin, such as "https://files.example".
   http: [],
 });

@@ -28,7 +28,7 @@ def about(machine: Handle, method: str, action: str = "") -> http.Response:
 
 def field(reply: Any, key: str, kind: type | tuple[type, ...] = str) -> Any:
     """A reply of another shape must not pass for an empty one."""
-    if not isinstance(reply, dict) or not isinstance(reply.get(key), kind):
+    if not isinstance(reply, dict) or not isinstance(reply.get(key), kind) or isinstance(reply[key], bool):
         raise PluginError("unavailable", f"the reply has no `{key}`")
     return reply[key]
 
@@ -42,8 +42,7 @@ def item(machine: Any) -> Item:
 
 
 def offer(it: Any, query: Query) -> Offer:
-    price = float(field(it, "price", (int, float)))
-    return Offer(field(it, "id"), field(it, "gpu"), query.gpu_count, 0, "", price, 0.0, "{}")
+    return provider.offer(query, field(it, "id"), field(it, "gpu"), field(it, "price", (int, float)))
 
 
 class Provider(ProviderPlugin):

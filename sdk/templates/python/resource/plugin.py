@@ -3,11 +3,22 @@
 from berth_sdk import Fields, http, manifest
 from berth_sdk.resource import File, Findings, Listing, ResourcePlugin, Spec, remote
 
+# Editors and `berth plugin docs` show this. What a job may say is still up to `check`.
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "greeting": {"type": "string", "description": "What greeting.txt says", "examples": ["hello, world"]},
+        "url": {"type": "string", "description": "A file to download too"},
+    },
+    "required": ["greeting"],
+    "additionalProperties": False,
+}
+
 Manifest = manifest(
     "plugin-name",
     "0.1.0",
     "Say here, in one line, what it is for",
-    resources=["plugin-name"],
+    resources={"plugin-name": SCHEMA},
     # For `url` to work, ask for its origin, such as "https://files.example".
     http=[],
 )

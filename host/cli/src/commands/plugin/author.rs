@@ -17,7 +17,7 @@ pub fn new(global: &Global, NewPlugin { name, kind, lang }: &NewPlugin) -> Resul
         Language::Other => "# write the plugin, and its build command in plugin.toml",
         Language::Rust => "rustup target add wasm32-wasip2",
         Language::Python => "python3 -m venv .venv && .venv/bin/pip install componentize-py",
-        Language::JavaScript => "npm install",
+        Language::JavaScript | Language::TypeScript => "npm install",
     };
     let text = format!(
         "made {name}/; its README.md says more\n  cd {name}\n  {toolchain}\n  berth plugin build\n  berth plugin test"

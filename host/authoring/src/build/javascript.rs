@@ -1,0 +1,34 @@
+//! Builds a JavaScript or TypeScript plugin with jco, which bundles it with the SDK and its packages.
+
+use std::path::Path;
+
+use berth_job::Diagnostic;
+
+use super::signatures::CheckedWorld;
+use super::tool::Tool;
+use crate::Project;
+use crate::files::{Result, write_file};
+
+/// An SDK that has this file reads the signatures. A plugin may keep an older one.
+const BOUNDARY: &str = "sdk/js/boundary.js";
+
+pub fn build(project: &Project, output: &Path) -> Result<()> {
+    let has = |file: &str| project.folder.join(file).exists();
+    // A plugin.js beside a plugin.ts may be what the author's own compiler made of it.
+    let source = ["plugin.js", "plugin.ts"].into_iter().find(|file| has(file)).ok_or_else(|| {
+        let message = format!("{} has no plugin.js or plugin.ts", project.folder.display());
+        Diagnostic::invalid(message, "give one of those names to the file with the plugin's exports")
+    })?;
+    let world = if has(BOUNDARY) {
+        let world = CheckedWorld::prepare(project)?;
+        write_file(&project.folder.join("build/signatures.json"), world.signatures.to_string())?;
+        world.name
+    } else {
+        project.prepare_world()?
+    };
+    let mut jco = Tool::find(project, "jco", "node_modules/.bin", "run `npm install` here; that takes Node.js 20");
+    jco.command.args(["componentize", source, "--wit", "wit", "--world-name", &world]);
+    jco.command.args(["--bundle", "--bundle-config", "sdk/js/bundler.js"]);
+    jco.command.args(["--disable", "fetch-event", "--out"]).arg(output);
+    jco.read().map(drop)
+}

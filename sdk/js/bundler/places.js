@@ -1,0 +1,50 @@
+// Ends the bundle with a table of where its lines came from, since the engine reads no source map.
+
+import { SourceMap } from "node:module";
+import { dirname, relative, resolve } from "node:path";
+
+/** @import { Line } from "../crashes.js" */
+
+/**
+ * @param {string} text One line of the bundle.
+ * @param {number} index
+ * @param {SourceMap} map
+ * @returns {Line}
+ */
+function describeLine(text, index, map) {
+  /** @type {Line["places"]} */
+  const places = [];
+  for (const word of text.matchAll(/[\w$]+/g)) {
+    const { generatedLine, originalSource, originalLine } = map.findEntry(index, word.index);
+    if (generatedLine !== index || /^sdk\/js\/|checked:/.test(originalSource)) continue;
+    const place = `${originalSource}:${originalLine + 1}`;
+    if (places.at(-1)?.[1] !== place) places.push([word.index, place]);
+  }
+  // Only the author's own text is searched for a function, and a package's may be large.
+  const isOwn = places.some(([, place]) => !place.includes("node_modules/"));
+  return { text: isOwn ? text : "", places };
+}
+
+/** @returns {import("rolldown").Plugin} */
+export function embeddedPlaces() {
+  return {
+    name: "berth-embedded-places",
+    // Paths are relative to the plugin's folder, so that the component names no folder of its author's machine.
+    outputOptions: (options) => ({
+      ...options,
+      sourcemapPathTransform: (source, mapPath) => relative(".", resolve(dirname(mapPath), source)),
+    }),
+    generateBundle(_options, bundle) {
+      for (const [name, file] of Object.entries(bundle)) {
+        if (file.type === "chunk") {
+          const map = new SourceMap(JSON.parse(file.map.toString()));
+          const lines = file.code.split("\n").map((text, index) => describeLine(text, index, map));
+          // A function is hoisted, so the table is there while the plugin's top level runs.
+          file.code += `\nfunction berthBundleLines() { return ${JSON.stringify(JSON.stringify(lines))}; }\n`;
+        } else if (name.endsWith(".map")) {
+          delete bundle[name];
+        }
+      }
+    },
+  };
+}
