@@ -12,5 +12,7 @@ export default {
   external: [/^wasi:/],
   resolve: { mainFields: ["browser", "module", "main"] },
   plugins: [checkedModules(world), embeddedPlaces()],
+  // The engine has bigint and async functions. jco would rewrite them for an older one, with a warning for each bigint.
+  transform: { target: "es2022" },
   output: { sourcemap: "hidden" },
 };

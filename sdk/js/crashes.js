@@ -26,10 +26,12 @@ const placeAt = (line, column) => (line?.places.findLast(([start]) => start <= c
  */
 export function framesOf(error) {
   const lines = bundleLines();
-  return [...String(error.stack).matchAll(/^(.*?)@(?:.*\/)?plugin\.js:(\d+):(\d+)$/gm)].flatMap(([, name, line, column]) => {
-    const place = placeAt(lines[Number(line) - 1], Number(column) - 1);
-    return place ? [`${name}@${place}`] : [];
-  });
+  return [...String(error.stack).matchAll(/^(.*?)@(?:.*\/)?plugin\.js:(\d+):(\d+)$/gm)].flatMap(
+    ([, name, line, column]) => {
+      const place = placeAt(lines[Number(line) - 1], Number(column) - 1);
+      return place ? [`${name}@${place}`] : [];
+    },
+  );
 }
 
 /**

@@ -69,9 +69,14 @@ export function fromHost(call) {
 }
 
 /**
+ * @template {(...args: any[]) => unknown} F
+ * @typedef {(...args: Parameters<F>) => ReturnType<F> | Promise<ReturnType<F>>} MayBeAsync
+ */
+
+/**
  * The object to export for an interface. It is there for the type checker, which it tells that a function may be async.
  * @template {Record<string, (...args: any[]) => unknown>} T
- * @param {NoInfer<{ [K in keyof T]: (...args: Parameters<T[K]>) => ReturnType<T[K]> | Promise<ReturnType<T[K]>> }>} functions
+ * @param {NoInfer<{ [K in keyof T]: MayBeAsync<T[K]> }>} functions
  * @returns {T}
  */
 export function exported(functions) {

@@ -37,7 +37,8 @@ function guarded(owner, { name, result }, label) {
     try {
       value = await /** @type {Function} */ (target).apply(owner, args);
     } catch (thrown) {
-      if (err === undefined || (thrown instanceof Error && !isTyped(thrown)) || typeof thrown !== "object") throw thrown;
+      if (err === undefined || (thrown instanceof Error && !isTyped(thrown)) || typeof thrown !== "object")
+        throw thrown;
       try {
         return { tag: "err", val: conform(isTyped(thrown) ? thrown.payload : thrown, err, `${label}: the error`) };
       } catch (mistake) {
@@ -45,7 +46,8 @@ function guarded(owner, { name, result }, label) {
       }
     }
     // The bindings also take a result that is written out.
-    if (err !== undefined && value?.tag === "err") return { tag: "err", val: conform(value.val, err, `${label}: the error`) };
+    if (err !== undefined && value?.tag === "err")
+      return { tag: "err", val: conform(value.val, err, `${label}: the error`) };
     if (err !== undefined && value?.tag === "ok") value = value.val;
     if (ok === "unit" && isIncidental(value, /** @type {Function} */ (target))) return undefined;
     return conform(value, ok, `${label}: the result`);
@@ -74,7 +76,8 @@ export function guardExports(interfaces, plugin) {
   const guardAll = ({ id, name, functions }) => {
     const key = camelCase(name);
     const owner = plugin[key] ?? plugin[id] ?? (name === "schemas" ? schemas : undefined);
-    if (!owner) throw new TypeError(`the plugin does not export \`${key}\`, which \`berth.kind\` in package.json needs`);
+    if (!owner)
+      throw new TypeError(`the plugin does not export \`${key}\`, which \`berth.kind\` in package.json needs`);
     const entries = functions.map((it) => [camelCase(it.name), guarded(owner, it, `${key}.${camelCase(it.name)}`)]);
     return [key, Object.fromEntries(entries)];
   };

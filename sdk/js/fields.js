@@ -67,7 +67,7 @@ export class Field {
     if (this.isKnown && !this.reader.isSettled(this.at)) this.reader.error(this.at, message, help);
   }
 
-  /** @type {(message: string, help?: string) => void} Tells the job's author of something that does not refuse the job. */
+  /** @type {(message: string, help?: string) => void} Reports what does not refuse the job. */
   warn(message, help) {
     if (this.isKnown) this.reader.warn(this.at, message, help);
   }

@@ -8,7 +8,8 @@ import { quote, startOf } from "./wording.js";
 
 /** @import { Request, Response as WitResponse } from "berth:plugin/http@0.1.0" */
 /** @import { Field } from "./fields.js" */
-/** @typedef {{ headers?: Record<string, string> | Iterable<[string, string]>, body?: string | Uint8Array, json?: unknown }} Options */
+/** @typedef {Record<string, string> | Iterable<[string, string]>} GivenHeaders */
+/** @typedef {{ headers?: GivenHeaders, body?: string | Uint8Array, json?: unknown }} Options */
 
 /** @type {Record<number, string>} */
 const KINDS = {
@@ -139,8 +140,9 @@ export function readPath(field) {
 }
 
 /**
+ * The headers that a job wrote as an object, less those that cannot be sent, which are reported.
  * @param {Field} field
- * @returns {[string, string][]} The headers that a job wrote as an object, less those that cannot be sent, which are reported.
+ * @returns {[string, string][]}
  */
 export function readHeaders(field) {
   /** @type {[string, string][]} */

@@ -1,4 +1,4 @@
-// Helpers for writing a Berth plugin in JavaScript or TypeScript. The contract itself is the modules `berth:plugin/...`.
+// Helpers for writing a Berth plugin in JavaScript or TypeScript. The contract is the modules `berth:plugin/...`.
 
 export * as clock from "berth:plugin/clock@0.1.0";
 export * as random from "berth:plugin/random@0.1.0";

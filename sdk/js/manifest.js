@@ -8,7 +8,10 @@ import { quote, suggest } from "./wording.js";
 /** @import { Description, Grant, Provided } from "berth:plugin/manifest@0.1.0" */
 /** @import { Schema } from "./schemas.js" */
 
-/** @typedef {string[] | Record<string, Schema | undefined>} Types The names of the types of one kind, or the JSON Schema of each by its name. */
+/**
+ * The names of the types of one kind, or the JSON Schema of each by its name.
+ * @typedef {string[] | Record<string, Schema | undefined>} Types
+ */
 
 /**
  * @typedef {object} Plugin
@@ -37,7 +40,16 @@ const KINDS = /** @type {const} */ ([
   ["notifiers", { tag: "other", val: "notifier" }],
   ["admissionRules", { tag: "other", val: "admission" }],
 ]);
-const KEYS = ["name", "version", "summary", "http", "secrets", "settings", "settingsSchema", ...KINDS.map(([key]) => key)];
+const KEYS = [
+  "name",
+  "version",
+  "summary",
+  "http",
+  "secrets",
+  "settings",
+  "settingsSchema",
+  ...KINDS.map(([key]) => key),
+];
 
 /** @type {(value: unknown, key: string) => string} */
 const text = (value, key) => conform(value, "string", `describe: ${key}`);
@@ -66,7 +78,10 @@ function read(plugin) {
   /** @type {(tag: "http" | "secret", values: string[]) => Grant[]} */
   const asked = (tag, values) => values.map((val) => ({ tag, val }));
   const properties = Object.entries(plugin.settingsSchema?.properties ?? {});
-  const settings = { ...Object.fromEntries(properties.map(([key, it]) => [key, it.description ?? ""])), ...plugin.settings };
+  const settings = {
+    ...Object.fromEntries(properties.map(([key, it]) => [key, it.description ?? ""])),
+    ...plugin.settings,
+  };
   const description = {
     name: text(plugin.name, "name"),
     version: text(plugin.version, "version"),

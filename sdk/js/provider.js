@@ -45,7 +45,10 @@ export function plainId(id) {
 /** @type {(text: string) => string} One word for `sh`, whatever the text holds. */
 export const shellWord = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-/** @type {(unsent: Request) => Response} Sends a request that makes something. If no reply comes, the outcome is unknown. */
+/**
+ * Sends a request that makes something. If no reply comes, the outcome is unknown.
+ * @type {(unsent: Request) => Response}
+ */
 export function sendUnrepeatable(unsent) {
   try {
     return send(unsent);

@@ -28,7 +28,8 @@ function formsOf(part) {
 const isWithin = (inner, outer) => inner.length >= MIN_SECRET_LENGTH && outer.includes(inner);
 
 /** @type {(part: string) => boolean} */
-const overlapsSecret = (part) => formsOf(part).some((form) => secrets.some((it) => isWithin(form, it) || isWithin(it, form)));
+const overlapsSecret = (part) =>
+  formsOf(part).some((form) => secrets.some((it) => isWithin(form, it) || isWithin(it, form)));
 
 /**
  * @param {string} url
@@ -41,7 +42,10 @@ export function redact(url) {
   const isSecret = overlapsSecret(hostName);
   const segments = path.split("/");
   const tokens = segments.filter((it) => isSecret || TOKEN.test(it) || overlapsSecret(it));
-  const values = query.slice(1).split(/[&#]/).map((pair) => pair.slice(pair.indexOf("=") + 1));
+  const values = query
+    .slice(1)
+    .split(/[&#]/)
+    .map((pair) => pair.slice(pair.indexOf("=") + 1));
   const parts = [...login.split(":"), ...values, ...tokens, ...(isSecret ? [path, hostName] : [])];
   const hidden = parts.flatMap(formsOf).filter((form) => form.length >= MIN_SECRET_LENGTH);
   hidden.sort((first, second) => second.length - first.length);

@@ -43,7 +43,9 @@ export function remote(path, request, { size, sha256, gitBlob, etag, source, con
   if (source !== undefined) file.setSource(source);
   if (context !== undefined) file.setContext(context);
   if (archive !== undefined) {
-    file.setArchive(/** @type {Archive} */ (ARCHIVES.includes(archive) ? { tag: archive } : { tag: "other", val: archive }));
+    file.setArchive(
+      /** @type {Archive} */ (ARCHIVES.includes(archive) ? { tag: archive } : { tag: "other", val: archive }),
+    );
   }
   if (strip !== undefined) file.setStrip(strip);
   return file;

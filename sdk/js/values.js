@@ -1,14 +1,16 @@
 // Checks a value against a WIT type, as the build describes it. The bindings would trap on a wrong one, or convert it:
 // they take `undefined` for 0, -1 for 4294967295, and a string for a list of its letters.
-// A message names the type that was found, and never a text, which may be a secret.
+// A message names the type that was found, and not the value, which may be a secret, unless a number was expected.
 
 import { camelCase, pascalCase } from "./names.js";
 
 /**
- * @typedef {{ kind: "record" | "variant" | "enum" | "resource", interface: string, name: string, members: [string, Type][] }} Named
- * @typedef {{ kind: "list" | "option", of: Type } | { kind: "own", of: Named } | { kind: "tuple", items: Type[] }} Unnamed
+ * @typedef {"record" | "variant" | "enum" | "resource"} NamedKind
+ * @typedef {{ kind: NamedKind, interface: string, name: string, members: [string, Type][] }} Named
+ * @typedef {{ kind: "list" | "option", of: Type } | { kind: "own", of: Named }} Wrapper
+ * @typedef {{ kind: "tuple", items: Type[] }} Tuple
  * @typedef {{ kind: "result", ok: Type, err: Type }} Result
- * @typedef {string | Named | Unnamed | Result} Type
+ * @typedef {string | Named | Wrapper | Tuple | Result} Type
  */
 
 const WRONG = Symbol("wrong type");
@@ -58,10 +60,10 @@ function expected(type) {
   }
 }
 
-/** @type {(value: unknown) => string} */
-function found(value) {
+/** @type {(value: unknown, wanted: string) => string} */
+function found(value, wanted) {
   if (value === undefined || value === null || typeof value === "boolean") return String(value);
-  if (typeof value === "number" || typeof value === "bigint") return `the number ${value}`;
+  if (["number", "bigint"].includes(typeof value) && /^a (whole )?number/.test(wanted)) return String(value);
   if (Array.isArray(value)) return `an array of length ${value.length}`;
   if (value instanceof Promise) return "a promise: await it";
   if (value instanceof Error) return "an error: throw it";
@@ -126,7 +128,9 @@ function convert(value, type, place) {
       return convert(value, type.ok, place);
     case "list":
       if (!Array.isArray(value) && !ArrayBuffer.isView(value)) return WRONG;
-      return Array.from(/** @type {unknown[]} */ (value), (item, index) => conform(item, type.of, `${place}[${index}]`));
+      return Array.from(/** @type {unknown[]} */ (value), (item, index) =>
+        conform(item, type.of, `${place}[${index}]`),
+      );
     case "tuple":
       if (!Array.isArray(value) || value.length !== type.items.length) return WRONG;
       return type.items.map((item, index) => conform(value[index], item, `${place}[${index}]`));
@@ -155,6 +159,7 @@ function convert(value, type, place) {
  */
 export function conform(value, type, place) {
   const converted = convert(value, type, place);
-  if (converted === WRONG) throw new TypeError(`${place} must be ${expected(type)}, not ${found(value)}`);
-  return converted;
+  if (converted !== WRONG) return converted;
+  const wanted = expected(type);
+  throw new TypeError(`${place} must be ${wanted}, not ${found(value, wanted)}`);
 }

@@ -6,12 +6,18 @@ const MAX_LIST_LENGTH = 24;
 const ESCAPES = { "\t": "\\t", "\n": "\\n", "\r": "\\r" };
 
 /** @type {(text: string, length: number) => string} The first characters of a text, none of them cut in half. */
-export const startOf = (text, length) => Array.from(text.slice(0, 2 * length)).slice(0, length).join("");
+export const startOf = (text, length) =>
+  Array.from(text.slice(0, 2 * length))
+    .slice(0, length)
+    .join("");
 
 /** @type {(text: string) => string} The text in backticks, on one line, and cut short if it is long. */
 export function quote(text) {
   const start = startOf(text, MAX_QUOTE_LENGTH);
-  const escaped = start.replaceAll(/[^ -~\xa0-\uffff]/g, (it) => ESCAPES[it] ?? `\\u{${it.charCodeAt(0).toString(16)}}`);
+  const escaped = start.replaceAll(
+    /[^ -~\xa0-\uffff]/g,
+    (it) => ESCAPES[it] ?? `\\u{${it.charCodeAt(0).toString(16)}}`,
+  );
   return `\`${escaped}${start === text ? "" : "…"}\``;
 }
 

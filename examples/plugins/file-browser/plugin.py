@@ -4,20 +4,28 @@ import re
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from berth_sdk import Fields, PluginError, http, manifest, secret, setting
+from berth_sdk import Fields, PluginError, http, manifest, memo, secret, setting
 from berth_sdk.resource import Findings, Listing, ResourcePlugin, Spec, remote
-from wit_world.imports import memo
 
 PASSWORD = "FILE_BROWSER_PASSWORD"
 FORMATS = {".zip": "zip", ".tar": "tar", ".tar.gz": "tar-gzip", ".tgz": "tar-gzip", ".tar.zst": "tar-zstd"}
 # The server's tokens last two hours.
 TOKEN_LIFETIME_MS = 30 * 60 * 1000
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "path": {"type": "string", "description": "The archive, on the server", "examples": ["sets/a.tar"]},
+        "sha256": {"type": "string", "description": "Its digest, in hex. With one, the archive is cached"},
+    },
+    "required": ["path"],
+    "additionalProperties": False,
+}
 
 Manifest = manifest(
     "file-browser",
     "0.1.0",
     "Mounts an archive from a File Browser server",
-    resources=["file-browser"],
+    resources={"file-browser": SCHEMA},
     http=["setting:endpoint"],
     secrets=[PASSWORD],
     settings={"endpoint": "The server's URL", "username": "The account to log in to"},
@@ -78,10 +86,8 @@ class Resolver(ResourcePlugin):
         if not isinstance(size, int) or not 0 <= size < 2**63:
             raise PluginError("unavailable", "the server did not give the archive's size")
         request = http.request("GET", api(f"raw/{archive.path}"))
-        file = remote("", request, size=size, sha256=archive.sha256 or None, archive=archive.format)
         # With a context, each of the host's requests passes through `authorize`, so a long download outlives a token.
-        file.set_context("")
-        listing.add(file)
+        listing.add(remote("", request, size=size, sha256=archive.sha256 or None, archive=archive.format, context=""))
         return None
 
     def authorize(self, spec: Spec, context: str, request: http.Request) -> http.Request:

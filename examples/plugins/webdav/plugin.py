@@ -7,10 +7,9 @@ import json
 from base64 import b64encode
 from urllib.parse import quote
 
-from berth_sdk import Fields, PluginError, http, manifest, secret, setting
+from berth_sdk import Fields, PluginError, http, manifest, random, secret, setting
 from berth_sdk.publisher import CHECKSUMS, Findings, Part, Plan, PublisherPlugin, Spec, Upload, size_from_head
 from wit_world.imports import http as wit_http
-from wit_world.imports import random
 
 PASSWORD = "WEBDAV_PASSWORD"
 SCHEME = "webdav://"

@@ -1,4 +1,4 @@
-// Puts the checks of `boundary.js` and `exports.js` between a plugin and the host, by giving the bundler modules that wrap both.
+// Puts the checks of `boundary.js` and `exports.js` between a plugin and the host, in modules that wrap both.
 
 import { resolve } from "node:path";
 
@@ -62,7 +62,9 @@ export function checkedModules(world) {
       if (!id.startsWith("berth:")) return null;
       if (importer === PREFIX + id) return { id, external: true };
       if (modules.has(PREFIX + id)) return { id: PREFIX + id, moduleSideEffects: true };
-      return this.error(`${importer} imports ${id}, which its kind lacks: check the name, and \`berth.kind\` in package.json`);
+      return this.error(
+        `${importer} imports ${id}, which its kind lacks: check the name, and \`berth.kind\` in package.json`,
+      );
     },
     load: (id) => modules.get(id),
   };

@@ -25,10 +25,28 @@ function describeLine(text, index, map) {
   return { text: isOwn ? text : "", places };
 }
 
+/**
+ * jco rewrites some regular expressions in place and gives no source map, which would lose all places of their files.
+ * @param {any} plugin
+ * @returns {any} The bundler's plugin, which now says that it moves no code.
+ */
+function keepingPlaces(plugin) {
+  if (Array.isArray(plugin)) return plugin.map(keepingPlaces);
+  if (!plugin?.name?.startsWith("jco-") || typeof plugin.transform !== "function") return plugin;
+  return {
+    ...plugin,
+    transform(...args) {
+      const result = plugin.transform.apply(this, args);
+      return typeof result === "string" ? { code: result, map: null } : result;
+    },
+  };
+}
+
 /** @returns {import("rolldown").Plugin} */
 export function embeddedPlaces() {
   return {
     name: "berth-embedded-places",
+    options: (options) => ({ ...options, plugins: keepingPlaces(options.plugins) }),
     // Paths are relative to the plugin's folder, so that the component names no folder of its author's machine.
     outputOptions: (options) => ({
       ...options,

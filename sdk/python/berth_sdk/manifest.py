@@ -51,7 +51,7 @@ def manifest(
     `settings` has a description for each name. The `properties` of `settings_schema` are declared as settings too.
     """
     provides = []
-    type_schemas = {}
+    type_schemas: dict[tuple[str, str], Schema] = {}
     for kind, argument, types in [
         ("operation", "operations", operations),
         ("resource", "resources", resources),

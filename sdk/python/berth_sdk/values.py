@@ -1,6 +1,6 @@
 """Checks a value against a WIT type, as the build describes it. The bindings would trap on a wrong one.
 
-A message names the type that was found, and never a text, which may be a secret.
+A message names the type that was found, and not the value, which may be a secret, unless that is a number out of range.
 """
 
 import keyword
@@ -58,15 +58,15 @@ def _expected(wit: Any) -> str:
             return f"an instance of {pascal_case(wit['name'])}"
 
 
-def _found(value: Any) -> str:
+def _found(value: Any, expected: str) -> str:
     if value is None or isinstance(value, bool):
         return str(value)
     if isinstance(value, type):
         return f"the class {value.__name__} itself"
     if isinstance(value, tuple | list):
         return f"{type(value).__name__} of length {len(value)}"
-    if isinstance(value, int) and value.bit_length() <= 128:
-        return f"the int {value}"
+    if isinstance(value, int) and expected.startswith("an int") and value.bit_length() <= 128:
+        return str(value)
     return type(value).__name__
 
 
@@ -126,5 +126,6 @@ def conform(value: Any, wit: Any, place: str) -> Any:
     """The value in the form that the bindings take. Raises a `TypeError` that starts with `place` if it is wrong."""
     converted = _convert(value, wit, place)
     if converted is NotImplemented:
-        raise TypeError(f"{place} must be {_expected(wit)}, not {_found(value)}")
+        expected = _expected(wit)
+        raise TypeError(f"{place} must be {expected}, not {_found(value, expected)}")
     return converted

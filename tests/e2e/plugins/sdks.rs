@@ -10,11 +10,11 @@ type Mistake = (&'static str, &'static str, &'static str, &'static str);
 
 #[rustfmt::skip]
 const MISTAKES: [Mistake; 16] = [
-    ("item", "run", "set_command: command[1] must be a str, not the int 1", "setCommand: command[1] must be a string, not the number 1"),
+    ("item", "run", "set_command: command[1] must be a str, not int", "setCommand: command[1] must be a string, not a number"),
     ("list", "run", "command must be a list, not str", "command must be an array, not a string"),
     ("constructor", "run", "image must be a str, not None", "image must be a string, not undefined"),
     ("negative", "run", "bytes must be an int from 0 to 18446744073709551615", "bytes must be a whole number from 0 to 18446744073709551615"),
-    ("fraction", "run", "or None, not float", "or undefined, not the number 0.5"),
+    ("fraction", "run", "or None, not float", "or undefined, not 0.5"),
     ("field", "run", "ports.last must be an int from 0 to 65535", "ports.last must be a whole number from 0 to 65535"),
     ("flag", "run", "read_only must be True or False", "readOnly must be true or false"),
     ("variant", "run", "must be one of Restart_Never()", "must be an object whose tag is one of"),

@@ -89,7 +89,7 @@ class Operation(OperationPlugin):
         container = job.start("main", ContainerSpec("busybox"))
         job.wait_any([container])
         code = container.wait()
-        return wrong(None) if args["mistake"] == "nothing" else code  # type: ignore[no-any-return]
+        return wrong(None) if args["mistake"] == "nothing" else code
 
 
 class Resolver(ResourcePlugin):

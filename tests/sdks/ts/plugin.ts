@@ -62,6 +62,8 @@ function read(op: Op, needs?: Needs) {
   const retry = args.object("retry", ["factor"], { optional: true });
   const steps = args.items("steps").map((step) => step.object(["name", "quiet"]));
   if (args.get("old")) args.warn("old", "`old` does nothing", "remove it");
+  // jco rewrites this expression, which must not cost the file its lines.
+  if (/\p{Cc}/u.test(args.text("mistake", ""))) args.problem("mistake", "this has a control character");
   const path = server.get("path");
   const headers = args.get("headers");
   return {

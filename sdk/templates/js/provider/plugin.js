@@ -36,7 +36,15 @@ function field(reply, key, kind = "string") {
 }
 
 /** @type {(key: string) => unknown[]} */
-const allOf = (key) => field(http.send(request("GET", `/${key}`)).ok().json(), key, "array");
+const allOf = (key) =>
+  field(
+    http
+      .send(request("GET", `/${key}`))
+      .ok()
+      .json(),
+    key,
+    "array",
+  );
 
 /** @type {(reply: unknown) => Item} */
 const item = (reply) => machine(field(reply, "id"), field(reply, "name"), field(reply, "state"));

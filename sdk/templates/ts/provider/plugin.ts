@@ -45,7 +45,14 @@ function text(reply: unknown, key: string): string {
 }
 
 function allOf(key: string): unknown[] {
-  return field(http.send(request("GET", `/${key}`)).ok().json(), key, "array");
+  return field(
+    http
+      .send(request("GET", `/${key}`))
+      .ok()
+      .json(),
+    key,
+    "array",
+  );
 }
 
 function item(reply: unknown): Item {
