@@ -13,8 +13,15 @@ fn the_command_reference_is_current() {
 #[test]
 fn the_schema_of_the_configuration_is_current() {
     let kept = std::fs::read_to_string(repository().join("schemas/berth.schema.json")).unwrap();
-    let derived = Node::cold().berth(&["config-schema"]).exits(0).stdout;
-    assert!(derived == kept, "run `berth config-schema > schemas/berth.schema.json`");
+    let derived = Node::cold().berth(&["schema", "config"]).exits(0).stdout;
+    assert!(derived == kept, "run `berth schema config > schemas/berth.schema.json`");
+}
+
+#[test]
+fn the_schema_of_a_job_is_current() {
+    let kept = std::fs::read_to_string(repository().join("schemas/job.schema.json")).unwrap();
+    let derived = Node::offline().berth(&["schema", "job"]).exits(0).stdout;
+    assert!(derived == kept, "run `berth schema job > schemas/job.schema.json` on a node with no added plugin");
 }
 
 #[test]

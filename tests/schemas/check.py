@@ -43,6 +43,7 @@ LOOSE_JOBS = [
     job_with(cmd=["echo", {"__spread__": LITERAL, "chunked": True}], resources=[LITERAL, "__remove-if-empty__"]),
     job_with(expose=[0, "8000-8010", {"port": 80, "health_checks": [{"type": "tcp", "continuous": LITERAL}]}]),
     job_with(resources=[{"type": LITERAL, "anything": 1}, {"type": "Ollama", "model": "llama3", "other": None}]),
+    job_with(outputs=[{"path": "/a", "to": LITERAL}, {"path": "/b", "to": {"type": "S3", "url": LITERAL}}]),
     job_with(image=None) | {"global": {"image": "ubuntu"}},
     job_with() | {"x-base": {"anything": [1]}},
     {"ops": [job_with()["ops"][0] | {"results": {"none": {"regex": ".", "logType": []}, "absent": None}}]},
@@ -51,6 +52,7 @@ LOOSE_JOBS = [
 FOREIGN_JOBS = [
     {"ops": [{"type": "other/op", "id": "a", "args": {"anything": 1}}]},
     job_with(resources=[{"type": "other", "anything": 1}]),
+    job_with(outputs=[{"path": "/a", "to": {"type": "other", "anything": 1}}]),
     job_with(expose={"port": 80, "health_checks": [{"type": "other", "anything": 1}]}),
 ]
 WRONG_JOBS = [
@@ -61,6 +63,7 @@ WRONG_JOBS = [
     job_with(gpu="yes"),
     job_with(expose=70000),
     job_with(volumes=[{"name": "data"}]),
+    job_with(outputs=[{"path": "/a", "to": {"type": "S3", "url": "s3://bucket/key", "region": "x"}}]),
     job_with(resources=[{"type": "S3", "url": "s3://bucket/key"}]),
     job_with(resources=[{"type": "HF", "repo": "a/b", "target": "/model", "branch": "main"}]),
     job_with(expose={"port": 80, "health_checks": [{"type": "http", "path": "/"}]}),
@@ -174,6 +177,8 @@ def listed(errors: list[Any]) -> set[str] | None:
 
 
 def envelope(place: Place) -> set[str]:
+    if place.type and place.keys[-1:] == ["to"]:
+        return {"type"}
     source = ENVELOPES.get(place.keys[-1]) if place.type and place.keys else None
     lists = re.findall(r"const ENVELOPE: .* = (\[.*\]);", (ROOT / source).read_text()) if source else []
     return {key for text in lists for key in json.loads(text)}

@@ -43,7 +43,8 @@ fn hash_sources(path: &Path, hasher: &mut Sha256) -> Result<()> {
     if path.is_dir() {
         return entries(path)?.iter().try_for_each(|entry| hash_sources(entry, hasher));
     }
-    if path.ends_with("Cargo.toml") || path.extension().is_some_and(|ending| ending == "rs" || ending == "wit") {
+    let is_source = [".rs", ".wit", ".schema.json"].iter().any(|ending| path.to_string_lossy().ends_with(ending));
+    if is_source || path.ends_with("Cargo.toml") {
         hasher.update(path.strip_prefix(root())?.as_os_str().as_encoded_bytes());
         hasher.update(Sha256::digest(fs::read_to_string(path)?.replace("\r\n", "\n")));
     }

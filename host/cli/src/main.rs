@@ -80,7 +80,7 @@ fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {
         Command::Secret(command) => block_on(commands::secret(global, command)),
         Command::Completions { shell } => commands::completions(*shell),
         Command::Manual { man_folder } => commands::manual(man_folder.as_deref()),
-        Command::ConfigSchema => display::print_json(&berth_config::schema()).map(|()| Exit::Success),
+        Command::Schema { described } => block_on(commands::schema(global, *described)),
         Command::Gpus { command } => block_on(commands::gpus(global, command.as_ref())),
         Command::Notify(command) => block_on(commands::notify(global, command)),
         Command::Jobs(options) => block_on(commands::jobs(global, options)),

@@ -1,5 +1,6 @@
 //! Changes one plugin's table in the text of `berth.toml`, and leaves all else as the operator wrote it.
 
+use berth_sandbox::Manifest;
 use toml_edit::{Array, DocumentMut, Item, RawString, Table, TableLike, TomlError, Value};
 
 use super::grants::GrantChange;
@@ -18,7 +19,7 @@ pub(super) struct Addition {
     pub secrets: GrantChange,
     /// Settings to take out, before `settings` are put in.
     pub unset: Vec<String>,
-    pub settings: Vec<(String, String)>,
+    pub settings: Vec<(String, Value)>,
 }
 
 fn raw(text: Option<&RawString>) -> &str {
@@ -39,15 +40,22 @@ fn dotted() -> Table {
     table
 }
 
-/// Sets `key` to `text`, and keeps the comment that follows the old value.
-fn set(table: &mut dyn TableLike, key: &str, text: &str) {
+/// The value that `--set KEY=TEXT` writes. JSON that TOML cannot hold stays text, which the schema then refuses.
+pub(super) fn setting(manifest: &Manifest, (key, text): (String, String)) -> (String, Value) {
+    let typed = Some(manifest.read_setting(&key, &text)).filter(|value| !value.is_string());
+    let value = typed.and_then(|value| toml::Value::try_from(value).ok()?.to_string().parse().ok());
+    (key, value.unwrap_or_else(|| text.into()))
+}
+
+/// Sets `key` to `value`, and keeps the comment that follows the old value.
+fn set(table: &mut dyn TableLike, key: &str, value: impl Into<Value>) {
     match table.get_mut(key).and_then(Item::as_value_mut) {
         Some(old) => {
             let decor = old.decor().clone();
-            *old = text.into();
+            *old = value.into();
             *old.decor_mut() = decor;
         }
-        None => drop(table.insert(key, toml_edit::value(text))),
+        None => drop(table.insert(key, toml_edit::value(value))),
     }
 }
 
@@ -96,7 +104,7 @@ fn fill(own: &mut dyn TableLike, addition: &Addition) -> Option<()> {
         own.clear();
     }
     set(own, "source", &addition.source);
-    set(own, "digest", &format!("sha256:{}", addition.digest));
+    set(own, "digest", format!("sha256:{}", addition.digest));
     match &addition.added_from {
         Some(path) => set(own, "added-from", path),
         None => drop(own.remove("added-from")),

@@ -9,7 +9,7 @@ use crate::choices::Choices;
 use berth_job::Diagnostic;
 use berth_job::{quote, suggest};
 use berth_runner::Required;
-use berth_sandbox::{Entry, Kind, Plugin, PluginConfig, Plugins, is_plugin_name};
+use berth_sandbox::{Entry, Kind, Plugin, PluginConfig, Plugins, SettingFault, is_plugin_name};
 use berth_store::Home;
 use tempfile::NamedTempFile;
 
@@ -82,7 +82,7 @@ impl Proposal {
             http: GrantChange::of_http(&inherited, old_manifest, &plugin.manifest),
             secrets: GrantChange::of_secrets(&inherited, old_manifest, &plugin.manifest),
             unset: choices.unset,
-            settings: choices.settings,
+            settings: choices.settings.into_iter().map(|given| edit::setting(&plugin.manifest, given)).collect(),
             digest,
         };
         let (text_after, mut after) = edited(home, edit::add(&text_before, &name, &addition))?;
@@ -93,6 +93,7 @@ impl Proposal {
 
         let proposal = Self { name, plugin, config, succession, dropped_grants, component, text_before, text_after };
         proposal.check_settings()?;
+        proposal.check_setting_values()?;
         proposal.check_node(plugins, &before).await?;
         Ok(proposal)
     }
@@ -119,6 +120,28 @@ impl Proposal {
                 self.plugin
             ),
             format!("add --unset {lacking}{instead}"),
+        ))
+    }
+
+    /// Refuses settings that do not match the component's schema.
+    fn check_setting_values(&self) -> Result<(), Diagnostic> {
+        let mut faults = self.plugin.manifest.setting_faults(&self.config);
+        // A variable that is unset here may be set for the daemon.
+        let has_variable = |key: &String| self.config.settings_from_env.contains_key(key);
+        faults.retain(|fault| !(fault.is_missing && fault.key.as_ref().is_some_and(has_variable)));
+        if faults.is_empty() {
+            return Ok(());
+        }
+        let keys = faults.iter().take(SettingFault::MAX_SHOWN).map(|fault| fault.key.as_deref().unwrap_or("KEY"));
+        let mut options = Vec::from_iter(keys.map(|key| format!("--set {}=VALUE", key.escape_debug())));
+        options.dedup();
+        Err(Diagnostic::invalid(
+            format!(
+                "the settings of {} are wrong, so nothing was changed: {}",
+                self.plugin,
+                SettingFault::sentence(&faults)
+            ),
+            format!("add {}", options.join(" ")),
         ))
     }
 

@@ -13,6 +13,7 @@ wasmtime::component::bindgen!({
         include berth:plugin/publisher-plugin@0.1.0;
         include berth:plugin/notifier-plugin@0.1.0;
         include berth:plugin/admission-plugin@0.1.0;
+        include berth:plugin/with-schemas@0.1.0;
     }",
     imports: {
         "berth:plugin/http.send": async | trappable,

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-use crate::{Contract, Manifest};
+use crate::{Contract, Kind, Manifest, TypeSchema, schema};
 
 #[derive(Clone)]
 pub(crate) struct Cache(Option<PathBuf>);
@@ -23,6 +23,17 @@ pub(crate) struct Indexed {
     pub digest: String,
     pub manifest: Manifest,
     pub contract: Contract,
+    /// Whether the Berth that wrote it asks a plugin for its schemas.
+    #[serde(default)]
+    pub knows_schemas: bool,
+}
+
+impl Indexed {
+    /// Whether it has all that this Berth would find. An older one may have skipped a kind, or the schemas.
+    pub fn is_current(&self) -> bool {
+        self.manifest.unknown_kinds.iter().all(|kind| Kind::named(kind).is_none())
+            && (self.knows_schemas || !self.contract.has_export(schema::INTERFACE))
+    }
 }
 
 fn is_private(metadata: &fs::Metadata) -> bool {
@@ -47,6 +58,14 @@ impl Cache {
         self.write(&format!("{key}.manifest"), &serde_json::to_vec(indexed).unwrap_or_default());
     }
 
+    pub fn type_schemas(&self, digest: &str) -> Option<Vec<TypeSchema>> {
+        serde_json::from_slice(&self.read(&format!("{digest}.schemas"))?).ok()
+    }
+
+    pub fn keep_type_schemas(&self, digest: &str, schemas: &[TypeSchema]) {
+        self.write(&format!("{digest}.schemas"), &serde_json::to_vec(schemas).unwrap_or_default());
+    }
+
     pub fn component(&self, engine: &Engine, digest: &str) -> Option<Component> {
         let code = self.read(&code_name(engine, digest))?;
         #[expect(unsafe_code, reason = "wasmtime cannot check native code")]
@@ -61,7 +80,9 @@ impl Cache {
     }
 
     pub fn forget(&self, engine: &Engine, digest: &str) {
-        self.0.as_ref().map(|folder| fs::remove_file(folder.join(code_name(engine, digest))));
+        for name in [code_name(engine, digest), format!("{digest}.schemas")] {
+            self.0.as_ref().map(|folder| fs::remove_file(folder.join(name)));
+        }
     }
 
     fn read(&self, name: &str) -> Option<Vec<u8>> {

@@ -1,5 +1,6 @@
 //! What every call to one plugin works with: the plugin's name, settings and grants, and the host's services.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ pub struct PluginContext {
     pub name: String,
     pub manifest: Manifest,
     pub(crate) config: PluginConfig,
+    /// The table's settings, with the types and defaults of the plugin's schema.
+    pub(crate) settings: BTreeMap<String, serde_json::Value>,
     pub(crate) services: Arc<dyn HostServices>,
     pub(crate) policy: Policy,
     pub(crate) memo: Memo,
@@ -49,7 +52,9 @@ impl PluginContext {
         config: PluginConfig,
         services: Arc<dyn HostServices>,
     ) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), manifest, policy: config.policy(), config, services, memo: Memo::default() })
+        let settings = manifest.settings_under(&config);
+        let policy = config.policy();
+        Arc::new(Self { name: name.into(), manifest, policy, config, settings, services, memo: Memo::default() })
     }
 
     /// Explains why a request failed that was made by this plugin, or for it.

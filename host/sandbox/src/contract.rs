@@ -26,6 +26,13 @@ impl Contract {
         }
     }
 
+    /// Whether it exports this interface of `berth:plugin`.
+    pub(crate) fn has_export(&self, interface: &str) -> bool {
+        self.exports
+            .iter()
+            .any(|name| name.strip_prefix(PACKAGE).and_then(|it| it.split('@').next()) == Some(interface))
+    }
+
     fn versions(&self) -> impl Iterator<Item = &str> {
         let ours = self.exports.iter().chain(&self.imports).filter(|name| name.starts_with(PACKAGE));
         ours.map(|name| name.split_once('@').map_or("none", |(_, version)| version))

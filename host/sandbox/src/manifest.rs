@@ -3,8 +3,8 @@
 use berth_fields::quote;
 use serde::{Deserialize, Serialize};
 
-use crate::Kind;
 use crate::bindings::exports::berth::plugin::manifest as wit;
+use crate::{Kind, SettingsSchema};
 
 const MAX_BYTES: usize = 64 << 10;
 
@@ -21,6 +21,8 @@ pub struct Manifest {
     pub wants_secrets: Vec<String>,
     /// The settings' names, each with its description.
     pub settings: Vec<(String, String)>,
+    #[serde(default)]
+    pub settings_schema: Option<SettingsSchema>,
 }
 
 pub fn is_plugin_name(name: &str) -> bool {

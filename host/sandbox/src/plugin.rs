@@ -21,7 +21,7 @@ use crate::context::{Access, PluginContext};
 use crate::failure::{Breach, Unloadable};
 use crate::runtime::Runtime;
 use crate::source::PluginSource;
-use crate::{Contract, Failure, FailureKind, HostServices, Kind, Manifest, PluginConfig, WIT_VERSION, digest_of};
+use crate::{Contract, Failure, FailureKind, HostServices, Manifest, PluginConfig, WIT_VERSION, digest_of};
 
 const MAX_RETRIES: usize = 5;
 const MAX_RETRY_WAIT: Duration = Duration::from_secs(600);
@@ -120,9 +120,7 @@ impl Sandbox {
             linked: Arc::default(),
         };
         let key = plugin.source.index_key().map_err(|cause| plugin.unloadable(cause))?;
-        // An older Berth may have indexed it, and skipped a kind that this one has.
-        let is_current = |it: &Indexed| it.manifest.unknown_kinds.iter().all(|kind| Kind::named(kind).is_none());
-        if let Some(Indexed { digest, manifest, contract }) = self.cache.indexed(&key).filter(is_current) {
+        if let Some(Indexed { digest, manifest, contract, .. }) = self.cache.indexed(&key).filter(Indexed::is_current) {
             plugin.check_pin(&digest)?;
             return Ok(Arc::new(Plugin { digest, contract, ..plugin.with_manifest(manifest) }));
         }
@@ -132,7 +130,7 @@ impl Sandbox {
         let manifest = plugin.describe().await?;
         let contract = Contract::of(plugin.linked().await?.component());
         plugin.check_exports(&manifest).await?;
-        let indexed = Indexed { digest: plugin.digest.clone(), manifest, contract };
+        let indexed = Indexed { digest: plugin.digest.clone(), manifest, contract, knows_schemas: true };
         self.cache.index(&key, &indexed);
         Ok(Arc::new(Plugin { contract: indexed.contract, ..plugin.with_manifest(indexed.manifest) }))
     }
@@ -183,7 +181,7 @@ impl Plugin {
     }
 
     /// A copy of the plugin with this manifest, and an empty memo.
-    fn with_manifest(&self, manifest: Manifest) -> Self {
+    pub(crate) fn with_manifest(&self, manifest: Manifest) -> Self {
         self.with_context(PluginContext::new(&self.name, manifest, self.config.clone(), self.services.clone()))
     }
 
@@ -233,8 +231,18 @@ impl Plugin {
             exports.load(&mut store, &instance)?.call_describe(&mut store).await.map(Ok)
         });
         let described = described.await;
-        Manifest::try_from(store.data().conclude(described)?)
-            .map_err(|cause| self.unloadable(Unloadable::new(cause, "its author must correct the manifest")))
+        let mut manifest = Manifest::try_from(store.data().conclude(described)?)
+            .map_err(|cause| self.unloadable(Unloadable::new(cause, "its author must correct the manifest")))?;
+        if let Some(text) = self.ask_settings_schema().await? {
+            let fault =
+                |cause| Unloadable::new(format!("the schema of its settings {cause}"), "its author must correct it");
+            manifest.set_settings_schema(&text).map_err(|cause| self.unloadable(fault(cause)))?;
+        }
+        Ok(manifest)
+    }
+
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.shared.cache
     }
 
     async fn check_exports(&self, manifest: &Manifest) -> Result<(), Failure> {
@@ -310,7 +318,7 @@ impl Plugin {
         if message.starts_with(&self.to_string()) { message } else { format!("{self}: {message}") }
     }
 
-    fn lacks(&self, interface: &str) -> Failure {
+    pub(crate) fn lacks(&self, interface: &str) -> Failure {
         self.unloadable(Unloadable::new(
             format!("it does not export berth:plugin/{interface}@{WIT_VERSION} as defined"),
             "its author must build it for the world of its kind",

@@ -90,7 +90,7 @@ impl Plugins {
                 Err(broken(format!("`plugins.{name}.settings` has {}, which {loaded} lacks", quote(unknown)))
                     .with_help(suggest(unknown, &known)))
             }
-            None => Ok(loaded),
+            None => loaded.manifest.check_table(name, &entry.config).map(|()| loaded),
         }
     }
 

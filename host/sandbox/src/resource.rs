@@ -35,7 +35,7 @@ impl Plugin {
     }
 
     pub fn source(self: &Arc<Self>, input: SpecInput) -> ResourceSource {
-        let settings = serde_json::to_string(&self.config.settings).unwrap_or_default();
+        let settings = serde_json::to_string(&self.settings).unwrap_or_default();
         let identity = self.config.identity(&self.name);
         let key = berth_cache::fingerprint([&identity, &settings, &input.type_name, &input.fields]);
         ResourceSource { plugin: self.clone(), identity, input: Arc::new(input), is_optional: false, key }

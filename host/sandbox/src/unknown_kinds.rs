@@ -8,9 +8,9 @@ use std::borrow::Cow;
 use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{Component, Linker, ResourceType};
 
-use crate::Kind;
 use crate::call::Call;
 use crate::contract::PACKAGE;
+use crate::{Kind, schema};
 
 /// The interfaces of the world `base`.
 const BASE: [&str; 9] = ["clock", "http", "log", "manifest", "memo", "random", "secrets", "settings", "types"];
@@ -21,7 +21,8 @@ struct UnknownHandle;
 /// Whether `name`, such as `berth:plugin/log@0.1.0`, is an interface of Berth's package that this Berth lacks.
 fn is_unknown(name: &str) -> bool {
     let interface = name.strip_prefix(PACKAGE).and_then(|rest| rest.split('@').next());
-    let mut known = Kind::ALL.iter().flat_map(|kind| [kind.export(), kind.import()]).chain(BASE);
+    let mut known =
+        Kind::ALL.iter().flat_map(|kind| [kind.export(), kind.import()]).chain(BASE).chain([schema::INTERFACE]);
     interface.is_some_and(|interface| !known.any(|known| known == interface))
 }
 

@@ -7,7 +7,7 @@ mod process;
 mod size;
 
 use berth_sdk::operation::{ContainerSpec, Job, Needs, Op, Operation};
-use berth_sdk::{Error, Manifest, Result};
+use berth_sdk::{Error, Manifest, Result, Schema, Schemas};
 
 use crate::args::{Args, Gpus};
 
@@ -113,4 +113,11 @@ fn describe(args: &Args) -> Result<ContainerSpec> {
     Ok(spec)
 }
 
+impl Schemas for Container {
+    fn of_type(_kind: &str, _name: &str) -> Option<Schema> {
+        Some(Schema::from_json(include_str!("args.schema.json")))
+    }
+}
+
 berth_sdk::operation_plugin!(Container);
+berth_sdk::schemas!(Container);

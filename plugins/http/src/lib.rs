@@ -2,7 +2,7 @@
 
 use berth_sdk::health::{Findings, Health, Port, Spec};
 use berth_sdk::http::{Request, read_headers, read_path};
-use berth_sdk::{Error, Field, Manifest, Result, Value};
+use berth_sdk::{Error, Field, Manifest, Result, Schema, Schemas, Value};
 
 /// What a Nosana node sends, since it probes with curl.
 const USUAL_CONTENT_TYPE: &str = "application/x-www-form-urlencoded";
@@ -59,4 +59,11 @@ impl Health for Http {
     }
 }
 
+impl Schemas for Http {
+    fn of_type(_kind: &str, _name: &str) -> Option<Schema> {
+        Some(Schema::from_json(include_str!("fields.schema.json")))
+    }
+}
+
 berth_sdk::health_plugin!(Http);
+berth_sdk::schemas!(Http);

@@ -6,7 +6,7 @@ mod tree;
 
 use berth_sdk::http::{Request, Response, encode, encode_path};
 use berth_sdk::resource::{Digest, File, Findings, Listing, Resource, Spec};
-use berth_sdk::{Error, ErrorKind, Manifest, Result, Value, json, quote, serde_json};
+use berth_sdk::{Error, ErrorKind, Manifest, Result, Schema, Schemas, Value, json, quote, serde_json};
 
 use crate::hub::Hub;
 use crate::spec::HubSpec;
@@ -170,4 +170,11 @@ fn file(spec: &HubSpec, hub: &Hub, commit: &str, path: &str, entry: &Value) -> F
     file
 }
 
+impl Schemas for HuggingFace {
+    fn of_type(_kind: &str, _name: &str) -> Option<Schema> {
+        Some(Schema::from_json(include_str!("fields.schema.json")))
+    }
+}
+
 berth_sdk::resource_plugin!(HuggingFace);
+berth_sdk::schemas!(HuggingFace);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use berth_sdk::http::{Request, Response};
 use berth_sdk::resource::{Digest, File, Findings, Listing, Resource, Spec};
-use berth_sdk::{Error, ErrorKind, Field, Manifest, Result, Value, json, quote};
+use berth_sdk::{Error, ErrorKind, Field, Manifest, Result, Schema, Schemas, Value, json, quote};
 
 use crate::name::Name;
 
@@ -85,4 +85,11 @@ impl Resource for Ollama {
     }
 }
 
+impl Schemas for Ollama {
+    fn of_type(_kind: &str, _name: &str) -> Option<Schema> {
+        Some(Schema::from_json(include_str!("fields.schema.json")))
+    }
+}
+
 berth_sdk::resource_plugin!(Ollama);
+berth_sdk::schemas!(Ollama);

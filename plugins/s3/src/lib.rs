@@ -14,7 +14,7 @@ mod spec;
 
 use berth_sdk::http::{Request, Response};
 use berth_sdk::resource::{Findings, Listing, Resource, Spec};
-use berth_sdk::{Error, ErrorKind, Manifest, Result, Value, json, quote, serde_json};
+use berth_sdk::{Error, ErrorKind, Manifest, Result, Schema, Schemas, Value, json, quote, serde_json};
 
 use crate::address::Address;
 use crate::bucket::Bucket;
@@ -174,4 +174,14 @@ fn is_final(error: &Error) -> bool {
     matches!(error.kind, ErrorKind::Denied | ErrorKind::Unavailable | ErrorKind::RateLimited)
 }
 
+impl Schemas for S3 {
+    fn of_type(kind: &str, _name: &str) -> Option<Schema> {
+        Some(Schema::from_json(match kind {
+            "publisher" => include_str!("destination.schema.json"),
+            _ => include_str!("resource.schema.json"),
+        }))
+    }
+}
+
 berth_sdk::plugin!(S3: resource, publisher);
+berth_sdk::schemas!(S3);

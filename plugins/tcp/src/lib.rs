@@ -1,7 +1,7 @@
 //! The `tcp` health check: the port takes a connection.
 
 use berth_sdk::health::{Findings, Health, Port, Spec};
-use berth_sdk::{Manifest, Result};
+use berth_sdk::{Manifest, Result, Schema, Schemas};
 
 struct Tcp;
 
@@ -19,4 +19,11 @@ impl Health for Tcp {
     }
 }
 
+impl Schemas for Tcp {
+    fn of_type(_kind: &str, _name: &str) -> Option<Schema> {
+        Some(Schema::from_json(include_str!("fields.schema.json")))
+    }
+}
+
 berth_sdk::health_plugin!(Tcp);
+berth_sdk::schemas!(Tcp);

@@ -7,7 +7,7 @@ mod spec;
 
 use berth_sdk::http::Response;
 use berth_sdk::resource::{Digest, File, Findings, Listing, Resource, Spec};
-use berth_sdk::{Error, Manifest, Result, Value, json};
+use berth_sdk::{Error, Manifest, Result, Schema, Schemas, Value, json};
 
 use crate::probe::Metadata;
 use crate::spec::UrlSpec;
@@ -83,4 +83,11 @@ fn source(spec: &UrlSpec, metadata: &Metadata) -> String {
     .to_string()
 }
 
+impl Schemas for Url {
+    fn of_type(_kind: &str, _name: &str) -> Option<Schema> {
+        Some(Schema::from_json(include_str!("fields.schema.json")))
+    }
+}
+
 berth_sdk::resource_plugin!(Url);
+berth_sdk::schemas!(Url);

@@ -1,7 +1,7 @@
 //! `container/create-volume`: makes a volume that the job's other ops mount by name.
 
 use berth_sdk::operation::{Job, Needs, Op, Operation};
-use berth_sdk::{Field, Manifest, Result};
+use berth_sdk::{Field, Manifest, Result, Schema, Schemas};
 
 struct Volume;
 
@@ -27,4 +27,11 @@ impl Operation for Volume {
     }
 }
 
+impl Schemas for Volume {
+    fn of_type(_kind: &str, _name: &str) -> Option<Schema> {
+        Some(Schema::from_json(include_str!("args.schema.json")))
+    }
+}
+
 berth_sdk::operation_plugin!(Volume);
+berth_sdk::schemas!(Volume);

@@ -6,7 +6,7 @@ mod table;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_sdk::http::{Request, Response};
 use berth_sdk::notifier::{Event, Findings, Notifier, Spec};
-use berth_sdk::{Error, ErrorKind, Manifest, Result, clock, secret};
+use berth_sdk::{Error, ErrorKind, Manifest, Result, Schema, Schemas, clock, secret};
 
 use crate::table::{Address, Table, is_url};
 
@@ -73,4 +73,11 @@ impl Notifier for Webhook {
     }
 }
 
+impl Schemas for Webhook {
+    fn of_type(_kind: &str, _name: &str) -> Option<Schema> {
+        Some(Schema::from_json(include_str!("table.schema.json")))
+    }
+}
+
 berth_sdk::notifier_plugin!(Webhook);
+berth_sdk::schemas!(Webhook);

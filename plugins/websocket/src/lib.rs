@@ -5,7 +5,7 @@ mod frame;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_sdk::health::{Connection, Findings, Health, Port, Spec};
 use berth_sdk::http::{read_headers, read_path};
-use berth_sdk::{Error, Field, Manifest, Result, quote, random};
+use berth_sdk::{Error, Field, Manifest, Result, Schema, Schemas, quote, random};
 use sha1::{Digest, Sha1};
 
 use crate::frame::Frame;
@@ -149,4 +149,11 @@ impl Health for WebSocket {
     }
 }
 
+impl Schemas for WebSocket {
+    fn of_type(_kind: &str, _name: &str) -> Option<Schema> {
+        Some(Schema::from_json(include_str!("fields.schema.json")))
+    }
+}
+
 berth_sdk::health_plugin!(WebSocket);
+berth_sdk::schemas!(WebSocket);

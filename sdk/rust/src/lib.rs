@@ -33,6 +33,7 @@
 #![warn(missing_docs)]
 
 pub mod admission;
+mod derived;
 mod error;
 pub mod health;
 pub mod http;
@@ -44,6 +45,7 @@ pub mod provider;
 pub mod publisher;
 mod redact;
 pub mod resource;
+pub mod schemas;
 
 #[doc(hidden)]
 pub mod bindings {
@@ -60,7 +62,9 @@ pub mod bindings {
 pub use berth_fields::{self as fields, Field, Object, quote};
 pub use bindings::berth::plugin::types::{Error, ErrorKind};
 pub use bindings::berth::plugin::{clock, log, memo, random};
+pub use derived::{parse, settings};
 pub use manifest::Manifest;
+pub use schemas::{Schema, Schemas};
 pub use serde_json::{self, Value, json};
 
 /// The result of a plugin's call, or of a call to the host.

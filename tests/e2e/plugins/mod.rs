@@ -8,6 +8,7 @@ mod hostile;
 mod in_flight;
 mod install;
 mod recording;
+mod schemas;
 mod sdks;
 mod secrets;
 mod toolchains;

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_job::{quote, suggest};
-use berth_sandbox::{Grants, HttpGrant, Kind, Limits, Manifest, PluginConfig};
+use berth_sandbox::{Grants, HttpGrant, Kind, Limits, Manifest, PluginConfig, SettingFault};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 
@@ -222,6 +222,11 @@ impl Case {
         let http = manifest.wants_http.iter().filter_map(|text| HttpGrant::try_from(text.clone()).ok()).collect();
         let grants =
             self.grants.clone().unwrap_or(Grants { http: Some(http), secrets: Some(manifest.wants_secrets.clone()) });
-        Ok(PluginConfig { settings: self.settings.clone(), grants, limits: self.limits, ..PluginConfig::default() })
+        let config =
+            PluginConfig { settings: self.settings.clone(), grants, limits: self.limits, ..PluginConfig::default() };
+        match &manifest.setting_faults(&config)[..] {
+            [] => Ok(config),
+            faults => Err(format!("a node would refuse these `settings`: {}", SettingFault::sentence(faults))),
+        }
     }
 }

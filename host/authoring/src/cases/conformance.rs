@@ -17,6 +17,8 @@ const CLIMBING: [&str; 3] = ["../up", "/etc/passwd", "a/../../up"];
 
 pub async fn conform(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> {
     let mut verdicts = vec![Verdict::new("a sound manifest", manifest_faults(plugin).await, Vec::new())];
+    let plugin = &super::schema_conformance::with_required_settings(plugin, cases);
+    verdicts.extend(super::schema_conformance::conform(plugin).await);
     if plugin.manifest.provides.iter().any(|(kind, _)| matches!(kind, Kind::Operation | Kind::Resource | Kind::Health))
     {
         verdicts.extend(conform_for_jobs(plugin, cases).await);

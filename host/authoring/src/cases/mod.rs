@@ -15,6 +15,7 @@ mod publisher;
 mod publisher_conformance;
 mod read;
 mod record;
+mod schema_conformance;
 mod script;
 mod scrub;
 mod shapes;

@@ -172,14 +172,16 @@ pub enum Command {
     /// Keep secrets for jobs, plugins and markets
     #[command(subcommand)]
     Secret(Secret),
+    /// Print a JSON Schema for editors
+    Schema {
+        #[arg(value_name = "OF")]
+        described: Described,
+    },
     /// Print a script that completes Berth's commands in a shell
     Completions { shell: clap_complete::Shell },
     /// Print the command reference as Markdown, or write it as man pages
     #[command(hide = true)]
     Manual { man_folder: Option<PathBuf> },
-    /// Print the JSON Schema of berth.toml
-    #[command(hide = true)]
-    ConfigSchema,
     #[command(hide = true)]
     MatchResults,
     #[command(hide = true)]
@@ -196,6 +198,14 @@ impl Command {
         ) || matches!(self, Dashboard | Drain(_) | User(_) | Secret(_) | Doctor(_) | Gpus { .. } | Resource(_))
             || matches!(self, Prune { .. } | Service(_) | Cp(_) | Volume(_) | Output(_) | Plugin(plugin::Plugin::List))
     }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Described {
+    /// A job, with every type that this node's plugins provide
+    Job,
+    /// berth.toml
+    Config,
 }
 
 #[derive(Subcommand)]

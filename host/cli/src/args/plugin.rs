@@ -15,6 +15,12 @@ pub enum Plugin {
         #[arg(value_name = "NAME|FILE")]
         plugin: String,
     },
+    /// Show the keys of a plugin's types and settings, with examples
+    Docs {
+        /// A plugin's name, one of its types, or a .wasm file
+        #[arg(value_name = "NAME|FILE")]
+        plugin: String,
+    },
     /// Install a plugin, after showing what it asks for
     Add(AddPlugin),
     /// Take a plugin that was added out of berth.toml
@@ -55,7 +61,7 @@ pub struct AddPlugin {
     /// Use it in place of the plugins that have its name or its types, with none of their grants or settings
     #[arg(long, requires = "source")]
     pub replace: bool,
-    /// Give one of its settings a value; may be repeated
+    /// Give one of its settings a value, as JSON if the setting takes no text; may be repeated
     #[arg(long, value_name = "KEY=TEXT", value_parser = setting, requires = "source")]
     pub set: Vec<(String, String)>,
     /// Take a setting of the installed version away; may be repeated

@@ -25,7 +25,7 @@ impl ops::Host for Call {}
 
 impl settings::Host for Call {
     fn get(&mut self, name: String) -> wasmtime::Result<Option<String>> {
-        let value = self.plugin.config.settings.get(&name).filter(|_| self.access >= Access::Settings);
+        let value = self.plugin.settings.get(&name).filter(|_| self.access >= Access::Settings);
         Ok(value.map(ToString::to_string))
     }
 }

@@ -86,7 +86,7 @@ impl Provider {
     /// A fingerprint of the provider's settings and of `secrets`.
     /// When it changes, the provider may be speaking to another account.
     pub fn fingerprint(&self, secrets: &[String]) -> String {
-        let settings = serde_json::to_string(&self.plugin.config.settings).unwrap_or_default();
+        let settings = serde_json::to_string(&self.plugin.settings).unwrap_or_default();
         berth_cache::fingerprint([&settings, &secrets.join("\n")])
     }
 

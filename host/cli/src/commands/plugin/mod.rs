@@ -4,6 +4,8 @@ mod add;
 mod author;
 mod build;
 mod describe;
+mod docs;
+mod docs_text;
 mod loading;
 mod test;
 
@@ -16,6 +18,7 @@ pub async fn plugin(global: &Global, command: &Plugin) -> Result<Exit, Diagnosti
     match command {
         Plugin::List => describe::list(global).await,
         Plugin::Inspect { plugin } => describe::inspect(global, plugin).await,
+        Plugin::Docs { plugin } => docs::docs(global, plugin).await,
         Plugin::Add(options) => add::add(global, options).await,
         Plugin::Remove { name } => add::remove(global, name),
         Plugin::Wit { folder } => author::wit(global, folder),

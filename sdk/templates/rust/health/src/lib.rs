@@ -2,13 +2,15 @@
 
 use berth_sdk::health::{Findings, Health, Port, Spec};
 use berth_sdk::http::Request;
-use berth_sdk::{Error, Field, Manifest, Result};
+use berth_sdk::{Error, Manifest, Result, parse};
+use serde::Deserialize;
 
 struct Plugin;
 
-/// Each reader reports what is wrong with its value, and gives `None`.
-fn read(fields: Field<'_>) -> Option<String> {
-    fields.object(&["contains"])?.require("contains")?.text().map(String::from)
+/// What a job may write. `parse` reports each problem at its place.
+#[derive(Deserialize)]
+struct Fields {
+    contains: String,
 }
 
 impl Health for Plugin {
@@ -17,11 +19,11 @@ impl Health for Plugin {
     }
 
     fn check(spec: &Spec, findings: &Findings) -> Result<()> {
-        spec.check_fields(findings, read).map(drop)
+        spec.check_fields(findings, parse::<Fields>).map(drop)
     }
 
     fn probe(spec: &Spec, port: &Port) -> Result<()> {
-        let wanted = spec.read_fields(read)?;
+        let Fields { contains: wanted } = spec.read_fields(parse)?;
         let page = port.send(&Request::get("/"))?;
         if String::from_utf8_lossy(&page.body).contains(&wanted) {
             return Ok(());

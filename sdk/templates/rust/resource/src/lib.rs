@@ -2,15 +2,16 @@
 
 use berth_sdk::http::Request;
 use berth_sdk::resource::{File, Findings, Listing, Resource, Spec};
-use berth_sdk::{Field, Manifest, Result};
+use berth_sdk::{Manifest, Result, parse};
+use serde::Deserialize;
 
 struct Plugin;
 
-/// Each reader reports what is wrong with its value, and gives `None`.
-fn read(fields: Field<'_>) -> Option<(String, Option<String>)> {
-    let fields = fields.object(&["greeting", "url"])?;
-    let url = fields.text("url").map(String::from);
-    Some((fields.require("greeting")?.text()?.into(), url))
+/// What a job may write. `parse` reports each problem at its place.
+#[derive(Deserialize)]
+struct Fields {
+    greeting: String,
+    url: Option<String>,
 }
 
 impl Resource for Plugin {
@@ -20,11 +21,11 @@ impl Resource for Plugin {
     }
 
     fn check(spec: &Spec, findings: &Findings) -> Result<()> {
-        spec.check_fields(findings, read).map(drop)
+        spec.check_fields(findings, parse::<Fields>).map(drop)
     }
 
     fn resolve(spec: &Spec, _cursor: Option<String>, listing: &Listing) -> Result<Option<String>> {
-        let (greeting, url) = spec.read_fields(read)?;
+        let Fields { greeting, url } = spec.read_fields(parse)?;
         listing.add(File::inline("greeting.txt", format!("{greeting}\n").as_bytes()));
         if let Some(url) = url {
             // The plugin only describes the file. The host fetches it.
