@@ -164,7 +164,7 @@ fn the_daemon_asks_about_queued_confidential_and_deployed_jobs() {
 
     let service = job([shell("main", "httpd -f", json!({"args": {"expose": 80}}))]);
     let file = node.write("service.json", service.to_string());
-    node.berth(&["service", "deploy", "web", file]).exits(2).says(Policy::REFUSAL);
+    node.berth(&["service", "deploy", "--name", "web", file]).exits(2).says(Policy::REFUSAL);
     assert_eq!(policy.asked().pop().unwrap()["origin"], "service");
 
     policy.server.go_down();

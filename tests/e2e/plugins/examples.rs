@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, SETTINGS};
 use crate::publishers::Sender;
 use crate::resources::{MIB, files_in, noise};
 use crate::support::registry::Registry;
@@ -142,7 +142,7 @@ fn the_rust_operation_maps_over_a_list_and_ends_at_a_failure() {
 #[ignore = "needs an engine"]
 fn the_sweep_stops_poor_trials_and_outlasts_a_crash() {
     let node = node_with("sweep", &[]);
-    node.configure(format!("serve.ssh = 0\n{}", node.config_text()));
+    node.configure(node.config_text().replace("containers.stop-grace = 0\n", SETTINGS));
     let daemon = Daemon::start(&node);
     // A trial takes its parameters away, so that it shows if they are written again.
     let trial = r#"cd $TRIAL_DIR; rate=$(cat params.json); rm params.json; echo $rate >> starts

@@ -93,7 +93,7 @@ impl Bench<'_> {
         let asked = policy.asked().pop().unwrap();
         let (origin, owner) = match self.door {
             Door::Run => ("run", "operator"),
-            Door::Queue => ("api", "operator"),
+            Door::Queue => ("api", "stranger"),
             Door::Fleet => ("nats", "operator"),
             Door::FlashMl => ("flashml", "stranger"),
             Door::Market => ("market", "stranger"),
