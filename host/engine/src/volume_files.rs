@@ -63,16 +63,19 @@ impl Engine {
     ) -> Checked<Option<Vec<u8>>> {
         let holder = self.hold_for_job(job, volume).await?;
         let read = self.read_held(&holder, path, max_bytes).await;
-        self.remove_container(&holder).await.and(read)
+        self.remove_container(&holder).await.ok();
+        read
     }
 
     /// Makes or replaces a file, and makes the folders above it.
     pub async fn write_volume_file(&self, job: &str, volume: &str, path: &str, content: &[u8]) -> Checked<()> {
         let holder = self.hold_for_job(job, volume).await?;
         let written = self.write_held(&holder, path, content).await;
-        self.remove_container(&holder).await.and(written)
+        self.remove_container(&holder).await.ok();
+        written
     }
 
+    /// The holder has the job's label. A failure to remove it is no failure of the call, and is left to the job's clean-up.
     async fn hold_for_job(&self, job: &str, volume: &str) -> Result<String> {
         let mount = Mount { source: volume.into(), target: HELD_AT.into(), read_only: false };
         self.create_holder("", Some(job), mount).await

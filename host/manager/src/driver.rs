@@ -11,8 +11,8 @@ use berth_job::state::{EarlyEnd, FlowState, JobPhase, Outcome, Status};
 use berth_job::units::now_ms;
 use berth_job::{Code, Diagnostic, is_address};
 use berth_runner::{
-    Admission, DeliveryTerms, EngineRetry, Events, Job, JobNeeds, JobSnapshot, Node, Published, ReplicaLink,
-    RunOptions, Runner, check_stored,
+    DeliveryTerms, EngineRetry, Events, Job, JobNeeds, JobSnapshot, Node, Published, ReplicaLink, RunOptions, Runner,
+    check_stored,
 };
 use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoreError};
 
@@ -54,6 +54,8 @@ struct Driver {
     node: Arc<Node>,
     record: JobRecord,
     events: Events,
+    /// The fingerprint of what the admission plugins have allowed last.
+    allowed: tokio::sync::Mutex<Option<String>>,
 }
 
 /// Gives the job's entry in the roster, and starts a driver for it if it has none.
@@ -80,7 +82,8 @@ pub(crate) fn spawn(roster: &Arc<Roster>, record: JobRecord, mut handover: Hando
         active.control.hurry();
     }
     roster.notify();
-    let driver = Driver { roster: roster.clone(), active: active.clone(), node, record, events };
+    let driver =
+        Driver { roster: roster.clone(), active: active.clone(), node, record, events, allowed: Default::default() };
     let task = tokio::spawn(async move { driver.drive(handover).await });
     let roster = roster.clone();
     tokio::spawn(async move {
@@ -188,6 +191,7 @@ impl Driver {
         let running = async {
             let mut node = self.node.clone();
             let mut runner = self.make_runner(&node, checked, published, is_resumed).await?;
+            self.ask_rules(&runner).await?;
             let is_new_replica = self.record.origin == JobOrigin::Service && self.active.is_in_line();
             if is_new_replica {
                 self.fetch_for_replica(&runner).await?;
@@ -238,10 +242,9 @@ impl Driver {
             admission::check_machine(&node, &needs).await?;
         }
         let submitter = request.submitter(&node, self.record.owner.as_deref());
-        if !is_resumed {
-            let admission = Admission::of(&node.plugins, submitter.clone(), &job, request.overrides.as_ref());
-            rules::ask_if_new(admission, request.allowed.as_deref()).await?;
-        }
+        let mut allowed = self.allowed.lock().await;
+        *allowed = allowed.take().or(request.allowed);
+        drop(allowed);
         let of_task = request.overrides.as_ref().map(|overrides| DiskLimit::TaskFolder(overrides.max_disk));
         if let Some(limit) = of_task.or((needs.capacity.disk > 0).then_some(DiskLimit::Stated(needs.capacity.disk))) {
             self.active.disk_limit.get_or_init(|| limit);
@@ -272,6 +275,18 @@ impl Driver {
             },
         };
         Ok(Runner::new(node, job, self.flow()?, options, self.active.control.clone(), self.events.clone())?)
+    }
+
+    /// Puts a job whose ops have not started to the node's rules as they are now, unless those have allowed it already.
+    /// Gives the node that has them, or `None` for a job that is past asking.
+    async fn ask_rules(&self, runner: &Runner) -> Result<Option<Arc<Node>>> {
+        if runner.has_started_an_op() {
+            return Ok(None);
+        }
+        let node = self.roster.node();
+        let mut allowed = self.allowed.lock().await;
+        *allowed = rules::ask_if_new(runner.admission(&node.plugins), allowed.as_deref()).await?;
+        Ok(Some(node))
     }
 
     /// Only the queue's jobs of people known here are tried for long. A terminal, a lease or a market waits for the others.
@@ -321,6 +336,10 @@ impl Driver {
             () = self.active.may_prefetch.cancelled() => {}
             _ = async { self.active.runner.subscribe().wait_for(Option::is_some).await.is_ok() } => {}
         }
+        // A refusal ends the job when its turn comes.
+        if self.ask_rules(runner).await.is_err() {
+            return std::future::pending().await;
+        }
         runner.prefetch().await
     }
 
@@ -333,8 +352,12 @@ impl Driver {
         if !is_resumed && self.record.origin == JobOrigin::Api && !Arc::ptr_eq(node, &self.roster.node()) {
             return Ok(Ran::NotYet);
         }
+        let asked = self.ask_rules(runner).await?;
         self.events.mark(None, if is_resumed { HistoryKind::Resumed } else { HistoryKind::Started }, "");
         runner.begin(self.flow()?).await?;
+        if let Some(node) = asked {
+            runner.note_allowed_by(&node.plugins);
+        }
         self.active.runner.send_replace(Some(runner.handle()));
         self.active.changed.send_replace(());
         tokio::select! {

@@ -33,6 +33,10 @@ pub(crate) async fn ask_if_new(admission: Admission<'_>, allowed: Option<&str>) 
 
 pub(crate) async fn ask_about(node: &Node, request: &JobRequest, recovery: Recovery) -> Result<Option<String>> {
     let JobRequest { job, terms, door, price, overrides, allowed, .. } = request;
+    // A submission that is repeated after a lost reply must not be refused while its job runs.
+    if node.store.job(request.id.as_str())?.is_some() {
+        return Ok(None);
+    }
     let submitter = submitter(node, terms.owner.as_deref(), *door, price.clone());
     let admission = match recovery == Recovery::Resume && job.definition.logistics.send.is_some() {
         true => Admission::of_stub(&node.plugins, submitter),

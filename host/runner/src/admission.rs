@@ -4,10 +4,9 @@
 
 use berth_job::admission::{AdmissionRequest, GpuCount, Named, OpSummary, OwnerKind, PortSummary, Submitter};
 use berth_job::definition::Op;
-use berth_job::mask::Masker;
 use berth_job::{Diagnostic, quote};
 use berth_sandbox::{Decision, Declared, Exposed, Failure, Gpus, Needs, Plugins, State, digest_of};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::op_needs::Examined;
 use crate::output_plan::PlannedOutput;
@@ -95,17 +94,8 @@ impl<'a> Admission<'a> {
 
     /// Fails with the first refusal.
     pub async fn ask(&self) -> Result<()> {
-        self.ask_masked(&Masker::default()).await
-    }
-
-    /// The same, for needs that may have been filled with the job's secrets.
-    pub(crate) async fn ask_masked(&self, masker: &Masker) -> Result<()> {
         let plugins = self.plugins.admission_plugins().map_err(|(name, failure)| self.undecided(name, failure))?;
-        if plugins.is_empty() {
-            return Ok(());
-        }
-        let mut job: Value = json!(self.request);
-        job.get_mut("ops").into_iter().for_each(|ops| masker.mask_json(ops));
+        let job = json!(self.request);
         for plugin in plugins {
             let decision = plugin.admit(&job).await.map_err(|failure| self.undecided(&plugin.name, &failure))?;
             if let Decision::Refuse(reason) = decision {

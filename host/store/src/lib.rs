@@ -52,6 +52,7 @@ use std::path::Path;
 
 use berth_job::{Code, Diagnostic, JobId};
 
+pub use self::answers::{ANSWER_ROW_BYTES, AnswerRow};
 pub use clock::{Clock, boot_id};
 pub use database::{Store, blocking};
 pub use error::StoreError;

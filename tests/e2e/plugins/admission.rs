@@ -167,7 +167,12 @@ fn the_daemon_asks_about_queued_confidential_and_deployed_jobs() {
     node.berth(&["service", "deploy", "--name", "web", file]).exits(2).says(Policy::REFUSAL);
     assert_eq!(policy.asked().pop().unwrap()["origin"], "service");
 
+    policy.forbid("nothing at all");
+    let again =
+        || daemon.call("POST", "/jobs?id=twice-the-same-job", &daemon.operator(), Some(&script("true"))).exits(201);
+    again();
     policy.server.go_down();
+    again();
     let ran = node.try_submit(&script("true"), &["--owner", OWNER]).exits(2).says("could not decide");
     assert!(!ran.stderr.contains(&policy.server.authority));
 }

@@ -14,7 +14,7 @@ const ITEM: &str = "id mark kind status detail price urls";
 fn of_outcome(call: Call) -> &'static str {
     match call {
         Call::Check => {
-            "images logins volumes gpus gpu-memory cpus memory disk expose health-checks resources trusted-execution name \
+            "images logins volumes gpus gpu-memory cpus memory disk expose health-checks resources results trusted-execution name \
              default-target status-path"
         }
         Call::Run => "exit-code stdout stderr results",

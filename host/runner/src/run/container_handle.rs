@@ -1,6 +1,7 @@
 //! A plugin's handle to one of its containers, with its place in that container's output.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use berth_job::state::{ErrorEvent, OpError, Stream};
@@ -19,11 +20,19 @@ pub(super) struct ContainerHandle {
     container: Arc<Supervised>,
     /// How far standard output and standard error have been read.
     cursors: Mutex<[LineCursor; 2]>,
+    /// Whether the last read gave any lines.
+    has_just_read: AtomicBool,
 }
 
 impl ContainerHandle {
     pub fn new(host: &Arc<OpHost>, name: &str, container: Arc<Supervised>) -> Self {
-        Self { host: host.clone(), name: name.into(), container, cursors: Mutex::default() }
+        Self {
+            host: host.clone(),
+            name: name.into(),
+            container,
+            cursors: Mutex::default(),
+            has_just_read: AtomicBool::new(false),
+        }
     }
 
     fn with_cursor<T>(&self, stream: Stream, act: impl FnOnce(&mut LineCursor) -> T) -> T {
@@ -69,7 +78,10 @@ impl Container for ContainerHandle {
             }
             Ok(fresh.insert(lines).len())
         };
-        let count = self.host.answer(json!(["read-lines", self.name, stream]), live).await?;
+        // A read that follows lines is nearly always empty. As a call of its own, it has an answer that repeats.
+        let call = json!(["read-lines", self.name, stream, self.has_just_read.load(Ordering::SeqCst)]);
+        let count = self.host.answer(call, live).await?;
+        self.has_just_read.store(count > 0, Ordering::SeqCst);
         match fresh {
             Some(lines) => Ok(lines),
             None if count == 0 => Ok(Vec::new()),

@@ -3,6 +3,7 @@
 mod ahead;
 mod answers;
 mod background;
+mod call_history;
 mod carry;
 mod catch_up;
 mod container;
@@ -109,7 +110,8 @@ impl Runner {
         let machine = run.node.engine.machine().await.ok().map(MachineLimits);
         let processes = run.node.store.reservation_of(&run.id)?.map(|reservation| reservation.processes);
         run.launcher.limits.get_or_init(|| DefaultLimits::new(machine, processes, JobNeeds::of(&run.job).parallel_ops));
-        run.state.lock().flow = run.with_known_plugins(flow);
+        run.state.lock().flow = flow;
+        run.note_known_types();
         if run.options.is_resumed {
             run.answer_bytes.store(run.node.store.answer_bytes(&run.id)?, Ordering::SeqCst);
             run.launcher.note_strays();

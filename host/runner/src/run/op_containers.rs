@@ -32,7 +32,9 @@ pub(super) struct OpContainers {
 
 impl OpContainers {
     pub fn new(host: &Arc<OpHost>) -> Arc<Self> {
-        Arc::new(Self { host: host.clone(), containers: Mutex::default(), results: Mutex::default() })
+        let earlier = host.run.options.is_resumed.then(|| host.resume_state().ok()).flatten();
+        let results = Mutex::new(earlier.map(|state| state.results).unwrap_or_default());
+        Arc::new(Self { host: host.clone(), containers: Mutex::default(), results })
     }
 
     /// Writes the results that the plugin has set to the op's file. `has_matches` says that the file is there already.
@@ -130,7 +132,13 @@ impl JobHost for OpContainers {
     }
 
     fn set_result(&self, name: &str, value: Map<String, Value>) {
-        self.results.lock().insert(name.into(), Extracted::Set(self.host.run.masker.mask_object(value)));
+        let run = &self.host.run;
+        let value = Extracted::Set(run.masker.mask_object(value));
+        let is_new = self.results.lock().insert(name.into(), value.clone()).as_ref() != Some(&value);
+        // A resumed op may be stopped before its plugin has set the result again.
+        if is_new && run.options.is_resumable {
+            run.state.update_resume_state(self.host.index, |kept| drop(kept.results.insert(name.into(), value)));
+        }
     }
 
     fn age(&self) -> Duration {

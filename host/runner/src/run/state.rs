@@ -13,6 +13,7 @@ use berth_job::output::OutputStatus;
 use berth_job::schedule::Schedule;
 use berth_job::state::{EarlyEnd, FlowState, JobPhase, OpState, Outcome};
 use berth_job::units::now_ms;
+use berth_store::results::Results;
 use berth_store::{Store, StoreError, blocking};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
@@ -34,9 +35,12 @@ pub(super) struct ResumeState {
     /// Each resource's tree, by the resource's key.
     pub trees: BTreeMap<String, String>,
     pub was_up: bool,
-    /// Whether the admission plugins have allowed what its literals made it need.
-    #[serde(default)]
-    pub is_allowed: bool,
+    /// The digest of the needs that its literals have led to, once the admission plugins have allowed those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allowed: Option<String>,
+    /// The results that its plugin has set.
+    #[serde(default, skip_serializing_if = "Results::is_empty")]
+    pub results: Results,
 }
 
 /// The engine's id of an image that an op of a job has used.

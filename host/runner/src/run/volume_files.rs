@@ -61,10 +61,10 @@ impl OpHost {
         let on_engine = run.volumes.get(volume).await.map_err(|error| self.hand_to_plugin(error))?;
         let work = work(run.clone(), on_engine);
         let doing = format!("{doing} in the volume {}", quote(volume));
-        let done = self.run.background.share(async move {
-            let done = work.await.inspect_err(|_| run.launcher.note_strays());
-            done.map_err(|cause| OpError::during(ErrorEvent::Resource, doing, cause))
-        });
+        run.launcher.note_strays();
+        let done = run
+            .background
+            .share(async move { work.await.map_err(|cause| OpError::during(ErrorEvent::Resource, doing, cause)) });
         done.await.map_err(|error| self.hand_to_plugin(error))?.map_err(|fault| failure_of(fault, volume))
     }
 }

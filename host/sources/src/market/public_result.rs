@@ -71,7 +71,11 @@ fn change_texts(value: &mut Value, change: &impl Fn(&str) -> String) {
     match value {
         Value::String(text) => *text = change(text),
         Value::Array(items) => items.iter_mut().for_each(|item| change_texts(item, change)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| change_texts(field, change)),
+        // A result that a plugin has set may have any text as a key.
+        Value::Object(fields) => {
+            fields.values_mut().for_each(|field| change_texts(field, change));
+            *fields = std::mem::take(fields).into_iter().map(|(key, field)| (change(&key), field)).collect();
+        }
         _ => {}
     }
 }

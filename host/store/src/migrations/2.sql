@@ -300,8 +300,8 @@ CREATE TABLE notifications (
     is_done INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX notifications_by_notifier ON notifications (notifier, is_done);
--- The answers that an op's plugin has had, for when its `run` is called again after a crash. A row stands for the times
--- from `first` to `last`, counted from 0, that one call was made. An answer may be a file's content, so it is encrypted.
+-- The answers that an op's plugin has had, for when its `run` is called again after a crash. A row has those
+-- of the times from `first` to `last`, counted from 0, that one call was made. They may hold a file, so they are encrypted.
 CREATE TABLE answers (
     job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
     op INTEGER NOT NULL,
