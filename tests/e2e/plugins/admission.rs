@@ -168,8 +168,8 @@ fn the_daemon_asks_about_queued_confidential_and_deployed_jobs() {
     assert_eq!(policy.asked().pop().unwrap()["origin"], "service");
 
     policy.forbid("nothing at all");
-    let again =
-        || daemon.call("POST", "/jobs?id=twice-the-same-job", &daemon.operator(), Some(&script("true"))).exits(201);
+    let path = format!("/jobs?id={}", "a".repeat(32));
+    let again = || daemon.call("POST", &path, &daemon.operator(), Some(&script("true"))).exits(201);
     again();
     policy.server.go_down();
     again();
