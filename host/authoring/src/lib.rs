@@ -5,6 +5,7 @@
 
 mod build;
 pub mod cases;
+mod claims;
 mod contract;
 mod files;
 mod plugin_file;

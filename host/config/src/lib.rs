@@ -12,6 +12,7 @@ mod notify;
 mod required;
 mod schema;
 mod serve;
+mod trust;
 mod work;
 mod workers;
 
@@ -38,6 +39,7 @@ pub use self::notify::NotifySettings;
 pub use self::required::RequiredSettings;
 pub use self::schema::schema;
 pub use self::serve::ServeSettings;
+pub use self::trust::TrustSettings;
 pub use self::work::{FlashMlSettings, NatsSettings, WorkSettings, is_label};
 pub use self::workers::WorkerSettings;
 
@@ -83,6 +85,7 @@ pub struct Config {
     /// A table for each receiver of the node's events.
     pub notify: Vec<NotifySettings>,
     pub http: berth_net::Settings,
+    pub trust: TrustSettings,
     /// A table for each plugin, by its name.
     pub plugins: BTreeMap<String, PluginConfig>,
 }

@@ -6,6 +6,7 @@
 pub mod address;
 mod client;
 mod oci;
+mod oci_push;
 mod pin;
 mod policy;
 mod repository;
@@ -17,6 +18,7 @@ pub use client::{
     BodyStream, Client, MAX_REDIRECTS, Request, Response, Timeout, follow_redirects, install_tls_provider, tls_error,
 };
 pub use oci::{Artifact, Login, is_oci_reference};
+pub use oci_push::{Publication, Pushed};
 pub use pin::{Fingerprint, Pin};
 pub use policy::{Pattern, Policy, is_plainly_private};
 pub use repository::Repository;

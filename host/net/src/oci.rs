@@ -10,7 +10,7 @@ use futures_util::TryStreamExt;
 use oci_client::Reference;
 use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
 use oci_client::errors::{OciDistributionError, OciErrorCode};
-use oci_client::manifest::OciManifest;
+use oci_client::manifest::{OciDescriptor, OciManifest};
 use oci_client::secrets::RegistryAuth;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -18,8 +18,8 @@ use crate::client::{install_tls_provider, root_cause};
 use crate::settings::literal_address;
 use crate::{Client, NetError, Url, parse_url};
 
-const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
-const LAYER_TYPE: &str = "application/wasm";
+pub(crate) const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
+pub(crate) const LAYER_TYPE: &str = "application/wasm";
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Login {
@@ -28,7 +28,7 @@ pub struct Login {
 }
 
 pub struct Artifact {
-    /// The reference with its manifest's digest in place of a tag.
+    /// The reference with a digest in place of a tag.
     pub pinned: String,
     pub component: Vec<u8>,
 }
@@ -38,7 +38,7 @@ pub fn is_oci_reference(text: &str) -> bool {
 }
 
 /// Words a registry's refusal without quoting a URL.
-fn explain(error: OciDistributionError) -> Diagnostic {
+pub(crate) fn explain(error: OciDistributionError) -> Diagnostic {
     use OciDistributionError::{AuthenticationFailure, RegistryError, ServerError, UnauthorizedError};
     let is_refusal = |code: &OciErrorCode| matches!(code, OciErrorCode::Unauthorized | OciErrorCode::Denied);
     let login = "log in with `docker login` or `podman login`, or give --username";
@@ -90,8 +90,35 @@ fn stored_login(registry: &str) -> RegistryAuth {
     }
 }
 
+/// Without a `login`, that of `docker login` or `podman login` is used if there is one.
+pub(crate) fn credentials(image: &Reference, login: Option<&Login>) -> RegistryAuth {
+    let given = |it: &Login| RegistryAuth::Basic(it.username.clone(), it.password.expose_secret().into());
+    login.map_or_else(|| stored_login(image.resolve_registry()), given)
+}
+
+pub(crate) fn parse_reference(reference: &str) -> Result<Reference, Diagnostic> {
+    let form = "write oci://REGISTRY/NAME:TAG or oci://REGISTRY/NAME@sha256:...";
+    reference.parse().map_err(|_| Diagnostic::invalid("that is not an OCI reference", form))
+}
+
+fn component_layer(manifest: &OciManifest) -> Result<&OciDescriptor, Diagnostic> {
+    match manifest {
+        OciManifest::Image(image)
+            if let [layer] = &image.layers[..]
+                && image.config.media_type == CONFIG_TYPE
+                && layer.media_type == LAYER_TYPE =>
+        {
+            Ok(layer)
+        }
+        _ => Err(Diagnostic::invalid(
+            "it is not a Wasm artifact, but an image or something else",
+            "publish it with `berth plugin push`",
+        )),
+    }
+}
+
 impl Client {
-    fn registry_client(&self, registry: &str) -> Result<oci_client::Client, Diagnostic> {
+    pub(crate) fn registry_client(&self, registry: &str) -> Result<oci_client::Client, Diagnostic> {
         let url = registry_url(registry).map_err(|cause| Diagnostic::invalid(cause, "check the registry"))?;
         let pem = self.settings.ca_file.as_ref().map(std::fs::read).transpose();
         let pem =
@@ -110,7 +137,7 @@ impl Client {
         .map_err(explain)
     }
 
-    /// Pulls a component. Without a `login`, that of `docker login` or `podman login` is used if there is one.
+    /// Pulls a component. A digest in `reference` may be its manifest's or its own.
     pub async fn pull_component(
         &self,
         reference: &str,
@@ -118,30 +145,19 @@ impl Client {
         max_bytes: usize,
         mut on_progress: impl FnMut(usize, Option<u64>),
     ) -> Result<Artifact, Diagnostic> {
-        let form = "write oci://REGISTRY/NAME:TAG or oci://REGISTRY/NAME@sha256:...";
-        let image: Reference =
-            reference.parse().map_err(|_| Diagnostic::invalid("that is not an OCI reference", form))?;
+        let image = parse_reference(reference)?;
         let client = self.registry_client(image.resolve_registry())?;
-        let registry = image.resolve_registry();
-        let given = |it: &Login| RegistryAuth::Basic(it.username.clone(), it.password.expose_secret().into());
-        let (manifest, digest) = client
-            .pull_manifest(&image, &login.map_or_else(|| stored_login(registry), given))
-            .await
-            .map_err(explain)?;
-        let layer = match &manifest {
-            OciManifest::Image(it) if it.config.media_type == CONFIG_TYPE => {
-                it.layers.first().filter(|_| it.layers.len() == 1)
+        // Either stream fails at its end if the bytes do not have the digest that was asked for.
+        let (mut blob, digest) = match client.pull_manifest(&image, &credentials(&image, login)).await {
+            Ok((manifest, digest)) => {
+                (client.pull_blob_stream(&image, component_layer(&manifest)?).await.map_err(explain)?, digest)
             }
-            _ => None,
+            // Registries differ in how they say that a digest is not a manifest's.
+            Err(error) => match image.digest() {
+                Some(digest) if let Ok(blob) = client.pull_blob_stream(&image, digest).await => (blob, digest.into()),
+                _ => return Err(explain(error)),
+            },
         };
-        let layer = layer.filter(|layer| layer.media_type == LAYER_TYPE).ok_or_else(|| {
-            Diagnostic::invalid(
-                "it is not a Wasm artifact, but an image or something else",
-                "publish it with `wkg oci push`",
-            )
-        })?;
-        // The stream fails at its end if the bytes do not have the layer's digest.
-        let mut blob = client.pull_blob_stream(&image, layer).await.map_err(explain)?;
         let mut component = Vec::new();
         let broken = |cause| Diagnostic::invalid(format!("the download failed: {}", root_cause(&cause)), "try again");
         while let Some(chunk) = blob.stream.try_next().await.map_err(broken)? {

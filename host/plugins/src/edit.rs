@@ -10,6 +10,7 @@ use super::grants::GrantChange;
 pub(super) struct Addition {
     pub source: String,
     pub digest: String,
+    pub key: Option<String>,
     pub added_from: Option<String>,
     /// The new lineage of a plugin that is no upgrade. The table is emptied first.
     pub new_lineage: Option<String>,
@@ -27,14 +28,14 @@ fn raw(text: Option<&RawString>) -> &str {
 }
 
 /// The table at `key`, made from `new` if there is none.
-fn table<'a>(parent: &'a mut dyn TableLike, key: &str, new: Table) -> Option<&'a mut dyn TableLike> {
+pub(super) fn table<'a>(parent: &'a mut dyn TableLike, key: &str, new: Table) -> Option<&'a mut dyn TableLike> {
     if !parent.contains_key(key) {
         parent.insert(key, Item::Table(new));
     }
     parent.get_mut(key)?.as_table_like_mut()
 }
 
-fn dotted() -> Table {
+pub(super) fn dotted() -> Table {
     let mut table = Table::new();
     table.set_dotted(true);
     table
@@ -80,6 +81,15 @@ fn remove_item(list: &mut Array, position: usize) {
 
 /// Writes a plugin's table into `text`. `text` has been read as a configuration, so every key has its type.
 pub(super) fn add(text: &str, name: &str, addition: &Addition) -> Result<String, TomlError> {
+    with_table(text, name, |own| fill(own, addition))
+}
+
+/// Applies `change` to a plugin's table, which is made if there is none.
+pub(super) fn with_table(
+    text: &str,
+    name: &str,
+    change: impl FnOnce(&mut dyn TableLike) -> Option<()>,
+) -> Result<String, TomlError> {
     let mut document: DocumentMut = text.parse()?;
     let is_new = document.get("plugins").and_then(|plugins| plugins.get(name)).is_none();
     let mut plugins = Table::new();
@@ -95,7 +105,7 @@ pub(super) fn add(text: &str, name: &str, addition: &Addition) -> Result<String,
         own.set_position(Some(isize::MAX));
         document.set_trailing("");
     }
-    table(document.as_table_mut(), "plugins", plugins).and_then(|plugins| fill(table(plugins, name, own)?, addition));
+    table(document.as_table_mut(), "plugins", plugins).and_then(|plugins| change(table(plugins, name, own)?));
     Ok(document.to_string())
 }
 
@@ -105,6 +115,10 @@ fn fill(own: &mut dyn TableLike, addition: &Addition) -> Option<()> {
     }
     set(own, "source", &addition.source);
     set(own, "digest", format!("sha256:{}", addition.digest));
+    match &addition.key {
+        Some(key) => set(own, "key", key),
+        None => drop(own.remove("key")),
+    }
     match &addition.added_from {
         Some(path) => set(own, "added-from", path),
         None => drop(own.remove("added-from")),
@@ -126,12 +140,16 @@ fn fill(own: &mut dyn TableLike, addition: &Addition) -> Option<()> {
             extend(table(own, "grants", dotted())?, key, &change.added)?;
         }
     }
+    fill_settings(own, &addition.unset, &addition.settings)
+}
+
+pub(super) fn fill_settings(own: &mut dyn TableLike, unset: &[String], settings: &[(String, Value)]) -> Option<()> {
     for key in ["settings", "settings-from-env"] {
         if let Some(settings) = own.get_mut(key).and_then(Item::as_table_like_mut) {
-            addition.unset.iter().for_each(|setting| drop(settings.remove(setting)));
+            unset.iter().for_each(|setting| drop(settings.remove(setting)));
         }
     }
-    addition.settings.iter().try_for_each(|(key, value)| table(own, "settings", dotted()).map(|it| set(it, key, value)))
+    settings.iter().try_for_each(|(key, value)| table(own, "settings", dotted()).map(|it| set(it, key, value)))
 }
 
 /// Removes a plugin's table. The comments above it stay, since they may be about what comes before it.

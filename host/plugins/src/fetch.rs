@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use berth_job::Diagnostic;
+use berth_job::{Diagnostic, quote};
 use berth_net::{Client, Login, NetError, Policy, Request};
-use berth_sandbox::MAX_COMPONENT_BYTES;
+use berth_sandbox::{MAX_COMPONENT_BYTES, digest_of};
 
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -15,6 +15,22 @@ pub struct Fetched {
     pub remote: Option<String>,
     /// Where its later versions would come from. `None` if that cannot be told again, as of a pipe.
     pub(super) origin: Option<Origin>,
+}
+
+impl Fetched {
+    /// Returns the component's digest. `wanted` may be that, or the digest of its manifest in a registry.
+    pub(super) fn check_digest(&self, wanted: Option<&str>) -> Result<String, Diagnostic> {
+        let found = digest_of(&self.component);
+        let Some(wanted) = wanted.map(|wanted| wanted.trim_start_matches("sha256:")) else { return Ok(found) };
+        let of_manifest = self.remote.as_ref().and_then(|it| it.strip_prefix("oci://")?.split_once("@sha256:"));
+        if wanted.eq_ignore_ascii_case(&found) || of_manifest.is_some_and(|(_, it)| wanted.eq_ignore_ascii_case(it)) {
+            return Ok(found);
+        }
+        Err(Diagnostic::invalid(
+            format!("the component's digest is sha256:{found}, not {}", quote(&format!("sha256:{wanted}"))),
+            "it is not the one that you expected: ask its author",
+        ))
+    }
 }
 
 /// The place that a plugin comes from, whatever its version.

@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 
 use berth_job::Diagnostic;
 use berth_job::{quote, suggest};
-use berth_sandbox::{PluginConfig, digest_of};
+use berth_sandbox::{Entry, PluginConfig, Plugins, digest_of};
 use berth_store::{Home, create_private_dir};
 use tempfile::NamedTempFile;
 
-use super::{Fetched, edit};
+use super::previous::{self, Previous};
+use super::{Fetched, edit, keys};
 use berth_config::Config;
 
 const COPIES: &str = "plugins";
@@ -28,7 +29,7 @@ pub(super) fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> Diagnostic {
 }
 
 /// Replaces a file whole. It writes through a link, and keeps the old file's permissions.
-fn replace_file(path: &Path, content: &[u8]) -> Result<(), Diagnostic> {
+pub(super) fn replace_file(path: &Path, content: &[u8]) -> Result<(), Diagnostic> {
     let path = &path.canonicalize().unwrap_or(path.into());
     let write = |folder| {
         let mut file = create_private_dir(folder).and_then(|()| NamedTempFile::new_in(folder))?;
@@ -39,7 +40,9 @@ fn replace_file(path: &Path, content: &[u8]) -> Result<(), Diagnostic> {
             std::os::unix::fs::fchown(file.as_file(), Some(old.uid()), Some(old.gid())).ok();
         }
         file.write_all(content).and_then(|()| file.as_file().sync_all())?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
+        file.persist(path).map_err(|failure| failure.error)?;
+        // After a power cut, a later file must not be there without this one.
+        File::open(folder)?.sync_all()
     };
     write(path.parent().unwrap_or(path)).map_err(unwritable(path))
 }
@@ -65,7 +68,7 @@ fn take_turn(home: &Home) -> Result<File, Diagnostic> {
 }
 
 /// The component's file, if it is a copy that Berth made and not one of the operator's own.
-fn own_copy(home: &Home, name: &str, config: &PluginConfig) -> Option<PathBuf> {
+pub(super) fn own_copy(home: &Home, name: &str, config: &PluginConfig) -> Option<PathBuf> {
     let of_file = config.digest.as_ref().map(|digest| copy_of_file(name, digest));
     config.file(name, home.path()).filter(|_| config.remote().is_some() || config.source == of_file)
 }
@@ -74,28 +77,25 @@ pub(super) fn copy_of_file(name: &str, digest: &str) -> String {
     format!("{COPIES}/{name}-{digest:.16}.wasm")
 }
 
-pub(super) fn check_digest(component: &[u8], wanted: Option<&str>) -> Result<String, Diagnostic> {
-    let found = digest_of(component);
-    match wanted.map(|wanted| wanted.trim_start_matches("sha256:")).filter(|it| !it.eq_ignore_ascii_case(&found)) {
-        Some(wanted) => Err(Diagnostic::invalid(
-            format!("the component's digest is sha256:{found}, not {}", quote(&format!("sha256:{wanted}"))),
-            "it is not the one that you expected: ask its author",
-        )),
-        None => Ok(found),
-    }
-}
-
 /// Stores the component of a remote `source` that `berth.toml` names already.
-pub fn keep_copy(home: &Home, name: &str, config: &PluginConfig, fetched: &Fetched) -> Result<(), Diagnostic> {
-    check_digest(&fetched.component, config.digest.as_deref())?;
+pub fn keep_copy(home: &Home, plugins: &Plugins, entry: &Entry, fetched: &Fetched) -> Result<(), Diagnostic> {
+    let Entry { name, config, .. } = entry;
+    let digest = fetched.check_digest(config.digest.as_deref())?;
+    if config.digest.as_ref().is_some_and(|pinned| *pinned != digest) {
+        let message = format!("`plugins.{name}.digest` is the digest of the manifest, and not of the component");
+        return Err(Diagnostic::invalid(message, format!("write `digest = \"sha256:{digest}\"`")));
+    }
+    keys::verify(&fetched.component, config.key.as_ref(), plugins.node_keys())
+        .map_err(|error| error.context(format!("[plugins.{name}]")))?;
     own_copy(home, name, config).iter().try_for_each(|path| replace_file(path, &fetched.component))
 }
 
-/// Writes the component's copy and then the new `berth.toml`, and only then deletes the copy that it succeeds.
+/// Writes the component's copy, the record for a rollback and the new `berth.toml`, and only then deletes what they
+/// succeed. Without a `component`, only the table changes.
 pub(super) fn commit(
     home: &Home,
     name: &str,
-    component: &[u8],
+    component: Option<&[u8]>,
     text_before: &str,
     text_after: &str,
 ) -> Result<(), Diagnostic> {
@@ -104,9 +104,19 @@ pub(super) fn commit(
     if Config::text(home)? != text_before {
         return Err(changed_meanwhile());
     }
-    let copy_in = |text| Config::parse(home, text).map(|config| own_copy(home, name, config.plugins.get(name)?));
-    let old_copy = copy_in(text_before)?;
-    let new_copy = copy_in(text_after)?;
+    let Some(component) = component else { return save(home, text_after) };
+    let table_in = |text| Config::parse(home, text).map(|mut config| config.plugins.remove(name).unwrap_or_default());
+    let old = table_in(text_before)?;
+    let old_copy = own_copy(home, name, &old);
+    let new_copy = own_copy(home, name, &table_in(text_after)?);
+    let digest = digest_of(component);
+    // A crash may have left records that belong to no table.
+    previous::prune(home, name, old.digest.as_deref());
+    if let Some(installed) = Previous::of_installed(home, name, text_before, &old)
+        && installed.component != component
+    {
+        installed.write(home, name, &digest)?;
+    }
     if let Some(path) = &new_copy {
         replace_file(path, component)?;
     }
@@ -114,6 +124,7 @@ pub(super) fn commit(
     if let Some(path) = old_copy.filter(|old| Some(old) != new_copy.as_ref()) {
         fs::remove_file(path).ok();
     }
+    previous::prune(home, name, Some(&digest));
     Ok(())
 }
 
@@ -136,5 +147,6 @@ pub fn remove(home: &Home, name: &str) -> Result<PluginConfig, Diagnostic> {
     };
     save(home, &edited(home, edit::remove(&Config::text(home)?, name))?.0)?;
     own_copy(home, name, &config).map(fs::remove_file);
+    previous::prune(home, name, None);
     Ok(config)
 }

@@ -1,12 +1,17 @@
 //! A node's plugins: what they see of the world, and how they are added and removed.
 
+mod change;
 mod choices;
+mod compile;
 mod edit;
 mod fetch;
 mod grants;
 mod install;
+mod keys;
+mod previous;
 mod proposal;
 mod report;
+mod restore;
 mod succession;
 
 use std::sync::{Arc, OnceLock};
@@ -20,9 +25,12 @@ use berth_sandbox::{HostServices, Plugins, Sandbox};
 use berth_store::{Home, Store, StoreError, secret_in_environment};
 use secrecy::{ExposeSecret, SecretString};
 
+pub use self::change::Change;
+pub use self::compile::compile;
 pub use self::fetch::{Fetched, fetch, is_remote};
 pub use self::install::{keep_copy, remove};
-pub use self::proposal::Proposal;
+pub use self::keys::KeyChoice;
+pub use self::proposal::{Proposal, entry_named};
 pub use self::report::{Grant, PluginReport};
 pub use self::succession::Succession;
 
@@ -35,7 +43,8 @@ pub async fn load(
 ) -> Result<Plugins, Diagnostic> {
     let loading = async {
         let sandbox = sandbox.map_or_else(|| Sandbox::new(&home.compiled_plugins()), Ok)?;
-        Plugins::load(&config.plugins, home.path(), sandbox, NodeServices::new(home, client)).await
+        let node_keys = config.trust.plugin_keys.as_deref();
+        Plugins::load(&config.plugins, node_keys, home.path(), sandbox, NodeServices::new(home, client)).await
     };
     loading.await.map_err(|error| in_config_file(home, error))
 }

@@ -2,7 +2,9 @@
 //!
 //! Invariant: nothing is written until [`Proposal::install`], so a refusal leaves the installed plugin as it was.
 
-use std::io::Write;
+mod rollback;
+mod settings;
+
 use std::sync::Arc;
 
 use crate::choices::Choices;
@@ -11,14 +13,13 @@ use berth_job::{quote, suggest};
 use berth_runner::Required;
 use berth_sandbox::{Entry, Kind, Plugin, PluginConfig, Plugins, SettingFault, is_plugin_name};
 use berth_store::Home;
-use tempfile::NamedTempFile;
 
 use super::edit::{self, Addition};
 use super::fetch::Origin;
 use super::grants::GrantChange;
-use super::install::{changed_meanwhile, check_digest, commit, copy_of_file, edited, unwritable};
+use super::install::{changed_meanwhile, commit, copy_of_file, edited};
 use super::succession::Incumbent;
-use super::{Fetched, Succession};
+use super::{Change, Fetched, Succession, compile};
 use berth_config::Config;
 
 /// A plugin that is compiled and not yet installed.
@@ -28,9 +29,10 @@ pub struct Proposal {
     /// Its table as it would be.
     pub config: PluginConfig,
     pub succession: Succession,
-    /// What an upgrade takes away, such as `secret ZOO_TOKEN`.
-    pub dropped_grants: Vec<String>,
-    component: Vec<u8>,
+    /// How it differs from the plugin that has its name, if one has.
+    pub change: Change,
+    /// `None` if the installed one stays.
+    component: Option<Vec<u8>>,
     /// `berth.toml` as it is, and as it would be.
     text_before: String,
     text_after: String,
@@ -38,23 +40,20 @@ pub struct Proposal {
 
 impl Proposal {
     pub async fn new(home: &Home, plugins: &Plugins, fetched: Fetched, choices: Choices) -> Result<Self, Diagnostic> {
+        let digest = fetched.check_digest(choices.digest.as_deref())?;
         let Fetched { component, remote, origin } = fetched;
-        let digest = check_digest(&component, choices.digest.as_deref())?;
-        let plugin = compile(plugins, choices.name.as_deref().unwrap_or("new"), &component).await?;
+        choices.key.verify(plugins, &component)?;
+        let plugin = compile(&plugins.sandbox, plugins.services.clone(), &component).await?;
         let name = choices.name.clone().unwrap_or_else(|| plugin.manifest.name.clone());
         check_choices(&name, &plugin, &choices)?;
 
-        let text_before = Config::text(home)?;
-        let before = Config::parse(home, &text_before)?;
-        if !were_loaded_from(plugins, &before) {
-            return Err(changed_meanwhile());
-        }
+        let (text_before, before) = read_config(home, plugins)?;
         let entry = plugins.entries().iter().find(|entry| entry.name == name);
         let entry = entry.filter(|entry| !entry.gives_way() || before.plugins.contains_key(&name));
         let old = match entry {
             // The pin says that this is the installed component, even if the node's copy is missing or damaged.
             Some(entry) if entry.config.digest.as_ref() == Some(&digest) => Some(plugin.clone()),
-            Some(entry) => plugins.examine(entry).await.ok(),
+            Some(entry) => plugins.examine_unverified(entry).await.ok(),
             None => None,
         };
         let succession = match entry {
@@ -70,7 +69,10 @@ impl Proposal {
         if let Some(entry) = entry.filter(|_| !is_upgrade) {
             replaces.extend(still_rivals(plugins, entry, &plugin).await);
         }
+        check_unset(&name, &inherited, &plugin, &choices.unset)?;
+        let key = choices.key.resolve(plugins, &plugin.provenance, &name, &replaces)?;
         let addition = Addition {
+            key: key.map(String::from),
             source: remote.unwrap_or_else(|| copy_of_file(&name, &digest)),
             added_from: match origin {
                 Some(Origin::File(path)) => path.to_str().map(String::from),
@@ -87,11 +89,11 @@ impl Proposal {
         };
         let (text_after, mut after) = edited(home, edit::add(&text_before, &name, &addition))?;
         let config = after.plugins.remove(&name).unwrap_or_default();
-        let http = addition.http.dropped.iter().map(|(_, grant)| format!("http {grant}"));
-        let secrets = addition.secrets.dropped.iter().map(|(_, secret)| format!("secret {secret}"));
-        let dropped_grants = http.chain(secrets).collect();
+        let old_table = before.plugins.get(&name).cloned().unwrap_or_default();
+        let change = Change::between(&old_table, old.as_ref().map(|old| &old.manifest), &config, &plugin.manifest);
 
-        let proposal = Self { name, plugin, config, succession, dropped_grants, component, text_before, text_after };
+        let component = Some(component);
+        let proposal = Self { name, plugin, config, succession, change, component, text_before, text_after };
         proposal.check_settings()?;
         proposal.check_setting_values()?;
         proposal.check_node(plugins, &before).await?;
@@ -99,7 +101,7 @@ impl Proposal {
     }
 
     pub fn install(&self, home: &Home) -> Result<(), Diagnostic> {
-        commit(home, &self.name, &self.component, &self.text_before, &self.text_after)
+        commit(home, &self.name, self.component.as_deref(), &self.text_before, &self.text_after)
     }
 
     /// Refuses a setting that the component lacks, which would make it `broken` and fail every job that uses it.
@@ -159,16 +161,26 @@ impl Proposal {
     }
 }
 
-async fn compile(plugins: &Plugins, name: &str, component: &[u8]) -> Result<Arc<Plugin>, Diagnostic> {
-    let staged = NamedTempFile::new().and_then(|mut file| file.write_all(component).map(|()| file));
-    let staged = staged.map_err(unwritable(&std::env::temp_dir()))?;
-    match plugins.sandbox.open(name, staged.path(), plugins.services.clone()).await {
-        Ok(plugin) => Ok(plugin.with(PluginConfig::default(), plugins.services.clone())),
-        Err(failure) => Err(Diagnostic::invalid(
-            failure.message.replacen(&format!("plugin `{name}`"), "the plugin", 1),
-            failure.help.unwrap_or_default(),
-        )),
-    }
+/// The text of `berth.toml` and what it says, which must still be what `plugins` were loaded from.
+fn read_config(home: &Home, plugins: &Plugins) -> Result<(String, Config), Diagnostic> {
+    let text = Config::text(home)?;
+    let config = Config::parse(home, &text)?;
+    if were_loaded_from(plugins, &config) { Ok((text, config)) } else { Err(changed_meanwhile()) }
+}
+
+pub fn entry_named<'a>(plugins: &'a Plugins, name: &str) -> Result<&'a Entry, Diagnostic> {
+    plugins.entries().iter().find(|entry| entry.name == name).ok_or_else(|| {
+        let names = Vec::from_iter(plugins.entries().iter().map(|entry| &entry.name));
+        Diagnostic::invalid(format!("no plugin is called {}", quote(name)), suggest(name, &names))
+    })
+}
+
+/// Refuses a misspelt `--unset`, which would leave the setting in force.
+fn check_unset(name: &str, table: &PluginConfig, plugin: &Plugin, unset: &[String]) -> Result<(), Diagnostic> {
+    let set = Vec::from_iter(table.settings.keys().chain(table.settings_from_env.keys()));
+    let Some(key) = unset.iter().find(|key| !set.contains(key) && !plugin.has_setting(key)) else { return Ok(()) };
+    let help = if set.is_empty() { "leave --unset out".into() } else { suggest(key, &set) };
+    Err(Diagnostic::invalid(format!("[plugins.{name}] has no setting {} to take away", quote(key)), help))
 }
 
 fn check_choices(name: &str, plugin: &Plugin, choices: &Choices) -> Result<(), Diagnostic> {
@@ -181,12 +193,13 @@ fn check_choices(name: &str, plugin: &Plugin, choices: &Choices) -> Result<(), D
     Err(Diagnostic::invalid(format!("{plugin} has no setting {}", quote(key)), suggest(key, &known)))
 }
 
-/// Whether `config` names the components that `plugins` has. Another command may have added one since those were loaded.
+/// Whether `config` names the components and keys that `plugins` has. Another command may have added one since those were loaded.
 fn were_loaded_from(plugins: &Plugins, config: &Config) -> bool {
     let loaded = plugins.entries().iter().filter(|entry| !entry.is_bundled());
-    let loaded = loaded.map(|entry| (&entry.name, &entry.config.source, &entry.config.digest));
+    let loaded = loaded.map(|entry| (&entry.name, &entry.config.source, &entry.config.digest, &entry.config.key));
     let named = config.plugins.iter().filter(|(_, table)| table.source.is_some());
-    loaded.eq(named.map(|(name, table)| (name, &table.source, &table.digest)))
+    let named = named.map(|(name, table)| (name, &table.source, &table.digest, &table.key));
+    loaded.eq(named) && plugins.node_keys() == config.trust.plugin_keys.as_deref()
 }
 
 /// The plugins of other names that must be off for this one to have its types.

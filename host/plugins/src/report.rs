@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_provenance::PublicKey;
 use berth_sandbox::{Entry, Failure, Kind, Plugin, PluginConfig, Plugins, State};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -29,6 +30,14 @@ pub struct PluginReport {
     pub digest: Option<String>,
     /// Whether `berth.toml` fixes the digest.
     pub pinned: bool,
+    /// Its authors, by its own account.
+    pub authors: Option<String>,
+    /// Where its source code is, by its own account.
+    pub repository: Option<String>,
+    /// Its licence, by its own account.
+    pub license: Option<String>,
+    /// Its signature, which has been checked against the component.
+    pub signature: Option<PluginSignature>,
     /// The version of the WIT that it was built for.
     pub wit_version: Option<String>,
     /// The types that it provides.
@@ -46,6 +55,21 @@ pub struct PluginReport {
     pub imports: Vec<String>,
     /// The interfaces that it provides.
     pub exports: Vec<String>,
+}
+
+/// Who has signed a plugin.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PluginSignature {
+    /// The OpenSSH public key.
+    #[schema(value_type = String)]
+    pub key: PublicKey,
+    /// The key's SHA-256 fingerprint.
+    pub fingerprint: String,
+    /// Whether the operator has given that key. If not, the signature proves nothing.
+    pub trusted: bool,
+    /// The signature is over this many bytes from the component's start.
+    pub signed_bytes: usize,
 }
 
 /// A type that a plugin provides.
@@ -105,6 +129,13 @@ impl PluginReport {
             |(name, description): (String, _)| Setting { set: config.settings.contains_key(&name), name, description };
         let secrets = grants("secret", &manifest.wants_secrets, config.grants.secrets());
         let notice = manifest.notice();
+        let provenance = plugin.map(|it| it.provenance.clone()).unwrap_or_default();
+        let signature = provenance.signature.map(|signature| PluginSignature {
+            fingerprint: signature.key.fingerprint(),
+            trusted: config.key.as_ref() == Some(&signature.key),
+            signed_bytes: signature.signed_bytes,
+            key: signature.key,
+        });
         Self {
             name: name.into(),
             state: if plugin.is_some() { "on" } else { "broken" },
@@ -116,6 +147,10 @@ impl PluginReport {
             summary: plugin.map(|_| manifest.summary),
             digest: plugin.map(|plugin| format!("sha256:{}", plugin.digest)),
             pinned: config.digest.is_some(),
+            authors: provenance.claims.authors,
+            repository: provenance.claims.repository,
+            license: provenance.claims.license,
+            signature,
             wit_version: contract.wit_version().map(String::from),
             types: manifest.provides.into_iter().map(|(kind, name)| Provided { kind, name }).collect(),
             replaces: config.replaces.clone(),
@@ -131,10 +166,18 @@ impl PluginReport {
         }
     }
 
+    /// Counts a signature by one of these keys as trusted too.
+    pub fn trusting(mut self, keys: &[PublicKey]) -> Self {
+        if let Some(signature) = &mut self.signature {
+            signature.trusted |= keys.contains(&signature.key);
+        }
+        self
+    }
+
     /// The report on an entry's plugin. One that is off is loaded for this, with no grants.
     pub async fn of_entry(plugins: &Plugins, entry: &Entry) -> Self {
         let of = |loaded| Self::of(&entry.name, &entry.config, loaded);
-        match &entry.state {
+        let report = match &entry.state {
             State::On(plugin) => match plugins.conflict_of(plugin) {
                 Some(it) => Self { state: "conflict", reason: Some(it.message), help: it.help, ..of(Ok(plugin)) },
                 None => of(Ok(plugin)),
@@ -144,7 +187,8 @@ impl PluginReport {
                 let described = Self::of(&entry.name, &entry.config, plugins.examine(entry).await.as_ref());
                 Self { state: "off", reason: Some(reason.clone()), help: None, ..described }
             }
-        }
+        };
+        report.trusting(plugins.node_keys().unwrap_or_default())
     }
 
     pub async fn of_all(plugins: &Plugins) -> Vec<Self> {

@@ -22,6 +22,8 @@ pub enum Succession {
     Upgrade,
     /// It takes the name, and nothing else.
     Replacement,
+    /// It had the name before, and gets back the table that it had.
+    Rollback,
 }
 
 /// The plugin that has the name now.

@@ -9,6 +9,7 @@ use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use berth_provenance::Provenance;
 use serde::{Deserialize, Serialize};
 use wasmtime::Engine;
 use wasmtime::component::Component;
@@ -23,6 +24,7 @@ pub(crate) struct Indexed {
     pub digest: String,
     pub manifest: Manifest,
     pub contract: Contract,
+    pub provenance: Provenance,
     /// Whether the Berth that wrote it asks a plugin for its schemas.
     #[serde(default)]
     pub knows_schemas: bool,

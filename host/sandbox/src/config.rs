@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use berth_job::units::{Size, Span};
 use berth_net::{Pattern, Policy};
+use berth_provenance::PublicKey;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
@@ -21,6 +22,9 @@ pub struct PluginConfig {
     #[serde(deserialize_with = "digest")]
     #[schemars(with = "Option<String>")]
     pub digest: Option<String>,
+    /// The OpenSSH public key that must have signed it, and its upgrades.
+    #[schemars(with = "Option<String>")]
+    pub key: Option<PublicKey>,
     /// The file that `berth plugin add` copied it from. Adding from there again is an upgrade.
     #[serde(rename = "added-from")]
     pub added_from: Option<String>,
@@ -50,6 +54,7 @@ impl Default for PluginConfig {
             enabled: true,
             source: None,
             digest: None,
+            key: None,
             added_from: None,
             lineage: None,
             replaces: Vec::new(),

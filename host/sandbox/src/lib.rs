@@ -37,6 +37,7 @@ mod schema;
 mod scope;
 mod services;
 mod source;
+mod trust;
 mod unknown_kinds;
 mod upload;
 mod vendor_clock;
@@ -64,3 +65,4 @@ pub use schema::{Schema, SchemaKey, SettingFault, SettingsSchema, TypeSchema, jo
 pub use scope::{CheckFindings, Findings, OpInput, SpecInput};
 pub use services::HostServices;
 pub use source::{MAX_COMPONENT_BYTES, digest_of};
+pub use trust::check_signer;

@@ -132,7 +132,7 @@ impl Plugins {
         };
         let config = PluginConfig { digest: Some(digest.into()), ..config };
         let copy = PluginSource::File(folder.join(format!("{digest}.wasm")));
-        let loaded = self.sandbox.load(name, copy, config, self.services.clone()).await;
+        let loaded = self.sandbox.load(name, copy, config, self.node_keys(), self.services.clone()).await;
         let plugin = loaded.inspect_err(|failure| tracing::warn!("{}", failure.message)).ok()?;
         // A download would fail without grants, so today's component does it, under its own. An op is replayed, and
         // must ask for the containers that it asked for before.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_job::Diagnostic;
+use berth_provenance::{Provenance, PublicKey};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use wasmtime::Store;
@@ -46,6 +47,7 @@ pub struct Plugin {
     pub contract: Contract,
     /// The SHA-256 of its component.
     pub digest: String,
+    pub provenance: Provenance,
     shared: Arc<Sandbox>,
     /// Held for each call to a provider.
     pub(crate) turn: tokio::sync::Mutex<()>,
@@ -94,7 +96,7 @@ impl Sandbox {
         file: &Path,
         services: Arc<dyn HostServices>,
     ) -> Result<Arc<Plugin>, Failure> {
-        self.load(name, PluginSource::File(file.into()), PluginConfig::default(), services).await
+        self.load(name, PluginSource::File(file.into()), PluginConfig::default(), None, services).await
     }
 
     /// Removes the compiled form of a component that is no longer wanted.
@@ -102,35 +104,45 @@ impl Sandbox {
         self.cache.forget(&self.runtime.engine, digest);
     }
 
-    /// Loads a plugin. It is compiled only if its manifest is not in the index, and never if it fails its pin.
+    /// Loads a plugin. It is compiled only if its manifest is not in the index, and never if it fails its pin or keys.
     pub(crate) async fn load(
         self: &Arc<Self>,
         name: &str,
         source: PluginSource,
         config: PluginConfig,
+        node_keys: Option<&[PublicKey]>,
         services: Arc<dyn HostServices>,
     ) -> Result<Arc<Plugin>, Failure> {
         let mut plugin = Plugin {
             context: PluginContext::new(name, Manifest::default(), config, services),
             contract: Contract::default(),
             digest: String::new(),
+            provenance: Provenance::default(),
             shared: self.clone(),
             turn: Default::default(),
             source,
             linked: Arc::default(),
         };
         let key = plugin.source.index_key().map_err(|cause| plugin.unloadable(cause))?;
-        if let Some(Indexed { digest, manifest, contract, .. }) = self.cache.indexed(&key).filter(Indexed::is_current) {
+        let indexed = self.cache.indexed(&key).filter(Indexed::is_current);
+        if let Some(Indexed { digest, manifest, contract, provenance, .. }) = indexed {
             plugin.check_pin(&digest)?;
+            plugin.provenance = provenance;
+            plugin.check_keys(node_keys)?;
             return Ok(Arc::new(Plugin { digest, contract, ..plugin.with_manifest(manifest) }));
         }
-        plugin.digest = digest_of(&plugin.source.bytes().map_err(|cause| plugin.unloadable(cause))?);
+        let bytes = plugin.source.bytes().map_err(|cause| plugin.unloadable(cause))?;
+        plugin.digest = digest_of(&bytes);
         plugin.check_pin(&plugin.digest)?;
+        plugin.provenance = Provenance::of(&bytes).map_err(|error| plugin.untrusted(error))?;
+        drop(bytes);
+        plugin.check_keys(node_keys)?;
         let plugin = Arc::new(plugin);
         let manifest = plugin.describe().await?;
         let contract = Contract::of(plugin.linked().await?.component());
         plugin.check_exports(&manifest).await?;
-        let indexed = Indexed { digest: plugin.digest.clone(), manifest, contract, knows_schemas: true };
+        let provenance = plugin.provenance.clone();
+        let indexed = Indexed { digest: plugin.digest.clone(), manifest, contract, provenance, knows_schemas: true };
         self.cache.index(&key, &indexed);
         Ok(Arc::new(Plugin { contract: indexed.contract, ..plugin.with_manifest(indexed.manifest) }))
     }
@@ -173,6 +185,7 @@ impl Plugin {
             context,
             contract: self.contract.clone(),
             digest: self.digest.clone(),
+            provenance: self.provenance.clone(),
             shared: self.shared.clone(),
             turn: Default::default(),
             source: self.source.clone(),
@@ -219,6 +232,16 @@ impl Plugin {
             format!("its file has changed: berth.toml pins sha256:{pinned}, and it is now sha256:{found}"),
             "put the old file back; or, if it is a new version that you trust, run `berth plugin add FILE --upgrade`",
         )))
+    }
+
+    fn check_keys(&self, node_keys: Option<&[PublicKey]>) -> Result<(), Failure> {
+        // A bundled plugin is part of the program, and has no signature of its own.
+        let node_keys = node_keys.filter(|_| self.config.source.is_some());
+        crate::check_signer(&self.provenance, self.config.key.as_ref(), node_keys).map_err(|it| self.untrusted(it))
+    }
+
+    fn untrusted(&self, error: Diagnostic) -> Failure {
+        self.unloadable(Unloadable::new(error.message, error.help.unwrap_or_default()))
     }
 
     /// Asks the plugin itself for its manifest, and not the index.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use berth_fields::{quote, suggest};
 use berth_job::Diagnostic;
+use berth_provenance::PublicKey;
 
 use crate::bundled::{self, BUNDLED};
 use crate::source::PluginSource;
@@ -35,6 +36,7 @@ pub struct Plugins {
     pub sandbox: Arc<Sandbox>,
     pub services: Arc<dyn HostServices>,
     pub(crate) entries: Vec<Entry>,
+    pub(crate) node_keys: Option<Arc<[PublicKey]>>,
 }
 
 impl Entry {
@@ -56,11 +58,12 @@ impl Plugins {
     /// Loads the bundled plugins and those of `configs`. A relative `source` starts at `node_folder`.
     pub async fn load(
         configs: &BTreeMap<String, PluginConfig>,
+        node_keys: Option<&[PublicKey]>,
         node_folder: &Path,
         sandbox: Arc<Sandbox>,
         services: Arc<dyn HostServices>,
     ) -> Result<Self, Diagnostic> {
-        let mut plugins = Self { sandbox, services, entries: Vec::new() };
+        let mut plugins = Self { sandbox, services, entries: Vec::new(), node_keys: node_keys.map(Arc::from) };
         let loading = completed(configs).into_iter().map(async |(name, config)| {
             let source = source(&name, &config, node_folder)?;
             let mut entry = Entry { name, config, state: State::Off(String::new()), source };
@@ -103,9 +106,20 @@ impl Plugins {
             PluginSource::File(copy) if config.remote().is_some() && !copy.exists() => {
                 ("it has not been fetched", "run `berth plugin add` with no source".into())
             }
-            _ => return self.sandbox.load(name, source.clone(), config.clone(), self.services.clone()).await,
+            _ => {
+                return self
+                    .sandbox
+                    .load(name, source.clone(), config.clone(), self.node_keys(), self.services.clone())
+                    .await;
+            }
         };
         Err(Failure::new(FailureKind::Fault, format!("plugin `{name}` cannot be loaded: {lacking}")).with_help(fix))
+    }
+
+    /// Loads an entry's plugin whoever has signed it, and with no grants, to compare it with its successor.
+    pub async fn examine_unverified(&self, entry: &Entry) -> Result<Arc<Plugin>, Failure> {
+        let config = PluginConfig { key: None, grants: Default::default(), ..entry.config.clone() };
+        Self { node_keys: None, ..self.clone() }.examine(&Entry { config, ..entry.clone() }).await
     }
 
     /// Adds a plugin that `berth.toml` does not name, in place of all that provide any of its types.

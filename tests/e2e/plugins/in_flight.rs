@@ -12,7 +12,7 @@ use crate::support::server::Server;
 use crate::support::{Node, assert_has, error_of, eventually, job, log_of, shell};
 
 /// Starts a job that waits to be released, and then has `unruly` do each deed.
-fn held_job(node: &Node, deeds: &[Value]) -> String {
+pub(super) fn held_job(node: &Node, deeds: &[Value]) -> String {
     let op = |(index, deed)| json!({"type": "test/unruly", "id": format!("deed-{index}"), "args": deed});
     let ops = [shell("hold", HOLD, json!({}))].into_iter().chain(deeds.iter().enumerate().map(op));
     let id = node.submit(&job(ops), &[]);

@@ -77,7 +77,7 @@ fn an_upgrade_keeps_the_operators_keys_and_drops_the_old_copy() {
         .exits(0)
         .says("read the secret MINE, or the variable of that name (berth.toml grants this already)");
     assert!(node.config_text().contains("# ours") && !node.config_text().contains(&digest("listed")));
-    assert_eq!(fs::read_dir(node.home().join("plugins")).unwrap().count(), 1);
+    assert_eq!(node.files_in("plugins").len(), 1);
     node.validate(&needing_listed()).exits(0);
 }
 

@@ -8,9 +8,12 @@ mod hostile;
 mod in_flight;
 mod install;
 mod recording;
+mod rollback;
 mod schemas;
 mod sdks;
 mod secrets;
+mod shipping;
+mod signatures;
 mod toolchains;
 mod upgrades;
 
@@ -39,6 +42,21 @@ pub fn patched(name: &str, from: &str, to: &str) -> Vec<u8> {
     bytes
 }
 
+/// A component whose manifest has another version, of five characters.
+fn as_version(mut bytes: Vec<u8>, version: &str) -> Vec<u8> {
+    // The contract's own version follows an `@`.
+    replace_all(&mut bytes, b"@0.1.0", b"@?.?.?");
+    assert!(replace_all(&mut bytes, b"0.1.0", version.as_bytes()) > 0);
+    replace_all(&mut bytes, b"@?.?.?", b"@0.1.0");
+    bytes
+}
+
+/// Asserts that a screen has these words in a row, however its columns are spaced.
+#[track_caller]
+fn assert_shows(screen: &str, words: &str) {
+    crate::support::assert_has(&Vec::from_iter(screen.split_whitespace()).join(" "), words);
+}
+
 /// Gives the number of places that it changed.
 pub fn replace_all(bytes: &mut [u8], from: &[u8], to: &[u8]) -> usize {
     let starts: Vec<usize> = (0..bytes.len()).filter(|start| bytes[*start..].starts_with(from)).collect();
@@ -49,6 +67,12 @@ pub fn replace_all(bytes: &mut [u8], from: &[u8], to: &[u8]) -> usize {
 impl Node {
     pub fn config_text(&self) -> String {
         fs::read_to_string(self.home().join("berth.toml")).unwrap_or_default()
+    }
+
+    /// The files of a folder in the node's, without its folders.
+    fn files_in(&self, folder: &str) -> Vec<std::path::PathBuf> {
+        let entries = fs::read_dir(self.home().join(folder)).into_iter().flatten();
+        entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect()
     }
 
     fn test_case(&self, plugin: &str, case: impl AsRef<[u8]>) -> Ran {

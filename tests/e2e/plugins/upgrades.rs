@@ -9,18 +9,18 @@ use crate::support::server::{Reply, Server};
 use crate::support::{Node, Ran, assert_has, job};
 
 impl Node {
-    fn add(&self, source: &str, options: &[&str]) -> Ran {
+    pub(super) fn add(&self, source: &str, options: &[&str]) -> Ran {
         self.berth(&[&["plugin", "add", "--yes", source], options].concat())
     }
 
-    fn grants_given(&self, plugin: &str) -> Vec<Value> {
+    pub(super) fn grants_given(&self, plugin: &str) -> Vec<Value> {
         let report = self.berth(&["plugin", "inspect", "--json", plugin]).exits(0).json();
         let given = report["grants"].as_array().unwrap().iter().filter(|grant| grant["given"] == true);
         given.map(|grant| grant["name"].clone()).collect()
     }
 
     /// `unruly` answers with the value of its setting, as an error.
-    fn ask_for_setting(&self) -> Ran {
+    pub(super) fn ask_for_setting(&self) -> Ran {
         self.validate(&job([json!({"type": "test/unruly", "id": "a", "args": {"do": "setting", "in_check": true}})]))
     }
 }
@@ -72,7 +72,7 @@ fn an_upgrade_that_lacks_a_setting_is_refused_and_the_old_one_works_on() {
     node.configure(before);
     node.add(file, &["--unset", "greeting", "--set", "salutary=hi"]).exits(0);
     node.ask_for_setting().says("salutary=\"hi\"");
-    assert_eq!(fs::read_dir(node.home().join("plugins")).unwrap().count(), 1);
+    assert_eq!(node.files_in("plugins").len(), 1);
 }
 
 #[test]

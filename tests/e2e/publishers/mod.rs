@@ -77,7 +77,7 @@ impl Sender {
         let real = NodeServices::new(&home, Arc::new(Client::new(Default::default())));
         let wire = Arc::new(Wire { real, uploads: Mutex::default(), rule: Mutex::new(Box::new(|_| Fate::Arrives)) });
         let sandbox = Sandbox::new(&home.compiled_plugins()).unwrap();
-        let plugins = Plugins::load(&config.plugins, home.path(), sandbox, wire.clone()).await.unwrap();
+        let plugins = Plugins::load(&config.plugins, None, home.path(), sandbox, wire.clone()).await.unwrap();
         Self { node, plugins, wire }
     }
 

@@ -116,6 +116,13 @@ impl Registry {
         (format!("{}/{repository}", self.authority), sha256(&path))
     }
 
+    /// A manifest or a blob of JSON, at a path below `/v2/`.
+    pub fn json(&self, path: &str) -> Value {
+        let accept = "Accept: application/vnd.oci.image.manifest.v1+json";
+        serde_json::from_str(&sh(&format!("{} -H '{accept}' http://{}/v2/{path}", self.curl(), self.authority)))
+            .unwrap()
+    }
+
     /// Where the registry keeps a blob.
     pub fn blob(&self, hex: &str) -> std::path::PathBuf {
         self.folder.path().join(format!("data/docker/registry/v2/blobs/sha256/{hex:.2}/{hex}/data"))

@@ -25,5 +25,6 @@ pub fn build(project: &Project, output: &Path) -> Result<()> {
         Language::Rust => rust::build(project, output),
         Language::Python => python::build(project, output),
         Language::JavaScript | Language::TypeScript => javascript::build(project, output),
-    }
+    }?;
+    crate::claims::write_claims(project, output)
 }

@@ -10,11 +10,7 @@ pub enum Plugin {
     /// List the plugins, with their sources and types, and why any is off or broken
     List,
     /// Show what a plugin is, what it imports, and the grants that it asks for and has
-    Inspect {
-        /// A plugin's name, or a .wasm file
-        #[arg(value_name = "NAME|FILE")]
-        plugin: String,
-    },
+    Inspect(super::InspectPlugin),
     /// Show the keys of a plugin's types and settings, with examples
     Docs {
         /// A plugin's name, one of its types, or a .wasm file
@@ -23,6 +19,19 @@ pub enum Plugin {
     },
     /// Install a plugin, after showing what it asks for
     Add(AddPlugin),
+    /// Change an installed plugin's settings
+    Configure(super::ConfigurePlugin),
+    /// Bring back the version before the last upgrade, with its own grants and settings
+    Rollback(super::RollbackPlugin),
+    /// Make a key to sign plugins with
+    Keygen {
+        /// The file for the private key; the public one goes into FILE.pub
+        file: PathBuf,
+    },
+    /// Sign a built plugin with an OpenSSH key
+    Sign(super::SignPlugin),
+    /// Put a built plugin into an OCI registry
+    Push(super::PushPlugin),
     /// Take a plugin that was added out of berth.toml
     Remove { name: String },
     /// Start a plugin in a new folder, with its WIT, a README and passing cases
@@ -52,9 +61,15 @@ pub struct AddPlugin {
     /// Its name in berth.toml [default: the name in its manifest]
     #[arg(long, requires = "source")]
     pub name: Option<String>,
-    /// Refuse it unless the component has this digest
+    /// Refuse it unless the component, or its manifest in a registry, has this digest
     #[arg(long, value_name = "sha256:HEX", requires = "source")]
     pub digest: Option<String>,
+    /// Refuse it, and its upgrades, unless this key has signed them: an OpenSSH public key, or its file
+    #[arg(long, requires = "source")]
+    pub key: Option<String>,
+    /// Give up the installed plugin's key for that of --key, or for none
+    #[arg(long, requires = "source")]
+    pub change_key: bool,
     /// Take it for a new version of the installed plugin, though it comes from another source
     #[arg(long, requires = "source")]
     pub upgrade: bool,
@@ -72,7 +87,7 @@ pub struct AddPlugin {
     pub username: Option<String>,
 }
 
-fn setting(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn setting(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write KEY=TEXT")
 }
 

@@ -2,20 +2,27 @@
 
 use berth_job::{Code, Diagnostic};
 use berth_net::Login;
-use berth_plugins::{self as plugins, Choices, Fetched, PluginReport, Proposal};
+use berth_plugins::{self as plugins, Choices, Fetched, KeyChoice, PluginReport, Proposal, Succession};
 use berth_sandbox::State;
 use berth_store::Store;
 use serde_json::json;
 
 use super::describe::offer;
 use super::loading::sandbox;
+use super::sign::public_key;
 use crate::args::{AddPlugin, Global};
 use crate::display::{Spinner, counted, print_error_stream, report};
 use crate::exit::Exit;
 use crate::prompt;
 use crate::setup::{self, Setup};
 
-async fn fetch(setup: &Setup, source: &str, login: Option<&Login>) -> Result<Fetched, Diagnostic> {
+/// The login of a `--username`, whose password is asked for.
+pub(super) fn login(username: Option<&str>) -> Result<Option<Login>, Diagnostic> {
+    let Some(username) = username else { return Ok(None) };
+    Ok(Some(Login { username: username.into(), password: prompt::secret("password")? }))
+}
+
+pub(super) async fn fetch(setup: &Setup, source: &str, login: Option<&Login>) -> Result<Fetched, Diagnostic> {
     let progress = plugins::is_remote(source).then(|| Spinner::start("fetching the plugin"));
     let on_progress = |done, total| progress.iter().for_each(|progress| progress.set_bytes(done, total));
     let fetched = plugins::fetch(&setup.client, source, login, on_progress).await;
@@ -24,15 +31,15 @@ async fn fetch(setup: &Setup, source: &str, login: Option<&Login>) -> Result<Fet
 
 pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Diagnostic> {
     let setup = Setup::load(global)?;
-    let login =
-        |username: &String| prompt::secret("password").map(|password| Login { username: username.clone(), password });
-    let login = options.username.as_ref().map(login).transpose()?;
+    let key = options.key.as_deref().map(public_key).transpose()?;
+    let login = login(options.username.as_deref())?;
     let Some(source) = &options.source else { return fetch_missing(global, &setup, login.as_ref()).await };
     let fetched = fetch(&setup, source, login.as_ref()).await?;
     let installed = setup.plugins_quietly().await?;
     let choices = Choices {
         name: options.name.clone(),
         digest: options.digest.clone(),
+        key: KeyChoice { key, may_change: options.change_key },
         is_upgrade: options.upgrade,
         may_replace: options.replace,
         settings: options.set.clone(),
@@ -41,15 +48,30 @@ pub async fn add(global: &Global, options: &AddPlugin) -> Result<Exit, Diagnosti
     let progress = Spinner::start("compiling the plugin");
     let proposal = Proposal::new(&setup.home, &installed, fetched, choices).await?;
     drop(progress);
+    let done = format!("added [plugins.{}] to {}", proposal.name, setup.home.config().display());
+    install_with_consent(global, &setup, &proposal, options.yes, done).await
+}
+
+/// Shows what would change, asks unless the operator `has_agreed`, installs, and reports `text`.
+pub(super) async fn install_with_consent(
+    global: &Global,
+    setup: &Setup,
+    proposal: &Proposal,
+    has_agreed: bool,
+    mut text: String,
+) -> Result<Exit, Diagnostic> {
     let described = PluginReport::of(&proposal.name, &proposal.config, Ok(&proposal.plugin));
-    print_error_stream(&offer(&described, &proposal));
-    if !options.yes && !prompt::confirm("Add it, with these grants?")? {
-        return Err(Diagnostic::invalid("the plugin was not added", "nothing was changed").with_code(Code::Failed));
+    print_error_stream(&offer(&described, proposal));
+    let (question, refusal) = match proposal.succession {
+        Succession::Rollback => ("Roll it back, with these grants?", "the plugin was not rolled back"),
+        _ => ("Add it, with these grants?", "the plugin was not added"),
+    };
+    if !has_agreed && !prompt::confirm(question)? {
+        return Err(Diagnostic::invalid(refusal, "nothing was changed").with_code(Code::Failed));
     }
     proposal.install(&setup.home)?;
     // Loading the plugin indexes it, so that the next job starts at once.
     Setup::load(global)?.plugins().await?;
-    let mut text = format!("added [plugins.{}] to {}", proposal.name, setup.home.config().display());
     let stored = Store::open_existing(&setup.home)?.map(|store| store.secret_names()).transpose()?.unwrap_or_default();
     for name in proposal.config.grants.secrets().iter().filter(|name| !stored.iter().any(|(it, _)| it == *name)) {
         text += &format!("\nto give it the secret {name}, run `berth secret set {name}`");
@@ -64,7 +86,7 @@ async fn fetch_missing(global: &Global, setup: &Setup, login: Option<&Login>) ->
     for entry in installed.entries().iter().filter(|it| matches!(it.state, State::Broken(_)) && !it.config.lacks_pin())
     {
         if let Some(source) = entry.config.remote() {
-            plugins::keep_copy(&setup.home, &entry.name, &entry.config, &fetch(setup, source, login).await?)?;
+            plugins::keep_copy(&setup.home, &installed, entry, &fetch(setup, source, login).await?)?;
             fetched.push(&entry.name);
         }
     }

@@ -2,16 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
-use berth_job::{Diagnostic, quote, suggest};
-use berth_plugins::{Grant, PluginReport, Proposal, Succession};
+use berth_authoring::cases::Script;
+use berth_job::{Diagnostic, quote};
+use berth_plugins::{Grant, PluginReport, Proposal, Succession, entry_named};
 use berth_sandbox::Kind;
 use serde_json::{Value, json};
 
+use super::add::{fetch, login};
 use super::loading::{open, sandbox};
-use crate::args::Global;
+use super::provenance;
+use super::sign::public_key;
+use crate::args::{Global, InspectPlugin};
 use crate::client::{self, Subject};
-use crate::display::{indented, report, table};
+use crate::display::{Spinner, indented, report, table};
 use crate::exit::Exit;
 use crate::setup::Setup;
 
@@ -52,24 +57,39 @@ pub async fn list(global: &Global) -> Result<Exit, Diagnostic> {
     report(global.json, &all, &text).map(|()| Exit::Success)
 }
 
-pub async fn inspect(global: &Global, wanted: &str) -> Result<Exit, Diagnostic> {
-    let described = if wanted.contains(['/', '.']) {
-        let plugin = open(&sandbox(global)?, Path::new(wanted)).await?;
-        PluginReport {
-            state: "not installed",
-            source: wanted.into(),
-            ..PluginReport::of(&plugin.name, &Default::default(), Ok(&plugin))
-        }
+/// The report on a component that is not installed.
+async fn examine_source(global: &Global, options: &InspectPlugin) -> Result<PluginReport, Diagnostic> {
+    let source = &options.plugin;
+    let setup = Setup::load(global);
+    // A file can be inspected though berth.toml has a mistake.
+    let config = setup.as_ref().map(|setup| setup.config.clone()).unwrap_or_default();
+    let (plugin, source) = if source.contains("://") {
+        let fetched = fetch(&setup?, source, login(options.username.as_deref())?.as_ref()).await?;
+        let _progress = Spinner::start("compiling the plugin");
+        let plugin = berth_plugins::compile(&sandbox(global)?, Arc::new(Script::empty()), &fetched.component).await?;
+        (plugin, fetched.remote.unwrap_or_default())
+    } else {
+        (open(&sandbox(global)?, Path::new(source)).await?, source.clone())
+    };
+    let described = PluginReport::of(&plugin.name, &Default::default(), Ok(&plugin));
+    let of_table = config.plugins.get(&plugin.name).and_then(|table| table.key.clone());
+    let keys = Vec::from_iter(config.trust.plugin_keys.into_iter().flatten().chain(of_table));
+    Ok(PluginReport { state: "not installed", source, ..described.trusting(&keys) })
+}
+
+pub async fn inspect(global: &Global, options: &InspectPlugin) -> Result<Exit, Diagnostic> {
+    let key = options.key.as_deref().map(public_key).transpose()?;
+    let described = if options.plugin.contains(['/', '.']) {
+        examine_source(global, options).await?
     } else {
         let plugins = Setup::load(global)?.plugins_quietly().await?;
-        let names: Vec<&String> = plugins.entries().iter().map(|entry| &entry.name).collect();
-        let unknown = || Diagnostic::invalid(format!("no plugin is called {}", quote(wanted)), suggest(wanted, &names));
-        PluginReport::of_entry(
-            &plugins,
-            plugins.entries().iter().find(|entry| entry.name == wanted).ok_or_else(unknown)?,
-        )
-        .await
+        PluginReport::of_entry(&plugins, entry_named(&plugins, &options.plugin)?).await
     };
+    if let Some(key) = key.as_ref().filter(|key| described.signature.as_ref().is_none_or(|it| it.key != **key)) {
+        let message = format!("{} is not signed by {}", quote(&described.name), key.fingerprint());
+        return Err(Diagnostic::invalid(message, "inspect it without --key to see who has signed it"));
+    }
+    let described = described.trusting(key.as_slice());
     let it = &described;
     let limits =
         it.limits.as_object().into_iter().flatten().filter_map(|(key, it)| Some(format!("{key} {}", it.as_str()?)));
@@ -120,19 +140,31 @@ pub(super) fn offer(it: &PluginReport, proposal: &Proposal) -> String {
     let containers = is_operation.then(|| "start containers for the jobs that use it, as `container/run` does".into());
     let is_notifier = it.types.iter().any(|it| it.kind == Kind::Notifier);
     let of_tables = is_notifier.then(|| "use the URL and the secrets of each `[[notify]]` table that names it".into());
-    let deeds = it.grants.iter().filter(|grant| grant.given).map(meaning).chain(containers).chain(of_tables).collect();
-    let namesake = format!("the plugin that is called {} now", quote(&it.name));
-    let upgraded = (proposal.succession == Succession::Upgrade).then(|| format!("{namesake}, and keeps its settings"));
-    let former = (proposal.succession == Succession::Replacement)
-        .then(|| format!("{namesake}, and gets none of its grants or settings"));
+    let is_admission = it.types.iter().any(|it| it.kind == Kind::Admission);
+    let admission = is_admission.then(|| "see EVERY job that comes to this node, and refuse any of them".into());
+    let of_kinds = [containers, of_tables, admission].into_iter().flatten();
+    let deeds = it.grants.iter().filter(|grant| grant.given).map(meaning).chain(of_kinds).collect();
+    let Proposal { succession, change, .. } = proposal;
+    let old_version = change.old_version.as_deref().unwrap_or("a version that cannot be loaded");
+    let versions = format!("{old_version} -> {}", proposal.plugin.manifest.version);
+    let when = |case: Succession, line: String| Vec::from_iter((*succession == case).then_some(line));
+    let former = format!("the plugin that is called {} now, and gets none of its grants or settings", quote(&it.name));
+    let keeps_table = matches!(succession, Succession::Upgrade | Succession::Rollback);
+    let differences = |lines: Vec<String>| if keeps_table { lines } else { Vec::new() };
+    let or_nothing = |lines: &[String]| if lines.is_empty() { vec!["nothing".into()] } else { lines.to_vec() };
+    let replaced = it.replaces.iter().map(|name| quote(name));
     let fields = [
+        ("key", Vec::from_iter(provenance::key_change(proposal))),
         ("digest", Vec::from_iter(it.digest.clone())),
         ("types", vec![types(it)]),
         ("note", Vec::from_iter(it.reason.clone())),
-        ("upgrades", Vec::from_iter(upgraded)),
-        ("replaces", former.into_iter().chain(it.replaces.iter().map(|name| quote(name))).collect()),
+        ("upgrades", when(Succession::Upgrade, format!("{versions}, and keeps its settings"))),
+        ("goes back", when(Succession::Rollback, format!("{versions}, with the grants and settings that it had"))),
+        ("replaces", when(Succession::Replacement, former).into_iter().chain(replaced).collect()),
         ("settings", settings(it)),
-        ("it loses", proposal.dropped_grants.clone()),
+        ("changes", differences(change.settings.iter().map(|key| format!("the setting {}", quote(key))).collect())),
+        ("it gains", differences(or_nothing(&change.gained))),
+        ("it loses", differences(or_nothing(&change.lost))),
         (
             "it may",
             or_none(deeds)
@@ -171,7 +203,8 @@ fn packages(interfaces: &[String]) -> Vec<String> {
 fn sheet(it: &PluginReport, fields: &[(&str, Vec<String>)]) -> String {
     let title = [Some(format!("plugin `{}`", it.name)), it.version.clone()].into_iter().flatten().collect::<Vec<_>>();
     let summary = it.summary.as_ref().map(|summary| format!(": {}", console::truncate_str(summary, 200, "…")));
-    let rows = fields.iter().flat_map(|(label, lines)| {
+    let provenance = provenance::fields(it);
+    let rows = provenance.iter().chain(fields).flat_map(|(label, lines)| {
         let labels = [format!("  {label}")].into_iter().chain(std::iter::repeat(String::new()));
         labels.zip(lines.iter().filter(|line| !line.is_empty())).map(|(label, line)| [label, line.clone()])
     });

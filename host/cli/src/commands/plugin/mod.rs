@@ -7,6 +7,10 @@ mod describe;
 mod docs;
 mod docs_text;
 mod loading;
+mod provenance;
+mod push;
+mod rollback;
+mod sign;
 mod test;
 
 pub use self::test::test_plugin;
@@ -17,9 +21,14 @@ use berth_job::Diagnostic;
 pub async fn plugin(global: &Global, command: &Plugin) -> Result<Exit, Diagnostic> {
     match command {
         Plugin::List => describe::list(global).await,
-        Plugin::Inspect { plugin } => describe::inspect(global, plugin).await,
+        Plugin::Inspect(options) => describe::inspect(global, options).await,
         Plugin::Docs { plugin } => docs::docs(global, plugin).await,
         Plugin::Add(options) => add::add(global, options).await,
+        Plugin::Configure(options) => rollback::configure(global, options).await,
+        Plugin::Rollback(options) => rollback::rollback(global, options).await,
+        Plugin::Keygen { file } => sign::keygen(global, file),
+        Plugin::Sign(options) => sign::sign(global, options),
+        Plugin::Push(options) => push::push(global, options).await,
         Plugin::Remove { name } => add::remove(global, name),
         Plugin::Wit { folder } => author::wit(global, folder),
         Plugin::New(options) => author::new(global, options),
