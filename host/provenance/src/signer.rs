@@ -28,7 +28,8 @@ pub fn sign(component: &[u8], key_file: &Path, key_text: &str) -> Result<(Vec<u8
         return Err(Diagnostic::invalid("the file to sign is not a WebAssembly component", help));
     }
     let mut signed = sections::without(component, SECTION);
-    let armoured = match PrivateKey::from_openssh(key_text.trim()) {
+    let trimmed = Vec::from_iter(key_text.trim().lines().map(str::trim)).join("\n");
+    let armoured = match PrivateKey::from_openssh(trimmed) {
         Ok(key) if is_usable(&key) => {
             let signature = key.sign(NAMESPACE, HashAlg::Sha512, &signed).and_then(|it| it.to_pem(LineEnding::LF));
             let unusable = |cause| format!("cannot sign with {}: {cause}", key_file.display());

@@ -100,3 +100,20 @@ fn each_job_in_flight_keeps_its_version_through_a_signed_upgrade_and_a_rollback(
     assert_eq!(log_of(&node.release(&new_job)["opStates"][1]), "salutary=\"two\"\n");
     node.ask_for_setting().says("greeting=\"one\"");
 }
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_resumed_job_does_not_bring_back_a_component_that_the_node_no_longer_trusts() {
+    let node = Node::new().with(SETTINGS);
+    let key = node.keygen("author");
+    let unruly = fs::read(component("unruly")).unwrap();
+    node.add(node.write("a.wasm", &unruly), &["--set", "greeting=unsigned"]).exits(0);
+    let daemon = Daemon::start(&node);
+    let job = held_job(&node, &[json!({"do": "setting"})]);
+    drop(daemon);
+
+    node.configure(format!("{}[trust]\nplugin-keys = [{key:?}]\n", node.config_text()));
+    node.add(node.signed("a.wasm", &unruly, "author"), &["--set", "greeting=signed"]).exits(0);
+    let _daemon = Daemon::start(&node);
+    assert_eq!(log_of(&node.release(&job)["opStates"][1]), "greeting=\"signed\"\n");
+}

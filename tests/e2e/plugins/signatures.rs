@@ -66,6 +66,18 @@ fn a_claim_counts_as_signed_only_under_a_key_that_the_operator_gave() {
 }
 
 #[test]
+fn a_build_writes_the_projects_author_repository_and_licence() {
+    let node = Node::offline();
+    let claims = "authors = ['Zoo Ltd', 'Ark Ltd']\nrepository = 'https://example.org/zoo'\nlicense = 'MIT'";
+    let build = format!("[build]\ncommand = \"cp '{}' built.wasm\"\noutput = 'built.wasm'", component("listed"));
+    node.write("plugin.toml", format!("language = 'none'\nkind = 'resource'\n{claims}\n{build}\n"));
+    node.berth(&["plugin", "build"]).exits(0);
+    let report = node.inspected("plugin.wasm");
+    let found = [&report["authors"], &report["repository"], &report["license"]];
+    assert_eq!(found, ["Zoo Ltd, Ark Ltd", "https://example.org/zoo", "MIT"]);
+}
+
+#[test]
 fn a_changed_component_a_wrong_key_and_a_private_key_are_refused() {
     let node = Node::offline();
     node.keygen("author");
@@ -75,8 +87,10 @@ fn a_changed_component_a_wrong_key_and_a_private_key_are_refused() {
     node.berth(&["plugin", "inspect", file, "--key", "other.pub"]).exits(2).says("is not signed by");
     node.add(&component("listed"), &["--key", "author.pub"]).exits(2).says("it is not signed");
     let private = fs::read_to_string(node.path("author")).unwrap();
-    let refusal = node.add(file, &["--key", "author"]).exits(2).says("this is a private key").stderr;
-    assert!(private.lines().all(|line| !refusal.contains(line)));
+    for key in ["author", &private] {
+        let refusal = node.add(file, &["--key", key]).exits(2).says("a private key").stderr;
+        assert!(private.lines().all(|line| !refusal.contains(line)));
+    }
 
     let mut changed = fs::read(node.path(file)).unwrap();
     assert!(replace_all(&mut changed, b"A resource", b"A RESOURCE") > 0);

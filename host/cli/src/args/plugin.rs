@@ -65,7 +65,7 @@ pub struct AddPlugin {
     #[arg(long, value_name = "sha256:HEX", requires = "source")]
     pub digest: Option<String>,
     /// Refuse it, and its upgrades, unless this key has signed them: an OpenSSH public key, or its file
-    #[arg(long, requires = "source")]
+    #[arg(long, requires = "source", allow_hyphen_values = true)]
     pub key: Option<String>,
     /// Give up the installed plugin's key for that of --key, or for none
     #[arg(long, requires = "source")]

@@ -10,7 +10,7 @@ pub struct InspectPlugin {
     #[arg(value_name = "NAME|SOURCE")]
     pub plugin: String,
     /// Fail unless this key has signed it: an OpenSSH public key, or its file
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     pub key: Option<String>,
     /// Log in to the registry; the password comes from a prompt or standard input [default: `docker login`'s]
     #[arg(long)]
@@ -45,7 +45,7 @@ pub struct SignPlugin {
     #[arg(default_value = berth_authoring::COMPONENT)]
     pub file: PathBuf,
     /// An OpenSSH private key; or a public one, if ssh-agent has the private one
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
     pub key: PathBuf,
 }
 

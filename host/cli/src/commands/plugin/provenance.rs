@@ -30,7 +30,7 @@ pub(super) fn key_change(proposal: &Proposal) -> Option<String> {
             Some(format!("CHANGES: {} -> {}", old.fingerprint(), new.fingerprint()))
         }
         (Some(old), None) => Some(format!("{} is DROPPED, and upgrades will need no signature", old.fingerprint())),
-        (None, Some(_)) => Some("is kept, and must have signed every upgrade".into()),
+        (None, Some(_)) => Some("is stored, and every upgrade must be signed by it".into()),
         _ => None,
     }
 }

@@ -24,6 +24,7 @@ fn unusable(path: &Path) -> impl FnOnce(io::Error) -> Diagnostic {
 }
 
 fn read_key_file(path: &Path) -> Result<String, Diagnostic> {
+    // `--key` takes a value that starts with a hyphen so that this error, and not one that quotes it, is shown.
     if path.to_string_lossy().contains("PRIVATE KEY") {
         return Err(Diagnostic::invalid("--key holds the text of a private key", "name a key's file"));
     }
