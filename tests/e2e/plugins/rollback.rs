@@ -91,6 +91,28 @@ fn a_rollback_writes_to_no_file_of_the_operators_and_refuses_a_changed_copy() {
 }
 
 #[test]
+fn the_table_and_the_screen_say_whether_the_component_is_an_admission_plugin() {
+    let node = Node::offline();
+    let is_marked = || node.config_text().contains("admission = true");
+    node.add(&component("doorman"), &["--name", "rule"]).exits(0).says("see EVERY job that comes to this node");
+    assert!(is_marked());
+    let replaced = node.add(&component("listed"), &["--name", "rule", "--replace"]).exits(0);
+    assert_shows(&replaced.stderr, "it loses http setting:ask the right to see and refuse every job");
+    assert!(!is_marked());
+    assert_shows(
+        &node.roll_back("rule").exits(0).stderr,
+        "it gains http setting:ask the right to see and refuse every job",
+    );
+    assert!(is_marked());
+    node.add(
+        node.write("a.wasm", as_version(fs::read(component("doorman")).unwrap(), "2.0.0")),
+        &["--name", "rule", "--upgrade"],
+    )
+    .exits(0);
+    assert!(is_marked());
+}
+
+#[test]
 fn settings_change_without_a_component_and_a_misspelt_one_is_refused() {
     let node = Node::offline();
     let configure = |args: &[&str]| node.berth(&[&["plugin", "configure"], args].concat());

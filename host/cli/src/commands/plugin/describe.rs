@@ -149,8 +149,7 @@ pub(super) fn offer(it: &PluginReport, proposal: &Proposal) -> String {
     let versions = format!("{old_version} -> {}", proposal.plugin.manifest.version);
     let when = |case: Succession, line: String| Vec::from_iter((*succession == case).then_some(line));
     let former = format!("the plugin that is called {} now, and gets none of its grants or settings", quote(&it.name));
-    let keeps_table = matches!(succession, Succession::Upgrade | Succession::Rollback);
-    let differences = |lines: Vec<String>| if keeps_table { lines } else { Vec::new() };
+    let differences = |lines: Vec<String>| if *succession == Succession::First { Vec::new() } else { lines };
     let or_nothing = |lines: &[String]| if lines.is_empty() { vec!["nothing".into()] } else { lines.to_vec() };
     let replaced = it.replaces.iter().map(|name| quote(name));
     let fields = [
