@@ -8,11 +8,13 @@ pub mod cases;
 mod claims;
 mod contract;
 mod files;
+mod inputs;
 mod plugin_file;
 mod project;
 mod scaffold;
 
 pub use build::build;
 pub use contract::write_wit;
-pub use project::{C_TOOLCHAIN, COMPONENT, Language, Project};
+pub use inputs::{BuildInputs, Sources, changed_source};
+pub use project::{C_TOOLCHAIN, COMPONENT, Language, Project, UNCHECKED_COMPONENT};
 pub use scaffold::scaffold;

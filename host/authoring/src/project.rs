@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use berth_job::Diagnostic;
 use berth_sandbox::Kind;
@@ -15,6 +14,8 @@ use crate::plugin_file::{PLUGIN_FILE, PluginFile};
 pub const COMPONENT: &str = "plugin.wasm";
 /// The command that installs what a C plugin is built with, on Debian and Ubuntu.
 pub const C_TOOLCHAIN: &str = "sudo apt install clang lld wasi-libc libclang-rt-dev-wasm32";
+/// The name of a new component until it is checked, so that a failed build leaves the last good one in place.
+pub const UNCHECKED_COMPONENT: &str = "unchecked.wasm";
 /// The world of a plugin of several kinds.
 const COMBINED_WORLD: &str = "combined-plugin";
 
@@ -108,15 +109,5 @@ impl Project {
         let kinds = serde_json::from_value::<BTreeSet<Kind>>(list).ok();
         let lacking = || Diagnostic::invalid(format!("{} names no kind of plugin", self.language.project_file()), help);
         kinds.filter(|kinds| !kinds.is_empty()).ok_or_else(lacking)
-    }
-
-    /// A source file that was changed after the component was built.
-    pub fn newer_source(&self) -> Option<PathBuf> {
-        let changed = |path: &Path| path.metadata().and_then(|file| file.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
-        let built = changed(&self.folder.join(COMPONENT));
-        let files = [self.folder.clone(), self.folder.join("src")].into_iter().flat_map(std::fs::read_dir).flatten();
-        let is_source =
-            |path: &PathBuf| path.extension().is_some_and(|it| it == "rs" || it == "py" || it == "js" || it == "ts");
-        files.flatten().map(|file| file.path()).filter(is_source).find(|path| changed(path) > built)
     }
 }

@@ -1,6 +1,5 @@
 //! Gets one resource: lists it, and finds or builds its tree.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,15 +12,12 @@ use crate::access::{Access, PUBLIC};
 use crate::build::Build;
 use crate::download::Tries;
 use crate::folders::WorkLock;
-use crate::paths::{self, PathSet};
 use crate::progress::DownloadProgress;
 use crate::{
-    Archive, Cache, Content, FetchError, FetchErrorKind, FileSource, Keep, Owner, RemoteFile, Result, fingerprint,
+    Cache, Content, FetchError, FetchErrorKind, FileSource, Keep, Listing, Owner, RemoteFile, Result, fingerprint,
     on_cache_runtime,
 };
 
-const MAX_PAGES: usize = 100_000;
-const MAX_LISTING_BYTES: usize = 512 << 20;
 /// The most times that a source is listed. It is listed again when it changes a file during a download.
 const MAX_LISTINGS: usize = 3;
 
@@ -40,13 +36,6 @@ pub struct Fetched {
     pub tree: Tree,
     pub downloaded_bytes: u64,
     pub warning: Option<String>,
-}
-
-/// All pages of a resource. A flag is set if every page has it.
-struct Listing {
-    files: Vec<RemoteFile>,
-    is_public: bool,
-    is_present: bool,
 }
 
 struct Fetch {
@@ -132,7 +121,7 @@ impl Fetch {
     }
 
     async fn refresh(&self) -> Result<Tree> {
-        let Listing { mut files, is_public, is_present } = self.list().await?;
+        let Listing { mut files, is_public, is_present, .. } = self.list().await?;
         let FetchRequest { key, type_name, name, source } = self.want.clone();
         let scope = if is_public { PUBLIC.into() } else { key.clone() };
         let access = Access { cache: self.cache.clone(), source, scope };
@@ -146,52 +135,27 @@ impl Fetch {
 
     async fn list(&self) -> Result<Listing> {
         let is_optional = self.want.source.is_optional();
-        let mut files = Vec::new();
-        let mut is_public = true;
-        let mut is_present = true;
-        let mut bytes = 0;
+        let mut listing = Listing::new(is_optional);
         let mut cursor = None::<String>;
-        let mut seen = HashSet::new();
         let mut tries = Tries::default();
-        let mut paths = PathSet::default();
         loop {
             let page = match self.want.source.page(cursor.as_deref()).await {
                 Ok(page) => page,
                 Err(error) if is_optional && cursor.is_none() && error.kind == FetchErrorKind::Missing => {
-                    return Ok(Listing { files, is_public: false, is_present });
+                    listing.is_public = false;
+                    return Ok(listing);
                 }
                 // A job should not wait for a source that it can do without.
                 Err(error) if self.stand_in(&error)?.is_some() => return Err(error),
                 Err(error) => {
-                    tokio::time::sleep(tries.after(error, seen.len() as u64)?).await;
+                    tokio::time::sleep(tries.after(error, listing.pages())?).await;
                     continue;
                 }
             };
-            for file in &page.files {
-                match file.archive {
-                    None if may_mark_folder(file) => paths::check(&file.path)?,
-                    None | Some(Archive::Gzip | Archive::Zstd) => drop(paths.add_file(&file.path)?),
-                    Some(_) if file.path.is_empty() => {}
-                    Some(_) => paths::check(&file.path)?,
-                }
+            cursor = listing.add(page)?;
+            if cursor.is_none() {
+                return Ok(listing);
             }
-            is_public = is_public && page.is_public;
-            is_present = is_present && page.is_present;
-            bytes += page.bytes;
-            files.extend(page.files);
-            cursor = page.next;
-            let fault = match &cursor {
-                _ if bytes > MAX_LISTING_BYTES => "its listing passes 512 MiB",
-                _ if files.len() > paths::MAX_ENTRIES => return Err(paths::too_many()),
-                None if files.is_empty() && !is_optional => "it has no files",
-                None => {
-                    return Ok(Listing { files: without_folder_markers(files, &mut paths)?, is_public, is_present });
-                }
-                Some(next) if !seen.insert(fingerprint([next])) => "its listing repeats a page",
-                Some(_) if seen.len() >= MAX_PAGES => "its listing passes 100,000 pages",
-                Some(_) => continue,
-            };
-            return Err(FetchError::refused(fault));
         }
     }
 
@@ -221,25 +185,6 @@ impl Fetch {
         let keep = Keep { tree: self.earlier.as_ref().map(|earlier| earlier.tree.clone()), ..Keep::default() };
         Build::new(access, &self.owner, &self.progress)?.run(&files, known, keep).await
     }
-}
-
-/// Whether the file may be a folder marker. Hadoop, s3fs and others mark a folder in a bucket with an empty object of
-/// its name.
-fn may_mark_folder(file: &RemoteFile) -> bool {
-    file.archive.is_none() && matches!(&file.content, Content::Remote(remote) if remote.size == Some(0))
-}
-
-/// Leaves out each empty file whose path is another file's folder. `paths` has all but the empty files.
-fn without_folder_markers(mut files: Vec<RemoteFile>, paths: &mut PathSet) -> Result<Vec<RemoteFile>> {
-    // A path sorts after its folders, so in reverse all that is within a marker comes before it.
-    files.sort_by(|a, b| a.path.cmp(&b.path));
-    for file in files.iter().rev().filter(|file| may_mark_folder(file)) {
-        if !paths.has_folder(&file.path) {
-            paths.add_file(&file.path)?;
-        }
-    }
-    files.retain(|file| !(may_mark_folder(file) && paths.has_folder(&file.path)));
-    Ok(files)
 }
 
 impl Cache {

@@ -69,7 +69,7 @@ fn perform(global: &Global, command: &Command) -> Result<Exit, Diagnostic> {
         Command::Cp(options) => block_on(commands::cp(global, options)),
         Command::Volume(command) => block_on(commands::volume(global, command)),
         Command::Output(command) => block_on(commands::output(global, command)),
-        Command::Validate { files } => block_on(commands::validate(global, files)),
+        Command::Validate { files, tried } => block_on(commands::validate(global, files, tried)),
         Command::Resource(command) => block_on(commands::resource(global, command)),
         Command::Prune { dry_run } => block_on(commands::prune(global, *dry_run)),
         Command::Plugin(Plugin::Test(options)) if options.record.is_none() => {

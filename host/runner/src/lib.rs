@@ -50,6 +50,7 @@ pub use job_needs::{GpuNeeds, JobNeeds};
 pub use limits::MachineLimits;
 pub use networks::{NetworkPool, firewall_help};
 pub use node::{Node, NodeParts};
+pub use op_needs::{problems_of_needs, problems_of_specs};
 pub use overrides::Overrides;
 pub use prefetch::{prefetch_for_market, prefetch_required};
 pub use replica::{Artifacts, ReplicaLink, ReplicaReport, ReplicaSpec, ServedPort};

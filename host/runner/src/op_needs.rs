@@ -43,11 +43,8 @@ fn surplus<T>(all: &[Declared<T>], most: usize, what: &str, help: &str) -> Optio
     all.get(most).map(|first| Problem::error(&first.at, format!("an op may have {most} {what}"), help))
 }
 
-pub(crate) async fn examine(plugins: &Plugins, needs: &Needs, unresolved: &[String]) -> Examined {
-    let mut examined = Examined {
-        problems: [problems(needs), port_problems(needs), capacity_problems(needs)].concat(),
-        ..Examined::default()
-    };
+/// The problems of an op's needs that no other plugin is asked about.
+pub fn problems_of_needs(needs: &Needs) -> Vec<Problem> {
     let surpluses = [
         surplus(&needs.resources, MAX_RESOURCES, "resources", "name a prefix, or several `files`"),
         surplus(&needs.outputs, MAX_OUTPUTS, "outputs", "name a folder that holds several"),
@@ -56,7 +53,17 @@ pub(crate) async fn examine(plugins: &Plugins, needs: &Needs, unresolved: &[Stri
         surplus(&needs.exposed, MAX_EXPOSED, "exposed entries", "expose a range"),
         surplus(&needs.health_checks, MAX_HEALTH_CHECKS, "health checks", "check less"),
     ];
-    examined.problems.extend(surpluses.into_iter().flatten());
+    let surpluses = surpluses.into_iter().flatten().collect();
+    [problems(needs), port_problems(needs), capacity_problems(needs), surpluses].concat()
+}
+
+/// The problems of an op's needs, with those that the plugins of its resources, health checks and outputs find.
+pub async fn problems_of_specs(plugins: &Plugins, needs: &Needs, unresolved: &[String]) -> Vec<Problem> {
+    examine(plugins, needs, unresolved).await.problems
+}
+
+pub(crate) async fn examine(plugins: &Plugins, needs: &Needs, unresolved: &[String]) -> Examined {
+    let mut examined = Examined { problems: problems_of_needs(needs), ..Examined::default() };
     let within = |at: &String| -> Vec<String> {
         let places = unresolved.iter().filter_map(|place| place.strip_prefix(at).filter(|rest| rest.starts_with('/')));
         places.map(String::from).collect()

@@ -87,7 +87,7 @@ impl Cache {
         }
     }
 
-    fn read(&self, name: &str) -> Option<Vec<u8>> {
+    pub fn read(&self, name: &str) -> Option<Vec<u8>> {
         let mut file = fs::File::open(self.0.as_ref()?.join(name)).ok()?;
         // Asked of the open file, since the folder may have been swapped by someone who can write its parent.
         file.metadata().ok().filter(is_private)?;
@@ -100,7 +100,7 @@ impl Cache {
         is_whole.then_some(bytes)
     }
 
-    fn write(&self, name: &str, content: &[u8]) {
+    pub fn write(&self, name: &str, content: &[u8]) {
         let Some(folder) = &self.0 else { return };
         let written = tempfile::NamedTempFile::new_in(folder).and_then(|mut file| {
             file.write_all(content)?;

@@ -20,6 +20,7 @@ use crate::call::Call;
 use crate::compiled::{Cache, Indexed};
 use crate::context::{Access, PluginContext};
 use crate::failure::{Breach, Unloadable};
+use crate::function_cache::FunctionCache;
 use crate::runtime::Runtime;
 use crate::source::PluginSource;
 use crate::{Contract, Failure, FailureKind, HostServices, Manifest, PluginConfig, WIT_VERSION, digest_of};
@@ -31,6 +32,7 @@ const MAX_RETRY_WAIT: Duration = Duration::from_secs(600);
 pub struct Sandbox {
     pub(crate) runtime: Runtime,
     cache: Cache,
+    functions: Option<Arc<FunctionCache>>,
     counts: Mutex<BTreeMap<String, CallCounts>>,
 }
 
@@ -48,7 +50,7 @@ pub struct Plugin {
     /// The SHA-256 of its component.
     pub digest: String,
     pub provenance: Provenance,
-    shared: Arc<Sandbox>,
+    pub(crate) shared: Arc<Sandbox>,
     /// Held for each call to a provider.
     pub(crate) turn: tokio::sync::Mutex<()>,
     pub(crate) source: PluginSource,
@@ -71,13 +73,25 @@ impl Deref for Plugin {
 
 impl Sandbox {
     pub fn new(cache_folder: &Path) -> Result<Arc<Self>, Diagnostic> {
-        let runtime = Runtime::new().map_err(|cause| {
+        Self::with_caches(Cache::open(cache_folder), None)
+    }
+
+    /// Makes a sandbox that compiles only the functions that the last component of `family` lacked. Each family has a
+    /// file in the cache, so there must be few.
+    pub fn reusing_functions(cache_folder: &Path, family: &str) -> Result<Arc<Self>, Diagnostic> {
+        let cache = Cache::open(cache_folder);
+        let functions = FunctionCache::new(cache.clone(), family);
+        Self::with_caches(cache, Some(functions.into()))
+    }
+
+    fn with_caches(cache: Cache, functions: Option<Arc<FunctionCache>>) -> Result<Arc<Self>, Diagnostic> {
+        let runtime = Runtime::new(functions.clone()).map_err(|cause| {
             Diagnostic::invalid(
                 format!("cannot start the plugin sandbox: {cause:#}"),
                 "check this process's limits on memory and threads",
             )
         })?;
-        Ok(Arc::new(Self { runtime, cache: Cache::open(cache_folder), counts: Mutex::default() }))
+        Ok(Arc::new(Self { runtime, cache, functions, counts: Mutex::default() }))
     }
 
     /// The counts of calls, by the plugin's name.
@@ -159,6 +173,9 @@ impl Sandbox {
                 tracing::debug!("compiling the plugin {digest}");
                 let component = Component::from_binary(engine, &bytes).map_err(|cause| uncompilable(&cause))?;
                 self.cache.keep(digest, &component);
+                if let Some(functions) = &self.functions {
+                    functions.save();
+                }
                 component
             }
         };

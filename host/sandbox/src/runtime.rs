@@ -14,6 +14,7 @@ use wasmtime::{Config, Engine};
 use crate::bindings::All;
 use crate::call::Call;
 use crate::failure::Breach;
+use crate::function_cache::FunctionCache;
 
 const TICK: Duration = Duration::from_millis(10);
 
@@ -26,11 +27,14 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    pub fn new() -> wasmtime::Result<Self> {
+    pub fn new(functions: Option<Arc<FunctionCache>>) -> wasmtime::Result<Self> {
         let mut config = Config::new();
         config.epoch_interruption(true).wasm_backtrace_max_frames(None);
         // The default reserves 4 GiB of addresses for each instance, which fails under `ulimit -v`.
         config.memory_reservation(16 << 20).memory_reservation_for_growth(64 << 20).memory_guard_size(64 << 10);
+        if let Some(functions) = functions {
+            config.enable_incremental_compilation(functions)?;
+        }
         let engine = Engine::new(&config)?;
         let mut linker = Linker::new(&engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::case::{Call, Case, Message};
 use super::conformance::expects_crash;
-use super::trials::{Trial, bad_replies, crash, failing_replies, try_all};
+use super::trials::{Trial, crash, failing_replies, try_all, try_bad_replies};
 use super::verdict::Verdict;
 
 /// What a stranger may write where a job has text.
@@ -25,7 +25,7 @@ pub(super) async fn conform(plugin: &Plugin, cases: &[Case]) -> Vec<Verdict> {
     };
     vec![
         try_all(plugin, "a decision about any job", odd, unexplained).await,
-        try_all(plugin, "an admission's errors, not crashes, on bad replies", bad_replies(plugin, &seeds), crash).await,
+        try_bad_replies(plugin, "an admission's errors, not crashes, on bad replies", &seeds).await,
         try_all(plugin, "nothing allowed without an answer", unanswered, guessed).await,
     ]
 }

@@ -41,6 +41,9 @@ pub enum Call {
 pub struct Case {
     #[serde(skip)]
     pub name: String,
+    /// In a trial, how one of its replies was changed.
+    #[serde(skip)]
+    pub(super) spoilt: Option<String>,
     pub call: Call,
     /// Chooses between the kinds of a plugin that all have the call.
     pub(super) kind: Option<Kind>,

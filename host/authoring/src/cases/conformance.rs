@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::case::{Call, Case, Message};
 use super::script::Script;
-use super::trials::{Trial, bad_replies, crash, odd_values, spoilt, try_all, with_each};
+use super::trials::{Trial, crash, odd_values, spoilt, try_all, try_bad_replies, with_each};
 use super::verdict::Verdict;
 
 const CLIMBING: [&str; 3] = ["../up", "/etc/passwd", "a/../../up"];
@@ -47,7 +47,7 @@ async fn conform_for_jobs(plugin: &Arc<Plugin>, cases: &[Case]) -> Vec<Verdict> 
     let refused = |outcome: &Value| crash(outcome).or_else(|| refusal(plugin, outcome));
     vec![
         try_all(plugin, "errors, not crashes, on bad input", bad_input, refused).await,
-        try_all(plugin, "errors, not crashes, on bad replies", bad_replies(plugin, &seeds), crash).await,
+        try_bad_replies(plugin, "errors, not crashes, on bad replies", &seeds).await,
         try_all(plugin, "safe paths", climbing, |it| crash_or_path(it).or_else(|| refusal(plugin, it))).await,
     ]
 }

@@ -14,8 +14,8 @@ const ITEM: &str = "id mark kind status detail price urls";
 fn of_outcome(call: Call) -> &'static str {
     match call {
         Call::Check => {
-            "images logins volumes gpus gpu-memory cpus memory disk expose health-checks resources results trusted-execution name \
-             default-target status-path"
+            "images logins volumes kept-volumes folders outputs gpus gpu-memory cpus memory disk expose health-checks \
+             resources results trusted-execution name default-target status-path"
         }
         Call::Run => "exit-code stdout stderr results",
         Call::Resolve => "public present files",
@@ -67,6 +67,7 @@ fn below(key: &str) -> Option<&'static str> {
         }
         "offers" => Some("id gpu gpu-count gpu-memory-gb region price stopped-price"),
         "items" => Some(ITEM),
+        "folders" => Some("name path"),
         "volumes" => Some("name path read-only"),
         _ => None,
     }
@@ -105,7 +106,7 @@ fn check_step(number: usize, step: &Step) -> Result<(), (String, String)> {
 /// Checks the keys of a case. The error holds the mistake and its fix.
 pub(super) fn check_case(case: &Case) -> Result<(), (String, String)> {
     // Any call may end at its check.
-    let known = format!("error problems {}", of_outcome(case.call));
+    let known = format!("error problems refused {}", of_outcome(case.call));
     case.expect.iter().try_for_each(|expected| check("`expect`", expected, &known))?;
     case.host.iter().zip(1..).try_for_each(|(step, number)| check_step(number, step))
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::case::{Call, Case, Message};
 use super::conformance::expects_crash;
-use super::trials::{Trial, bad_replies, crash, failing_replies, odd_values, spoilt, try_all};
+use super::trials::{Trial, crash, failing_replies, odd_values, spoilt, try_all, try_bad_replies};
 use super::verdict::Verdict;
 
 /// What a job's name or its error may hold.
@@ -26,7 +26,7 @@ pub(super) async fn conform(plugin: &Plugin, cases: &[Case]) -> Vec<Verdict> {
     };
     vec![
         try_all(plugin, "a notifier's errors, not crashes, on bad input", spoilt(&seeds, &odd_values()), crash).await,
-        try_all(plugin, "a notifier's errors, not crashes, on bad replies", bad_replies(plugin, &seeds), crash).await,
+        try_bad_replies(plugin, "a notifier's errors, not crashes, on bad replies", &seeds).await,
         try_all(plugin, "odd events", odd, undelivered).await,
         try_all(plugin, "no delivery without an answer", refused, false_success).await,
     ]

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::case::{Call, Case, Message};
 use super::provider::input;
-use super::trials::{bad_replies, crash, failing_replies, odd_values, spoilt, try_all};
+use super::trials::{bad_replies, crash, failing_replies, odd_values, spoilt, try_all, try_bad_replies};
 use super::verdict::Verdict;
 
 const CALLS: [Call; 7] =
@@ -57,7 +57,7 @@ pub(super) async fn conform(plugin: &Plugin, cases: &[Case]) -> Vec<Verdict> {
     };
     vec![
         try_all(plugin, "a provider's errors, not crashes, on bad input", bad_input, crash).await,
-        try_all(plugin, "a provider's errors, not crashes, on bad replies", bad_replies(plugin, &seeds), crash).await,
+        try_bad_replies(plugin, "a provider's errors, not crashes, on bad replies", &seeds).await,
         try_all(plugin, "safe paths from ids", climbing, unchecked).await,
         try_all(plugin, "no absence without proof", bad_replies(plugin, &of(&[Call::Read, Call::List])), absence).await,
         try_all(plugin, "no promise without an answer", unanswered.collect(), promise).await,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::case::{Call, Case, CaseFile, Message};
 use super::conformance::{expects_crash, odd_short_forms, unresolved};
 use super::scrub::Scrubber;
-use super::trials::{Trial, bad_replies, crash, failing_replies, odd_values, spoilt, try_all, try_all_with_calls};
+use super::trials::{Trial, crash, failing_replies, odd_values, spoilt, try_all, try_all_with_calls, try_bad_replies};
 use super::verdict::Verdict;
 
 /// A path whose end a URL takes for a query and a fragment, unless it is encoded.
@@ -28,7 +28,7 @@ pub(super) async fn conform(plugin: &Plugin, cases: &[Case]) -> Vec<Verdict> {
     let renamed = seeds.iter().filter(|case| case.call != Call::Check).map(with_odd_path).collect();
     vec![
         try_all(plugin, "a publisher's errors, not crashes, on bad input", bad_input.concat(), crash).await,
-        try_all(plugin, "a publisher's errors, not crashes, on bad replies", bad_replies(plugin, &seeds), crash).await,
+        try_bad_replies(plugin, "a publisher's errors, not crashes, on bad replies", &seeds).await,
         try_all_with_calls(plugin, "odd file names", renamed, |it, calls| crash(it).or_else(|| unencoded(calls))).await,
         try_all(plugin, "no success without an answer", refused, false_success).await,
         find_credentials(plugin, &seeds).await,

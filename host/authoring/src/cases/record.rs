@@ -13,14 +13,17 @@ use serde_json::{Map, Value, json};
 use toml_edit::DocumentMut;
 
 use super::case::{Call, Case, Message, Step};
+use super::layout;
 use super::perform::{perform, perform_with};
+use super::refusals::REFUSED;
 use super::script::Script;
 use super::scrub::Scrubber;
 use super::shapes::tidy;
 use super::tap::Tap;
 use crate::files::{Result, read_text, write_file};
 
-const MAX_LINE_WIDTH: usize = 100;
+/// Tells a case that was recorded from one that was written by hand.
+const MARK: &str = "# All below was written by `berth plugin test --record`.";
 
 pub struct Recording {
     pub case: Case,
@@ -32,6 +35,12 @@ pub struct Recording {
 
 fn in_case(path: &Path, mistake: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::invalid(format!("{}: {mistake}", path.display()), "the file was not changed")
+}
+
+/// Whether recording this case loses nothing that was written by hand.
+pub fn is_recordable(path: &Path) -> Result<bool> {
+    let case = Case::read(path)?;
+    Ok(case.expect.is_none() && case.host.is_empty() || read_text(path)?.lines().any(|line| line == MARK))
 }
 
 impl Recording {
@@ -68,7 +77,8 @@ impl Recording {
         performed.map(drop).map_err(|mistake| in_case(&self.path, mistake))
     }
 
-    pub async fn write(self) -> Result<()> {
+    /// Writes the case. Returns the message of the error that the call ended in, if it did.
+    pub async fn write(self) -> Result<Option<String>> {
         let scrubber = self.scrubber()?;
         let path = &self.path;
         let text = scrubber.text(&read_text(path)?);
@@ -83,22 +93,43 @@ impl Recording {
             return Err(in_case(path, "a secret in it is written with escapes, and cannot be replaced"));
         }
         let script = Script::strict(&case);
-        let outcome = perform(&self.plugin, &case, &script).await.map_err(|mistake| in_case(path, mistake))?;
+        let mut outcome = perform(&self.plugin, &case, &script).await.map_err(|mistake| in_case(path, mistake))?;
         if let Some(difference) = script.wrong_call().or(script.unused_step()) {
             return Err(in_case(path, format!("with made-up secrets, the plugin acts differently: {difference}")));
         }
+        let steps = self.readable_steps(&case, &outcome, &script.calls()).await;
+        // What a node would refuse must fail the case, and not become what it expects.
+        outcome.as_object_mut().map(|outcome| outcome.shift_remove(REFUSED));
         let mut document: DocumentMut = text.parse().map_err(|cause| in_case(path, cause))?;
         document.retain(|key, _| !matches!(key, "expect" | "host" | "clock"));
         if script.has_told_time() {
             let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + self.tap.time);
             document.insert("clock", toml_edit::value(time.to_string()));
         }
-        let mut text = format!("{}\n\n[expect]\n{}", document.to_string().trim_end(), entries("", &tidy(&outcome)));
-        for (call, step) in script.calls().iter().zip(&case.host) {
-            text +=
-                &format!("\n[[host]]\n{}{}", entry("expect", &tidy(call)), entry("reply", &tidy(&json!(step.reply))));
+        let given = document.to_string().replace(MARK, "");
+        let mut text =
+            format!("{}\n\n{MARK}\n[expect]\n{}", given.trim_end(), layout::table("expect", &tidy(&outcome)));
+        for (call, step) in script.calls().iter().zip(&steps) {
+            text += "\n[[host]]\n";
+            text += &layout::entry("expect", &layout::call(call));
+            text += &layout::entry("reply", &tidy(&json!(step.reply)));
         }
-        write_file(path, text)
+        write_file(path, text)?;
+        Ok(outcome.pointer("/error/message").and_then(Value::as_str).map(String::from))
+    }
+
+    /// The case's steps with their JSON replies indented, unless the plugin acts differently then, as when it hashes one.
+    async fn readable_steps(&self, case: &Case, outcome: &Value, calls: &[Value]) -> Vec<Step> {
+        let mut readable = case.clone();
+        for Step { reply, .. } in &mut readable.host {
+            if let Some(indented) = reply.body.as_deref().and_then(layout::indented_json) {
+                reply.body = Some(indented);
+                reply.headers.remove("content-length");
+            }
+        }
+        let script = Script::strict(&readable);
+        let is_same = perform(&self.plugin, &readable, &script).await.is_ok_and(|other| other == *outcome);
+        if is_same && script.calls() == calls { readable.host } else { case.host.clone() }
     }
 
     fn scrubber(&self) -> Result<Scrubber> {
@@ -137,28 +168,4 @@ fn scrubbed(message: &Message, scrubber: &Scrubber) -> Message {
         headers.remove("content-length");
     }
     Message { headers, body, body_base64, error: message.error.as_ref().map(|it| scrubber.text(it)), ..message.clone() }
-}
-
-fn inline(value: &Value) -> String {
-    toml::Value::try_from(value).map_or_else(|_| json!(value.to_string()).to_string(), |value| value.to_string())
-}
-
-fn entries(prefix: &str, object: &Value) -> String {
-    let line = |(key, value): (&String, &Value)| entry(&format!("{prefix}{}", toml_edit::Key::new(key)), value);
-    object.as_object().into_iter().flatten().map(line).collect()
-}
-
-/// Formats `key = value` as TOML, on one line if it fits.
-fn entry(key: &str, value: &Value) -> String {
-    let line = format!("{key} = {}\n", inline(value));
-    match value {
-        Value::Object(object) if object.is_empty() => String::new(),
-        Value::Object(_) if line.len() > MAX_LINE_WIDTH || line.lines().count() > 1 => {
-            entries(&format!("{key}."), value)
-        }
-        Value::Array(items) if line.len() > MAX_LINE_WIDTH => {
-            format!("{key} = [\n{}]\n", items.iter().map(|item| format!("    {},\n", inline(item))).collect::<String>())
-        }
-        _ => line,
-    }
 }

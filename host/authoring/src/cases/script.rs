@@ -96,6 +96,11 @@ impl Script {
         }
     }
 
+    /// Whether it plays a case as it was written, and not a trial.
+    pub(super) fn is_strict(&self) -> bool {
+        self.state().fallback.is_none()
+    }
+
     pub(super) fn wrong_call(&self) -> Option<String> {
         self.state().wrong_call.clone()
     }

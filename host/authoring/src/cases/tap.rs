@@ -17,6 +17,22 @@ use super::shapes;
 
 /// The headers that are not recorded, since they say nothing of the reply and differ each time.
 const NOISE: [&str; 5] = ["connection", "date", "keep-alive", "server", "transfer-encoding"];
+/// How the names begin of those that are only for browsers, or that trace a request.
+const NOISY_STARTS: [&str; 13] = [
+    "access-control-",
+    "alt-svc",
+    "cf-",
+    "content-security-policy",
+    "cross-origin-",
+    "referrer-policy",
+    "report-to",
+    "strict-transport-security",
+    "x-amz-cf-",
+    "x-content-type-options",
+    "x-frame-options",
+    "x-powered-by",
+    "x-xss-protection",
+];
 
 #[derive(Default)]
 pub(super) struct Notes {
@@ -37,7 +53,8 @@ pub(super) struct Tap {
 }
 
 fn message(status: u16, headers: &[(String, String)], body: &[u8]) -> Message {
-    let headers = shapes::headers(headers.iter().filter(|(name, _)| !NOISE.contains(&name.as_str())));
+    let is_noise = |name: &str| NOISE.contains(&name) || NOISY_STARTS.iter().any(|start| name.starts_with(start));
+    let headers = shapes::headers(headers.iter().filter(|(name, _)| !is_noise(name)));
     let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value.as_str()?.into()))).collect();
     Message { status: Some(status), headers, ..Message::of_bytes(body) }
 }

@@ -1,5 +1,7 @@
 //! Trials: copies of a case with a spoilt input or a failing host, and the running of them.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use berth_sandbox::{Kind, Plugin};
 use serde_json::{Value, json};
 
@@ -7,10 +9,12 @@ use super::case::{Call, Case, Message};
 use super::perform::perform;
 use super::script::Script;
 use super::shapes::{CRASH, tidy};
+use super::spoilt_replies::spoilt_fields;
 use super::verdict::Verdict;
 
 /// The most trials that one check runs, so that a plugin with many cases is still tested in seconds.
 const MAX_TRIALS: usize = 1200;
+const MAX_THREADS: usize = 8;
 
 /// A call, and the host's answer once the case's own are used up.
 pub(super) type Trial = (Case, Message);
@@ -20,7 +24,7 @@ pub(super) fn odd_values() -> [Value; 8] {
 }
 
 /// The pointer of every value inside `value`.
-fn places(value: &Value, at: &str) -> Vec<String> {
+pub(super) fn places(value: &Value, at: &str) -> Vec<String> {
     let children: Vec<(String, &Value)> = match value {
         Value::Object(object) => object.iter().map(|(key, it)| (berth_job::child_pointer(at, key), it)).collect(),
         Value::Array(items) => {
@@ -90,11 +94,27 @@ pub(super) fn bad_replies(plugin: &Plugin, seeds: &[Case]) -> Vec<Trial> {
     trials
 }
 
+/// Checks that no reply crashes the plugin: neither a bad one, nor a good one with one field spoilt.
+pub(super) async fn try_bad_replies(plugin: &Plugin, name: &str, seeds: &[Case]) -> Verdict {
+    let verdict = try_all(plugin, name, bad_replies(plugin, seeds), crash).await;
+    if !verdict.passed {
+        return verdict;
+    }
+    let fields = spoilt_fields(seeds);
+    // A plugin may pass a server's odd id or digest on, since the host checks those and fails the call cleanly.
+    let is_passed_on = |fault: &String| {
+        let who = format!("plugin `{}` {}", plugin.manifest.name, plugin.manifest.version);
+        ["gave", "listed"].iter().any(|deed| fault.starts_with(&format!("{who} {deed} ")))
+    };
+    let judge = |outcome: &Value, _: &[Value]| crash(outcome).filter(|fault| !is_passed_on(fault));
+    try_each(plugin, name, fields.len(), |number| fields.get(number)?.trial(), judge)
+}
+
 pub(super) async fn try_all(
     plugin: &Plugin,
     name: &str,
     trials: Vec<Trial>,
-    judge: impl Fn(&Value) -> Option<String>,
+    judge: impl Fn(&Value) -> Option<String> + Sync,
 ) -> Verdict {
     try_all_with_calls(plugin, name, trials, |outcome, _| judge(outcome)).await
 }
@@ -104,25 +124,72 @@ pub(super) async fn try_all_with_calls(
     plugin: &Plugin,
     name: &str,
     trials: Vec<Trial>,
-    judge: impl Fn(&Value, &[Value]) -> Option<String>,
+    judge: impl Fn(&Value, &[Value]) -> Option<String> + Sync,
 ) -> Verdict {
-    let stride = trials.len().div_ceil(MAX_TRIALS).max(1);
-    for (case, fallback) in trials.into_iter().step_by(stride) {
-        let script = Script::lenient(&case, fallback.clone());
-        let outcome = perform(plugin, &case, &script).await;
-        if let Some(fault) = outcome.map_or_else(Some, |outcome| judge(&outcome, &script.calls())) {
-            let input = if case.call == Call::FromShortForm { json!(case.text) } else { case.input.into() };
-            let mut failure = format!("{fault}\nin the call {} with the input {input}", json!(case.call));
-            if !case.unresolved.is_empty() {
-                failure += &format!("\nand with `unresolved` = {}", json!(case.unresolved));
+    try_each(plugin, name, trials.len(), |number| trials.get(number).cloned(), judge)
+}
+
+/// Runs the trials that are numbered below `count` on all cores, and reports the first that fails. Blocks.
+fn try_each(
+    plugin: &Plugin,
+    name: &str,
+    count: usize,
+    trial: impl Fn(usize) -> Option<Trial> + Sync,
+    judge: impl Fn(&Value, &[Value]) -> Option<String> + Sync,
+) -> Verdict {
+    let stride = count.div_ceil(MAX_TRIALS).max(1);
+    let next = AtomicUsize::new(0);
+    let until_failure = async || {
+        while let Some(number) = Some(next.fetch_add(stride, Relaxed)).filter(|number| *number < count) {
+            let Some(trial) = trial(number) else { continue };
+            if let Some(verdict) = try_one(plugin, name, trial, &judge).await {
+                next.store(count, Relaxed);
+                return Some((number, verdict));
             }
-            if script.calls().len() > case.host.len() || case.call == Call::Explain {
-                failure += &format!("\nafter the reply {}", tidy(&json!(fallback)));
-            }
-            return Verdict::new(name, vec![failure], script.logged());
         }
+        None
+    };
+    let unrun =
+        |cause: String| Some((0, Verdict::new(name, vec![format!("it could not be run: {cause}")], Vec::new())));
+    // With a runtime for each thread, requests that a plugin starts together still reach the script in one order.
+    let work = || match tokio::runtime::Builder::new_current_thread().enable_time().build() {
+        Ok(runtime) => runtime.block_on(until_failure()),
+        Err(cause) => unrun(cause.to_string()),
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(count);
+    let first = std::thread::scope(|scope| {
+        let workers = Vec::from_iter((0..threads).map(|_| std::thread::Builder::new().spawn_scoped(scope, work)));
+        let failures = workers.into_iter().filter_map(|worker| match worker {
+            Ok(worker) => worker.join().unwrap_or_else(|_| unrun("a bug in Berth ended it".into())),
+            Err(cause) => unrun(cause.to_string()),
+        });
+        failures.min_by_key(|(number, _)| *number)
+    });
+    first.map_or_else(|| Verdict::new(name, Vec::new(), Vec::new()), |(_, verdict)| verdict)
+}
+
+/// Runs one trial, and returns a verdict if it fails.
+async fn try_one(
+    plugin: &Plugin,
+    name: &str,
+    (case, fallback): Trial,
+    judge: &impl Fn(&Value, &[Value]) -> Option<String>,
+) -> Option<Verdict> {
+    let script = Script::lenient(&case, fallback.clone());
+    let outcome = perform(plugin, &case, &script).await;
+    let fault = outcome.map_or_else(Some, |outcome| judge(&outcome, &script.calls()))?;
+    let input = if case.call == Call::FromShortForm { json!(case.text) } else { case.input.into() };
+    let mut failure = format!("{fault}\nin the call {} with the input {input}", json!(case.call));
+    if !case.unresolved.is_empty() {
+        failure += &format!("\nand with `unresolved` = {}", json!(case.unresolved));
     }
-    Verdict::new(name, Vec::new(), Vec::new())
+    if let Some(change) = &case.spoilt {
+        failure += &format!("\nwhen {change}");
+    }
+    if script.calls().len() > case.host.len() || case.call == Call::Explain {
+        failure += &format!("\nafter the reply {}", tidy(&json!(fallback)));
+    }
+    Some(Verdict::new(name, vec![failure], script.logged()))
 }
 
 pub(super) fn crash(outcome: &Value) -> Option<String> {

@@ -83,6 +83,11 @@ pub struct Run {
     /// Also forward a fixed TCP address to an exposed port, as in web:80=127.0.0.1:8080; may be repeated
     #[arg(long, value_name = "OP:PORT=ADDR")]
     pub publish: Vec<Publish>,
+    #[command(flatten)]
+    pub tried: super::TriedPlugins,
+    /// Grant what such a plugin asks for without a question
+    #[arg(short, long, requires = "plugin")]
+    pub yes: bool,
     /// The job's output goes to standard error.
     #[arg(skip)]
     pub spares_stdout: bool,

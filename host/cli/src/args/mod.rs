@@ -22,7 +22,7 @@ pub use self::data::{Cp, Output, Volume, Whose};
 pub use self::jobs::{Exec, Inputs, Jobs, Logs, NewJob, Place, Rerun, Run, Selection, Stop, Submit};
 pub use self::market::{Chain, Market, Wallet, WalletCommand};
 pub use self::optional_value::parse;
-pub use self::plugin::{AddPlugin, NewPlugin, Plugin, Secret, TestPlugin};
+pub use self::plugin::{AddPlugin, NewPlugin, Plugin, Secret, TestPlugin, TriedPlugins};
 pub use self::service::{Deploy, Key, Service, ServiceLogs};
 pub use self::shipping::{ConfigurePlugin, InspectPlugin, PushPlugin, RollbackPlugin, SignPlugin};
 pub use self::team::{Limits, NewRemote, Remote, User};
@@ -96,6 +96,8 @@ pub enum Command {
         /// JSON or YAML; `-` is standard input
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
+        #[command(flatten)]
+        tried: TriedPlugins,
     },
     /// Run the daemon: a queue of jobs, the node's API and an SSH gateway
     Serve(Serve),

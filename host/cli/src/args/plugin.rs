@@ -41,8 +41,17 @@ pub enum Plugin {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
-    /// Build the plugin in this folder into plugin.wasm
+    /// Build the plugin in this folder into plugin.wasm, if anything has changed
     Build {
+        /// The plugin's folder
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+        /// Run the toolchain even if nothing seems to have changed
+        #[arg(long)]
+        force: bool,
+    },
+    /// Build and test the plugin in this folder, and again whenever a file is saved
+    Dev {
         /// The plugin's folder
         #[arg(default_value = ".")]
         folder: PathBuf,
@@ -140,12 +149,25 @@ pub struct TestPlugin {
     /// The built plugin
     #[arg(long, value_name = "FILE", default_value = berth_authoring::COMPONENT)]
     pub component: PathBuf,
-    /// Make this case's call for real, and write the host's answers and the outcome into it, without secrets
-    #[arg(long, value_name = "CASE", conflicts_with = "cases")]
+    /// Make this case's call for real, and write the host's answers and the outcome into it, without secrets; in a folder, each case but those whose `expect` was written by hand
+    #[arg(long, value_name = "CASE|FOLDER", conflicts_with = "cases")]
     pub record: Option<PathBuf>,
+    /// Also download the files that each `resolve` case lists, as a node does, and check their sizes and digests
+    #[arg(long)]
+    pub fetch: bool,
     /// The service that a recorded probe looks at
     #[arg(long, value_name = "ADDRESS:PORT", requires = "record", value_parser = service)]
     pub service: Option<SocketAddr>,
+}
+
+#[derive(Args, Default)]
+pub struct TriedPlugins {
+    /// Use this plugin without installing it, in place of those that have its name or its types; may be repeated
+    #[arg(id = "plugin", long = "plugin", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Give a setting of such a plugin a value; may be repeated
+    #[arg(id = "plugin_set", long = "plugin-set", value_name = "KEY=TEXT", value_parser = setting, requires = "plugin")]
+    pub settings: Vec<(String, String)>,
 }
 
 fn service(text: &str) -> Result<SocketAddr, &'static str> {

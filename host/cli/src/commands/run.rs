@@ -9,11 +9,12 @@ use berth_job::admission::Door;
 use berth_job::state::EarlyEnd;
 use berth_manager::{JobManager, JobRequest, PassedSecrets};
 use berth_runner::{Control, Events, JobSnapshot, Purpose};
-use berth_sandbox::Plugins;
+use berth_sandbox::{Plugin, Plugins};
 use berth_store::{FlowReport, Keyring, random_job_id};
 use tokio::sync::oneshot;
 
 use super::Interrupts;
+use super::plugin::Consent;
 use crate::args::{Global, Run};
 use crate::client::{self, Subject};
 use crate::display::{self, Watcher, print_json};
@@ -28,27 +29,34 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub async fn run(global: &Global, options: &Run) -> Result<Exit, Diagnostic> {
     if let Some(client) = client::remote(global, Subject::NewJob).await? {
+        options.tried.refuse_remote()?;
         return super::submit::run_remotely(global, options, &client).await;
     }
     let setup = Setup::load(global)?;
     let file = JobFile::named(&setup.client, options.job.file.as_deref(), options.job.url.as_deref()).await;
-    run_file(global, options, &setup, setup.plugins().await?, file).await
+    let installed = setup.plugins().await?;
+    let tried = options.tried.load(&installed, if options.yes { Consent::Given } else { Consent::Ask }).await?;
+    run_file(global, options, &setup, &installed, &tried, file).await
 }
 
+/// Runs a job on this machine, with the `tried` plugins in place of their installed rivals.
 pub async fn run_file(
     global: &Global,
     options: &Run,
     setup: &Setup,
-    plugins: Plugins,
+    installed: &Plugins,
+    tried: &[Arc<Plugin>],
     file: JobFile,
 ) -> Result<Exit, Diagnostic> {
+    let plugins = tried.iter().try_fold(installed.clone(), |plugins, plugin| plugins.trying(plugin))?;
     let Order { terms, inputs } = Order::new(&options.job, &file)?;
     let (job, verdict) = file.check(Some(&inputs), &plugins, Purpose::Run).await;
     display::print_problems(&verdict);
     let Some(job) = job else {
         return if global.json { print_json(&verdict).map(|()| Exit::BadInput) } else { Ok(Exit::BadInput) };
     };
-    let artifacts = setup.artifacts(&plugins).await?;
+    // What the node must keep in its cache is known by the installed plugins.
+    let artifacts = setup.artifacts(installed).await?;
     let secrets = PassedSecrets::resolve(&inputs.secrets, Keyring { store: &artifacts.store, user: None })?;
     let node = Arc::new(setup.node(global, plugins, artifacts).await?);
     crate::setup::allow_all_files();

@@ -7,22 +7,27 @@ use berth_job::report::ValidationReport;
 use berth_runner::Purpose;
 use serde_json::json;
 
-use crate::args::Global;
+use super::plugin::Consent;
+use crate::args::{Global, TriedPlugins};
 use crate::client::{self, Subject};
 use crate::display::{print_json, print_line, print_problems, printable, verdict_line};
 use crate::exit::Exit;
 use crate::job_file::JobFile;
 use crate::setup::Setup;
 
-pub async fn validate(global: &Global, files: &[PathBuf]) -> Result<Exit, Diagnostic> {
+pub async fn validate(global: &Global, files: &[PathBuf], tried: &TriedPlugins) -> Result<Exit, Diagnostic> {
     if let Some(client) = client::remote(global, Subject::Node).await? {
+        tried.refuse_remote()?;
         let check = async |file: JobFile| match file.bytes() {
             Ok(definition) => client.validate(&file.name, definition).await,
             Err(verdict) => Ok(verdict),
         };
         return check_all(global, files, check).await;
     }
-    let plugins = Setup::load(global)?.plugins().await?;
+    let mut plugins = Setup::load(global)?.plugins().await?;
+    for plugin in tried.load(&plugins, Consent::Needless).await? {
+        plugins = plugins.trying(&plugin)?;
+    }
     check_all(global, files, async |file: JobFile| Ok(file.check(None, &plugins, Purpose::Validate).await.1)).await
 }
 

@@ -4,6 +4,7 @@ mod add;
 mod author;
 mod build;
 mod describe;
+mod dev;
 mod docs;
 mod docs_text;
 mod loading;
@@ -12,8 +13,10 @@ mod push;
 mod rollback;
 mod sign;
 mod test;
+mod tried;
 
 pub use self::test::test_plugin;
+pub use self::tried::Consent;
 use crate::args::{Global, Plugin};
 use crate::exit::Exit;
 use berth_job::Diagnostic;
@@ -32,7 +35,8 @@ pub async fn plugin(global: &Global, command: &Plugin) -> Result<Exit, Diagnosti
         Plugin::Remove { name } => add::remove(global, name),
         Plugin::Wit { folder } => author::wit(global, folder),
         Plugin::New(options) => author::new(global, options),
-        Plugin::Build { folder } => build::build(global, folder).await,
+        Plugin::Build { folder, force } => build::build(global, folder, *force).await,
+        Plugin::Dev { folder } => dev::dev(global, folder).await,
         Plugin::Test(options) => test_plugin(global, options).await,
     }
 }

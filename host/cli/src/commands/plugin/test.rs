@@ -3,22 +3,22 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use berth_authoring::cases::{self, Call, Case, Recording, Verdict};
-use berth_authoring::{COMPONENT, Project};
+use berth_authoring::cases::{self, CASES, Call, Case, Recording, Verdict};
+use berth_authoring::{COMPONENT, Project, changed_source};
 use berth_plugins::NodeServices;
 use berth_sandbox::Plugin;
 use serde_json::json;
 
 use super::loading::{open, sandbox};
 use crate::args::{Global, Run, TestPlugin};
+use crate::commands::Interrupts;
 use crate::commands::run::run_file;
 use crate::display::{Level, Stream, indented, notice, print_error_stream, print_json, print_line, printable};
 use crate::exit::Exit;
 use crate::job_file::JobFile;
-use crate::setup::Setup;
+use crate::setup::{self, Setup};
 use berth_job::Diagnostic;
 
-const CASES: &str = "cases";
 const MAX_LOG_LINES: usize = 40;
 
 pub async fn test_plugin(global: &Global, options: &TestPlugin) -> Result<Exit, Diagnostic> {
@@ -27,24 +27,42 @@ pub async fn test_plugin(global: &Global, options: &TestPlugin) -> Result<Exit, 
         return Err(Diagnostic::invalid(format!("there is no {}", options.component.display()), help));
     }
     let project = Project::open(Path::new(".")).ok().filter(|_| options.component == Path::new(COMPONENT));
-    if let Some(source) = project.and_then(|project| project.newer_source()) {
-        let message = format!("{} is newer than {COMPONENT}", source.display());
-        let warning = Diagnostic::invalid(message, "run `berth plugin build`");
+    let home = setup::home(global)?;
+    if let Some(source) = project.and_then(|project| changed_source(&home, &project)) {
+        let warning = Diagnostic::invalid(format!("{source} is newer than {COMPONENT}"), "run `berth plugin build`");
         print_error_stream(&notice(Level::Warning, &warning.to_string()));
     }
     let plugin = open(&sandbox(global)?, &options.component).await?;
-    if let Some(path) = &options.record {
-        record(global, options, &plugin, path).await?;
-    }
-    let named = [&options.cases[..], options.record.as_slice()].concat();
+    let named = match &options.record {
+        Some(path) => record_all(global, options, &plugin, path).await?,
+        None => options.cases.clone(),
+    };
     let cases = read_cases(&named)?;
+    if options.fetch && !cases.iter().any(Case::lists_files) {
+        let help = "write a `resolve` case that lists files, or leave --fetch out";
+        return Err(Diagnostic::invalid("there is nothing to fetch", help));
+    }
     let mut verdicts = Vec::new();
     for case in &cases {
         verdicts.push(shown(global, cases::run(&plugin, case).await)?);
     }
+    let passing = Vec::from_iter(cases.iter().zip(&verdicts).filter(|(_, it)| it.passed).map(|(case, _)| case));
     if named.is_empty() {
         for verdict in cases::conform(&plugin, &cases).await {
             verdicts.push(shown(global, verdict)?);
+        }
+    }
+    if options.fetch {
+        let setup = Setup::load(global)?;
+        let mut interrupts = Interrupts::listen()?;
+        for case in passing.into_iter().filter(|case| case.lists_files()) {
+            let real = NodeServices::new(&home, setup.client.clone());
+            tokio::select! {
+                verdict = cases::fetch(&plugin, case, real, &setup.config.cache, home.path()) => {
+                    verdicts.push(shown(global, verdict)?);
+                }
+                () = interrupts.next() => return Ok(Exit::Interrupted),
+            }
         }
     }
     let failed = verdicts.iter().filter(|verdict| !verdict.passed).count();
@@ -93,6 +111,31 @@ fn shown(global: &Global, verdict: Verdict) -> Result<Verdict, Diagnostic> {
     Ok(verdict)
 }
 
+/// Records a case, or those in a folder that were not written by hand. Returns their files.
+async fn record_all(
+    global: &Global,
+    options: &TestPlugin,
+    plugin: &Arc<Plugin>,
+    path: &Path,
+) -> Result<Vec<PathBuf>, Diagnostic> {
+    let mut files = Vec::new();
+    if path.is_dir() {
+        for file in cases::find(path)? {
+            files.extend(cases::is_recordable(&file)?.then_some(file));
+        }
+    } else {
+        files.push(path.into());
+    }
+    if files.is_empty() {
+        let help = "write a case with no `expect`; to record over one that was written by hand, name its file";
+        return Err(Diagnostic::invalid(format!("{} holds no case to record", path.display()), help));
+    }
+    for file in &files {
+        record(global, options, plugin, file).await?;
+    }
+    Ok(files)
+}
+
 async fn record(global: &Global, options: &TestPlugin, plugin: &Arc<Plugin>, path: &Path) -> Result<(), Diagnostic> {
     let setup = Setup::load(global)?;
     let recording = Recording::begin(plugin, path, NodeServices::new(&setup.home, setup.client.clone()))?;
@@ -100,18 +143,22 @@ async fn record(global: &Global, options: &TestPlugin, plugin: &Arc<Plugin>, pat
     if case.call == Call::Run {
         let type_name = case.subject(&plugin.manifest).map(|(_, name)| name).unwrap_or_default();
         let job = json!({"global": case.global, "ops": [{"type": type_name, "id": "op", "args": case.input}]});
-        let mut plugins = setup.plugins().await?;
-        plugins.prefer(recording.plugin.clone());
+        let installed = setup.plugins().await?;
+        let tried = [recording.plugin.clone()];
         let quiet = Global { json: false, ..global.clone() };
         let file = JobFile::of(&case.name, &job);
         let options = Run { spares_stdout: true, ..Run::default() };
-        if !matches!(run_file(&quiet, &options, &setup, plugins, file).await?, Exit::Success | Exit::Failed) {
+        if !matches!(run_file(&quiet, &options, &setup, &installed, &tried, file).await?, Exit::Success | Exit::Failed)
+        {
             return Err(Diagnostic::invalid("the op did not run to its end", format!("{} was not changed", case.name)));
         }
     } else {
         recording.call(options.service).await?;
     }
-    recording.write().await?;
+    if let Some(error) = recording.write().await? {
+        let message = format!("{}: the call failed, and the case now expects that: {error}", path.display());
+        print_error_stream(&notice(Level::Warning, &message));
+    }
     print_error_stream(&printable(&format!("recorded {}; read it for secrets before you share it", path.display())));
     Ok(())
 }
