@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::{component, patched};
+use crate::support::server::{Reply, Server};
 use crate::support::{Node, Ran, repository};
 
 const PROBE: &str = "call = \"probe\"\ninput = { path = \"/up\", method = \"GET\", expected_status = 200 }\n";
@@ -96,4 +97,57 @@ fn the_generic_checks_find_what_the_cases_do_not_try() {
     fs::remove_file(node.path("cases/a.toml")).unwrap();
     let summary = "Fetches from and publishes to S3 and compatible stores";
     test(node.write("mute.wasm", patched("s3", summary, &" ".repeat(summary.len())))).prints("it has no summary");
+}
+
+#[test]
+fn a_case_fails_on_what_a_node_would_refuse() {
+    let node = Node::offline();
+    let listing = |input: &str| format!("call = \"resolve\"\ngrants.http = [\"https://a.example\"]\ninput = {input}\n");
+    for (input, cause) in [
+        (r#"{ files = [{ path = "a" }, { path = "a" }] }"#, "the path `a` is given twice"),
+        (r#"{ files = [{ path = "a" }, { path = "a/b" }] }"#, "is both a file and a folder"),
+        (r#"{ files = [{ path = "a", url = "https://b.example/a" }] }"#, "may not connect to https://b.example"),
+        (r#"{ files = [{ path = "a", url = "https://a.example", token = "a\nb" }] }"#, "header"),
+        ("{ files = [] }", "it has no files"),
+        (r#"{ die = "paging" }"#, "its listing repeats a page"),
+    ] {
+        let ran = node.test_case("listed", listing(input) + "expect = {}").exits(1);
+        ran.prints("case.toml\n      a node would refuse this: ").prints(cause);
+        node.test_case("listed", listing(input) + &format!("expect.refused = \"{{{{any}}}}{cause}{{{{any}}}}\""))
+            .exits(0);
+    }
+    let granted = listing(r#"{ files = [{ path = "a", url = "https://a.example/a" }] }"#);
+    node.test_case("listed", granted + "expect = {}").exits(0);
+
+    let op = |input: &str, expect: &str| node.test_case("container", format!("call = \"check\"\n{input}\n{expect}"));
+    op("input.image = \"Not An Image\"", "expect = {}").exits(1).prints("a node would refuse this: at /image");
+    let output = "input = { image = \"a\", outputs = [{ path = \"/out\" }] }";
+    op(output, "expect = { outputs = [{ path = \"/out\" }], kept-volumes = [], folders = [] }").exits(0);
+}
+
+#[test]
+fn the_cause_of_a_failure_comes_first() {
+    let case = format!("{PROBE}expect = {{ healthy = true }}\n{SEND}reply.status = 503\n{SEND}");
+    Node::offline().test_case("http", case).exits(1).prints("case.toml\n      the call failed: expected 200, got 503");
+}
+
+#[test]
+fn fetch_downloads_what_a_case_lists_and_keeps_nothing() {
+    let server = Server::start(|request| Reply::file(request, b"weights", "\"v1\""));
+    let node = Node::offline();
+    let fetch = |facts: &str| {
+        let file = format!("{{ path = \"a\", url = \"{}/a\", {facts} }}", server.origin());
+        let case =
+            format!("call = \"resolve\"\ngrants.http = [{:?}]\ninput.files = [{file}]\nexpect = {{}}", server.origin());
+        node.test_case("listed", case).exits(0);
+        node.berth(&["plugin", "test", "--component", &component("listed"), "--fetch", "case.toml"])
+    };
+    let digest = |content: &[u8]| format!("size = 7, sha256 = {:?}", berth_sandbox::digest_of(content));
+    fetch(&digest(b"weights")).exits(0).prints("ok    the download of case.toml: 1 file, 7 B");
+    assert_eq!(server.requests().len(), 1);
+    fetch(&digest(b"another")).exits(1).prints("its digest is");
+    fetch("size = 8").exits(1).prints("listed with 8 bytes");
+    fetch("archive = \"zip\"").exits(1).prints("FAIL  the download");
+    let kept = Vec::from_iter(fs::read_dir(node.home()).unwrap().map(|entry| entry.unwrap().file_name()));
+    assert_eq!(kept, ["compiled"]);
 }

@@ -2,6 +2,7 @@
 
 pub mod admission;
 mod cases;
+mod dev_loop;
 mod examples;
 mod faults;
 mod hostile;
@@ -15,6 +16,7 @@ mod secrets;
 mod shipping;
 mod signatures;
 mod toolchains;
+mod tried;
 mod upgrades;
 
 use std::fs;

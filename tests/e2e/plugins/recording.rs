@@ -82,3 +82,33 @@ fn an_op_is_recorded_on_the_engine() {
         .iter()
         .for_each(|it| assert_has(&written, it));
 }
+
+#[test]
+fn a_folder_is_recorded_readably_but_for_what_was_written_by_hand() {
+    let hub = Server::start(|request| {
+        let file = |path| json!({"type": "file", "path": path, "size": 3, "oid": "b".repeat(40), "lastCommit": null});
+        let listing = json!([file("a.bin"), file("b.bin")]);
+        let reply = if request.target.contains("/tree/") { listing } else { json!({"sha": "a".repeat(40)}) };
+        Reply::new(200, reply.to_string()).header("access-control-allow-origin", "*")
+    });
+    let node = Node::offline();
+    fs::create_dir(node.path("cases")).unwrap();
+    let case = format!("call = \"resolve\"\ninput.repo = \"a/b\"\nsettings.endpoint = {:?}\n", hub.origin());
+    let by_hand = "call = \"check\"\ninput.repo = \"a/b\"\nexpect = {}";
+    node.write("cases/one.toml", &case);
+    node.write("cases/two.toml", &case);
+    node.write("cases/by-hand.toml", by_hand);
+    let record = || {
+        let ran = node.berth(&["plugin", "test", "--component", &component("huggingface"), "--record", "cases"]);
+        ran.exits(0).prints("2 passed");
+        fs::read_to_string(node.path("cases/two.toml")).unwrap()
+    };
+    let written = record();
+    ["\n[[expect.files]]\npath = \"a.bin\"\n", "\n    \"path\": \"b.bin\",\n"]
+        .iter()
+        .for_each(|it| assert_has(&written, it));
+    assert!(!written.contains("access-control"), "{written}");
+    assert_eq!(record(), written);
+    assert_eq!(hub.requests().len(), 8);
+    assert_eq!(fs::read_to_string(node.path("cases/by-hand.toml")).unwrap(), by_hand);
+}

@@ -1,5 +1,6 @@
 //! Times a release build against its peers, turn and turn about, beside a private engine.
 
+mod authoring;
 mod cold;
 mod daemon;
 mod ingress;
@@ -26,7 +27,8 @@ use crate::engine::{self, Kind};
 use crate::shell::{Run, command, release_binary, say};
 use crate::{inference, packages};
 
-const KINDS: [&str; 8] = ["jobs", "resources", "outputs", "services", "plugins", "daemon", "work", "market"];
+const KINDS: [&str; 9] =
+    ["jobs", "resources", "outputs", "services", "plugins", "daemon", "work", "market", "authoring"];
 const MAX_MEBIBYTES: u64 = 64;
 /// Berth gives each job a network of its own, which costs the engine more than its default one.
 const OWN_NETWORK: &str = "baseline";
@@ -38,12 +40,15 @@ pub struct Options {
     /// Rounds for each case, after one to warm up
     #[arg(long, default_value_t = 11)]
     rounds: usize,
-    /// Only the cases with this in their names; `jobs`, `resources`, `outputs`, `services`, `plugins`, `daemon`, `work` and `market` name all of a kind
+    /// Only the cases with this in their names; `jobs`, `resources`, `outputs`, `services`, `plugins`, `daemon`, `work`, `market` and `authoring` name all of a kind
     #[arg(default_value = "")]
     filter: String,
     /// Measure this binary instead of building one
     #[arg(long)]
     berth: Option<PathBuf>,
+    /// An earlier binary to compare `authoring` with
+    #[arg(long)]
+    baseline: Option<PathBuf>,
 }
 
 impl Options {
@@ -53,6 +58,11 @@ impl Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    let berth = release_binary(options.berth.as_deref())?;
+    authoring::measure(options, &berth)?;
+    if options.filter == "authoring" {
+        return Ok(());
+    }
     packages::install_missing(&[
         ("docker", "docker-cli"),
         ("/usr/bin/time", "time"),
@@ -65,7 +75,6 @@ pub fn run(options: &Options) -> Result<()> {
     if !packages::install_servers()? {
         say("MinIO, s5cmd and Ollama are missing, and so is micromamba to install them; their cases are left out");
     }
-    let berth = release_binary(options.berth.as_deref())?;
     plugins::measure_calls(options)?;
     if options.wants("services", sleep::FIRST_TOKEN) {
         inference::pull_weights(&berth, inference::MODELS[0].1)?;

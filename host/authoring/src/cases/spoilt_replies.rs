@@ -75,3 +75,25 @@ impl SpoiltField<'_> {
         Some((case, Message::failure("the case has no answer to this call")))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_field_of_a_good_reply_is_spoilt_by_itself() {
+        let step = |reply: &str| format!("[[host]]\nexpect.call = \"http.send\"\nreply = {reply}\n");
+        let refusal = step("{ status = 401, json.code = 1 }");
+        let good = step(r#"{ body = '{"a/b": [1], "name": "x"}' }"#);
+        let case = Case::parse("case.toml", &format!("call = \"resolve\"\nexpect = {{}}\n{refusal}{good}")).unwrap();
+        let seeds = [case.clone(), case];
+        let trials = Vec::from_iter(spoilt_fields(&seeds).iter().map(|field| field.trial().unwrap().0));
+        assert_eq!(trials.len(), 3 * 9);
+        assert!(trials.iter().all(|trial| trial.host[0].reply.bytes() == br#"{"code":1}"#));
+        let replies = Vec::from_iter(trials.iter().map(|trial| good_json(&trial.host[1].reply).unwrap()));
+        for wanted in [json!({"name": "x"}), json!({"a/b": [], "name": "x"}), json!({"a/b": [1], "name": null})] {
+            assert!(replies.contains(&wanted), "{wanted}");
+        }
+        assert_eq!(trials[2].spoilt.as_deref(), Some("/name is left out in the reply to host call 2 of case.toml"));
+    }
+}
