@@ -60,6 +60,10 @@ impl Cache {
         self.write(&format!("{key}.manifest"), &serde_json::to_vec(indexed).unwrap_or_default());
     }
 
+    pub fn unindex(&self, key: &str) {
+        self.0.as_ref().map(|folder| fs::remove_file(folder.join(format!("{key}.manifest"))));
+    }
+
     pub fn type_schemas(&self, digest: &str) -> Option<Vec<TypeSchema>> {
         serde_json::from_slice(&self.read(&format!("{digest}.schemas"))?).ok()
     }

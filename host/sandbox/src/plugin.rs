@@ -118,6 +118,13 @@ impl Sandbox {
         self.cache.forget(&self.runtime.engine, digest);
     }
 
+    /// Removes a file's manifest from the index, before the file is moved or replaced.
+    pub fn unindex(&self, file: &Path) {
+        if let Ok(key) = PluginSource::File(file.into()).index_key() {
+            self.cache.unindex(&key);
+        }
+    }
+
     /// Loads a plugin. It is compiled only if its manifest is not in the index, and never if it fails its pin or keys.
     pub(crate) async fn load(
         self: &Arc<Self>,

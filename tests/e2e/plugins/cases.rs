@@ -128,7 +128,10 @@ fn a_case_fails_on_what_a_node_would_refuse() {
 #[test]
 fn the_cause_of_a_failure_comes_first() {
     let case = format!("{PROBE}expect = {{ healthy = true }}\n{SEND}reply.status = 503\n{SEND}");
-    Node::offline().test_case("http", case).exits(1).prints("case.toml\n      the call failed: expected 200, got 503");
+    Node::offline()
+        .test_case("http", case)
+        .exits(1)
+        .prints("case.toml\n      the call failed: GET /up: expected 200, got 503");
 }
 
 #[test]

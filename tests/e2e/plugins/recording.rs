@@ -93,7 +93,10 @@ fn a_folder_is_recorded_readably_but_for_what_was_written_by_hand() {
     });
     let node = Node::offline();
     fs::create_dir(node.path("cases")).unwrap();
-    let case = format!("call = \"resolve\"\ninput.repo = \"a/b\"\nsettings.endpoint = {:?}\n", hub.origin());
+    let case = format!(
+        "call = \"resolve\"\ninput.repo = \"a/b\"\nsettings.endpoint = {0:?}\ngrants.http = [{0:?}]\n",
+        hub.origin()
+    );
     let by_hand = "call = \"check\"\ninput.repo = \"a/b\"\nexpect = {}";
     node.write("cases/one.toml", &case);
     node.write("cases/two.toml", &case);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::component;
+use super::{component, patched};
 use crate::support::server::{Reply, Request, Server};
 use crate::support::{Node, assert_has, job, log_of, shell};
 
@@ -17,7 +17,7 @@ fn a_job_is_validated_with_a_plugin_that_is_not_installed() {
     let plugin = component("unruly");
     let validate = |more: &[&str]| node.berth(&[&["validate", file, "--plugin", &plugin], more].concat()).exits(2);
     node.berth(&["validate", file]).exits(2).says("no plugin provides it");
-    validate(&["--plugin-set", "greeting=hello"]).says("greeting=hello");
+    validate(&["--plugin-set", "greeting=hello"]).says("greeting=\"hello\"");
     validate(&["--plugin-set", "greting=hello"]).says("did you mean `greeting`?");
     validate(&["--plugin", &plugin]).says("give --plugin only one of them");
     assert_eq!(node.config_text(), "");
@@ -30,6 +30,13 @@ fn a_tried_plugin_gets_no_grant_without_consent() {
     let ran = node.start(&job([]), &["--plugin", &component("huggingface")]).finish().exits(2);
     ran.says("in place of plugin `huggingface`").says("it may read the secret HF_TOKEN").says("add --yes");
     node.start(&job([]), &["--plugin", &component("webhook")]).finish().exits(2).says("each `[[notify]]`");
+}
+
+#[test]
+fn a_tried_plugin_cannot_stand_in_for_an_admission_plugin() {
+    let doorman = component("doorman");
+    let node = Node::offline().with(format!("plugins.doorman.source = {doorman:?}"));
+    node.start(&job([]), &["--plugin", &doorman, "--yes"]).finish().exits(2).says("decides what this node takes");
 }
 
 #[test]
@@ -60,7 +67,8 @@ fn a_tried_plugin_shares_no_cached_file_with_the_installed_one() {
         }
         _ => Reply::file(request, b"weights", "\"v1\""),
     });
-    let node = Node::new().with(format!("plugins.huggingface.settings.endpoint = {:?}", hub.origin()));
+    let node = Node::new()
+        .with(format!("[plugins.huggingface]\nsettings.endpoint = {0:?}\ngrants.http = [{0:?}]", hub.origin()));
     let resource = json!({"type": "HF", "repo": "a/b", "target": "/model"});
     let reading = job([shell("op", "cat /model/a.bin", json!({"resources": [resource]}))]);
     let downloads_after = |options: &[&str]| {
@@ -70,6 +78,8 @@ fn a_tried_plugin_shares_no_cached_file_with_the_installed_one() {
     };
     assert_eq!(downloads_after(&[]), 1);
     assert_eq!(downloads_after(&[]), 1);
+    // This copy asks to reach the test's own hub.
+    let tried = node.write("tried.wasm", patched("huggingface", "https://huggingface.co", &hub.origin()));
     let endpoint = format!("endpoint={}", hub.origin());
-    assert_eq!(downloads_after(&["--plugin", &component("huggingface"), "--plugin-set", &endpoint, "--yes"]), 2);
+    assert_eq!(downloads_after(&["--plugin", tried, "--plugin-set", &endpoint, "--yes"]), 2);
 }

@@ -81,9 +81,19 @@ fn normalized(path: &Path) -> PathBuf {
     normal
 }
 
-fn references(text: &str) -> impl Iterator<Item = &str> {
+/// The paths in `text` that go up a folder. One with no name in it counts only in a file that drives a build, since in
+/// code it is nearly always part of a check for unsafe paths.
+fn references(text: &str, drives_build: bool) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| !c.is_alphanumeric() && !"./_-@+".contains(c));
-    words.filter_map(|word| word.get(word.find("../")?..)).filter(|path| !path.contains("..."))
+    let paths = words.filter_map(|word| word.get(word.find("..")?..));
+    let paths = paths.filter(|path| *path == ".." || path.starts_with("../"));
+    paths.filter(move |path| drives_build || path.contains(char::is_alphanumeric))
+}
+
+/// Whether `path` is there, with or without an ending.
+fn may_be_imported(path: &Path) -> bool {
+    let mut beside = path.parent().into_iter().flat_map(Path::read_dir).flatten().flatten();
+    path.exists() || beside.any(|entry| entry.path().file_stem() == path.file_stem())
 }
 
 fn variables(text: &str) -> impl Iterator<Item = &str> {
@@ -105,12 +115,13 @@ impl Source {
         let text = bytes.as_deref().filter(|bytes| !bytes.starts_with(b"\0asm"));
         let text = text.and_then(|bytes| berth_job::text::decode(bytes).ok()).filter(|text| !text.contains('\0'));
         let code = text.as_deref().filter(|_| path.extension().is_none_or(|ending| ending != "md")).unwrap_or_default();
+        let drives_build = path.extension().is_none_or(|it| ["json", "mk", "sh", "toml"].iter().any(|end| it == *end));
         let folder = path.parent().unwrap_or(path);
         Self {
             stamp,
             digest: bytes.as_deref().map_or_else(|| format!("{stamp:?}"), digest_of),
             is_text: text.is_some(),
-            references: references(code).map(|reference| normalized(&folder.join(reference))).collect(),
+            references: references(code, drives_build).map(|reference| normalized(&folder.join(reference))).collect(),
             variables: variables(code).map(String::from).collect(),
         }
     }
@@ -139,7 +150,7 @@ impl Sources {
                     let named = if reference.is_dir() { Some(&**reference) } else { reference.parent() };
                     match named.filter(|named| named.is_dir()) {
                         Some(above) if self.folder.starts_with(above) => {
-                            now.is_complete = false;
+                            now.is_complete &= !may_be_imported(reference);
                             roots.extend(
                                 Some(reference.clone()).filter(|it| it.is_file() && !now.files.contains_key(it)),
                             );
@@ -264,6 +275,8 @@ mod tests {
         let folder = Folder::with(&[("plugin.c", "#include \"../common.h\""), ("../common.h", "// ../x/../common.h")]);
         assert!(!folder.sources().is_complete);
         assert!(folder.notices("../common.h", "int a;"));
+        assert!(!Folder::with(&[("plugin.toml", "cflags = ['-I..']")]).sources().is_complete);
+        assert!(Folder::with(&[("plugin.py", "unsafe = ['..', '../', '../up']")]).sources().is_complete);
     }
 
     #[test]

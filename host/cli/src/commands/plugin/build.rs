@@ -60,6 +60,7 @@ async fn replace_component(
 ) -> Result<(String, bool), Diagnostic> {
     berth_authoring::build(project, unchecked)?;
     let digest = check(sandbox, unchecked).await?.digest.clone();
+    sandbox.unindex(unchecked);
     let path = project.folder.join(COMPONENT);
     let old = fs::read(&path).ok().map(|old| digest_of(&old));
     if old.as_ref() == Some(&digest) {
@@ -68,6 +69,7 @@ async fn replace_component(
     // A Python plugin's compiled form is tens of megabytes, and each build has its own.
     if let Some(old) = &old {
         sandbox.forget(old);
+        sandbox.unindex(&path);
     }
     fs::rename(unchecked, &path).map_err(unwritable(&path))?;
     Ok((digest, true))

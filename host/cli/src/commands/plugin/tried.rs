@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use berth_job::{Code, Diagnostic, quote, suggest};
-use berth_sandbox::{Grants, HttpGrant, Kind, Manifest, Plugin, PluginConfig, Plugins};
+use berth_sandbox::{Grants, HttpGrant, Kind, Manifest, Plugin, PluginConfig, Plugins, SettingFault};
 
 use super::loading::open;
 use crate::args::TriedPlugins;
@@ -54,10 +54,17 @@ impl TriedPlugins {
                 source: Some(file.display().to_string()),
                 // The cache tells plugins of one name apart by this.
                 lineage: Some(format!("tried {}", plugin.digest)),
-                settings: settings.map(|(name, value)| (name.clone(), value.as_str().into())).collect(),
+                settings: settings
+                    .map(|(name, value)| (name.clone(), plugin.manifest.read_setting(name, value)))
+                    .collect(),
                 grants: if consent == Consent::Needless { Grants::default() } else { asked_for(&plugin.manifest) },
                 ..PluginConfig::default()
             };
+            let faults = plugin.manifest.setting_faults(&config);
+            if !faults.is_empty() {
+                let message = format!("the settings of {plugin} are wrong: {}", SettingFault::sentence(&faults));
+                return Err(Diagnostic::invalid(message, "give each with --plugin-set KEY=VALUE"));
+            }
             if consent != Consent::Needless {
                 agree(installed, plugin, &config, consent)?;
             }
@@ -75,12 +82,11 @@ fn asked_for(manifest: &Manifest) -> Grants {
 /// What the plugin could do that needs the user's consent.
 fn rights(plugin: &Plugin, config: &PluginConfig) -> Vec<String> {
     let connection = |grant: &HttpGrant| match grant {
-        HttpGrant::Setting(name) if !config.settings.contains_key(name) => None,
-        HttpGrant::Setting(name) => Some(format!("connect to the URL in its setting {}", quote(name))),
-        HttpGrant::Pattern(berth_net::Pattern::Public) => Some("connect to ANY public address".into()),
-        HttpGrant::Pattern(pattern) => Some(format!("connect to {pattern}")),
+        HttpGrant::Setting(name) => format!("connect to the URL in its setting {}", quote(name)),
+        HttpGrant::Pattern(berth_net::Pattern::Public) => "connect to ANY public address".into(),
+        HttpGrant::Pattern(pattern) => format!("connect to {pattern}"),
     };
-    let connections = config.grants.http.iter().flatten().filter_map(connection);
+    let connections = config.grants.http.iter().flatten().map(connection);
     let secrets =
         config.grants.secrets().iter().map(|it| format!("read the secret {it}, or the variable of that name"));
     let notifiers = plugin.manifest.names(Kind::Notifier);
