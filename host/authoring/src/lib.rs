@@ -1,7 +1,7 @@
 //! Tools for a plugin's author: start one, build it, and test it alone.
 //!
 //! Invariants: a test calls the built component through the node's own sandbox, under the grants and limits that a
-//! node would enforce; only a recording reaches a network, an engine or a real secret.
+//! node would enforce; only a recording or `--fetch` reaches a network, an engine or a real secret.
 
 mod build;
 pub mod cases;

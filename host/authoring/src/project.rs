@@ -65,6 +65,15 @@ impl Project {
         }
     }
 
+    /// Names the plugins that have most of their machine code in common with this one. jco builds the world into its
+    /// engine, so the code of a JavaScript plugin differs with its kind.
+    pub fn code_family(&self) -> String {
+        match (self.language, self.kinds().ok().and_then(|mut kinds| kinds.pop_first())) {
+            (Language::JavaScript | Language::TypeScript, Some(kind)) => format!("javascript-{kind}"),
+            (language, _) => format!("{language:?}").to_lowercase(),
+        }
+    }
+
     pub(crate) fn settings(&self) -> Result<Value> {
         let path = self.folder.join(self.language.project_file());
         let text = read_text(&path)?;

@@ -10,8 +10,9 @@ use crate::{Kind, Plugin, Plugins};
 
 impl Plugins {
     /// These plugins with `tried` in place of those that have its name or a type of it. It cannot take the place of an
-    /// admission plugin, whose rule holds for every job.
+    /// admission plugin, whose rule holds for every job, and it must have any signature that the node demands.
     pub fn trying(&self, tried: &Arc<Plugin>) -> Result<Self, Diagnostic> {
+        self.check_trusted(tried)?;
         let is_rival = |other: &&Arc<Plugin>| other.name == tried.name || other.shared_type(tried).is_some();
         if let Some(rival) = self.of_kind(Kind::Admission).find(is_rival) {
             return Err(Diagnostic::invalid(

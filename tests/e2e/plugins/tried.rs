@@ -35,8 +35,14 @@ fn a_tried_plugin_gets_no_grant_without_consent() {
 #[test]
 fn a_tried_plugin_cannot_stand_in_for_an_admission_plugin() {
     let doorman = component("doorman");
-    let node = Node::offline().with(format!("plugins.doorman.source = {doorman:?}"));
+    let node = Node::offline().with(format!("[plugins.doorman]\nsource = {doorman:?}\nadmission = true"));
     node.start(&job([]), &["--plugin", &doorman, "--yes"]).finish().exits(2).says("decides what this node takes");
+}
+
+#[test]
+fn a_node_that_demands_signatures_tries_no_unsigned_plugin() {
+    let node = Node::offline().with("trust.plugin-keys = []");
+    node.start(&job([]), &["--plugin", &component("listed")]).finish().exits(2).says("demands a key");
 }
 
 #[test]
@@ -51,8 +57,9 @@ fn a_tried_plugin_gets_nothing_of_the_installed_one_of_its_name() {
     let secret = json!({"do": "secret", "name": "KEY"});
     assert_has(&output(secret.clone(), &[]), "length=Some(14)");
     assert_has(&output(secret, &["--plugin", &plugin, "--yes"]), "may not read the secret `KEY`");
-    assert_has(&output(json!({"do": "setting"}), &[]), "greeting=own");
-    assert!(!output(json!({"do": "setting"}), &["--plugin", &plugin]).contains("greeting=own"));
+    let greeting = |options: &[&str]| log_of(&node.start(&unruly(json!({"do": "setting"})), options).finish().ops()[0]);
+    assert_eq!(greeting(&[]).trim(), "greeting=\"own\"");
+    assert_eq!(greeting(&["--plugin", &plugin]).trim(), "greeting=null");
     assert_eq!(node.config_text(), table);
 }
 
@@ -70,7 +77,7 @@ fn a_tried_plugin_shares_no_cached_file_with_the_installed_one() {
     let node = Node::new()
         .with(format!("[plugins.huggingface]\nsettings.endpoint = {0:?}\ngrants.http = [{0:?}]", hub.origin()));
     let resource = json!({"type": "HF", "repo": "a/b", "target": "/model"});
-    let reading = job([shell("op", "cat /model/a.bin", json!({"resources": [resource]}))]);
+    let reading = job([shell("op", "cat /model/a.bin", json!({"args": {"resources": [resource]}}))]);
     let downloads_after = |options: &[&str]| {
         assert_eq!(log_of(&node.start(&reading, options).finish().exits(0).ops()[0]), "weights");
         let is_download = |it: &&Request| it.target.contains("/resolve/") && it.range() != Some((0, 0));

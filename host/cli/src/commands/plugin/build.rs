@@ -19,8 +19,7 @@ use crate::setup;
 pub async fn build(global: &Global, folder: &Path, is_forced: bool) -> Result<Exit, Diagnostic> {
     let project = Project::open(folder)?;
     let home = setup::home(global)?;
-    let family = format!("{:?}", project.language).to_lowercase();
-    let sandbox = Sandbox::reusing_functions(&home.compiled_plugins(), &family)?;
+    let sandbox = Sandbox::reusing_functions(&home.compiled_plugins(), &project.code_family())?;
     let path = project.folder.join(COMPONENT);
     let inputs = BuildInputs::read(&home, &project);
     let mut is_new = false;
