@@ -8,14 +8,14 @@ use anyhow::{Context, Result, ensure};
 
 use crate::engine::{self, Kind};
 use crate::shell::{Run, build, cargo, command, root, say, target_folder, tools_folder};
-use crate::{image, plugins, tools};
+use crate::{image, plugins, templates, tools};
 
 const EXAMPLES: [&str; 6] = ["container-map", "file-browser", "json-status", "pinned-images", "sweep", "webdav"];
-const TUTORIALS: [&str; 3] = ["rust", "python", "javascript"];
-/// The pinned compiler has its target already, and may not be rustup's.
-const LEFT_OUT: &str = "rustup target add";
+const TUTORIALS: [&str; 4] = ["rust", "python", "javascript", "c"];
+/// The pinned compilers are installed already, and Rust's may not be rustup's.
+const LEFT_OUT: [&str; 2] = ["rustup target add", "sudo apt install"];
 
-/// The tools of all three languages, and `berth`.
+/// The tools of all languages, and `berth`.
 pub struct Workshop {
     path: String,
 }
@@ -74,8 +74,9 @@ impl Workshop {
         self.command("mypy", &["--strict", "--cache-dir=target/tmp/mypy", &python, "examples/client/ask.py"]).run()?;
         self.command("tsc", &["-p", "tests/browser/jsconfig.json"]).run()?;
         self.command("npm", &["run", "--silent", "check"]).current_dir(example("json-status")).run()?;
-        let templates = ["operation", "resource", "health", "provider", "publisher", "notifier", "admission"]
-            .map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));
+        self.command("sh", &["-c", "clang-format --dry-run --Werror sdk/c/* sdk/templates/c/*/*.c tests/c/*.c"])
+            .run()?;
+        let templates = templates::KINDS.map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));
         command("rustfmt", &["--check", "--edition=2024", "examples/plugins/container-map/src/lib.rs"])
             .args(templates)
             .run()?;
@@ -85,11 +86,12 @@ impl Workshop {
     }
 
     pub fn follow_tutorials(&self) -> Result<()> {
-        TUTORIALS.into_iter().try_for_each(|language| self.follow(&root().join(format!("docs/plugin-{language}.md"))))
+        TUTORIALS.into_iter().try_for_each(|language| self.follow(language))
     }
 
     /// A block of `sh` is run, a block of `text` must be in what that printed, and a block that names a file is saved.
-    fn follow(&self, tutorial: &Path) -> Result<()> {
+    pub fn follow(&self, page: &str) -> Result<()> {
+        let tutorial = root().join(format!("docs/plugin-{page}.md"));
         say(format!("following {}", tutorial.display()));
         let scratch = tempfile::tempdir()?;
         let mut folder = scratch.path().to_owned();
@@ -108,7 +110,8 @@ impl Workshop {
 
     /// Gives the folder in which it ended, and what it printed.
     fn run_block(&self, block: &str, folder: &Path, scratch: &Path) -> Result<(PathBuf, String)> {
-        let lines: Vec<&str> = block.lines().filter(|line| !line.starts_with(LEFT_OUT)).collect();
+        let lines: Vec<&str> =
+            block.lines().filter(|line| !LEFT_OUT.iter().any(|start| line.starts_with(start))).collect();
         let needs_engine = block.contains("berth run");
         let images = if needs_engine { format!("docker tag {} busybox", image::NAME) } else { String::new() };
         let script = format!(

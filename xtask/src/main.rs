@@ -18,6 +18,7 @@ mod plugins;
 mod shell;
 mod soak;
 mod stages;
+mod templates;
 mod test;
 mod tools;
 mod train;
@@ -52,7 +53,7 @@ enum Task {
     },
     /// Run the linters and every test, on private Docker and Podman engines
     Test(test::Options),
-    /// Run the long tests: many rounds of random faults, every version of the engines, and the upgrade from 0.1
+    /// Run the long tests: many rounds of random faults, every version of the engines, every template, and the upgrade from 0.1
     Soak(soak::Options),
     /// Build a tarball and a Debian package in target/dist
     Dist {

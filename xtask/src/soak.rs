@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 
 use crate::engine::Kind;
 use crate::engine_tests::EngineTests;
-use crate::package_tests;
 use crate::shell::target_folder;
 use crate::stages::Stages;
 use crate::test::{EXAMPLES, on_engine};
+use crate::{package_tests, templates};
 
 struct Soak {
     name: &'static str,
@@ -28,13 +28,15 @@ const SOAKS: [Soak; 6] = [
 ];
 /// The tests that are due on each engine, on every version of it.
 const ENGINES: &str = "engines";
+/// Every kind of plugin in every language, from its template to its use.
+const LANGUAGES: &str = "languages";
 /// The package under systemd, with the upgrade from release 0.1.
 const PACKAGE: &str = "package";
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Run only these
-    #[arg(value_parser = [&SOAKS.map(|soak| soak.name)[..], &[ENGINES, PACKAGE]].concat())]
+    #[arg(value_parser = [&SOAKS.map(|soak| soak.name)[..], &[ENGINES, LANGUAGES, PACKAGE]].concat())]
     names: Vec<String>,
     /// Use this engine in place of docker, or in place of all for `engines`
     #[arg(long)]
@@ -63,6 +65,9 @@ pub fn run(options: &Options) -> Result<()> {
         }
         if is_chosen(ENGINES) {
             engines.iter().try_for_each(|kind| on_engine(stages, &tests, *kind, &[], &[EXAMPLES]))?;
+        }
+        if is_chosen(LANGUAGES) {
+            templates::check_all(stages, &tests, engine)?;
         }
         if is_chosen(PACKAGE) {
             let berth = target_folder().join("debug/berth");

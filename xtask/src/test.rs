@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 
 use crate::authoring::Workshop;
 use crate::engine::Kind;
-use crate::engine_tests::{ALONE, EngineTests, TOOLCHAINS, test_threads};
+use crate::engine_tests::{ALONE, EngineTests, test_threads};
 use crate::shell::{Run, cargo, command, leave_out, say, target_folder};
 use crate::stages::{Stages, give_way, side_by_side};
-use crate::{newer, package_tests, plugins, tools};
+use crate::{newer, package_tests, plugins, templates, tools};
 
 /// These need the example plugins, which are built meanwhile.
 pub const EXAMPLES: &str = "plugins::examples::";
@@ -197,8 +197,7 @@ pub fn check_authoring() -> Result<()> {
 fn authoring(stages: &Stages, tests: &EngineTests) -> Result<()> {
     let workshop = Workshop::open()?;
     stages.run("build the example plugins", || workshop.build_examples())?;
-    stages.run("lint the examples, Python and JavaScript", || workshop.lint())?;
-    let args = ["--ignored", TOOLCHAINS, "--test-threads=2"];
-    stages.run("the plugin templates", || workshop.command(&tests.binary, &args).run())?;
+    stages.run("lint the examples, Python, JavaScript and C", || workshop.lint())?;
+    templates::check_some(stages, &workshop, tests)?;
     stages.run("the plugin tutorials", || workshop.follow_tutorials())
 }

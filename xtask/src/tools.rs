@@ -1,4 +1,4 @@
-//! Installs the pinned tools for Python and JavaScript, apart from the machine's own.
+//! Installs the pinned tools for Python and JavaScript, apart from the machine's own, and Debian's for C.
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,6 +10,15 @@ use crate::shell::{Run, command, find, root, say, search_path, tools_folder};
 
 const PYTHON: [&str; 3] = ["componentize-py==0.25.1", "mypy==2.5.0", "ruff==0.17.8"];
 const JAVASCRIPT: [&str; 3] = ["@bytecodealliance/jco@1.42.0", "oxlint@1.99.0", "typescript@7.0.2"];
+/// Debian's folder in which this version's programs have their plain names.
+const LLVM: &str = "/usr/lib/llvm-19/bin";
+const C: [packages::Need; 5] = [
+    ("clang-19", "clang-19"),
+    ("clang-format-19", "clang-format-19"),
+    ("wasm-ld-19", "lld-19"),
+    ("/usr/lib/wasm32-wasi/libc.a", "wasi-libc"),
+    ("/usr/lib/llvm-19/lib/clang/19/lib/wasi/libclang_rt.builtins-wasm32.a", "libclang-rt-19-dev-wasm32"),
+];
 /// The coordinator, and the node that Berth is timed against.
 const FLASHML: [&str; 5] =
     ["flashruntime[service]==0.6.1", "flashnode==0.4.1", "fastapi==0.168.4", "uvicorn==0.58.0", "pydantic==2.14.4"];
@@ -62,8 +71,9 @@ pub fn with_micromamba(name: &str, packages: &[&str]) -> Result<()> {
 /// Gives a `PATH` that has the toolchains.
 pub fn install() -> Result<String> {
     with_pip("python", &PYTHON).and_then(|()| with_npm("js", &JAVASCRIPT))?;
+    packages::install_missing(&C)?;
     let folder = tools_folder().display().to_string();
-    Ok(format!("{folder}/python/bin:{folder}/js/node_modules/.bin:{}", search_path()))
+    Ok(format!("{folder}/python/bin:{folder}/js/node_modules/.bin:{LLVM}:{}", search_path()))
 }
 
 /// What the tests call the API with, and take work from. Gives the folder that has them.
