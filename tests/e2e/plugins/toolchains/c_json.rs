@@ -4,8 +4,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::support::dice::Dice;
-use crate::support::{Ran, fed, repository};
+use crate::support::{Dice, Ran, fed, repository};
 
 const ROUNDS: usize = 20_000;
 const SOUND: [&str; 4] = [

@@ -134,6 +134,6 @@ fn an_admission_rule_allows_one_job_and_refuses_another() {
     in_each_language("admission", |plugin| {
         plugin.run_job().exits(0).prints("allowed");
         let refused = plugin.run_job_with("image: busybox", &format!("image: {IMAGE}"));
-        assert_ne!(refused.says(&format!("{IMAGE} is not allowed here")).code, Some(0));
+        assert_ne!(refused.says(&format!("{IMAGE} is not allowed here")).code, 0);
     });
 }
