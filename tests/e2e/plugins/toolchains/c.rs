@@ -51,5 +51,5 @@ fn the_helpers_report_each_problem_and_a_trap_has_its_cause() {
     let crash =
         |how: &str| plugin.test_case(&format!("call = \"probe\"\ninput.mode = {how:?}\nexpect = {{}}")).exits(1);
     crash("assert").prints("plugin.c:").prints("the assertion `!must_fail` failed").prints("log | in mode assert");
-    crash("recurse").prints("crashed").prints("descend");
+    crash("recurse").prints("crashed: wasm trap: out of bounds memory access");
 }

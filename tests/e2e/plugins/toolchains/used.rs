@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::support::engine::docker;
 use crate::support::server::{Reply, Server};
 use crate::support::tls::TlsFront;
-use crate::support::{IMAGE, Node, Ran, assert_has};
+use crate::support::{IMAGE, Node, Ran, assert_has, job, log_of, shell};
 
 /// A node to which a built template has been added.
 struct Added {
@@ -36,12 +36,6 @@ impl Added {
 
     fn run_job(&self) -> Ran {
         self.node.berth(&["run", self.folder.join("job.yaml").to_str().unwrap()])
-    }
-
-    fn run_job_with(&self, from: &str, to: &str) -> Ran {
-        let job = self.read("job.yaml");
-        assert_has(&job, from);
-        self.node.berth(&["run", self.node.write("job.yaml", job.replace(from, to))])
     }
 
     /// Lets the plugin reach `server` under this name, as an operator would.
@@ -78,10 +72,20 @@ fn a_resource_is_mounted() {
 #[test]
 #[ignore = "needs an engine, and the built templates"]
 fn a_health_check_holds_a_dependent_back_until_the_page_is_right() {
+    // The page is wrong for the first two probes.
+    let serve = r#"mkdir /tmp/cgi-bin; cd /tmp/cgi-bin
+        printf '#!/bin/sh\necho; [ $(wc -l < probes) -lt 2 ] && echo loading || echo ready; echo >> probes' > index.cgi
+        touch probes; chmod +x index.cgi; httpd -h /tmp; until [ -e /shared/done ]; do sleep 0.1; done"#;
+    let exposed = json!([{"port": 80, "health_checks": [{"type": "my-plugin", "contains": "ready"}]}]);
+    let volumes = json!([{"name": "shared", "dest": "/shared"}]);
+    let server = shell("server", serve, json!({"args": {"expose": exposed, "volumes": volumes}}));
+    let after = json!({"args": {"volumes": volumes}, "execution": {"depends_on": ["server"]}});
+    let client = shell("client", "wget -qO- http://%%ops.server.host%%/; touch /shared/done", after);
+    let job = job([server, client]);
     in_each_language("health", |plugin| {
-        let late = "echo loading > /tmp/index.html; (sleep 2; echo ready > /tmp/index.html) &";
-        let ran = plugin.run_job_with("echo ready > /tmp/index.html;", &format!("{late} trap 'sleep 2' EXIT;"));
-        ran.exits(0).says("the page does not say `ready`").prints("hello, world");
+        plugin.node.berth(&["validate", plugin.folder.join("job.yaml").to_str().unwrap()]).exits(0);
+        let ran = plugin.node.run(&job).exits(0).says("the page does not say `ready`");
+        assert_eq!(log_of(&ran.ops()[1]), "ready\n");
     });
 }
 
@@ -133,7 +137,7 @@ fn a_notifier_delivers_a_test_event() {
 fn an_admission_rule_allows_one_job_and_refuses_another() {
     in_each_language("admission", |plugin| {
         plugin.run_job().exits(0).prints("allowed");
-        let refused = plugin.run_job_with("image: busybox", &format!("image: {IMAGE}"));
+        let refused = plugin.node.run(&job([shell("greet", "echo allowed", json!({}))]));
         assert_ne!(refused.says(&format!("{IMAGE} is not allowed here")).code, 0);
     });
 }
