@@ -11,7 +11,6 @@ mod install;
 mod recording;
 mod rollback;
 mod schemas;
-mod sdks;
 mod secrets;
 mod shipping;
 mod signatures;

@@ -3,6 +3,7 @@
 mod c;
 mod c_json;
 mod custom;
+mod sdks;
 mod slow;
 mod used;
 
