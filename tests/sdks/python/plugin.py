@@ -80,16 +80,19 @@ class Operation(OperationPlugin):
     def check(self, op: Op, needs: Needs) -> None:
         make_mistake(read(op, needs)["mistake"], needs)
         needs.image(at="", reference="busybox", login=None)
+        needs.volume("", "work")
 
     def run(self, op: Op, job: Run) -> int:  # mistake: nothing
         args = read(op)
         if args["mistake"] == "handle":
             job.wait_any([wrong(op)])  # mistake: handle
         job.print(Output.STDOUT, json.dumps([args, global_value(op)], separators=(",", ":")))
+        if args["mistake"] == "nothing":
+            return wrong(None)  # type: ignore[no-any-return]
+        job.write_file("work", "copy", job.read_file("work", "score") or b"")
         container = job.start("main", ContainerSpec("busybox"))
-        job.wait_any([container])
-        code = container.wait()
-        return wrong(None) if args["mistake"] == "nothing" else code
+        job.wait_any_for([container], 1000)
+        return container.wait()
 
 
 class Resolver(ResourcePlugin):

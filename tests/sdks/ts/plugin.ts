@@ -82,16 +82,18 @@ export const operation: typeof Operation = exported({
   check(op, needs) {
     makeMistake(read(op, needs).mistake, needs);
     needs.image("", "busybox", undefined);
+    needs.volume("", "work");
   },
 
   async run(op, job) { // mistake: nothing
     const args = await Promise.resolve(read(op));
     if (args.mistake === "handle") job.waitAny([wrong(op)]); // mistake: handle
     job.print("stdout", JSON.stringify([args, globalValue(op)]));
+    if (args.mistake === "nothing") return wrong(undefined);
+    job.writeFile("work", "copy", job.readFile("work", "score") ?? new Uint8Array());
     const container = job.start("main", new ContainerSpec("busybox"));
-    job.waitAny([container]);
-    const code = container.wait();
-    return args.mistake === "nothing" ? wrong(undefined) : code;
+    job.waitAnyFor([container], 1000n);
+    return container.wait();
   },
 });
 
@@ -120,7 +122,8 @@ export const resolver: typeof Resolver = exported({
     }
     memo.set("token", "t0", 60_000);
     const request = http.request("GET", `${urlSetting("mirror", "https://a.example/")}/${http.encodePath("a b/c")}`);
-    listing.add(remote("d", request, { size: 3, gitBlob: "a".repeat(40), source: "repo", context: "ctx", archive: "tar-xz" }));
+    const gitBlob = "a".repeat(40);
+    listing.add(remote("d", request, { size: 3, gitBlob, source: "repo", context: "ctx", archive: "tar-xz" }));
     return "next";
   },
 });

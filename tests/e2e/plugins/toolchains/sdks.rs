@@ -27,7 +27,6 @@ const MISTAKES: [Mistake; 16] = [
     ("false", "resolve", "check: the result must be None, not False", "check: the result must be undefined, not false"),
     ("moved", "resolve", "file can no longer be used", "file can no longer be used"),
 ];
-const CONTAINER_CALLS: [&str; 3] = ["job.start", "job.wait-any", "container.wait"];
 
 struct Everything {
     node: Node,
@@ -73,18 +72,16 @@ impl Everything {
     fn passes(&self, message: fn(Mistake) -> &'static str, place: fn(usize) -> String) {
         for mistake @ (name, call, ..) in MISTAKES {
             let expected = [message(mistake), &place(self.line_of(name))].join("{{any}}");
-            let mut case = format!(
+            let case = format!(
                 "call = '{call}'\ninput.mistake = '{name}'\nexpect.error.kind = 'crash'\n\
                  expect.error.message = '{{{{any}}}}TypeError: {{{{any}}}}{expected}{{{{any}}}}'\n"
             );
-            if name == "nothing" {
-                case.extend(CONTAINER_CALLS.map(|call| format!("[[host]]\nexpect.call = '{call}'\n")));
-            }
             self.node.write(&format!("everything/cases/mistake-{name}.toml"), case);
         }
         self.berth(&["plugin", "test"]).exits(0).prints("ok    cases/mistake-nothing.toml");
 
         self.berth(&["plugin", "add", "--yes", "plugin.wasm"]).exits(0);
+        self.berth(&["plugin", "docs", "everything"]).exits(0).prints("What to ask first").prints("The lowest price");
         self.node.write("everything/job.yaml", "ops: [{ id: a, type: everything, args: { mistake: item } }]");
         let refused = self.berth(&["validate", "job.yaml"]);
         assert_has(&refused.stderr, message(MISTAKES[0]));
