@@ -69,7 +69,8 @@ pub async fn docs(global: &Global, wanted: &str) -> Result<Exit, Diagnostic> {
 
 /// Loads the plugin, even if it is off or its settings are wrong.
 async fn find(global: &Global, wanted: &str) -> Result<Arc<Plugin>, Diagnostic> {
-    if wanted.contains('.') || Path::new(wanted).is_file() && wanted.contains('/') {
+    // A type's name may have a slash or a dot too.
+    if wanted.ends_with(".wasm") || (wanted.contains(['/', '.']) && Path::new(wanted).is_file()) {
         return open(&sandbox(global)?, Path::new(wanted)).await;
     }
     let plugins = Setup::load(global)?.plugins_quietly().await?;
