@@ -32,14 +32,15 @@ impl Validator {
         // The default loader reads files.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
         let mut schemas = boon::Schemas::new();
-        let added = compiler.add_resource(ADDRESS, schema.clone());
-        match added.and_then(|()| compiler.compile(ADDRESS, &mut schemas)) {
+        let unusable = |cause: CompileError| format!("cannot be used: {}", quote(&cause.to_string()));
+        compiler.add_resource(ADDRESS, schema.clone()).map_err(unusable)?;
+        match compiler.compile(ADDRESS, &mut schemas) {
             Ok(index) => Ok(Self { schemas, index }),
             Err(CompileError::ValidationError { src, .. }) => {
                 let path = mismatches(&src).into_iter().next().map(|first| first.path.join("/")).unwrap_or_default();
                 Err(format!("is not valid JSON Schema at {}", quote(&format!("/{path}"))))
             }
-            Err(cause) => Err(format!("cannot be used: {}", quote(&cause.to_string()))),
+            Err(cause) => Err(unusable(cause)),
         }
     }
 
