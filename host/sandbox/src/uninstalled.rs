@@ -32,7 +32,7 @@ impl Plugin {
     /// The plugins of a node that has added only this one.
     pub async fn with_bundled(self: &Arc<Self>) -> Result<Plugins, Diagnostic> {
         let bundled =
-            Plugins::load(&BTreeMap::new(), Path::new(""), self.shared.clone(), self.services.clone()).await?;
+            Plugins::load(&BTreeMap::new(), None, Path::new(""), self.shared.clone(), self.services.clone()).await?;
         bundled.trying(self)
     }
 }
