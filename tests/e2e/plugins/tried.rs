@@ -59,7 +59,7 @@ fn a_tried_plugin_gets_nothing_of_the_installed_one_of_its_name() {
     assert_has(&output(secret, &["--plugin", &plugin, "--yes"]), "may not read the secret `KEY`");
     let greeting = |options: &[&str]| log_of(&node.start(&unruly(json!({"do": "setting"})), options).finish().ops()[0]);
     assert_eq!(greeting(&[]).trim(), "greeting=\"own\"");
-    assert_eq!(greeting(&["--plugin", &plugin]).trim(), "greeting=null");
+    assert_eq!(greeting(&["--plugin", &plugin, "--yes"]).trim(), "greeting=null");
     assert_eq!(node.config_text(), table);
 }
 
