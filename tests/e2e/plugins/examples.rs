@@ -21,7 +21,8 @@ fn node_with(example: &str, options: &[&str]) -> Node {
     let node = Node::new().with("containers.stop-grace = 0\n");
     // Their compiled forms take a debug build half a minute each.
     let compiled = Path::new(env!("CARGO_TARGET_TMPDIR")).join("examples/compiled");
-    for file in fs::read_dir(compiled).expect("run this test with `cargo xtask test`").flatten() {
+    let entries = fs::read_dir(compiled).expect("run this test with `cargo xtask test`").flatten();
+    for file in entries.filter(|entry| entry.path().is_file()) {
         fs::copy(file.path(), node.home().join("compiled").join(file.file_name())).unwrap();
     }
     let component = repository().join(format!("examples/plugins/{example}/plugin.wasm"));
