@@ -4,6 +4,8 @@
 //! The JSON holds only objects, lists and ASCII text, so it is also a Python expression. A type is a primitive's WIT
 //! name, `json`, `unit`, `any`, or an object whose `kind` says which other keys it has.
 
+#![expect(clippy::indexing_slicing, reason = "each id comes from the `Resolve` that it indexes")]
+
 use berth_job::Diagnostic;
 use serde_json::{Value, json};
 use wit_parser::{Function, FunctionKind, Handle, Resolve, Type, TypeDefKind, TypeId, TypeOwner, WorldItem};
