@@ -72,7 +72,8 @@ static const char *complaint(const http_response_t *response) {
     if (json) {
         const char *text = berth_json_text(berth_json_get(json, "error"));
         text = text ? text : berth_json_text(berth_json_get(json, "message"));
-        return text ? text : berth_json_text(berth_json_get(json, "detail"));
+        text = text ? text : berth_json_text(berth_json_get(json, "detail"));
+        return text && strchr(text, '?') ? NULL : text;
     }
     if (!berth_is_utf8(response->body.ptr, response->body.len)) {
         return NULL;
@@ -91,6 +92,22 @@ static int quoted_length(const char *text) {
     return (int)length;
 }
 
+// A URL's scheme and host. Its login, path and query may all be secrets.
+static const char *origin(wit_string_t url) {
+    const char *text = berth_c_string(url);
+    const char *host = strstr(text, "://");
+    if (!host) {
+        return "the server";
+    }
+    host += strlen("://");
+    int scheme_length = (int)(host - text);
+    const char *end = host + strcspn(host, "/?#");
+    for (const char *at = host; at < end; at++) {
+        host = *at == '@' ? at + 1 : host;
+    }
+    return berth_format("%.*s%.*s", scheme_length, text, (int)(end - host), host);
+}
+
 bool berth_ok(const http_response_t *response, types_error_t *err) {
     if (response->status >= 200 && response->status < 300) {
         return true;
@@ -98,7 +115,7 @@ bool berth_ok(const http_response_t *response, types_error_t *err) {
     uint8_t kind = error_kind(response->status);
     const char *said = complaint(response);
     said = said && *said ? berth_format(": %.*s", quoted_length(said), said) : "";
-    berth_fail(err, kind, "the server answered %d%s", response->status, said);
+    berth_fail(err, kind, "%s answered %d%s", origin(response->url), response->status, said);
     uint64_t seconds;
     bool can_wait = kind == TYPES_ERROR_KIND_RATE_LIMITED || kind == TYPES_ERROR_KIND_UNAVAILABLE;
     if (can_wait && berth_header_number(response, "retry-after", &seconds)) {

@@ -36,16 +36,16 @@ impl Workshop {
         command
     }
 
-    /// With today's WIT and SDK, and only if they or the example have changed.
+    /// Builds and tests the examples, with today's WIT and SDK.
     pub fn build_examples(&self) -> Result<()> {
         for folder in EXAMPLES.map(|name| root().join("examples/plugins").join(name)) {
             let berth = |args| self.command("berth", args).current_dir(&folder).run();
-            if !is_built(&folder)? {
+            if !has_todays_sdk(&folder)? {
                 for supplied in ["wit", "sdk"] {
                     fs::remove_dir_all(folder.join(supplied)).ok();
                 }
-                berth(&["plugin", "build"])?;
             }
+            berth(&["plugin", "build"])?;
             berth(&["plugin", "test"])?;
         }
         Ok(())
@@ -77,12 +77,14 @@ impl Workshop {
         self.command("sh", &["-c", "clang-format --dry-run --Werror sdk/c/* sdk/templates/c/*/*.c tests/c/*.c"])
             .run()?;
         let templates = templates::KINDS.map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));
-        command("rustfmt", &["--check", "--edition=2024", "examples/plugins/container-map/src/lib.rs"])
-            .args(templates)
-            .run()?;
-        let mut clippy = cargo(&["clippy", "--quiet", "--target-dir"]);
-        clippy.arg(target_folder().join("tmp/toolchains")).args(["--", "--deny", "warnings"]);
-        clippy.current_dir(example("container-map")).run()
+        command("rustfmt", &["--check", "--edition=2024"]).args(templates).run()?;
+        for folder in EXAMPLES.map(example).into_iter().filter(|folder| folder.join("Cargo.toml").exists()) {
+            command("rustfmt", &["--check", "--edition=2024"]).arg(folder.join("src/lib.rs")).run()?;
+            let mut clippy = cargo(&["clippy", "--quiet", "--target-dir"]);
+            clippy.arg(target_folder().join("tmp/toolchains")).args(["--", "--deny", "warnings"]);
+            clippy.current_dir(folder).run()?;
+        }
+        Ok(())
     }
 
     pub fn follow_tutorials(&self) -> Result<()> {
@@ -129,9 +131,8 @@ impl Workshop {
     }
 }
 
-fn is_built(example: &Path) -> Result<bool> {
-    let sources = ["src", "plugin.py", "plugin.js"].map(|name| example.join(name));
-    let mut find = command("find", &["wit", "sdk"]);
-    find.args(sources.iter().filter(|path| path.exists())).arg("-newer").arg(example.join("plugin.wasm"));
-    Ok(example.join("plugin.wasm").exists() && find.read()?.is_empty())
+/// Whether an example's copies of the WIT and the SDK are no older than the originals.
+fn has_todays_sdk(example: &Path) -> Result<bool> {
+    let copy = example.join("wit");
+    Ok(copy.exists() && command("find", &["wit", "sdk", "-newer"]).arg(copy).read()?.is_empty())
 }

@@ -83,7 +83,7 @@ class Resolver(ResourcePlugin):
         archive = read(spec)
         about = http.get(api(f"resources/{archive.path}"), headers={"x-auth": token()}).ok().json()
         size = about.get("size") if isinstance(about, dict) else None
-        if not isinstance(size, int) or not 0 <= size < 2**63:
+        if type(size) is not int or not 0 <= size < 2**63:
             raise PluginError("unavailable", "the server did not give the archive's size")
         request = http.request("GET", api(f"raw/{archive.path}"))
         # With a context, each of the host's requests passes through `authorize`, so a long download outlives a token.

@@ -13,7 +13,7 @@ mod plugin_file;
 mod project;
 mod scaffold;
 
-pub use build::build;
+pub use build::{build, forget_last_build};
 pub use contract::write_wit;
 pub use inputs::{BuildInputs, Sources, changed_source};
 pub use project::{C_TOOLCHAIN, COMPONENT, Language, Project, UNCHECKED_COMPONENT};

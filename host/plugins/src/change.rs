@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_provenance::PublicKey;
-use berth_sandbox::{Kind, Manifest, PluginConfig};
+use berth_sandbox::{Kind, Manifest, PluginConfig, Plugins, State};
 
 const ADMISSION: &str = "the right to see and refuse every job";
 const CONTAINERS: &str = "the right to start containers";
@@ -18,6 +18,8 @@ pub struct Change {
     pub lost: Vec<String>,
     /// The settings that are set, unset or changed. Their values are left out, since operators do put tokens there.
     pub settings: Vec<String>,
+    /// The admission plugins of other names that it turns off.
+    pub ended_rules: Vec<String>,
 }
 
 impl Change {
@@ -41,7 +43,14 @@ impl Change {
             gained: only_in(&after, &before),
             lost: only_in(&before, &after),
             settings: BTreeSet::from_iter(keys.filter(differs)).into_iter().cloned().collect(),
+            ended_rules: Vec::new(),
         }
+    }
+
+    pub(super) fn with_rules_ended_by(self, new: &PluginConfig, plugins: &Plugins) -> Self {
+        let rules = plugins.entries().iter().filter(|it| it.config.admission && !matches!(it.state, State::Off(_)));
+        let ended_rules = rules.map(|rule| rule.name.clone()).filter(|name| new.replaces.contains(name)).collect();
+        Self { ended_rules, ..self }
     }
 }
 

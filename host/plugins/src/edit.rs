@@ -81,7 +81,23 @@ fn remove_item(list: &mut Array, position: usize) {
 
 /// Writes a plugin's table into `text`. `text` has been read as a configuration, so every key has its type.
 pub(super) fn add(text: &str, name: &str, addition: &Addition) -> Result<String, TomlError> {
-    with_table(text, name, |own| fill(own, addition))
+    with_table(&without_replacers(text, name)?, name, |own| fill(own, addition))
+}
+
+/// Takes `name` out of every table's `replaces`, or the plugin that is added under that name would be off.
+fn without_replacers(text: &str, name: &str) -> Result<String, TomlError> {
+    let mut document: DocumentMut = text.parse()?;
+    let tables = document.get_mut("plugins").and_then(Item::as_table_like_mut);
+    for (_, table) in tables.into_iter().flat_map(|tables| tables.iter_mut()) {
+        let Some(list) = table.as_table_like_mut().and_then(|it| it.get_mut("replaces")?.as_array_mut()) else {
+            continue;
+        };
+        let position = list.iter().position(|other| other.as_str() == Some(name));
+        if let Some(position) = position {
+            remove_item(list, position);
+        }
+    }
+    Ok(document.to_string())
 }
 
 /// Applies `change` to a plugin's table, which is made if there is none.

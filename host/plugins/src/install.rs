@@ -112,7 +112,9 @@ pub(super) fn commit(
     let digest = digest_of(component);
     // A crash may have left records that belong to no table.
     previous::prune(home, name, old.digest.as_deref());
-    if let Some(installed) = Previous::of_installed(home, name, text_before, &old)
+    // If the installed component is lost, the one before it is still the last that can be gone back to.
+    let before_it = || Previous::read(home, name, old.digest.as_deref()?).ok()?;
+    if let Some(installed) = Previous::of_installed(home, name, text_before, &old).or_else(before_it)
         && installed.component != component
     {
         installed.write(home, name, &digest)?;

@@ -32,7 +32,7 @@ impl KeyChoice {
     ) -> Result<Option<PublicKey>, Diagnostic> {
         let mut is_known = self.key.is_some() || plugins.node_keys().is_some();
         for entry in plugins.entries() {
-            let is_ousted = replaces.contains(&entry.name) && matches!(entry.state, State::On(_));
+            let is_ousted = replaces.contains(&entry.name) && !matches!(entry.state, State::Off(_));
             let Some(key) = entry.config.key.as_ref().filter(|_| entry.name == name || is_ousted) else { continue };
             if provenance.signer() == Some(key) {
                 is_known = true;

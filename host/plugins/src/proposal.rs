@@ -11,7 +11,7 @@ use crate::choices::Choices;
 use berth_job::Diagnostic;
 use berth_job::{quote, suggest};
 use berth_runner::Required;
-use berth_sandbox::{Entry, Kind, Plugin, PluginConfig, Plugins, SettingFault, is_plugin_name};
+use berth_sandbox::{Entry, Kind, Plugin, PluginConfig, Plugins, SettingFault, State, is_plugin_name};
 use berth_store::Home;
 
 use super::edit::{self, Addition};
@@ -65,7 +65,7 @@ impl Proposal {
         let is_upgrade = succession == Succession::Upgrade;
         let inherited = before.plugins.get(&name).filter(|_| is_upgrade).cloned().unwrap_or_default();
         let old_manifest = old.as_ref().filter(|_| is_upgrade).map(|old| &old.manifest);
-        let mut replaces = rivals(plugins, &plugin, &name, choices.may_replace, is_upgrade)?;
+        let mut replaces = rivals(plugins, &plugin, &name, choices.may_replace, is_upgrade).await?;
         if let Some(entry) = entry.filter(|_| !is_upgrade) {
             replaces.extend(still_rivals(plugins, entry, &plugin).await);
         }
@@ -91,6 +91,7 @@ impl Proposal {
         let config = after.plugins.remove(&name).unwrap_or_default();
         let old_table = before.plugins.get(&name).cloned().unwrap_or_default();
         let change = Change::between(&old_table, old.as_ref().map(|old| &old.manifest), &config, &plugin.manifest);
+        let change = change.with_rules_ended_by(&config, plugins);
 
         let component = Some(component);
         let proposal = Self { name, plugin, config, succession, change, component, text_before, text_after };
@@ -203,7 +204,7 @@ fn were_loaded_from(plugins: &Plugins, config: &Config) -> bool {
 }
 
 /// The plugins of other names that must be off for this one to have its types.
-fn rivals(
+async fn rivals(
     plugins: &Plugins,
     new: &Plugin,
     name: &str,
@@ -211,7 +212,12 @@ fn rivals(
     is_upgrade: bool,
 ) -> Result<Vec<String>, Diagnostic> {
     let gives_way = |name: &str| plugins.entries().iter().any(|entry| entry.name == name && entry.gives_way());
-    let others = plugins.enabled().filter(|other| other.name != name && !gives_way(&other.name));
+    let mut others = Vec::from_iter(plugins.enabled().cloned());
+    // One that is broken here, as by a variable that only the daemon has, still has its types.
+    for entry in plugins.entries().iter().filter(|entry| matches!(entry.state, State::Broken(_))) {
+        others.extend(plugins.examine_unverified(entry).await);
+    }
+    let others = others.iter().filter(|other| other.name != name && !gives_way(&other.name));
     let rivals: Vec<_> = others.filter_map(|other| Some((other, other.shared_type(new)?))).collect();
     if let Some((other, shared)) = rivals.first().filter(|_| !may_replace) {
         let flags = if is_upgrade { "--upgrade --replace" } else { "--replace" };

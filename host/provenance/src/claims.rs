@@ -39,7 +39,8 @@ impl Claims {
 }
 
 /// A short line with no runs of spaces, which could wrap the text into a forged line of a terminal.
-fn one_line(content: &[u8]) -> String {
+pub fn one_line(content: impl AsRef<[u8]>) -> String {
+    let content = content.as_ref();
     let start = String::from_utf8_lossy(content.get(..MAX_CHARACTERS * 8).unwrap_or(content));
     let words = start.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
     let line = Vec::from_iter(words).join(" ");

@@ -16,7 +16,7 @@ mod tests;
 use berth_job::Diagnostic;
 use serde::{Deserialize, Serialize};
 
-pub use self::claims::Claims;
+pub use self::claims::{Claims, one_line};
 pub use self::key::PublicKey;
 pub use self::signature::Signature;
 pub use self::signer::{generate_key, sign};

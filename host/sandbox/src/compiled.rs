@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-use crate::{Contract, Kind, Manifest, TypeSchema, schema};
+use crate::{Contract, Kind, Manifest, TypeSchema};
 
 #[derive(Clone)]
 pub(crate) struct Cache(Option<PathBuf>);
@@ -25,16 +25,12 @@ pub(crate) struct Indexed {
     pub manifest: Manifest,
     pub contract: Contract,
     pub provenance: Provenance,
-    /// Whether the Berth that wrote it asks a plugin for its schemas.
-    #[serde(default)]
-    pub knows_schemas: bool,
 }
 
 impl Indexed {
-    /// Whether it has all that this Berth would find. An older one may have skipped a kind, or the schemas.
+    /// Whether it has all that this Berth would find. An older one may have skipped a kind.
     pub fn is_current(&self) -> bool {
         self.manifest.unknown_kinds.iter().all(|kind| Kind::named(kind).is_none())
-            && (self.knows_schemas || !self.contract.has_export(schema::INTERFACE))
     }
 }
 

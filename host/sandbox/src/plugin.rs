@@ -163,7 +163,7 @@ impl Sandbox {
         let contract = Contract::of(plugin.linked().await?.component());
         plugin.check_exports(&manifest).await?;
         let provenance = plugin.provenance.clone();
-        let indexed = Indexed { digest: plugin.digest.clone(), manifest, contract, provenance, knows_schemas: true };
+        let indexed = Indexed { digest: plugin.digest.clone(), manifest, contract, provenance };
         self.cache.index(&key, &indexed);
         Ok(Arc::new(Plugin { contract: indexed.contract, ..plugin.with_manifest(indexed.manifest) }))
     }

@@ -253,7 +253,12 @@ fn why_off(name: &str, configs: &BTreeMap<String, PluginConfig>) -> Option<Strin
         return Some("berth.toml has `enabled = false`".into());
     }
     let replaces = |config: &PluginConfig| config.enabled && config.replaces.iter().any(|it| it == name);
-    configs.iter().find(|(_, config)| replaces(config)).map(|(other, _)| format!("{} replaces it", quote(other)))
+    // Two that replace each other both stay on, and so show as a conflict, instead of both going off unseen.
+    let is_replaced = |other: &String| configs.get(name).is_some_and(|own| own.replaces.contains(other));
+    configs
+        .iter()
+        .find(|(other, config)| replaces(config) && !is_replaced(other))
+        .map(|(other, _)| format!("{} replaces it", quote(other)))
 }
 
 fn source(name: &str, config: &PluginConfig, folder: &Path) -> Result<PluginSource, Diagnostic> {

@@ -140,6 +140,25 @@ fn a_hostile_or_broken_plugin_refuses_and_is_contained() {
 }
 
 #[test]
+fn switching_between_two_rules_of_one_type_leaves_one_on() {
+    let node = Node::offline();
+    let add = |args: &[&str]| node.berth(&[&["plugin", "add", "--yes", &component("doorman")], args].concat()).exits(0);
+    let states = || {
+        let listed = node.berth(&["plugin", "list", "--json"]).json();
+        let state = |name| listed.as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()["state"].clone();
+        json!([state("first"), state("second")])
+    };
+    add(&["--name", "first"]);
+    add(&["--name", "second", "--replace"]).says("your ADMISSION RULE `first`");
+    assert_eq!(states(), json!(["off", "on"]));
+    add(&["--name", "first", "--upgrade", "--replace"]);
+    assert_eq!(states(), json!(["on", "off"]));
+
+    node.configure(node.config_text().replace("replaces = []", "replaces = [\"first\"]"));
+    assert_eq!(states(), json!(["conflict", "conflict"]));
+}
+
+#[test]
 #[ignore = "needs an engine"]
 fn the_daemon_asks_about_queued_confidential_and_deployed_jobs() {
     let policy = Policy::start();

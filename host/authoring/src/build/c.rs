@@ -17,7 +17,7 @@ use crate::plugin_file::PluginFile;
 use crate::{C_TOOLCHAIN, Project};
 
 const SDK: &str = "sdk/c";
-const BUILT_SDK: &str = "build/sdk";
+pub(super) const BUILT_SDK: &str = "build/sdk";
 const OBJECTS: &str = "build/objects";
 const MODULE: &str = "build/module.wasm";
 /// A pointer of the wrong type and an undeclared function would only fail at run time, as a trap with no cause.

@@ -31,7 +31,7 @@ pub fn build(project: &Project, output: &Path) -> Result<()> {
         std::fs::create_dir_all(folder).map_err(unusable(folder))?;
     }
     let mut shell = Tool::at(project, "the build command", "/bin/sh".into(), "it needs /bin/sh");
-    shell.command.args(["-c", &build.command]).env("BERTH_WORLD", &world);
+    shell.command.args(["-ec", &build.command]).env("BERTH_WORLD", &world);
     shell.run()?;
 
     let unfit = |cause: &dyn std::fmt::Display| {

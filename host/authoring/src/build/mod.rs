@@ -28,3 +28,10 @@ pub fn build(project: &Project, output: &Path) -> Result<()> {
     }?;
     crate::claims::write_claims(project, output)
 }
+
+/// Removes what a build would otherwise reuse from the last one.
+pub fn forget_last_build(project: &Project) {
+    if project.language == Language::C {
+        std::fs::remove_dir_all(project.folder.join(c::BUILT_SDK)).ok();
+    }
+}

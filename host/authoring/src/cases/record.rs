@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use berth_job::Diagnostic;
-use berth_sandbox::{HostServices, Plugin, Target};
+use berth_sandbox::{HostServices, Plugin, PluginConfig, Target};
 use serde_json::{Map, Value, json};
 use toml_edit::DocumentMut;
 
@@ -37,10 +37,12 @@ fn in_case(path: &Path, mistake: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::invalid(format!("{}: {mistake}", path.display()), "the file was not changed")
 }
 
-/// Whether recording this case loses nothing that was written by hand.
+/// Whether recording this case loses nothing that was written by hand, and does not rent or end a machine once more.
 pub fn is_recordable(path: &Path) -> Result<bool> {
     let case = Case::read(path)?;
-    Ok(case.expect.is_none() && case.host.is_empty() || read_text(path)?.lines().any(|line| line == MARK))
+    let is_new = case.expect.is_none() && case.host.is_empty();
+    let changes_a_cloud = matches!(case.call, Call::Create | Call::Stop | Call::Resume | Call::Terminate);
+    Ok(is_new || (!changes_a_cloud && read_text(path)?.lines().any(|line| line == MARK)))
 }
 
 impl Recording {
@@ -54,6 +56,9 @@ impl Recording {
                 return Err(Diagnostic::invalid(message, format!("run `berth secret set {name}`")));
             }
         }
+        // The cache tells it from an installed plugin of its name by these.
+        let config =
+            PluginConfig { source: Some(String::new()), lineage: Some(format!("tried {}", plugin.digest)), ..config };
         let tap = Tap::new(real, &case);
         Ok(Self { plugin: plugin.with(config, Arc::new(tap.clone())), case, path: path.into(), tap })
     }
@@ -78,7 +83,7 @@ impl Recording {
     }
 
     /// Writes the case. Returns the message of the error that the call ended in, if it did.
-    pub async fn write(self) -> Result<Option<String>> {
+    pub async fn write(self, may_turn_into_failure: bool) -> Result<Option<String>> {
         let scrubber = self.scrubber()?;
         let path = &self.path;
         let text = scrubber.text(&read_text(path)?);
@@ -96,6 +101,12 @@ impl Recording {
         let mut outcome = perform(&self.plugin, &case, &script).await.map_err(|mistake| in_case(path, mistake))?;
         if let Some(difference) = script.wrong_call().or(script.unused_step()) {
             return Err(in_case(path, format!("with made-up secrets, the plugin acts differently: {difference}")));
+        }
+        let error = outcome.pointer("/error/message").and_then(Value::as_str).map(String::from);
+        let had_succeeded = self.case.expect.as_ref().is_some_and(|expected| !expected.contains_key("error"));
+        if let Some(error) = error.as_ref().filter(|_| had_succeeded && !may_turn_into_failure) {
+            let message = format!("{}: the call that it has as a success now fails: {error}", path.display());
+            return Err(Diagnostic::failed(message, "the file was not changed; to record the failure, name the file"));
         }
         let steps = self.readable_steps(&case, &outcome, &script.calls()).await;
         // What a node would refuse must fail the case, and not become what it expects.
@@ -115,7 +126,7 @@ impl Recording {
             text += &layout::entry("reply", &tidy(&json!(step.reply)));
         }
         write_file(path, text)?;
-        Ok(outcome.pointer("/error/message").and_then(Value::as_str).map(String::from))
+        Ok(error)
     }
 
     /// The case's steps with their JSON replies indented, unless the plugin acts differently then, as when it hashes one.

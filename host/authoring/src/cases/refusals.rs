@@ -43,16 +43,14 @@ pub(super) async fn of_files(plugin: &Plugin, case: &Case, files: &[RemoteFile])
     for file in files {
         let Content::Remote(remote) = &file.content else { continue };
         authorized += usize::from(remote.context.is_some());
-        if (remote.context.is_none() || authorized <= MAX_AUTHORIZED)
-            && let Some(fault) = of_remote(&source, remote).await
-        {
+        if let Some(fault) = of_remote(&source, remote, authorized <= MAX_AUTHORIZED).await {
             return Some(format!("{}: {fault}", quote(&file.path)));
         }
     }
     None
 }
 
-async fn of_remote(source: &ResourceSource, remote: &Remote) -> Option<String> {
+async fn of_remote(source: &ResourceSource, remote: &Remote, may_authorize: bool) -> Option<String> {
     let is_git_blob = remote.digest.as_ref().is_some_and(|digest| digest.kind != berth_cache::DigestKind::Sha256);
     if is_git_blob && remote.size.is_none() {
         return Some("it has a git blob id and no size, so its content cannot match".into());
@@ -62,6 +60,9 @@ async fn of_remote(source: &ResourceSource, remote: &Remote) -> Option<String> {
         Err(cause) => return Some(cause.to_string()),
     };
     let Some(context) = &remote.context else { return denial(source, request).await };
+    if !may_authorize {
+        return None;
+    }
     match source.authorized(context, &request).await {
         Ok(request) => denial(source, request).await,
         // Any other failure may come from the host being down.

@@ -10,7 +10,7 @@ use ignore::gitignore::Gitignore;
 use super::walk::{Stamp, Walk};
 use crate::cases::CASES;
 use crate::plugin_file::PLUGIN_FILE;
-use crate::{COMPONENT, Project, UNCHECKED_COMPONENT};
+use crate::{COMPONENT, Language, Project, UNCHECKED_COMPONENT};
 
 /// The largest file that is compared by its content. A larger one is compared by its size and times.
 const MAX_READ_BYTES: u64 = 8 << 20;
@@ -29,8 +29,9 @@ const NOT_SOURCES: [&str; 12] = [
     "__pycache__",
     "node_modules",
 ];
-/// What the toolchains that Berth knows write in a plugin's folder.
-const TOOLCHAIN_OUTPUTS: [&str; 2] = ["build", "target"];
+/// What the toolchains that Berth knows write in a plugin's folder. The rest of `build` may be an author's own step's.
+const TOOLCHAIN_OUTPUTS: [&str; 6] =
+    ["build/mypy", "build/packages", "build/signatures", "build/signatures.json", "build/types", "target"];
 /// What a build may write, and a later one may read.
 const GENERATED: [&str; 5] = ["Cargo.lock", "build", "target", "wit/combined-plugin.wit", "package-lock.json"];
 /// The folders that a build supplies if they are missing.
@@ -86,7 +87,8 @@ fn normalized(path: &Path) -> PathBuf {
 fn references(text: &str, drives_build: bool) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| !c.is_alphanumeric() && !"./_-@+".contains(c));
     let paths = words.filter_map(|word| word.get(word.find("..")?..));
-    let paths = paths.filter(|path| *path == ".." || path.starts_with("../"));
+    let quoted = text.split(['"', '\'']).filter(|part| part.contains(' ') && !part.contains('\n'));
+    let paths = paths.chain(quoted).filter(|path| *path == ".." || path.starts_with("../"));
     paths.filter(move |path| drives_build || path.contains(char::is_alphanumeric))
 }
 
@@ -110,18 +112,21 @@ pub(super) fn first_difference<'a, K: Ord, V: PartialEq>(
 }
 
 impl Source {
-    fn read(path: &Path, stamp: Stamp) -> Self {
+    fn read(path: &Path, stamp: Stamp, plugins_folder: &Path) -> Self {
         let bytes = (stamp.bytes <= MAX_READ_BYTES).then(|| std::fs::read(path).ok()).flatten();
         let text = bytes.as_deref().filter(|bytes| !bytes.starts_with(b"\0asm"));
         let text = text.and_then(|bytes| berth_job::text::decode(bytes).ok()).filter(|text| !text.contains('\0'));
         let code = text.as_deref().filter(|_| path.extension().is_none_or(|ending| ending != "md")).unwrap_or_default();
         let drives_build = path.extension().is_none_or(|it| ["json", "mk", "sh", "toml"].iter().any(|end| it == *end));
-        let folder = path.parent().unwrap_or(path);
+        // A script's paths start where it is run, which is mostly the plugin's folder.
+        let is_script = path.extension().is_none_or(|ending| ending == "mk" || ending == "sh");
+        let starts = [path.parent(), is_script.then_some(plugins_folder)];
+        let resolve = |reference| starts.into_iter().flatten().map(move |start| normalized(&start.join(reference)));
         Self {
             stamp,
             digest: bytes.as_deref().map_or_else(|| format!("{stamp:?}"), digest_of),
             is_text: text.is_some(),
-            references: references(code, drives_build).map(|reference| normalized(&folder.join(reference))).collect(),
+            references: references(code, drives_build).flat_map(resolve).collect(),
             variables: variables(code).map(String::from).collect(),
         }
     }
@@ -144,7 +149,7 @@ impl Sources {
         while let Some(root) = roots.pop() {
             for (path, stamp) in walk.files(&root, |path| self.is_skipped(path)) {
                 let known = self.files.get(&path).filter(|known| known.stamp == stamp).cloned();
-                let source = known.unwrap_or_else(|| Arc::new(Source::read(&path, stamp)));
+                let source = known.unwrap_or_else(|| Arc::new(Source::read(&path, stamp, &self.folder)));
                 for reference in source.references.iter().filter(|it| !it.starts_with(&self.folder)) {
                     // A file may import those beside it, and an import may leave out the ending.
                     let named = if reference.is_dir() { Some(&**reference) } else { reference.parent() };
@@ -168,10 +173,13 @@ impl Sources {
     fn is_skipped(&self, path: &Path) -> bool {
         let name = &*path.file_name().unwrap_or_default().to_string_lossy();
         let folder = path.parent().unwrap_or(path);
+        let is_output = |output: &str| {
+            path.ends_with(output) && path.ancestors().nth(output.split('/').count()).is_some_and(has_known_toolchain)
+        };
         NOT_SOURCES.contains(&name)
             || is_editors(name)
             || folder == self.folder && [CASES, COMPONENT, UNCHECKED_COMPONENT].contains(&name)
-            || TOOLCHAIN_OUTPUTS.contains(&name) && has_known_toolchain(folder)
+            || TOOLCHAIN_OUTPUTS.into_iter().any(is_output)
     }
 
     fn shown(&self, path: &Path) -> String {
@@ -192,7 +200,8 @@ impl Sources {
         let (ignored, _) = Gitignore::new(self.folder.join(".gitignore"));
         let was_missing = |name: &&str| !self.files.keys().any(|path| path.starts_with(self.folder.join(name)));
         let places = Vec::from_iter(GENERATED.into_iter().chain(SUPPLIED.into_iter().filter(was_missing)));
-        let may_write_anywhere = !has_known_toolchain(&self.folder);
+        let is_c = Project::open(&self.folder).is_ok_and(|project| project.language == Language::C);
+        let may_write_anywhere = !is_c && !has_known_toolchain(&self.folder);
         let is_output = |path: &Path, source: &Source| {
             path.strip_prefix(&self.folder).is_ok_and(|path| {
                 let looks_built = !source.is_text || ignored.matched_path_or_any_parents(path, false).is_ignore();

@@ -33,7 +33,7 @@ impl Proposal {
         choice.verify(plugins, &component)?;
         let plugin = compile(&plugins.sandbox, plugins.services.clone(), &component).await?;
         let replaces = as_it_was.plugins.get(name).map(|config| &config.replaces[..]).unwrap_or_default();
-        check_rivals(plugins, &plugin, name, replaces)?;
+        check_rivals(plugins, &plugin, name, replaces).await?;
         let key = choice.resolve(plugins, &plugin.provenance, name, replaces)?;
 
         let mut put = |key: &str, value: Option<toml::Value>| match value {
@@ -50,6 +50,7 @@ impl Proposal {
         let old = plugins.examine_unverified(entry).await.ok();
         let old_table = before.plugins.get(name).unwrap_or(&entry.config);
         let change = Change::between(old_table, old.as_ref().map(|old| &old.manifest), &config, &plugin.manifest);
+        let change = change.with_rules_ended_by(&config, plugins);
         let proposal = Self {
             name: name.into(),
             plugin,
@@ -66,8 +67,8 @@ impl Proposal {
 }
 
 /// Refuses to contest a type with a plugin that has been added since.
-fn check_rivals(plugins: &Plugins, plugin: &Plugin, name: &str, replaces: &[String]) -> Result<(), Diagnostic> {
-    let contested = rivals(plugins, plugin, name, true, true)?;
+async fn check_rivals(plugins: &Plugins, plugin: &Plugin, name: &str, replaces: &[String]) -> Result<(), Diagnostic> {
+    let contested = rivals(plugins, plugin, name, true, true).await?;
     let is_on = |other: &&String| plugins.enabled().any(|it| it.name == **other);
     let Some(rival) = contested.iter().filter(is_on).find(|other| !replaces.contains(other)) else { return Ok(()) };
     Err(Diagnostic::invalid(

@@ -11,7 +11,10 @@ const MAX_JSON_DEPTH: usize = 48;
 /// How deep schemas may lie inside each other. A `$ref` counts as a level.
 const MAX_DEPTH: usize = 24;
 const MAX_SUBSCHEMAS: usize = 2000;
+/// A check of the schema's own defaults and examples may give an error for each of its parts and each of their values.
+const MAX_PARTS_TIMES_VALUES: usize = 200_000;
 const MAX_PATTERNS: usize = 64;
+const MAX_PATTERN_BYTES: usize = 512;
 const MAX_COMPILED_PATTERN_BYTES: usize = 64 << 10;
 
 const WITH_ONE_SCHEMA: [&str; 11] = [
@@ -45,7 +48,19 @@ pub(super) fn inlined(text: &str) -> Result<Value, String> {
     if json_depth(&root) > MAX_JSON_DEPTH {
         return Err(format!("has JSON that is more than {MAX_JSON_DEPTH} levels deep"));
     }
-    Inliner { root: &root, open_references: Vec::new(), subschemas: 0, patterns: 0, bytes: 0 }.schema(&root, 1)
+    let mut inliner =
+        Inliner { root: &root, open_references: Vec::new(), subschemas: 0, patterns: 0, values: 0, bytes: 0 };
+    let schema = inliner.schema(&root, 1)?;
+    if inliner.subschemas * inliner.values > MAX_PARTS_TIMES_VALUES {
+        return Err("has defaults and examples that are too large for a schema of its size".into());
+    }
+    Ok(schema)
+}
+
+fn count_values(value: &Value) -> usize {
+    let items = value.as_array().into_iter().flatten();
+    let values = value.as_object().into_iter().flat_map(Map::values);
+    1 + items.chain(values).map(count_values).sum::<usize>()
 }
 
 fn json_depth(value: &Value) -> usize {
@@ -60,6 +75,8 @@ struct Inliner<'a> {
     open_references: Vec<&'a str>,
     subschemas: usize,
     patterns: usize,
+    /// How many values its defaults and examples hold.
+    values: usize,
     bytes: usize,
 }
 
@@ -102,6 +119,10 @@ impl<'a> Inliner<'a> {
                 }
                 Ok(copies.into())
             }
+            _ if matches!(keyword, "default" | "examples") => {
+                self.values += count_values(value);
+                self.copy(value)
+            }
             Value::String(pattern) if keyword == "pattern" => {
                 self.check_pattern(pattern)?;
                 self.copy(value)
@@ -130,6 +151,9 @@ impl<'a> Inliner<'a> {
         self.patterns += 1;
         if self.patterns > MAX_PATTERNS {
             return Err(format!("has more than {MAX_PATTERNS} patterns"));
+        }
+        if pattern.len() > MAX_PATTERN_BYTES {
+            return Err(format!("has a pattern of more than {MAX_PATTERN_BYTES} bytes"));
         }
         let compiled = regex_lite::RegexBuilder::new(pattern).size_limit(MAX_COMPILED_PATTERN_BYTES).build();
         compiled.map(drop).map_err(|cause| format!("has the pattern {}, which is refused: {cause}", quote(pattern)))
@@ -162,5 +186,21 @@ fn joined(target: Value, mut beside: Map<String, Value>) -> Value {
             }
             beside.into()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::inlined;
+
+    #[test]
+    fn a_small_text_that_would_take_long_to_check_is_refused() {
+        let with = |zeros| json!({"items": {"allOf": vec![false; 1900]}, "default": vec![0; zeros]}).to_string();
+        assert!(inlined(&with(10)).is_ok());
+        assert!(inlined(&with(25_000)).unwrap_err().contains("too large for a schema of its size"));
+        let long = json!({"pattern": format!("[{}]", "\\s".repeat(300))}).to_string();
+        assert!(inlined(&long).unwrap_err().contains("more than 512 bytes"));
     }
 }

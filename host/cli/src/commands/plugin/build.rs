@@ -21,6 +21,9 @@ pub async fn build(global: &Global, folder: &Path, is_forced: bool) -> Result<Ex
     let home = setup::home(global)?;
     let sandbox = Sandbox::reusing_functions(&home.compiled_plugins(), &project.code_family())?;
     let path = project.folder.join(COMPONENT);
+    if is_forced {
+        berth_authoring::forget_last_build(&project);
+    }
     let inputs = BuildInputs::read(&home, &project);
     let mut is_new = false;
     if is_forced || !inputs.are_built() {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use berth_authoring::cases::Script;
 use berth_job::{Diagnostic, quote};
 use berth_plugins::{Grant, PluginReport, Proposal, Succession, entry_named};
+use berth_provenance::one_line;
 use berth_sandbox::Kind;
 use serde_json::{Value, json};
 
@@ -160,6 +161,7 @@ pub(super) fn offer(it: &PluginReport, proposal: &Proposal) -> String {
         ("upgrades", when(Succession::Upgrade, format!("{versions}, and keeps its settings"))),
         ("goes back", when(Succession::Rollback, format!("{versions}, with the grants and settings that it had"))),
         ("replaces", when(Succession::Replacement, former).into_iter().chain(replaced).collect()),
+        ("ends", change.ended_rules.iter().map(|name| format!("your ADMISSION RULE {}", quote(name))).collect()),
         ("settings", settings(it)),
         ("changes", differences(change.settings.iter().map(|key| format!("the setting {}", quote(key))).collect())),
         ("it gains", differences(or_nothing(&change.gained))),
@@ -183,7 +185,7 @@ fn settings(it: &PluginReport) -> Vec<String> {
     let rows = it
         .settings
         .iter()
-        .map(|it| [it.name.clone(), if it.set { "set" } else { "not set" }.into(), it.description.clone()]);
+        .map(|it| [one_line(&it.name), if it.set { "set" } else { "not set" }.into(), one_line(&it.description)]);
     table(&Vec::from_iter(rows))
 }
 
@@ -201,7 +203,7 @@ fn packages(interfaces: &[String]) -> Vec<String> {
 
 fn sheet(it: &PluginReport, fields: &[(&str, Vec<String>)]) -> String {
     let title = [Some(format!("plugin `{}`", it.name)), it.version.clone()].into_iter().flatten().collect::<Vec<_>>();
-    let summary = it.summary.as_ref().map(|summary| format!(": {}", console::truncate_str(summary, 200, "…")));
+    let summary = it.summary.as_ref().map(|summary| format!(": {}", one_line(summary)));
     let provenance = provenance::fields(it);
     let rows = provenance.iter().chain(fields).flat_map(|(label, lines)| {
         let labels = [format!("  {label}")].into_iter().chain(std::iter::repeat(String::new()));

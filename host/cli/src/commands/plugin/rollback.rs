@@ -16,11 +16,11 @@ pub async fn rollback(global: &Global, options: &RollbackPlugin) -> Result<Exit,
     let progress = Spinner::start("compiling the plugin");
     let proposal = Proposal::rollback(&setup.home, &installed, &options.name, options.change_key).await?;
     drop(progress);
-    let done = format!(
-        "rolled {} back to {}; another rollback undoes that",
-        quote(&proposal.name),
-        proposal.plugin.manifest.version
-    );
+    let way_back = match proposal.change.old_version {
+        Some(_) => "another rollback undoes that",
+        None => "the version that it had cannot be loaded, so there is no way back to that",
+    };
+    let done = format!("rolled {} back to {}; {way_back}", quote(&proposal.name), proposal.plugin.manifest.version);
     install_with_consent(global, &setup, &proposal, options.yes, done).await
 }
 

@@ -33,6 +33,13 @@ pub async fn test_plugin(global: &Global, options: &TestPlugin) -> Result<Exit, 
         print_error_stream(&notice(Level::Warning, &warning.to_string()));
     }
     let plugin = open(&sandbox(global)?, &options.component).await?;
+    if options.record.is_some() || options.fetch {
+        // Both give the plugin the real network.
+        let setup = Setup::load(global)?;
+        if setup.config.trust.plugin_keys.is_some() {
+            setup.plugins_quietly().await?.check_trusted(&plugin)?;
+        }
+    }
     let named = match &options.record {
         Some(path) => record_all(global, options, &plugin, path).await?,
         None => options.cases.clone(),
@@ -131,12 +138,19 @@ async fn record_all(
         return Err(Diagnostic::invalid(format!("{} holds no case to record", path.display()), help));
     }
     for file in &files {
-        record(global, options, plugin, file).await?;
+        record(global, options, plugin, file, !path.is_dir()).await?;
     }
     Ok(files)
 }
 
-async fn record(global: &Global, options: &TestPlugin, plugin: &Arc<Plugin>, path: &Path) -> Result<(), Diagnostic> {
+/// Only a case that `is_named` may be turned from a success into a failure.
+async fn record(
+    global: &Global,
+    options: &TestPlugin,
+    plugin: &Arc<Plugin>,
+    path: &Path,
+    is_named: bool,
+) -> Result<(), Diagnostic> {
     let setup = Setup::load(global)?;
     let recording = Recording::begin(plugin, path, NodeServices::new(&setup.home, setup.client.clone()))?;
     let case = &recording.case;
@@ -155,7 +169,7 @@ async fn record(global: &Global, options: &TestPlugin, plugin: &Arc<Plugin>, pat
     } else {
         recording.call(options.service).await?;
     }
-    if let Some(error) = recording.write().await? {
+    if let Some(error) = recording.write(is_named).await? {
         let message = format!("{}: the call failed, and the case now expects that: {error}", path.display());
         print_error_stream(&notice(Level::Warning, &message));
     }
