@@ -17,7 +17,9 @@ impl Admission for PinnedImages {
 
     fn admit(job: &Job) -> Result<Decision> {
         Ok(match job.images.iter().find(|image| !is_pinned(image)) {
-            Some(image) => Decision::Refuse(format!("the image {} is not pinned: write IMAGE@sha256:DIGEST", quote(image))),
+            Some(image) => {
+                Decision::Refuse(format!("the image {} is not pinned: write IMAGE@sha256:DIGEST", quote(image)))
+            }
             None => Decision::Allow,
         })
     }

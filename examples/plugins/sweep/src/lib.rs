@@ -122,7 +122,8 @@ impl Sweep<'_> {
         let finished = self.numbers_with(Status::Finished);
         let stopped = self.numbers_with(Status::Stopped);
         let failed = self.numbers_with(Status::Failed);
-        self.job.set_result("trials", &json!({"finished": finished, "stopped": stopped, "failed": failed}).to_string())?;
+        self.job
+            .set_result("trials", &json!({"finished": finished, "stopped": stopped, "failed": failed}).to_string())?;
         let last_scores = finished.into_iter().filter_map(|number| Some((number, *self.trials[number].scores.last()?)));
         let Some((number, score)) = last_scores.max_by(|one, other| one.1.total_cmp(&other.1)) else {
             self.job.print(Output::Stderr, "no trial has finished with a score: print lines such as `score=0.9`");
