@@ -64,6 +64,12 @@ fn an_operation_reads_output_and_files_and_sets_a_result() {
         read("a/out", "Some(\"mine\")"),
         (json!({"call": "write", "path": "a/out", "text": "x", "times": 1 << 20}), "written"),
         read("a/out", "1048576 bytes"),
+        start("chmod", "chmod 750 /v/a/out; chown 7 /v/a/out"),
+        call("wait", "exit 0"),
+        write("a/out", "written"),
+        start("stat", "stat -c '%a %u' /v/a/out"),
+        call("wait", "exit 0"),
+        call("lines", "750 7"),
         start("slow", "exec sleep 600"),
         (json!({"call": "wait-for", "ms": 50}), "None"),
         call("stop", "stopping"),
@@ -108,7 +114,7 @@ fn the_calls_reach_no_other_jobs_volume_even_through_a_link() {
     );
     let mut steps = vec![start("links", &links), call("wait", "exit 0"), read("file", "None")];
     // Podman looks for a link's target within the volume, and finds nothing.
-    let [unread, unwritten] = if engine::is_podman() { ["None", ""] } else { ["is a link to nothing"; 2] };
+    let [unread, unwritten] = if engine::is_podman() { ["None", ""] } else { ["is a link that"; 2] };
     for path in ["theirs/file", "up/file", "direct", "hosts", "dangling"] {
         steps.extend([read(path, unread), write(path, unwritten)]);
     }

@@ -12,7 +12,8 @@ use utoipa_axum::routes;
 use crate::nosana::sockets::SOCKETS;
 use crate::nosana::{info, keys, machine, state, stats, steer};
 use crate::operator::{
-    dashboard, drain, files, gpus, jobs, kept, overview, progress, secrets, services, submit, uploads, users, workers,
+    dashboard, drain, files, gpus, jobs, kept, overview, progress, reload, secrets, services, submit, uploads, users,
+    workers,
 };
 
 /// The routes that the OpenAPI document shows as open to anyone. A handler's own arguments decide who may call it.
@@ -84,6 +85,7 @@ pub(crate) fn routes() -> OpenApiRouter<Arc<JobManager>> {
         .routes(routes!(kept::outputs))
         .routes(routes!(kept::remove_outputs))
         .routes(routes!(drain::begin, drain::cancel))
+        .routes(routes!(reload::reload))
         .routes(routes!(overview::metrics))
         .routes(routes!(progress::show))
         .routes(routes!(overview::status))

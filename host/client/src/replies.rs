@@ -209,6 +209,13 @@ pub struct StopReply {
     pub stopping: bool,
 }
 
+/// The answer to a request to reload the daemon.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ReloadReply {
+    /// The names of the plugins that are on now.
+    pub plugins: Vec<String>,
+}
+
 /// The answer to a request to drain the daemon.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct DrainReply {

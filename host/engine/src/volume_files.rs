@@ -11,7 +11,7 @@ use tar::EntryType;
 
 use crate::error::found;
 use crate::files::{FOLDER_BIT, ROOT, SYMLINK_BIT, header};
-use crate::{Engine, EngineError, HELD_AT, Mount, Result};
+use crate::{Engine, EngineError, HELD_AT, Mount, Result, User};
 
 /// The bits of a mode that mark a device, a pipe, a socket or anything else that is irregular.
 const SPECIAL_BITS: u64 = 1 << 26 | 1 << 25 | 1 << 24 | 1 << 21 | 1 << 19;
@@ -42,13 +42,13 @@ struct Walked {
 }
 
 /// An archive of a file, after the folders that lead to it.
-fn archive_of(parts: &[&str], content: &[u8]) -> std::io::Result<Bytes> {
+fn archive_of(parts: &[&str], owner: User, mode: u32, content: &[u8]) -> std::io::Result<Bytes> {
     let mut archive = tar::Builder::new(Vec::new());
     for length in 1..parts.len() {
         let folder = parts.split_at(length).0.join("/");
         archive.append_data(&mut header(EntryType::Directory, ROOT, FOLDER_MODE, 0), folder, std::io::empty())?;
     }
-    archive.append_data(&mut header(EntryType::Regular, ROOT, FILE_MODE, content.len()), parts.join("/"), content)?;
+    archive.append_data(&mut header(EntryType::Regular, owner, mode, content.len()), parts.join("/"), content)?;
     archive.into_inner().map(Bytes::from)
 }
 
@@ -104,7 +104,12 @@ impl Engine {
             Err(fault) => return Ok(Err(fault)),
         };
         let new = Vec::from_iter(path.split('/').skip(walked.folders));
-        let archive = futures_util::stream::iter([archive_of(&new, content)]).boxed();
+        let old = match &walked.file {
+            Some((place, _)) => self.read_entry(holder, place, 0).await?,
+            None => None,
+        };
+        let (owner, mode) = old.map_or((ROOT, FILE_MODE), |old| (old.owner, old.mode & 0o777));
+        let archive = futures_util::stream::iter([archive_of(&new, owner, mode, content)]).boxed();
         self.upload(holder, &walked.folder, archive).await.map(Ok)
     }
 

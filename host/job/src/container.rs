@@ -1,7 +1,9 @@
 //! All that a plugin can say about a container. There is no way to name a host path, a device or a privilege.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt;
+use std::path::Path;
 
 use berth_fields::quote;
 use secrecy::SecretString;
@@ -24,6 +26,7 @@ pub struct ContainerSpec {
 impl ContainerSpec {
     /// Says what in the spec an engine would refuse or, worse, misread.
     pub fn fault(&self) -> Option<String> {
+        let mut mount_points = BTreeSet::new();
         let words = self.command.iter().chain(&self.entrypoint).flatten();
         if words.chain(self.env.values()).chain(&self.work_dir).any(|text| text.contains('\0')) {
             Some("an argument, a variable or the working folder holds a NUL character".into())
@@ -33,6 +36,8 @@ impl ContainerSpec {
             Some(format!("the working folder {} is not absolute", quote(path)))
         } else if let Some(mount) = self.volumes.iter().find(|mount| !is_mount_path(&mount.path)) {
             Some(format!("the mount point {} is not an absolute path free of `,`, `:` and `\"`", quote(&mount.path)))
+        } else if let Some(mount) = self.volumes.iter().find(|mount| !mount_points.insert(Path::new(&mount.path))) {
+            Some(format!("two volumes are mounted at {}", quote(&mount.path)))
         } else if let Some(alias) = self.aliases.iter().find(|alias| !is_plain_name(alias, 253)) {
             Some(format!("the alias {} is not a DNS name", quote(alias)))
         } else {

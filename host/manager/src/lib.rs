@@ -22,6 +22,7 @@ mod metrics;
 mod migration;
 mod monitor;
 mod passed_secrets;
+mod reloads;
 mod replicas;
 mod request;
 mod rerun;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use berth_job::endpoint::Site;
@@ -15,12 +15,13 @@ use berth_runner::{Events, JobNeeds, JobSnapshot, Node};
 use berth_store::{JobOrigin, JobRecord, Lock, Recovery, StoreError, StoredDefinition, create_private_dir};
 use prometheus_client::registry::Registry;
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
 use crate::active::{ActiveJob, Stage};
 use crate::driver::{self, Handover};
 use crate::follow::{Changes, Follower};
 use crate::health::{self, NodeHealth};
+use crate::reloads::ReloadRequest;
 use crate::request::{DefineError, JobRequest, StoredRequest};
 use crate::roster::{Roster, receivers_of};
 use crate::sample::Sample;
@@ -38,6 +39,7 @@ pub struct JobManager {
     /// Changes whenever a user, a token or their rights have.
     users_changed: watch::Sender<()>,
     usage: Arc<UsageHistory>,
+    pub(crate) reloader: OnceLock<mpsc::Sender<ReloadRequest>>,
     /// When this process started, in Unix milliseconds.
     pub started_at: i64,
     /// A daemon's lock on the node's folder.
@@ -70,6 +72,7 @@ impl JobManager {
             roster,
             users_changed: watch::Sender::default(),
             usage: Arc::default(),
+            reloader: OnceLock::new(),
             started_at: now_ms(),
             _lock: lock,
         })

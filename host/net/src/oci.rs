@@ -97,7 +97,7 @@ pub(crate) fn credentials(image: &Reference, login: Option<&Login>) -> RegistryA
 }
 
 pub(crate) fn parse_reference(reference: &str) -> Result<Reference, Diagnostic> {
-    let form = "write oci://REGISTRY/NAME:TAG or oci://REGISTRY/NAME@sha256:...";
+    let form = "write oci://REGISTRY/NAME:TAG or oci://REGISTRY/NAME@sha256:..., with the name in lower case";
     reference.parse().map_err(|_| Diagnostic::invalid("that is not an OCI reference", form))
 }
 

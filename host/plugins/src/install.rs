@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use berth_job::Diagnostic;
 use berth_job::{quote, suggest};
+use berth_provenance::without_signature;
 use berth_sandbox::{Entry, PluginConfig, Plugins, digest_of};
 use berth_store::{Home, create_private_dir};
 use tempfile::NamedTempFile;
@@ -112,9 +113,11 @@ pub(super) fn commit(
     let digest = digest_of(component);
     // A crash may have left records that belong to no table.
     previous::prune(home, name, old.digest.as_deref());
-    // If the installed component is lost, the one before it is still the last that can be gone back to.
+    // If the installed component is lost, or only gets a signature, the one before it is still the one to go back to.
+    let is_other = |it: &Previous| without_signature(&it.component) != without_signature(component);
     let before_it = || Previous::read(home, name, old.digest.as_deref()?).ok()?;
-    if let Some(installed) = Previous::of_installed(home, name, text_before, &old).or_else(before_it)
+    let mut installed = Previous::of_installed(home, name, text_before, &old);
+    if let Some(installed) = installed.take_if(|it| is_other(it)).or_else(before_it).or(installed)
         && installed.component != component
     {
         installed.write(home, name, &digest)?;

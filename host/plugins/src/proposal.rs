@@ -11,7 +11,7 @@ use crate::choices::Choices;
 use berth_job::Diagnostic;
 use berth_job::{quote, suggest};
 use berth_runner::Required;
-use berth_sandbox::{Entry, Kind, Plugin, PluginConfig, Plugins, SettingFault, State, is_plugin_name};
+use berth_sandbox::{Entry, HttpGrant, Kind, Plugin, PluginConfig, Plugins, SettingFault, State, is_plugin_name};
 use berth_store::Home;
 
 use super::edit::{self, Addition};
@@ -133,6 +133,9 @@ impl Proposal {
         let has_variable = |key: &String| self.config.settings_from_env.contains_key(key);
         faults.retain(|fault| !(fault.is_missing && fault.key.as_ref().is_some_and(has_variable)));
         if faults.is_empty() {
+            faults.extend(self.settings_that_grant_nothing());
+        }
+        if faults.is_empty() {
             return Ok(());
         }
         let keys = faults.iter().take(SettingFault::MAX_SHOWN).map(|fault| fault.key.as_deref().unwrap_or("KEY"));
@@ -146,6 +149,21 @@ impl Proposal {
             ),
             format!("add {}", options.join(" ")),
         ))
+    }
+
+    /// The settings that are to say where the plugin may connect, and hold no URL.
+    fn settings_that_grant_nothing(&self) -> impl Iterator<Item = SettingFault> {
+        let is_url = |value: &serde_json::Value| value.as_str().is_some_and(|text| berth_net::parse_url(text).is_ok());
+        let grants = self.config.grants.http.as_deref().unwrap_or_default();
+        // With another grant, the plugin may have a use for a bare host name.
+        let has_others = grants.iter().any(|grant| matches!(grant, HttpGrant::Pattern(_)));
+        grants.iter().filter_map(move |grant| match grant {
+            HttpGrant::Setting(key) if !has_others && !is_url(self.config.settings.get(key)?) => {
+                let message = format!("{} must be a URL, such as https://HOST", quote(key));
+                Some(SettingFault { key: Some(key.clone()), is_missing: false, message })
+            }
+            _ => None,
+        })
     }
 
     /// Tries the component under its table, and on the resources that the node requires.

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::claims::{Claims, one_line};
 pub use self::key::PublicKey;
-pub use self::signature::Signature;
+pub use self::signature::{Signature, without_signature};
 pub use self::signer::{generate_key, sign};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

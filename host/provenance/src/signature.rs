@@ -43,3 +43,8 @@ impl Signature {
         Ok(Some(Self { key: PublicKey(key), signed_bytes: signed.len() }))
     }
 }
+
+/// The component as it was before it was signed.
+pub fn without_signature(component: &[u8]) -> Vec<u8> {
+    crate::sections::without(component, SECTION)
+}

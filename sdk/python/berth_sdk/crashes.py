@@ -41,5 +41,7 @@ def report(error: BaseException, defined_at: str) -> None:
         if not _is_hidden(frame.f_globals.get("__name__", ""))
     ]
     summary = f"{type(error).__name__}: {error}"[:_MAX_MESSAGE_LENGTH]
+    if isinstance(error, ModuleNotFoundError):
+        summary += "; import it at the top of the file, since a built plugin cannot load modules"
     text = "\n".join([summary, "Traceback (most recent call last):", *(frames[-_MAX_FRAMES:] or [defined_at])])
     log.write(log.Level.ERROR, text.encode(errors="replace").decode())

@@ -186,6 +186,12 @@ fn the_daemon_asks_about_queued_confidential_and_deployed_jobs() {
     node.berth(&["service", "deploy", "--name", "web", file]).exits(2).says(Policy::REFUSAL);
     assert_eq!(policy.asked().pop().unwrap()["origin"], "service");
 
+    node.berth(&["plugin", "remove", "doorman"]).exits(0).prints("the running daemon has been reloaded");
+    node.try_submit(&script("true"), &[]).exits(0);
+    let ask = format!("ask={}", policy.server.origin());
+    node.berth(&["plugin", "add", "--yes", &component("doorman"), "--set", &ask]).exits(0);
+    node.try_submit(&script("true"), &[]).exits(2).says(Policy::REFUSAL);
+
     policy.forbid("nothing at all");
     let path = format!("/jobs?id={}", "a".repeat(32));
     let again = || daemon.call("POST", &path, &daemon.operator(), Some(&script("true"))).exits(201);

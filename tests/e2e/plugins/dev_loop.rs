@@ -138,3 +138,30 @@ fn dev_follows_every_save_and_ends_its_build_with_itself() {
     let pid = Pid::from_raw(shell.trim().parse().unwrap()).unwrap();
     eventually("the build's end", || (test_kill_process(pid).is_err() || is_zombie()).then_some(()));
 }
+
+#[test]
+fn a_signature_outlasts_a_build_with_no_change() {
+    let author = Author::new();
+    author.build();
+    author.0.keygen("key");
+    Ran::of(&mut author.plugin(&["sign", "--key", "../key"])).exits(0);
+    let signed = fs::read(author.0.path("plugin/plugin.wasm")).unwrap();
+    assert_eq!(author.build(), "one");
+    Ran::of(&mut author.plugin(&["build", "--force"])).exits(0);
+    assert!(fs::read(author.0.path("plugin/plugin.wasm")).unwrap() == signed);
+}
+
+#[test]
+fn a_line_that_fails_fails_the_build_and_a_scripts_path_starts_at_the_plugin() {
+    let author = Author::new();
+    fs::create_dir_all(author.0.path("my shared")).unwrap();
+    fs::create_dir_all(author.0.path("plugin/scripts")).unwrap();
+    author.save("scripts/make.sh", &format!("{}\necho done", MAKE.replace("source.txt", "'../my shared/a.txt'")));
+    author.save("make.sh", ". scripts/make.sh");
+    author.0.write("my shared/a.txt", "one");
+    assert_eq!(author.build(), "one");
+    author.0.write("my shared/a.txt", "two");
+    assert_eq!(author.build(), "one two");
+    fs::remove_file(author.0.path("plugin/built.wasm")).unwrap();
+    Ran::of(&mut author.plugin(&["build"])).exits(1).says("the build command failed");
+}

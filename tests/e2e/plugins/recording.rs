@@ -114,4 +114,9 @@ fn a_folder_is_recorded_readably_but_for_what_was_written_by_hand() {
     assert_eq!(record(), written);
     assert_eq!(hub.requests().len(), 8);
     assert_eq!(fs::read_to_string(node.path("cases/by-hand.toml")).unwrap(), by_hand);
+
+    hub.go_down();
+    let ran = node.berth(&["plugin", "test", "--component", &component("huggingface"), "--record", "cases"]);
+    ran.exits(1).says("now fails");
+    assert_eq!(fs::read_to_string(node.path("cases/one.toml")).unwrap(), written);
 }

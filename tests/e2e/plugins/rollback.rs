@@ -128,3 +128,16 @@ fn settings_change_without_a_component_and_a_misspelt_one_is_refused() {
     configure(&["s3", "--set", "endpoint=https://s3.example"]).exits(0);
     assert_has(&node.config_text(), "[plugins.s3]\nsettings.endpoint = \"https://s3.example\"\n");
 }
+
+#[test]
+fn a_downgrade_says_so_and_a_signature_alone_is_no_new_version() {
+    let node = Node::offline();
+    let version = |version| as_version(fs::read(component("vast")).unwrap(), version);
+    let add = |file, more: &[&str]| node.add(file, &[&["--name", "cloud", "--replace"], more].concat());
+    add(node.write("a.wasm", version("2.0.0")), &[]).exits(0);
+    let offer = add(node.write("a.wasm", version("1.0.0")), &["--upgrade"]).exits(0).stderr;
+    assert_shows(&offer, "DOWNGRADES 2.0.0 -> 1.0.0");
+    node.keygen("key");
+    add(node.signed("a.wasm", &version("1.0.0"), "key"), &["--upgrade", "--key", "key.pub"]).exits(0);
+    node.berth(&["plugin", "rollback", "--yes", "cloud", "--change-key"]).exits(0).prints("back to 2.0.0");
+}

@@ -5,7 +5,7 @@
 mod args;
 
 use berth_sdk::operation::{Container, ContainerSpec, Job, Needs, Op, Operation, Output};
-use berth_sdk::{Manifest, Result, Value, json, serde_json};
+use berth_sdk::{Manifest, Result, Schema, Schemas, Value, json, serde_json};
 
 use self::args::Args;
 
@@ -167,4 +167,11 @@ impl Operation for Plugin {
     }
 }
 
+impl Schemas for Plugin {
+    fn of_type(_kind: &str, _name: &str) -> Option<Schema> {
+        Some(Schema::from_json(include_str!("args.schema.json")))
+    }
+}
+
 berth_sdk::operation_plugin!(Plugin);
+berth_sdk::schemas!(Plugin);

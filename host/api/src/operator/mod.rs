@@ -9,6 +9,7 @@ pub(crate) mod jobs;
 pub(crate) mod kept;
 pub(crate) mod overview;
 pub(crate) mod progress;
+pub(crate) mod reload;
 pub(crate) mod secrets;
 pub(crate) mod services;
 pub(crate) mod submit;

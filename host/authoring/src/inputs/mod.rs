@@ -12,6 +12,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use berth_provenance::without_signature;
 use berth_sandbox::digest_of;
 use berth_store::{Home, create_private_dir};
 use serde::{Deserialize, Serialize};
@@ -49,11 +50,11 @@ impl Record {
         serde_json::from_slice(&fs::read(path).ok()?).ok()
     }
 
-    /// Whether the folder's component is still the one that was built.
+    /// Whether the folder's component is still the one that was built, though perhaps signed since.
     fn has_component(&self) -> bool {
         let path = self.folder.join(COMPONENT);
         let is_untouched = Stamp::at(&path).is_some_and(|stamp| Some(stamp) == self.component_stamp);
-        is_untouched || fs::read(&path).is_ok_and(|bytes| digest_of(&bytes) == self.component)
+        is_untouched || fs::read(&path).is_ok_and(|bytes| digest_of(&without_signature(&bytes)) == self.component)
     }
 
     /// Writes the record, and removes those of folders that are gone.

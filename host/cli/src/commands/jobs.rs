@@ -44,6 +44,10 @@ fn id_after_flag<'a>(global: &Global, options: &'a Jobs) -> Result<Option<&'a st
 async fn describe(client: &dyn NodeClient, job: &str) -> Result<String, Diagnostic> {
     let JobDetail { flow, facts, ops, timeline, placement, payment } = client.detail(job).await?;
     let mut text = format!("{}\n{}", display::summary(&flow, &ops, Stream::Output), display::facts(&facts));
+    if !flow.plugins.is_empty() {
+        let plugins = Vec::from_iter(flow.plugins.iter().map(|plugin| format!("{} {}", plugin.name, plugin.version)));
+        text += &format!("\nplugins {}", printable(&plugins.join(", ")));
+    }
     match placement {
         Some(Placement { node: Some(node), node_name, attempt, id_on_node, .. }) => {
             text += &format!("\nattempt {attempt}, on node {}", printable(&node));

@@ -113,10 +113,12 @@ async fn start(global: &Global, options: &Serve) -> Result<(Daemon, Vec<Configur
 async fn reload_on(mut hangups: Signal, manager: &JobManager, global: &Global, options: &Serve) {
     let home = manager.node().home.clone();
     let at_start = Config::read_once(&home);
-    while hangups.recv().await.is_some() {
+    let mut requests = manager.reload_requests();
+    loop {
+        let request = tokio::select! { _ = hangups.recv() => None, Some(request) = requests.recv() => Some(request) };
         NotifyState::monotonic_usec_now().and_then(|now| sd_notify::notify(&[NotifyState::Reloading, now])).ok();
-        let reloaded = async { manager.reload(load(global, options)?.reloaded(&manager.node()).await?) };
-        match reloaded.await {
+        let reloaded = async { manager.reload(load(global, options)?.reloaded(&manager.node()).await?) }.await;
+        match &reloaded {
             Ok(()) => {
                 for (key, _) in Config::read_once(&home).into_iter().filter(|now| !at_start.contains(now)) {
                     tracing::warn!("`{key}` has changed, which takes a restart");
@@ -126,6 +128,9 @@ async fn reload_on(mut hangups: Signal, manager: &JobManager, global: &Global, o
             Err(Diagnostic { message, help, .. }) => tracing::error!(help, "not reloaded: {message}"),
         }
         sd_notify::notify(&[NotifyState::Ready]).ok();
+        if let Some(request) = request {
+            request.send(reloaded).ok();
+        }
     }
 }
 

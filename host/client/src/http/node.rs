@@ -14,7 +14,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{HttpClient, Peer};
-use crate::replies::{DrainReply, NodeStatus, SignInLink};
+use crate::replies::{DrainReply, NodeStatus, ReloadReply, SignInLink};
 use crate::{ClearedGpu, GpuReport, ListedSecret, PullReport, Result};
 
 const STATUS_TIMEOUT: Timeout = Timeout::Total(Duration::from_secs(15));
@@ -27,6 +27,10 @@ impl HttpClient {
     pub async fn drain(&self, deadline: Option<Duration>) -> Result<DrainReply> {
         let query = Vec::from_iter(deadline.map(|time| ("deadline", time.as_secs_f64().to_string())));
         self.call(self.request("POST", &["node", "drain"], &query)?).await
+    }
+
+    pub async fn reload(&self) -> Result<ReloadReply> {
+        self.call(self.request("POST", &["node", "reload"], &[])?).await
     }
 
     pub async fn cancel_drain(&self) -> Result<DrainReply> {

@@ -14,7 +14,9 @@ use super::host::OpHost;
 
 fn failure_of(fault: VolumeFileFault, volume: &str) -> Failure {
     let (kind, path, what) = match fault {
-        VolumeFileFault::Link(path) => (FailureKind::Denied, path, "is a link to nothing in that volume"),
+        VolumeFileFault::Link(path) => {
+            (FailureKind::Denied, path, "is a link that is absolute, or leads to nothing in that volume")
+        }
         VolumeFileFault::NoFolder(path) => (FailureKind::Invalid, path, "is not a folder"),
         VolumeFileFault::NoFile(path) => (FailureKind::Invalid, path, "is not a regular file"),
         VolumeFileFault::TooLarge(path) => {

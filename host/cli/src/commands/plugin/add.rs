@@ -1,10 +1,11 @@
 //! `berth plugin add` and `berth plugin remove`.
 
+use berth_client::HttpClient;
 use berth_job::{Code, Diagnostic};
 use berth_net::Login;
 use berth_plugins::{self as plugins, Choices, Fetched, KeyChoice, PluginReport, Proposal, Succession};
 use berth_sandbox::State;
-use berth_store::Store;
+use berth_store::{Home, Store};
 use serde_json::json;
 
 use super::describe::offer;
@@ -72,6 +73,7 @@ pub(super) async fn install_with_consent(
     proposal.install(&setup.home)?;
     // Loading the plugin indexes it, so that the next job starts at once.
     Setup::load(global)?.plugins().await?;
+    text += reload_daemon(&setup.home).await?;
     let stored = Store::open_existing(&setup.home)?.map(|store| store.secret_names()).transpose()?.unwrap_or_default();
     for name in proposal.config.grants.secrets().iter().filter(|name| !stored.iter().any(|(it, _)| it == *name)) {
         text += &format!("\nto give it the secret {name}, run `berth secret set {name}`");
@@ -93,22 +95,35 @@ async fn fetch_missing(global: &Global, setup: &Setup, login: Option<&Login>) ->
     let progress = (!fetched.is_empty()).then(|| Spinner::start("compiling"));
     setup.plugins().await?;
     drop(progress);
-    let text = match fetched.len() {
+    let text: String = match fetched.len() {
         0 => {
             "berth.toml names no plugin that must be fetched; to add one, name its file, URL or oci:// reference".into()
         }
-        count => format!("fetched {}", counted(count, "plugin")),
+        count => format!("fetched {}{}", counted(count, "plugin"), reload_daemon(&setup.home).await?),
     };
     report(global.json, &json!({"fetched": fetched}), &text).map(|()| Exit::Success)
 }
 
-pub fn remove(global: &Global, name: &str) -> Result<Exit, Diagnostic> {
+pub async fn remove(global: &Global, name: &str) -> Result<Exit, Diagnostic> {
     let home = setup::home(global)?;
     let removed = plugins::remove(&home, name)?;
     let sandbox = sandbox(global)?;
     if let Some(digest) = &removed.digest {
         sandbox.forget(digest);
     }
-    let text = format!("removed [plugins.{name}] from {}", home.config().display());
+    let text = format!("removed [plugins.{name}] from {}{}", home.config().display(), reload_daemon(&home).await?);
     report(global.json, &json!({"name": name}), &text).map(|()| Exit::Success)
+}
+
+/// Has the folder's daemon take up a change of its plugins, if one runs. Gives the line that says so.
+pub(super) async fn reload_daemon(home: &Home) -> Result<&'static str, Diagnostic> {
+    let reload = async {
+        match HttpClient::to_daemon(home).await? {
+            Some(daemon) => daemon.reload().await.map(|_| "\nthe running daemon has been reloaded"),
+            None => Ok(""),
+        }
+    };
+    let unchanged =
+        |error: Diagnostic| error.context("berth.toml is changed, but the running daemon goes on as before");
+    reload.await.map_err(|error| unchanged(error).with_code(Code::Failed))
 }

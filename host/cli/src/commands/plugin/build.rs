@@ -7,6 +7,7 @@ use std::sync::Arc;
 use berth_authoring::{BuildInputs, COMPONENT, Project, UNCHECKED_COMPONENT};
 use berth_job::units::Size;
 use berth_job::{Code, Diagnostic};
+use berth_provenance::without_signature;
 use berth_sandbox::{Plugin, Sandbox, digest_of};
 use serde_json::json;
 
@@ -64,13 +65,13 @@ async fn replace_component(
     let digest = check(sandbox, unchecked).await?.digest.clone();
     sandbox.unindex(unchecked);
     let path = project.folder.join(COMPONENT);
-    let old = fs::read(&path).ok().map(|old| digest_of(&old));
-    if old.as_ref() == Some(&digest) {
+    let old = fs::read(&path).ok();
+    if old.as_deref().is_some_and(|old| digest_of(&without_signature(old)) == digest) {
         return Ok((digest, false));
     }
     // A Python plugin's compiled form is tens of megabytes, and each build has its own.
     if let Some(old) = &old {
-        sandbox.forget(old);
+        sandbox.forget(&digest_of(old));
         sandbox.unindex(&path);
     }
     fs::rename(unchecked, &path).map_err(unwritable(&path))?;

@@ -148,6 +148,9 @@ pub(super) fn offer(it: &PluginReport, proposal: &Proposal) -> String {
     let Proposal { succession, change, .. } = proposal;
     let old_version = change.old_version.as_deref().unwrap_or("a version that cannot be loaded");
     let versions = format!("{old_version} -> {}", proposal.plugin.manifest.version);
+    let numbers = [old_version, &proposal.plugin.manifest.version].map(semver::Version::parse);
+    let is_older = matches!(numbers, [Ok(old), Ok(new)] if new.cmp_precedence(&old).is_lt());
+    let other = if change.settings.is_empty() { "" } else { "other " };
     let when = |case: Succession, line: String| Vec::from_iter((*succession == case).then_some(line));
     let former = format!("the plugin that is called {} now, and gets none of its grants or settings", quote(&it.name));
     let differences = |lines: Vec<String>| if *succession == Succession::First { Vec::new() } else { lines };
@@ -158,7 +161,10 @@ pub(super) fn offer(it: &PluginReport, proposal: &Proposal) -> String {
         ("digest", Vec::from_iter(it.digest.clone())),
         ("types", vec![types(it)]),
         ("note", Vec::from_iter(it.reason.clone())),
-        ("upgrades", when(Succession::Upgrade, format!("{versions}, and keeps its settings"))),
+        (
+            if is_older { "DOWNGRADES" } else { "upgrades" },
+            when(Succession::Upgrade, format!("{versions}, and keeps its {other}settings")),
+        ),
         ("goes back", when(Succession::Rollback, format!("{versions}, with the grants and settings that it had"))),
         ("replaces", when(Succession::Replacement, former).into_iter().chain(replaced).collect()),
         ("ends", change.ended_rules.iter().map(|name| format!("your ADMISSION RULE {}", quote(name))).collect()),

@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use berth_authoring::cases::Script;
 use berth_job::{Diagnostic, quote, suggest};
 use berth_sandbox::{Kind, Plugin, SchemaKey, TypeSchema};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::add::fetch;
 use super::docs_text;
 use super::loading::{open, sandbox};
 use crate::args::Global;
@@ -69,6 +71,10 @@ pub async fn docs(global: &Global, wanted: &str) -> Result<Exit, Diagnostic> {
 
 /// Loads the plugin, even if it is off or its settings are wrong.
 async fn find(global: &Global, wanted: &str) -> Result<Arc<Plugin>, Diagnostic> {
+    if wanted.contains("://") {
+        let fetched = fetch(&Setup::load(global)?, wanted, None).await?;
+        return berth_plugins::compile(&sandbox(global)?, Arc::new(Script::empty()), &fetched.component).await;
+    }
     // A type's name may have a slash or a dot too.
     if wanted.ends_with(".wasm") || (wanted.contains(['/', '.']) && Path::new(wanted).is_file()) {
         return open(&sandbox(global)?, Path::new(wanted)).await;

@@ -32,7 +32,7 @@ pub async fn plugin(global: &Global, command: &Plugin) -> Result<Exit, Diagnosti
         Plugin::Keygen { file } => sign::keygen(global, file),
         Plugin::Sign(options) => sign::sign(global, options),
         Plugin::Push(options) => push::push(global, options).await,
-        Plugin::Remove { name } => add::remove(global, name),
+        Plugin::Remove { name } => add::remove(global, name).await,
         Plugin::Wit { folder } => author::wit(global, folder),
         Plugin::New(options) => author::new(global, options),
         Plugin::Build { folder, force } => build::build(global, folder, *force).await,

@@ -4,7 +4,7 @@ use berth_job::{Diagnostic, quote};
 use berth_plugins::{Choices, Proposal};
 use serde_json::json;
 
-use super::add::install_with_consent;
+use super::add::{install_with_consent, reload_daemon};
 use crate::args::{ConfigurePlugin, Global, RollbackPlugin};
 use crate::display::{Spinner, report};
 use crate::exit::Exit;
@@ -35,7 +35,8 @@ pub async fn configure(global: &Global, options: &ConfigurePlugin) -> Result<Exi
         format!("[plugins.{name}] has those settings already")
     } else {
         proposal.install(&setup.home)?;
-        format!("changed {} in [plugins.{name}]", Vec::from_iter(changed.iter().map(|key| quote(key))).join(", "))
+        let keys = Vec::from_iter(changed.iter().map(|key| quote(key))).join(", ");
+        format!("changed {keys} in [plugins.{name}]{}", reload_daemon(&setup.home).await?)
     };
     report(global.json, &json!({"name": name, "changed": changed}), &text).map(|()| Exit::Success)
 }

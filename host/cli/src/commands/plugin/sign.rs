@@ -34,7 +34,7 @@ fn read_key_file(path: &Path) -> Result<String, Diagnostic> {
 
 /// Reads a `--key` that is a public key, or the path of one.
 pub(super) fn public_key(given: &str) -> Result<PublicKey, Diagnostic> {
-    let is_text = given.contains(" AAAA");
+    let is_text = given.contains(" AAAA") || given.starts_with("SHA256:");
     let text = if is_text { given.into() } else { read_key_file(Path::new(given))? };
     let help = "give the .pub file that the plugin's author has published, or its line";
     let place = if is_text { "--key" } else { given };
