@@ -70,7 +70,7 @@ fn an_index_from_an_older_berth_hides_no_schema() {
     for path in entries {
         let stored = fs::read(&path).unwrap();
         let mut entry: Value = serde_json::from_slice(&stored[..stored.len() - 4]).unwrap();
-        entry.as_object_mut().unwrap().remove("knows_schemas").unwrap();
+        entry.as_object_mut().unwrap().remove("provenance").unwrap();
         entry["manifest"].as_object_mut().unwrap().remove("settings_schema");
         let older = entry.to_string().into_bytes();
         fs::remove_file(&path).unwrap();
