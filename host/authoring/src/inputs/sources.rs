@@ -267,10 +267,10 @@ mod tests {
     #[test]
     fn only_other_content_in_a_source_is_a_change() {
         let folder =
-            Folder::with(&[("package.json", "{}"), ("plugin.js", "import '../shared/a'"), ("../shared/a.js", "")]);
-        for path in ["plugin.js", "lib/build/deep.js", "data.txt", "../shared/b.js"] {
-            assert!(folder.notices(path, "import '../shared/a';"), "{path}");
-            assert!(!folder.notices(path, "import '../shared/a';"), "{path}");
+            Folder::with(&[("package.json", "{}"), ("plugin.js", "import '../common/a'"), ("../common/a.js", "")]);
+        for path in ["plugin.js", "lib/build/deep.js", "data.txt", "../common/b.js"] {
+            assert!(folder.notices(path, "import '../common/a';"), "{path}");
+            assert!(!folder.notices(path, "import '../common/a';"), "{path}");
         }
         for path in ["cases/a.toml", "build/types/a.ts", "plugin.wasm", ".plugin.js.swp", "plugin.js~", "../other/a.js"]
         {
