@@ -53,7 +53,7 @@ fn every_route_and_socket_takes_the_owners_header_and_no_other() {
             tried += 1;
         }
     }
-    assert_eq!(tried, 74);
+    assert_eq!(tried, 75);
     for path in ["/flog", "/log", "/status"] {
         assert!(
             !daemon.feed(path, &id, &own).rest().0.is_empty()
