@@ -38,7 +38,8 @@ impl Workshop {
 
     /// Builds and tests the examples, with today's WIT and SDK.
     pub fn build_examples(&self) -> Result<()> {
-        for folder in EXAMPLES.map(|name| root().join("examples/plugins").join(name)) {
+        // One comes twice, since it must get its own module again after others have used the same target folder.
+        for folder in EXAMPLES.iter().chain(&["container-map"]).map(|name| root().join("examples/plugins").join(name)) {
             let berth = |args| self.command("berth", args).current_dir(&folder).run();
             if !has_todays_sdk(&folder)? {
                 for supplied in ["wit", "sdk"] {

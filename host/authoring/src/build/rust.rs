@@ -16,18 +16,37 @@ const TARGETS: [&str; 2] = ["wasm32-wasip2", "wasm32-unknown-unknown"];
 const HOW_TO_GET: &str = "install Rust from https://rustup.rs, and run `rustup target add wasm32-wasip2`";
 
 pub fn build(project: &Project, output: &Path) -> Result<()> {
-    let mut cargo = Tool::at(project, "cargo", "cargo".into(), HOW_TO_GET);
-    cargo.command.args(["build", "--release", "--lib", "--message-format=json-render-diagnostics"]);
-    cargo.command.args(["--target", target(project)?]);
-    let path = built_file(&cargo.read()?, &project.folder.join("Cargo.toml")).ok_or_else(|| {
-        Diagnostic::failed("cargo built no .wasm file", "set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml")
-    })?;
+    let path = build_own_module(project)?;
     let built = std::fs::read(&path).map_err(unusable(&path))?;
     if !is_core_module(&built) {
         return write_file(output, built);
     }
     let help = "a dependency may need a browser or an operating system; `rustup target add wasm32-wasip2` may help";
     write_file(output, wrap(&built, help)?)
+}
+
+/// Crates that share a target folder and a library's name write one file, and Cargo takes it for each one's own. So a
+/// note beside the file says whose it is, and another's is built again.
+fn build_own_module(project: &Project) -> Result<PathBuf> {
+    let folder = project.folder.as_os_str().as_encoded_bytes();
+    let (path, was_fresh) = run_cargo(project)?;
+    let note = path.with_extension("built-from");
+    if was_fresh && !std::fs::read(&note).is_ok_and(|owner| owner == folder) {
+        let original = path.with_file_name("deps").join(path.file_name().unwrap_or_default());
+        std::fs::remove_file(original).ok();
+        run_cargo(project)?;
+    }
+    write_file(&note, folder).map(|()| path)
+}
+
+/// Gives the module's path, and whether Cargo found nothing to compile for it.
+fn run_cargo(project: &Project) -> Result<(PathBuf, bool)> {
+    let mut cargo = Tool::at(project, "cargo", "cargo".into(), HOW_TO_GET);
+    cargo.command.args(["build", "--release", "--lib", "--message-format=json-render-diagnostics"]);
+    cargo.command.args(["--target", target(project)?]);
+    built_file(&cargo.read()?, &project.folder.join("Cargo.toml")).ok_or_else(|| {
+        Diagnostic::failed("cargo built no .wasm file", "set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml")
+    })
 }
 
 fn target(project: &Project) -> Result<&'static str> {
@@ -39,12 +58,14 @@ fn target(project: &Project) -> Result<&'static str> {
     })
 }
 
-fn built_file(messages: &str, manifest: &Path) -> Option<PathBuf> {
+fn built_file(messages: &str, manifest: &Path) -> Option<(PathBuf, bool)> {
     let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let mut own =
         messages.filter(|it| it.get("manifest_path").and_then(Value::as_str).map(Path::new) == Some(manifest));
     own.find_map(|message| {
         let mut files = message.get("filenames")?.as_array()?.iter().filter_map(Value::as_str);
-        files.find(|file| file.ends_with(".wasm")).map(PathBuf::from)
+        files
+            .find(|file| file.ends_with(".wasm"))
+            .map(|file| (file.into(), message.get("fresh") == Some(&Value::Bool(true))))
     })
 }
