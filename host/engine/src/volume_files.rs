@@ -11,13 +11,14 @@ use tar::EntryType;
 
 use crate::error::found;
 use crate::files::{FOLDER_BIT, ROOT, SYMLINK_BIT, header};
-use crate::{Engine, EngineError, HELD_AT, Mount, Result, User};
+use crate::{Engine, EngineError, HELD_AT, Mount, Result};
 
 /// The bits of a mode that mark a device, a pipe, a socket or anything else that is irregular.
 const SPECIAL_BITS: u64 = 1 << 26 | 1 << 25 | 1 << 24 | 1 << 21 | 1 << 19;
 /// The modes of what is made. Any of the job's containers may change it, whoever its user is.
 const FILE_MODE: u32 = 0o666;
 const FOLDER_MODE: u32 = 0o777;
+const EXECUTE_BITS: u32 = 0o111;
 
 /// Why a path in a volume cannot be used. Each variant has the part of the path that is at fault.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,13 +43,13 @@ struct Walked {
 }
 
 /// An archive of a file, after the folders that lead to it.
-fn archive_of(parts: &[&str], owner: User, mode: u32, content: &[u8]) -> std::io::Result<Bytes> {
+fn archive_of(parts: &[&str], mode: u32, content: &[u8]) -> std::io::Result<Bytes> {
     let mut archive = tar::Builder::new(Vec::new());
     for length in 1..parts.len() {
         let folder = parts.split_at(length).0.join("/");
         archive.append_data(&mut header(EntryType::Directory, ROOT, FOLDER_MODE, 0), folder, std::io::empty())?;
     }
-    archive.append_data(&mut header(EntryType::Regular, owner, mode, content.len()), parts.join("/"), content)?;
+    archive.append_data(&mut header(EntryType::Regular, ROOT, mode, content.len()), parts.join("/"), content)?;
     archive.into_inner().map(Bytes::from)
 }
 
@@ -108,8 +109,10 @@ impl Engine {
             Some((place, _)) => self.read_entry(holder, place, 0).await?,
             None => None,
         };
-        let (owner, mode) = old.map_or((ROOT, FILE_MODE), |old| (old.owner, old.mode & 0o777));
-        let archive = futures_util::stream::iter([archive_of(&new, owner, mode, content)]).boxed();
+        // Podman does not tell a file's owner, so a narrow mode cannot be kept without locking that owner out.
+        let mode =
+            if old.is_some_and(|old| old.mode & EXECUTE_BITS != 0) { FILE_MODE | EXECUTE_BITS } else { FILE_MODE };
+        let archive = futures_util::stream::iter([archive_of(&new, mode, content)]).boxed();
         self.upload(holder, &walked.folder, archive).await.map(Ok)
     }
 
