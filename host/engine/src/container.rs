@@ -151,14 +151,6 @@ impl Engine {
         Ok(())
     }
 
-    /// Counts this machine's out-of-memory kills, for an engine that does not report them. Podman's service before
-    /// version 5 does not.
-    pub fn unreported_oom_kills(&self) -> Option<u64> {
-        self.peer.filter(|_| self.kind == Kind::Podman)?;
-        let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
-        counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
-    }
-
     /// Looks a container up by its name or its id.
     pub async fn find_container(&self, name: &str) -> Result<Option<ContainerRecord>> {
         let record = found(self.call(Method::GET, &format!("/containers/{name}/json"), None).await)?;

@@ -159,7 +159,7 @@ impl Supervised {
         let mut is_adopted = entry.is_started;
         loop {
             let began = Instant::now();
-            let oom_kills = self.engine().unreported_oom_kills();
+            let oom_kills = self.engine().oom_kill_count();
             let Some((exit, watch)) = self.run_once(entry, created, restarts, std::mem::take(&mut is_adopted)).await?
             else {
                 *created = self.creator().create(&entry.container, spec, image).await?;
@@ -169,7 +169,9 @@ impl Supervised {
             let Exit { code, mut state } = exit.clone();
             if let Some(state) = state.as_object_mut() {
                 state.insert("RestartCount".into(), restarts.into());
-                if code == KILLED && !self.stop.is_cancelled() && self.engine().unreported_oom_kills() > oom_kills {
+                let is_diagnosed = state.get("OOMKilled").is_some_and(|it| it == true);
+                let is_unexplained_kill = code == KILLED && !is_diagnosed && !self.stop.is_cancelled();
+                if is_unexplained_kill && self.engine().had_unrecorded_oom_kill(id, &exit, oom_kills).await {
                     state.insert("OOMKilled".into(), true.into());
                 }
             }

@@ -128,6 +128,13 @@ async fn the_timeout_stops_all_that_runs() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_kill_that_docker_hears_of_late_is_diagnosed_for_its_own_container_alone() {
+    let (state, _) = run(&[Script::LateOomKill, Script::Exit("", 137)], json!({"group": "together"}), |_| {}).await;
+    let ends = Vec::from_iter(state.ops.iter().map(|op| (op.exit_code, op.was_oom_killed())));
+    assert_eq!(ends, [(Some(137), true), (Some(137), false)]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_refused_start_is_the_ops_error_and_leaves_no_container() {
     let (state, started) = run(&[Script::Refuse("no room in the kernel")], Value::Null, |_| {}).await;
     assert_eq!(started, []);

@@ -20,6 +20,8 @@ const KILLED: i32 = 137;
 pub enum Script {
     /// It prints the text, and exits with the code.
     Exit(&'static str, i32),
+    /// It runs out of memory, and the engine hears of that only after the exit. So an event tells it, and the record does not.
+    LateOomKill,
     /// It runs until it is stopped.
     Hang,
     /// The engine refuses to start it, with this message.
@@ -80,6 +82,24 @@ impl Container {
     }
 }
 
+impl State {
+    /// Answers a request for one container's `oom` events, and refuses any other.
+    fn oom_event(&self, query: &str) -> (u16, Value) {
+        let url = berth_net::parse_url(&format!("http://engine/?{query}")).unwrap();
+        let parameters = BTreeMap::from_iter(url.query_pairs());
+        let filters: Value = serde_json::from_str(&parameters["filters"]).unwrap();
+        let has_range = parameters.contains_key("since") && parameters.contains_key("until");
+        if filters["event"] != json!(["oom"]) || !has_range {
+            return refusal(501, "the scripted engine has only past `oom` events");
+        }
+        let id = filters["container"][0].as_str().unwrap();
+        match self.containers[id].script {
+            Script::LateOomKill => (200, json!({"Type": "container", "Action": "oom", "Actor": {"ID": id}})),
+            _ => (200, Value::Null),
+        }
+    }
+}
+
 impl ScriptedEngine {
     pub fn listen(socket: &Path, scripts: &[Script]) -> Arc<Self> {
         let engine = Arc::new(Self { scripts: scripts.into(), state: Mutex::default(), exited: Condvar::new() });
@@ -124,7 +144,7 @@ impl ScriptedEngine {
             return Ok(());
         }
         let (status, reply) = self.answer(method, &parts, query, body);
-        let reply = if status == 204 { String::new() } else { reply.to_string() };
+        let reply = if reply.is_null() { String::new() } else { format!("{reply}\n") };
         let headers = "Api-Version: 1.41\r\nContent-Type: application/json\r\nConnection: close";
         write!(stream, "HTTP/1.1 {status} -\r\n{headers}\r\nContent-Length: {}\r\n\r\n{reply}", reply.len())
     }
@@ -134,6 +154,7 @@ impl ScriptedEngine {
         match (method, path) {
             ("GET", ["_ping"]) => (200, json!("OK")),
             ("GET", ["info"]) => (200, json!({"NCPU": 4, "MemTotal": 8_u64 << 30})),
+            ("GET", ["events"]) => state.oom_event(query),
             ("GET", ["networks"]) => (200, json!([])),
             ("POST", ["networks", "create"]) => (201, json!({"Id": body["Name"], "Warning": ""})),
             ("GET", ["images", .., "json"]) => (200, json!({"Id": "sha256:0", "RepoTags": [IMAGE], "Config": {}})),
@@ -163,6 +184,7 @@ impl ScriptedEngine {
                 match container.script {
                     Script::Refuse(message) => return refusal(500, message),
                     Script::Exit(output, code) => container.exit(output, code),
+                    Script::LateOomKill => container.exit("", KILLED),
                     Script::Hang => {}
                 }
                 container.is_started = true;
