@@ -381,7 +381,7 @@ async fn resolve_public(name: &str) -> Result<Vec<SocketAddr>, Box<dyn Error + S
     if addresses.iter().all(|address| is_public(address.ip())) { Ok(addresses) } else { Err(NotPublic.into()) }
 }
 
-pub(crate) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     error.source().map_or(error, root_cause)
 }
 

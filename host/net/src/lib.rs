@@ -17,11 +17,11 @@ pub use bytes::Bytes;
 pub use client::{
     BodyStream, Client, MAX_REDIRECTS, Request, Response, Timeout, follow_redirects, install_tls_provider, tls_error,
 };
-pub use oci::{Artifact, Login, is_oci_reference};
+pub use oci::{Artifact, is_oci_reference};
 pub use oci_push::{Publication, Pushed};
 pub use pin::{Fingerprint, Pin};
 pub use policy::{Pattern, Policy, is_plainly_private};
-pub use repository::Repository;
+pub use repository::{Login, Repository};
 pub use reqwest::Upgraded;
 pub use scrub::without_keys;
 pub use settings::Settings;
@@ -36,6 +36,9 @@ pub enum NetError {
     /// The request is invalid, and will fail the same way next time.
     #[error("{0}")]
     Invalid(String),
+    /// A registry wants a login, or has refused the one that it got.
+    #[error("{origin} answered {status}")]
+    Unauthorized { origin: String, status: http::StatusCode },
     #[error("cannot reach {origin}: {cause}")]
     Unreachable { origin: String, cause: String },
     #[error("the reply of {origin} is larger than the limit of {max_bytes} bytes")]

@@ -1,31 +1,22 @@
 //! Pulls a WebAssembly component from an OCI registry, in the CNCF's artifact layout that `wkg` publishes.
 //!
-//! The operator names the registry, so no address policy applies. The proxy and the certificates of `[http]` do.
-
-use std::time::Duration;
+//! The operator names the registry, so no address policy applies.
 
 use berth_job::Diagnostic;
+use berth_job::image::ImageRef;
 use docker_credential::DockerCredential;
-use futures_util::TryStreamExt;
-use oci_client::Reference;
-use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
-use oci_client::errors::{OciDistributionError, OciErrorCode};
-use oci_client::manifest::{OciDescriptor, OciManifest};
-use oci_client::secrets::RegistryAuth;
-use secrecy::{ExposeSecret, SecretString};
+use http::StatusCode;
+use serde::Deserialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
 
-use crate::client::{install_tls_provider, root_cause};
-use crate::settings::literal_address;
-use crate::{Client, NetError, Url, parse_url};
+use crate::repository::{Access, MANIFEST_TYPES, refusal};
+use crate::{Client, Login, NetError, Repository, Response};
 
 pub(crate) const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 pub(crate) const LAYER_TYPE: &str = "application/wasm";
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
-
-pub struct Login {
-    pub username: String,
-    pub password: SecretString,
-}
+const MAX_MANIFEST_BYTES: usize = 4 << 20;
+const MAX_REFUSAL_BYTES: usize = 64 << 10;
 
 pub struct Artifact {
     /// The reference with a digest in place of a tag.
@@ -33,82 +24,88 @@ pub struct Artifact {
     pub component: Vec<u8>,
 }
 
+#[derive(Deserialize)]
+struct Manifest {
+    config: Descriptor,
+    layers: Vec<Descriptor>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Descriptor {
+    media_type: String,
+    digest: String,
+}
+
+/// A component's download that has begun.
+struct Download {
+    response: Response,
+    /// The digest that the bytes must have.
+    digest: String,
+    /// The digest by which the registry gives the same component again.
+    pin: String,
+}
+
 pub fn is_oci_reference(text: &str) -> bool {
-    text.parse::<Reference>().is_ok()
+    text.parse::<ImageRef>().is_ok()
 }
 
-/// Words a registry's refusal without quoting a URL.
-pub(crate) fn explain(error: OciDistributionError) -> Diagnostic {
-    use OciDistributionError::{AuthenticationFailure, RegistryError, ServerError, UnauthorizedError};
-    let is_refusal = |code: &OciErrorCode| matches!(code, OciErrorCode::Unauthorized | OciErrorCode::Denied);
-    let login = "log in with `docker login` or `podman login`, or give --username";
-    match &error {
-        AuthenticationFailure(_) | UnauthorizedError { .. } | ServerError { code: 401 | 403, .. } => {
-            Diagnostic::invalid("the registry wants a login, or refused this one", login)
-        }
-        RegistryError { envelope, .. } if envelope.errors.iter().any(|it| is_refusal(&it.code)) => {
-            Diagnostic::invalid("the registry wants a login, or refused this one", login)
-        }
-        RegistryError { envelope, .. } => {
-            let said: Vec<&str> = envelope.errors.iter().map(|error| error.message.as_str()).collect();
-            Diagnostic::invalid(
-                format!("the registry answered: {:.300}", said.join("; ")),
-                "check the name and the tag",
-            )
-        }
-        // Their own wording holds the URL, which may be a signed one.
-        ServerError { code, .. } => {
-            Diagnostic::invalid(format!("the registry answered {code}"), "check the name, or try later")
-        }
-        OciDistributionError::RequestError(cause) if let Some(status) = cause.status() => {
-            Diagnostic::invalid(format!("the registry answered {status}"), "check the name, or try later")
-        }
-        OciDistributionError::RequestError(cause) if let Some(cause) = std::error::Error::source(cause) => {
-            Diagnostic::invalid(
-                format!("cannot reach the registry: {}", root_cause(cause)),
-                "check its name, and `[http]`",
-            )
-        }
-        _ => {
-            Diagnostic::invalid(format!("{:.300}", error.to_string()), "check that the name is that of a Wasm artifact")
-        }
-    }
+pub(crate) fn digest_of(content: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(content)))
 }
 
-/// A registry's base URL. As Docker has it, a registry on this machine speaks plain HTTP.
-pub(crate) fn registry_url(registry: &str) -> Result<Url, NetError> {
-    let url = parse_url(&format!("https://{registry}"))?;
-    let is_local = url.domain() == Some("localhost") || literal_address(&url).is_some_and(|it| it.is_loopback());
-    if is_local { parse_url(&format!("http://{registry}")) } else { Ok(url) }
-}
-
-fn stored_login(registry: &str) -> RegistryAuth {
-    let registry = if registry == "index.docker.io" { "https://index.docker.io/v1/" } else { registry };
-    match docker_credential::get_credential(registry).or_else(|_| docker_credential::get_podman_credential(registry)) {
-        Ok(DockerCredential::UsernamePassword(username, password)) => RegistryAuth::Basic(username, password),
-        _ => RegistryAuth::Anonymous,
-    }
-}
-
-/// Without a `login`, that of `docker login` or `podman login` is used if there is one.
-pub(crate) fn credentials(image: &Reference, login: Option<&Login>) -> RegistryAuth {
-    let given = |it: &Login| RegistryAuth::Basic(it.username.clone(), it.password.expose_secret().into());
-    login.map_or_else(|| stored_login(image.resolve_registry()), given)
-}
-
-pub(crate) fn parse_reference(reference: &str) -> Result<Reference, Diagnostic> {
+pub(crate) fn parse_reference(reference: &str) -> Result<ImageRef, Diagnostic> {
     let form = "write oci://REGISTRY/NAME:TAG or oci://REGISTRY/NAME@sha256:..., with the name in lower case";
     reference.parse().map_err(|_| Diagnostic::invalid("that is not an OCI reference", form))
 }
 
-fn component_layer(manifest: &OciManifest) -> Result<&OciDescriptor, Diagnostic> {
-    match manifest {
-        OciManifest::Image(image)
-            if let [layer] = &image.layers[..]
-                && image.config.media_type == CONFIG_TYPE
+pub(crate) fn explain(error: NetError) -> Diagnostic {
+    match error {
+        NetError::Unauthorized { .. } => Diagnostic::invalid(
+            "the registry wants a login, or refused this one",
+            "log in with `docker login` or `podman login`, or give --username",
+        ),
+        NetError::Unreachable { .. } => Diagnostic::invalid(error, "check its name and `[http]`, or try later"),
+        _ => Diagnostic::invalid(error, "check that the name is that of an OCI registry"),
+    }
+}
+
+/// Gives the response if it has the status that is `expected`, and else words the registry's refusal.
+pub(crate) async fn expect(expected: StatusCode, reply: Result<Response, NetError>) -> Result<Response, Diagnostic> {
+    let mut response = reply.map_err(explain)?;
+    if response.status() == expected {
+        return Ok(response);
+    }
+    let body = response.body(MAX_REFUSAL_BYTES).await.unwrap_or_default();
+    let body = serde_json::from_slice::<Value>(&body).unwrap_or_default();
+    Err(match (refusal(&response), body.pointer("/errors/0/message").and_then(Value::as_str)) {
+        (NetError::Invalid(_), Some(said)) => {
+            Diagnostic::invalid(format!("the registry answered: {said:.300}"), "check the name and the tag")
+        }
+        (error, _) => explain(error),
+    })
+}
+
+/// The login that `docker login` or `podman login` has stored.
+fn stored_login(registry: &str) -> Option<Login> {
+    let registry = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
+    match docker_credential::get_credential(registry).or_else(|_| docker_credential::get_podman_credential(registry)) {
+        Ok(DockerCredential::UsernamePassword(username, password)) => {
+            Some(Login { username, password: password.into() })
+        }
+        _ => None,
+    }
+}
+
+/// The digest of the one layer that a Wasm artifact has.
+fn component_digest(manifest: &[u8]) -> Result<String, Diagnostic> {
+    match &serde_json::from_slice(manifest) {
+        Ok(Manifest { config, layers })
+            if let [layer] = &layers[..]
+                && config.media_type == CONFIG_TYPE
                 && layer.media_type == LAYER_TYPE =>
         {
-            Ok(layer)
+            Ok(layer.digest.clone())
         }
         _ => Err(Diagnostic::invalid(
             "it is not a Wasm artifact, but an image or something else",
@@ -117,24 +114,53 @@ fn component_layer(manifest: &OciManifest) -> Result<&OciDescriptor, Diagnostic>
     }
 }
 
+fn wrong_bytes(what: &str) -> Diagnostic {
+    Diagnostic::invalid(
+        format!("the download failed: the registry's {what} does not have the digest that names it"),
+        "try again, or have its author push it again",
+    )
+}
+
+impl Repository<'_> {
+    async fn read_manifest(&mut self, image: &ImageRef) -> Result<Vec<u8>, Diagnostic> {
+        let mut response = expect(StatusCode::OK, self.get("manifests", image.version(), MANIFEST_TYPES).await).await?;
+        let manifest = response.body(MAX_MANIFEST_BYTES).await.map_err(explain)?;
+        if image.is_pinned() && digest_of(&manifest) != image.version() {
+            return Err(wrong_bytes("manifest"));
+        }
+        Ok(manifest)
+    }
+
+    async fn request_blob(&mut self, digest: &str) -> Result<Response, Diagnostic> {
+        expect(StatusCode::OK, self.get("blobs", digest, "*/*").await).await
+    }
+
+    async fn request_component(&mut self, image: &ImageRef) -> Result<Download, Diagnostic> {
+        match self.read_manifest(image).await {
+            Ok(manifest) => {
+                let digest = component_digest(&manifest)?;
+                Ok(Download { response: self.request_blob(&digest).await?, digest, pin: digest_of(&manifest) })
+            }
+            // Registries differ in how they say that a digest is not a manifest's.
+            Err(error) if image.is_pinned() => {
+                let response = self.request_blob(image.version()).await.map_err(|_| error)?;
+                Ok(Download { response, digest: image.version().into(), pin: image.version().into() })
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
 impl Client {
-    pub(crate) fn registry_client(&self, registry: &str) -> Result<oci_client::Client, Diagnostic> {
-        let url = registry_url(registry).map_err(|cause| Diagnostic::invalid(cause, "check the registry"))?;
-        let pem = self.settings.ca_file.as_ref().map(std::fs::read).transpose();
-        let pem =
-            pem.map_err(|cause| Diagnostic::invalid(format!("cannot read `http.ca-file`: {cause}"), "check the path"))?;
-        install_tls_provider();
-        oci_client::Client::try_from(ClientConfig {
-            protocol: if url.scheme() == "http" { ClientProtocol::Http } else { ClientProtocol::Https },
-            extra_root_certificates: Vec::from_iter(
-                pem.map(|data| Certificate { encoding: CertificateEncoding::Pem, data }),
-            ),
-            https_proxy: self.settings.proxy_for(&url).map(String::from),
-            read_timeout: Some(SILENCE_TIMEOUT),
-            connect_timeout: Some(SILENCE_TIMEOUT),
-            ..ClientConfig::default()
-        })
-        .map_err(explain)
+    /// Without a `login`, that of `docker login` or `podman login` is used if there is one.
+    pub(crate) async fn open_repository<'a>(
+        &'a self,
+        image: &'a ImageRef,
+        login: Option<&Login>,
+        access: Access,
+    ) -> Result<Repository<'a>, Diagnostic> {
+        let login = login.cloned().or_else(|| stored_login(&image.registry));
+        Repository::open_for_operator(self, image, login, access).await.map_err(explain)
     }
 
     /// Pulls a component. A digest in `reference` may be its manifest's or its own.
@@ -146,27 +172,21 @@ impl Client {
         mut on_progress: impl FnMut(usize, Option<u64>),
     ) -> Result<Artifact, Diagnostic> {
         let image = parse_reference(reference)?;
-        let client = self.registry_client(image.resolve_registry())?;
-        // Either stream fails at its end if the bytes do not have the digest that was asked for.
-        let (mut blob, digest) = match client.pull_manifest(&image, &credentials(&image, login)).await {
-            Ok((manifest, digest)) => {
-                (client.pull_blob_stream(&image, component_layer(&manifest)?).await.map_err(explain)?, digest)
-            }
-            // Registries differ in how they say that a digest is not a manifest's.
-            Err(error) => match image.digest() {
-                Some(digest) if let Ok(blob) = client.pull_blob_stream(&image, digest).await => (blob, digest.into()),
-                _ => return Err(explain(error)),
-            },
-        };
+        let mut repository = self.open_repository(&image, login, Access::Pull).await?;
+        let Download { mut response, digest, pin } = repository.request_component(&image).await?;
+        let length = response.header("content-length").and_then(|length| length.parse().ok());
+        let broken = |cause| Diagnostic::invalid(format!("the download failed: {cause}"), "try again");
         let mut component = Vec::new();
-        let broken = |cause| Diagnostic::invalid(format!("the download failed: {}", root_cause(&cause)), "try again");
-        while let Some(chunk) = blob.stream.try_next().await.map_err(broken)? {
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
             component.extend_from_slice(&chunk);
             if component.len() > max_bytes {
                 return Err(Diagnostic::invalid(format!("it is larger than {} MiB", max_bytes >> 20), "name a plugin"));
             }
-            on_progress(component.len(), blob.content_length);
+            on_progress(component.len(), length);
         }
-        Ok(Artifact { pinned: format!("{}/{}@{digest}", image.registry(), image.repository()), component })
+        if digest_of(&component) != digest {
+            return Err(wrong_bytes("component"));
+        }
+        Ok(Artifact { pinned: format!("{}@{pin}", image.repository()), component })
     }
 }

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use berth_job::Diagnostic;
 use bytes::Bytes;
-use http::HeaderValue;
-use oci_client::RegistryOperation;
-use oci_client::manifest::OCI_IMAGE_MEDIA_TYPE;
+use http::{HeaderValue, Method, StatusCode, header};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use url::Url;
 
-use crate::oci::{CONFIG_TYPE, LAYER_TYPE, credentials, explain, parse_reference};
-use crate::{Client, Login};
+use crate::oci::{CONFIG_TYPE, LAYER_TYPE, digest_of, expect, parse_reference};
+use crate::repository::Access;
+use crate::{Client, Login, Repository, Request, Response, parse_url};
 
+const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 /// The layout's readers want a time. A fixed one gives the same component the same manifest at every push.
 const CREATED: &str = "1970-01-01T00:00:00Z";
 
@@ -33,10 +33,6 @@ pub struct Pushed {
     pub manifest_digest: String,
 }
 
-fn digest(content: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(content)))
-}
-
 impl Publication<'_> {
     fn config(&self, component_digest: &str) -> Value {
         json!({
@@ -51,8 +47,8 @@ impl Publication<'_> {
     fn manifest(&self, config: &[u8], component_digest: &str) -> Value {
         json!({
             "schemaVersion": 2,
-            "mediaType": OCI_IMAGE_MEDIA_TYPE,
-            "config": {"mediaType": CONFIG_TYPE, "digest": digest(config), "size": config.len()},
+            "mediaType": MANIFEST_TYPE,
+            "config": {"mediaType": CONFIG_TYPE, "digest": digest_of(config), "size": config.len()},
             "layers": [{
                 "mediaType": LAYER_TYPE,
                 "digest": component_digest,
@@ -61,6 +57,34 @@ impl Publication<'_> {
             }],
             "annotations": self.annotations,
         })
+    }
+}
+
+fn put(url: Url, media_type: &'static str, body: Bytes) -> Request {
+    let mut request = Request { method: Method::PUT, body, ..Request::get(url) };
+    request.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
+    request
+}
+
+/// Where the registry wants the upload that it has opened with this response.
+fn upload_url(response: &Response) -> Result<Url, Diagnostic> {
+    let url = response.header("location").and_then(|location| response.url().join(location).ok());
+    url.and_then(|url| parse_url(url.as_str()).ok()).ok_or_else(|| {
+        Diagnostic::invalid("the registry gave no valid URL for the upload", "check it, and any proxy before it")
+    })
+}
+
+impl Repository<'_> {
+    async fn push_blob(&mut self, content: Bytes, digest: &str) -> Result<(), Diagnostic> {
+        let open = Request { method: Method::POST, ..Request::get(self.url("blobs/uploads", "")) };
+        let mut url = upload_url(&expect(StatusCode::ACCEPTED, self.call(open).await).await?)?;
+        url.query_pairs_mut().append_pair("digest", digest);
+        expect(StatusCode::CREATED, self.upload(put(url, "application/octet-stream", content)).await).await.map(drop)
+    }
+
+    async fn push_manifest(&mut self, manifest: String, tag: &str) -> Result<(), Diagnostic> {
+        let request = put(self.url("manifests", tag), MANIFEST_TYPE, manifest.into());
+        expect(StatusCode::CREATED, self.call(request).await).await.map(drop)
     }
 }
 
@@ -73,22 +97,19 @@ impl Client {
         publication: Publication<'_>,
     ) -> Result<Pushed, Diagnostic> {
         let image = parse_reference(reference)?;
-        let Some(tag) = image.tag().filter(|_| image.digest().is_none()) else {
+        if image.is_pinned() {
             return Err(Diagnostic::invalid("a push goes to a tag, not to a digest", "write oci://REGISTRY/NAME:TAG"));
-        };
-        let component_digest = digest(&publication.component);
+        }
+        let component_digest = digest_of(&publication.component);
         let config = publication.config(&component_digest).to_string();
-        let config_digest = digest(config.as_bytes());
+        let config_digest = digest_of(config.as_bytes());
         let manifest = publication.manifest(config.as_bytes(), &component_digest).to_string();
-        let manifest_digest = digest(manifest.as_bytes());
+        let manifest_digest = digest_of(manifest.as_bytes());
 
-        let client = self.registry_client(image.resolve_registry())?;
-        client.auth(&image, &credentials(&image, login), RegistryOperation::Push).await.map_err(explain)?;
-        client.push_blob(&image, publication.component, &component_digest).await.map_err(explain)?;
-        client.push_blob(&image, config, &config_digest).await.map_err(explain)?;
-        let media_type = HeaderValue::from_static(OCI_IMAGE_MEDIA_TYPE);
-        client.push_manifest_raw(&image, manifest, media_type).await.map_err(explain)?;
-        let repository = format!("{}/{}", image.registry(), image.repository());
-        Ok(Pushed { repository, tag: tag.into(), manifest_digest })
+        let mut repository = self.open_repository(&image, login, Access::Push).await?;
+        repository.push_blob(publication.component, &component_digest).await?;
+        repository.push_blob(config.into(), &config_digest).await?;
+        repository.push_manifest(manifest, image.version()).await?;
+        Ok(Pushed { repository: image.repository(), tag: image.version().into(), manifest_digest })
     }
 }

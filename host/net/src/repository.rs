@@ -1,26 +1,41 @@
-//! Reads manifests and blobs from an image's repository, for a registry that a job names and so is not trusted.
+//! Talks to one repository of an OCI registry, which is not trusted: it logs in, and makes requests.
 //!
 //! Every request goes through the node's own client, so the address policy and the limits on size hold.
+//! Invariant: a password goes only to the registry and to the token server that it names, and a token only to the registry.
 
 use std::time::Duration;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use berth_job::image::ImageRef;
 use http::{HeaderValue, StatusCode, header};
 use http_auth::{ChallengeParser, ChallengeRef};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use url::Url;
 
-use crate::oci::registry_url;
-use crate::{Client, Login, NetError, Pattern, Policy, Request, Response, origin, parse_url};
+use crate::{Client, NetError, Pattern, Policy, Request, Response, Timeout, is_loopback, origin, parse_url};
 
-const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+pub(crate) const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
      application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
 const DOCKER_HUB_HOST: &str = "registry-1.docker.io";
 const RETRY_DELAYS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(5)];
 const MAX_TOKEN_BYTES: usize = 256 << 10;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
+const UPLOAD_PIECE_BYTES: usize = 64 << 10;
+
+#[derive(Clone)]
+pub struct Login {
+    pub username: String,
+    pub password: SecretString,
+}
+
+/// What a token is asked for.
+#[derive(Clone, Copy)]
+pub(crate) enum Access {
+    Pull,
+    Push,
+}
 
 pub struct Repository<'a> {
     client: &'a Client,
@@ -28,6 +43,8 @@ pub struct Repository<'a> {
     registry: Url,
     path: &'a str,
     login: Option<Login>,
+    access: Access,
+    retry_delays: &'static [Duration],
     authorization: Option<HeaderValue>,
 }
 
@@ -47,68 +64,130 @@ fn authorization(scheme: &str, credentials: &str) -> Result<HeaderValue, NetErro
     HeaderValue::try_from(format!("{scheme} {credentials}")).map_err(malformed)
 }
 
-fn refusal(response: &Response) -> NetError {
-    NetError::Invalid(format!("{} answered {}", origin(response.url()), response.status()))
+pub(crate) fn refusal(response: &Response) -> NetError {
+    let origin = origin(response.url());
+    match response.status() {
+        status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => NetError::Unauthorized { origin, status },
+        status => NetError::Invalid(format!("{origin} answered {status}")),
+    }
+}
+
+/// A registry's base URL. As Docker has it, a registry on this machine speaks plain HTTP.
+fn registry_url(registry: &str) -> Result<Url, NetError> {
+    let registry = if registry == "docker.io" { DOCKER_HUB_HOST } else { registry };
+    let url = parse_url(&format!("https://{registry}"))?;
+    if is_loopback(&url) { parse_url(&format!("http://{registry}")) } else { Ok(url) }
+}
+
+fn if_found(response: Response) -> Result<Option<Response>, NetError> {
+    match response.status() {
+        StatusCode::OK => Ok(Some(response)),
+        StatusCode::NOT_FOUND => Ok(None),
+        _ => Err(refusal(&response)),
+    }
 }
 
 impl<'a> Repository<'a> {
-    /// Logs in, if the registry asks for that. `registries` has admitted `registry`, and `None` admits any. Tokens and
+    /// Opens the repository of a job's image. `registries` has admitted its registry, and `None` admits any. Tokens and
     /// blobs may come from public hosts too.
     pub async fn open(
         client: &'a Client,
         registries: Option<&[Pattern]>,
-        registry: &str,
-        path: &'a str,
+        image: &'a ImageRef,
         login: Option<Login>,
     ) -> Result<Self, NetError> {
-        let registry = registry_url(if registry == "docker.io" { DOCKER_HUB_HOST } else { registry })?;
+        let unguarded = Self::new(client, image, login, Access::Pull)?;
         // Patterns name a registry with `https`, even one on this machine.
-        let local = (registry.scheme() == "http").then(|| Pattern::Origin(registry.clone()));
+        let local = (unguarded.registry.scheme() == "http").then(|| Pattern::Origin(unguarded.registry.clone()));
         let widened = |patterns: &[Pattern]| patterns.iter().cloned().chain([Pattern::Public]).chain(local).collect();
         let policy = registries.map(widened).map_or_else(Policy::anywhere, Policy::new);
-        let mut repository = Self { client, policy, registry, path, login, authorization: None };
-        // Some registries hide a repository from a request with no login, so engines ask here first.
-        let mut request = Request::get(repository.registry.clone());
+        Self { policy, retry_delays: &RETRY_DELAYS, ..unguarded }.log_in().await
+    }
+
+    /// Opens a repository that the operator names. Nothing is tried twice, since someone waits for the answer.
+    pub(crate) async fn open_for_operator(
+        client: &'a Client,
+        image: &'a ImageRef,
+        login: Option<Login>,
+        access: Access,
+    ) -> Result<Self, NetError> {
+        Self::new(client, image, login, access)?.log_in().await
+    }
+
+    fn new(client: &'a Client, image: &'a ImageRef, login: Option<Login>, access: Access) -> Result<Self, NetError> {
+        Ok(Self {
+            client,
+            policy: Policy::anywhere(),
+            registry: registry_url(&image.registry)?,
+            path: &image.path,
+            login,
+            access,
+            retry_delays: &[],
+            authorization: None,
+        })
+    }
+
+    /// Logs in, if the registry asks for that. Some hide a repository from a request with no login, so engines ask first.
+    async fn log_in(mut self) -> Result<Self, NetError> {
+        let mut request = Request::get(self.registry.clone());
         request.url.set_path("/v2/");
-        let response = repository.send(request, None).await?;
-        repository.log_in_if_asked(&response).await?;
-        Ok(repository)
+        let response = self.send(request, None).await?;
+        self.log_in_if_asked(&response).await?;
+        Ok(self)
     }
 
     /// Requests a manifest. `None` if the repository does not have it.
     pub async fn manifest(&mut self, digest: &str) -> Result<Option<Response>, NetError> {
-        self.get("manifests", digest, MANIFEST_TYPES).await
+        if_found(self.get("manifests", digest, MANIFEST_TYPES).await?)
     }
 
     /// Requests a blob. `None` if the repository does not have it.
     pub async fn blob(&mut self, digest: &str) -> Result<Option<Response>, NetError> {
-        self.get("blobs", digest, "*/*").await
+        if_found(self.get("blobs", digest, "*/*").await?)
     }
 
-    async fn get(&mut self, kind: &str, digest: &str, accept: &'static str) -> Result<Option<Response>, NetError> {
-        let mut request = Request::get(self.registry.clone());
-        request.url.set_path(&format!("/v2/{}/{kind}", self.path));
-        if let Ok(mut segments) = request.url.path_segments_mut() {
-            segments.push(digest);
+    /// The URL of `name` in a part of the repository, such as `manifests`.
+    pub(crate) fn url(&self, part: &str, name: &str) -> Url {
+        let mut url = self.registry.clone();
+        url.set_path(&format!("/v2/{}/{part}", self.path));
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.push(name);
         }
+        url
+    }
+
+    pub(crate) async fn get(&mut self, part: &str, name: &str, accept: &'static str) -> Result<Response, NetError> {
+        let mut request = Request::get(self.url(part, name));
         request.headers.insert(header::ACCEPT, HeaderValue::from_static(accept));
-        let mut response = self.send(request.clone(), self.authorization.clone()).await?;
-        // A token may run out during a long download.
+        self.call(request).await
+    }
+
+    /// Sends a request to the registry with the login.
+    pub(crate) async fn call(&mut self, request: Request) -> Result<Response, NetError> {
+        let response = self.send(request.clone(), self.authorization.clone()).await?;
+        // A token may run out during a long transfer.
         if self.log_in_if_asked(&response).await? {
-            response = self.send(request, self.authorization.clone()).await?;
+            return self.send(request, self.authorization.clone()).await;
         }
-        match response.status() {
-            StatusCode::OK => Ok(Some(response)),
-            StatusCode::NOT_FOUND => Ok(None),
-            _ => Err(refusal(&response)),
-        }
+        Ok(response)
+    }
+
+    /// Sends a large body to where the registry has asked for it, which may be another server. It may take any time,
+    /// as long as it moves.
+    pub(crate) async fn upload(&self, mut request: Request) -> Result<Response, NetError> {
+        let authorization = self.authorization.clone().filter(|_| request.url.origin() == self.registry.origin());
+        request.headers.extend(authorization.map(|value| (header::AUTHORIZATION, value)));
+        let body = std::mem::take(&mut request.body);
+        let pieces = Vec::from_iter(body.chunks(UPLOAD_PIECE_BYTES).map(|piece| Ok(body.slice_ref(piece))));
+        let request = request.with_timeout(Timeout::Stall(REPLY_TIMEOUT));
+        self.client.upload(&self.policy, request, Some(body.len() as u64), futures_util::stream::iter(pieces)).await
     }
 
     /// Sends a request, and tries again while the registry is down or busy.
     /// Some allow as little as one request a second.
     async fn send(&self, mut request: Request, authorization: Option<HeaderValue>) -> Result<Response, NetError> {
         request.headers.extend(authorization.map(|value| (header::AUTHORIZATION, value)));
-        for delay in RETRY_DELAYS {
+        for &delay in self.retry_delays {
             match self.send_once(request.clone()).await {
                 Err(NetError::Unreachable { .. }) => tokio::time::sleep(delay).await,
                 outcome => return outcome,
@@ -119,6 +198,7 @@ impl<'a> Repository<'a> {
 
     async fn send_once(&self, request: Request) -> Result<Response, NetError> {
         let silent = NetError::Unreachable { origin: origin(&request.url), cause: "it does not answer".into() };
+        let request = request.with_timeout(Timeout::Stall(REPLY_TIMEOUT));
         let sent = tokio::time::timeout(REPLY_TIMEOUT, self.client.send(&self.policy, request)).await;
         let response = sent.map_err(|_| silent)??;
         let status = response.status();
@@ -150,7 +230,10 @@ impl<'a> Repository<'a> {
         let Some(challenge) = bearer else { return Ok(basic) };
 
         let mut url = parse_url(&parameter(&challenge, "realm").unwrap_or_default())?;
-        let scope = format!("repository:{}:pull", self.path);
+        let scope = match self.access {
+            Access::Pull => format!("repository:{}:pull", self.path),
+            Access::Push => format!("repository:{}:pull,push", self.path),
+        };
         let service = parameter(&challenge, "service").map(|service| ("service", service));
         url.query_pairs_mut().append_pair("scope", &scope).extend_pairs(service);
         let mut reply = self.send(Request::get(url), basic).await?;

@@ -68,7 +68,9 @@ impl PluginContext {
                     .with_help(grant_help(&self.name, "http", granted, origin))
             }
             NetError::Unreachable { .. } => Failure::new(FailureKind::Unavailable, error.to_string()),
-            NetError::Invalid(_) => Failure::new(FailureKind::Invalid, error.to_string()),
+            NetError::Invalid(_) | NetError::Unauthorized { .. } => {
+                Failure::new(FailureKind::Invalid, error.to_string())
+            }
             NetError::TooLarge { .. } => Failure::new(FailureKind::Invalid, error.to_string())
                 .with_help(format!("if that is expected, raise `plugins.{}.limits.reply` in berth.toml", self.name)),
         }

@@ -9,6 +9,7 @@ mod hostile;
 mod in_flight;
 mod install;
 mod recording;
+mod registries;
 mod rollback;
 mod schemas;
 mod secrets;

@@ -127,8 +127,7 @@ impl ImageFetch<'_> {
         let login = login.map(|login| Login { username: login.username.clone(), password: login.password.clone() });
         let check = async {
             let registries = images.config.images.registries.as_deref();
-            let repository =
-                Repository::open(&images.client, registries, &self.image.registry, &self.image.path, login).await?;
+            let repository = Repository::open(&images.client, registries, self.image, login).await?;
             Check { fetch: self, repository, scope, id: &local.id, parts: &parts, pull }.run().await
         };
         match check.await {
