@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
 
 use crate::engine::{self, Kind};
 use crate::shell::{Run, build, cargo, command, root, say, target_folder, tools_folder};
@@ -52,6 +53,29 @@ impl Workshop {
         Ok(())
     }
 
+    /// Checks the parts of the JavaScript SDK that a build adds, since no plugin imports them.
+    fn check_bundler_types(&self, contract_types: &Path) -> Result<()> {
+        let packages = tools_folder().join("js/node_modules");
+        let options = json!({
+            "checkJs": true,
+            "strict": true,
+            "noEmit": true,
+            "skipLibCheck": true,
+            "target": "esnext",
+            "module": "preserve",
+            "typeRoots": [packages.join("@types")],
+            "types": ["node"],
+            "paths": {"rolldown": [packages.join("rolldown/dist/index.d.mts")]},
+        });
+        let files = ["bundler.js", "boundary.js", "exports.js"].map(|name| root().join("sdk/js").join(name));
+        let config = target_folder().join("tmp/bundler.jsconfig.json");
+        fs::write(
+            &config,
+            json!({"compilerOptions": options, "files": files, "include": [contract_types]}).to_string(),
+        )?;
+        self.command("tsc", &["-p"]).arg(config).run()
+    }
+
     /// The examples must be built, since they hold the contract's types.
     pub fn lint(&self) -> Result<()> {
         let example = |name: &str| root().join("examples/plugins").join(name);
@@ -75,6 +99,7 @@ impl Workshop {
         self.command("mypy", &["--strict", "--cache-dir=target/tmp/mypy", &python, "examples/client/ask.py"]).run()?;
         self.command("tsc", &["-p", "tests/browser/jsconfig.json"]).run()?;
         self.command("npm", &["run", "--silent", "check"]).current_dir(example("json-status")).run()?;
+        self.check_bundler_types(&example("json-status").join("build/types"))?;
         self.command("sh", &["-c", "clang-format --dry-run --Werror sdk/c/* sdk/templates/c/*/*.c tests/c/*.c"])
             .run()?;
         let templates = templates::KINDS.map(|kind| format!("sdk/templates/rust/{kind}/src/lib.rs"));

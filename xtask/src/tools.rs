@@ -9,7 +9,8 @@ use crate::packages;
 use crate::shell::{Run, command, find, root, say, search_path, tools_folder};
 
 const PYTHON: [&str; 3] = ["componentize-py==0.25.1", "mypy==2.5.0", "ruff==0.17.8"];
-const JAVASCRIPT: [&str; 3] = ["@bytecodealliance/jco@1.42.0", "oxlint@1.99.0", "typescript@7.0.2"];
+const JAVASCRIPT: [&str; 4] =
+    ["@bytecodealliance/jco@1.42.0", "@types/node@20.19.43", "oxlint@1.99.0", "typescript@7.0.2"];
 /// Debian's folder in which this version's programs have their plain names.
 const LLVM: &str = "/usr/lib/llvm-19/bin";
 const C: [packages::Need; 5] = [

@@ -15,7 +15,9 @@ function describeLine(text, index, map) {
   /** @type {Line["places"]} */
   const places = [];
   for (const word of text.matchAll(/[\w$]+/g)) {
-    const { generatedLine, originalSource, originalLine } = map.findEntry(index, word.index);
+    const entry = map.findEntry(index, word.index);
+    if (!("generatedLine" in entry)) continue;
+    const { generatedLine, originalSource, originalLine } = entry;
     if (generatedLine !== index || /^sdk\/js\/|checked:/.test(originalSource)) continue;
     const place = `${originalSource}:${originalLine + 1}`;
     if (places.at(-1)?.[1] !== place) places.push([word.index, place]);
@@ -35,6 +37,7 @@ function keepingPlaces(plugin) {
   if (!plugin?.name?.startsWith("jco-") || typeof plugin.transform !== "function") return plugin;
   return {
     ...plugin,
+    /** @param {unknown[]} args */
     transform(...args) {
       const result = plugin.transform.apply(this, args);
       return typeof result === "string" ? { code: result, map: null } : result;
@@ -54,7 +57,7 @@ export function embeddedPlaces() {
     }),
     generateBundle(_options, bundle) {
       for (const [name, file] of Object.entries(bundle)) {
-        if (file.type === "chunk") {
+        if (file.type === "chunk" && file.map) {
           const map = new SourceMap(JSON.parse(file.map.toString()));
           const lines = file.code.split("\n").map((text, index) => describeLine(text, index, map));
           // A function is hoisted, so the table is there while the plugin's top level runs.
