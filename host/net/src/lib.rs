@@ -6,6 +6,7 @@
 pub mod address;
 mod client;
 mod oci;
+mod oci_errors;
 mod oci_push;
 mod pin;
 mod policy;

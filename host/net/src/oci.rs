@@ -7,16 +7,15 @@ use berth_job::image::ImageRef;
 use docker_credential::DockerCredential;
 use http::StatusCode;
 use serde::Deserialize;
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::repository::{Access, MANIFEST_TYPES, refusal};
-use crate::{Client, Login, NetError, Repository, Response};
+use crate::oci_errors::explain;
+use crate::repository::{Access, MANIFEST_TYPES};
+use crate::{Client, Login, Repository, Response};
 
 pub(crate) const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 pub(crate) const LAYER_TYPE: &str = "application/wasm";
 const MAX_MANIFEST_BYTES: usize = 4 << 20;
-const MAX_REFUSAL_BYTES: usize = 64 << 10;
 
 pub struct Artifact {
     /// The reference with a digest in place of a tag.
@@ -59,33 +58,6 @@ pub(crate) fn parse_reference(reference: &str) -> Result<ImageRef, Diagnostic> {
     reference.parse().map_err(|_| Diagnostic::invalid("that is not an OCI reference", form))
 }
 
-pub(crate) fn explain(error: NetError) -> Diagnostic {
-    match error {
-        NetError::Unauthorized { .. } => Diagnostic::invalid(
-            "the registry wants a login, or refused this one",
-            "log in with `docker login` or `podman login`, or give --username",
-        ),
-        NetError::Unreachable { .. } => Diagnostic::invalid(error, "check its name and `[http]`, or try later"),
-        _ => Diagnostic::invalid(error, "check that the name is that of an OCI registry"),
-    }
-}
-
-/// Gives the response if it has the status that is `expected`, and else words the registry's refusal.
-pub(crate) async fn expect(expected: StatusCode, reply: Result<Response, NetError>) -> Result<Response, Diagnostic> {
-    let mut response = reply.map_err(explain)?;
-    if response.status() == expected {
-        return Ok(response);
-    }
-    let body = response.body(MAX_REFUSAL_BYTES).await.unwrap_or_default();
-    let body = serde_json::from_slice::<Value>(&body).unwrap_or_default();
-    Err(match (refusal(&response), body.pointer("/errors/0/message").and_then(Value::as_str)) {
-        (NetError::Invalid(_), Some(said)) => {
-            Diagnostic::invalid(format!("the registry answered: {said:.300}"), "check the name and the tag")
-        }
-        (error, _) => explain(error),
-    })
-}
-
 /// The login that `docker login` or `podman login` has stored.
 fn stored_login(registry: &str) -> Option<Login> {
     let registry = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
@@ -123,8 +95,9 @@ fn wrong_bytes(what: &str) -> Diagnostic {
 
 impl Repository<'_> {
     async fn read_manifest(&mut self, image: &ImageRef) -> Result<Vec<u8>, Diagnostic> {
-        let mut response = expect(StatusCode::OK, self.get("manifests", image.version(), MANIFEST_TYPES).await).await?;
-        let manifest = response.body(MAX_MANIFEST_BYTES).await.map_err(explain)?;
+        let reply = self.get("manifests", image.version(), MANIFEST_TYPES).await;
+        let mut response = self.expect(StatusCode::OK, reply).await?;
+        let manifest = response.body(MAX_MANIFEST_BYTES).await.map_err(|error| self.explain(error))?;
         if image.is_pinned() && digest_of(&manifest) != image.version() {
             return Err(wrong_bytes("manifest"));
         }
@@ -132,7 +105,8 @@ impl Repository<'_> {
     }
 
     async fn request_blob(&mut self, digest: &str) -> Result<Response, Diagnostic> {
-        expect(StatusCode::OK, self.get("blobs", digest, "*/*").await).await
+        let reply = self.get("blobs", digest, "*/*").await;
+        self.expect(StatusCode::OK, reply).await
     }
 
     async fn request_component(&mut self, image: &ImageRef) -> Result<Download, Diagnostic> {
@@ -160,7 +134,9 @@ impl Client {
         access: Access,
     ) -> Result<Repository<'a>, Diagnostic> {
         let login = login.cloned().or_else(|| stored_login(&image.registry));
-        Repository::open_for_operator(self, image, login, access).await.map_err(explain)
+        let username = login.as_ref().map(|login| login.username.clone());
+        let opened = Repository::open_for_operator(self, image, login, access).await;
+        opened.map_err(|error| explain(error, username.as_deref()))
     }
 
     /// Pulls a component. A digest in `reference` may be its manifest's or its own.

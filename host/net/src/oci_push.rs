@@ -8,7 +8,7 @@ use http::{HeaderValue, Method, StatusCode, header};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::oci::{CONFIG_TYPE, LAYER_TYPE, digest_of, expect, parse_reference};
+use crate::oci::{CONFIG_TYPE, LAYER_TYPE, digest_of, parse_reference};
 use crate::repository::Access;
 use crate::{Client, Login, Repository, Request, Response, parse_url};
 
@@ -77,14 +77,16 @@ fn upload_url(response: &Response) -> Result<Url, Diagnostic> {
 impl Repository<'_> {
     async fn push_blob(&mut self, content: Bytes, digest: &str) -> Result<(), Diagnostic> {
         let open = Request { method: Method::POST, ..Request::get(self.url("blobs/uploads", "")) };
-        let mut url = upload_url(&expect(StatusCode::ACCEPTED, self.call(open).await).await?)?;
+        let reply = self.call(open).await;
+        let mut url = upload_url(&self.expect(StatusCode::ACCEPTED, reply).await?)?;
         url.query_pairs_mut().append_pair("digest", digest);
-        expect(StatusCode::CREATED, self.upload(put(url, "application/octet-stream", content)).await).await.map(drop)
+        let reply = self.upload(put(url, "application/octet-stream", content)).await;
+        self.expect(StatusCode::CREATED, reply).await.map(drop)
     }
 
     async fn push_manifest(&mut self, manifest: String, tag: &str) -> Result<(), Diagnostic> {
-        let request = put(self.url("manifests", tag), MANIFEST_TYPE, manifest.into());
-        expect(StatusCode::CREATED, self.call(request).await).await.map(drop)
+        let reply = self.call(put(self.url("manifests", tag), MANIFEST_TYPE, manifest.into())).await;
+        self.expect(StatusCode::CREATED, reply).await.map(drop)
     }
 }
 

@@ -146,6 +146,10 @@ impl<'a> Repository<'a> {
         if_found(self.get("blobs", digest, "*/*").await?)
     }
 
+    pub(crate) fn username(&self) -> Option<&str> {
+        self.login.as_ref().map(|login| login.username.as_str())
+    }
+
     /// The URL of `name` in a part of the repository, such as `manifests`.
     pub(crate) fn url(&self, part: &str, name: &str) -> Url {
         let mut url = self.registry.clone();
@@ -230,6 +234,10 @@ impl<'a> Repository<'a> {
         let Some(challenge) = bearer else { return Ok(basic) };
 
         let mut url = parse_url(&parameter(&challenge, "realm").unwrap_or_default())?;
+        if basic.is_some() && self.registry.scheme() == "https" && url.scheme() != "https" {
+            let cause = format!("the registry asks for the password at {}, which is not HTTPS", origin(&url));
+            return Err(NetError::Invalid(cause));
+        }
         let scope = match self.access {
             Access::Pull => format!("repository:{}:pull", self.path),
             Access::Push => format!("repository:{}:pull,push", self.path),
@@ -245,5 +253,25 @@ impl<'a> Repository<'a> {
         let body = body.map_err(|_| no_token.clone())??;
         let token = serde_json::from_slice::<TokenReply>(&body).ok().and_then(|it| it.token.or(it.access_token));
         authorization("Bearer", &token.ok_or(no_token)?).map(Some)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http::HeaderMap;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_password_for_an_https_registry_is_not_sent_over_http() {
+        let client = Client::new(crate::Settings::default());
+        let image = "registry.example/team/zoo".parse().unwrap();
+        let login = Login { username: "reader".into(), password: "secret".into() };
+        let repository = Repository::new(&client, &image, Some(login), Access::Pull).unwrap();
+        let challenge = HeaderValue::from_static(r#"Bearer realm="http://127.0.0.1:1/token""#);
+        let headers = HeaderMap::from_iter([(header::WWW_AUTHENTICATE, challenge)]);
+        let response = Response::new(repository.registry.clone(), StatusCode::UNAUTHORIZED, headers, Vec::new());
+        let error = repository.answer_challenge(&response).await.unwrap_err();
+        assert_eq!(error.to_string(), "the registry asks for the password at http://127.0.0.1:1, which is not HTTPS");
     }
 }

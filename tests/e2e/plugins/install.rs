@@ -185,7 +185,14 @@ fn a_registry_takes_a_typed_login_or_dockers() {
     let (name, _) = registry.publish_component("team/listed", &fs::read(component("listed")).unwrap());
     let add = ["plugin", "add", "--yes", &format!("oci://{name}"), "--username", USER];
     node.berth(&add[..4]).exits(1).says("wants a login");
-    assert!(!node.berth_with_input(&add, "hunter2\n").exits(1).says("refused this one").stderr.contains("hunter2"));
+    assert!(
+        !node
+            .berth_with_input(&add, "hunter2\n")
+            .exits(1)
+            .says("refused the login of `reader`")
+            .stderr
+            .contains("hunter2")
+    );
     node.berth_with_input(&add, format!("{PASSWORD}\n")).exits(0);
     assert!(!node.config_text().contains(PASSWORD));
 

@@ -99,7 +99,7 @@ fn a_token_is_asked_for_each_purpose_and_goes_to_the_registry_alone() {
     let registry = hosted_registry(tokens.origin(), blobs.origin());
     let reference = reference(&registry, ":1");
     let push = ["plugin", "push", &reference, &component("listed"), "--username", USER];
-    node.berth_with_input(&push, "hunter2").exits(1).says("refused this one");
+    node.berth_with_input(&push, "hunter2").exits(1).says("refused the login of `reader`");
     node.berth_with_input(&push, PASSWORD).exits(0);
     let inspect = ["plugin", "inspect", "--json", &reference, "--username", USER];
     let inspected = node.berth_with_input(&inspect, PASSWORD).exits(0).json();
@@ -123,6 +123,9 @@ fn a_registry_that_misbehaves_gets_an_error_that_names_the_cause() {
     let tokens = Server::saying(json!({"token": "one\ntwo"}).to_string());
     let tokens = tokens.origin();
     inspect(Server::start(move |_| challenge(&tokens)), ":1").says("token is malformed");
+
+    let read_only = Server::start(|_| Reply::new(405, ""));
+    node.berth(&["plugin", "push", &reference(&read_only, ":1"), &component("listed")]).exits(1).says("read-only");
 
     for location in ["http://[", "ftp://127.0.0.1/upload", "http://127.0.0.1:99999/"] {
         let registry = Server::start(move |_| Reply::new(202, "").header("location", location));

@@ -53,7 +53,14 @@ fn a_push_and_an_inspection_log_in() {
     let reference = format!("oci://{}/team/listed:1", registry.authority);
     let push = ["plugin", "push", &reference, &component("listed"), "--username", USER];
     node.berth(&push[..4]).exits(1).says("wants a login");
-    assert!(!node.berth_with_input(&push, "hunter2").exits(1).says("refused this one").stderr.contains("hunter2"));
+    assert!(
+        !node
+            .berth_with_input(&push, "hunter2")
+            .exits(1)
+            .says("refused the login of `reader`")
+            .stderr
+            .contains("hunter2")
+    );
     node.berth_with_input(&push, PASSWORD).exits(0).prints("signed by  nobody");
     node.berth_with_input(&["plugin", "inspect", &reference, "--username", USER], PASSWORD).exits(0).prints("listed");
 }
