@@ -85,7 +85,7 @@ pub(super) fn add(text: &str, name: &str, addition: &Addition) -> Result<String,
 }
 
 /// Takes `name` out of every table's `replaces`, or the plugin that is added under that name would be off.
-fn without_replacers(text: &str, name: &str) -> Result<String, TomlError> {
+pub(super) fn without_replacers(text: &str, name: &str) -> Result<String, TomlError> {
     let mut document: DocumentMut = text.parse()?;
     let tables = document.get_mut("plugins").and_then(Item::as_table_like_mut);
     for (_, table) in tables.into_iter().flat_map(|tables| tables.iter_mut()) {

@@ -115,7 +115,7 @@ pub(super) fn commit(
     previous::prune(home, name, old.digest.as_deref());
     // If the installed component is lost, or only gets a signature, the one before it is still the one to go back to.
     let is_other = |it: &Previous| without_signature(&it.component) != without_signature(component);
-    let before_it = || Previous::read(home, name, old.digest.as_deref()?).ok()?;
+    let before_it = || Previous::read(home, name, old.digest.as_deref()?).ok()?.filter(|it| it.component != component);
     let mut installed = Previous::of_installed(home, name, text_before, &old);
     if let Some(installed) = installed.take_if(|it| is_other(it)).or_else(before_it).or(installed)
         && installed.component != component

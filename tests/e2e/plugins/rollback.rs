@@ -141,3 +141,30 @@ fn a_downgrade_says_so_and_a_signature_alone_is_no_new_version() {
     add(node.signed("a.wasm", &version("1.0.0"), "key"), &["--upgrade", "--key", "key.pub"]).exits(0);
     node.berth(&["plugin", "rollback", "--yes", "cloud", "--change-key"]).exits(0).prints("back to 2.0.0");
 }
+
+#[test]
+fn a_rollback_to_the_unsigned_component_can_be_undone() {
+    let node = Node::offline();
+    node.keygen("key");
+    node.add(node.write("a.wasm", listed("A resource")), &[]).exits(0);
+    node.add(node.signed("a.wasm", &listed("A resource"), "key"), &["--key", "key.pub"]).exits(0);
+    let signed = node.inspected("listed");
+    node.berth(&["plugin", "rollback", "--yes", "listed", "--change-key"]).exits(0);
+    assert_ne!(node.inspected("listed")["digest"], signed["digest"]);
+    node.roll_back("listed").exits(0);
+    assert_eq!(node.inspected("listed"), signed);
+}
+
+#[test]
+fn a_rollback_takes_its_types_back_from_the_plugin_that_has_replaced_it() {
+    let node = Node::offline();
+    let add = |name: &str, summary: &str, flag: &str| {
+        node.add(node.write(&format!("{name}.wasm"), listed(summary)), &["--name", name, flag]).exits(0);
+    };
+    add("two", "A stranger", "--replace");
+    add("one", "A resource", "--replace");
+    add("one", "A RESOURCE", "--upgrade");
+    add("two", "A stranger", "--replace");
+    node.roll_back("one").exits(0);
+    assert_eq!([&node.inspected("one")["state"], &node.inspected("two")["state"]], ["on", "off"]);
+}

@@ -6,6 +6,7 @@ use berth_sandbox::{Kind, Plugin, Plugins};
 use berth_store::Home;
 
 use super::{Proposal, entry_named, read_config, rivals};
+use crate::edit::without_replacers;
 use crate::install::edited;
 use crate::previous::{Previous, table_in};
 use crate::restore::restore;
@@ -44,7 +45,8 @@ impl Proposal {
         put("admission", plugin.manifest.names(Kind::Admission).next().map(|_| true.into()));
         // Whether it is on is the operator's word on the plugin, and not on one version.
         put("enabled", table_in(&text_before, name).and_then(|mut today| today.remove("enabled")));
-        let (text_after, Config { plugins: mut tables, .. }) = edited(home, restore(&text_before, name, &table))?;
+        let restored = without_replacers(&text_before, name).and_then(|text| restore(&text, name, &table));
+        let (text_after, Config { plugins: mut tables, .. }) = edited(home, restored)?;
         let config = tables.remove(name).unwrap_or_default();
 
         let old = plugins.examine_unverified(entry).await.ok();
