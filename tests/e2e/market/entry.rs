@@ -22,6 +22,8 @@ fn a_node_with_too_little_sol_says_what_it_needs_and_waits_for_that() {
     let line = working.logged("the wallet has 0.005 SOL, and needs 0.0087216 SOL");
     assert_eq!(line["help"], format!("send at least 0.0037216 SOL to {} on devnet", host.address));
     assert_eq!(host.calls(), "");
+    let configure = ["plugin", "configure", "s3", "--set", "endpoint=http://127.0.0.1:1"];
+    host.node.berth(&configure).exits(0).prints("goes on as before until you start it again");
     host.fund(needed, None);
     working.finish().exits(0);
     assert_eq!(rig.result(&job)["status"], "success");

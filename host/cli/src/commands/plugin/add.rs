@@ -118,9 +118,14 @@ pub async fn remove(global: &Global, name: &str) -> Result<Exit, Diagnostic> {
 /// Has the folder's daemon take up a change of its plugins, if one runs. Gives the line that says so.
 pub(super) async fn reload_daemon(home: &Home) -> Result<&'static str, Diagnostic> {
     let reload = async {
-        match HttpClient::to_daemon(home).await? {
-            Some(daemon) => daemon.reload().await.map(|_| "\nthe running daemon has been reloaded"),
-            None => Ok(""),
+        let Some(daemon) = HttpClient::to_daemon(home).await? else { return Ok("") };
+        match daemon.reload().await {
+            Ok(_) => Ok("\nthe running daemon has been reloaded"),
+            // `berth work` on a market answers so.
+            Err(error) if error.code == Code::Conflict => {
+                Ok("\nthe running daemon goes on as before until you start it again")
+            }
+            Err(error) => Err(error),
         }
     };
     let unchanged =
