@@ -26,17 +26,20 @@ pub fn build(project: &Project, output: &Path) -> Result<()> {
 }
 
 /// Crates that share a target folder and a library's name write one file, and Cargo takes it for each one's own. So a
-/// note beside the file says whose it is, and another's is built again.
+/// note beside the file says which module came from which folder, and any other is built again.
 fn build_own_module(project: &Project) -> Result<PathBuf> {
-    let folder = project.folder.as_os_str().as_encoded_bytes();
     let (path, was_fresh) = run_cargo(project)?;
     let note = path.with_extension("built-from");
-    if was_fresh && !std::fs::read(&note).is_ok_and(|owner| owner == folder) {
+    let describe = || -> Result<String> {
+        let module = std::fs::read(&path).map_err(unusable(&path))?;
+        Ok(format!("{} {}", berth_sandbox::digest_of(&module), project.folder.display()))
+    };
+    if was_fresh && std::fs::read_to_string(&note).ok() != Some(describe()?) {
         let original = path.with_file_name("deps").join(path.file_name().unwrap_or_default());
         std::fs::remove_file(original).ok();
         run_cargo(project)?;
     }
-    write_file(&note, folder).map(|()| path)
+    write_file(&note, describe()?).map(|()| path)
 }
 
 /// Gives the module's path, and whether Cargo found nothing to compile for it.
