@@ -32,6 +32,9 @@ fn cpu_and_memory_limits_hold_and_a_kill_is_diagnosed() {
     let op = node.run(&script(eat)).exits(1).says("exit code 137, out of memory").ops().remove(0);
     assert_eq!(op["diagnostics"]["state"]["OOMKilled"], true);
     assert!(log_of(&op).starts_with("50000"));
+    // Its command outlives this kill, and must not be said to have died of it.
+    let outlived = node.run(&script("dd if=/dev/zero of=/dev/null bs=200M count=1; sleep 1")).exits(0);
+    assert!(!outlived.stderr.contains(", out of memory"), "{}", outlived.stderr);
 }
 
 #[test]

@@ -11,6 +11,8 @@ use serde_json::Value;
 use super::streams::Stream;
 use super::text::{counted, indented, printable};
 
+/// The exit code after SIGKILL.
+const KILLED: i32 = 137;
 const MAX_RESULT_WIDTH: usize = 100;
 const MAX_PADDING: usize = 32;
 const MAX_SHOWN_MATCHES: usize = 20;
@@ -49,11 +51,13 @@ pub fn op_status(op: &OpState, stream: Stream) -> String {
     let word = outcome(op.outcome, if op.status == Status::Init { "waiting" } else { "running" }, stream);
     let Some(start) = op.start_time else { return word.to_string() };
     let code = op.exit_code.filter(|code| *code != 0).map(|code| format!("  exit code {code}")).unwrap_or_default();
-    format!(
-        "{word:9}  {}{code}{}",
-        elapsed(start, op.end_time),
-        if op.was_oom_killed() { ", out of memory" } else { "" }
-    )
+    let memory = match op.exit_code {
+        _ if !op.was_oom_killed() => "",
+        Some(KILLED) => ", out of memory",
+        // The engine records a kill of any process in the container, which the command may have outlived.
+        _ => ", after one of its processes ran out of memory",
+    };
+    format!("{word:9}  {}{code}{memory}", elapsed(start, op.end_time))
 }
 
 pub fn endpoint_status(endpoint: &Endpoint, stream: Stream) -> String {
