@@ -30,8 +30,11 @@ impl Author {
         author
     }
 
+    /// Saves as many editors do: it writes another file, and renames that. So no build sees half of it.
     fn save(&self, file: &str, text: &str) {
-        self.0.write(&format!("plugin/{file}"), text);
+        let draft = format!("plugin/{file}~");
+        self.0.write(&draft, text);
+        fs::rename(self.0.path(&draft), self.0.path(&format!("plugin/{file}"))).unwrap();
     }
 
     fn plugin(&self, args: &[&str]) -> std::process::Command {
@@ -115,13 +118,12 @@ fn dev_follows_every_save_and_ends_its_build_with_itself() {
     let mut next_verdict = || dev.wait_to_hear("waiting for a change");
     assert_has(&next_verdict(), "passed");
 
-    // Many editors write another file, and rename it.
-    author.save("source.txt~", "broken");
-    fs::rename(author.0.path("plugin/source.txt~"), author.0.path("plugin/source.txt")).unwrap();
+    author.save("source.txt", "broken");
     assert_has(&next_verdict(), "the build failed");
 
     author.hold_build_of("two", || ());
-    author.save("source.txt", "three");
+    // Other editors write in place.
+    author.0.write("plugin/source.txt", "three");
     author.release();
     assert_has(&next_verdict(), "passed");
     assert_eq!(author.runs(), "one broken two three");

@@ -149,7 +149,8 @@ fn the_sweep_stops_poor_trials_and_outlasts_a_crash() {
     let trial = r#"cd $TRIAL_DIR; rate=$(cat params.json); rm params.json; echo $rate >> starts
         for step in 1 2 3; do echo score=$((rate / 10 * step)); done
         until [ -e /sweep/go ]; do sleep 0.1; done; echo score=$rate; echo "{\"model\": \"m$rate\"}" > summary.json"#;
-    let args = json!({"image": IMAGE, "cmd": trial, "trials": [10, 90, 20, 91, 92], "outputs": [{"path": "/sweep"}]});
+    // The two lesser of the good trials tie, so neither is below the median whichever ends first.
+    let args = json!({"image": IMAGE, "cmd": trial, "trials": [10, 91, 20, 91, 92], "outputs": [{"path": "/sweep"}]});
     let sweep = json!({"type": "container/sweep", "id": "tune", "args": args});
     let volumes = json!({"args": {"volumes": [{"name": "sweep", "dest": "/sweep"}]}});
     let report = "echo %%ops.tune.results.best.summary.model%%; cat /sweep/*/starts; find /sweep -name params.json";
@@ -167,7 +168,7 @@ fn the_sweep_stops_poor_trials_and_outlasts_a_crash() {
     assert_eq!(ops[0]["results"], json!({"best": best, "trials": trials}), "{ops}");
     assert_eq!(log_of(&ops[0]).matches("is stopped").count(), 2);
     assert_eq!(ops[0]["outputs"][0]["files"], 9);
-    assert_eq!(log_of(&ops[1]), "m92\n10\n90\n20\n91\n92\n");
+    assert_eq!(log_of(&ops[1]), "m92\n10\n91\n20\n91\n92\n");
 }
 
 #[test]
