@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use bollard::query_parameters::EventsOptions;
 use futures_util::StreamExt;
+use http::Method;
 
+use crate::connect::text;
+use crate::log::parse_time;
 use crate::{Engine, Exit, Kind};
 
-/// How long Docker is given to report a kill after the exit. Its clock is read in whole seconds, so a second may be gone.
-const LATE_EVENT_WAIT: Duration = Duration::from_secs(2);
+/// How long Docker is given to report a kill after the exit. Every other kill waits this out, so it is short.
+const LATE_EVENT_WAIT: Duration = Duration::from_millis(250);
 /// A diagnosis is not worth a longer wait for an engine that has stalled.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -42,9 +45,12 @@ impl Engine {
     async fn oom_event(&self, id: &str, exit: &Exit) -> Option<()> {
         let timestamp = |time: Duration| Some(format!("{}.{:09}", time.as_secs(), time.subsec_nanos()));
         let filters = [("container", id), ("event", "oom")].map(|(key, value)| (key.into(), vec![value.into()]));
+        // `Engine::clock` has whole seconds, which is too coarse for so short a wait.
+        let about = self.call(Method::GET, "/info", None).await.ok()?;
+        let now = parse_time(text(&about, "/SystemTime")?)?;
         let options = EventsOptions {
             since: timestamp(exit.started_at()?),
-            until: timestamp(self.clock().await.ok()? + LATE_EVENT_WAIT),
+            until: timestamp(now + LATE_EVENT_WAIT),
             filters: Some(HashMap::from(filters)),
         };
         self.docker.events(Some(options)).next().await?.ok().map(drop)

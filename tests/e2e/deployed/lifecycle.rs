@@ -54,7 +54,8 @@ fn requests_go_to_the_replica_with_the_fewest_and_scaling_cuts_none() {
 #[test]
 #[ignore = "needs an engine"]
 fn a_replica_that_dies_or_stays_unhealthy_is_replaced_and_the_reason_shows() {
-    let node = node("health.continuous-interval = \"300ms\"");
+    // A busy engine must have reported the kill within three intervals, or the replica counts as unhealthy instead.
+    let node = node("health.continuous-interval = \"1s\"");
     let _daemon = Daemon::start(&node);
     let kept = json!({"volumes": [{"name": "marks", "dest": "/marks", "keep": true}]});
     let web = node.deploy(&web_with("one", "[ ! -e /marks/broken ] || exit 7", kept), "web", &[]);
@@ -67,7 +68,7 @@ fn a_replica_that_dies_or_stays_unhealthy_is_replaced_and_the_reason_shows() {
     let second = node.replica("web", "ready");
     node.berth(&["exec", &second, "touch", "/marks/broken", "/tmp/sick"]).exits(0);
     node.show_once("web", "a failure", |it| it["lastFailure"]["job"] == second);
-    assert_has(&node.ended(&second)["errors"].to_string(), "unhealthy for 900ms: port 80");
+    assert_has(&node.ended(&second)["errors"].to_string(), "unhealthy for 3s: port 80");
     // Requests are held through the first tries, and then told at once.
     let (status, text) = web.send("/").reply();
     assert_eq!((status, text.contains("fails to start")), (503, true), "{text}");

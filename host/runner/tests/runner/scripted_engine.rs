@@ -153,7 +153,9 @@ impl ScriptedEngine {
         let mut state = self.state.lock();
         match (method, path) {
             ("GET", ["_ping"]) => (200, json!("OK")),
-            ("GET", ["info"]) => (200, json!({"NCPU": 4, "MemTotal": 8_u64 << 30})),
+            ("GET", ["info"]) => {
+                (200, json!({"NCPU": 4, "MemTotal": 8_u64 << 30, "SystemTime": "2025-01-01T00:00:00Z"}))
+            }
             ("GET", ["events"]) => state.oom_event(query),
             ("GET", ["networks"]) => (200, json!([])),
             ("POST", ["networks", "create"]) => (201, json!({"Id": body["Name"], "Warning": ""})),
