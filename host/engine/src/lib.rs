@@ -26,6 +26,7 @@ mod launch;
 mod layers;
 mod log;
 mod machine;
+mod netns;
 mod network;
 mod network_settings;
 mod oom;

@@ -13,7 +13,6 @@ mod refusals;
 mod rules;
 
 use std::fs::File;
-use std::path::Path;
 
 pub use self::error::FirewallError;
 pub use self::refusals::{Refusal, RefusalRecord};
@@ -124,15 +123,5 @@ impl Engine {
                 }
             }
         }
-    }
-
-    pub(crate) fn shares_our_interfaces(&self, network: &Network) -> bool {
-        if self.kind == Kind::Docker {
-            return Path::new("/proc/sys/net/ipv4/conf").join(&network.name).exists();
-        }
-        // Podman makes the bridge only when a container starts. An unreadable link means that we are not root.
-        let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/net"));
-        let pid = self.peer.filter(|peer| peer.uid() == 0).and_then(|peer| peer.pid()).filter(|pid| *pid > 0);
-        pid.is_some_and(|pid| namespace(&pid.to_string()).map_or(true, |theirs| Some(theirs) == namespace("self").ok()))
     }
 }
