@@ -159,11 +159,14 @@ fn past_its_deadline_a_resumed_job_keeps_only_what_ended_in_time() {
     let node = node("");
     let daemon = Daemon::start(&node);
     let two = job([shell("a", HOLD, json!({})), shell("b", "echo too late", json!({}))]);
-    let ids = [&script(HOLD), &two, &script(HOLD)].map(|it| node.submit(it, &["--timeout", "15"]));
+    // Two of them must have started and ended in this time, also on a busy engine.
+    let timeout = Duration::from_secs(40);
+    let option = format!("--timeout={}", timeout.as_secs());
+    let ids = [&script(HOLD), &two, &script(HOLD)].map(|it| node.submit(it, &[&option]));
     ids.iter().for_each(|id| node.printed(id, "holding"));
     daemon.end(Signal::KILL);
     ids[..2].iter().for_each(|id| finish_unwatched(id));
-    let deadline = Duration::from_millis(node.state(&ids[2])["startTime"].as_u64().unwrap() + 15_100);
+    let deadline = Duration::from_millis(node.state(&ids[2])["startTime"].as_u64().unwrap() + 100) + timeout;
     std::thread::sleep(deadline.saturating_sub(std::time::UNIX_EPOCH.elapsed().unwrap()));
     finish_unwatched(&ids[2]);
     let _daemon = Daemon::start(&node);
