@@ -15,7 +15,7 @@ use crate::{newer, package_tests, plugins, templates, tools};
 /// These need the example plugins, which are built meanwhile.
 pub const EXAMPLES: &str = "plugins::examples::";
 /// Which engine runs is nothing to these, and many use none.
-const ON_ONE_ENGINE: [&str; 47] = [
+const ON_ONE_ENGINE: [&str; 48] = [
     "::a_hung_engine",
     "daemon::access",
     "daemon::openapi",
@@ -57,6 +57,7 @@ const ON_ONE_ENGINE: [&str; 47] = [
     "publishers::",
     "resources::hub::the_shipped",
     "resources::ollama",
+    "resources::rate",
     "resources::s3",
     "resources::served",
     "work::doors",

@@ -9,6 +9,7 @@ use berth_store::{Blob, BlobClaim};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::download::RangeRequester;
+use crate::progress::DownloadProgress;
 use crate::{Cache, Content, FetchErrorKind, FileSource, Remote, RemoteFile, Result, fingerprint};
 
 /// The access scope of public resources, which anyone may have.
@@ -19,6 +20,7 @@ pub(crate) struct Access {
     pub source: Arc<dyn FileSource>,
     /// [`PUBLIC`], or the key of the spec with its credentials.
     pub scope: String,
+    pub progress: Arc<DownloadProgress>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +51,12 @@ impl Access {
     }
 
     pub fn requester(&self, remote: &Arc<Remote>) -> RangeRequester {
-        RangeRequester { cache: self.cache.clone(), source: self.source.clone(), remote: remote.clone() }
+        RangeRequester {
+            cache: self.cache.clone(),
+            source: self.source.clone(),
+            remote: remote.clone(),
+            progress: self.progress.clone(),
+        }
     }
 
     fn look_up(&self, remote: &Remote) -> Result<Option<(Blob, Standing)>> {

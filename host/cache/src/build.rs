@@ -13,8 +13,9 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::Access;
-use crate::download::Download;
+use crate::download::{Download, Shared};
 use crate::folders::WorkLock;
+use crate::peers::Swarm;
 use crate::progress::DownloadProgress;
 use crate::staging::Staging;
 use crate::{Cache, Content, FetchError, Keep, Owner, Remote, RemoteFile, Result, folders, free_bytes, unpack};
@@ -38,9 +39,9 @@ struct Missing {
 }
 
 impl Build {
-    pub fn new(access: Access, owner: &Arc<dyn Owner>, progress: &Arc<DownloadProgress>) -> Result<Arc<Self>> {
+    pub fn new(access: Access, owner: &Arc<dyn Owner>) -> Result<Arc<Self>> {
         let staging = Staging::new(&access.cache)?;
-        Ok(Arc::new(Self { access, owner: owner.clone(), progress: progress.clone(), staging }))
+        Ok(Arc::new(Self { progress: access.progress.clone(), access, owner: owner.clone(), staging }))
     }
 
     pub async fn run(self: Arc<Self>, files: &[RemoteFile], mut blobs: Vec<Option<Blob>>, keep: Keep) -> Result<Tree> {
@@ -61,7 +62,9 @@ impl Build {
             }
         }
         self.reserve(&missing, keep).await?;
-        let downloaded = self.download_all(missing, &mut blobs).await;
+        // It is kept until the files are in the store, where peers find them from then on.
+        let swarm = self.join_peers(files, &missing).await;
+        let downloaded = self.download_all(missing, swarm.as_ref(), &mut blobs).await;
         // Store the files that did arrive even after a failure, so they need not be downloaded again.
         self.staging.settle().and(downloaded)?;
         let id = tree_id(files, &blobs).ok_or_else(|| FetchError::refused("a bug in Berth left a file out"))?;
@@ -80,6 +83,24 @@ impl Build {
         .await?
     }
 
+    /// A file's key and size, if peers can share it.
+    fn shareable(&self, remote: &Remote) -> Option<(String, u64)> {
+        self.access.claim_key(remote).zip(remote.size.filter(|size| *size > 0))
+    }
+
+    async fn join_peers(&self, files: &[RemoteFile], missing: &[Missing]) -> Option<Arc<Swarm>> {
+        let cache = &self.access.cache;
+        cache.sharing.directory.get()?;
+        let remotes = files.iter().filter_map(|file| match &file.content {
+            Content::Remote(remote) => self.shareable(remote),
+            Content::Inline(_) => None,
+        });
+        // The largest file names the download, so specs that differ only in small files meet.
+        let (topic, _) = remotes.max_by_key(|(_, size)| *size)?;
+        let wanted = missing.iter().filter_map(|file| self.shareable(&file.remote)).collect();
+        Swarm::join(cache, &topic, wanted, &self.progress).await
+    }
+
     fn partial_name(&self, remote: &Remote) -> Option<String> {
         remote.size.filter(|size| *size > MAX_UNRESUMED_BYTES).and_then(|_| self.access.claim_key(remote))
     }
@@ -93,10 +114,16 @@ impl Build {
         let partials = keep.partials.iter().filter_map(|name| cache.folders.partials.join(name).metadata().ok());
         let reserved: u64 = partials.map(|partial| partial.len().min(partial.blocks() * 512)).sum();
         let needed = missing.iter().filter_map(|file| file.remote.size).fold(0, u64::saturating_add);
+        self.owner.admit(needed)?;
         cache.find_room(needed.saturating_sub(reserved), &*self.owner, &keep).await
     }
 
-    async fn download_all(self: &Arc<Self>, mut missing: Vec<Missing>, blobs: &mut [Option<Blob>]) -> Result<()> {
+    async fn download_all(
+        self: &Arc<Self>,
+        mut missing: Vec<Missing>,
+        swarm: Option<&Arc<Swarm>>,
+        blobs: &mut [Option<Blob>],
+    ) -> Result<()> {
         // The largest first, so that it is not left to run alone at the end.
         missing.sort_by_key(|file| std::cmp::Reverse(file.remote.size.unwrap_or(u64::MAX)));
         let mut missing = missing.into_iter();
@@ -105,11 +132,14 @@ impl Build {
             let free = usize::from(self.access.cache.settings.connections.get()) - tasks.len();
             for file in missing.by_ref().take(free) {
                 let this = self.clone();
+                let shared =
+                    swarm.and_then(|it| Some((it.clone(), it.take_offer(&self.access.claim_key(&file.remote)?)?)));
                 tasks.spawn(async move {
-                    this.download(&file)
-                        .await
-                        .map(|blob| (file.position, blob))
-                        .map_err(|error| error.about(&file.name))
+                    let blob = this.download(&file, shared.clone()).await.map_err(|error| error.about(&file.name))?;
+                    if let Some((_, offer)) = shared {
+                        offer.finish(&file.place, &blob);
+                    }
+                    Ok((file.position, blob))
                 });
             }
             match tasks.join_next().await.transpose()? {
@@ -125,15 +155,30 @@ impl Build {
         }
     }
 
-    fn start(&self, remote: &Arc<Remote>, file: fs::File, path: &Path, is_resumable: bool) -> Arc<Download> {
+    fn start(
+        &self,
+        remote: &Arc<Remote>,
+        file: fs::File,
+        path: &Path,
+        is_resumable: bool,
+        shared: Shared,
+    ) -> Arc<Download> {
         let requester = self.access.requester(remote);
         let progress = self.progress.clone();
-        Arc::new(Download { requester, file, path: path.into(), is_resumable, progress, counted: AtomicU64::new(0) })
+        Arc::new(Download {
+            requester,
+            file,
+            path: path.into(),
+            is_resumable,
+            progress,
+            shared,
+            counted: AtomicU64::new(0),
+        })
     }
 
-    async fn download(&self, Missing { name, place, remote, .. }: &Missing) -> Result<Blob> {
+    async fn download(&self, Missing { name, place, remote, .. }: &Missing, shared: Shared) -> Result<Blob> {
         let Some(partial) = self.partial_name(remote).map(|name| self.access.cache.folders.partials.join(name)) else {
-            let download = self.start(remote, self.staging.create(place)?, place, false);
+            let download = self.start(remote, self.staging.create(place)?, place, false, shared);
             let blob = download.run().await?;
             self.staging.add(&download.file, place, &blob, self.access.claim(remote, &blob))?;
             return Ok(blob);
@@ -148,7 +193,7 @@ impl Build {
             return Ok(blob);
         }
         let file = folders::lock(&partial, || ()).await?;
-        let download = self.start(remote, file, &partial, true);
+        let download = self.start(remote, file, &partial, true, shared);
         let blob = download.run().await?;
         fs::rename(&partial, place).map_err(FetchError::io(place))?;
         download.forget_state();

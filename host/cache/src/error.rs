@@ -45,6 +45,8 @@ pub(crate) enum Hint {
     NoRanges,
     /// Find out whether an encoding or the listing is why the size differs.
     OtherSize,
+    /// Go to the origin.
+    NoPeers,
 }
 
 impl FetchError {

@@ -35,6 +35,8 @@ pub struct FetchRequest {
 pub struct Fetched {
     pub tree: Tree,
     pub downloaded_bytes: u64,
+    /// How many of those came from peers.
+    pub peer_bytes: u64,
     pub warning: Option<String>,
 }
 
@@ -55,6 +57,7 @@ impl Cache {
             owner,
             progress: Arc::default(),
         };
+        fetch.progress.urgency.refresh(fetch.owner.is_waiting());
         on_cache_runtime(async move {
             let outcome = tokio::select! {
                 outcome = fetch.run() => outcome,
@@ -107,7 +110,8 @@ impl Fetch {
                 }
             },
         };
-        Ok(Fetched { tree, downloaded_bytes: self.progress.received.load(Relaxed), warning })
+        let downloaded_bytes = self.progress.received.load(Relaxed);
+        Ok(Fetched { tree, downloaded_bytes, peer_bytes: self.progress.from_peers.load(Relaxed), warning })
     }
 
     /// The cached copy to use in spite of `error`, if the resource is public and its source is down.
@@ -124,7 +128,7 @@ impl Fetch {
         let Listing { mut files, is_public, is_present, .. } = self.list().await?;
         let FetchRequest { key, type_name, name, source } = self.want.clone();
         let scope = if is_public { PUBLIC.into() } else { key.clone() };
-        let access = Access { cache: self.cache.clone(), source, scope };
+        let access = Access { cache: self.cache.clone(), source, scope, progress: self.progress.clone() };
         if access.source.is_optional() && !is_present {
             files = access.present_files(files).await?;
         }
@@ -183,7 +187,7 @@ impl Fetch {
             }
         }
         let keep = Keep { tree: self.earlier.as_ref().map(|earlier| earlier.tree.clone()), ..Keep::default() };
-        Build::new(access, &self.owner, &self.progress)?.run(&files, known, keep).await
+        Build::new(access, &self.owner)?.run(&files, known, keep).await
     }
 }
 

@@ -4,12 +4,14 @@ use std::fs::{self, File, FileTimes, Metadata, OpenOptions, Permissions, TryLock
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use berth_store::{Blob, Home, create_private_dir};
 
 use crate::progress::DownloadProgress;
+use crate::urgency::mark_wanted;
 use crate::{CacheSettings, FetchError, Result};
 
 /// The modification time of every stored file, 2000-01-01, so that a `stat` shows when one has been written to.
@@ -127,21 +129,28 @@ pub(crate) struct WorkLock {
     path: PathBuf,
     _lock: File,
     pub has_waited: bool,
+    progress: Arc<DownloadProgress>,
 }
 
 impl WorkLock {
-    pub async fn wait(path: PathBuf, progress: &DownloadProgress) -> Result<Self> {
+    pub async fn wait(path: PathBuf, progress: &Arc<DownloadProgress>) -> Result<Self> {
         let mut has_waited = false;
         let locking = lock(&path, || {
             has_waited = true;
             progress.is_waiting.store(true, Ordering::Relaxed);
+            if progress.urgency.is_urgent() {
+                mark_wanted(&path);
+            }
         });
-        Ok(Self { _lock: locking.await?, path, has_waited })
+        let lock = locking.await?;
+        progress.urgency.locks.lock().push(path.clone());
+        Ok(Self { _lock: lock, path, has_waited, progress: progress.clone() })
     }
 }
 
 impl Drop for WorkLock {
     fn drop(&mut self) {
+        self.progress.urgency.locks.lock().retain(|held| *held != self.path);
         fs::remove_file(&self.path).ok();
     }
 }

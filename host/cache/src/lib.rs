@@ -19,6 +19,7 @@ mod hub_listing;
 mod listing;
 mod mount;
 pub mod paths;
+pub mod peers;
 mod progress;
 pub mod selinux;
 mod settings;
@@ -27,6 +28,7 @@ mod staging;
 mod sweep;
 mod tree;
 mod unpack;
+mod urgency;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -54,18 +56,37 @@ pub struct Cache {
     folders: folders::Folders,
     store: Arc<Store>,
     settings: CacheSettings,
-    /// Limits the connections of all downloads of this process.
-    connections: Arc<Semaphore>,
+    /// Limits this process's connections to origins, for the downloads that jobs wait for.
+    urgent_connections: Arc<Semaphore>,
+    /// The same for all others. They may be held up by `cache.max-rate`, and must not keep a job's connections meanwhile.
+    spare_connections: Arc<Semaphore>,
+    pub sharing: Arc<peers::Sharing>,
 }
 
 impl Cache {
     /// Makes the cache's handle. Except under SELinux, no folder is created until something is fetched.
     pub fn new(home: &Home, store: Arc<Store>, settings: CacheSettings) -> Arc<Self> {
+        Self::sharing_with(home, store.clone(), settings, peers::Sharing::new(store))
+    }
+
+    /// Makes the handle for new settings, which goes on sharing with the same peers.
+    pub fn reloaded(&self, settings: CacheSettings) -> Arc<Self> {
+        Self::sharing_with(self.store.home(), self.store.clone(), settings, self.sharing.clone())
+    }
+
+    fn sharing_with(
+        home: &Home,
+        store: Arc<Store>,
+        settings: CacheSettings,
+        sharing: Arc<peers::Sharing>,
+    ) -> Arc<Self> {
         let folders = folders::Folders::new(home, store.node_id(), &settings);
+        sharing.blobs.lock().clone_from(&folders.blobs);
         // If this fails and containers cannot use the cache, the doctor prints the cure.
         selinux::share_with_containers(&folders.root).ok();
-        let connections = Arc::new(Semaphore::new(settings.connections_in_all()));
-        Arc::new(Self { folders, store, settings, connections })
+        let urgent_connections = Arc::new(Semaphore::new(settings.connections_in_all()));
+        let spare_connections = Arc::new(Semaphore::new(settings.connections_in_all()));
+        Arc::new(Self { folders, store, settings, urgent_connections, spare_connections, sharing })
     }
 
     pub fn root(&self) -> &std::path::Path {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use berth_job::event::Transfer;
 
 use crate::Owner;
+use crate::urgency::Urgency;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// How many intervals the download rate is averaged over.
@@ -18,10 +19,14 @@ pub(crate) struct DownloadProgress {
     pub done: AtomicU64,
     /// The bytes that came over the network.
     pub received: AtomicU64,
+    /// How many of those came from peers.
+    pub from_peers: AtomicU64,
     /// The resource's size in bytes, or 0 if it is unknown.
     pub total: AtomicU64,
     /// Whether this waits for another download. Each report clears it, so the waiter keeps setting it.
     pub is_waiting: AtomicBool,
+    /// Each report brings this up to date.
+    pub urgency: Urgency,
 }
 
 impl DownloadProgress {
@@ -29,6 +34,7 @@ impl DownloadProgress {
         let mut samples = VecDeque::from([(Instant::now(), 0)]);
         loop {
             tokio::time::sleep(INTERVAL).await;
+            self.urgency.refresh(owner.is_waiting());
             let done_bytes = self.done.load(Relaxed);
             let received = self.received.load(Relaxed);
             let (since, before) = samples.front().copied().unwrap_or((Instant::now(), 0));

@@ -1,9 +1,10 @@
 //! The `[cache]` table of `berth.toml`.
 
+use std::net::SocketAddr;
 use std::num::NonZeroU8;
 use std::path::PathBuf;
 
-use berth_job::units::{Size, Span};
+use berth_job::units::{Rate, Size, Span};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -33,6 +34,12 @@ pub struct CacheSettings {
     pub stall_timeout: Span,
     /// How many times its size an archive may become.
     pub unpack_ratio: u32,
+    /// For all that Berth downloads, and again for all that it sends. No limit by default.
+    pub max_rate: Option<Rate>,
+    /// Whether a fleet's node shares files with the others.
+    pub peers: bool,
+    /// Where the other nodes reach this one. Defaults to a free port at each private address of the machine.
+    pub peer_listen: Option<SocketAddr>,
 }
 
 impl Default for CacheSettings {
@@ -46,6 +53,9 @@ impl Default for CacheSettings {
             connections: NonZeroU8::MIN.saturating_add(15),
             stall_timeout: Span::seconds(30),
             unpack_ratio: 200,
+            max_rate: None,
+            peers: true,
+            peer_listen: None,
         }
     }
 }

@@ -101,6 +101,14 @@ pub trait Owner: Send + Sync {
     /// The job that pins what it is given.
     fn job(&self) -> Option<&str>;
     fn report(&self, transfer: Transfer);
+    /// Whether a job cannot go on without the resource. It is asked again while the download runs.
+    fn is_waiting(&self) -> bool {
+        true
+    }
+    /// Refuses a download of this many bytes, if the cache should not grow so much for this owner.
+    fn admit(&self, _bytes: u64) -> Result<()> {
+        Ok(())
+    }
     /// Tries to free this many bytes on the cache's disk.
     async fn make_room(&self, bytes: u64, keep: &Keep);
 }

@@ -108,9 +108,10 @@ impl Setup {
         }
         self.config.ingress = old.config.ingress.clone();
         self.config.tunnel = old.config.tunnel.clone();
+        self.config.cache.peers = old.config.cache.peers;
         self.config.work = old.config.work.clone();
         self.config.market = old.config.market.clone();
-        let artifacts = ArtifactStore::open(&self.home, &self.config, old.store.clone(), &plugins).await?;
+        let artifacts = old.artifacts.reloaded(&self.config, &plugins).await?;
         let Node { engine, key, routes, matchers, .. } = old.clone();
         let node = Node::new(NodeParts {
             config: self.config,

@@ -37,6 +37,9 @@ pub struct PulledResource {
     pub bytes: u64,
     /// How much of that the cache did not have.
     pub downloaded_bytes: u64,
+    /// How much of that came from the fleet's other nodes.
+    #[serde(default)]
+    pub peer_bytes: u64,
     /// What went wrong without failing it.
     pub warning: Option<String>,
 }
@@ -92,6 +95,7 @@ impl PullPlan {
                         files: fetched.tree.files,
                         bytes: fetched.tree.bytes,
                         downloaded_bytes: fetched.downloaded_bytes,
+                        peer_bytes: fetched.peer_bytes,
                         warning: fetched.warning,
                     });
                 }

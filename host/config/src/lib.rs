@@ -22,6 +22,7 @@ use std::io::ErrorKind;
 use berth_cache::CacheSettings;
 use berth_engine::{ContainerPolicy, NetworkSettings};
 use berth_job::{Diagnostic, settings, text};
+use berth_net::RateLimit;
 use berth_sandbox::PluginConfig;
 use berth_store::Home;
 use schemars::JsonSchema;
@@ -45,7 +46,9 @@ pub use self::workers::WorkerSettings;
 
 const MAX_BYTES: u64 = 1 << 20;
 const KEYS_HELP: &str = "docs/configuration.md describes every key";
-const READ_ONCE: [&str; 12] = [
+const READ_ONCE: [&str; 14] = [
+    "cache.peers",
+    "cache.peer-listen",
     "serve.listen",
     "serve.certificate",
     "serve.key",
@@ -143,6 +146,8 @@ impl Config {
             .chain(data.folders.values_mut())
             .for_each(|path| *path = home.path().join(&path));
         config.take_proxy_from_environment();
+        config.http.rate_limit = config.cache.max_rate.map(|rate| RateLimit::new(rate, &home.rate_clocks()));
+        config.nats.rate_limit = config.http.rate_limit.clone();
         notify::name_all(&mut config.notify);
         if let Some(key) = config.health.zero() {
             return Err(mistake(home, format!("`health.{key}` is 0"), "give a time above 0, or remove the key"));

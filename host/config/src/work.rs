@@ -92,6 +92,9 @@ pub struct NatsSettings {
     pub deliveries: NonZeroU32,
     /// Of each op's log on the server.
     pub log_cap: Size,
+    /// What `cache.max-rate` sets, for the files that pass through the servers.
+    #[serde(skip)]
+    pub rate_limit: Option<std::sync::Arc<berth_net::RateLimit>>,
 }
 
 const WEEK: Span = Span::seconds(7 * 24 * 3600);
@@ -148,6 +151,7 @@ impl Default for NatsSettings {
             lease: Span::seconds(30),
             deliveries: NonZeroU32::MIN.saturating_add(2),
             log_cap: Size::mebibytes(64),
+            rate_limit: None,
         }
     }
 }

@@ -11,6 +11,7 @@ use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::stream::Stream;
 use berth_job::units::{Size, now_ms};
 use berth_job::{Code, Diagnostic};
+use berth_net::Direction;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
@@ -93,9 +94,16 @@ impl Fleet {
         Ok(size)
     }
 
+    async fn keep_to_rate(&self, direction: Direction, bytes: &[u8]) {
+        if let Some(limit) = &self.settings.rate_limit {
+            limit.take(direction, bytes.len()).await;
+        }
+    }
+
     /// Stores one message, and gives its size.
     async fn put_part(&self, subject: String, bytes: Vec<u8>) -> Result<u64> {
         let size = bytes.len() as u64;
+        self.keep_to_rate(Direction::Out, &bytes).await;
         match async { self.context.publish(subject, bytes.into()).await?.await }.await {
             Err(refusal) if refusal.kind() == PublishErrorKind::Other => {
                 Err(Diagnostic::invalid(format!("{} takes no more files: {refusal}", self.name), FULL_HELP))
@@ -128,6 +136,7 @@ impl Fleet {
         let message = self.found(self.blob_stream().await?.get_last_raw_message_by_subject(&subject).await)?;
         let length = head.piece_bytes.min(head.size - index * head.piece_bytes);
         let piece = message.map(|message| message.payload).filter(|piece| piece.len() as u64 == length);
+        self.keep_to_rate(Direction::In, piece.as_deref().unwrap_or_default()).await;
         piece.ok_or_else(|| {
             Diagnostic::new(Code::NotFound, format!("{} no longer has all of {name}", self.name))
                 .with_help("see `nats.keep`")

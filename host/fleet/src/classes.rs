@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, pull};
 use async_nats::jetstream::context::ConsumerInfoErrorKind;
+use berth_job::JobId;
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fleet, FleetNeeds, Result, encode};
+use crate::{Envelope, Fleet, FleetNeeds, Result, encode};
 
 const PREFIX: &str = "berth.queue.";
 
@@ -58,6 +59,8 @@ pub struct BusyClass {
     pub class: JobClass,
     /// Whether one of its jobs has not been given to any node yet.
     pub has_unclaimed: bool,
+    /// The place in the queue of the last job that a node has been given.
+    pub last_taken: u64,
 }
 
 impl Fleet {
@@ -101,10 +104,18 @@ impl Fleet {
                 }
                 Err(error) => return Err(self.trouble(error)),
             };
-            busy.extend(class.map(|class| (last_taken, BusyClass { name, class, has_unclaimed })));
+            busy.extend(class.map(|class| BusyClass { name, class, has_unclaimed, last_taken }));
         }
-        busy.sort_by_key(|(last_taken, busy)| (Reverse(busy.class.priority), *last_taken));
-        Ok(busy.into_iter().map(|(_, busy)| busy).collect())
+        busy.sort_by_key(|busy| (Reverse(busy.class.priority), busy.last_taken));
+        Ok(busy)
+    }
+
+    /// Reads the job of a class that is to be given out next, and leaves it in the queue.
+    pub async fn next_of(&self, busy: &BusyClass) -> Result<Option<Envelope>> {
+        let subject = format!("{PREFIX}{}", busy.name);
+        let message = self.found(self.queue.get_first_raw_message_by_subject(subject, busy.last_taken + 1).await)?;
+        let envelope = message.and_then(|message| serde_json::from_slice::<Envelope>(&message.payload).ok());
+        Ok(envelope.filter(|envelope| JobId::is_valid(&envelope.id)))
     }
 
     /// The class of the job whose message is at `place` in the queue.

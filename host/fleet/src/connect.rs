@@ -149,8 +149,19 @@ impl Fleet {
         let [queue, jobs, logs, nodes] = streams::open(&context, settings).await.map_err(|cause| {
             Diagnostic::new(Code::Unreachable, format!("cannot open the streams on {name}: {cause}"))
         })?;
-        let blobs = Default::default();
-        Ok(Self { name, client, context, queue, jobs, logs, nodes, blobs, settings: settings.clone(), refusal })
+        Ok(Self {
+            name,
+            client,
+            context,
+            queue,
+            jobs,
+            logs,
+            nodes,
+            blobs: Default::default(),
+            downloads: Default::default(),
+            settings: settings.clone(),
+            refusal,
+        })
     }
 }
 

@@ -6,6 +6,7 @@
 mod blobs;
 mod classes;
 mod connect;
+mod downloads;
 mod logs;
 mod mirror;
 mod nodes;
@@ -30,12 +31,13 @@ use parking_lot::Mutex;
 pub use self::blobs::FleetBlob;
 pub use self::classes::{BusyClass, JobClass};
 pub use self::connect::server_names;
+pub use self::downloads::{FileSearch, Holder, PeerContact};
 pub use self::mirror::Mirror;
 pub use self::nodes::Member;
 pub use self::outputs::{FleetOutput, ON_FLEET};
 pub use self::queue::{Envelope, FleetTerms, KeptJob};
 pub use self::records::{FleetRecord, StopRequest, id_on_node};
-pub use self::requests::{NodeAnswer, NodeRequest};
+pub use self::requests::{NodeAnswer, NodeRequest, PullState};
 pub use self::sealed::{Recipient, SealedSecrets, public_key_of};
 pub use self::wants::FleetNeeds;
 
@@ -53,6 +55,7 @@ pub struct Fleet {
     logs: Stream,
     nodes: Stream,
     blobs: tokio::sync::OnceCell<Stream>,
+    downloads: tokio::sync::OnceCell<Stream>,
     settings: berth_config::NatsSettings,
     /// The last error since the client connected. It is kept because a refused client's calls only time out.
     refusal: Arc<Mutex<Option<String>>>,

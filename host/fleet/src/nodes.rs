@@ -25,6 +25,8 @@ pub struct Member {
     pub free_gpus: usize,
     /// The key for which the secrets of jobs are sealed, in base64.
     pub public_key: Option<String>,
+    /// Whether it answers searches for files.
+    pub shares_files: bool,
     pub accepted: u64,
     pub failed: u64,
 }
@@ -50,6 +52,11 @@ impl Fleet {
 
     pub async fn hide(&self, node: &str) -> Result<()> {
         self.nodes.purge().filter(subject(node)).await.map(drop).map_err(|cause| self.trouble(cause))
+    }
+
+    /// How many nodes there are. It costs one call, where listing them costs one for each.
+    pub async fn count_members(&self) -> Result<u64> {
+        Ok(self.nodes.get_info().await.map_err(|cause| self.trouble(cause))?.state.messages)
     }
 
     pub async fn members(&self) -> Result<Vec<Member>> {

@@ -6,7 +6,7 @@ use async_nats::client::RequestErrorKind;
 use async_nats::{Message, Request, Subscriber};
 use serde::{Deserialize, Serialize};
 
-use crate::{Fleet, JobClass, Result, encode};
+use crate::{Fleet, JobClass, Result, SealedSecrets, encode};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -21,6 +21,21 @@ pub enum NodeRequest {
     CancelDrain,
     /// Could the node ever run the jobs of this class?
     Fit(Box<JobClass>),
+    /// Fetch a resource, or all that the node requires. Asking again with the same `id` tells how that is going.
+    Pull {
+        id: String,
+        /// The resource's spec, which may hold credentials.
+        spec: SealedSecrets,
+    },
+}
+
+/// How a node's pull is going.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PullState {
+    Running,
+    /// It has ended, with this report.
+    Ended(serde_json::Value),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +46,8 @@ pub struct NodeAnswer {
     pub running: usize,
     /// Why the node cannot do what was asked.
     pub refusal: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull: Option<PullState>,
 }
 
 fn subject(node: &str) -> String {

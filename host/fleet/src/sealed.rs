@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_job::secrets::Secrets;
+use berth_job::secrets::{MAX_VALUE_BYTES, Secrets};
 use berth_job::{Code, Diagnostic};
 use berth_store::Home;
 use crypto_box::aead::OsRng;
@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Member, Result, encode};
+
+/// The name under which a pull's spec is sealed.
+const PULL_SPEC: &str = "SPEC";
 
 /// The sealed copies in base64, by the id of the node that each is for.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -32,7 +35,11 @@ struct Contents {
     secrets: Secrets,
 }
 
-impl Recipient<'_> {
+impl<'a> Recipient<'a> {
+    fn of_pull(id: &'a str) -> Self {
+        Self { job: id, owner: None, definition: &Value::Null }
+    }
+
     fn digest(&self) -> String {
         berth_cache::fingerprint([self.job, self.owner.unwrap_or_default(), &self.definition.to_string()])
     }
@@ -52,6 +59,24 @@ impl SealedSecrets {
             Some((node.id.clone(), BASE64_STANDARD.encode(key.seal(&mut OsRng, &contents).ok()?)))
         };
         Self(nodes.iter().filter_map(seal).collect())
+    }
+
+    /// Seals the spec of the pull called `id` for one node. With no spec, the node is to fetch all that it requires.
+    pub fn of_pull(id: &str, spec: Option<&str>, node: &Member) -> Result<Self> {
+        let Some(spec) = spec else { return Ok(Self::default()) };
+        if !(1..=MAX_VALUE_BYTES).contains(&spec.len()) {
+            let message = format!("the resource is empty, or over {} KiB", MAX_VALUE_BYTES >> 10);
+            return Err(Diagnostic::invalid(message, "name one such as hf://OWNER/REPO"));
+        }
+        let secrets = Secrets::new([(PULL_SPEC.into(), spec.into())].into())?;
+        let sealed = Self::new(&secrets, &Recipient::of_pull(id), std::slice::from_ref(node));
+        let has_no_key = || Diagnostic::invalid("its Berth is of release 0.1", "upgrade it");
+        Some(sealed).filter(|sealed| !sealed.is_empty()).ok_or_else(has_no_key)
+    }
+
+    /// Opens what [`Self::of_pull`] has sealed.
+    pub fn open_pull(&self, id: &str, node: &str, home: &Home) -> Result<Option<String>> {
+        Ok(self.open(node, home, &Recipient::of_pull(id))?.expose(PULL_SPEC).map(String::from))
     }
 
     pub fn is_empty(&self) -> bool {

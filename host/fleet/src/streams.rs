@@ -9,6 +9,8 @@ use berth_config::NatsSettings;
 
 /// A node that has been silent for this long is no longer listed.
 const PRESENCE: Duration = Duration::from_secs(20);
+const DOWNLOADS_AGE: Duration = Duration::from_secs(3600);
+const DOWNLOADS_BYTES: i64 = 4 << 20;
 const MIN_STREAM_BYTES: i64 = 1 << 20;
 /// The most that the streams without a limit of their own get, on an account that demands one.
 const NODES_BYTES: i64 = 4 << 20;
@@ -48,6 +50,19 @@ pub(crate) async fn open_blobs(context: &Context, settings: &NatsSettings) -> Re
         max_messages_per_subject: 1,
         max_bytes: i64::try_from(settings.max_blobs.0).unwrap_or(i64::MAX).max(MIN_STREAM_BYTES),
         discard: DiscardPolicy::New,
+        ..Config::default()
+    };
+    open_bounded(context, config).await
+}
+
+/// Opens or creates the stream of downloads. What it drops costs only a search.
+pub(crate) async fn open_downloads(context: &Context, settings: &NatsSettings) -> Result<Stream, CreateStreamError> {
+    let config = Config {
+        name: "BERTH_DOWNLOADS".into(),
+        subjects: vec!["berth.download.*".into()],
+        num_replicas: settings.replicas.get(),
+        max_age: DOWNLOADS_AGE,
+        max_bytes: DOWNLOADS_BYTES,
         ..Config::default()
     };
     open_bounded(context, config).await

@@ -17,6 +17,13 @@ pub struct Size(pub u64);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Span(pub Duration);
 
+/// A speed: `"50MB/s"` in bytes, or `"400Mbit/s"` in bits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Rate(u64);
+
+/// The lowest rate, in bytes a second. A lower number has most likely lost its unit.
+const MIN_RATE: u64 = 10_000;
+
 /// The longest span: far enough off to mean never, and near enough to add to any clock.
 const MAX_SPAN: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
@@ -42,6 +49,48 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Self, String> {
         let size = text.parse::<bytesize::ByteSize>();
         size.map(|size| Self(size.0)).map_err(|_| format!("{} is not a size; write one such as \"64MiB\"", quote(text)))
+    }
+}
+
+impl Rate {
+    pub fn bytes_per_second(self) -> u64 {
+        self.0
+    }
+}
+
+/// A small `b` is a bit, as it is where lines are sold.
+impl FromStr for Rate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let amount = text.trim();
+        let amount = amount.strip_suffix("/s").or(amount.strip_suffix("ps")).unwrap_or(amount);
+        let bytes = match amount.strip_suffix("bit").or(amount.strip_suffix('b')) {
+            Some(bits) => format!("{bits}B").parse().map(|Size(bits)| bits / 8),
+            None => amount.parse().map(|Size(bytes)| bytes),
+        };
+        let help = "write one such as \"50MB/s\" or \"400Mbit/s\"";
+        match bytes {
+            Ok(bytes @ MIN_RATE..) => Ok(Self(bytes)),
+            Ok(_) => Err(format!("{} is less than 10 kB a second; {help}", quote(text))),
+            Err(_) => Err(format!("{} is not a rate; {help}", quote(text))),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Rate {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        number_or_text(deserializer)
+    }
+}
+
+impl JsonSchema for Rate {
+    fn schema_name() -> Cow<'static, str> {
+        "Rate".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["number", "string"], "minimum": MIN_RATE, "pattern": "^[0-9.]+\\s*[A-Za-z/]*$", "examples": ["50MB/s"]})
     }
 }
 
@@ -154,6 +203,15 @@ pub fn printable_time(milliseconds: i64) -> Option<SystemTime> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_rate_tells_bits_from_bytes() {
+        for text in ["50MB/s", "50 MB", "50000000", "400Mbit/s", "400 Mb/s", "400mbps", "0.4Gbit", "50MBps"] {
+            assert_eq!(text.parse(), Ok(Rate(50_000_000)), "{text}");
+        }
+        assert_eq!("1MiB/s".parse(), Ok(Rate(1 << 20)));
+        assert!(["", "50", "0", "-1MB/s", "fast", "5MB/min", "b"].iter().all(|text| text.parse::<Rate>().is_err()));
+    }
 
     #[test]
     fn numbers_and_words_both_work() {

@@ -18,7 +18,7 @@ use url::Url;
 use crate::address::is_public;
 use crate::policy::AddressScope;
 use crate::settings::literal_address;
-use crate::{NetError, Policy, Settings, origin, parse_url};
+use crate::{Direction, NetError, Policy, RateLimit, Settings, origin, parse_url};
 
 pub const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -123,6 +123,9 @@ pub struct Response {
     inner: reqwest::Response,
     url: Url,
     timeout: Timeout,
+    rate_limit: Option<Arc<RateLimit>>,
+    /// The bytes that have been read, and whose time under the limit has not been waited for yet.
+    unpaid_bytes: usize,
 }
 
 impl Response {
@@ -131,7 +134,7 @@ impl Response {
         let mut response = http::Response::new(body);
         *response.status_mut() = status;
         *response.headers_mut() = headers;
-        Self { inner: response.into(), url, timeout: Timeout::None }
+        Self { inner: response.into(), url, timeout: Timeout::None, rate_limit: None, unpaid_bytes: 0 }
     }
 
     pub fn status(&self) -> StatusCode {
@@ -153,7 +156,17 @@ impl Response {
 
     /// The next piece of the body, exactly as sent: nothing is decompressed.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, NetError> {
-        self.timeout.step(&self.url, self.inner.chunk()).await
+        if let Some(limit) = &self.rate_limit {
+            limit.take(Direction::In, std::mem::take(&mut self.unpaid_bytes)).await;
+        }
+        let chunk = self.timeout.step(&self.url, self.inner.chunk()).await?;
+        self.unpaid_bytes = chunk.as_ref().map_or(0, Bytes::len);
+        Ok(chunk)
+    }
+
+    /// Hands the rate limit to a caller that keeps to it by itself, so that waiting is not taken for a silent server.
+    pub fn take_rate_limit(&mut self) -> Option<Arc<RateLimit>> {
+        self.rate_limit.take()
     }
 
     pub async fn body(&mut self, max_bytes: usize) -> Result<Vec<u8>, NetError> {
@@ -222,6 +235,10 @@ impl Client {
         length: Option<u64>,
         pieces: impl futures_util::Stream<Item = std::io::Result<Bytes>> + Send + 'static,
     ) -> Result<Response, NetError> {
+        let pieces = match self.settings.rate_limit.clone() {
+            Some(limit) => limit.pace(pieces).boxed(),
+            None => pieces.boxed(),
+        };
         let Timeout::Stall(limit) = request.timeout else {
             return self.exchange(policy, request, Some((length, reqwest::Body::wrap_stream(pieces)))).await;
         };
@@ -255,6 +272,10 @@ impl Client {
         let empty_length = (body.is_empty() && matches!(method, Method::POST | Method::PUT)).then_some(0);
         let length = stream.as_ref().map_or(empty_length, |(length, _)| *length);
         headers.extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
+        let rate_limit = self.settings.rate_limit.clone();
+        if let Some(limit) = &rate_limit {
+            limit.take(Direction::Out, body.len()).await;
+        }
         let body = stream.map_or(body.into(), |(_, body)| body);
         let pool = self.pool(self.route(policy, &url).await?, url.scheme() == "https")?;
         let mut request = pool.request(method, url.clone()).headers(headers).body(body);
@@ -262,7 +283,7 @@ impl Client {
             request = request.timeout(limit);
         }
         let inner = timeout.step(&url, request.send()).await?;
-        Ok(Response { inner, url, timeout })
+        Ok(Response { inner, url, timeout, rate_limit, unpaid_bytes: 0 })
     }
 
     /// Opens a WebSocket at an `http` or `https` URL, and gives the connection. `key` is the handshake's random text.

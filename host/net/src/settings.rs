@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Host, Url};
 
-use crate::Pin;
+use crate::{Pin, RateLimit};
 
 /// Berth's own requests and its plugins'; not containers or image pulls.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -31,6 +31,9 @@ pub struct Settings {
     /// The socket that takes every request, for a client of this machine's daemon.
     #[serde(skip)]
     pub unix_socket: Option<PathBuf>,
+    /// What `cache.max-rate` sets, which every body that is sent or read keeps to.
+    #[serde(skip)]
+    pub rate_limit: Option<Arc<RateLimit>>,
 }
 
 pub(crate) fn literal_address(url: &Url) -> Option<IpAddr> {

@@ -33,6 +33,7 @@ mod salvage;
 mod tunnel;
 mod uploads;
 mod validate;
+mod wanted;
 
 pub use admission::Admission;
 pub use artifacts::{
@@ -61,5 +62,6 @@ pub use run::{
 };
 pub use tunnel::ApiTunnel;
 pub use validate::{Job, Purpose, check_definition, check_stored, check_submission};
+pub use wanted::{Lack, Wanted};
 
 type Result<T, E = berth_job::Diagnostic> = std::result::Result<T, E>;

@@ -97,6 +97,10 @@ pub trait JobSource: Send + Sync + 'static {
     async fn answer_requests(&self, _: &(dyn Fn() -> NodeSnapshot + Sync)) -> Infallible {
         std::future::pending().await
     }
+    /// Fetches what the source's next work needs while the node cannot take it, for as long as it has joined.
+    async fn fetch_ahead(&self, _: &(dyn Fn() -> NodeSnapshot + Sync)) -> Infallible {
+        std::future::pending().await
+    }
     /// Waits until there may be something to claim.
     async fn news(&self) {
         std::future::pending().await

@@ -165,6 +165,7 @@ impl WorkLoop {
                 () = working => {}
                 never = self.keep_announcing(&*source) => match never {},
                 never = source.answer_requests(&snapshot) => match never {},
+                never = source.fetch_ahead(&snapshot) => match never {},
             }
             tokio::time::timeout(LEAVE_TIMEOUT, source.leave()).await.ok();
         }

@@ -53,6 +53,11 @@ impl Home {
         self.0.join("compiled")
     }
 
+    /// The file through which the node's processes share `cache.max-rate`.
+    pub fn rate_clocks(&self) -> PathBuf {
+        self.0.join("rate")
+    }
+
     pub fn log(&self, job: &str, op: usize) -> PathBuf {
         self.job(job).join(format!("{op}.log"))
     }

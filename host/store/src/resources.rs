@@ -73,6 +73,18 @@ impl Store {
         Ok(self.rows(sql, [key, scope], read)?.pop())
     }
 
+    /// The claims whose keys start with these hex digits.
+    pub fn claims_starting_with(&self, start: &str) -> Result<Vec<BlobClaim>> {
+        let sql = "SELECT key, scope, sha256, size FROM claims WHERE key >= ?1 AND key < ?1 || 'g'";
+        self.rows(sql, [start], |row| {
+            Ok(BlobClaim {
+                key: row.get(0)?,
+                scope: row.get(1)?,
+                blob: Blob { sha256: row.get(2)?, size: row.get(3)? },
+            })
+        })
+    }
+
     pub fn add_claims(&self, claims: &[BlobClaim]) -> Result<()> {
         if claims.is_empty() {
             return Ok(());

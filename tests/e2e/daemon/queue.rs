@@ -1,11 +1,13 @@
 //! The queue, and the commands and signals that act on the daemon.
 
 use std::os::unix::net::UnixDatagram;
+use std::sync::{Arc, Mutex};
 
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::{Daemon, HOLD, node};
+use crate::support::server::{Reply, Server};
 use crate::support::{Node, Process, assert_has, engine, error_of, eventually, job, log_of, repository, script, shell};
 
 #[test]
@@ -204,4 +206,32 @@ fn a_gpu_stays_leased_while_the_daemon_is_down_and_its_use_is_the_containers_own
     node.release(&stranger);
     node.printed(&second, "holding");
     node.release(&second);
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_queued_job_fetches_ahead_with_its_secret_and_mounts_what_is_there_when_it_starts() {
+    let version = Arc::new(Mutex::new("old"));
+    let served = version.clone();
+    let server = Server::start(move |request| match *served.lock().unwrap() {
+        _ if request.header("x-key") != Some("open-sesame") => Reply::new(403, ""),
+        version if request.target == "/changing" => Reply::file(request, version.as_bytes(), version),
+        _ => Reply::file(request, b"steady", "only"),
+    });
+    let node = node(&format!("serve.slots = 1\nplugins.url.grants.http = [{:?}]", server.origin()));
+    let _daemon = Daemon::start(&node);
+    node.berth_with_input(&["secret", "set", "KEY"], "open-sesame").exits(0);
+    let first = node.hold();
+    let resources = ["changing", "steady"].map(|name| {
+        let url = format!("{}/{name}", server.origin());
+        json!({"type": "url", "url": url, "target": "/data", "headers": {"x-key": "%%secrets.KEY%%"}})
+    });
+    let reading = job([shell("main", "cat /data/*", json!({"args": {"resources": resources}}))]);
+    let second = node.submit(&reading, &["--secret", "KEY"]);
+    eventually("both resources", || node.berth(&["resource", "list", "--json"]).json().get(1).map(drop));
+    assert_eq!(node.state(&second)["phase"], "queued");
+    *version.lock().unwrap() = "new";
+    node.release(&first);
+    assert_eq!(log_of(&node.ended(&second)["opStates"][0]).trim(), "newsteady");
+    assert_eq!(server.requests().iter().filter(|it| it.target == "/steady" && it.range().is_none()).count(), 1);
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use berth_config::Config;
-use berth_net::{BodyStream, Client, NetError, Policy, Request, Response};
+use berth_net::{BodyStream, Client, NetError, Policy, Request, Response, Settings};
 use berth_plugins::NodeServices;
 use berth_publish::{Destination, FileSource, LocalFile, PublishError, PublishProgress};
 use berth_sandbox::{HostServices, Plugins, Sandbox};
@@ -74,7 +74,8 @@ impl Sender {
     pub async fn on(node: Node) -> Self {
         let home = Home::new(node.home());
         let config = Config::load(&home).unwrap();
-        let real = NodeServices::new(&home, Arc::new(Client::new(Default::default())));
+        let http = Settings { rate_limit: config.http.rate_limit.clone(), ..Settings::default() };
+        let real = NodeServices::new(&home, Arc::new(Client::new(http)));
         let wire = Arc::new(Wire { real, uploads: Mutex::default(), rule: Mutex::new(Box::new(|_| Fate::Arrives)) });
         let sandbox = Sandbox::new(&home.compiled_plugins()).unwrap();
         let plugins = Plugins::load(&config.plugins, None, home.path(), sandbox, wire.clone()).await.unwrap();

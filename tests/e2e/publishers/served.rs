@@ -216,3 +216,19 @@ async fn the_short_form_has_the_operators_keys_only_if_they_are_granted() {
         assert_eq!(outcome.is_ok(), grants != json!([]), "{outcome:?}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs MinIO and s5cmd"]
+async fn what_is_sent_keeps_to_the_rate() {
+    let minio = Minio::start();
+    minio.s5cmd(&["mb", "s3://results"]).exits(0);
+    let node = minio.node();
+    let settings = fs::read_to_string(node.home().join("berth.toml")).unwrap();
+    let sender = Sender::on(node.with(format!("cache.max-rate = \"2MiB/s\"\n{settings}"))).await;
+    let store = Store { to: sender.destination(&signed("s3://results/run", SECRET)).await, minio, sender };
+    let files = [1, 2, 3].map(|seed| store.sender.file(&format!("part-{seed}"), noise(seed, 2 * MIB)));
+    let began = std::time::Instant::now();
+    store.publish(&files).await;
+    assert!(began.elapsed().as_millis() > 2800, "{:?}", began.elapsed());
+    assert!(store.object("part-2") == noise(2, 2 * MIB));
+}

@@ -10,6 +10,7 @@ mod mounts;
 mod ollama;
 mod optional;
 mod presigned;
+mod rate;
 mod s3;
 mod served;
 mod url;

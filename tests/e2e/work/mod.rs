@@ -7,6 +7,7 @@ mod fleet;
 mod fleet_access;
 mod fleet_data;
 mod fleet_input;
+mod fleet_peers;
 mod fleet_servers;
 mod fleet_team;
 mod fleet_uploads;

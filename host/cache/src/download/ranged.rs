@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::peers::PeerRound;
 use super::request::{Location, Reply};
 use super::{Download, Tries, presigned};
 use crate::digest::Hasher;
@@ -30,6 +31,9 @@ pub(super) struct Ranges {
     pub size: u64,
     /// The next byte of each unfinished range, by that range's end.
     pub missing: Mutex<BTreeMap<u64, u64>>,
+    /// Whether what is written may be recorded, for a later download to take up. Bytes from peers may not if the file
+    /// has no digest, since nothing would check them once the origin had sent the rest.
+    pub may_record: bool,
     grew: Notify,
     /// The usual rate of one connection, in bytes a second.
     usual_rate: AtomicU64,
@@ -43,10 +47,14 @@ struct WorkLock {
 }
 
 impl Download {
-    /// Downloads the file in parallel ranges. Returns `None` if the server cannot serve them.
-    pub(super) async fn in_ranges(self: &Arc<Self>, size: u64) -> Result<Option<Blob>> {
+    /// Downloads the file in parallel ranges, from `peers` or else from the origin. Returns `None` if the origin cannot
+    /// serve them.
+    pub(super) async fn in_ranges(self: &Arc<Self>, size: u64, peers: Option<&PeerRound<'_>>) -> Result<Option<Blob>> {
+        self.forget_count();
         let gaps = self.resume(size)?;
-        self.count(size - gaps.iter().map(|gap| gap.end - gap.start).sum::<u64>());
+        let starts = [0].into_iter().chain(gaps.iter().map(|gap| gap.end));
+        let ends = gaps.iter().map(|gap| gap.start).chain([size]);
+        starts.zip(ends).for_each(|(start, end)| self.count(start..end));
         let connections = u64::from(self.requester.cache.settings.connections.get());
         // Ranges shrink towards the end, so that the connections finish together and leave little to hash and sync.
         let step = |start: u64| ((size - start) / (2 * connections)).clamp(MIN_RANGE, MAX_RANGE);
@@ -57,14 +65,25 @@ impl Download {
                 std::iter::successors(Some(gap.start), |start| Some(end(*start)).filter(|next| *next < gap.end));
             missing.extend(starts.map(|start| (end(start), start)));
         }
-        let grew = Default::default();
-        let usual_rate = Default::default();
-        let ranges = Arc::new(Ranges { download: self.clone(), size, missing: Mutex::new(missing), grew, usual_rate });
+        let ranges = Arc::new(Ranges {
+            download: self.clone(),
+            size,
+            missing: Mutex::new(missing),
+            may_record: peers.is_none() || self.requester.remote.digest.is_some(),
+            grew: Notify::new(),
+            usual_rate: AtomicU64::new(0),
+        });
         let mut tasks = JoinSet::new();
         let mut helpers = JoinSet::new();
         let done = CancellationToken::new();
         let fetching = async {
-            let joined = tokio::try_join!(ranges.direct(&mut tasks, &mut helpers), ranges.hash());
+            let filling = async {
+                match peers {
+                    Some(peers) => peers.fetch(&ranges).await,
+                    None => ranges.direct(&mut tasks, &mut helpers).await,
+                }
+            };
+            let joined = tokio::try_join!(filling, ranges.hash());
             helpers.shutdown().await;
             tasks.shutdown().await;
             done.cancel();
@@ -171,7 +190,7 @@ impl Ranges {
             self.download.write(wanted, position)?;
             position += wanted.len() as u64;
             self.advance(end, position);
-            if position < end && window.0.elapsed() > CRAWL_WINDOW {
+            if position < end && !reply.is_limited() && window.0.elapsed() > CRAWL_WINDOW {
                 let rate = per_second(position - window.1, window.0.elapsed());
                 let usual = self.usual_rate.load(Relaxed);
                 if rate < usual / 4 {

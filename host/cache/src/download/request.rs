@@ -4,26 +4,31 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_net::{Bytes, MAX_REDIRECTS, Request, Response, origin};
+use berth_net::{Bytes, Direction, MAX_REDIRECTS, RateLimit, Request, Response, origin};
 use http::{HeaderValue, Method, StatusCode, header};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::Tries;
 use super::etag::{self, Version, bare};
 use crate::error::Hint;
+use crate::progress::DownloadProgress;
 use crate::{Cache, FetchError, FetchErrorKind, FileSource, Remote, Result};
 
 const MAX_REFUSAL_BYTES: usize = 64 << 10;
+/// How often a request that waits for a connection looks whether its download has turned urgent.
+const URGENCY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) struct RangeRequester {
     pub cache: Arc<Cache>,
     pub source: Arc<dyn FileSource>,
     pub remote: Arc<Remote>,
+    pub progress: Arc<DownloadProgress>,
 }
 
 pub(super) struct Reply {
     response: Response,
     connection: Option<OwnedSemaphorePermit>,
+    rate_limit: Option<Arc<RateLimit>>,
 }
 
 /// Where a file's ranges are asked for.
@@ -44,6 +49,11 @@ pub(super) enum Encoding {
 impl Reply {
     pub fn length(&self) -> Option<u64> {
         self.response.header("content-length")?.parse().ok()
+    }
+
+    /// Whether `cache.max-rate` applies, so that being slow says nothing about the connection.
+    pub fn is_limited(&self) -> bool {
+        self.rate_limit.is_some()
     }
 
     /// Takes this connection out of the limit for all downloads, and keeps it open.
@@ -94,8 +104,26 @@ impl RangeRequester {
     }
 
     pub(super) async fn chunk(&self, reply: &mut Reply) -> Result<Option<Bytes>> {
-        self.unless_silent(async { reply.response.chunk().await.map_err(|cause| FetchError::down(cause.to_string())) })
-            .await
+        let read = async { reply.response.chunk().await.map_err(|cause| FetchError::down(cause.to_string())) };
+        let chunk = self.unless_silent(read).await?;
+        if let Some((limit, chunk)) = reply.rate_limit.as_ref().zip(chunk.as_ref()) {
+            limit.take_when(Direction::In, chunk.len(), || self.progress.urgency.is_urgent()).await;
+        }
+        Ok(chunk)
+    }
+
+    /// Waits until another connection may be opened. A download that turns urgent meanwhile changes its queue.
+    async fn connection(&self) -> Option<OwnedSemaphorePermit> {
+        let urgent = async {
+            while !self.progress.urgency.is_urgent() {
+                tokio::time::sleep(URGENCY_INTERVAL).await;
+            }
+            self.cache.urgent_connections.clone().acquire_owned().await
+        };
+        tokio::select! {
+            permit = urgent => permit.ok(),
+            permit = self.cache.spare_connections.clone().acquire_owned(), if !self.progress.urgency.is_urgent() => permit.ok(),
+        }
     }
 
     /// Sends a request and follows redirects. Returns the last reply, and its request if it left the file's origin.
@@ -105,7 +133,7 @@ impl RangeRequester {
         range: Option<&Range<u64>>,
         encoding: Encoding,
     ) -> Result<(Reply, Option<Request>)> {
-        let connection = self.cache.connections.clone().acquire_owned().await.ok();
+        let connection = self.connection().await;
         let Remote { method, url, headers, body, context, digest, etag, .. } = &*self.remote;
         let invalid = |cause: berth_net::NetError| FetchError::refused(cause.to_string());
         let mut request = match location {
@@ -130,10 +158,10 @@ impl RangeRequester {
                 (header::IF_MATCH, version.map(|etag| format!("\"{}\"", bare(etag)))),
             ];
             hop.headers.extend(conditions.into_iter().filter_map(|(name, value)| Some((name, value?.parse().ok()?))));
-            let response = self.unless_silent(self.source.send(hop, redirected_by)).await?;
+            let mut response = self.unless_silent(self.source.send(hop, redirected_by)).await?;
             if !request.follow(&response).map_err(invalid)? {
                 let elsewhere = (request.url.origin() != home).then_some(request);
-                return Ok((Reply { response, connection }, elsewhere));
+                return Ok((Reply { rate_limit: response.take_rate_limit(), response, connection }, elsewhere));
             }
             redirected_by = Some(origin(response.url()));
         }

@@ -75,6 +75,9 @@ impl Ranges {
         let download = &self.download;
         let save = || {
             download.file.sync_data()?;
+            if !self.may_record {
+                return Ok(());
+            }
             let draft = download.path.with_extension("draft");
             fs::write(&draft, serde_json::to_vec(&State { inode: download.file.metadata()?.ino(), gaps })?)?;
             fs::rename(draft, download.state_path())

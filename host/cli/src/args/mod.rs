@@ -220,6 +220,12 @@ pub enum Resource {
         /// `-` reads that from standard input, which keeps credentials off the command line [default: all that
         /// berth.toml requires]
         spec: Option<String>,
+        /// Fetch it on every node of the fleet on this NATS server, in place of this node; alone, the one in `work.nats`
+        #[arg(long, value_name = "URL")]
+        nats: Option<Option<String>>,
+        /// Only on the fleet's nodes that are in this pool
+        #[arg(long, value_name = "NAME", value_parser = work::label, requires = "nats")]
+        pool: Option<String>,
     },
     /// List the cached resources
     List,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_client::{PullPlan, PullReport};
+use berth_client::{NodePull, PullPlan, PullReport};
 use berth_job::Diagnostic;
 use berth_job::units::Size;
 use berth_runner::{ArtifactStore, Events, Pruned};
@@ -10,7 +10,7 @@ use berth_store::Store;
 use serde_json::json;
 
 use super::Interrupts;
-use crate::args::{Global, Resource};
+use crate::args::{Fleet, Global, Resource};
 use crate::client::{self, Subject};
 use crate::display::{self, Level, Watcher, counted, notice, print_error_stream, print_json, print_line, printable};
 use crate::exit::Exit;
@@ -18,7 +18,14 @@ use crate::setup::Setup;
 
 pub async fn resource(global: &Global, command: &Resource) -> Result<Exit, Diagnostic> {
     match command {
-        Resource::Pull { spec } => pull(global, spec.as_deref()).await,
+        Resource::Pull { spec, nats: None, .. } => pull(global, read_spec(spec.as_deref())?).await,
+        // The parser gives `--nats` whatever word follows it.
+        Resource::Pull { spec: None, nats: Some(Some(word)), pool } if is_resource(word) => {
+            pull_in_fleet(global, None, read_spec(Some(word))?, pool.as_ref()).await
+        }
+        Resource::Pull { spec, nats: Some(url), pool } => {
+            pull_in_fleet(global, url.clone(), read_spec(spec.as_deref())?, pool.as_ref()).await
+        }
         Resource::List => list(global).await,
     }
 }
@@ -43,11 +50,54 @@ async fn pull_here(global: &Global, spec: Option<&str>) -> Result<Option<PullRep
     Ok(report)
 }
 
-async fn pull(global: &Global, spec: Option<&str>) -> Result<Exit, Diagnostic> {
-    let spec = match spec {
-        Some("-") => Some(crate::job_file::read_text_from_standard_input()?),
-        other => other.map(String::from),
-    };
+/// Whether a word names a resource, and so no NATS server.
+fn is_resource(word: &str) -> bool {
+    let scheme = word.split_once("://").map(|(scheme, _)| scheme);
+    word == "-"
+        || word.trim_start().starts_with('{')
+        || scheme.is_some_and(|it| !["nats", "tls"].contains(&it) && !it.contains(','))
+}
+
+fn read_spec(argument: Option<&str>) -> Result<Option<String>, Diagnostic> {
+    match argument {
+        Some("-") => crate::job_file::read_text_from_standard_input().map(Some),
+        other => Ok(other.map(String::from)),
+    }
+}
+
+/// Says what one of a fleet's nodes has fetched.
+fn tell_of(NodePull { name, report, .. }: &NodePull, is_quiet: bool) {
+    for error in &report.errors {
+        print_error_stream(&notice(Level::Error, &format!("on {}: {error}", printable(name))));
+    }
+    for it in report.resources.iter().filter(|_| !is_quiet) {
+        it.warning
+            .iter()
+            .for_each(|text| print_error_stream(&notice(Level::Warning, &format!("on {}: {text}", printable(name)))));
+        let [size, of_origin, of_peers] =
+            [it.bytes, it.downloaded_bytes.saturating_sub(it.peer_bytes), it.peer_bytes].map(Size);
+        let line = format!("{name} has {}, {size}: {of_origin} from the origin, {of_peers} from peers", it.name);
+        print_line(&printable(&line)).ok();
+    }
+}
+
+async fn pull_in_fleet(
+    global: &Global,
+    url: Option<String>,
+    spec: Option<String>,
+    pool: Option<&String>,
+) -> Result<Exit, Diagnostic> {
+    let client = client::fleet_client(global, &Setup::load(global)?, &Fleet { nats: Some(url) })?;
+    let nodes = client.nodes_to_warm(pool).await?;
+    print_error_stream(&format!("fetching on {}; that goes on if you interrupt this", counted(nodes.len(), "node")));
+    let pulls = client.pull(&nodes, spec.as_deref(), |pull| tell_of(pull, global.json)).await?;
+    if global.json {
+        print_json(&json!({"nodes": pulls}))?;
+    }
+    Ok(if pulls.iter().all(|pull| pull.report.errors.is_empty()) { Exit::Success } else { Exit::Failed })
+}
+
+async fn pull(global: &Global, spec: Option<String>) -> Result<Exit, Diagnostic> {
     let report = match client::remote(global, Subject::Node).await? {
         Some(client) => {
             print_error_stream(&format!("{} is fetching; that goes on if you interrupt this", client.subject()));

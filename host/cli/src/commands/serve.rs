@@ -100,6 +100,7 @@ async fn start(global: &Global, options: &Serve) -> Result<(Daemon, Vec<Configur
     }
     let node = node?;
     let sources = ConfiguredSource::all(&node)?;
+    berth_peers::share_with_fleet(&node)?;
     let show_link = |link: &str, fingerprint: Option<Fingerprint>| {
         let pin = fingerprint.map(|fingerprint| format!("\nfingerprint: {fingerprint}")).unwrap_or_default();
         let document = json!({"dashboard": link, "fingerprint": fingerprint});

@@ -99,6 +99,7 @@ pub async fn work(global: &Global, options: &Work) -> Result<Exit, Diagnostic> {
         }
     };
     let sources = ConfiguredSource::all(&node)?;
+    berth_peers::share_with_fleet(&node)?;
     if let Some(lock) = lock {
         // Nosana's usual port is kubo's too.
         let takes_any_port =

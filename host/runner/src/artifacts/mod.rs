@@ -3,18 +3,17 @@
 mod datasets;
 mod eviction;
 mod full_disk;
+mod owner;
 mod plan;
 mod required;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use berth_cache::{Cache, CacheSettings, FetchError, Fetched, Keep, Owner};
+use berth_cache::{Cache, CacheSettings, FetchError, Fetched};
 use berth_config::{Config, in_config_file};
 use berth_engine::Engine;
 use berth_job::Diagnostic;
-use berth_job::event::{Event, Transfer};
 use berth_sandbox::Plugins;
 use berth_store::{Home, Store};
 use parking_lot::Mutex;
@@ -23,6 +22,7 @@ use utoipa::ToSchema;
 
 pub use self::datasets::Dataset;
 pub use self::eviction::{Evicted, EvictionGoal, device_of};
+pub(crate) use self::owner::{Demand, FetchOwner};
 pub use self::plan::{PlannedResource, plan, plan_from_text};
 pub use self::required::Required;
 use crate::Events;
@@ -70,10 +70,23 @@ impl ArtifactStore {
         store: Arc<Store>,
         plugins: &Plugins,
     ) -> Result<Arc<Self>, Diagnostic> {
+        Self::around(Cache::new(home, store.clone(), config.cache.clone()), config, store, plugins).await
+    }
+
+    /// Makes the store for a new configuration. Its cache goes on sharing with the same peers.
+    pub async fn reloaded(&self, config: &Config, plugins: &Plugins) -> Result<Arc<Self>, Diagnostic> {
+        Self::around(self.cache.reloaded(config.cache.clone()), config, self.store.clone(), plugins).await
+    }
+
+    async fn around(
+        cache: Arc<Cache>,
+        config: &Config,
+        store: Arc<Store>,
+        plugins: &Plugins,
+    ) -> Result<Arc<Self>, Diagnostic> {
         let required = Required::plan(&config.required, plugins).await;
-        let required = required.map_err(|error| in_config_file(home, error))?;
+        let required = required.map_err(|error| in_config_file(store.home(), error))?;
         let settings = config.cache.clone();
-        let cache = Cache::new(home, store.clone(), settings.clone());
         Ok(Arc::new(Self { cache, store, required, required_by_market: Mutex::default(), settings }))
     }
 
@@ -108,14 +121,8 @@ impl ArtifactStore {
         engine: Option<&Engine>,
         events: &Events,
     ) -> Result<Fetched, FetchError> {
-        let owner = FetchOwner {
-            artifacts: self.clone(),
-            engine: engine.cloned(),
-            events: events.clone(),
-            job: None,
-            op: None,
-        };
-        let fetched = self.cache.fetch(resource.want.clone(), Arc::new(owner)).await?;
+        let owner = FetchOwner::of_no_job(self.clone(), engine.cloned(), events, Demand::Pull);
+        let fetched = self.cache.fetch(resource.want.clone(), owner).await?;
         fetched.warning.iter().for_each(|warning| events.warn(None, warning));
         Ok(fetched)
     }
@@ -147,33 +154,5 @@ impl ArtifactStore {
             })
         });
         Ok(listed.collect())
-    }
-}
-
-/// An op, or the node itself, as the cache sees it.
-pub(crate) struct FetchOwner {
-    pub artifacts: Arc<ArtifactStore>,
-    pub engine: Option<Engine>,
-    pub events: Events,
-    pub job: Option<String>,
-    pub op: Option<usize>,
-}
-
-#[async_trait]
-impl Owner for FetchOwner {
-    fn job(&self) -> Option<&str> {
-        self.job.as_deref()
-    }
-
-    fn report(&self, transfer: Transfer) {
-        self.events.send(Event::Transfer { op: self.op, transfer });
-    }
-
-    async fn make_room(&self, bytes: u64, keep: &Keep) {
-        if let Err(cause) =
-            self.artifacts.make_room(self.engine.as_ref(), self.artifacts.cache.root(), bytes, keep).await
-        {
-            self.events.warn(self.op, format!("cannot make room: {cause}"));
-        }
     }
 }

@@ -85,15 +85,17 @@ impl Runner {
     /// go on beside [`Self::run`]. A failure is left for its op to meet and report.
     pub async fn prefetch(&self) -> Infallible {
         let run = &self.0;
-        let of_op = async |(index, op): (usize, &CheckedOp)| {
-            let images = join_all(op.images.iter().map(|(image, login)| run.images.get(index, image, login.as_ref())));
-            let resources = op.resources.iter().chain(&run.launcher.host_resources);
-            // An optional resource may appear or change before its op starts.
-            let resources = resources.filter(|resource| !resource.want.source.is_optional());
-            tokio::join!(images, join_all(resources.map(|resource| run.resources.get(index, resource))));
+        let is_waiting = run.state.lock().flow.is_unstarted();
+        let of_op = async |(index, _): (usize, &CheckedOp)| {
+            let wanted = run.job.wanted_by(index, &run.options.secrets, &run.node.plugins).await;
+            let images = wanted.images.iter().map(|(image, login)| run.images.get(index, image, login.as_ref()));
+            let resources = wanted.resources.iter().chain(&run.launcher.host_resources);
+            tokio::join!(
+                join_all(images),
+                join_all(resources.map(|it| run.resources.get_ahead(index, it, !is_waiting)))
+            );
         };
         let has_runtime = run.node.config.containers.trusted_execution_runtime.is_some();
-        let is_waiting = run.state.lock().flow.is_unstarted();
         let is_wanted = |(index, op): &(usize, &CheckedOp)| {
             let starts_at_once =
                 run.job.plan.ops.get(*index).is_some_and(|op| op.stage == 0 && op.depends_on.is_empty());

@@ -1,17 +1,22 @@
 //! A node's side of the queue: takes jobs, holds their leases, and answers for them.
 
+mod ahead;
 mod delivery;
 mod outputs;
+mod placement;
+mod pulls;
 mod report;
 mod requests;
 mod source;
+mod upcoming;
 mod upload;
 
 use std::convert::Infallible;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use berth_doctor::Scope;
-use berth_fleet::{BusyClass, FleetRecord, Member, StopRequest};
+use berth_fleet::{FleetRecord, Member, StopRequest};
 use berth_job::Diagnostic;
 use berth_manager::{ActiveJob, JobRequest};
 use berth_runner::JobSnapshot;
@@ -24,6 +29,9 @@ use self::source::Link;
 use crate::error::Result;
 use crate::source::{Attempt, JobSource, NodeSnapshot, Renewal, Settlement};
 use crate::{Activity, SourceError, WorkStatus};
+
+/// How often a node that leaves a job to others looks whether one has taken it, and another job is next.
+const DEFERRAL_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[async_trait]
 impl JobSource for FleetSource {
@@ -55,6 +63,7 @@ impl JobSource for FleetSource {
             gpus: report.gpus.iter().map(|gpu| gpu.name.clone()).collect(),
             free_gpus: report.gpus.iter().filter(|gpu| is_free(gpu)).count(),
             public_key: Some(self.public_key.clone()),
+            shares_files: node.config.cache.peers,
             accepted: status.accepted,
             failed: status.failed,
         };
@@ -75,39 +84,55 @@ impl JobSource for FleetSource {
         // What an earlier class waits for goes to no later one, or a stream of small jobs would starve a large one.
         let mut are_gpus_kept = false;
         let mut is_capacity_kept = false;
-        for BusyClass { name, class, has_unclaimed } in self.fleet().await?.busy_classes().await? {
+        let mut is_too_busy = false;
+        let deferral = self.deferral.lock().take();
+        for busy in self.fleet().await?.busy_classes().await? {
+            let class = &busy.class;
             let needs = class.wants.needs();
             let needs_gpus = class.wants.has_gpus();
             let needs_capacity = !needs.capacity.is_empty();
-            let is_fit = requests::unmet_need(&class, snapshot).is_none();
+            let is_fit = requests::unmet_need(class, snapshot).is_none();
             let is_held_back = (needs_gpus && (are_gpus_kept || is_one_on_its_way))
                 || (needs_capacity && (is_capacity_kept || is_one_on_its_way));
             if !is_fit || is_held_back {
                 continue;
             }
             if !manager.could_start(&needs).await {
-                if has_unclaimed && manager.check_needs(&needs).await.is_ok() {
+                if busy.has_unclaimed && manager.check_needs(&needs).await.is_ok() {
                     are_gpus_kept |= needs_gpus;
                     is_capacity_kept |= needs_capacity;
+                    is_too_busy = true;
                 }
-            } else if let Some(delivery) = self.take_from(&name, &class, status).await? {
+            } else if self.defers(&busy, node, deferral.as_ref()).await? {
+                // It takes no later job meanwhile, so a job that no node has the files of keeps its turn.
+                break;
+            } else if let Some(delivery) = self.take_from(&busy.name, class, status).await? {
                 return Ok(Some(delivery));
             }
         }
+        *self.idle_at.lock() = (!is_too_busy).then(Instant::now);
         Ok(None)
     }
 
     async fn answer_requests(&self, snapshot: &(dyn Fn() -> NodeSnapshot + Sync)) -> Infallible {
         if let Some(Link { fleet, requests, .. }) = self.link.get() {
             while let Some(request) = requests.lock().await.next().await {
-                let answer = requests::answer(&request.payload, &snapshot()).await;
+                let answer = requests::answer(&request.payload, &snapshot(), &self.pulls).await;
                 fleet.answer(request, &answer).await;
             }
         }
         std::future::pending().await
     }
 
+    async fn fetch_ahead(&self, snapshot: &(dyn Fn() -> NodeSnapshot + Sync)) -> Infallible {
+        self.keep_fetching_ahead(snapshot).await
+    }
+
     async fn news(&self) {
+        let until = self.deferral.lock().as_ref().map(|deferral| deferral.until);
+        if let Some(until) = until {
+            return tokio::time::sleep_until(until.min(Instant::now() + DEFERRAL_POLL_INTERVAL).into()).await;
+        }
         let Some(Link { news, .. }) = self.link.get() else { return std::future::pending().await };
         // One look at the queue answers all that have come.
         if (&mut *news.lock().await).ready_chunks(65_536).next().await.is_none() {
@@ -127,7 +152,8 @@ impl JobSource for FleetSource {
     }
 
     async fn request(&self, delivery: &Delivery, attempt: &Attempt) -> Result<JobRequest, Outcome> {
-        let mut request = report::request(delivery, &attempt.node).await?;
+        let Delivery { id, job, order, definition, secrets, .. } = delivery;
+        let mut request = report::request_of(id, job, order, definition, secrets, &attempt.node).await?;
         attempt.manager.admit(&mut request).await.map_err(|refusal| report::not_run(&refusal))?;
         self.fetch_upload(delivery, &attempt.node).await.map(|()| request)
     }

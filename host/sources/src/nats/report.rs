@@ -4,8 +4,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_doctor::{Fitness, Scope};
-use berth_fleet::{FleetRecord, Recipient};
+use berth_fleet::{FleetRecord, FleetTerms, Recipient, SealedSecrets};
 use berth_job::admission::Door;
+use berth_job::secrets::Secrets;
 use berth_job::state::{EarlyEnd, ErrorEvent, FlowState, OpState, Outcome as JobOutcome, Status};
 use berth_job::units::now_ms;
 use berth_job::{Diagnostic, JobTerms};
@@ -13,6 +14,7 @@ use berth_manager::{ActiveJob, JobRequest};
 use berth_runner::{JobSnapshot, Node, check_stored};
 use berth_store::OpWithResults;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::delivery::Delivery;
 use super::source::FleetSource;
@@ -48,20 +50,38 @@ pub(super) fn not_run(cause: &Diagnostic) -> Outcome {
     Outcome::NotRun { reason: cause.to_string(), is_loss: true }
 }
 
-pub(super) async fn request(delivery: &Delivery, node: &Node) -> Result<JobRequest, Outcome> {
-    let job = check_stored(&delivery.definition, &node.plugins).await.map_err(|errors| {
-        let mut flow = FlowState { errors, ..FlowState::started(delivery.id.clone(), now_ms()) };
+/// Opens the secrets of the fleet's job called `id`.
+pub(super) fn secrets_of(
+    id: &str,
+    order: &FleetTerms,
+    definition: &Value,
+    sealed: &SealedSecrets,
+    node: &Node,
+) -> Result<Secrets, Diagnostic> {
+    let recipient = Recipient { job: id, owner: order.terms.owner.as_deref(), definition };
+    sealed.open(node.store.node_id(), &node.home, &recipient)
+}
+
+/// Makes the request for the fleet's job called `id`, which this node calls `id_on_node`.
+pub(super) async fn request_of(
+    id: &str,
+    id_on_node: &str,
+    order: &FleetTerms,
+    definition: &Value,
+    sealed: &SealedSecrets,
+    node: &Node,
+) -> Result<JobRequest, Outcome> {
+    let job = check_stored(definition, &node.plugins).await.map_err(|errors| {
+        let mut flow = FlowState { errors, ..FlowState::started(id.into(), now_ms()) };
         flow.finish(&[], Some(EarlyEnd::Quit), now_ms());
         Outcome::Ended { flow: FlowState { status: Status::ValidationError, ..flow }, ops: Vec::new() }
     })?;
-    delivery.order.check().map_err(|cause| not_run(&cause))?;
-    let terms = &delivery.order.terms;
-    let recipient = Recipient { job: &delivery.id, owner: terms.owner.as_deref(), definition: &delivery.definition };
-    let secrets =
-        delivery.secrets.open(node.store.node_id(), &node.home, &recipient).map_err(|cause| not_run(&cause))?;
+    order.check().map_err(|cause| not_run(&cause))?;
+    let secrets = secrets_of(id, order, definition, sealed, node).map_err(|cause| not_run(&cause))?;
+    let terms = &order.terms;
     let name = Some(terms.name_or_default(job.first_op_id()));
     let terms = JobTerms { source: format!("NATS {:.200}", terms.source), name, ..terms.clone() };
-    let id = delivery.job.parse().map_err(|cause| not_run(&cause))?;
+    let id = id_on_node.parse().map_err(|cause| not_run(&cause))?;
     Ok(JobRequest {
         secrets: secrets.into(),
         has_courier: job.has_outputs(),

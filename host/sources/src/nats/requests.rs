@@ -2,6 +2,7 @@
 
 use berth_fleet::{JobClass, NodeAnswer, NodeRequest};
 
+use super::pulls::Pulls;
 use crate::source::NodeSnapshot;
 
 /// Why this node takes no job of the class, whatever is free. It leaves out what the manager checks.
@@ -18,8 +19,9 @@ pub(super) fn unmet_need(class: &JobClass, NodeSnapshot { node, report, .. }: &N
     class.wants.unmet_by(node, |plugin| report.has_withdrawn(plugin))
 }
 
-pub(super) async fn answer(request: &[u8], snapshot: &NodeSnapshot) -> NodeAnswer {
+pub(super) async fn answer(request: &[u8], snapshot: &NodeSnapshot, pulls: &Pulls) -> NodeAnswer {
     let manager = &snapshot.manager;
+    let mut pull = None;
     let refusal = match serde_json::from_slice(request) {
         Err(_) => Some("this node's Berth does not know what is asked; upgrade it".into()),
         Ok(NodeRequest::Status) => None,
@@ -32,11 +34,16 @@ pub(super) async fn answer(request: &[u8], snapshot: &NodeSnapshot) -> NodeAnswe
             tracing::info!(user = "the fleet", "asked to cancel the drain");
             manager.cancel_drain().err().map(|error| error.message)
         }
+        Ok(NodeRequest::Pull { id, spec }) => {
+            let state = pulls.follow(&id, &spec, &snapshot.node);
+            pull = state.as_ref().ok().cloned();
+            state.err().map(|error| error.to_string())
+        }
         Ok(NodeRequest::Fit(class)) => match unmet_need(&class, snapshot) {
             None if manager.is_draining() => Some("no job starts, since this node is draining".into()),
             None => manager.check_needs(&class.wants.needs()).await.err().map(|error| error.message),
             unmet => unmet,
         },
     };
-    NodeAnswer { is_draining: manager.is_draining(), running: manager.count_unfinished().unwrap_or(0), refusal }
+    NodeAnswer { is_draining: manager.is_draining(), running: manager.count_unfinished().unwrap_or(0), refusal, pull }
 }

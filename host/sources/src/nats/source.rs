@@ -1,10 +1,11 @@
 //! A node's connection to a fleet, and its side of the queue's protocol.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_nats::Subscriber;
 use berth_config::NatsSettings;
-use berth_fleet::{Envelope, Fleet, FleetRecord, JobClass, id_on_node};
+use berth_fleet::{BusyClass, Envelope, Fleet, FleetRecord, JobClass, id_on_node};
 use berth_job::state::{EarlyEnd, FlowState, OpState};
 use berth_job::units::now_ms;
 use berth_job::{Code, JobId};
@@ -13,6 +14,9 @@ use berth_store::Store;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::delivery::Delivery;
+use super::placement::Deferral;
+use super::pulls::Pulls;
+use super::upcoming::Upcoming;
 use crate::error::Result;
 use crate::{SourceError, WorkStatus};
 
@@ -25,6 +29,12 @@ pub struct FleetSource {
     pub(super) node_name: String,
     pub(super) public_key: String,
     pub(super) link: OnceCell<Link>,
+    pub(super) upcoming: Upcoming,
+    /// Is set while the node leaves the next job to those that have more of its files.
+    pub(super) deferral: parking_lot::Mutex<Option<Deferral>>,
+    /// When the node last had room for whatever might come.
+    pub(super) idle_at: parking_lot::Mutex<Option<Instant>>,
+    pub(super) pulls: Pulls,
 }
 
 /// The connection, with what this node has subscribed to.
@@ -46,6 +56,10 @@ impl FleetSource {
             node_name: node.config.node_name(),
             public_key: berth_fleet::public_key_of(&node.home).map_err(SourceError::Denied)?,
             link: OnceCell::new(),
+            upcoming: Upcoming::default(),
+            deferral: Default::default(),
+            idle_at: Default::default(),
+            pulls: Pulls::default(),
         })
     }
 
@@ -127,6 +141,21 @@ impl FleetSource {
         record.flow.errors.extend(record.last_refusal.take());
         record.end(EarlyEnd::Quit);
         record
+    }
+
+    /// Whether the node leaves the class's next job to others for now. `earlier` is its wait so far.
+    pub(super) async fn defers(&self, busy: &BusyClass, node: &Node, earlier: Option<&Deferral>) -> Result<bool> {
+        let fleet = self.fleet().await?;
+        if !busy.has_unclaimed || (earlier.is_none() && fleet.count_members().await? < 2) {
+            return Ok(false);
+        }
+        let Some(next) = self.upcoming.next_of(fleet, busy, node).await? else { return Ok(false) };
+        // An engine that cannot tell is the job's to report.
+        let Ok(lack) = next.wanted.lack_on(node).await else { return Ok(false) };
+        let now = Instant::now();
+        let mut deferral = self.deferral.lock();
+        *deferral = Some(Deferral::new(earlier, next.wanted.fingerprint(), lack, now)).filter(|it| it.until > now);
+        Ok(deferral.is_some())
     }
 
     pub(super) async fn take_from(

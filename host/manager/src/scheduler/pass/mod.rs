@@ -24,7 +24,7 @@ use crate::{Result, disks, health};
 
 /// How many more of the queue's jobs than could start are looked at, so that those at its head say what they wait for.
 pub(super) const LOOK_AHEAD: usize = 32;
-/// The most waiting jobs that download at one time.
+/// The most queued or waiting jobs that download at one time.
 const MAX_PREFETCHING: usize = 2;
 const ENGINE_AWAY: &str = "the engine, which does not answer";
 
@@ -76,6 +76,8 @@ pub(super) struct Pass<'a> {
     has_waiter_in_place: bool,
     /// How many of those jobs are this process's.
     own_waiters: usize,
+    /// How many of this process's jobs have been told to fetch ahead.
+    prefetching: usize,
     /// What each job waits for, where that has changed.
     new_waits: Vec<(String, Option<String>)>,
 }
@@ -196,6 +198,7 @@ impl<'a> Pass<'a> {
             newest_waiter: None,
             has_waiter_in_place: false,
             own_waiters: 0,
+            prefetching: 0,
             new_waits: Vec::new(),
         })
     }
@@ -258,7 +261,12 @@ impl<'a> Pass<'a> {
                 self.own_waiters += usize::from(job.is_own);
                 Some(limit)
             }
-            Decision::Start(_) if job.is_own && !self.has_slot(job) => None,
+            Decision::Start(_) if job.is_own && !self.has_slot(job) => {
+                if !self.roster.is_draining() {
+                    self.let_prefetch(job)?;
+                }
+                None
+            }
             Decision::Start(grant) => {
                 self.plan.take(id, &self.node.engine.key(), &grant, job.needs.capacity);
                 return if job.is_own { self.start(job, &grant) } else { Ok(true) };
@@ -280,12 +288,7 @@ impl<'a> Pass<'a> {
                 self.newest_waiter = self.newest_waiter.max(Some(job.entry.sequence));
                 self.has_waiter_in_place |= keeps_its_place;
                 self.own_waiters += usize::from(job.is_own);
-                if job.is_own
-                    && self.own_waiters <= MAX_PREFETCHING
-                    && let Some(active) = self.activate(id)?
-                {
-                    active.may_prefetch.cancel();
-                }
+                self.let_prefetch(job)?;
                 let reason = self.describe(job, shortage, is_behind);
                 if job.is_own && job.entry.waiting_for.as_ref() != Some(&reason) {
                     self.announce_wait(id, shortage, &reason);
@@ -295,6 +298,18 @@ impl<'a> Pass<'a> {
         };
         self.note_wait(job, reason);
         Ok(true)
+    }
+
+    /// Has a job that cannot start yet fetch ahead, if it is among the first.
+    fn let_prefetch(&mut self, job: &Candidate) -> Result<()> {
+        if job.is_own
+            && self.prefetching < MAX_PREFETCHING
+            && let Some(active) = self.activate(&job.entry.id)?
+        {
+            self.prefetching += 1;
+            active.may_prefetch.cancel();
+        }
+        Ok(())
     }
 
     /// Words what a job waits for.

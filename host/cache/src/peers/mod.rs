@@ -1,0 +1,52 @@
+//! Shares files with a fleet's other nodes, its *peers*.
+//!
+//! Each download of a resource has a *rank*: its place in the order in which the fleet's downloads began. It takes bytes
+//! from peers that have a file whole, or whose download has a lower rank, and goes to the origin only if there is none.
+//!
+//! Invariants: no download waits for one of a higher rank, so no two wait for each other; a peer is asked only after the
+//! origin has handed this download a byte of the file; a file's key never leaves the node.
+
+mod offers;
+mod sharing;
+mod spans;
+mod swarm;
+pub mod wire;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use berth_net::{NetError, Request, Response, Url};
+
+pub(crate) use self::offers::Offer;
+pub use self::sharing::{PeerAnswer, Sharing};
+pub(crate) use self::swarm::{Candidate, Swarm};
+
+/// Another node, which has answered at its port.
+#[async_trait]
+pub trait Peer: Send + Sync {
+    /// What the fleet calls it.
+    fn name(&self) -> &str;
+    /// The rank of its download, or 0 if it has the files already.
+    fn rank(&self) -> u64;
+    /// What tells it from every other peer, and from its own next start.
+    fn identity(&self) -> &str;
+    fn url(&self) -> &Url;
+    /// Sends a request as a member of the fleet.
+    async fn send(&self, request: Request) -> Result<Response, NetError>;
+}
+
+/// A download's place among the fleet's.
+pub struct Joined {
+    pub rank: u64,
+    /// Some of the peers that began the same download earlier, the latest first.
+    pub earlier: Vec<Arc<dyn Peer>>,
+}
+
+/// Finds peers. A failure is not an error, since the origin is still there.
+#[async_trait]
+pub trait PeerDirectory: Send + Sync {
+    /// Tells the fleet that this node begins the download called `topic`.
+    async fn join(&self, topic: &str) -> Option<Joined>;
+    /// Asks every node for these files, on behalf of the download with this rank.
+    async fn search(&self, file_ids: &[String], rank: u64) -> Vec<Arc<dyn Peer>>;
+}
