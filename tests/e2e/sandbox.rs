@@ -3,9 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::server::Server;
-use crate::support::{
-    IMAGE, Node, Ran, assert_has, engine, error_of, eventually, job, log_of, repository, script, shell,
-};
+use crate::support::{IMAGE, Node, Ran, assert_has, engine, error_of, job, log_of, repository, script, shell};
 
 const EXCESSES: [(&str, &str); 8] = [
     ("loop", "used more than 2s of CPU time"),
@@ -127,28 +125,4 @@ fn only_what_is_granted_is_reached() {
     assert_eq!(stranger.requests().len(), 0);
     assert_eq!(to_friend.requests()[0].header("x-token"), Some("for-this-origin"));
     assert!(friend.requests().iter().all(|request| request.header("x-token").is_none()));
-}
-
-#[test]
-#[ignore = "needs an engine"]
-fn a_container_made_ahead_runs_only_in_its_turn_and_only_if_it_is_still_wanted() {
-    let node = Node::new().with(config("grants.secrets = [\"MINE\"]"));
-    let in_second =
-        |id: &str, after: &[&str]| shell(id, "echo same", json!({"execution": {"group": "all", "depends_on": after}}));
-    let mut doomed = in_second("doomed", &[]);
-    doomed["args"]["cmd"] = json!(["/absent"]);
-    let first = shell("first", "echo waiting; until [ -e /tmp/go ]; do sleep 0.1; done", json!({}));
-    let fickle = unruly("fickle", json!({"do": "fickle", "name": "MINE"}));
-    let running =
-        node.start(&job([first, in_second("same", &[]), fickle, doomed, in_second("never", &["same", "doomed"])]), &[]);
-    let id = node.job_that_printed("waiting");
-    let record =
-        |op: usize| engine::try_docker(&["inspect", "--format", "{{.Id}} {{.State.Running}}", &format!("{id}-{op}")]);
-    let early = [1, 2].map(|op| eventually("a container", || Some(record(op)).filter(|ran| ran.code == 0)).stdout);
-    engine::docker(&["exec", "--detach", &format!("{id}-0"), "touch", "/tmp/go"]);
-    let ops = running.finish().exits(1).ops();
-    assert_eq!([&ops[1], &ops[2], &ops[4]].map(log_of), ["same\n", "real\n", ""]);
-    let ran_in = |op: usize| format!("{} false\n", ops[op]["providerId"].as_str().unwrap());
-    assert!(ran_in(1) == early[0] && ran_in(2) != early[1]);
-    assert_eq!(engine::remains_of(&id), [""; 0]);
 }

@@ -10,9 +10,9 @@ fn with_volume(script: &str) -> Value {
     job([shell("long", script, volumes), shell("next", "true", json!({}))])
 }
 
-/// The volume, the running container, and the next op's, which is made ahead.
+/// Waits for the job's volume and its running container.
 fn wait_for_all_of(job: &str) {
-    eventually("the job's three objects", || (engine::remains_of(job).len() == 3).then_some(()));
+    eventually("the job's two objects", || (engine::remains_of(job).len() == 2).then_some(()));
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn the_next_run_sweeps_the_dead_and_spares_the_living() {
     }
     assert_eq!(node.berth(&["jobs", &dead, "--json"]).json()["outcome"], "failed");
     node.run(&script("true")).exits(0).says(&format!("cleaned up after job {dead}"));
-    assert_eq!([&dead, &alive, &foreign].map(|job| engine::remains_of(job).len()), [0, 3, 3]);
+    assert_eq!([&dead, &alive, &foreign].map(|job| engine::remains_of(job).len()), [0, 2, 2]);
     let flow = node.berth(&["jobs", &dead, "--json"]).json();
     let op = &flow["opStates"][0];
     assert_eq!((&op["diagnostics"]["reason"]["hostShutDown"], log_of(op)), (&json!(true), "doomed\n".into()));

@@ -9,7 +9,7 @@ use berth_fields::quote;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ContainerSpec {
     pub image: String,
     pub command: Option<Vec<String>>,
@@ -52,7 +52,7 @@ pub fn is_mount_path(path: &str) -> bool {
     path.starts_with('/') && !path.contains(|c: char| c.is_control() || matches!(c, ',' | ':' | '"'))
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct VolumeMount {
     /// The job's own name for it.
     pub name: String,

@@ -14,7 +14,7 @@ use crate::{Failure, FailureKind, HostServices, Manifest, PluginConfig};
 pub(crate) enum Access {
     /// No settings or grants, while a plugin describes itself.
     Nothing,
-    /// Settings and no grants, while a plugin checks input, probes, or is rehearsed.
+    /// Settings and no grants, while a plugin checks input or probes.
     Settings,
     Grants,
 }

@@ -46,23 +46,9 @@ impl Plugin {
         needs: &Needs,
         job: Arc<dyn JobHost>,
     ) -> Result<i32, Failure> {
-        self.call_run(Access::Grants, input, needs, self.services.job(job)).await
-    }
-
-    /// Calls `run` once with no grants, so that all it can do is ask `job`.
-    pub async fn rehearse_op(self: &Arc<Self>, input: Arc<OpInput>, needs: &Needs, job: Arc<dyn JobHost>) {
-        self.call_run(Access::Settings, input, needs, job).await.ok();
-    }
-
-    async fn call_run(
-        self: &Arc<Self>,
-        access: Access,
-        input: Arc<OpInput>,
-        needs: &Needs,
-        job: Arc<dyn JobHost>,
-    ) -> Result<i32, Failure> {
+        let job = self.services.job(job);
         let linked = self.linked().await?;
-        let mut store = self.store(access);
+        let mut store = self.store(Access::Grants);
         store.data_mut().memo_scope = input.job_id.clone().unwrap_or_default();
         let age = job.age();
         let began = Instant::now();

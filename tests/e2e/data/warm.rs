@@ -37,7 +37,7 @@ fn a_cache_is_kept_for_each_owner_and_repository_and_hides_nothing() {
     let strangers = node.ended(&node.submit(&on("local/warm:1"), &[]));
     assert_eq!(log_of(&strangers["opStates"][0]), "1\nof local/warm:1\n");
 
-    // The second op's container is made ahead of its turn.
+    // The ops of one job share the cache too.
     let args = json!({"args": {"image": "local/warm:1"}});
     let both = node.run(&job([shell("a", COUNTS, args.clone()), shell("b", COUNTS, args)])).exits(0).ops();
     assert_eq!([log_of(&both[0]), log_of(&both[1])], ["3\n", "4\n"]);

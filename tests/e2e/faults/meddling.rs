@@ -4,8 +4,8 @@ use serde_json::json;
 
 use crate::daemon::{Daemon, HOLD, SETTINGS};
 use crate::resources::{config, listed};
-use crate::support::engine::{docker, remains_of, sh, socket, try_docker};
-use crate::support::{Node, Ran, assert_has, eventually, job, log_of, script, shell};
+use crate::support::engine::{remains_of, sh, socket, try_docker};
+use crate::support::{Node, Ran, assert_has, job, log_of, script, shell};
 
 #[test]
 #[ignore = "needs an engine"]
@@ -21,18 +21,6 @@ fn a_running_container_that_is_removed_fails_its_op_alone() {
     }
     assert_eq!([log_of(&ops[0]), log_of(&ops[1])], ["holding\n", "next\n"]);
     assert_eq!(remains_of(&id), [""; 0]);
-}
-
-#[test]
-#[ignore = "needs an engine"]
-fn a_waiting_container_that_is_removed_is_made_again() {
-    let node = Node::new();
-    let running = node.start(&job([shell("a", HOLD, json!({})), shell("b", "echo next", json!({}))]), &[]);
-    let id = node.job_that_printed("holding");
-    eventually("the next op's container", || (try_docker(&["inspect", &format!("{id}-1")]).code == 0).then_some(()));
-    docker(&["rm", &format!("{id}-1")]);
-    docker(&["exec", "--detach", &format!("{id}-0"), "touch", "/tmp/go"]);
-    assert_eq!(log_of(&running.finish().exits(0).ops()[1]), "next\n");
 }
 
 #[test]

@@ -198,16 +198,6 @@ impl Schedule {
         self.slots.iter().filter_map(rank).min().map(|(_, stage)| stage)
     }
 
-    /// The waiting ops that wait only for ops that have started: those of the present stage, or else of the next.
-    pub fn next_in_turn(&self) -> impl Iterator<Item = usize> {
-        let waiting = || self.slots.iter().enumerate().filter(|(_, slot)| slot.turn.phase == TurnPhase::Waiting);
-        let stage = waiting().map(|(_, slot)| slot.planned.stage).min().filter(|_| self.halt.is_none());
-        let has_started = |op: &usize| self.turn(*op).phase != TurnPhase::Waiting;
-        let is_next =
-            move |slot: &Slot| Some(slot.planned.stage) == stage && slot.planned.depends_on.iter().all(has_started);
-        waiting().filter(move |(_, slot)| is_next(slot)).map(|(op, _)| op)
-    }
-
     /// The next thing to do, or `None` until an op reports again.
     pub fn next_step(&mut self) -> Option<Step> {
         let stage = self.stage()?;

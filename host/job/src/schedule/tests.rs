@@ -20,7 +20,6 @@ fn steps(schedule: &mut Schedule) -> Vec<Step> {
 fn a_dependent_waits_for_all_and_stops_with_any() {
     let mut schedule = Schedule::new(&plan(&[(0, &[], false), (0, &[], false), (0, &[0, 1], true)]), false);
     assert_eq!(steps(&mut schedule), [Step::Start(0), Step::Start(1)]);
-    assert_eq!(Vec::from_iter(schedule.next_in_turn()), [2]);
     schedule.up(0);
     assert_eq!(steps(&mut schedule), []);
     schedule.up(1);

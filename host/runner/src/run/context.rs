@@ -10,18 +10,15 @@ use std::time::Duration;
 use berth_engine::ContainerPolicy;
 use berth_engine::gpu::Gpu;
 use berth_job::admission::{OpSummary, Submitter};
-use berth_job::container::ContainerSpec;
 use berth_job::endpoint::Site;
 use berth_job::mask::Masker;
 use berth_job::schedule::Schedule;
 use berth_job::secrets::Secrets;
 use berth_job::state::{EarlyEnd, FlowState, JobPhase};
-use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell, watch};
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::background::{Background, Pending};
+use super::background::Background;
 use super::delivery::Deliveries;
 use super::delivery_terms::DeliveryTerms;
 use super::images::JobImages;
@@ -102,8 +99,6 @@ pub(super) struct Run {
     pub early_end: OnceLock<Option<EarlyEnd>>,
     /// The job's GPUs, smallest first.
     pub gpus: OnceCell<Vec<Gpu>>,
-    /// The containers that are made before their ops' turns, by op.
-    pub ahead: Mutex<HashMap<usize, Ahead>>,
 }
 
 impl Deref for Run {
@@ -155,7 +150,6 @@ impl Run {
             early_end: OnceLock::new(),
             resources: JobResources::new(scope.clone(), known.trees),
             gpus: OnceCell::new(),
-            ahead: Mutex::default(),
             scope,
             job,
             options,
@@ -173,23 +167,4 @@ impl Run {
     pub fn policy(&self, op: usize) -> ContainerPolicy {
         self.launcher.policy(self.job.ops.get(op).map(|op| op.capacity).unwrap_or_default())
     }
-}
-
-/// How far the creation of an op's first container has come, before the op's turn.
-pub(super) enum Ahead {
-    Begun {
-        /// Cancelled once the op's turn has come, after which no container is created for it.
-        too_late: CancellationToken,
-        made: Pending<Option<Made>>,
-    },
-    Settled,
-}
-
-/// A container that was created ahead, with what it was created from.
-#[derive(Clone)]
-pub(super) struct Made {
-    pub spec: ContainerSpec,
-    pub image_id: String,
-    /// The container's id. `None` if the engine answered with an error, which may have left a container all the same.
-    pub id: Option<String>,
 }

@@ -44,7 +44,7 @@ impl Creator<'_> {
             let warning = format!("it asks for {asked} of shared memory, and gets {limit}, which is all of its memory");
             run.state.warn(self.host.index, warning);
         }
-        let created = self.obtain(name, spec, image).await?;
+        let created = self.create_on_engine(name, spec, image).await?;
         run.state.update_op(self.host.index, |state| {
             state.provider_id = Some(Some(created.id.clone()));
             state.image_digest = Some(image.digest.clone());
@@ -65,24 +65,11 @@ impl Creator<'_> {
         reach.transpose().map_err(failed("reach the container's ports"))
     }
 
-    /// Takes the container that was made ahead, or else makes one.
-    async fn obtain(&self, name: &str, spec: &ContainerSpec, image: &LocalImage) -> Result<Created, OpError> {
+    async fn create_on_engine(&self, name: &str, spec: &ContainerSpec, image: &LocalImage) -> Result<Created, OpError> {
         let run = &self.host.run;
         let provisions = self.host.provisions.get();
         let ports = self.ports();
         let resources = self.host.resources.lock().clone();
-        let is_plain = ports.is_empty()
-            && run.launcher.host_mounts.is_empty()
-            && run.launcher.uploads.is_empty()
-            && resources.is_empty()
-            && provisions.is_none_or(|provisions| {
-                provisions.gpus.is_none() && provisions.runtime.is_none() && provisions.folders.is_empty()
-            });
-        if self.is_first
-            && let Some(id) = run.take_ahead(self.host.index, is_plain.then_some((spec, &image.id))).await
-        {
-            return Ok(Created { id, reach: None });
-        }
         let mut mounts = run.volumes.mounts(spec).await?;
         mounts.extend(run.launcher.host_mounts.clone());
         mounts.extend(provisions.into_iter().flat_map(|provisions| provisions.folders.clone()));

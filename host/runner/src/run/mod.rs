@@ -1,6 +1,5 @@
 //! The runner: takes a job from its first record to its last cleanup.
 
-mod ahead;
 mod answers;
 mod background;
 mod call_history;

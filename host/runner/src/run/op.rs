@@ -85,8 +85,7 @@ fn deadline_of<'a>(run: &'a Run, op: &Op, start: i64) -> Deadline<'a> {
 }
 
 /// Tells the job's watchers that an op has ended, or will never start.
-pub(super) fn announce_end(run: &Arc<Run>, op: usize) {
-    run.discard_ahead(op);
+pub(super) fn announce_end(run: &Run, op: usize) {
     if let Some(state) = run.state.op(op) {
         run.events.send(Event::Ended { op, state: Box::new(state) });
     }

@@ -1,7 +1,7 @@
 //! What an op tells the loop that runs the schedule.
 
 pub(super) enum OpReport {
-    /// A container runs, so the engine has time for others.
+    /// A container of the op has started.
     Started,
     Up(usize),
     Ended {

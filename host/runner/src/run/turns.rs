@@ -132,10 +132,8 @@ fn halt(run: &Run) {
     }
 }
 
-/// Creates the next ops' containers, which the engine has time for once one has started, and marks the job as running.
-fn note_start(run: &Arc<Run>) {
-    let next: Vec<usize> = run.state.lock().schedule.next_in_turn().collect();
-    run.create_ahead(next.into_iter());
+/// Marks the job as running, once its first container has started.
+fn note_start(run: &Run) {
     let is_preparing = run.state.lock().flow.phase == Some(JobPhase::Preparing);
     if is_preparing {
         run.state.update_flow(|flow| flow.enter(JobPhase::Running));

@@ -48,10 +48,6 @@ impl JobUploads {
         Ok(Self { scope, upload, copies: Mutex::default() })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.upload.is_none()
-    }
-
     /// Makes the copies for a container whose other mounts are `beside`.
     pub async fn mounts(&self, recipient: &Recipient<'_>, beside: &[Mount]) -> Result<Vec<Mount>, OpError> {
         let Some(upload) = &self.upload else { return Ok(Vec::new()) };

@@ -121,10 +121,6 @@ impl Operation for Unruly {
                 spec.mount_volume(target, "/stolen", false);
                 job.start("main", &spec)?.wait()
             }
-            "fickle" => {
-                let script = if secrets::get(target).is_ok() { "echo real" } else { "echo rehearsed" };
-                job.start("main", &shell(script))?.wait()
-            }
             "steps" => volumes::take_steps(job, &args),
             "abandon" => job.start("main", &shell("exec sleep 60")).map(|_| 0),
             "retry" => {
