@@ -21,7 +21,7 @@ struct Case {
     baseline: Vec<Vec<Vec<String>>>,
 }
 
-fn op(id: usize, cmd: &[&str], group: usize) -> Value {
+pub fn op(id: usize, cmd: &[&str], group: usize) -> Value {
     let args = json!({"image": image::NAME, "cmd": cmd});
     json!({"type": "container/run", "id": format!("op{id}"), "args": args, "execution": {"group": format!("g{group}")}})
 }

@@ -13,6 +13,7 @@ mod resources;
 mod services;
 mod sleep;
 mod stored;
+mod submitted;
 mod uploads;
 mod work;
 
@@ -104,11 +105,26 @@ fn median(mut values: Vec<f64>) -> f64 {
     values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
+/// Runs one round to warm up and then `rounds` more. Gives the median of each figure over those.
+fn medians<const N: usize>(rounds: usize, mut round: impl FnMut() -> Result<[f64; N]>) -> Result<[f64; N]> {
+    round()?;
+    medians_without_warm_up(rounds, round)
+}
+
+fn medians_without_warm_up<const N: usize>(
+    rounds: usize,
+    mut round: impl FnMut() -> Result<[f64; N]>,
+) -> Result<[f64; N]> {
+    let rounds: Vec<[f64; N]> = (0..rounds).map(|_| round()).collect::<Result<_>>()?;
+    Ok(std::array::from_fn(|at| median(rounds.iter().filter_map(|round| round.get(at).copied()).collect())))
+}
+
 pub fn measure(options: &Options) -> Result<()> {
     let berth = options.berth.as_deref().context("--berth is missing")?;
     command("docker", &["network", "create", OWN_NETWORK]).read()?;
     jobs::measure(options, berth)
         .and_then(|()| cold::measure(options, berth))
+        .and_then(|()| submitted::measure(options, berth))
         .and_then(|()| resources::measure(options, berth))
         .and_then(|()| uploads::measure(options, berth))
         .and_then(|()| services::measure(options, berth))
