@@ -122,7 +122,11 @@ impl Bench<'_> {
             "| 1 GiB, verified and durable | {verified:.0} ms | {ours:.0} ms | {ratio:.2}× | 0.6×, {} |",
             verdict(ratio <= 0.6)
         );
-        println!("| the same, against s5cmd alone | {alone:.0} ms | {ours:.0} ms | {:.2}× | |", ours / alone);
+        let ratio = ours / alone;
+        println!(
+            "| the same, against s5cmd alone | {alone:.0} ms | {ours:.0} ms | {ratio:.2}× | 1.3×, {} |",
+            verdict(ratio <= 1.3)
+        );
         println!(
             "| the same, cached, with its metadata requests | | {cached:.0} ms | | 50 ms, {} |",
             verdict(cached < 50.0)
