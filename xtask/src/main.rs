@@ -97,6 +97,9 @@ enum Task {
     /// The half of `bench` that runs beside the engine
     #[command(hide = true)]
     Measure(bench::Options),
+    /// The proxy by which `bench` reaches the Hub from beside the engine
+    #[command(hide = true)]
+    HubProxy,
 }
 
 fn main() -> ExitCode {
@@ -114,6 +117,7 @@ fn main() -> ExitCode {
         Task::Authoring => test::check_authoring(),
         Task::Bench(options) => bench::run(&options),
         Task::Measure(options) => bench::measure(&options),
+        Task::HubProxy => bench::serve_hub_proxy(),
         Task::Plugins { check } => plugins::rebuild(check),
         Task::Engine { kind, command } => engine::run_beside(kind, &command),
         Task::InsideNamespaces { kind, folder, command } => engine::inside_namespaces(kind, &folder, &command),

@@ -82,7 +82,7 @@ pub fn install_clients() -> Result<PathBuf> {
     with_pip("schemathesis", &["schemathesis==4.32.5"])?;
     with_pip("flashml", &FLASHML)?;
     install_serving()?;
-    with_pip("hub", &["huggingface_hub==2.9.0"])?;
+    install_hub_client()?;
     // The last 1.x is one of the versions that need the hub layout's `trees`.
     with_pip("hub-1", &["huggingface_hub==1.33.0"])?;
     with_pip("clouds", &CLOUD_SDKS)?;
@@ -93,6 +93,12 @@ pub fn install_clients() -> Result<PathBuf> {
     })?;
     with_npm("browser", &["playwright-core@1.64.1"])?;
     with_npm("nosana", &["@nosana/authorization@2.1.8", "tweetnacl@1.0.3"]).map(|()| tools_folder())
+}
+
+/// Installs `huggingface_hub`. Gives its `hf` command.
+pub fn install_hub_client() -> Result<PathBuf> {
+    with_pip("hub", &["huggingface_hub==2.9.0"])?;
+    Ok(tools_folder().join("hub/bin/hf"))
 }
 
 /// Installs OpenAI's client and gRPC. Gives the Python that has them.

@@ -1,12 +1,16 @@
 //! Times a release build against its peers, turn and turn about, beside a private engine.
 
 mod authoring;
+mod background;
 mod cold;
 mod daemon;
+mod fleet;
+mod hub;
 mod ingress;
 mod jobs;
 mod market;
 mod object_server;
+mod ollama;
 mod outputs;
 mod plugins;
 mod resources;
@@ -24,12 +28,13 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::hub::proxy::serve as serve_hub_proxy;
 use crate::engine::{self, Kind};
 use crate::shell::{Run, command, release_binary, say};
 use crate::{inference, packages};
 
-const KINDS: [&str; 9] =
-    ["jobs", "resources", "outputs", "services", "plugins", "daemon", "work", "market", "authoring"];
+const KINDS: [&str; 11] =
+    ["jobs", "resources", "outputs", "services", "plugins", "daemon", "work", "fleet", "hub", "market", "authoring"];
 const MAX_MEBIBYTES: u64 = 64;
 /// Berth gives each job a network of its own, which costs the engine more than its default one.
 const OWN_NETWORK: &str = "baseline";
@@ -41,7 +46,7 @@ pub struct Options {
     /// Rounds for each case, after one to warm up
     #[arg(long, default_value_t = 11)]
     rounds: usize,
-    /// Only the cases with this in their names; `jobs`, `resources`, `outputs`, `services`, `plugins`, `daemon`, `work`, `market` and `authoring` name all of a kind
+    /// Only the cases with this in their names; `jobs`, `resources`, `outputs`, `services`, `plugins`, `daemon`, `work`, `fleet`, `hub`, `market` and `authoring` name all of a kind
     #[arg(default_value = "")]
     filter: String,
     /// Measure this binary instead of building one
@@ -77,6 +82,13 @@ pub fn run(options: &Options) -> Result<()> {
         say("MinIO, s5cmd and Ollama are missing, and so is micromamba to install them; their cases are left out");
     }
     plugins::measure_calls(options)?;
+    hub::measure_download(options, &berth)?;
+    if options.wants("hub", hub::first_token::CASE) {
+        crate::tools::install_hub_client()?;
+    }
+    if fleet::is_wanted(options) {
+        packages::install_missing(&[("nats-server", "nats-server")])?;
+    }
     if options.wants("services", sleep::FIRST_TOKEN) {
         inference::pull_weights(&berth, inference::MODELS[0].1)?;
     }
@@ -130,11 +142,13 @@ pub fn measure(options: &Options) -> Result<()> {
         .and_then(|()| services::measure(options, berth))
         .and_then(|()| ingress::measure(options, berth))
         .and_then(|()| sleep::measure(options, berth))
+        .and_then(|()| hub::first_token::measure(options, berth))
         .and_then(|()| outputs::measure(options, berth))
         .and_then(|()| plugins::measure(options, berth))
         .and_then(|()| daemon::measure(options, berth))
         .and_then(|()| work::measure(options, berth))
         .and_then(|()| market::measure(options, berth))
+        .and_then(|()| fleet::measure(options, berth))
 }
 
 fn verdict(is_met: bool) -> &'static str {

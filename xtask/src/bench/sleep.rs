@@ -1,8 +1,6 @@
 //! Services that sleep: the time to a real model's first token, and what a hundred of them cost.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -10,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::ingress::Nginx;
+use super::ollama::{OLLAMA_ENV, ask, docker_run, has_model};
 use super::services::checked;
 use super::{Options, median, verdict};
 use crate::daemon::{Daemon, until};
@@ -22,8 +21,6 @@ pub const FIRST_TOKEN: &str = "first token";
 const SOURCE: &str = "127.0.0.1:19081";
 const BY_HAND: &str = "127.0.0.1:19082";
 const SERVICE: &str = "127.0.0.1:19083";
-const OLLAMA_ENV: [(&str, &str); 4] =
-    [("HOME", "/tmp"), ("OLLAMA_HOST", "0.0.0.0:11434"), ("OLLAMA_MODELS", "/models"), ("OLLAMA_NOPRUNE", "1")];
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const SLEEPERS: usize = 100;
 const REST: Duration = Duration::from_secs(20);
@@ -33,34 +30,6 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
         first_token(options, berth)?;
     }
     if options.wants("services", "sleeping services") { sleepers(berth) } else { Ok(()) }
-}
-
-/// Sends a request, and waits for the first line of a successful reply that has `wanted` in it.
-fn wait_for(address: &str, head: &str, body: &str, wanted: &str) -> Result<()> {
-    let mut stream = TcpStream::connect(address)?;
-    let request = format!("{head}\r\nHost: {address}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-    stream.write_all(request.as_bytes())?;
-    let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
-    let status = lines.next().unwrap_or_default();
-    ensure!(status.contains(" 200 "), "the reply was {status:?}");
-    lines.find(|line| line.contains(wanted)).map(drop).context("the reply ended early")
-}
-
-fn ask(address: &str, key: &str) -> Result<()> {
-    let body =
-        json!({"model": "smol", "messages": [{"role": "user", "content": "Hi"}], "stream": true, "max_tokens": 1});
-    wait_for(
-        address,
-        &format!("POST /v1/chat/completions HTTP/1.1\r\nAuthorization: Bearer {key}"),
-        &body.to_string(),
-        "content",
-    )
-}
-
-fn docker_run(args: &[&str]) -> std::process::Command {
-    let mut docker = command("docker", &["run"]);
-    docker.args(OLLAMA_ENV.map(|(name, value)| format!("--env={name}={value}"))).args(args);
-    docker
 }
 
 /// Has Ollama convert the model once, into `folder/models`, and packs that as `folder/models.tar`.
@@ -85,7 +54,7 @@ fn by_hand(folder: &Path) -> Result<f64> {
     let mount = format!("-v={}/models:/models:ro", folder.display());
     let args = ["-d", "--gpus=device=GPU-a", &mount, &format!("-p={BY_HAND}:11434"), IMAGE, "ollama", "serve"];
     let container = docker_run(&args).read()?;
-    while wait_for(BY_HAND, "GET /api/tags HTTP/1.0", "", "smol").is_err() {
+    while !has_model(BY_HAND) {
         ensure!(began.elapsed().as_secs() < 60, "Ollama did not start");
         std::thread::sleep(POLL_INTERVAL);
     }

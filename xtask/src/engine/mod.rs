@@ -7,7 +7,7 @@ mod kind;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -26,8 +26,8 @@ const START_LIMIT: Duration = Duration::from_secs(90);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_START_TRIES: usize = 10;
 /// The variables that outlast `sudo`, by how their names start.
-const PASSED_ON: [&str; 4] = ["BERTH_NOSANA_CORPUS", "BERTH_PROVIDER_SPECS", "BERTH_TEST_", "SSL_CERT"];
-/// For the one test that fetches a real model.
+const PASSED_ON: [&str; 5] = ["BERTH_NOSANA_CORPUS", "BERTH_PROVIDER_SPECS", "BERTH_TEST_", "HF_HUB_", "SSL_CERT"];
+/// For the test and the benchmark that fetch a real model.
 const KEEP_A_WAY_OUT: &str =
     "cp -L /etc/resolv.conf $0/; touch $0/network; mount --bind /proc/self/ns/net $0/network; exec \"$@\"";
 
@@ -63,6 +63,19 @@ pub fn run_beside_with(
     as_root(&["rm", "-rf", "--one-file-system"]).arg(&folder).run()?;
     say(format!("stopped the private {}", kind.name()));
     if status.success() { Ok(()) } else { bail!("the command beside {} failed", kind.name()) }
+}
+
+/// The folder of the private engine that this process runs beside. It is an error if there is none.
+pub fn folder() -> Result<PathBuf> {
+    std::env::var_os("BERTH_TEST_OUTSIDE").map(PathBuf::from).context("this runs only beside a private engine")
+}
+
+/// From beside a private engine, runs a program with the machine's own network and name servers.
+pub fn outside(program: &Path) -> Result<Command> {
+    let script = "mount --bind $0/resolv.conf /etc/resolv.conf; exec nsenter --net=$0/network \"$@\"";
+    let mut outside = command("unshare", &["--mount", "sh", "-ec", script]);
+    outside.arg(folder()?).arg(program);
+    Ok(outside)
 }
 
 /// Ctrl-C reaches the command, which ends; this process stays to clean up after it.
