@@ -1,4 +1,4 @@
-//! Whether a job is waiting for a download. One that nobody waits for gives way under `cache.max-rate`.
+//! Whether a job is waiting for a download. One that nobody waits for gives way to those that are waited for.
 //!
 //! A download that began ahead of time becomes urgent once a job waits for it, in this process, in another or on a peer.
 

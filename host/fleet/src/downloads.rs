@@ -85,13 +85,17 @@ impl Fleet {
         }
     }
 
-    /// Says that a node begins a download. Gives its rank, and some of the nodes that began it earlier, the latest first.
-    ///
-    /// Those are the first, and what a binary search for this node's predecessor meets. So each node has about as many
-    /// others behind it, and none has the whole fleet.
-    pub async fn join_download(&self, topic: &str, contact: &PeerContact) -> Result<(u64, Vec<Holder>)> {
+    /// Says that a node begins a download, and gives its rank.
+    pub async fn announce_download(&self, topic: &str, contact: &PeerContact) -> Result<u64> {
         let message = PublishMessage::build().payload(encode(contact).into());
-        let rank = self.record_download(topic, message).await?.unwrap_or_default();
+        Ok(self.record_download(topic, message).await?.unwrap_or_default())
+    }
+
+    /// Some of the nodes that began a download before the one with this rank, the latest first.
+    ///
+    /// Those are the first, and what a binary search for the one just before meets. So each node is the first choice of
+    /// only a few others.
+    pub async fn earlier_downloads(&self, topic: &str, rank: u64) -> Result<Vec<Holder>> {
         let stream = self.download_stream().await?;
         let mut earlier = Vec::new();
         let mut unread = 1..rank;
@@ -110,7 +114,7 @@ impl Fleet {
             }
         }
         earlier.reverse();
-        Ok((rank, earlier))
+        Ok(earlier)
     }
 
     /// Asks every node for files, and gives those that have any. `own_id` is the asking node's.

@@ -4,7 +4,7 @@
 
 use berth_job::admission::{Door, OwnerKind, OwnerSummary, Price, Submitter};
 use berth_job::is_address;
-use berth_runner::{Admission, Node};
+use berth_runner::{Admission, Node, Wanted};
 use berth_store::Recovery;
 
 use crate::{JobManager, JobRequest, Result};
@@ -50,5 +50,15 @@ impl JobManager {
     pub async fn admit(&self, request: &mut JobRequest) -> Result<()> {
         request.allowed = ask_about(&self.node(), request, self.recovery()).await?;
         Ok(())
+    }
+
+    /// Whether the rules let the node fetch what a job wants, before it has taken that job.
+    pub async fn allows_fetching(&self, request: &JobRequest, wanted: &Wanted) -> bool {
+        let node = self.node();
+        let admission = || {
+            let submitter = submitter(&node, request.terms.owner.as_deref(), request.door, request.price.clone());
+            Admission::of(&node.plugins, submitter, &request.job, request.overrides.as_ref())
+        };
+        admission().ask().await.is_ok() && wanted.is_allowed(admission()).await
     }
 }

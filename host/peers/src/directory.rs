@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use berth_cache::peers::{Joined, Peer, PeerDirectory, Sharing};
+use berth_cache::peers::{Peer, PeerDirectory, Sharing};
 use berth_config::NatsSettings;
 use berth_fleet::{FileSearch, Fleet, Holder, PeerContact};
 use berth_job::{Code, Diagnostic};
@@ -102,10 +102,13 @@ impl FleetDirectory {
 
 #[async_trait]
 impl PeerDirectory for FleetDirectory {
-    async fn join(&self, topic: &str) -> Option<Joined> {
-        let (rank, earlier) =
-            self.call(async { self.fleet().await?.join_download(topic, &self.contact).await }).await?;
-        Some(Joined { rank, earlier: self.greet(earlier).await })
+    async fn announce(&self, topic: &str) -> Option<u64> {
+        self.call(async { self.fleet().await?.announce_download(topic, &self.contact).await }).await
+    }
+
+    async fn earlier(&self, topic: &str, rank: u64) -> Vec<Arc<dyn Peer>> {
+        let holders = self.call(async { self.fleet().await?.earlier_downloads(topic, rank).await }).await;
+        self.greet(holders.unwrap_or_default()).await
     }
 
     async fn search(&self, file_ids: &[String], rank: u64) -> Vec<Arc<dyn Peer>> {

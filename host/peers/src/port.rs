@@ -135,9 +135,7 @@ impl Port {
         };
         match answer {
             PeerAnswer::Missing => reply(StatusCode::NOT_FOUND, [], None),
-            PeerAnswer::NotYet { progress } => {
-                reply(StatusCode::ACCEPTED, [(wire::PROGRESS, progress.to_string())], None)
-            }
+            PeerAnswer::NotYet => reply(StatusCode::ACCEPTED, [], None),
             PeerAnswer::Sha256(digest) => reply(StatusCode::OK, [(wire::SHA256, digest)], None),
             PeerAnswer::Bytes { file, range, size, is_whole } => {
                 let headers = [

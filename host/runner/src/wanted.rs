@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_job::admission::OpSummary;
 use berth_job::container::RegistryLogin;
 use berth_job::definition::Op;
 use berth_job::expand::{Found, expand};
@@ -12,16 +13,19 @@ use berth_sandbox::{OpInput, Plugins};
 use futures_util::future::join_all;
 use serde_json::Value;
 
+use crate::admission::summary_of;
 use crate::artifacts::{Demand, FetchOwner};
 use crate::images::{ImageFetch, Requester};
 use crate::validate::CheckedOp;
-use crate::{Events, Job, Node, PlannedResource, Result, op_needs};
+use crate::{Admission, Events, Job, Node, PlannedResource, Result, op_needs};
 
 /// Images and resources that can be fetched ahead. An optional resource cannot, since it may change before its op starts.
 #[derive(Default)]
 pub struct Wanted {
     pub(crate) images: Vec<(ImageRef, Option<RegistryLogin>)>,
     pub(crate) resources: Vec<PlannedResource>,
+    /// The ops whose needs show only with their secrets, by position. The node's rules have not been asked about those.
+    pub(crate) revealed: Vec<(usize, OpSummary)>,
 }
 
 /// How much of what a job wants a node lacks.
@@ -45,8 +49,9 @@ impl Job {
         let Some((op, checked)) = self.definition.ops.get(index).zip(self.ops.get(index)) else {
             return Wanted::default();
         };
-        let known = || Wanted { images: checked.images.clone(), resources: checked.resources.clone() };
-        let mut wanted = self.wanted_with_secrets(op, checked, secrets, plugins).await.unwrap_or_else(known);
+        let known =
+            || Wanted { images: checked.images.clone(), resources: checked.resources.clone(), revealed: Vec::new() };
+        let mut wanted = self.wanted_with_secrets(index, op, checked, secrets, plugins).await.unwrap_or_else(known);
         wanted.resources.retain(|resource| !resource.want.source.is_optional());
         wanted
     }
@@ -55,6 +60,7 @@ impl Job {
     /// has a literal that only its turn can tell.
     async fn wanted_with_secrets(
         &self,
+        index: usize,
         op: &Op,
         checked: &CheckedOp,
         secrets: &Secrets,
@@ -79,14 +85,18 @@ impl Job {
         let needs = checked.plugin.check_op(Arc::new(input)).await.ok()?;
         let images =
             needs.images.iter().filter_map(|it| Some((it.need.reference.parse().ok()?, it.need.login.clone())));
-        Some(Wanted { images: images.collect(), resources: op_needs::examine(plugins, &needs, &[]).await.resources })
+        let images = images.collect();
+        let examined = op_needs::examine(plugins, &needs, &[]).await;
+        let revealed = vec![(index, summary_of(op, &needs, &examined))];
+        Some(Wanted { images, resources: examined.resources, revealed })
     }
 
     /// What all of the job's ops want, each thing once.
     pub async fn wanted(&self, secrets: &Secrets, plugins: &Plugins) -> Wanted {
         let mut all = Wanted::default();
         for index in 0..self.ops.len() {
-            let Wanted { images, resources } = self.wanted_by(index, secrets, plugins).await;
+            let Wanted { images, resources, revealed } = self.wanted_by(index, secrets, plugins).await;
+            all.revealed.extend(revealed);
             all.images.extend(images);
             all.resources.extend(resources);
         }
@@ -103,6 +113,11 @@ impl Wanted {
     pub fn fingerprint(&self) -> String {
         let images = self.images.iter().map(|(image, _)| image.to_string());
         berth_cache::fingerprint(images.chain(self.resources.iter().map(|it| it.want.key.clone())))
+    }
+
+    /// Whether the node's rules allow what the job's secrets reveal. `admission` is the question without that.
+    pub async fn is_allowed(&self, admission: Admission<'_>) -> bool {
+        self.revealed.is_empty() || admission.with_ops(self.revealed.clone()).ask().await.is_ok()
     }
 
     /// Compares with what the node has, and asks no origin.
@@ -135,7 +150,6 @@ impl Wanted {
             ImageFetch { images: &node.images, image, events, op: None, requester }.obtain(login.as_ref()).await
         });
         let resources = self.resources.iter().map(async |resource| {
-            // With no engine, making room takes no image, no warm cache and nobody's only copy of an output.
             let owner = FetchOwner::of_no_job(node.artifacts.clone(), None, events, Demand::Ahead(Arc::default()));
             let fetched = node.artifacts.cache.fetch(resource.want.clone(), owner).await?;
             node.artifacts.tidy(None, Some(&fetched.tree.id)).await

@@ -48,7 +48,7 @@ pub(crate) fn open(worker: &Worker, token: String, http: &Settings) -> Result<Ht
     url.set_scheme("https").map_err(|()| unreachable(name, "it has no address"))?;
     Ok(HttpClient::to_worker(
         name,
-        Client::new(Settings { pinned: Some(pin), ..Settings::default() }),
+        Client::new(Settings { pinned: Some(pin), rate_limit: http.rate_limit.clone(), ..Settings::default() }),
         url,
         token.into(),
     ))

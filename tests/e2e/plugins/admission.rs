@@ -87,6 +87,23 @@ fn a_plugin_is_told_the_needs_and_a_refused_job_fetches_nothing() {
 
 #[test]
 #[ignore = "needs an engine"]
+fn a_secret_cannot_get_a_resource_fetched_ahead_of_the_plugin() {
+    let policy = Policy::start();
+    let origin = Server::saying("weights");
+    let node = Node::new().with(format!("plugins.url.grants.http = [{:?}]\n{}", origin.origin(), policy.table()));
+    node.berth_with_input(&["secret", "set", "KEY"], "open-sesame").exits(0);
+    let url = format!("{}/model", origin.origin());
+    let resource = json!({"type": "url", "url": url, "target": "/m", "headers": {"x-key": "%%secrets.KEY%%"}});
+    let ops = [shell("first", "true", json!({})), shell("second", "true", json!({"args": {"resources": [resource]}}))];
+    policy.forbid("/model");
+
+    let ops = node.start(&job(ops), &["--secret", "KEY"]).finish().exits(1).ops();
+    assert_has(error_of(&ops[1]), Policy::REFUSAL);
+    assert!(origin.requests().is_empty());
+}
+
+#[test]
+#[ignore = "needs an engine"]
 fn a_literal_cannot_carry_an_image_past_the_plugin() {
     let policy = Policy::start();
     let node = Node::new().with(policy.table());

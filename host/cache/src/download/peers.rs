@@ -20,7 +20,7 @@ use super::Download;
 use super::ranged::Ranges;
 use crate::error::Hint;
 use crate::peers::wire::{self, PeerRequest};
-use crate::peers::{Candidate, Swarm};
+use crate::peers::{Candidate, FAILURE_PAUSE, Swarm};
 use crate::{FetchError, FetchErrorKind, Result};
 
 /// How many peers a file is taken from at once.
@@ -141,7 +141,10 @@ impl PeerRound<'_> {
         match shortfall {
             Shortfall::NotYet => sleep_until(began + MIN_PAUSE).await,
             Shortfall::Lacking => drop(self.lacking.lock().insert(candidate.peer.identity().into())),
-            Shortfall::Failed(cause) => candidate.note_failure(&cause),
+            Shortfall::Failed(cause) => {
+                candidate.note_failure(&cause);
+                tokio::time::sleep(FAILURE_PAUSE).await;
+            }
             Shortfall::GivenUp(reason) => candidate.give_up(reason),
             Shortfall::Own(error) => return Err(error),
         }
@@ -152,7 +155,7 @@ impl PeerRound<'_> {
         let outcome = tokio::time::timeout(self.swarm.silence_timeout(), step).await;
         let value = outcome.map_err(|_| Shortfall::GivenUp("it has gone silent"))?;
         let value = value.map_err(|cause| Shortfall::Failed(cause.to_string()))?;
-        if self.swarm.has_stalled() { Err(Shortfall::GivenUp("it is too slow")) } else { Ok(value) }
+        if self.swarm.give_up_if_stalled() { Err(Shortfall::NotYet) } else { Ok(value) }
     }
 
     /// Asks for a range or for the digest, and gives the reply if it has that.
@@ -170,12 +173,7 @@ impl PeerRound<'_> {
         let response = self.unless_silent(send).await?;
         match response.status() {
             status if status == expected => Ok(response),
-            StatusCode::ACCEPTED => {
-                if let Some(progress) = response.header(wire::PROGRESS).and_then(|text| text.parse().ok()) {
-                    self.swarm.note_progress(candidate, progress);
-                }
-                Err(Shortfall::NotYet)
-            }
+            StatusCode::ACCEPTED => Err(Shortfall::NotYet),
             StatusCode::NOT_FOUND => Err(Shortfall::Lacking),
             status => Err(Shortfall::Failed(format!("it answers {status}"))),
         }

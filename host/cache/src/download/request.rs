@@ -15,7 +15,7 @@ use crate::progress::DownloadProgress;
 use crate::{Cache, FetchError, FetchErrorKind, FileSource, Remote, Result};
 
 const MAX_REFUSAL_BYTES: usize = 64 << 10;
-/// How often a request that waits for a connection looks whether its download has turned urgent.
+/// How often a request that waits for a connection looks again at which downloads are urgent.
 const URGENCY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) struct RangeRequester {
@@ -112,17 +112,29 @@ impl RangeRequester {
         Ok(chunk)
     }
 
-    /// Waits until another connection may be opened. A download that turns urgent meanwhile changes its queue.
+    /// Waits until another connection may be opened. While a job's download has any, all others have one between them.
     async fn connection(&self) -> Option<OwnedSemaphorePermit> {
-        let urgent = async {
-            while !self.progress.urgency.is_urgent() {
-                tokio::time::sleep(URGENCY_INTERVAL).await;
+        let Cache { urgent_connections, spare_connections, settings, .. } = &*self.cache;
+        let all = settings.connections_in_all();
+        let demand = || match self.progress.urgency.is_urgent() {
+            true => (urgent_connections, 1),
+            false if urgent_connections.available_permits() < all => {
+                (spare_connections, u32::try_from(all).unwrap_or(1))
             }
-            self.cache.urgent_connections.clone().acquire_owned().await
+            false => (spare_connections, 1),
         };
-        tokio::select! {
-            permit = urgent => permit.ok(),
-            permit = self.cache.spare_connections.clone().acquire_owned(), if !self.progress.urgency.is_urgent() => permit.ok(),
+        loop {
+            let (connections, permits) = demand();
+            let changed = async {
+                while demand().1 == permits && Arc::ptr_eq(demand().0, connections) {
+                    tokio::time::sleep(URGENCY_INTERVAL).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                permit = connections.clone().acquire_many_owned(permits) => return permit.ok(),
+                () = changed => {}
+            }
         }
     }
 

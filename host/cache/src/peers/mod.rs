@@ -19,7 +19,7 @@ use berth_net::{NetError, Request, Response, Url};
 
 pub(crate) use self::offers::Offer;
 pub use self::sharing::{PeerAnswer, Sharing};
-pub(crate) use self::swarm::{Candidate, Swarm};
+pub(crate) use self::swarm::{Candidate, FAILURE_PAUSE, Swarm};
 
 /// Another node, which has answered at its port.
 #[async_trait]
@@ -35,18 +35,13 @@ pub trait Peer: Send + Sync {
     async fn send(&self, request: Request) -> Result<Response, NetError>;
 }
 
-/// A download's place among the fleet's.
-pub struct Joined {
-    pub rank: u64,
-    /// Some of the peers that began the same download earlier, the latest first.
-    pub earlier: Vec<Arc<dyn Peer>>,
-}
-
 /// Finds peers. A failure is not an error, since the origin is still there.
 #[async_trait]
 pub trait PeerDirectory: Send + Sync {
-    /// Tells the fleet that this node begins the download called `topic`.
-    async fn join(&self, topic: &str) -> Option<Joined>;
+    /// Tells the fleet that this node begins the download called `topic`, and gives its rank.
+    async fn announce(&self, topic: &str) -> Option<u64>;
+    /// Some of the peers that began that download before the one with this rank, the latest first.
+    async fn earlier(&self, topic: &str, rank: u64) -> Vec<Arc<dyn Peer>>;
     /// Asks every node for these files, on behalf of the download with this rank.
     async fn search(&self, file_ids: &[String], rank: u64) -> Vec<Arc<dyn Peer>>;
 }

@@ -14,18 +14,9 @@ use crate::progress::DownloadProgress;
 
 /// What the offers of one download of a resource have in common.
 pub(super) struct Standing {
-    /// It is 0 until the fleet has answered. Whoever asks in that moment has been told of this download, and so is later.
+    /// It is 0 until the fleet has answered. Only a later download can have found this one by then.
     pub rank: AtomicU64,
     pub progress: Arc<DownloadProgress>,
-    /// How far the peers that this download waits for say that they have got.
-    pub upstream_bytes: AtomicU64,
-}
-
-impl Standing {
-    /// A count that grows for as long as this download, or one that it waits for, gets on.
-    pub fn headway(&self) -> u64 {
-        self.progress.received.load(Relaxed).saturating_add(self.upstream_bytes.load(Relaxed))
-    }
 }
 
 #[derive(Default)]

@@ -43,9 +43,7 @@ pub enum PeerAnswer {
         is_whole: bool,
     },
     Sha256(String),
-    NotYet {
-        progress: u64,
-    },
+    NotYet,
     Missing,
 }
 
@@ -121,7 +119,7 @@ impl Sharing {
     pub fn rank_for(&self, file_ids: &[String], rank: u64) -> Option<u64> {
         let of_file = |id: &String| match self.answer_from_store(id, None, |_| true) {
             Some(_) => Some(0),
-            None => self.offer_of(id).filter(|it| it.is_open_to(rank)).map(|it| it.standing.rank.load(Relaxed)),
+            None => self.offer_of(id).map(|it| it.standing.rank.load(Relaxed)).filter(|own| (1..rank).contains(own)),
         };
         file_ids.iter().take(MAX_SEARCHED_FILES).filter(|id| wire::is_file_id(id)).filter_map(of_file).min()
     }
@@ -150,7 +148,7 @@ impl Sharing {
             // An archive leaves its place once it is unpacked.
             Some(PeerAnswer::Missing) => from_store(),
             Some(answer) => answer,
-            None => PeerAnswer::NotYet { progress: offer.standing.headway() },
+            None => PeerAnswer::NotYet,
         }
     }
 }

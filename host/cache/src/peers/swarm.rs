@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -17,8 +17,13 @@ use crate::progress::{DownloadProgress, per_second};
 pub(super) const MAX_SEARCHED_FILES: usize = 64;
 /// How many requests in a row may fail before a peer is given up.
 const MAX_FAILURES: u32 = 3;
+/// Requests that fail within this time of each other have failed for one cause, and count as one.
+pub(crate) const FAILURE_PAUSE: Duration = Duration::from_millis(250);
 /// The bytes a second below which peers are given up, however well they answer.
 const MIN_RATE: u64 = 64 << 10;
+/// The time over which that is measured, in stall timeouts. By default it is as long as an origin may ask a node to wait,
+/// and during which the whole fleet should not turn to that origin.
+const WINDOW_TIMEOUTS: u32 = 20;
 /// A download that has not looked at its rate for this long was not waiting for peers meanwhile.
 const IDLE_TIME: Duration = Duration::from_secs(3);
 
@@ -27,10 +32,9 @@ pub(crate) struct Candidate {
     pub peer: Arc<dyn Peer>,
     /// The requests that it is answering now.
     pub requests: AtomicUsize,
-    failures: AtomicU32,
+    /// How many times in a row it has failed, and when it last did.
+    failures: Mutex<Option<(u32, Instant)>>,
     is_given_up: AtomicBool,
-    /// The progress that it first reported.
-    first_progress: AtomicU64,
 }
 
 impl Candidate {
@@ -38,9 +42,8 @@ impl Candidate {
         Arc::new(Self {
             peer,
             requests: AtomicUsize::new(0),
-            failures: AtomicU32::new(0),
+            failures: Mutex::default(),
             is_given_up: AtomicBool::new(false),
-            first_progress: AtomicU64::new(u64::MAX),
         })
     }
 
@@ -51,11 +54,17 @@ impl Candidate {
     }
 
     pub fn note_success(&self) {
-        self.failures.store(0, Relaxed);
+        *self.failures.lock() = None;
     }
 
     pub fn note_failure(&self, reason: &str) {
-        if self.failures.fetch_add(1, Relaxed) + 1 >= MAX_FAILURES {
+        let mut failures = self.failures.lock();
+        if failures.is_some_and(|(_, last)| last.elapsed() < FAILURE_PAUSE) {
+            return;
+        }
+        let count = failures.map_or(0, |(count, _)| count) + 1;
+        *failures = Some((count, Instant::now()));
+        if count >= MAX_FAILURES {
             self.give_up(reason);
         }
     }
@@ -64,7 +73,7 @@ impl Candidate {
 /// The time over which the rate is measured.
 struct Window {
     began: Instant,
-    headway: u64,
+    received: u64,
     last_look: Instant,
 }
 
@@ -76,7 +85,6 @@ pub(crate) struct Swarm {
     taken: Mutex<HashSet<String>>,
     /// The ids of the largest files.
     file_ids: Vec<String>,
-    total_bytes: u64,
     candidates: Mutex<Vec<Arc<Candidate>>>,
     searched: OnceCell<()>,
     window: Mutex<Option<Window>>,
@@ -94,13 +102,12 @@ impl Swarm {
         let sharing = cache.sharing.clone();
         let directory = sharing.directory.get().filter(|_| !files.is_empty())?.clone();
         files.sort_by_key(|(_, size)| std::cmp::Reverse(*size));
-        let standing = Arc::new(Standing { rank: 0.into(), progress: progress.clone(), upstream_bytes: 0.into() });
+        let standing = Arc::new(Standing { rank: 0.into(), progress: progress.clone() });
         let offer =
             |(key, size): &(String, u64)| (key.clone(), Offer::new(key.clone(), *size, standing.clone()).into());
         let swarm = Self {
             offers: files.iter().map(offer).collect(),
             file_ids: files.iter().take(MAX_SEARCHED_FILES).map(|(key, _)| wire::file_id(key)).collect(),
-            total_bytes: files.iter().map(|(_, size)| *size).fold(0, u64::saturating_add),
             sharing,
             standing,
             taken: Mutex::default(),
@@ -111,9 +118,11 @@ impl Swarm {
         };
         // The offers come first, since a later node may ask as soon as the fleet knows of this one.
         swarm.offers.values().for_each(|offer| swarm.sharing.add(offer));
-        let joined = directory.join(&wire::file_id(topic)).await?;
-        swarm.standing.rank.store(joined.rank, Relaxed);
-        swarm.candidates.lock().extend(joined.earlier.into_iter().map(Candidate::new));
+        let topic = wire::file_id(topic);
+        let rank = directory.announce(&topic).await?;
+        swarm.standing.rank.store(rank, Relaxed);
+        let earlier = directory.earlier(&topic, rank).await;
+        swarm.candidates.lock().extend(earlier.into_iter().map(Candidate::new));
         Some(Arc::new(swarm))
     }
 
@@ -151,29 +160,27 @@ impl Swarm {
         candidates.extend(found.into_iter().map(Candidate::new));
     }
 
-    /// Counts what a peer says that it has received, since it may be busy with the resource's other files. A peer that
-    /// makes this up can hold a download only for as long as the resource would take at the lowest rate.
-    pub fn note_progress(&self, candidate: &Candidate, progress: u64) {
-        let first = candidate.first_progress.fetch_min(progress, Relaxed).min(progress);
-        self.standing.upstream_bytes.fetch_max((progress - first).min(self.total_bytes), Relaxed);
-    }
-
-    /// Whether the download has been under the lowest rate for `cache.stall-timeout`. It says so once for each such time.
-    pub fn has_stalled(&self) -> bool {
-        let now = Instant::now();
-        let headway = self.standing.headway();
-        let fresh = || Window { began: now, headway, last_look: now };
+    /// Gives up all known peers if the download has been too slow for too long. Returns whether it has.
+    pub fn give_up_if_stalled(&self) -> bool {
         let mut window = self.window.lock();
+        let now = Instant::now();
+        let received = self.standing.progress.received.load(Relaxed);
+        let fresh = || Window { began: now, received, last_look: now };
         window.take_if(|window| now - window.last_look > self.silence_timeout() + IDLE_TIME);
         let window = window.get_or_insert_with(fresh);
         window.last_look = now;
         let length = now - window.began;
-        length >= self.stall_timeout.max(self.silence_timeout())
-            && per_second(headway.saturating_sub(std::mem::replace(window, fresh()).headway), length) < MIN_RATE
+        if length < self.stall_timeout.saturating_mul(WINDOW_TIMEOUTS) {
+            return false;
+        }
+        let has_stalled = per_second(received - std::mem::replace(window, fresh()).received, length) < MIN_RATE;
+        if has_stalled {
+            self.candidates.lock().iter().for_each(|candidate| candidate.give_up("it is too slow"));
+        }
+        has_stalled
     }
 
-    /// How long a peer may say nothing. It is well within the stall timeout, so the node behind a silent one has gone to
-    /// the origin before the nodes behind that lose patience.
+    /// How long a peer may say nothing. A live one answers every second, even if it has no bytes.
     pub fn silence_timeout(&self) -> Duration {
         (self.stall_timeout / 3).max(IDLE_TIME)
     }

@@ -17,8 +17,6 @@ pub const PROOF: &str = "berth-proof";
 pub const RANK: &str = "berth-rank";
 /// Is there if a job waits for the asker's download.
 pub const URGENT: &str = "berth-urgent";
-/// With 202: a count of bytes that grows for as long as the peer's download of the resource gets on.
-pub const PROGRESS: &str = "berth-progress";
 /// With 206: is there if the peer has checked the whole file.
 pub const WHOLE: &str = "berth-whole";
 /// With 200: the file's digest.

@@ -35,6 +35,8 @@ pub struct ArtifactStore {
     /// What the node's market requires, which only this process knows.
     pub(crate) required_by_market: Mutex<Arc<Required>>,
     pub(crate) settings: CacheSettings,
+    /// The size of the downloads that are under way for jobs that do not need them yet.
+    early_bytes: Mutex<u64>,
 }
 
 /// A cached resource, as `berth resource list` shows it.
@@ -87,7 +89,14 @@ impl ArtifactStore {
         let required = Required::plan(&config.required, plugins).await;
         let required = required.map_err(|error| in_config_file(store.home(), error))?;
         let settings = config.cache.clone();
-        Ok(Arc::new(Self { cache, store, required, required_by_market: Mutex::default(), settings }))
+        Ok(Arc::new(Self {
+            cache,
+            store,
+            required,
+            required_by_market: Mutex::default(),
+            settings,
+            early_bytes: Mutex::new(0),
+        }))
     }
 
     pub fn required_resources(&self) -> &[PlannedResource] {

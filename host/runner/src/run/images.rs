@@ -27,10 +27,30 @@ impl JobImages {
         Self { scope, requester, known, fetched: Mutex::default() }
     }
 
+    /// Gets an image before its op's turn. A job that has not started looks for it again then, since the operator or an
+    /// earlier job may have built another meanwhile.
+    pub async fn get_ahead(&self, op: usize, image: &ImageRef, login: Option<&RegistryLogin>, has_job_started: bool) {
+        let cell = if has_job_started { self.cell(image) } else { Arc::default() };
+        self.fill(&cell, op, image, login).await.ok();
+    }
+
     /// Gets an image, and pins it for the job. One op's login serves the job's other ops too.
     pub async fn get(&self, op: usize, image: &ImageRef, login: Option<&RegistryLogin>) -> Result<LocalImage, OpError> {
+        self.fill(&self.cell(image), op, image, login).await
+    }
+
+    fn cell(&self, image: &ImageRef) -> Arc<OnceCell<LocalImage>> {
+        self.fetched.lock().entry(image.clone()).or_default().clone()
+    }
+
+    async fn fill(
+        &self,
+        cell: &OnceCell<LocalImage>,
+        op: usize,
+        image: &ImageRef,
+        login: Option<&RegistryLogin>,
+    ) -> Result<LocalImage, OpError> {
         let JobScope { id, node, events, retry, .. } = &self.scope;
-        let cell = self.fetched.lock().entry(image.clone()).or_default().clone();
         let fetch = ImageFetch { images: &node.images, image, events, op: Some(op), requester: self.requester };
         let pinned = || async {
             node.store.pin_image(id, &image.to_string())?;

@@ -85,9 +85,17 @@ impl Runner {
     pub async fn prefetch(&self) -> Infallible {
         let run = &self.0;
         let is_waiting = run.state.lock().flow.is_unstarted();
+        let secrets = &run.options.secrets;
+        let plugins = &run.node.plugins;
         let of_op = async |(index, _): (usize, &CheckedOp)| {
-            let wanted = run.job.wanted_by(index, &run.options.secrets, &run.node.plugins).await;
-            let images = wanted.images.iter().map(|(image, login)| run.images.get(index, image, login.as_ref()));
+            let wanted = run.job.wanted_by(index, secrets, plugins).await;
+            if !wanted.is_allowed(run.admission(plugins)).await {
+                return;
+            }
+            let images = wanted
+                .images
+                .iter()
+                .map(|(image, login)| run.images.get_ahead(index, image, login.as_ref(), !is_waiting));
             let resources = wanted.resources.iter().chain(&run.launcher.host_resources);
             tokio::join!(
                 join_all(images),

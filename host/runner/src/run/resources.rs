@@ -51,6 +51,7 @@ impl JobResources {
             job: Some(id),
             op: Some(op),
             demand,
+            admitted_bytes: 0.into(),
         })
     }
 
@@ -82,8 +83,8 @@ impl JobResources {
         let fetch = || async {
             let early = slot.early.lock().await;
             match (self.fetch(op, want, slot).await, early.clone()) {
-                // A presigned URL may have expired meanwhile.
-                (Err(error), Some(early)) if error.kind != FetchErrorKind::Missing => {
+                // The source has accepted this job's credentials once, and they may have expired since.
+                (Err(error), Some(early)) if matches!(error.kind, FetchErrorKind::Down | FetchErrorKind::Forbidden) => {
                     let warning = format!("using {} as it was while the job waited: {}", want.name, error.message);
                     Ok(Fetched { warning: Some(warning), ..early })
                 }

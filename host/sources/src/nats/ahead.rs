@@ -95,14 +95,14 @@ async fn fetch_ahead(
     if next.wanted.lack_on(node).await?.is_none() || is_over(fleet, id).await {
         return Ok(());
     }
-    let Ok(mut request) = report::request_of(id, id, order, definition, secrets, node).await else { return Ok(()) };
-    if manager.admit(&mut request).await.is_err() || !fleet.may_fetch_ahead(id).await? {
+    let Ok(request) = report::request_of(id, id, order, definition, secrets, node).await else { return Ok(()) };
+    if !manager.allows_fetching(&request, &next.wanted).await || !fleet.may_fetch_ahead(id).await? {
         return Ok(());
     }
     tracing::info!(task = id, "fetching ahead");
     let is_operators = order.terms.owner.as_ref().is_none_or(|owner| *owner == node.key.address());
     let is_wanted_no_more = async {
-        while !is_over(fleet, id).await {
+        while !manager.is_draining() && !is_over(fleet, id).await {
             tokio::time::sleep(LOOK_INTERVAL).await;
         }
     };

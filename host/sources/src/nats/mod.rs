@@ -23,6 +23,7 @@ use berth_runner::JobSnapshot;
 use futures_util::StreamExt;
 
 pub use self::delivery::Delivery;
+use self::placement::Deferral;
 use self::report::Outcome;
 pub use self::source::FleetSource;
 use self::source::Link;
@@ -129,7 +130,7 @@ impl JobSource for FleetSource {
     }
 
     async fn news(&self) {
-        let until = self.deferral.lock().as_ref().map(|deferral| deferral.until);
+        let until = self.deferral.lock().as_ref().and_then(Deferral::end);
         if let Some(until) = until {
             return tokio::time::sleep_until(until.min(Instant::now() + DEFERRAL_POLL_INTERVAL).into()).await;
         }

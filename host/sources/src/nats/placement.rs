@@ -12,23 +12,29 @@ const WAIT_FOR_RESOURCES: Duration = Duration::from_millis(750);
 const MAX_WAIT: Duration = Duration::from_secs(3);
 
 /// A node's wait before its next claim.
-#[derive(Clone)]
 pub(super) struct Deferral {
-    began: Instant,
+    /// When the node began to wait. It is `None` once the wait is over.
+    began: Option<Instant>,
     /// The fingerprint of what the next job wants. Jobs that want the same share one wait, so a batch of them is not
     /// given out one by one.
     wanted: String,
     wanted_since: Instant,
-    pub until: Instant,
+    until: Instant,
 }
 
 impl Deferral {
-    /// The wait for a job of which the node has this `lack`. `earlier` is the wait that it is in already.
+    /// The wait for a job of which the node has this `lack`. `earlier` is the wait that it is in, or has just ended.
     pub fn new(earlier: Option<&Self>, wanted: String, lack: Lack, now: Instant) -> Self {
-        let began = earlier.map_or(now, |earlier| earlier.began);
+        let began = earlier.and_then(|earlier| earlier.began).unwrap_or(now);
         let wanted_since = earlier.filter(|earlier| earlier.wanted == wanted).map_or(now, |same| same.wanted_since);
         let wait = WAIT_FOR_RESOURCES.mul_f64(lack.of_resources) + WAIT_FOR_IMAGES * u32::from(!lack.has_images);
-        Self { began, wanted, wanted_since, until: (wanted_since + wait).min(began + MAX_WAIT) }
+        let until = (wanted_since + wait).min(began + MAX_WAIT);
+        Self { began: (until > now).then_some(began), wanted, wanted_since, until }
+    }
+
+    /// When the wait ends, unless it is over.
+    pub fn end(&self) -> Option<Instant> {
+        self.began.map(|_| self.until)
     }
 }
 
@@ -51,16 +57,18 @@ mod tests {
     }
 
     #[test]
-    fn a_stream_of_jobs_keeps_no_node_waiting_for_ever() {
+    fn jobs_that_want_the_same_share_a_wait_and_no_node_waits_for_ever() {
         let start = Instant::now();
-        let first_claim = |wanted: fn(u32) -> String| {
+        let first_claims = |wanted: fn(u32) -> String| {
             let mut deferral = None;
-            (0..1000).find(|step| {
+            let claims = (0..1000).filter(|step| {
                 let now = start + Duration::from_millis(100) * *step;
-                deferral.insert(Deferral::new(deferral.clone().as_ref(), wanted(*step), COLD, now)).until <= now
-            })
+                let next = Deferral::new(deferral.as_ref(), wanted(*step), COLD, now);
+                deferral.insert(next).end().is_none()
+            });
+            Vec::from_iter(claims.take(3))
         };
-        assert_eq!(first_claim(|_| "one model".into()), Some(10));
-        assert_eq!(first_claim(|step| format!("model {step}")), Some(30));
+        assert_eq!(first_claims(|_| "one model".into()), [10, 11, 12]);
+        assert_eq!(first_claims(|step| format!("model {step}")), [30, 61, 92]);
     }
 }

@@ -30,7 +30,7 @@ pub struct FleetSource {
     pub(super) public_key: String,
     pub(super) link: OnceCell<Link>,
     pub(super) upcoming: Upcoming,
-    /// Is set while the node leaves the next job to those that have more of its files.
+    /// The node's wait for the last job that it has looked at, which others that have more of its files may take.
     pub(super) deferral: parking_lot::Mutex<Option<Deferral>>,
     /// When the node last had room for whatever might come.
     pub(super) idle_at: parking_lot::Mutex<Option<Instant>>,
@@ -152,10 +152,8 @@ impl FleetSource {
         let Some(next) = self.upcoming.next_of(fleet, busy, node).await? else { return Ok(false) };
         // An engine that cannot tell is the job's to report.
         let Ok(lack) = next.wanted.lack_on(node).await else { return Ok(false) };
-        let now = Instant::now();
-        let mut deferral = self.deferral.lock();
-        *deferral = Some(Deferral::new(earlier, next.wanted.fingerprint(), lack, now)).filter(|it| it.until > now);
-        Ok(deferral.is_some())
+        let deferral = Deferral::new(earlier, next.wanted.fingerprint(), lack, Instant::now());
+        Ok(self.deferral.lock().insert(deferral).end().is_some())
     }
 
     pub(super) async fn take_from(

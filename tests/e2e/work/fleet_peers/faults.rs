@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use rustix::process::Signal;
 
 use super::{Fleet, Member, Version};
+use crate::support::eventually;
 
 /// Changes one byte of each of a node's blobs, and leaves no sign of that. The node then lies to its peers.
 fn spoil_blobs(member: &Member) {
@@ -75,12 +76,19 @@ fn unchecked_bytes_from_a_peer_are_not_taken_up_after_a_crash() {
         member.has_half_of(&fleet.origin);
         pulling
     });
-    // The leader records what it has, which shows that the follower has had the time to.
-    let has_record = |member: &Member| {
+    let recorded_at = |member: &Member| {
         let mut partials = fs::read_dir(member.node.home().join("cache/partial")).unwrap().flatten();
-        partials.any(|it| it.path().extension().is_some_and(|ending| ending == "state"))
+        partials
+            .find(|it| it.path().extension().is_some_and(|ending| ending == "state"))?
+            .metadata()
+            .ok()?
+            .modified()
+            .ok()
     };
-    assert_eq!([has_record(&leader), has_record(&follower)], [true, false]);
+    // The leader writes its record ten times, so the follower has had the time to write one.
+    (0..10)
+        .fold(None, |last, _| Some(eventually("a record", || recorded_at(&leader).filter(|time| Some(*time) != last))));
+    assert_eq!(recorded_at(&follower), None);
     let Member { working, node } = follower;
     working.end(Signal::KILL);
     fleet.origin.hold(false);
@@ -99,15 +107,29 @@ fn a_transfer_outlasts_the_nats_server_and_sharing_goes_on_after_it_has_lost_its
     fleet.nats.go_down();
     fleet.origin.hold(false);
     for member in &members {
-        crate::support::eventually("the model", || member.node.berth(&["resource", "list"]).stdout.find("during"));
+        eventually("the model", || member.node.berth(&["resource", "list"]).stdout.find("during"));
     }
     fs::remove_dir_all(fleet.nats.client.path("streams")).unwrap();
     fleet.nats.come_up();
     assert_eq!(fleet.check(pulling.finish(), "during").iter().sum::<u64>(), 16);
 
-    crate::support::eventually("both nodes", || {
+    eventually("both nodes", || {
         fleet.nats.berth(&["nodes", "--json"]).json().as_array().filter(|nodes| nodes.len() == 2).map(drop)
     });
     let after = fleet.pull("all", &fleet.origin.spec("after", Version::Digest));
     assert_eq!(fleet.check(after, "after").iter().sum::<u64>(), 16);
+}
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn a_peer_that_answers_and_gets_nowhere_is_given_up() {
+    let fleet = Fleet::start();
+    let [leader] = fleet.members(["leader"], "cache.max-rate = \"10kB/s\"");
+    let [follower] = fleet.members(["follower"], "cache.stall-timeout = \"500ms\"");
+    let spec = fleet.origin.spec("model", Version::Digest);
+    let _crawling = fleet.begin_pull("leader", &spec);
+    eventually("the leader's download", || (fleet.origin.downloads("model") == 1).then_some(()));
+    assert!(fleet.check(fleet.pull("follower", &spec), "model")[0] >= 15);
+    assert_eq!(follower.working.logged("a download goes on without a peer")["peer"], "leader");
+    drop(leader);
 }

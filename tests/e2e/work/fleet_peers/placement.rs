@@ -21,7 +21,7 @@ fn a_job_goes_where_its_weights_are_unless_that_node_is_busy() {
     let fleet = Fleet::start();
     let names = ["a", "b", "c"];
     let members = fleet.members(names, "");
-    // A node gets a second's start, which a busy machine may now and then use up. By chance 5 of 6 is one run in 50.
+    // The start that a node gets is short, and a busy machine may use it up. By chance 5 of 6 is one run in 50.
     let is_placed = |round: &usize| {
         let name = names[round % 3];
         let spec = fleet.origin.spec(&format!("model-{round}"), Version::Digest);
