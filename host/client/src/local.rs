@@ -21,6 +21,8 @@ use crate::{
 
 /// How often to look at a job. It runs in another process, which has no way to wake this one.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// The same at the start of a followed log, so that a short job's end is seen at once.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(15);
 /// How often to make sure, while a job ends, that there is room to record that.
 const DISK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -170,7 +172,7 @@ impl NodeClient for LocalClient {
         }
         let may_grow = query.follow && store.is_active(job)?;
         let logs = FolderLogs::open(&self.home, job, &store.ops(job)?, query)?;
-        Ok(Box::new(LocalLogs { store: store.clone(), job: job.into(), logs, may_grow }))
+        Ok(Box::new(LocalLogs { store: store.clone(), job: job.into(), logs, may_grow, opened_at: Instant::now() }))
     }
 
     async fn exec(&self, job: &str, request: ShellRequest) -> Result<Shell> {
@@ -206,6 +208,7 @@ struct LocalLogs {
     job: String,
     logs: FolderLogs,
     may_grow: bool,
+    opened_at: Instant,
 }
 
 #[async_trait]
@@ -220,7 +223,7 @@ impl LogStream for LocalLogs {
             if item.is_some() || !self.may_grow {
                 return Ok(item);
             }
-            tokio::time::sleep(POLL_INTERVAL).await;
+            tokio::time::sleep((self.opened_at.elapsed() / 32).clamp(MIN_POLL_INTERVAL, POLL_INTERVAL)).await;
             self.may_grow = self.store.is_active(&self.job)?;
         }
     }

@@ -2,6 +2,7 @@
 //! stream.
 
 mod etag;
+mod hashing;
 mod peers;
 mod presigned;
 mod ranged;

@@ -120,6 +120,7 @@ impl PeerRound<'_> {
     async fn fetch_range(&self, ranges: &Ranges, end: u64) -> Result<()> {
         // The peers that have kept this range waiting go to the back, so that a slow one holds nothing up.
         let mut waits = HashMap::<String, u32>::new();
+        ranges.give_way_to_hasher(ranges.position(end)).await;
         while ranges.position(end) < end {
             let mut candidates = self.candidates().await?;
             candidates.truncate(self.max_suppliers);

@@ -1,28 +1,25 @@
 //! Fetches a file's ranges over several connections, lowest first, while a hasher follows the part that is whole.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use berth_store::Blob;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::peers::PeerRound;
 use super::request::{Location, Reply};
 use super::{Download, Tries, presigned};
-use crate::digest::Hasher;
 use crate::error::Hint;
 use crate::progress::per_second;
 use crate::{FetchError, Result};
 
 const MIN_RANGE: u64 = 4 << 20;
 pub(super) const MAX_RANGE: u64 = 16 << 20;
-const HASH_STEP: u64 = 256 << 10;
 /// The time over which a connection's rate is measured. One with under a quarter of the usual rate is given up.
 const CRAWL_WINDOW: Duration = Duration::from_secs(2);
 
@@ -34,7 +31,12 @@ pub(super) struct Ranges {
     /// Whether what is written may be recorded, for a later download to take up. Bytes from peers may not if the file
     /// has no digest, since nothing would check them once the origin had sent the rest.
     pub may_record: bool,
-    grew: Notify,
+    /// Tells the hasher that it has more to do.
+    pub grew: Notify,
+    /// How many bytes have been hashed.
+    pub hashed: watch::Sender<u64>,
+    /// The end of the part that was whole when this download began.
+    pub resumed_up_to: u64,
     /// The usual rate of one connection, in bytes a second.
     usual_rate: AtomicU64,
 }
@@ -68,7 +70,9 @@ impl Download {
         let ranges = Arc::new(Ranges {
             download: self.clone(),
             size,
+            resumed_up_to: missing.values().next().copied().unwrap_or(size),
             missing: Mutex::new(missing),
+            hashed: watch::Sender::new(0),
             may_record: peers.is_none() || self.requester.remote.digest.is_some(),
             grew: Notify::new(),
             usual_rate: AtomicU64::new(0),
@@ -120,6 +124,7 @@ impl Ranges {
                 let location = location.clone();
                 let whole = whole.take().filter(|_| self.position(end) == 0);
                 tasks.spawn(async move {
+                    this.give_way_to_hasher(this.position(end)).await;
                     let outcome = this.fetch(end, turn.wait, &location, whole).await;
                     (end, turn, location, outcome)
                 });
@@ -212,36 +217,5 @@ impl Ranges {
         if was_first {
             self.grew.notify_one();
         }
-    }
-
-    /// Hashes the file as it grows, by reading back what was just written and is still in memory.
-    async fn hash(&self) -> Result<Blob> {
-        let mut hasher = Hasher::new(self.download.requester.remote.digest.as_ref(), Some(self.size));
-        while hasher.bytes < self.size {
-            let whole_up_to = self.missing.lock().values().next().copied().unwrap_or(self.size);
-            if whole_up_to == hasher.bytes {
-                self.grew.notified().await;
-            } else if self.size <= HASH_STEP {
-                hasher = self.download.hash_up_to(whole_up_to, hasher)?;
-            } else {
-                // Hash on a thread: as one task among the connections it would fall behind, and finish long after them.
-                let download = self.download.clone();
-                let end = whole_up_to.min(hasher.bytes + MAX_RANGE);
-                hasher = tokio::task::spawn_blocking(move || download.hash_up_to(end, hasher)).await??;
-            }
-        }
-        hasher.finish()
-    }
-}
-
-impl Download {
-    fn hash_up_to(&self, end: u64, mut hasher: Hasher) -> Result<Hasher> {
-        let mut buffer = Vec::new();
-        while hasher.bytes < end {
-            buffer.resize(usize::try_from((end - hasher.bytes).min(HASH_STEP)).unwrap_or(0), 0);
-            self.file.read_exact_at(&mut buffer, hasher.bytes).map_err(FetchError::io(&self.path))?;
-            hasher.update(&buffer);
-        }
-        Ok(hasher)
     }
 }
