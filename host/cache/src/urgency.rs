@@ -26,7 +26,7 @@ pub(crate) fn mark_wanted(path: &Path) {
     File::open(path).and_then(|lock| lock.set_modified(SystemTime::now() + WANTED_TIME)).ok();
 }
 
-fn is_marked(path: &PathBuf) -> bool {
+fn is_marked(path: &Path) -> bool {
     path.metadata().and_then(|found| found.modified()).is_ok_and(|time| time > SystemTime::now())
 }
 
@@ -42,7 +42,7 @@ impl Urgency {
     /// Looks again at who waits. `is_own_job_waiting` is what the download's owner says.
     pub fn refresh(&self, is_own_job_waiting: bool) {
         let is_peer_waiting = || self.wanted_at.lock().is_some_and(|time| time.elapsed() < WANTED_TIME);
-        let is_urgent = is_own_job_waiting || is_peer_waiting() || self.locks.lock().iter().any(is_marked);
+        let is_urgent = is_own_job_waiting || is_peer_waiting() || self.locks.lock().iter().any(|path| is_marked(path));
         self.is_urgent.store(is_urgent, Relaxed);
     }
 }

@@ -22,7 +22,9 @@ pub fn measure(options: &Options, berth: &Path) -> Result<()> {
     let bench = Bench { options, berth, folder: tempfile::tempdir_in(target_folder())? };
     println!("\n| Case | Baseline | Berth | Ratio | Target |\n|---|---|---|---|---|");
     bench.with_own_server()?;
-    if find("minio").and(find("s5cmd")).is_none() || !["1 GiB", "2,000 files"].iter().any(|case| bench.wants(case)) {
+    if find("minio").and(find("s5cmd")).is_none()
+        || !["1 GiB, verified", "2,000 files"].iter().any(|case| bench.wants(case))
+    {
         return Ok(());
     }
     let _minio = Minio::start(&bench.path("minio"), "bucket")?;
@@ -106,7 +108,7 @@ impl Bench<'_> {
     }
 
     fn large_file(&self) -> Result<()> {
-        if !self.wants("1 GiB") {
+        if !self.wants("1 GiB, verified") {
             return Ok(());
         }
         self.upload("large", 1, 1 << 30)?;

@@ -108,7 +108,8 @@ mod tests {
             let range = span.map(|(start, length)| u64::from(start)..u64::from(start) + u64::from(length) + 1);
             let key = fingerprint([rank.to_string()]);
             let request = PeerRequest { file_id: file_id(&key), proof: proof(&key, "peer"), rank, is_urgent, range };
-            prop_assert!(!format!("{request:?}").contains(&key));
+            let text = format!("{request:?}");
+            prop_assert!(!text.contains(&key));
             prop_assert_eq!(PeerRequest::parse(&request.path(), &sent(&request.headers())), Some(request));
         }
 
