@@ -53,15 +53,15 @@ impl Cache {
         let fetch = Fetch {
             earlier: self.store.resource(&want.key)?,
             cache: self.clone(),
+            progress: Arc::new(DownloadProgress { name: want.name.clone(), ..DownloadProgress::default() }),
             want,
             owner,
-            progress: Arc::default(),
         };
         fetch.progress.urgency.refresh(fetch.owner.is_waiting());
         on_cache_runtime(async move {
             let outcome = tokio::select! {
                 outcome = fetch.run() => outcome,
-                never = fetch.progress.report_for_ever(&fetch.want.name, &*fetch.owner) => match never {},
+                never = fetch.progress.report_for_ever(&*fetch.owner) => match never {},
             };
             let activity =
                 outcome.as_ref().map_or("Failed", |it| if it.downloaded_bytes == 0 { "Cached" } else { "Downloaded" });

@@ -15,6 +15,8 @@ const WINDOW: usize = 50;
 
 #[derive(Default)]
 pub(crate) struct DownloadProgress {
+    /// The resource's name.
+    pub name: String,
     /// The bytes that need no more work.
     pub done: AtomicU64,
     /// The bytes that came over the network.
@@ -30,7 +32,7 @@ pub(crate) struct DownloadProgress {
 }
 
 impl DownloadProgress {
-    pub async fn report_for_ever(&self, name: &str, owner: &dyn Owner) -> std::convert::Infallible {
+    pub async fn report_for_ever(&self, owner: &dyn Owner) -> std::convert::Infallible {
         let mut samples = VecDeque::from([(Instant::now(), 0)]);
         loop {
             tokio::time::sleep(INTERVAL).await;
@@ -48,7 +50,7 @@ impl DownloadProgress {
                 _ => "Downloading",
             };
             owner.report(Transfer {
-                name: name.into(),
+                name: self.name.clone(),
                 activity: activity.into(),
                 is_downloading: received > 0,
                 done_bytes,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use berth_job::units::{Rate, Size, Span};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::FetchError;
 
@@ -39,7 +39,13 @@ pub struct CacheSettings {
     /// Whether a fleet's node shares files with the others.
     pub peers: bool,
     /// Where the other nodes reach this one. Defaults to a free port at each private address of the machine.
+    #[serde(deserialize_with = "address_with_port")]
     pub peer_listen: Option<SocketAddr>,
+}
+
+fn address_with_port<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SocketAddr>, D::Error> {
+    let help = "write an IP address and a port, such as \"10.0.0.5:7380\", or \"0.0.0.0:7380\" for every address";
+    SocketAddr::deserialize(deserializer).map(Some).map_err(|_| serde::de::Error::custom(help))
 }
 
 impl Default for CacheSettings {

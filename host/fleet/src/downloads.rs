@@ -33,6 +33,8 @@ pub struct PeerContact {
     pub addresses: Vec<SocketAddr>,
     pub fingerprint: Fingerprint,
     pub token: String,
+    /// The node's `cache.max-rate`, in bytes a second.
+    pub max_rate: Option<u64>,
 }
 
 /// A node that has files or is getting them, with the rank of its download.

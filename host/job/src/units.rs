@@ -64,7 +64,8 @@ impl FromStr for Rate {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let amount = text.trim();
-        let amount = amount.strip_suffix("/s").or(amount.strip_suffix("ps")).unwrap_or(amount);
+        let amount =
+            ["/s", "/sec", "ps"].iter().find_map(|per_second| amount.strip_suffix(per_second)).unwrap_or(amount);
         let bytes = match amount.strip_suffix("bit").or(amount.strip_suffix('b')) {
             Some(bits) => format!("{bits}B").parse().map(|Size(bits)| bits / 8),
             None => amount.parse().map(|Size(bytes)| bytes),
@@ -206,7 +207,8 @@ mod tests {
 
     #[test]
     fn a_rate_tells_bits_from_bytes() {
-        for text in ["50MB/s", "50 MB", "50000000", "400Mbit/s", "400 Mb/s", "400mbps", "0.4Gbit", "50MBps"] {
+        for text in ["50MB/s", "50 MB/sec", "50M", "50000000", "400Mbit/s", "400 Mb/s", "400mbps", "0.4Gbit", "50MBps"]
+        {
             assert_eq!(text.parse(), Ok(Rate(50_000_000)), "{text}");
         }
         assert_eq!("1MiB/s".parse(), Ok(Rate(1 << 20)));

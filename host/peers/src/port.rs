@@ -13,6 +13,7 @@ use berth_cache::peers::wire::{self, PeerRequest};
 use berth_cache::peers::{PeerAnswer, Sharing};
 use berth_fleet::PeerContact;
 use berth_ingress::{Connection, Listeners, Seat, bind, tls};
+use berth_job::units::Rate;
 use berth_job::{Code, Diagnostic};
 use berth_net::address::is_public;
 use berth_net::{Bytes, Fingerprint, RateLimit};
@@ -91,7 +92,8 @@ pub(crate) fn open(node: &Node) -> Result<PeerContact, Diagnostic> {
             async move { threads.accept(listener, move |connection| port.clone().converse(connection)).await },
         );
     }
-    Ok(PeerContact { name: node.config.node_name(), addresses, fingerprint, token })
+    let max_rate = node.config.cache.max_rate.map(Rate::bytes_per_second);
+    Ok(PeerContact { name: node.config.node_name(), addresses, fingerprint, token, max_rate })
 }
 
 fn pieces_of(file: File, range: Range<u64>) -> BoxStream<'static, io::Result<Bytes>> {

@@ -21,6 +21,7 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) struct RemotePeer {
     name: String,
     rank: u64,
+    max_rate: Option<u64>,
     identity: String,
     url: Url,
     authorization: HeaderValue,
@@ -48,6 +49,7 @@ impl RemotePeer {
         let peer = Self {
             name: format!("{:.128}", contact.name),
             rank: *rank,
+            max_rate: contact.max_rate,
             identity: contact.fingerprint.hex(),
             url: berth_net::parse_url(&format!("https://{address}/"))?,
             authorization: authorization.map_err(|_| NetError::Invalid("its token is malformed".into()))?,
@@ -73,6 +75,10 @@ impl Peer for RemotePeer {
 
     fn rank(&self) -> u64 {
         self.rank
+    }
+
+    fn max_rate(&self) -> Option<u64> {
+        self.max_rate
     }
 
     fn identity(&self) -> &str {

@@ -165,7 +165,7 @@ impl PeerRound<'_> {
         let asked = PeerRequest {
             file_id: wire::file_id(self.key),
             proof: wire::proof(self.key, candidate.peer.identity()),
-            rank: self.swarm.rank(),
+            rank: self.swarm.rank_towards(&*candidate.peer),
             is_urgent: self.download.progress.urgency.is_urgent(),
             range,
         };

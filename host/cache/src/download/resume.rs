@@ -10,6 +10,7 @@ use std::time::Duration;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Download;
@@ -87,9 +88,10 @@ impl Ranges {
 
     /// Writes checkpoints until `done` is cancelled, and returns with none still under way.
     pub(super) async fn keep_checkpointing(self: &Arc<Self>, done: &CancellationToken) -> Result<()> {
-        while self.download.is_resumable
-            && done.run_until_cancelled(tokio::time::sleep(CHECKPOINT_INTERVAL)).await.is_some()
-        {
+        let mut due = Instant::now() + CHECKPOINT_INTERVAL / 4;
+        while self.download.is_resumable && done.run_until_cancelled(tokio::time::sleep_until(due)).await.is_some() {
+            // The time counts from a sync's start, so a disk that is slower than the line is never left idle.
+            due = Instant::now() + CHECKPOINT_INTERVAL;
             let this = self.clone();
             tokio::task::spawn_blocking(move || this.checkpoint()).await??;
         }

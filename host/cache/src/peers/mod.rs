@@ -28,6 +28,8 @@ pub trait Peer: Send + Sync {
     fn name(&self) -> &str;
     /// The rank of its download, or 0 if it has the files already.
     fn rank(&self) -> u64;
+    /// Its `cache.max-rate`, in bytes a second.
+    fn max_rate(&self) -> Option<u64>;
     /// What tells it from every other peer, and from its own next start.
     fn identity(&self) -> &str;
     fn url(&self) -> &Url;

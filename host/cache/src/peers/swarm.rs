@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use berth_job::units::Rate;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -30,6 +31,8 @@ const IDLE_TIME: Duration = Duration::from_secs(3);
 /// A peer, and what this download has seen of it.
 pub(crate) struct Candidate {
     pub peer: Arc<dyn Peer>,
+    /// The resource's name, for the log.
+    resource: String,
     /// The requests that it is answering now.
     pub requests: AtomicUsize,
     /// How many times in a row it has failed, and when it last did.
@@ -38,9 +41,10 @@ pub(crate) struct Candidate {
 }
 
 impl Candidate {
-    fn new(peer: Arc<dyn Peer>) -> Arc<Self> {
+    fn new(peer: Arc<dyn Peer>, resource: &str) -> Arc<Self> {
         Arc::new(Self {
             peer,
+            resource: resource.into(),
             requests: AtomicUsize::new(0),
             failures: Mutex::default(),
             is_given_up: AtomicBool::new(false),
@@ -49,7 +53,11 @@ impl Candidate {
 
     pub fn give_up(&self, reason: &str) {
         if !self.is_given_up.swap(true, Relaxed) {
-            tracing::warn!(peer = self.peer.name(), "a download goes on without a peer: {reason}");
+            tracing::warn!(
+                peer = self.peer.name(),
+                resource = self.resource,
+                "a download goes on without a peer: {reason}"
+            );
         }
     }
 
@@ -89,6 +97,7 @@ pub(crate) struct Swarm {
     searched: OnceCell<()>,
     window: Mutex<Option<Window>>,
     stall_timeout: Duration,
+    max_rate: Option<u64>,
 }
 
 impl Swarm {
@@ -115,6 +124,7 @@ impl Swarm {
             searched: OnceCell::new(),
             window: Mutex::default(),
             stall_timeout: cache.settings.stall_timeout.0,
+            max_rate: cache.settings.max_rate.map(Rate::bytes_per_second),
         };
         // The offers come first, since a later node may ask as soon as the fleet knows of this one.
         swarm.offers.values().for_each(|offer| swarm.sharing.add(offer));
@@ -122,7 +132,7 @@ impl Swarm {
         let rank = directory.announce(&topic).await?;
         swarm.standing.rank.store(rank, Relaxed);
         let earlier = directory.earlier(&topic, rank).await;
-        swarm.candidates.lock().extend(earlier.into_iter().map(Candidate::new));
+        swarm.candidates.lock().extend(earlier.into_iter().map(|peer| Candidate::new(peer, &progress.name)));
         Some(Arc::new(swarm))
     }
 
@@ -133,7 +143,14 @@ impl Swarm {
         Some(if self.taken.lock().insert(key.into()) { offer.clone() } else { unseen() })
     }
 
-    pub fn rank(&self) -> u64 {
+    /// The rank with which to ask a peer. With 0 the peer gives only what it has whole, which is all that is wanted of one
+    /// that may download at less than half of this node's rate.
+    pub fn rank_towards(&self, peer: &dyn Peer) -> u64 {
+        let is_slower = peer.max_rate().is_some_and(|theirs| self.max_rate.is_none_or(|own| theirs < own / 2));
+        if is_slower { 0 } else { self.rank() }
+    }
+
+    fn rank(&self) -> u64 {
         self.standing.rank.load(Relaxed)
     }
 
@@ -157,7 +174,7 @@ impl Swarm {
         let mut found = directory.search(&self.file_ids, self.rank()).await;
         let mut candidates = self.candidates.lock();
         found.retain(|peer| candidates.iter().all(|known| known.peer.identity() != peer.identity()));
-        candidates.extend(found.into_iter().map(Candidate::new));
+        candidates.extend(found.into_iter().map(|peer| Candidate::new(peer, &self.standing.progress.name)));
     }
 
     /// Gives up all known peers if the download has been too slow for too long. Returns whether it has.

@@ -1,8 +1,10 @@
 //! `berth resource` and `berth prune`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_client::{NodePull, PullPlan, PullReport};
+use berth_fleet::Member;
 use berth_job::Diagnostic;
 use berth_job::units::Size;
 use berth_runner::{ArtifactStore, Events, Pruned};
@@ -66,18 +68,28 @@ fn read_spec(argument: Option<&str>) -> Result<Option<String>, Diagnostic> {
 }
 
 /// Says what one of a fleet's nodes has fetched.
-fn tell_of(NodePull { name, report, .. }: &NodePull, is_quiet: bool) {
-    for error in &report.errors {
-        print_error_stream(&notice(Level::Error, &format!("on {}: {error}", printable(name))));
+fn tell_of(NodePull { name, report, .. }: &NodePull) {
+    for it in &report.resources {
+        if let Some(warning) = &it.warning {
+            print_error_stream(&notice(Level::Warning, &format!("on {}: {warning}", printable(name))));
+        }
+        let of_origin = Size(it.downloaded_bytes.saturating_sub(it.peer_bytes));
+        let whence = match it.downloaded_bytes {
+            0 => "it was there already".into(),
+            _ => format!("{of_origin} from the origin, {} from peers", Size(it.peer_bytes)),
+        };
+        print_line(&printable(&format!("{name} has {}, {}: {whence}", it.name, Size(it.bytes)))).ok();
     }
-    for it in report.resources.iter().filter(|_| !is_quiet) {
-        it.warning
-            .iter()
-            .for_each(|text| print_error_stream(&notice(Level::Warning, &format!("on {}: {text}", printable(name)))));
-        let [size, of_origin, of_peers] =
-            [it.bytes, it.downloaded_bytes.saturating_sub(it.peer_bytes), it.peer_bytes].map(Size);
-        let line = format!("{name} has {}, {size}: {of_origin} from the origin, {of_peers} from peers", it.name);
-        print_line(&printable(&line)).ok();
+}
+
+/// Says each error once, with the nodes that had it.
+fn tell_of_errors(pulls: &[NodePull]) {
+    let mut nodes_by_error = BTreeMap::<&str, Vec<&str>>::new();
+    for pull in pulls {
+        pull.report.errors.iter().for_each(|error| nodes_by_error.entry(error).or_default().push(&pull.name));
+    }
+    for (error, nodes) in nodes_by_error {
+        print_error_stream(&notice(Level::Error, &format!("on {}: {error}", printable(&nodes.join(", ")))));
     }
 }
 
@@ -90,7 +102,14 @@ async fn pull_in_fleet(
     let client = client::fleet_client(global, &Setup::load(global)?, &Fleet { nats: Some(url) })?;
     let nodes = client.nodes_to_warm(pool).await?;
     print_error_stream(&format!("fetching on {}; that goes on if you interrupt this", counted(nodes.len(), "node")));
-    let pulls = client.pull(&nodes, spec.as_deref(), |pull| tell_of(pull, global.json)).await?;
+    let on_end = |pull: &NodePull| {
+        if !global.json {
+            tell_of(pull);
+        }
+    };
+    let on_absence = |node: &Member| print_error_stream(&format!("waiting to hear from {}", printable(node.title())));
+    let pulls = client.pull(&nodes, spec.as_deref(), on_end, on_absence).await?;
+    tell_of_errors(&pulls);
     if global.json {
         print_json(&json!({"nodes": pulls}))?;
     }

@@ -33,6 +33,8 @@ use crate::{Activity, SourceError, WorkStatus};
 
 /// How often a node that leaves a job to others looks whether one has taken it, and another job is next.
 const DEFERRAL_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// The most requests that are answered at once. One about a pull waits for a while.
+const MAX_REQUESTS: usize = 64;
 
 #[async_trait]
 impl JobSource for FleetSource {
@@ -117,10 +119,11 @@ impl JobSource for FleetSource {
 
     async fn answer_requests(&self, snapshot: &(dyn Fn() -> NodeSnapshot + Sync)) -> Infallible {
         if let Some(Link { fleet, requests, .. }) = self.link.get() {
-            while let Some(request) = requests.lock().await.next().await {
+            let answer = |request: async_nats::Message| async move {
                 let answer = requests::answer(&request.payload, &snapshot(), &self.pulls).await;
                 fleet.answer(request, &answer).await;
-            }
+            };
+            (&mut *requests.lock().await).for_each_concurrent(MAX_REQUESTS, answer).await;
         }
         std::future::pending().await
     }

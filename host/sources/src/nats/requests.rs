@@ -35,7 +35,7 @@ pub(super) async fn answer(request: &[u8], snapshot: &NodeSnapshot, pulls: &Pull
             manager.cancel_drain().err().map(|error| error.message)
         }
         Ok(NodeRequest::Pull { id, spec }) => {
-            let state = pulls.follow(&id, &spec, &snapshot.node);
+            let state = pulls.follow(&id, &spec, &snapshot.node).await;
             pull = state.as_ref().ok().cloned();
             state.err().map(|error| error.to_string())
         }

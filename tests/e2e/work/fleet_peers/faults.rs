@@ -124,12 +124,27 @@ fn a_transfer_outlasts_the_nats_server_and_sharing_goes_on_after_it_has_lost_its
 #[ignore = "needs an engine and nats-server"]
 fn a_peer_that_answers_and_gets_nowhere_is_given_up() {
     let fleet = Fleet::start();
-    let [leader] = fleet.members(["leader"], "cache.max-rate = \"10kB/s\"");
-    let [follower] = fleet.members(["follower"], "cache.stall-timeout = \"500ms\"");
+    let [leader] = fleet.members(["leader"], "cache.stall-timeout = \"5m\"");
+    let [follower] = fleet.members(["follower"], "cache.stall-timeout = \"250ms\"");
     let spec = fleet.origin.spec("model", Version::Digest);
+    fleet.origin.hold(true);
+    let _stuck = fleet.begin_pull("leader", &spec);
+    leader.has_half_of(&fleet.origin);
+    let _pulling = fleet.begin_pull("follower", &spec);
+    assert_eq!(follower.working.logged("a download goes on without a peer: it is too slow")["peer"], "leader");
+    eventually("the follower to ask the origin", || (fleet.origin.downloads("model") == 2).then_some(()));
+    fleet.origin.hold(false);
+}
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn a_node_does_not_wait_for_one_with_a_lower_rate() {
+    let fleet = Fleet::start();
+    let [leader] = fleet.members(["leader"], "cache.max-rate = \"100kB/s\"");
+    let _others = fleet.members(["second", "third"], "");
+    let spec = fleet.origin.spec("model", Version::Etag);
     let _crawling = fleet.begin_pull("leader", &spec);
     eventually("the leader's download", || (fleet.origin.downloads("model") == 1).then_some(()));
-    assert!(fleet.check(fleet.pull("follower", &spec), "model")[0] >= 15);
-    assert_eq!(follower.working.logged("a download goes on without a peer")["peer"], "leader");
+    assert_eq!(["second", "third"].map(|name| fleet.check(fleet.pull(name, &spec), "model")), [[16], [0]]);
     drop(leader);
 }

@@ -187,7 +187,7 @@ fn cold_nodes_cost_the_origin_one_copy_and_none_waits_for_a_whole_download() {
 fn a_fleet_is_warmed_by_pool_and_a_node_shares_what_it_had_before_unless_told_not_to() {
     let fleet = Fleet::start();
     let [first, second] = ["first", "second"].map(|path| fleet.origin.spec(path, Version::Etag));
-    fleet.pull("all", &first).exits(2).says("the pool `all` has no node");
+    fleet.pull("all", &first).exits(2).says("no node works this queue");
     let veteran = fleet.node(&format!("required.resources = [{:?}]", first.to_string()));
     veteran.berth(&["resource", "pull"]).exits(0);
     let hermit = fleet.node("cache.peers = false");
@@ -205,7 +205,8 @@ fn a_fleet_is_warmed_by_pool_and_a_node_shares_what_it_had_before_unless_told_no
     let ran = fleet.nats.client.berth_with_input(&["resource", "pull", "--nats", "-"], second.to_string()).exits(0);
     ran.prints("veteran has second, 16 MiB: 0 B from the origin, 16 MiB from peers");
     let required = fleet.nats.berth(&["resource", "pull"]).exits(1).prints("veteran has first");
-    required.says("on new: berth.toml requires nothing");
+    required.says("on hermit, new: berth.toml requires nothing");
+    fleet.pull("nwe", &first).exits(2).says("the pool `nwe` has no node").says("`new`");
     let wrong = fleet.pull("new", &json!({"type": "nonsense"})).exits(1).says("on new:").says("nonsense");
     assert_eq!(wrong.json()["nodes"][0]["resources"], json!([]));
 }
