@@ -4,12 +4,12 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
-fn holds(path: &Path, text: &str) -> bool {
-    fs::read(path).is_ok_and(|bytes| memchr::memmem::find(&bytes, text.as_bytes()).is_some())
+fn holds(path: &Path, text: &(impl AsRef<[u8]> + ?Sized)) -> bool {
+    fs::read(path).is_ok_and(|bytes| memchr::memmem::find(&bytes, text.as_ref()).is_some())
 }
 
 /// The files, anywhere in `folder`, that hold `text`.
-pub fn files_holding(folder: &Path, text: &str) -> Vec<String> {
+pub fn files_holding(folder: &Path, text: &(impl AsRef<[u8]> + ?Sized)) -> Vec<String> {
     let mut found = Vec::new();
     // A job's clean-up may remove a folder meanwhile.
     let entries = match fs::read_dir(folder) {

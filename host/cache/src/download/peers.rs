@@ -64,7 +64,8 @@ impl Download {
         let Some(((swarm, offer), size)) = self.shared.as_ref().zip(self.requester.remote.size) else {
             return Ok(None);
         };
-        if swarm.candidates(|_| true).await.is_empty() {
+        // A presigned URL may have expired by the time that a peer fails, and then nobody could finish the file.
+        if self.requester.may_be_presigned() || swarm.candidates(|_| true).await.is_empty() {
             return Ok(None);
         }
         self.requester.prove_access().await?;

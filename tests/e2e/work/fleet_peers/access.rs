@@ -83,9 +83,10 @@ fn a_private_file_goes_to_no_stranger_and_to_no_job_that_its_origin_refuses() {
     let refused = reading("wrong");
     assert_eq!(refused["outcome"], "failed");
     crate::support::assert_has(crate::support::error_of(&refused["opStates"][0]), "403");
-    let kept = crate::resources::files_in(&other.node.home().join("cache"), "");
-    assert!(kept.values().all(|content| !content.starts_with(&fleet.origin.model[..2048])));
+    let has_model = || !files_holding(&other.node.home().join("cache"), &fleet.origin.model[..2048]).is_empty();
+    assert!(!has_model());
     assert_eq!(log_of(&reading(TOKEN)["opStates"][0]).trim(), "16777216");
+    assert!(has_model());
     assert_eq!(fleet.origin.downloads("private"), 1);
 
     // The port is open at every address of the machine, and the job's gateway is one.

@@ -148,3 +148,13 @@ fn a_node_does_not_wait_for_one_with_a_lower_rate() {
     assert_eq!(["second", "third"].map(|name| fleet.check(fleet.pull(name, &spec), "model")), [[16], [0]]);
     drop(leader);
 }
+
+#[test]
+#[ignore = "needs an engine and nats-server"]
+fn a_url_that_may_expire_is_not_left_waiting_for_a_peer() {
+    let fleet = Fleet::start();
+    let _members = fleet.members(["first", "second"], "");
+    let mut spec = fleet.origin.spec("model", Version::Digest);
+    spec["files"][0]["url"] = format!("{}/model?signature=brief", fleet.origin.server.origin()).into();
+    assert_eq!(["first", "second"].map(|name| fleet.check(fleet.pull(name, &spec), "model")), [[16], [16]]);
+}

@@ -13,7 +13,7 @@ use self::lan::ORIGIN_MEGABITS;
 use self::model::{Model, Pin};
 use self::nodes::{Driver, Fetch, Fleet};
 use super::{Options, medians, medians_without_warm_up, verdict};
-use crate::shell::{Run, command, target_folder};
+use crate::shell::target_folder;
 
 const MODEL_CASES: [(&str, Pin); 2] = [("8 nodes, with a sha256", Pin::Sha256), ("8 nodes, with an ETag", Pin::Etag)];
 const GROWTH_CASE: &str = "32 nodes";
@@ -92,12 +92,12 @@ struct NatsCost {
 }
 
 /// Only one fleet runs at a time, so that neither takes the CPU from the other.
-fn cost(options: &Options, berth: &Path, served: &Path, size: usize, driver: Driver) -> Result<Cost> {
+fn cost(options: &Options, berth: &Path, served: &Path, size: usize) -> Result<Cost> {
     let fleet = Fleet::start(berth, size, served)?;
     let [message_rate, byte_rate] = fleet.idle_rates()?;
     let [seconds, copies, messages, bytes, more_messages, more_bytes] = medians(options.rounds, || {
         let Fetch { seconds, copies, traffic: [window, messages, bytes] } =
-            fleet.fetch(&Model::new(served, SMALL_MEBIBYTES, Pin::Sha256)?, driver)?;
+            fleet.fetch(&Model::new(served, SMALL_MEBIBYTES, Pin::Sha256)?, Driver::Pull)?;
         Ok([seconds, copies, messages, bytes, messages - message_rate * window, bytes - byte_rate * window])
     })?;
     let messages = NatsCost { idle_rate: message_rate, total: messages, beyond_idle: more_messages };
@@ -106,13 +106,10 @@ fn cost(options: &Options, berth: &Path, served: &Path, size: usize, driver: Dri
 }
 
 fn growth(options: &Options, berth: &Path, served: &Path) -> Result<()> {
-    // Jobs stand in for a binary that cannot ask a fleet to pull. Their own traffic then counts too.
-    let can_pull = command(berth, &["resource", "pull", "--help"]).read()?.contains("--nats");
-    let (driver, how) = if can_pull { (Driver::Pull, "`resource pull --nats`") } else { (Driver::Jobs, "a job each") };
-    let few = cost(options, berth, served, NODES, driver)?;
-    let many = cost(options, berth, served, MANY_NODES, driver)?;
+    let few = cost(options, berth, served, NODES)?;
+    let many = cost(options, berth, served, MANY_NODES)?;
     println!(
-        "\n| {SMALL_MEBIBYTES} MiB, by {how} | {NODES} nodes | {MANY_NODES} nodes | Ratio | Target |\n|---|---|---|---|---|"
+        "\n| {SMALL_MEBIBYTES} MiB, by `resource pull --nats` | {NODES} nodes | {MANY_NODES} nodes | Ratio | Target |\n|---|---|---|---|---|"
     );
     let row = |name: &str, decimals: usize, few: f64, many: f64, target: &str| {
         println!("| {name} | {few:.decimals$} | {many:.decimals$} | {:.2}× | {target} |", many / few);
