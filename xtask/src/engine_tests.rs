@@ -42,6 +42,8 @@ const WITH_FILES: [(&str, &str, &str); 2] = [
 
 /// How much of a panic is repeated at the end.
 const CHARACTERS_OF_A_PANIC: usize = 1800;
+/// How a failed test begins the line that says what its node's jobs had come to.
+const POST_MORTEM: &str = "post-mortem:";
 
 /// The tests spend half of their time waiting.
 pub fn test_threads() -> String {
@@ -123,7 +125,7 @@ fn run_and_note_panics(tests: &mut Command, panics: &mut String) -> io::Result<E
     for line in child.stdout.take().into_iter().flat_map(|output| BufReader::new(output).split(b'\n')) {
         let line = String::from_utf8_lossy(&line?).into_owned();
         println!("{line}");
-        if line.contains(" panicked at ") {
+        if line.contains(" panicked at ") || line.starts_with(POST_MORTEM) {
             room = CHARACTERS_OF_A_PANIC;
             *panics += "\n ";
         } else if line.starts_with("stack backtrace") || line.starts_with("note: run with") || line == "failures:" {

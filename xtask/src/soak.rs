@@ -18,9 +18,10 @@ struct Soak {
     rounds: u32,
 }
 
-const SOAKS: [Soak; 6] = [
+const SOAKS: [Soak; 7] = [
     Soak { name: "engine-restarts", test: "::alone_whenever_the_engine", variable: "ENGINE_RESTARTS", rounds: 300 },
     Soak { name: "daemon-crashes", test: "::a_crash_at_any_instant", variable: "CRASHES", rounds: 100 },
+    Soak { name: "op-restarts", test: "::restarts_in_a_row", variable: "OP_RESTARTS", rounds: 200 },
     Soak { name: "fleet", test: "::alone_three_nodes", variable: "FLEET_JOBS", rounds: 100 },
     Soak { name: "clouds", test: "workers::chaos::", variable: "CHAOS_SEEDS", rounds: 200 },
     Soak { name: "services", test: "deployed::chaos::", variable: "SERVICE_SEEDS", rounds: 300 },

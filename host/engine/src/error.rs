@@ -38,8 +38,10 @@ impl From<EngineError> for Diagnostic {
 
 impl EngineError {
     /// Whether the name is already in use. Neither engine has one code for this, so the message is matched.
+    /// Podman has a second message for a container that is half removed: gone from its storage, but not its database.
     pub fn is_name_taken(&self) -> bool {
-        matches!(self, Self::Refused { message, .. } if message.contains("already in use"))
+        let Self::Refused { message, .. } = self else { return false };
+        message.contains("already in use") || message.ends_with("container already exists")
     }
 
     /// Whether Podman has the volume already. It has no code for this, so the message is matched.
@@ -75,5 +77,19 @@ pub(crate) fn found<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.is_gone() => Ok(None),
         other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_taken_name_is_known_by_each_engines_words() {
+        let is_taken = |message: &str| EngineError::Refused { status: None, message: message.into() }.is_name_taken();
+        assert!(is_taken(r#"Conflict. The container name "/a-0" is already in use by container "7cb1"."#));
+        assert!(is_taken(r#"the container name "a-0" is already in use by 3d36: that name is already in use"#));
+        assert!(is_taken(r#"name "a-0" is in use: container already exists"#));
+        assert!(!is_taken("volume with name a-0 already exists: volume already exists"));
     }
 }

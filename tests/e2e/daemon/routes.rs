@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Daemon, HOLD, header, node};
-use crate::support::{Process, Ran, eventually, job, log_of, script, shell};
+use crate::support::{Node, Process, Ran, eventually, job, log_of, rounds, script, shell};
 
 fn frames(stream: &Ran) -> Vec<Value> {
     stream.stdout.lines().filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok()).collect()
@@ -57,6 +57,27 @@ fn an_owner_stops_restarts_and_moves() {
     );
     assert_eq!(get("results").exits(200).ops()[0]["diagnostics"]["reason"]["jobExpired"], true);
     eventually("the job to be let go", || (get("ops").stdout == "invalid job id").then_some(()));
+}
+
+#[test]
+#[ignore = "needs an engine"]
+fn restarts_in_a_row_lose_no_run_and_no_line() {
+    let node = Node::new().with("serve.ssh = false\nimages.allow = [\"local/*\"]");
+    let daemon = Daemon::start(&node);
+    let script = "trap 'echo goodbye; exit' TERM; echo hello; while true; do sleep 0.1; done";
+    let op = |id| shell(id, script, json!({"execution": {"group": "g"}}));
+    let id = node.submit(&job([op("a"), op("b")]), &[]);
+    for restarts in 0..rounds("BERTH_TEST_OP_RESTARTS", 5) {
+        let wanted = format!("{}hello\n", "hello\ngoodbye\n".repeat(restarts));
+        for op in 0..2 {
+            let log = || log_of(&node.state(&id)["opStates"][op]);
+            eventually("the next run", || (log().matches("hello").count() > restarts).then_some(()));
+            assert_eq!(log(), wanted);
+        }
+        daemon.as_owner("POST", &id, "group/g/restart", None).exits(202);
+    }
+    daemon.as_owner("POST", &id, "stop", None).exits(200);
+    node.ended(&id);
 }
 
 #[test]

@@ -6,6 +6,7 @@ pub mod engine;
 mod leaks;
 mod memory_cap;
 pub mod minio;
+mod post_mortem;
 pub mod registry;
 pub mod relay;
 pub mod server;
@@ -326,6 +327,9 @@ impl Node {
 impl Drop for Node {
     /// Engines slow down as their networks add up.
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", post_mortem::of(self));
+        }
         if Path::new(&self.socket).exists() {
             self.command(&["prune"]).output().ok();
         }

@@ -95,14 +95,11 @@ impl Supervised {
             } else {
                 task.creator().create(&entry.container, &spec, &image).await
             };
-            let (outcome, name) = match found {
-                Ok(mut created) => (task.supervise(&entry, &mut created, &spec, &image).await, created.id),
-                Err(error) => (Err(error), entry.container),
+            let (outcome, id) = match found {
+                Ok(mut created) => (task.supervise(&entry, &mut created, &spec, &image).await, Some(created.id)),
+                Err(error) => (Err(error), None),
             };
-            // The next op need not wait for the removal. A container with outputs goes once they are collected.
-            if !(task.is_first && task.host.awaits_collection()) {
-                task.host.run.background.spawn(task.host.run.launcher.remove(&name));
-            }
+            task.remove(id.as_deref(), &entry.container).await;
             task.life.send_replace(Life::Over(outcome));
         });
         Ok(this)
@@ -142,6 +139,20 @@ impl Supervised {
 
     fn announce(&self, phase: Phase) {
         self.host.run.events.send(Event::Phase { op: self.host.index, phase });
+    }
+
+    /// Removes the container, unless it has outputs to be collected first. `id` is `None` if its creation failed.
+    async fn remove(&self, id: Option<&str>, name: &str) {
+        if self.is_first && self.host.awaits_collection() {
+            return;
+        }
+        let run = &self.host.run;
+        match id {
+            // The next op need not wait for this.
+            Some(id) => run.background.spawn(run.launcher.remove(id)),
+            // The op's next attempt has the same name, so a removal that came late would take that one's container.
+            None => run.launcher.remove(name).await,
+        }
     }
 
     async fn supervise(

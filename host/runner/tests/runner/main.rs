@@ -146,6 +146,13 @@ async fn a_refused_start_is_the_ops_error_and_leaves_no_container() {
     );
 }
 
+/// The container is known only by its name, which a restart of the op would use again.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_op_whose_creation_failed_ends_only_once_its_container_is_gone() {
+    let (state, _) = run(&[Script::HalfMade, Script::Exit("", 0)], Value::Null, |_| {}).await;
+    assert_eq!(outcomes(&state), ["failed", "failed", "succeeded"]);
+}
+
 #[tokio::test]
 async fn only_a_refusal_that_follows_an_outage_gets_one_more_try() {
     use Code::{EngineRefused as Refused, EngineUnreachable as Unreachable};

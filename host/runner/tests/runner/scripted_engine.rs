@@ -7,13 +7,15 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 pub const IMAGE: &str = "local/app:1";
 const NEVER: &str = "0001-01-01T00:00:00Z";
 const KILLED: i32 = 137;
+const SLOW_REMOVAL: Duration = Duration::from_millis(500);
 
 /// What an op's container does when it is started.
 #[derive(Debug, Clone, Copy)]
@@ -26,6 +28,8 @@ pub enum Script {
     Hang,
     /// The engine refuses to start it, with this message.
     Refuse(&'static str),
+    /// The engine fails to create it, but leaves it there, and is slow to remove it.
+    HalfMade,
 }
 
 struct Container {
@@ -62,6 +66,10 @@ fn op_of(name: &str) -> usize {
 }
 
 impl Container {
+    fn is_half_made(&self) -> bool {
+        matches!(self.script, Script::HalfMade)
+    }
+
     fn record(&self, name: &str) -> Value {
         let status = match self.exit_code {
             Some(_) => "exited",
@@ -176,7 +184,14 @@ impl ScriptedEngine {
                     exit_code: None,
                     attached: None,
                 };
+                if state.containers.values().any(Container::is_half_made) {
+                    return refusal(500, "a half made container is still there");
+                }
+                let is_half_made = container.is_half_made();
                 state.containers.insert(name.into(), container);
+                if is_half_made {
+                    return refusal(500, "the creation broke off");
+                }
                 (201, json!({"Id": name, "Warnings": []}))
             }
             (_, ["containers", name, ..]) if !state.containers.contains_key(*name) => refusal(404, "No such container"),
@@ -187,7 +202,7 @@ impl ScriptedEngine {
                     Script::Refuse(message) => return refusal(500, message),
                     Script::Exit(output, code) => container.exit(output, code),
                     Script::LateOomKill => container.exit("", KILLED),
-                    Script::Hang => {}
+                    Script::Hang | Script::HalfMade => {}
                 }
                 container.is_started = true;
                 let command = container.request["Cmd"].clone();
@@ -206,6 +221,9 @@ impl ScriptedEngine {
                 (204, Value::Null)
             }
             ("DELETE", ["containers", name]) => {
+                if state.containers[*name].is_half_made() {
+                    MutexGuard::unlocked(&mut state, || std::thread::sleep(SLOW_REMOVAL));
+                }
                 state.containers.remove(*name);
                 self.exited.notify_all();
                 (204, Value::Null)
