@@ -10,6 +10,7 @@
 mod access;
 mod blob;
 mod build;
+mod connections;
 mod digest;
 mod download;
 mod error;
@@ -35,7 +36,6 @@ use std::sync::{Arc, OnceLock};
 
 use berth_store::{Home, Store};
 use tokio::runtime::Runtime;
-use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use blob::{check_layer, read_document};
@@ -56,10 +56,7 @@ pub struct Cache {
     folders: folders::Folders,
     store: Arc<Store>,
     settings: CacheSettings,
-    /// Limits this process's connections to origins, for the downloads that jobs wait for.
-    urgent_connections: Arc<Semaphore>,
-    /// The same for all others. They may be held up by `cache.max-rate`, and must not keep a job's connections meanwhile.
-    spare_connections: Arc<Semaphore>,
+    connections: connections::Connections,
     pub sharing: Arc<peers::Sharing>,
 }
 
@@ -84,9 +81,8 @@ impl Cache {
         sharing.blobs.lock().clone_from(&folders.blobs);
         // If this fails and containers cannot use the cache, the doctor prints the cure.
         selinux::share_with_containers(&folders.root).ok();
-        let urgent_connections = Arc::new(Semaphore::new(settings.connections_in_all()));
-        let spare_connections = Arc::new(Semaphore::new(settings.connections_in_all()));
-        Arc::new(Self { folders, store, settings, urgent_connections, spare_connections, sharing })
+        let connections = connections::Connections::new(settings.connections_in_all());
+        Arc::new(Self { folders, store, settings, connections, sharing })
     }
 
     pub fn root(&self) -> &std::path::Path {

@@ -15,8 +15,6 @@ use crate::progress::DownloadProgress;
 use crate::{Cache, FetchError, FetchErrorKind, FileSource, Remote, Result};
 
 const MAX_REFUSAL_BYTES: usize = 64 << 10;
-/// How often a request that waits for a connection looks again at which downloads are urgent.
-const URGENCY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) struct RangeRequester {
     pub cache: Arc<Cache>,
@@ -106,36 +104,13 @@ impl RangeRequester {
     pub(super) async fn chunk(&self, reply: &mut Reply) -> Result<Option<Bytes>> {
         let read = async { reply.response.chunk().await.map_err(|cause| FetchError::down(cause.to_string())) };
         let chunk = self.unless_silent(read).await?;
+        if let Some(permit) = &mut reply.connection {
+            self.cache.connections.release_surplus(permit);
+        }
         if let Some((limit, chunk)) = reply.rate_limit.as_ref().zip(chunk.as_ref()) {
             limit.take_when(Direction::In, chunk.len(), || self.progress.urgency.is_urgent()).await;
         }
         Ok(chunk)
-    }
-
-    /// Waits until another connection may be opened. While a job's download has any, all others have one between them.
-    async fn connection(&self) -> Option<OwnedSemaphorePermit> {
-        let Cache { urgent_connections, spare_connections, settings, .. } = &*self.cache;
-        let all = settings.connections_in_all();
-        let demand = || match self.progress.urgency.is_urgent() {
-            true => (urgent_connections, 1),
-            false if urgent_connections.available_permits() < all => {
-                (spare_connections, u32::try_from(all).unwrap_or(1))
-            }
-            false => (spare_connections, 1),
-        };
-        loop {
-            let (connections, permits) = demand();
-            let changed = async {
-                while demand().1 == permits && Arc::ptr_eq(demand().0, connections) {
-                    tokio::time::sleep(URGENCY_INTERVAL).await;
-                }
-            };
-            tokio::select! {
-                biased;
-                permit = connections.clone().acquire_many_owned(permits) => return permit.ok(),
-                () = changed => {}
-            }
-        }
     }
 
     /// Sends a request and follows redirects. Returns the last reply, and its request if it left the file's origin.
@@ -145,7 +120,7 @@ impl RangeRequester {
         range: Option<&Range<u64>>,
         encoding: Encoding,
     ) -> Result<(Reply, Option<Request>)> {
-        let connection = self.connection().await;
+        let connection = self.cache.connections.acquire(|| self.progress.urgency.is_urgent()).await;
         let Remote { method, url, headers, body, context, digest, etag, .. } = &*self.remote;
         let invalid = |cause: berth_net::NetError| FetchError::refused(cause.to_string());
         let mut request = match location {
