@@ -235,3 +235,27 @@ fn a_queued_job_fetches_ahead_with_its_secret_and_mounts_what_is_there_when_it_s
     assert_eq!(log_of(&node.ended(&second)["opStates"][0]).trim(), "newsteady");
     assert_eq!(server.requests().iter().filter(|it| it.target == "/steady" && it.range().is_none()).count(), 1);
 }
+
+#[test]
+#[ignore = "needs an engine"]
+fn a_job_whose_url_expires_in_the_queue_gets_what_was_fetched_for_it() {
+    let has_expired = Arc::new(Mutex::new(false));
+    let expired = has_expired.clone();
+    let server = Server::start(move |request| match request.target.split_once("?refusal=") {
+        Some((_, status)) if *expired.lock().unwrap() => Reply::new(status.parse().unwrap(), "it has expired"),
+        _ => Reply::file(request, b"fetched ", "only"),
+    });
+    let node = node(&format!("serve.slots = 1\nplugins.url.grants.http = [{:?}]", server.origin()));
+    let _daemon = Daemon::start(&node);
+    let first = node.hold();
+    let resources = [400, 403].map(|status| {
+        json!({"type": "url", "url": format!("{}/{status}?refusal={status}", server.origin()), "target": "/data"})
+    });
+    let second = node.submit(&job([shell("main", "cat /data/*", json!({"args": {"resources": resources}}))]), &[]);
+    eventually("both resources", || node.berth(&["resource", "list", "--json"]).json().get(1).map(drop));
+    *has_expired.lock().unwrap() = true;
+    node.release(&first);
+    let op = &node.ended(&second)["opStates"][0];
+    assert_eq!(log_of(op).trim(), "fetched fetched", "{op}");
+    assert_eq!(op["warnings"].to_string().matches("as it was while the job waited").count(), 2, "{op}");
+}

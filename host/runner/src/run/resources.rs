@@ -32,6 +32,11 @@ struct Slot {
     is_needed: Arc<AtomicBool>,
 }
 
+/// Whether a refusal may be of credentials that have expired. Some stores answer an expired presigned URL with 400.
+fn may_have_expired(error: &FetchError) -> bool {
+    error.kind == FetchErrorKind::Forbidden || error.status == Some(400)
+}
+
 impl JobResources {
     pub fn new(scope: JobScope, known: BTreeMap<String, String>) -> Self {
         Self { scope, known, fetched: Mutex::default() }
@@ -84,7 +89,7 @@ impl JobResources {
             let early = slot.early.lock().await;
             match (self.fetch(op, want, slot).await, early.clone()) {
                 // The source has accepted this job's credentials once, and they may have expired since.
-                (Err(error), Some(early)) if matches!(error.kind, FetchErrorKind::Down | FetchErrorKind::Forbidden) => {
+                (Err(error), Some(early)) if error.kind == FetchErrorKind::Down || may_have_expired(&error) => {
                     let warning = format!("using {} as it was while the job waited: {}", want.name, error.message);
                     Ok(Fetched { warning: Some(warning), ..early })
                 }
