@@ -147,12 +147,15 @@ impl Supervised {
             return;
         }
         let run = &self.host.run;
-        match id {
+        if let Some(id) = id {
             // The next op need not wait for this.
-            Some(id) => run.background.spawn(run.launcher.remove(id)),
-            // The op's next attempt has the same name, so a removal that came late would take that one's container.
-            None => run.launcher.remove(name).await,
+            return run.background.spawn(run.launcher.remove(id));
         }
+        // The upload's copies may take minutes to remove, and no other attempt uses their names.
+        let removing_copies = run.launcher.uploads.remove_copies(name);
+        // The op's next attempt has the same name, so a removal that came late would take that one's container.
+        run.launcher.remove(name).await;
+        run.background.spawn(removing_copies);
     }
 
     async fn supervise(

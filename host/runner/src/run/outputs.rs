@@ -69,11 +69,13 @@ impl OpHost {
         let node = &run.node;
         let container = node.engine.find_container(&run.host_name(self.index)).await?;
         let Some(state) = run.state.op(self.index) else { return Ok(()) };
+        // If this attempt has made no container, one of that name is the last attempt's, which is being removed.
+        let own = container.as_ref().filter(|_| matches!(state.provider_id, Some(Some(_))));
         let collector = Collector {
             store: &node.store,
             engine: &node.engine,
             room: node.artifacts.room_for_outputs(),
-            container: EndedContainer::of(container.as_ref(), &state),
+            container: EndedContainer::of(own, &state),
         };
         for (position, output) in state.outputs.iter().enumerate().filter(|(_, it)| it.status == OutputStatus::Waiting)
         {
