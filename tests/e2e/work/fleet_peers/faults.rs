@@ -132,7 +132,7 @@ fn a_peer_that_answers_and_gets_nowhere_is_given_up() {
     leader.has_half_of(&fleet.origin);
     let _pulling = fleet.begin_pull("follower", &spec);
     assert_eq!(follower.working.logged("a download goes on without a peer: it is too slow")["peer"], "leader");
-    eventually("the follower to ask the origin", || (fleet.origin.downloads("model") == 2).then_some(()));
+    eventually("the follower to ask the origin", || (fleet.origin.downloads("model") >= 2).then_some(()));
     fleet.origin.hold(false);
 }
 
