@@ -42,7 +42,7 @@ const WITH_FILES: [(&str, &str, &str); 2] = [
 
 /// How much of a panic is repeated at the end.
 const CHARACTERS_OF_A_PANIC: usize = 1800;
-/// How a failed test begins the line that says what its node's jobs had come to.
+/// How a failed test begins the line with the state of its node's jobs.
 const POST_MORTEM: &str = "post-mortem:";
 
 /// The tests spend half of their time waiting.

@@ -25,7 +25,8 @@ impl Connections {
         self.urgent.available_permits() < self.limit
     }
 
-    /// Waits until another connection may be opened. One that is to be the only spare one takes all their permits.
+    /// Waits until another connection may be opened. While a job's download has a connection, any other download takes
+    /// all the spare permits at once, so that only one such connection is open.
     pub async fn acquire(&self, is_urgent: impl Fn() -> bool) -> Option<OwnedSemaphorePermit> {
         let demand = || match is_urgent() {
             true => (&self.urgent, 1),

@@ -1,4 +1,4 @@
-//! Says what a node's jobs had come to when a test failed, since a wait that is given up shows nothing else.
+//! Describes the state of a node's jobs when a test fails, since a wait that times out does not say why.
 
 use serde_json::{Value, json};
 

@@ -32,7 +32,8 @@ struct Slot {
     is_needed: Arc<AtomicBool>,
 }
 
-/// Whether a refusal may be of credentials that have expired. Some stores answer an expired presigned URL with 400.
+/// Whether the source may have refused because the credentials have expired.
+/// Some stores answer an expired presigned URL with 400 rather than 403.
 fn may_have_expired(error: &FetchError) -> bool {
     error.kind == FetchErrorKind::Forbidden || error.status == Some(400)
 }
